@@ -1,0 +1,81 @@
+"""NumPy arrays."""
+
+import ctypes
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from faltung._arrays.kind import Kind, Layout, strided
+from faltung._core.method import Context
+
+# In NumPy's C ABI the data pointer follows the object header. Reading it there is five times as fast as
+# `array.ctypes.data`, which shows in a call of a few microseconds.
+_DATA_FIELD = object.__basicsize__
+_pointer_at = ctypes.c_size_t.from_address
+
+
+def address(array: NDArray[Any]) -> int:
+    return _pointer_at(id(array) + _DATA_FIELD).value
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name != "bfloat16":
+        return np.dtype(name)
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise TypeError("bfloat16 in a NumPy or CuPy array needs: pip install ml-dtypes") from None
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def scratch(size: int) -> tuple[int, object]:
+    memory = np.empty(size, np.uint8)
+    return address(memory), memory
+
+
+class NumPy(Kind):
+    name = "a NumPy array"
+    array_type = np.ndarray
+
+    def key(self, array: NDArray[Any]) -> Hashable:
+        return array.shape, array.strides, array.dtype
+
+    def layout(self, array: NDArray[Any]) -> Layout:
+        steps = tuple(stride // max(array.itemsize, 1) for stride in array.strides)
+        return Layout(array.shape, steps, array.dtype.name, "cpu")
+
+    address = staticmethod(address)
+
+    def allocator(
+        self, shape: Sequence[int], order: Sequence[int], dtype: str, device: str
+    ) -> Callable[[], Any]:
+        return strided(partial(np.empty, dtype=numpy_dtype(dtype)), shape, order)
+
+    def context(self, device: str, workers: int | None) -> Callable[[], Context]:
+        context = Context(scratch, workers=workers)
+        return lambda: context
+
+    def copy(self, array: NDArray[Any], dtype: str | None = None) -> NDArray[Any]:
+        return np.array(array, numpy_dtype(dtype or array.dtype.name))
+
+    def to_host(self, array: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def from_host(self, values: NDArray[Any], device: str) -> NDArray[Any]:
+        return values
+
+    def on_host(self, array: NDArray[Any]) -> bool:
+        return True
+
+    def is_plain(self, array: NDArray[Any]) -> bool:
+        whole_steps = all(stride % array.itemsize == 0 for stride in array.strides)
+        return array.dtype.isnative and array.flags.aligned and whole_steps
+
+    def is_writable(self, array: NDArray[Any]) -> bool:
+        return array.flags.writeable
+
+
+KIND = NumPy()

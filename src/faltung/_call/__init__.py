@@ -1,0 +1,1 @@
+"""From the arguments of one call to a problem, and from the winning bid to a result."""

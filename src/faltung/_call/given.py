@@ -1,0 +1,67 @@
+"""Weights, scale and bias as the planner's side sees them: values on the host, or a place on a GPU."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from faltung._arrays import kind_of
+from faltung._arrays.kind import Layout
+from faltung._call.separable import Separable, factors_of
+from faltung._call.spec import as_numpy
+
+
+class Resident(NamedTuple):
+    """An array in a GPU's memory. Kernels read it when they run; the host never does."""
+
+    address: int
+    layout: Layout
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+
+Given: TypeAlias = NDArray[Any] | Resident
+
+
+def is_resident(value: Any) -> bool:
+    kind = kind_of(value)
+    return kind is not None and not kind.on_host(value)
+
+
+def hosted(argument: str, value: Any) -> NDArray[Any]:
+    """The values of any array, list or number, in a type that NumPy can compute with."""
+    kind = kind_of(value)
+    values = kind.to_host(value) if kind else as_numpy(argument, value)
+    return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
+
+
+def given(argument: str, value: Any) -> Given:
+    kind = kind_of(value)
+    if kind and not kind.on_host(value):
+        return Resident(kind.address(value), kind.layout(value))
+    return hosted(argument, value)
+
+
+def parts(weights: Any) -> tuple[Any, ...]:
+    """The arrays that `weights` is made of."""
+    return factors_of(weights) or (weights,)
+
+
+def fingerprint(argument: str, value: Any) -> Hashable:
+    """Equal for arguments that one prepared call serves: host values by content, resident ones by place."""
+    cls: Hashable = type(value)
+    if cls is np.ndarray:
+        return value.shape, value.dtype, value.tobytes()
+    if cls is int or cls is float:
+        return cls, value
+    if cls is Separable:
+        return cls, *[fingerprint(argument, factor) for factor in value._factors]
+    kind = kind_of(value)
+    if kind and not kind.on_host(value):
+        return kind.key(value), kind.address(value)
+    if factors := factors_of(value):
+        return fingerprint(argument, Separable(*factors))
+    return fingerprint(argument, hosted(argument, value))

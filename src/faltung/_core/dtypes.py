@@ -1,0 +1,51 @@
+"""Element types, by name: NumPy has no bfloat16, and each array library has type objects of its own."""
+
+ITEMSIZE = {
+    "bool": 1,
+    **{f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "float16": 2,
+    "bfloat16": 2,
+    "float32": 4,
+    "float64": 8,
+    "complex64": 8,
+    "complex128": 16,
+}
+
+
+def checked(name: str, argument: str) -> str:
+    """`name`, if there are kernels for that type."""
+    if name not in ITEMSIZE:
+        raise TypeError(
+            f"{argument} has type {name}, for which there is no kernel; it takes bool, an integer type, "
+            "float16, bfloat16, float32, float64, complex64 or complex128"
+        )
+    return name
+
+
+def is_integer(name: str) -> bool:
+    """Whether the type holds whole numbers only. bool does."""
+    return name == "bool" or "int" in name
+
+
+def is_complex(name: str) -> bool:
+    return name.startswith("complex")
+
+
+def real_of(name: str) -> str:
+    return {"complex64": "float32", "complex128": "float64"}.get(name, name)
+
+
+def complex_of(name: str) -> str:
+    return "complex128" if real_of(name) == "float64" else "complex64"
+
+
+def float_for(name: str) -> str:
+    """The narrower of float32 and float64 that does justice to the type's values."""
+    fits_float32 = ITEMSIZE[real_of(name)] <= (2 if is_integer(name) else 4)
+    return "float32" if fits_float32 else "float64"
+
+
+def limits(name: str) -> tuple[int, int]:
+    """The least and greatest value of an integer type."""
+    bits = 1 if name == "bool" else 8 * ITEMSIZE[name]
+    return (-(1 << bits - 1), (1 << bits - 1) - 1) if name.startswith("int") else (0, (1 << bits) - 1)

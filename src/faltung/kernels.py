@@ -1,0 +1,96 @@
+"""Ready-made weights, as float64. The smoothing ones sum to 1."""
+
+import math as _math
+import numbers as _numbers
+from collections.abc import Sequence as _Sequence
+from typing import Any as _Any
+
+import numpy as _np
+from numpy.typing import NDArray as _NDArray
+
+from faltung._call import options as _options
+from faltung._call.separable import Separable as _Separable
+
+__all__ = ["box", "disk", "gaussian", "laplace", "sobel"]
+
+# SciPy cuts a Gaussian off at this many standard deviations.
+_TRUNCATE = 4.0
+_MOST_WEIGHTS = 2**28
+
+
+def gaussian(
+    sigma: float | _Sequence[float], *, ndim: int | None = None, radius: int | _Sequence[int] | None = None
+) -> _Separable:
+    """A Gaussian of standard deviation `sigma`: one for each axis, or a scalar with `ndim`.
+
+    It has `2 * radius + 1` taps along each axis. The default radius is SciPy's, `int(4 * sigma + 0.5)`.
+    """
+    sigmas = [_length("sigma", each) for each in _per_axis("sigma", sigma, ndim)]
+    radii = _per_axis("radius", radius, len(sigmas))
+    factors = []
+    for width, reach in zip(sigmas, radii, strict=True):
+        reach = int(_TRUNCATE * width + 0.5) if reach is None else _options.integer("radius", reach, 0)
+        _check_size("sigma or radius", 2 * reach + 1)
+        offsets = _np.arange(-reach, reach + 1)
+        bell = _np.exp(-0.5 * (offsets / width) ** 2) if width > 1e-15 else (offsets == 0) * 1.0
+        factors.append(bell / bell.sum())
+    return _Separable(*factors)
+
+
+def box(size: int | _Sequence[int], *, ndim: int | None = None) -> _Separable:
+    """The mean over `size` samples: one for each axis, or a scalar with `ndim`."""
+    sizes = [_options.integer("size", each, 1) for each in _per_axis("size", size, ndim)]
+    _check_size("size", max(sizes))
+    return _Separable(*(_np.full(taps, 1 / taps) for taps in sizes))
+
+
+def disk(radius: float, *, ndim: int = 2) -> _NDArray[_np.float64]:
+    """The mean over the samples within `radius` of the centre."""
+    reach = int(_length("radius", radius))
+    _check_size("radius", (2 * reach + 1) ** _options.integer("ndim", ndim, 1))
+    inside = sum(offsets**2 for offsets in _np.ogrid[(slice(-reach, reach + 1),) * ndim]) <= radius**2
+    return _np.asarray(inside / _np.count_nonzero(inside))
+
+
+def sobel(axis: int, *, ndim: int = 2) -> _Separable:
+    """The difference [-1, 0, 1] along `axis`, smoothed by [1, 2, 1] along the others.
+
+    With `correlate` this is `scipy.ndimage.sobel`: positive where the data rises along `axis`.
+    """
+    ndim = _options.integer("ndim", ndim, 1)
+    if not -ndim <= _options.integer("axis", axis) < ndim:
+        raise ValueError(f"axis is {axis!r}; it takes an axis of a kernel of {ndim} dimensions")
+    return _Separable(*([-1.0, 0.0, 1.0] if each == axis % ndim else [1.0, 2.0, 1.0] for each in range(ndim)))
+
+
+def laplace(*, ndim: int = 2) -> _NDArray[_np.float64]:
+    """The sum of the second differences [1, -2, 1] along every axis."""
+    _check_size("ndim", 3 ** _options.integer("ndim", ndim, 1))
+    distance = sum(abs(offsets) for offsets in _np.ogrid[(slice(-1, 2),) * ndim])
+    return _np.where(distance == 0, -2.0 * ndim, distance == 1)
+
+
+def _per_axis(argument: str, value: _Any, ndim: int | None) -> list[_Any]:
+    count = None if ndim is None else _options.integer("ndim", ndim, 1)
+    if _np.ndim(value) == 0:
+        if count is None:
+            raise ValueError(
+                f"{argument} is the scalar {value!r}; it takes ndim too, or a value for each axis"
+            )
+        return [value] * count
+    if len(value) == 0 or count not in (None, len(value)):
+        raise ValueError(f"{argument} is {value!r}; it takes one value for each of {count or 'the'} axes")
+    return list(value)
+
+
+def _length(argument: str, value: _Any) -> float:
+    if not isinstance(value, _numbers.Real):
+        raise TypeError(f"{argument} is {value!r}; it takes a real number")
+    if not 0 <= float(value) < _math.inf:
+        raise ValueError(f"{argument} is {value!r}; it takes a finite number of at least 0")
+    return float(value)
+
+
+def _check_size(argument: str, weights: int) -> None:
+    if weights > _MOST_WEIGHTS:
+        raise ValueError(f"{argument} asks for more than 2**28 weights, the most that a kernel takes")

@@ -1,0 +1,166 @@
+"""The definition of a call, as slowly and plainly as it can be written: `numpy.pad` and a sum in wide types.
+
+It shares no code with the package, and knows nothing of SciPy.
+"""
+
+import numpy as np
+
+_NUMPY_PAD = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap"}
+
+
+def _each(value, count):
+    return list(value) if isinstance(value, list | tuple) else [value] * count
+
+
+def _wide(array):
+    array = np.asarray(array)
+    if array.dtype.kind in "biu":
+        return np.asarray(array.astype(object) * 1, object)
+    return array.astype(np.clongdouble if array.dtype.kind == "c" else np.longdouble)
+
+
+def _pad(x, axis, widths, boundary, cval):
+    if boundary != "constant":
+        return x.take(np.pad(np.arange(x.shape[axis]), widths, _NUMPY_PAD[boundary]), axis)
+    left, right = (np.full((*x.shape[:axis], n, *x.shape[axis + 1 :]), cval, x.dtype) for n in widths)
+    return np.concatenate([left, x, right], axis)
+
+
+def sums(x, weights, *, op="correlate", axes=None, mode="same", pad=None, boundary="constant", cval=0,
+         stride=1, dilation=1):  # fmt: skip
+    """The window sums, as long doubles or Python integers, and the filtered axes of the result."""
+    x, weights = _wide(x), _wide(weights)
+    if not (x.dtype == weights.dtype == object and isinstance(cval, int)):
+        is_complex = isinstance(cval, complex) or x.dtype.kind == "c"
+        x = x.astype(np.clongdouble if is_complex else np.longdouble)
+        weights = weights.astype(np.longdouble) if weights.dtype == object else weights
+    axes = list(range(x.ndim)) if axes is None else [axis % x.ndim for axis in _each(axes, 1)]
+    if weights.ndim == len(axes):
+        weights = np.moveaxis(weights[(..., *[None] * (x.ndim - len(axes)))], range(len(axes)), axes)
+    rank = max(x.ndim, weights.ndim)
+    axes = [axis + rank - x.ndim for axis in axes]
+    x, weights = x[(None,) * (rank - x.ndim)], weights[(None,) * (rank - weights.ndim)]
+    weights = np.flip(weights, axes) if op == "convolve" else np.conj(weights)
+
+    count = len(axes)
+    strides, dilations = _each(stride, count), _each(dilation, count)
+    positions = []
+    for index, axis in enumerate(axes):
+        extent = (weights.shape[axis] - 1) * dilations[index] + 1
+        centre = extent // 2 if op == "correlate" else (extent - 1) // 2
+        by_mode = {"same": (centre, extent - 1 - centre), "valid": (0, 0), "full": (extent - 1, extent - 1)}
+        widths = (
+            by_mode[_each(mode, count)[index]] if pad is None else np.broadcast_to(pad, (count, 2))[index]
+        )
+        x = _pad(x, axis, widths, _each(boundary, count)[index], cval)
+        positions.append(x.shape[axis] - extent + 1)
+
+    total = 0
+    for tap in np.ndindex(*(weights.shape[axis] for axis in axes)):
+        of_x, of_weights = [slice(None)] * rank, [slice(None)] * rank
+        for index, axis in enumerate(axes):
+            start = tap[index] * dilations[index]
+            of_x[axis] = slice(start, start + positions[index], strides[index])
+            of_weights[axis] = slice(tap[index], tap[index] + 1)
+        weight = weights[tuple(of_weights)]
+        total = total + np.where(weight != 0, weight * x[tuple(of_x)], 0)
+    return np.asarray(total), axes
+
+
+def reference(x, weights, *, nan="propagate", scale=1, bias=0, activation=None, pool=None, pool_op="max",
+              dtype=None, method=None, workers=None, device=None, **window):  # fmt: skip
+    """The result of `faltung.correlate`, or of `convolve` by `op`, before it is rounded to its type."""
+    with np.errstate(all="ignore"):
+        if nan == "omit":
+            x, cval = np.asarray(x).astype(np.longdouble), window.pop("cval", 0)
+            known = ~np.isnan(x)
+            y, axes = sums(np.where(known, x, 0), weights, cval=np.nan_to_num(cval), **window)
+            used, _ = sums(known * 1.0, weights, cval=0.0 if np.isnan(cval) else 1.0, **window)
+            y = y / used * sums(np.ones(x.shape), weights, cval=1.0, **window)[0]
+        else:
+            y, axes = sums(x, weights, **window)
+        if not (np.ndim(scale) == np.ndim(bias) == 0 and scale == 1 and bias == 0):
+            scale, bias = _wide(scale), _wide(bias)
+            if not y.dtype == scale.dtype == bias.dtype == object:
+                y, scale, bias = (
+                    a.astype(np.longdouble) if a.dtype == object else a for a in (y, scale, bias)
+                )
+            y = y * scale + bias
+        if activation:
+            y = np.abs(y) if activation == "abs" else np.where(y < 0, 0, y)
+        for axis, size in zip(axes, _each(pool or 1, len(axes)), strict=True):
+            if size > 1:
+                whole = y.take(range(y.shape[axis] // size * size), axis)
+                windows = whole.reshape(*y.shape[:axis], y.shape[axis] // size, size, *y.shape[axis + 1 :])
+                y = windows.max(axis + 1) if pool_op == "max" else windows.astype(_real(y)).mean(axis + 1)
+        return np.asarray(y)
+
+
+def _real(array):
+    return np.longdouble if array.dtype == object else array.dtype
+
+
+def magnitude(x, weights, **keywords):
+    """|weights| applied to |x|, through the same scale and pooling: what errors are measured against."""
+
+    def size(values):
+        wide = np.asarray(values).astype(np.clongdouble)
+        return np.where(np.isfinite(wide), np.abs(wide), 0)
+
+    keywords = keywords | {name: size(keywords[name]) for name in ("scale", "bias") if name in keywords}
+    if keywords.get("nan") == "omit":
+        return reference(np.abs(np.asarray(x).astype(np.longdouble)), size(weights),
+                         **keywords | {"cval": abs(keywords.get("cval", 0))})  # fmt: skip
+    return reference(size(x), size(weights), **keywords | {"cval": float(size(keywords.get("cval", 0)))})
+
+
+# By the size of the result's real type: the promised L2 error, or the rounding of a 16-bit result.
+_TOLERANCE = {2: 8e-3, 4: 2e-6, 8: 1e-14}
+
+
+def assert_matches(actual, x, weights, **keywords):
+    """Holds a NumPy result to the oracle, element by element and in the L2 norm."""
+    expected = reference(x, weights, **keywords)
+    assert actual.shape == expected.shape
+    if actual.size == 0:
+        return None
+    if actual.dtype.kind in "biu":
+        return _assert_integers_match(actual, expected, x, weights, keywords)
+    tolerance = _TOLERANCE[actual.itemsize // (2 if actual.dtype.kind == "c" else 1)]
+    with np.errstate(all="ignore"):
+        expected = expected.astype(_real(expected))
+        finite = np.isfinite(
+            expected.astype(np.complex128 if actual.dtype.kind == "c" else float).astype(actual.dtype)
+        )
+        actual = actual.astype(np.clongdouble if actual.dtype.kind == "c" else np.longdouble)
+        np.testing.assert_array_equal(np.isfinite(actual), finite)
+        if actual.dtype.kind != "c":
+            np.testing.assert_array_equal(actual[~finite], expected[~finite] * np.inf)
+        if not finite.any():
+            return None
+        size = np.nan_to_num(magnitude(x, weights, **keywords)[finite], posinf=0)
+        error = np.abs(actual - expected)[finite]
+    norm = np.sqrt((size**2).sum())
+    assert np.sqrt((error**2).sum()) <= tolerance * norm
+    # An FFT spreads its rounding evenly, but never by more than this share of a result's own magnitude.
+    share = 1e-2 if tolerance > 1e-10 else 1e-7
+    spread = np.minimum(4 * tolerance * size.max(), share * size)
+    allowed = 2 * tolerance * size + (0 if keywords.get("method") == "direct" else spread)
+    worst = np.argmax(error - allowed)
+    assert error[worst] <= allowed[worst], f"off by {error[worst]} at {np.argwhere(finite)[worst]}"
+    return None
+
+
+def _assert_integers_match(actual, expected, x, weights, keywords):
+    if actual.dtype == bool:
+        np.testing.assert_array_equal(actual, expected != 0)
+        return
+    limits = np.iinfo(actual.dtype)
+    if expected.dtype == object:
+        wrapped = (expected + 2**63) % 2**64 - 2**63
+        exact = wrapped if actual.itemsize == 8 else np.clip(wrapped, limits.min, limits.max)
+        np.testing.assert_array_equal(actual, exact.astype(np.int64).astype(actual.dtype))
+        return
+    clipped = np.clip(np.nan_to_num(expected), limits.min, limits.max)
+    slack = 4 * _TOLERANCE[4 if actual.itemsize <= 2 else 8] * magnitude(x, weights, **keywords).max()
+    assert np.abs(actual.astype(np.longdouble) - clipped).max() <= 0.5 + slack
