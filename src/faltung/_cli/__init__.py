@@ -1,0 +1,28 @@
+"""The `faltung` command. Each subcommand is a function in a module of its own, registered here.
+
+Those modules import heavy things only when they run, so that `faltung --help` is quick.
+"""
+
+import sys
+
+import typer
+
+#: What bad input or a missing part raises. Anything else is a bug, and keeps its traceback.
+_EXPECTED_ERRORS = (ValueError, TypeError, OSError, ImportError, RuntimeError, MemoryError)
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _faltung() -> None:
+    """Convolution at close to the cost of a copy, on NVIDIA GPUs and CPUs."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command line, and exit with its status."""
+    try:
+        app(arguments, prog_name="faltung")
+    except _EXPECTED_ERRORS as error:
+        message = " ".join(str(error).split()) or type(error).__name__
+        print(f"faltung: {message}", file=sys.stderr)
+        sys.exit(1)
