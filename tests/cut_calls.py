@@ -1,0 +1,55 @@
+"""Random calls for the routes that cut x into parts, and must hide the seams."""
+
+import numpy as np
+from hypothesis import assume
+from hypothesis import strategies as st
+
+from faltung._call.filter import Filter
+from faltung._call.options import Options
+from faltung._core.problem import BOUNDARIES
+
+# Each of these compiles a kernel, so there are few: (taps, stride, dilation, pool).
+WINDOWS = [
+    ((4,), 1, 1, None),
+    ((7,), 3, 2, None),
+    ((2,), 2, 1, 3),
+    ((1,), 5, 1, None),
+    ((3, 4), 1, 1, None),
+    ((2, 5), (2, 1), 1, (1, 2)),
+]
+
+
+@st.composite
+def calls(draw):
+    """x, weights and the keywords of `correlate`, with `op`. The call has at least one result."""
+    rng = np.random.default_rng(draw(st.integers(0, 99)))
+    taps, stride, dilation, pool = draw(st.sampled_from(WINDOWS))
+    count = len(taps)
+
+    def each(values):
+        return tuple(draw(values) for _ in taps)
+
+    keywords = {"stride": stride, "dilation": dilation, "pool": pool, "axes": tuple(range(-count, 0))}
+    keywords |= {
+        "op": draw(st.sampled_from(["correlate", "convolve"])),
+        "cval": draw(st.sampled_from([0, 2.5])),
+    }
+    keywords["boundary"] = each(st.sampled_from(BOUNDARIES))
+    if draw(st.booleans()):
+        keywords["mode"] = each(st.sampled_from(["same", "valid", "full"]))
+    else:
+        keywords["pad"] = each(st.tuples(st.integers(0, 25), st.integers(0, 25)))
+    channels, kernels = draw(st.sampled_from([((), ()), ((), ()), ((3,), ()), ((3,), (3,)), ((), (3,))]))
+    x = rng.standard_normal(channels + each(st.integers(1, 60 // count)))
+    weights = rng.standard_normal(kernels + taps)
+    if kernels:
+        keywords |= {name: rng.standard_normal((3,) + (1,) * count) for name in ("scale", "bias")}
+    try:
+        assume(0 not in as_filter(weights, **keywords).spec(x).shape)
+    except ValueError:
+        assume(False)
+    return x, weights, keywords
+
+
+def as_filter(weights, *, scale=1, bias=0, **keywords):
+    return Filter(weights, scale, bias, Options(**keywords))
