@@ -1,0 +1,190 @@
+"""What each worker runs: claim a tile, then load, sum and store it, plane by plane.
+
+    x --load--> staged --sum--> ... --sum--> sums --store--> out
+
+A tile that needs no conversion or boundary is read where it lies, and plain sums go straight to out. The
+steps are routines of their own, reached through the job, so this one serves every type and rank.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+from faltung._cpu.builder import WORD, Code, Value
+from faltung._cpu.load import first_position, sample_index
+from faltung._cpu.records import Job, Pass, Plane, Span, TileAxis
+
+DONE, MORE, OUT_OF_MEMORY = range(3)
+CACHE_LINE = 64
+_IN_PLACE, _STAGED, _CHECKED = range(3)
+
+# For one axis, how many planes there are along it, and how each cursor moves from one to the next.
+_Walk: TypeAlias = Callable[[Value, TileAxis[Value], Span[Value]], tuple[Value, Sequence[Value]]]
+
+
+def emit_driver(code: Code) -> None:
+    """Works through at most `quota` tiles, claimed from the shared counter at `tickets` if there is one."""
+    job_address, x, out, tickets, quota = code.arguments(5)
+    job = job_address.record(Job)
+    own_tickets = code.stack(WORD)
+    own_tickets.store(0)
+    tickets = (tickets == 0).select(own_tickets, tickets)
+    status, left = code.variable(MORE), code.variable(quota)
+    memory = code.c_call("malloc", job.scratch_bytes + CACHE_LINE)
+    with code.when(memory == 0):
+        status.value = OUT_OF_MEMORY
+    with code.loop(lambda: (status.value == MORE) & (left.value > 0)):
+        left.value -= 1
+        number = tickets.fetch_and_add(1)
+        with code.when(number < job.tiles):
+            _Tile(job_address, (memory + CACHE_LINE) & -CACHE_LINE, x, out, number).run()
+        status.value = (number + 1 < job.tiles).select(MORE, DONE)
+    code.c_call("free", memory)
+    code.finish(status.value)
+
+
+class _Tile:
+    def __init__(self, job_address: Value, scratch: Value, x: Value, out: Value, number: Value) -> None:
+        code = self._code = job_address.code
+        job = self._job = job_address.record(Job)
+        self._job_address, self._scratch, self._x = job_address, scratch, x
+        cursors = [code.variable(first) for first in (x, out, 0, job.scale, job.bias)]
+        is_inside, is_roomy = code.variable(job.reads_in_place != 0), code.variable(code.constant(1, "bool"))
+        for index in code.range(0, job.rank):
+            axis = job.axes.record(TileAxis, index)
+            cut = axis.cuts + number // axis.tile_step % axis.tiles * WORD
+            first, end = cut.load(), (cut + WORD).load()
+            (scratch + index * 2 * WORD).store(code.vector(Span(first, end - first)))
+            start = first * axis.stride - axis.left
+            is_inside.value &= (start >= 0) & (
+                (end - 1) * axis.stride - axis.left + axis.extent <= axis.length
+            )
+            is_roomy.value &= end - first >= axis.least
+            moves = [start * axis.x_step, first // axis.pool * axis.out_step]
+            moves += [first * axis.kernel_step, first * axis.scale_step, first * axis.bias_step]
+            for cursor, move in zip(cursors, moves, strict=True):
+                cursor.value += move
+        self._corner, self._out, self._kernel, self._scale, self._bias = (cursor.value for cursor in cursors)
+        self._reads_in_place = is_inside.value & is_roomy.value
+        self._writes_in_place = (job.writes_in_place != 0) & is_roomy.value
+
+    def run(self) -> None:
+        """Non-finite sums are right as they stand if the tile holds only NaN and tame samples."""
+        code = self._code
+        attempt = code.variable(self._reads_in_place.select(_IN_PLACE, _STAGED))
+        is_wild = code.variable(code.constant(0, "bool"))
+        is_settled = code.variable(code.constant(0, "bool"))
+        with code.loop(lambda: ~is_settled.value):
+            with code.when(attempt.value != _IN_PLACE):
+                is_wild.value = self._load()
+            is_settled.value = (attempt.value == _CHECKED) & ~is_wild.value
+            with code.when(~is_settled.value):
+                is_poisoned = self._sum(attempt.value == _IN_PLACE, is_wild.value)
+                is_settled.value = ~is_poisoned | (attempt.value != _IN_PLACE)
+                attempt.value = _CHECKED
+        with code.when(~self._writes_in_place):
+            self._store()
+
+    def _load(self) -> Value:
+        """Stages the tile, and tells whether it holds a wild sample."""
+        code, job = self._code, self._job
+        planes, is_wild = code.variable(1), code.variable(0)
+        for _, axis, span in self._axes(job.rank - 2):
+            planes.value *= axis.strands * (span.sums + axis.reach)
+        for plane in code.range(0, planes.value):
+            rest, source = code.variable(plane), code.variable(self._x)
+            target, is_outside = (
+                code.variable(self._scratch + job.staged),
+                code.variable(code.constant(0, "bool")),
+            )
+            for _, axis, span in self._axes(job.rank - 2):
+                positions = span.sums + axis.reach
+                position, strand = rest.value % positions, rest.value // positions % axis.strands
+                rest.value //= positions * axis.strands
+                index = sample_index(axis, first_position(axis, span, strand) + position * axis.stride)
+                is_outside.value |= index < 0
+                source.value += index * axis.x_step
+                target.value += strand * axis.strand_step + position * axis.step
+            origin = is_outside.value.select(0, source.value)
+            is_wild.value |= job.load.call(self._job_address, self._scratch, origin, target.value)
+        return is_wild.value != 0
+
+    def _sum(self, reads_in_place: Value, repairs: Value) -> Value:
+        """Runs every pass, and tells whether some sum may not be finite."""
+        code, job = self._code, self._job
+        source = code.variable(reads_in_place.select(self._corner, self._scratch + job.staged))
+        is_poisoned = code.variable(0)
+        for number in code.range(0, job.pass_count):
+            sweep = job.passes.record(Pass, number)
+            from_x, to_out = (
+                reads_in_place & (number == 0),
+                self._writes_in_place & (number == job.pass_count - 1),
+            )
+            target = to_out.select(self._out, self._scratch + sweep.target)
+            for plane in self._pass_planes(sweep, source.value, from_x, target, to_out):
+                poisoned = sweep.sum.call(*plane)
+                with code.when((poisoned != 0) & repairs):
+                    sweep.repair.call(*plane)
+                is_poisoned.value |= poisoned
+            source.value = target
+        return is_poisoned.value != 0
+
+    def _pass_planes(
+        self, sweep: Pass[Value], source: Value, from_x: Value, target: Value, to_out: Value
+    ) -> Iterator[Plane[Value]]:
+        job = self._job
+
+        def positions(index: Value) -> Value:
+            return self._scratch.record(Span, index).sums + (sweep.halos + index * WORD).load()
+
+        def steps(axis: TileAxis[Value]) -> tuple[Value, Value]:
+            return from_x.select(axis.x_step * axis.stride, axis.step), to_out.select(
+                axis.out_step, axis.step
+            )
+
+        def walk(index: Value, axis: TileAxis[Value], _: Span[Value]) -> tuple[Value, Sequence[Value]]:
+            return (index == sweep.down).select(1, positions(index)), (*steps(axis), axis.kernel_step)
+
+        source_step, target_step = steps(job.axes.record(TileAxis, sweep.down))
+        rows, width = positions(sweep.down), positions(job.rank - 1) * job.lanes_per_position
+        columns = from_x.select(sweep.in_place_columns, sweep.staged_columns)
+        table = columns, sweep.column_count, sweep.columns_per_run
+        for samples, sums, weights in self._planes(
+            job.rank - 1, walk, source, target, sweep.weights + self._kernel
+        ):
+            yield Plane(samples, source_step, sums, target_step, rows, width, weights, *table)
+
+    def _store(self) -> None:
+        job = self._job
+
+        def walk(_: Value, axis: TileAxis[Value], span: Span[Value]) -> tuple[Value, Sequence[Value]]:
+            return span.sums // axis.pool, (
+                axis.step * axis.pool,
+                axis.out_step,
+                axis.scale_step,
+                axis.bias_step,
+            )
+
+        firsts = self._scratch + job.sums, self._out, self._scale, self._bias
+        for cursors in self._planes(job.rank - 2, walk, *firsts):
+            job.store.call(self._job_address, self._scratch, *cursors)
+
+    def _axes(self, count: Value) -> Iterator[tuple[Value, TileAxis[Value], Span[Value]]]:
+        """The first `count` axes, innermost first."""
+        for back in self._code.range(0, count):
+            index = count - 1 - back
+            yield index, self._job.axes.record(TileAxis, index), self._scratch.record(Span, index)
+
+    def _planes(self, rank: Value, walk: _Walk, *firsts: Value) -> Iterator[list[Value]]:
+        """The cursors for each plane: a loop nest over the first `rank` axes."""
+        code = self._code
+        planes = code.variable(1)
+        for axis in self._axes(rank):
+            planes.value *= walk(*axis)[0]
+        for plane in code.range(0, planes.value):
+            rest, cursors = code.variable(plane), [code.variable(first) for first in firsts]
+            for axis in self._axes(rank):
+                count, steps = walk(*axis)
+                for cursor, step in zip(cursors, steps, strict=True):
+                    cursor.value += rest.value % count * step
+                rest.value //= count
+            yield [cursor.value for cursor in cursors]

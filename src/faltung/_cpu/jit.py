@@ -1,0 +1,104 @@
+"""From an emitter to the address of machine code, by way of the disk cache."""
+
+import hashlib
+import inspect
+import os
+import threading
+from collections.abc import Callable, Hashable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import llvmlite.binding as llvm
+
+from faltung._core import disk_cache, dtypes, problem
+from faltung._cpu.builder import Code
+
+# Writes one routine into the `Code` it gets first. Its other arguments are the compile-time choices.
+Emitter: TypeAlias = Callable[..., None]
+
+
+class Processor(NamedTuple):
+    triple: str
+    name: str
+    features: str
+
+    @property
+    def vector_bytes(self) -> int:
+        features = self.features.split(",")
+        return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.triple.startswith("x86") and self.vector_bytes < 64 else 32
+
+    def machine(self) -> Any:
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(self.name, self.features, opt=2, jit=True)
+
+
+# Held across `fork`, so that a child never inherits LLVM in the middle of a change.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+_addresses: dict[Hashable, int] = {}
+
+
+@cache
+def host() -> Processor:
+    with _lock:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        features = llvm.get_host_cpu_features().flatten()
+        return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def routine(emit: Emitter, *choices: Hashable) -> int:
+    """The address of `emit(code, *choices)`, compiled for this machine. A choice's `repr` identifies it."""
+    if (emit, choices) not in _addresses:
+        with _lock:
+            _addresses[emit, choices] = _addresses.get((emit, choices)) or _load(emit, choices)
+    return _addresses[emit, choices]
+
+
+def optimized(processor: Processor, name: str, emit: Emitter, *choices: Hashable) -> Any:
+    """The routine as an LLVM module. Emitters vectorise and unroll for themselves, so few passes will do."""
+    code = Code(name, processor.vector_bytes, processor.registers)
+    emit(code, *choices)
+    machine = processor.machine()
+    module = llvm.parse_assembly(str(code.module), llvm.create_context())
+    module.triple, module.data_layout = processor.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+def _load(emit: Emitter, choices: tuple[Hashable, ...]) -> int:
+    sources = _digest(Path(inspect.getfile(emit)).parent)
+    key = repr((emit.__module__, emit.__name__, choices, sources, host(), llvm.llvm_version_info))
+    name = f"{emit.__name__}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+    code = disk_cache.fetch(
+        "cpu", key, lambda: host().machine().emit_object(optimized(host(), name, emit, *choices))
+    )
+    engine = _engine()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine.get_function_address(name)
+
+
+@cache
+def _digest(folder: Path) -> str:
+    """Stands for all the source that an emitter in `folder` may draw on."""
+    files = {*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")}
+    files |= {Path(inspect.getfile(module)) for module in (dtypes, problem)}
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
+
+
+@cache
+def _engine() -> Any:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), host().machine())

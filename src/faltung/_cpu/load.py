@@ -1,0 +1,190 @@
+"""The load step: one plane of a tile, from x into a buffer of the sums' type, with its boundary filled in.
+
+Along each axis the samples are staged as strands: the positions of a strand lie `stride` samples apart, so
+that the sums see a stride of 1.
+
+    x, stride 2    a b c d e f g h    ->    a c e g | b d f h
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from faltung._core.dtypes import ITEMSIZE, is_integer, real_of
+from faltung._core.problem import BOUNDARIES
+from faltung._cpu.builder import WORD, Code, Value
+from faltung._cpu.elements import gather, interleaved, part_count, separated, stored_type, widened
+from faltung._cpu.records import Job, Span, TileAxis
+
+
+class Load(NamedTuple):
+    x_type: str
+    sum_type: str
+    mask_nan: bool
+    turns: bool  # also stage i times each sample, which the weights' imaginary parts apply to
+
+
+def sample_index(axis: TileAxis[Value], position: Value) -> Value:
+    """The sample that the boundary puts at `position`, or -1 for cval."""
+    code, length = position.code, axis.length
+    index = code.variable(position)
+    with code.when((position < 0) | (position >= length)):
+        kind = {name: axis.boundary == number for number, name in enumerate(BOUNDARIES)}
+        period = kind["wrap"].select(length, kind["reflect"].select(2 * length, (2 * length - 2).max(1)))
+        phase = position % period
+        phase += (phase < 0).select(period, 0)
+        repeated = (phase < length).select(phase, period - phase - kind["reflect"].select(1, 0))
+        nearest = position.max(0).min(length - 1)
+        index.value = kind["constant"].select(-1, kind["nearest"].select(nearest, repeated))
+    return index.value
+
+
+def first_position(axis: TileAxis[Value], span: Span[Value], strand: Value) -> Value:
+    return span.first * axis.stride - axis.left + strand * axis.strand_spacing
+
+
+def emit_load(code: Code, load: Load) -> None:
+    """Stages the plane whose sample (0, 0) is at `source`, or nothing but cval if that is null.
+
+    Returns whether some sample is too large to be tame.
+    """
+    job_address, scratch, source, target = code.arguments(4)
+    job = job_address.record(Job)
+    down, across = (job.axes.record(TileAxis, job.rank - back) for back in (2, 1))
+    rows, columns = (scratch.record(Span, job.rank - back) for back in (2, 1))
+    loader = _Loader(code, load, job, across)
+
+    def staged_rows() -> Iterator[tuple[Value, Value]]:
+        for strand in code.range(0, down.strands):
+            first = first_position(down, rows, strand)
+            for row in code.range(0, rows.sums + down.reach):
+                index = sample_index(down, first + row * down.stride)
+                yield index, target + strand * down.strand_step + row * down.step
+
+    for number in code.range(0, across.strands):
+        first = first_position(across, columns, number)
+        strand = loader.survey(first, columns.sums + across.reach, scratch + job.borders)
+        for index, staged in staged_rows():
+            for is_outside in code.branches((index < 0) | (source == 0)):
+                if is_outside:
+                    loader.fill(staged + number * across.strand_step, strand.positions)
+                else:
+                    loader.copy(source + index * down.x_step, staged + number * across.strand_step, strand)
+    code.finish(loader.met_wild_sample())
+
+
+class _Strand(NamedTuple):
+    """What all rows share. Positions from `begin` to `end` go by vectors; the others one by one."""
+
+    first: Value
+    positions: Value
+    begin: Value
+    end: Value
+    indices: Value  # -> the sample at each of the others
+
+
+class _Loader:
+    def __init__(self, code: Code, load: Load, job: Job[Value], across: TileAxis[Value]) -> None:
+        self._code, self._load, self._job, self._across = code, load, job, across
+        self._lane_type = real_of(load.sum_type)
+        self._lanes = code.lanes(self._lane_type)
+        self._x_bytes, self._sum_bytes = ITEMSIZE[load.x_type], ITEMSIZE[load.sum_type]
+        self._x_step = across.x_step * across.stride
+        packed = self._x_step == job.channels * self._x_bytes
+        self._is_contiguous = packed & (job.channel_x_step == self._x_bytes)
+        self._cval = job.cval.load(self._lane_type, part_count(load.sum_type))
+        self._watches = not is_integer(load.sum_type)
+        self._peaks = {
+            samples: code.variable(code.constant(0, self._lane_type, samples * part_count(load.sum_type)))
+            for samples in (1, self._lanes)
+        }
+
+    def survey(self, first: Value, positions: Value, indices: Value) -> _Strand:
+        across = self._across
+
+        def positions_below(sample: Value | int) -> Value:
+            return ((sample - first + across.stride - 1) // across.stride).max(0).min(positions)
+
+        begin, end = positions_below(0), positions_below(across.length)
+        by_vectors = (end - begin) * self._is_contiguous.select(self._job.channels, 1) >= self._lanes
+        strand = _Strand(first, positions, begin, by_vectors.select(end, begin), indices)
+        for position in self._one_by_one(strand):
+            (indices + position * WORD).store(sample_index(across, first + position * across.stride))
+        return strand
+
+    def fill(self, staged: Value, positions: Value) -> None:
+        for offset in self._code.range(0, positions * self._across.step, self._sum_bytes):
+            self._put(staged + offset, self._cval)
+
+    def copy(self, row: Value, staged: Value, strand: _Strand) -> None:
+        across = self._across
+        source = row + strand.first * across.x_step + strand.begin * self._x_step
+        for is_contiguous in self._code.branches(self._is_contiguous):
+            copy = self._copy_contiguous if is_contiguous else self._copy_strided
+            copy(source, staged + strand.begin * across.step, strand.end - strand.begin)
+        for position in self._one_by_one(strand):
+            index, target = (strand.indices + position * WORD).load(), staged + position * across.step
+            for is_outside in self._code.branches(index < 0):
+                for x_offset, offset in self._channels():
+                    if is_outside:
+                        self._put(target + offset, self._cval)
+                    else:
+                        self._convert(self._read(row + index * across.x_step + x_offset, 1), target + offset)
+
+    def met_wild_sample(self) -> Value:
+        tame = self._job.tame.load(self._lane_type)
+        single, vector = ((peak.value > tame).any() for peak in self._peaks.values())
+        return single | vector
+
+    def _one_by_one(self, strand: _Strand) -> Iterator[Value]:
+        skipped = strand.end - strand.begin
+        for count in self._code.range(0, strand.positions - skipped):
+            yield count + (count < strand.begin).select(0, skipped)
+
+    def _channels(self) -> Iterator[tuple[Value, Value]]:
+        for channel in self._code.range(0, self._job.channels):
+            yield channel * self._job.channel_x_step, channel * self._sum_bytes
+
+    def _copy_contiguous(self, source: Value, target: Value, positions: Value) -> None:
+        for start in self._code.covering(positions * self._job.channels, self._lanes):
+            self._convert(
+                self._read(source + start * self._x_bytes, self._lanes), target + start * self._sum_bytes
+            )
+
+    def _copy_strided(self, source: Value, target: Value, positions: Value) -> None:
+        code, step = self._code, self._across.step
+        for has_channels in code.branches(self._job.channels > 1):
+            if has_channels:
+                for x_offset, offset in self._channels():
+                    for position in code.range(0, positions):
+                        stored = self._read(source + x_offset + position * self._x_step, 1)
+                        self._convert(stored, target + offset + position * step)
+            else:
+                for start in code.covering(positions, self._lanes):
+                    stored = gather(
+                        [source + (start + lane) * self._x_step for lane in range(self._lanes)],
+                        self._load.x_type,
+                    )
+                    self._convert(stored, target + start * step)
+
+    def _read(self, address: Value, samples: int) -> Value:
+        return address.load(stored_type(self._load.x_type), samples * part_count(self._load.x_type))
+
+    def _convert(self, stored: Value, target: Value) -> None:
+        load = self._load
+        samples = stored.lanes // part_count(load.x_type)
+        value = widened(stored, load.x_type, self._lane_type)
+        zero = self._code.constant(0, self._lane_type, value.lanes)
+        if load.mask_nan:
+            known = value == value
+            value = interleaved([known.select(value, zero), known.select(1, zero)])
+        elif part_count(load.x_type) < part_count(load.sum_type):
+            value = interleaved([value, zero])
+        if self._watches:
+            self._peaks[samples].value = abs(value).max(self._peaks[samples].value)
+        self._put(target, value)
+
+    def _put(self, target: Value, value: Value) -> None:
+        target.store(value)
+        if self._load.turns:
+            real, imaginary = separated(value, 2)
+            (target + self._job.turned).store(interleaved([-imaginary, real]))

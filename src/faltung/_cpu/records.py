@@ -1,0 +1,107 @@
+"""The tables that Python fills in and the generated routines read.
+
+Each field is an int64: an `int` on one side and a `Value` on the other. Steps and offsets count bytes.
+"""
+
+from typing import Generic, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+
+class Job(NamedTuple, Generic[T]):
+    """A bound problem. Its last axis runs across a plane, along the vectors; the one before it runs down."""
+
+    rank: T
+    axes: T  # -> TileAxis for each
+    tiles: T
+    channels: T  # interleaved along the last axis
+    channel_x_step: T
+    channel_out_step: T
+    lanes_per_position: T  # along the last axis: channels, twice over if the sums are complex
+    reads_in_place: T  # where a tile needs no boundary
+    writes_in_place: T
+    # Offsets into a worker's scratch memory, which begins with a Span for each axis:
+    borders: T
+    staged: T
+    sums: T
+    scratch_bytes: T
+    turned: T  # from a staged sample to i times that sample, for complex weights
+    load: T  # -> routine
+    store: T  # -> routine
+    passes: T  # -> Pass for each
+    pass_count: T
+    window: T  # -> the offset of each row of a pooling window
+    window_rows: T
+    cval: T  # -> a value of the sums' type
+    tame: T  # -> the size up to which a sample needs no repair
+    scale: T
+    bias: T
+
+
+class TileAxis(NamedTuple, Generic[T]):
+    """An axis of the problem, how it is cut into tiles, and how a tile's samples are staged along it."""
+
+    length: T
+    left: T
+    stride: T
+    extent: T
+    boundary: T  # an index into BOUNDARIES
+    pool: T
+    x_step: T
+    out_step: T
+    kernel_step: T
+    scale_step: T
+    bias_step: T
+    cuts: T  # -> the first sum of each tile, then the number of sums
+    tiles: T
+    tile_step: T  # from the number of a tile to that of the next along this axis
+    least: T  # sums that a register block covers, wanted or not
+    strands: T
+    strand_spacing: T  # samples
+    reach: T  # positions in a strand, beyond one for each sum
+    step: T  # from one position to the next, in every buffer
+    strand_step: T
+
+
+class Span(NamedTuple, Generic[T]):
+    """The sums of the current tile along one axis."""
+
+    first: T
+    sums: T
+
+
+class Pass(NamedTuple, Generic[T]):
+    """One sweep of weights over a tile: the dense kernel, or a factor."""
+
+    sum: T  # -> routine
+    repair: T  # -> routine
+    down: T  # the axis that a block's rows lie along
+    halos: T  # -> for each axis, the further positions that later passes need
+    target: T  # an offset into scratch
+    weights: T
+    staged_columns: T  # -> Column for each
+    in_place_columns: T
+    column_count: T
+    columns_per_run: T
+
+
+class Column(NamedTuple, Generic[T]):
+    """Taps whose samples lie one block row apart. Their weights are consecutive."""
+
+    offset: T
+    height: T
+
+
+class Plane(NamedTuple, Generic[T]):
+    """The arguments of the routines that sum and repair."""
+
+    source: T
+    source_step: T
+    target: T
+    target_step: T
+    rows: T
+    width: T  # lanes
+    weights: T
+    columns: T
+    column_count: T
+    columns_per_run: T

@@ -1,0 +1,42 @@
+"""The one repair routine: sums that came out non-finite are summed again, with care.
+
+The hot loop multiplies unconditionally, in the sums' own type. It may have overflowed on the way, met a zero
+weight with a NaN, or lost an infinity in its partial sums. Here zero weights are skipped, and the total is a
+float64.
+"""
+
+from faltung._core.dtypes import ITEMSIZE
+from faltung._cpu.builder import Code, CompensatedSum, Value
+from faltung._cpu.records import Column, Plane
+
+
+def emit_repair(code: Code, lane_type: str, folded: bool) -> None:
+    """Takes the `Plane` that the hot loop has just summed. Finite sums keep their bits."""
+    plane = Plane(*code.arguments(len(Plane._fields)))
+    lanes, size = code.lanes(lane_type), ITEMSIZE[lane_type]
+    tap_step = code.constant(code.vector_bytes) if folded else plane.source_step
+    for row in code.range(0, plane.rows):
+        for lane in code.covering(plane.width.max(lanes), lanes):
+            target = plane.target + row * plane.target_step + lane * size
+            sums = target.load(lane_type, lanes)
+            with code.when((~sums.is_finite()).any()):
+                source = plane.source + row * plane.source_step + lane * size
+                careful = _careful_sums(plane, source, tap_step, lane_type)
+                target.store(sums.is_finite().select(sums, careful.to(lane_type)))
+    code.finish()
+
+
+def _careful_sums(plane: Plane[Value], source: Value, tap_step: Value, lane_type: str) -> Value:
+    code, lanes = source.code, source.code.lanes(lane_type)
+    zero = code.constant(0, "float64", lanes)
+    total, next_weight = CompensatedSum(zero), code.variable(plane.weights)
+    for index in code.range(0, plane.column_count):
+        column, subtotal = plane.columns.record(Column, index), code.variable(zero)
+        for tap in code.range(0, column.height):
+            weight = next_weight.value.load(lane_type).to("float64")
+            next_weight.value += ITEMSIZE[lane_type]
+            with code.when(weight != 0):
+                samples = (source + column.offset + tap * tap_step).load(lane_type, lanes)
+                subtotal.value = subtotal.value.plus_product(samples.to("float64"), weight)
+        total.add(subtotal.value)
+    return total.value

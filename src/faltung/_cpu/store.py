@@ -1,0 +1,172 @@
+"""The store step: one plane of a tile, from the buffer of sums to out.
+
+    renormalize -> scale and bias -> activation -> pool -> round
+
+A value is a list of vectors here: its real part, then its imaginary part if it has one.
+"""
+
+from collections.abc import Iterable, Iterator
+from math import inf
+from typing import NamedTuple, TypeAlias
+
+from faltung._core.dtypes import ITEMSIZE, limits, real_of
+from faltung._cpu.builder import WORD, Code, CompensatedSum, Value
+from faltung._cpu.elements import gather, interleaved, narrowed, part_count, separated
+from faltung._cpu.records import Job, Span, TileAxis
+
+Parts: TypeAlias = list[Value]
+
+
+class Store(NamedTuple):
+    sum_type: str
+    out_type: str
+    renormalize: bool
+    affine: bool
+    activation: str | None
+    pool_op: str | None
+    rounding: str
+
+
+def emit_store(code: Code, store: Store) -> None:
+    """Finishes the plane of sums at `source`, which it may overwrite, into the results at `target`."""
+    job_address, scratch, source, target, scale, bias = code.arguments(6)
+    job = job_address.record(Job)
+    down, across = (job.axes.record(TileAxis, job.rank - back) for back in (2, 1))
+    rows, columns = (scratch.record(Span, job.rank - back) for back in (2, 1))
+    row = _Row(code, store, job, scale, bias)
+    results = columns.sums // across.pool * job.channels
+    for index in code.range(0, rows.sums // down.pool):
+        sums, out = source + index * down.pool * down.step, target + index * down.out_step
+        if store.pool_op:
+            row.pool(sums, out, results, across.pool)
+        else:
+            row.copy(sums, out, results)
+    code.finish()
+
+
+class _Row:
+    """Whole vectors are read and written in the buffer, past a row's end; nothing is written past out's."""
+
+    def __init__(self, code: Code, store: Store, job: Job[Value], scale: Value, bias: Value) -> None:
+        self._code, self._store, self._job = code, store, job
+        self._lane_type = real_of(store.sum_type)
+        self._lanes = code.lanes(self._lane_type)
+        scaled_type = self._lane_type if store.renormalize else store.sum_type
+        self._pooled_type = self._lane_type if store.activation else scaled_type
+        self._scale, self._bias = (
+            [
+                at.load(self._lane_type, part_count(scaled_type))[part]
+                for part in range(part_count(scaled_type))
+            ]
+            for at in (scale, bias)
+        )
+
+    def copy(self, sums: Value, out: Value, results: Value) -> None:
+        for start in self._starts(results):
+            self._write(self._activated(sums, start), out, start, results)
+
+    def pool(self, sums: Value, out: Value, results: Value, width: Value) -> None:
+        """Pools the window's rows into the first; that by pairs while its width is even; then the rest."""
+        code, job, dtype = self._code, self._job, self._pooled_type
+        size = ITEMSIZE[dtype]
+        for start in self._starts(results * width):
+            rows = (sums + (job.window + row * WORD).load() for row in code.range(0, job.window_rows))
+            (sums + start * size).store(
+                interleaved(self._pooled(self._activated(row, start) for row in rows))
+            )
+
+        left = code.variable(width)
+        with code.loop(lambda: (left.value & 1) == 0):
+            left.value >>= 1
+            for start in self._starts(results * left.value):
+                parts = self._read(sums + 2 * start * size, dtype, 2 * self._lanes)
+                (sums + start * size).store(
+                    interleaved([self._paired(*separated(part, 2)) for part in parts])
+                )
+
+        for start in self._starts(results):
+            with code.when(left.value > 1):
+                windows = [
+                    sums + (start + lane).min(results - 1) * left.value * size for lane in range(self._lanes)
+                ]
+                columns = (
+                    gather([at + step * size for at in windows], dtype) for step in code.range(0, left.value)
+                )
+                parts = self._pooled(separated(column, part_count(dtype)) for column in columns)
+                (sums + start * size).store(interleaved(parts))
+            parts = self._read(sums + start * size, dtype, self._lanes)
+            if self._store.pool_op == "mean":
+                parts = [part / (job.window_rows * width).to(self._lane_type) for part in parts]
+            self._write(parts, out, start, results)
+
+    def _starts(self, count: Value) -> Iterator[Value]:
+        return self._code.range(0, count, self._lanes)
+
+    def _read(self, address: Value, dtype: str, count: int) -> Parts:
+        return separated(address.load(self._lane_type, count * part_count(dtype)), part_count(dtype))
+
+    def _activated(self, sums: Value, start: Value) -> Parts:
+        store = self._store
+        parts = self._read(sums + start * ITEMSIZE[store.sum_type], store.sum_type, self._lanes)
+        if store.renormalize:
+            parts = [parts[0] / parts[1]]
+        if store.affine:
+            parts = _scaled(parts, self._scale, self._bias)
+        if store.activation == "relu":
+            return [(parts[0] < 0).select(0, parts[0])]
+        if store.activation == "abs":
+            return [abs(parts[0]) if len(parts) == 1 else _modulus(*parts)]
+        return parts
+
+    def _paired(self, a: Value, b: Value) -> Value:
+        if self._store.pool_op == "mean":
+            return a + b
+        return (a != a).select(a, a.max(b))
+
+    def _pooled(self, loop: Iterable[Parts]) -> Parts:
+        """The maximum or the total of what a run-time loop yields."""
+        zero = self._code.constant(0, self._lane_type, self._lanes)
+        if self._store.pool_op == "mean":
+            totals = [CompensatedSum(zero) for _ in range(part_count(self._pooled_type))]
+            for parts in loop:
+                for total, part in zip(totals, parts, strict=True):
+                    total.add(part)
+            return [total.value for total in totals]
+        greatest = self._code.variable(zero + (-inf if zero.is_float else limits("int64")[0]))
+        for (value,) in loop:
+            greatest.value = self._paired(value, greatest.value)
+        return [greatest.value]
+
+    def _write(self, parts: Parts, out: Value, start: Value, results: Value) -> None:
+        code, store, step = self._code, self._store, self._job.channel_out_step
+        size, count = ITEMSIZE[store.out_type], part_count(store.out_type)
+        if len(parts) < count:
+            parts = [*parts, code.constant(0, self._lane_type, self._lanes)]
+        elements = narrowed(interleaved(parts), store.out_type, store.rounding)
+        for is_whole in code.branches((step == size) & (start + self._lanes <= results)):
+            if is_whole:
+                (out + start * size).store(elements)
+                continue
+            spilled = code.stack(self._lanes * size)
+            spilled.store(elements)
+            for lane in code.range(0, (results - start).min(self._lanes)):
+                (out + (start + lane) * step).store((spilled + lane * size).load(elements.dtype, count))
+
+
+def _scaled(parts: Parts, scale: Parts, bias: Parts) -> Parts:
+    if len(parts) == 1:
+        return [bias[0].plus_product(parts[0], scale[0])]
+    real, imaginary = parts
+    return [
+        bias[0].plus_product(real, scale[0]).plus_product(imaginary, -scale[1]),
+        bias[1].plus_product(imaginary, scale[0]).plus_product(real, scale[1]),
+    ]
+
+
+def _modulus(real: Value, imaginary: Value) -> Value:
+    """|real + i imaginary|, without squaring either: that could overflow or underflow."""
+    a, b = abs(real), abs(imaginary)
+    large, small = a.max(b), b.min(a)
+    ratio = (large == small).select(1, small / large)
+    is_infinite = (a == inf) | (b == inf)  # even beside a NaN
+    return is_infinite.select(inf, large * (ratio * ratio + 1).intrinsic("sqrt"))

@@ -1,0 +1,95 @@
+"""Running one function on several threads at once."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+
+
+def worker_count(workers: int | None) -> int:
+    """`workers`, else `FALTUNG_NUM_THREADS`, else `OMP_NUM_THREADS`, else the cores this process may use."""
+    if workers is not None:
+        return workers
+    if text := os.environ.get("FALTUNG_NUM_THREADS"):
+        if not text.strip().isdecimal() or int(text) < 1:
+            raise ValueError(f"FALTUNG_NUM_THREADS is {text!r}; it takes an integer of at least 1")
+        return int(text)
+    # OpenMP allows a list, one count for each level of nesting. A value it would ignore is ignored here.
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if outermost.isdecimal() and int(outermost) > 0:
+        return int(outermost)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Share:
+    """One helper's part in a call. Whoever holds the lock decides whether it still runs."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work: Callable[[], None] | None = work
+        self._lock = threading.Lock()
+
+    def run(self) -> None:
+        with self._lock:
+            if self._work:
+                self._work()
+
+    def close(self) -> None:
+        with self._lock:
+            self._work = None
+
+
+class _Helpers:
+    """Threads that wait for shares. They are started on demand, and shared by all calls."""
+
+    def __init__(self) -> None:
+        self._shares: SimpleQueue[_Share] = SimpleQueue()
+        self._started = 0
+
+    def offer(self, shares: list[_Share]) -> None:
+        with suppress(RuntimeError):  # no thread to be had: the caller does all the work
+            while self._started < len(shares):
+                threading.Thread(target=self._serve, name="faltung", daemon=True).start()
+                self._started += 1
+        for share in shares[: self._started]:
+            self._shares.put(share)
+
+    def _serve(self) -> None:
+        while True:
+            self._shares.get().run()
+
+
+_helpers = _Helpers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _Helpers.__init__(_helpers))
+
+
+def run_on(workers: int, step: Callable[[], object]) -> None:
+    """Calls `step` on up to `workers` threads, this one included, on each until it returns something false.
+
+    `step` claims its own work, since a helper that is busy elsewhere may never join in. An exception on any
+    thread, Ctrl-C included, stops them all after their current step. None is still running on return.
+    """
+    errors: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            while not errors and step():
+                pass
+        except BaseException as error:
+            errors.append(error)
+
+    shares = [_Share(work) for _ in range(workers - 1)]
+    try:
+        _helpers.offer(shares)
+        work()
+    except BaseException as error:
+        errors.append(error)
+    while shares:
+        try:
+            shares[-1].close()
+            shares.pop()
+        except BaseException as error:  # Ctrl-C must not free the arrays under a helper
+            errors.append(error)
+    if errors:
+        raise errors[0]
