@@ -1,0 +1,141 @@
+"""Holds a result to a plain float64 sum, in seeded boxes at its corners, along its edges and inside it.
+
+It shares no code with the library, and reads so little of an array that any size is checked in milliseconds.
+"""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from faltung._bench.case import Case
+from faltung._bench.site import Site
+
+Box: TypeAlias = tuple[slice, ...]
+
+_EDGE_BOXES = 5
+_INNER_BOXES = 3
+_OUTPUTS_PER_BOX = 1 << 10
+_PRODUCTS_PER_BOX = 1 << 17
+# The promised L2 error, as a share of |weights| applied to |x|, by the bits of the real type.
+_PROMISED = {32: 2e-6, 64: 1e-14}
+# Peers promise less: they may be this much further off, and may truncate to an integer after every pass.
+_PEER_ALLOWANCE = 20
+
+
+class WrongResult(Exception):
+    pass
+
+
+class Reference:
+    """What `case` should give for the input `x`."""
+
+    def __init__(self, site: Site, case: Case, x: Any) -> None:
+        self._site, self._case = site, case
+        self._boxes = list(_boxes(case))
+        sums = [_expected(site, case, x, box) for box in self._boxes]
+        self._values = np.concatenate([values.ravel() for values, _ in sums])
+        self._magnitudes = np.concatenate([magnitudes.ravel() for _, magnitudes in sums])
+
+    def check(self, result: Any, *, of_peer: bool = False) -> None:
+        """Raises WrongResult unless `result` has the right shape, type and values."""
+        case = self._case
+        shape = tuple(window.outputs for window in case.windows)
+        if result.shape != shape or result.dtype != case.dtype:
+            raise WrongResult(f"{result.dtype} {result.shape} in place of {case.dtype} {shape}")
+        actual = np.concatenate([self._site.to_host(result[box]).ravel() for box in self._boxes])
+        known = ~np.isnan(self._values)
+        if (np.isfinite(actual) != known).any():
+            raise WrongResult("NaN or infinity in the wrong places")
+        errors, magnitudes = np.abs(actual - self._values)[known], self._magnitudes[known]
+        tolerance = _PROMISED[np.finfo(case.float_type).bits] * (_PEER_ALLOWANCE if of_peer else 1)
+        if case.is_integer:
+            error = errors.max()
+            allowed = (len(case.passes) if of_peer else 0.5) + tolerance * magnitudes.max()
+        else:
+            error, allowed = np.linalg.norm(errors), tolerance * np.linalg.norm(magnitudes)
+        if error > allowed:
+            raise WrongResult(f"off by {error:.3g} where {allowed:.3g} is allowed")
+
+
+def _boxes(case: Case) -> Iterator[Box]:
+    """The first and last corners, boxes against some of the faces, and boxes anywhere."""
+    shape = np.array([window.outputs for window in case.windows])
+    products = prod(window.taps * window.pool for window in case.windows)
+    sides = shape.copy()
+    while prod(sides.tolist()) > max(min(_OUTPUTS_PER_BOX, _PRODUCTS_PER_BOX // products), 1):
+        sides[sides.argmax()] = (sides.max() + 1) // 2
+    last = shape - sides
+    rng = np.random.default_rng(0)
+    starts = [0 * last, last]
+    for _ in range(_EDGE_BOXES):
+        starts.append(np.choose(rng.integers(3, size=len(last)), [0 * last, last, rng.integers(last + 1)]))
+    starts += [rng.integers(last + 1) for _ in range(_INNER_BOXES)]
+    for start in starts:
+        yield tuple(map(slice, start.tolist(), (start + sides).tolist()))
+
+
+def _expected(site: Site, case: Case, x: Any, box: Box) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The results in `box`, and the magnitudes that their errors are measured against."""
+    samples = _samples(site, case, x, box)
+    own = (box[a] if a in case.batch and n > 1 else slice(None) for a, n in enumerate(case.kernel.shape))
+    kernel = case.kernel[tuple(own)].conj().astype(samples.dtype)
+    gain: Any = 1
+    if case.nan == "omit":
+        known = ~np.isnan(samples)
+        samples = np.where(known, samples, 0)
+        gain = kernel.sum(case.filtered, keepdims=True) / _sums(case, known * 1.0, kernel)
+    values, magnitudes = gain * _sums(case, samples, kernel), gain * _sums(case, abs(samples), abs(kernel))
+    return _pooled(case, values), _pooled(case, magnitudes)
+
+
+def _samples(site: Site, case: Case, x: Any, box: Box) -> NDArray[Any]:
+    """All that the windows of `box` cover, the outside included, in double precision."""
+    spans = []
+    for window, part in zip(case.windows, box, strict=True):
+        first, last = part.start * window.pool, part.stop * window.pool - 1
+        spans.append(np.arange(first * window.stride, last * window.stride + window.taps) - window.left)
+    indices = [_folded(span, length, case.boundary) for span, length in zip(spans, case.shape, strict=True)]
+    samples = _gather(site, x, indices).astype(np.promote_types(case.dtype, np.float64))
+    if case.boundary == "constant":
+        for axis in case.filtered:
+            np.moveaxis(samples, axis, 0)[spans[axis] != indices[axis]] = 0
+    return samples
+
+
+def _folded(index: NDArray[Any], length: int, boundary: str) -> NDArray[Any]:
+    if boundary in ("constant", "nearest") or length == 1:
+        return index.clip(0, length - 1)
+    if boundary == "wrap":
+        return index % length
+    if boundary == "reflect":
+        return np.minimum(index % (2 * length), (-1 - index) % (2 * length))
+    return np.minimum(index % (2 * length - 2), -index % (2 * length - 2))
+
+
+def _gather(site: Site, x: Any, indices: Sequence[NDArray[Any]], chosen: Box = ()) -> NDArray[Any]:
+    """`x[np.ix_(*indices)]` on the host, fetching only slices that hold wanted samples."""
+    axis = len(chosen)
+    if axis == x.ndim:
+        return site.to_host(x[chosen])
+    pieces = []
+    for run in np.split(indices[axis], np.flatnonzero(abs(np.diff(indices[axis])) > 1) + 1):
+        low, high = int(run.min()), int(run.max())
+        pieces.append(_gather(site, x, indices, (*chosen, slice(low, high + 1))).take(run - low, axis))
+    return np.concatenate(pieces, axis)
+
+
+def _sums(case: Case, samples: NDArray[Any], kernel: NDArray[Any]) -> NDArray[Any]:
+    taps = [kernel.shape[axis] for axis in case.filtered]
+    windows = sliding_window_view(samples, taps, case.filtered)
+    windows = windows[tuple(slice(None, None, window.stride) for window in case.windows)]
+    weights = np.expand_dims(kernel.transpose(*case.batch, *case.filtered), case.filtered)
+    return (windows * weights).sum(tuple(range(samples.ndim, windows.ndim)))
+
+
+def _pooled(case: Case, sums: NDArray[Any]) -> NDArray[Any]:
+    split = [n for size, w in zip(sums.shape, case.windows, strict=True) for n in (size // w.pool, w.pool)]
+    return sums.reshape(split).max(tuple(range(1, len(split), 2)))

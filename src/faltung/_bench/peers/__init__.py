@@ -1,0 +1,65 @@
+"""Other libraries, each given its best case. A peer's module has `version` and `offers`.
+
+A peer is spared what it lacks: it may use a boundary rule of its own, and need not pack a cropped result.
+"""
+
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from typing import NamedTuple
+
+from faltung._bench.case import Call, Case
+from faltung._bench.site import Site
+
+
+class Offer(NamedTuple):
+    """One way for a library to compute a case."""
+
+    function: str
+    call: Call
+    boundary: str | None = None  # the rule it follows, if not the case's
+    convert: Call | None = None  # an input into the library's own array, outside the timing
+    compiles: bool = False  # so its first call is made early, in a thread
+
+
+class Peer(NamedTuple):
+    library: str
+    version: str
+    offers: Callable[[Case, Site], Iterable[Offer]]
+
+
+_MODULES = {
+    "cupyx": "scipy_like",
+    "JAX": "xla",
+    "NPP": "npp",
+    "NumPy": "numpy_correlate",
+    "OpenCV": "opencv",
+    "PyTorch": "pytorch",
+    "SciPy": "scipy_like",
+}
+_ON_GPU = ("cupyx", "PyTorch", "JAX", "NPP")
+_ON_CPU = ("OpenCV", "SciPy", "NumPy")
+_ON_CPU_IF_NAMED = ("PyTorch", "JAX")
+
+
+def chosen(site: Site, names: str | None) -> list[Peer]:
+    """The peers in a list with commas, or "none"; for None, those of the device's that are installed."""
+    usual = _ON_GPU if site.is_gpu else _ON_CPU
+    if names is None:
+        return [peer for library in usual if (peer := _if_installed(library, site))]
+    known = {library.lower(): library for library in (usual if site.is_gpu else usual + _ON_CPU_IF_NAMED)}
+    wanted = [] if names == "none" else names.lower().split(",")
+    if not set(wanted) <= set(known):
+        raise ValueError(f"--peers is {names!r}; on this device it takes none, or some of {','.join(known)}")
+    return [_load(known[name], site) for name in dict.fromkeys(wanted)]
+
+
+def _load(library: str, site: Site) -> Peer:
+    module = import_module(f"{__name__}.{_MODULES[library]}")
+    return Peer(library, module.version(site), module.offers)
+
+
+def _if_installed(library: str, site: Site) -> Peer | None:
+    try:
+        return _load(library, site)
+    except ImportError:
+        return None

@@ -1,0 +1,22 @@
+"""`numpy.correlate`, which is hard to beat on a short signal."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from faltung._bench.case import Case
+from faltung._bench.peers import Offer
+from faltung._bench.site import Site
+
+_MOST_PRODUCTS = 3e8
+
+
+def version(site: Site) -> str:
+    return np.__version__
+
+
+def offers(case: Case, site: Site) -> Iterator[Offer]:
+    is_plain = len(case.shape) == case.stride == 1 and case.pool is None and not case.is_integer
+    if is_plain and case.products <= _MOST_PRODUCTS:
+        weights, mode = case.passes[0], case.mode
+        yield Offer("correlate", lambda x: np.correlate(x, weights, mode), boundary="constant")  # type: ignore[call-overload]

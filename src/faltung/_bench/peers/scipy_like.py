@@ -1,0 +1,81 @@
+"""SciPy on the CPU and cupyx.scipy on the GPU: `ndimage`, `fftconvolve` and `oaconvolve`."""
+
+from collections.abc import Iterator
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import scipy.fft
+
+from faltung._bench.case import Call, Case
+from faltung._bench.peers import Offer
+from faltung._bench.peers.steps import centres, channels, finisher, sums_shape
+from faltung._bench.site import Site
+
+# Each function is left out where the same library's other ones are several times faster.
+_FEWEST_FFT_TAPS = 26
+_MOST_DIRECT_TAPS = {"scipy": 200, "cupyx.scipy": 1000}  # in one pass
+
+
+def _package(site: Site) -> str:
+    return "cupyx.scipy" if site.is_gpu else "scipy"
+
+
+def version(site: Site) -> str:
+    import_module(f"{_package(site)}.signal")  # here, and not in many threads at once
+    return site.xp.__version__ if site.is_gpu else scipy.__version__
+
+
+def offers(case: Case, site: Site) -> Iterator[Offer]:
+    package = _package(site)
+    is_direct = case.mode != "full" and case.taps <= _MOST_DIRECT_TAPS[package] * len(case.passes) ** 2
+    if is_direct:
+        yield Offer(
+            "ndimage", _ndimage(import_module(f"{package}.ndimage"), case, site), compiles=site.is_gpu
+        )
+    if case.taps >= _FEWEST_FFT_TAPS or not is_direct:
+        for name in ("fftconvolve", "oaconvolve"):
+            call = _by_fft(getattr(import_module(f"{package}.signal"), name), case, site)
+            yield Offer(name, call, boundary="constant", compiles=site.is_gpu)
+
+
+def _ndimage(ndimage: Any, case: Case, site: Site) -> Call:
+    def correlator(kernel: Any) -> Any:
+        axis = int(np.argmax(kernel.shape))
+        if kernel.size == kernel.shape[axis]:
+            line = site.xp.asarray(kernel.ravel())
+            return partial(ndimage.correlate1d, weights=line, axis=axis, mode=case.boundary)
+        return partial(ndimage.correlate, weights=site.xp.asarray(kernel), mode=case.boundary)
+
+    finish = finisher(site.xp, case, centres(case))
+    if case.kernels == 1:
+        passes = [correlator(kernel) for kernel in case.passes]
+
+        def pass_by_pass(x: Any) -> Any:
+            for correlate in passes:
+                x = correlate(x)
+            return finish(x)
+
+        return pass_by_pass
+
+    parts = [(correlator(case.passes[0][own]), own, source) for own, source in channels(case)]
+
+    def channel_by_channel(x: Any) -> Any:
+        sums = site.xp.empty(sums_shape(case), case.dtype)
+        for correlate, own, source in parts:
+            correlate(x[source], output=sums[own])
+        return finish(sums)
+
+    return channel_by_channel
+
+
+def _by_fft(convolve: Any, case: Case, site: Site) -> Call:
+    float_type, axes = case.float_type, case.filtered
+    flipped = site.xp.asarray(np.flip(case.kernel, axes).conj().astype(float_type, order="C"))
+    finish = finisher(site.xp, case, [window.taps - 1 for window in case.windows])
+
+    def call(x: Any) -> Any:
+        return finish(convolve(x.astype(float_type, copy=False), flipped, axes=axes))
+
+    return call if site.is_gpu else scipy.fft.set_workers(site.cores)(call)

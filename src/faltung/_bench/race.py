@@ -1,0 +1,88 @@
+"""Checks contenders, then times the right ones in turns, so that a drifting clock speed touches all alike."""
+
+from collections.abc import Callable, Sequence
+from itertools import cycle, islice
+from math import ceil
+from statistics import median
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from faltung._bench.check import WrongResult
+from faltung._bench.result import Cell, Result
+from faltung._bench.site import Site
+
+_TURNS = 3
+
+
+class Contender(NamedTuple):
+    name: str
+    call: Callable[[Any], Any]  # of one input
+    inputs: Sequence[Any]
+    check: Callable[[Any], object] | None = None  # of the first input's result; raises WrongResult
+    convert: Callable[[Any], Any] | None = None  # makes each input into the contender's own kind, untimed
+
+
+def race(
+    site: Site, ours: Contender, baselines: Sequence[Contender] = (), peers: Sequence[Contender] = ()
+) -> Result:
+    """The median seconds for a call of each contender. One that fails or is wrong does not stop the rest."""
+    lanes = {contender.name: _Lane(site, contender) for contender in (ours, *baselines, *peers)}
+    for turn in range(1, _TURNS + 1):
+        for lane in lanes.values():
+            lane.run_until(site.seconds * turn / _TURNS)
+    return Result(
+        lanes[ours.name].cell,
+        baselines={contender.name: lanes[contender.name].cell for contender in baselines},
+        peers={contender.name: lanes[contender.name].cell for contender in peers},
+    )
+
+
+def fault(error: Exception) -> str:
+    """The cell for a contender that raised `error`."""
+    if isinstance(error, WrongResult):
+        return f"wrong: {error}"
+    return f"failed: {type(error).__name__}: {' '.join(str(error).split())[:300]}"
+
+
+class _Lane:
+    """One contender's batches of calls. A slow one gets as few as one."""
+
+    def __init__(self, site: Site, contender: Contender) -> None:
+        self._site, self._call = site, contender.call
+        self._seconds: list[float] = []  # for a call, in each batch
+        self._calls, self._spent = 1, 0.0
+        self._fault: str | None = None
+        try:
+            inputs = list(map(contender.convert, contender.inputs)) if contender.convert else contender.inputs
+            result = contender.call(inputs[0])
+            site.wait(result)
+            if contender.check:
+                contender.check(result)
+            self._inputs = cycle(inputs)
+        except Exception as error:
+            self._fault = fault(error)
+
+    @property
+    def cell(self) -> Cell:
+        return self._fault or median(self._seconds)
+
+    def run_until(self, seconds: float) -> None:
+        try:
+            while not self._fault and (self._spent < seconds or not self._seconds):
+                self._batch()
+        except Exception as error:
+            self._fault = fault(error)
+
+    def _batch(self) -> None:
+        call, calls, site = self._call, self._calls, self._site
+        *others, last = islice(self._inputs, calls)
+        start = perf_counter()
+        for x in others:
+            call(x)
+        site.wait(call(last))
+        elapsed = perf_counter() - start
+        self._spent += elapsed
+        if elapsed >= site.batch_seconds / 2:
+            self._seconds.append(elapsed / calls)
+        else:
+            self._calls = ceil(calls * site.batch_seconds / elapsed)

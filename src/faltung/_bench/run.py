@@ -1,0 +1,64 @@
+"""Runs rows: all compile first, side by side; then each is measured alone."""
+
+import json
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import faltung
+from faltung._bench.peers import Peer
+from faltung._bench.race import fault
+from faltung._bench.result import Result
+from faltung._bench.row import Row
+from faltung._bench.site import Site
+
+
+def results(site: Site, rows: Sequence[Row], peers: Sequence[Peer]) -> Iterator[Result]:
+    pool = ThreadPoolExecutor(site.cores, initializer=site.enter)
+    try:
+        prepared = deque(pool.submit(row.prepare, site, peers) for row in rows)
+        pool.shutdown()
+    finally:
+        pool.shutdown(cancel_futures=True)  # after Ctrl-C
+    for row in rows:
+        site.tidy()
+        try:
+            result = prepared.popleft().result()()
+        except Exception as error:
+            result = Result(fault(error))
+        yield replace(result, name=row.name, problem=row.problem, target=row.target)
+
+
+@dataclass
+class Run:
+    """The results so far, and what they were measured with."""
+
+    kind: str  # "rows", "sweep" or "random"
+    hardware: str
+    versions: dict[str, str]  # of Faltung and the array library
+    peers: dict[str, str]  # the version of each library
+    results: list[Result] = field(default_factory=list)
+
+    @classmethod
+    def begin(cls, kind: str, site: Site, peers: Sequence[Peer]) -> "Run":
+        versions = {"faltung": faltung.__version__, site.xp.__name__: site.xp.__version__}
+        return cls(kind, site.hardware, versions, {peer.library: peer.version for peer in peers})
+
+    @classmethod
+    def load(cls, path: Path) -> "Run":
+        try:
+            saved = json.loads(path.read_text())
+            return cls(**saved | {"results": [Result.from_json(each) for each in saved["results"]]})
+        except (ValueError, TypeError, KeyError) as error:
+            raise ValueError(f"{path} is not a run saved by `faltung bench --save`: {error!r}") from None
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self) | {"results": [each.to_json() for each in self.results]}, indent=1)
+
+    def save(self, path: Path) -> None:
+        """Replaces the file in one step, so that a run that is cut off leaves a whole one."""
+        draft = path.with_name(f".{path.name}.draft")
+        draft.write_text(self.to_json() + "\n")
+        draft.replace(path)

@@ -1,0 +1,99 @@
+"""Results as text, a line at a time."""
+
+from collections.abc import Iterator, Sequence
+
+from faltung._bench.result import BEST_PEER, COPY, Cell, Result
+from faltung._bench.run import Run
+
+_FIGURE_WIDTH = 9
+_UNITS = {"seconds": (("s", 1), ("ms", 1e-3), ("us", 1e-6)), "bytes": (("GB", 1e9), ("MB", 1e6))}
+
+
+def figure(cell: Cell | None, unit: str = "seconds") -> str:
+    if cell is None or isinstance(cell, str):
+        return "-" if cell is None else cell.partition(":")[0]
+    if unit not in _UNITS:
+        return f"{cell:g}"
+    symbol, size = next((each for each in _UNITS[unit] if cell >= each[1]), _UNITS[unit][-1])
+    return f"{_three_digits(cell / size)} {symbol}"
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:.{(value < 99.95) + (value < 9.995)}f}"
+
+
+def _ratio(value: float | None) -> str:
+    return "-" if value is None else _three_digits(value)
+
+
+class Table:
+    """Has a column for each peer library, which shows the fastest of its functions."""
+
+    def __init__(self, run: Run, labels: Sequence[tuple[str, str]]) -> None:
+        """`labels` are the name and problem of every row to come."""
+        self._run = run
+        self._widths = [max(map(len, column)) for column in zip(("row", "problem"), *labels, strict=True)]
+
+    def heading(self) -> str:
+        run = self._run
+        software = ", ".join(f"{name} {version}" for name, version in (run.versions | run.peers).items())
+        figures = ["faltung", COPY, "x copy", *run.peers, *["speed-up"] * bool(run.peers)]
+        return f"{run.hardware}; {software}\n\n{self._line('row', 'problem', figures, 'method', 'target')}"
+
+    def line(self, result: Result) -> str:
+        figures = [
+            figure(result.value, result.unit),
+            figure(result.measured(COPY)),
+            _ratio(result.ratio(COPY)),
+        ]
+        figures += [figure(library_cell(result, library)) for library in self._run.peers]
+        if self._run.peers:
+            share = result.ratio(BEST_PEER)
+            figures.append(_ratio(share and 1 / share))
+        return self._line(
+            result.name, result.problem, figures, result.method.partition(" ")[0], _remark(result)
+        )
+
+    def _line(self, name: str, problem: str, figures: Sequence[str], method: str, remark: str) -> str:
+        middle = "".join(each.rjust(_FIGURE_WIDTH) for each in figures)
+        return f"{name:{self._widths[0]}}  {problem:{self._widths[1]}}{middle}  {method:9}  {remark}".rstrip()
+
+
+def library_cell(result: Result, library: str) -> Cell | None:
+    """The time of the library's fastest function; if none was right, the first one's fault."""
+    cells = [cell for name, cell in result.peers.items() if name.startswith(library)]
+    return result.measured(result.best_peer(library)) or next(iter(cells), None)
+
+
+def _remark(result: Result) -> str:
+    """The target and whether it was met, then the baselines that have no column."""
+    others = [
+        f"{name} {figure(cell, result.unit)}" for name, cell in result.baselines.items() if name != COPY
+    ]
+    remark = f" ({', '.join(others)})" if others else ""
+    if result.target is None:
+        return remark.strip()
+    times, of, plus = result.target
+    if of in (BEST_PEER, *result.peers) and times <= 1 and not plus:
+        goal = f"{1 / times:.3g}x as fast as {of}"
+    else:
+        terms = [f"{times:.3g}x {of}"] if of else []
+        goal = " + ".join(terms + [figure(plus, result.unit)] * (plus > 0 or not of))
+    verdict = {True: "met", False: "MISSED", None: "unjudged"}[result.met]
+    return f"{verdict}: {goal}{remark}"
+
+
+def faults(results: Sequence[Result]) -> Iterator[str]:
+    for result in results:
+        for name, cell in ({"faltung": result.value} | result.baselines | result.peers).items():
+            if isinstance(cell, str):
+                yield f"{result.name}, {name}: {cell}"
+
+
+def tally(results: Sequence[Result]) -> Iterator[str]:
+    judged = [result for result in results if result.met is not None]
+    missed = [result.name for result in judged if not result.met]
+    if judged:
+        yield f"{len(judged) - len(missed)} of {len(judged)} targets met."
+    if missed:
+        yield f"Missed: {', '.join(missed)}"
