@@ -6,7 +6,7 @@ from typing import Any
 
 from faltung._arrays import kind_of, kinds
 from faltung._arrays.kind import Kind
-from faltung._call.given import fingerprint, is_resident, parts
+from faltung._call.given import copied, fingerprint, is_resident, parts
 from faltung._call.options import Options
 from faltung._call.prepare import Prepared, prepare
 from faltung._call.spec import Spec, as_numpy, meta, resolve
@@ -33,6 +33,11 @@ class Filter:
         """A filter with other `weights`, `scale` or `bias`, or other options."""
         arrays = [changes.pop(name, getattr(self, name)) for name in ("weights", "scale", "bias")]
         return Filter(arrays[0], arrays[1], arrays[2], self.options._replace(**changes))
+
+    def snapshot(self) -> "Filter":
+        """The same filter with its own copies of the values, on the host, for calls that run later."""
+        arrays = [copied(name, getattr(self, name)) for name in ("weights", "scale", "bias")]
+        return Filter(arrays[0], arrays[1], arrays[2], self.options.frozen())
 
     @property
     def arrays(self) -> tuple[Any, ...]:

@@ -38,6 +38,13 @@ def hosted(argument: str, value: Any) -> NDArray[Any]:
     return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
 
 
+def copied(argument: str, value: Any) -> Any:
+    """A copy on the host of an array, or of a `Separable`."""
+    if factors := factors_of(value):
+        return Separable(*(copied(argument, factor) for factor in factors))
+    return hosted(argument, value).copy()
+
+
 def given(argument: str, value: Any) -> Given:
     kind = kind_of(value)
     if kind and not kind.on_host(value):

@@ -6,10 +6,8 @@ from typing import Any
 from faltung._arrays import kind_of
 from faltung._arrays.kind import Kind
 from faltung._call.filter import Filter
-from faltung._call.given import hosted
 from faltung._call.prepare import Prepared, prepare
-from faltung._call.separable import Separable, factors_of
-from faltung._call.spec import as_numpy, meta
+from faltung._call.spec import Spec, as_numpy, meta
 from faltung._core.method import Bid
 from faltung._core.problem import ALIGNMENT
 from faltung._routes import apply, runs_where_it_lies
@@ -21,16 +19,8 @@ class _Pinned(Filter):
     __slots__ = ("_calls", "_device", "_x")
 
     def __init__(self, filter: Filter, x: Any, out: Any) -> None:
-        def own(argument: str, value: Any) -> Any:
-            factors = factors_of(value)
-            return (
-                Separable(*(own(argument, f) for f in factors)) if factors else hosted(argument, value).copy()
-            )
-
-        options = filter.options.frozen()._replace(dtype=filter.spec(x, out).dtype)
-        super().__init__(
-            own("weights", filter.weights), own("scale", filter.scale), own("bias", filter.bias), options
-        )
+        own = filter.replace(dtype=filter.spec(x, out).dtype).snapshot()
+        super().__init__(own.weights, own.scale, own.bias, own.options)
         self._x = meta("x", x)
         self._device: str | None = None
         self._calls: dict[Hashable, Prepared] = {}
@@ -42,6 +32,11 @@ class _Pinned(Filter):
                 f"x has shape {got.shape} and type {got.dtype}; "
                 f"this plan takes {self._x.shape} and {self._x.dtype}"
             )
+
+    def spec(self, x: Any, out: Any = None) -> Spec:
+        """Routes that cut x up ask for this, and never reach `prepared`."""
+        self.check(x)
+        return super().spec(x, out)
 
     def prepared(self, arrays: Hashable, kind: Kind, x: Any, out: Any) -> Prepared:
         found = self._calls.get(arrays)
