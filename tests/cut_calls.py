@@ -4,6 +4,7 @@ import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
+import faltung
 from faltung._call.filter import Filter
 from faltung._call.options import Options
 from faltung._core.problem import BOUNDARIES
@@ -53,3 +54,19 @@ def calls(draw):
 
 def as_filter(weights, *, scale=1, bias=0, **keywords):
     return Filter(weights, scale, bias, Options(**keywords))
+
+
+def run(x, weights, *, op="correlate", **keywords):
+    return getattr(faltung, op)(x, weights, **keywords)
+
+
+def assert_same(actual, expected):
+    """Equal to rounding, for data and weights of about 1."""
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=100 * np.finfo(expected.dtype).resolution)
+
+
+def lengths_that_sum_to(total):
+    """Chunk or block lengths, some of them zero."""
+    cuts = st.lists(st.integers(0, total), max_size=6)
+    return cuts.map(lambda at: tuple(np.diff([0, *sorted(at), total]).tolist()))

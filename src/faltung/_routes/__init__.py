@@ -10,23 +10,31 @@ from typing import Any, TypeAlias
 from faltung._arrays import kind_of, library_of
 from faltung._call.filter import Filter
 from faltung._core import devices
+from faltung._routes import stored
 
 Route: TypeAlias = Callable[[Filter, Any, Any], Any]
 
 # The package that defines x's class -> the module whose `apply` is its route.
-_ROUTES: dict[str, str] = {}
+_ROUTES = {
+    "dask": "faltung._routes.lazy",
+}
 
-_by_class: dict[type, Route] = {}
+# By the class of x, or by those of x and out.
+_by_class: dict[type | tuple[type, type], Route] = {}
 
 
 def apply(filter: Filter, x: Any, out: Any = None) -> Any:
     """The one way in for every front end."""
-    return (_by_class.get(type(x)) or _route_for(type(x)))(filter, x, out)
+    classes = type(x) if out is None else (type(x), type(out))
+    route = _by_class.get(classes) or _by_class.setdefault(classes, _route_for(x, out))
+    return route(filter, x, out)
 
 
-def _route_for(cls: type) -> Route:
-    module = library_of(cls, _ROUTES)
-    return _by_class.setdefault(cls, import_module(module).apply if module else in_memory)
+def _route_for(x: Any, out: Any) -> Route:
+    module = library_of(type(x), _ROUTES)
+    if module is None and (stored.library(x) or stored.library(out)):
+        module = "faltung._routes.slabs"
+    return import_module(module).apply if module else in_memory
 
 
 def runs_where_it_lies(filter: Filter, x: Any) -> bool:

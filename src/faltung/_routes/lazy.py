@@ -1,0 +1,190 @@
+"""Dask arrays: a graph in which each chunk, with halos from Dask's overlap, gives one box of results.
+
+A result belongs to the chunk that holds its anchor, the sample that it lies over in mode "same". So a call
+that keeps the shape keeps the chunks, and stride and pool need no chunk of any particular length.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
+from math import isnan, prod
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask.array.overlap import overlap
+from dask.array.utils import meta_from_array
+from dask.delayed import delayed
+from dask.highlevelgraph import MaterializedLayer
+from dask.system import CPU_COUNT
+
+from faltung import _routes
+from faltung._arrays.numpy import numpy_dtype
+from faltung._call.filter import Filter
+from faltung._call.given import hosted
+from faltung._call.spec import Spec
+from faltung._core.problem import Axis
+from faltung._routes import slabs, stored
+from faltung._routes.boxes import Box, Shape, boxes, piece, span, step
+
+
+def apply(filter: Filter, x: Any, out: Any) -> Any:
+    if not isinstance(x, da.Array):
+        raise TypeError(f"x is a Dask {type(x).__name__}; it takes a Dask array")
+    if any(map(isnan, x.shape)):
+        raise ValueError(f"x has shape {x.shape}; it takes known lengths: call x.compute_chunk_sizes() first")
+    spec = filter.spec(x, out)
+    result = _filtered(filter.snapshot(), spec, x)
+    if out is None:
+        return result
+    if isinstance(out, da.Array):
+        out[...] = result
+        return out
+    stored.check_out(out)
+    if 0 in spec.shape:
+        return out
+    if any(stored.may_overlap(source, out) for source in _sources(x)):
+        slabs.by_way_of_a_file(partial(gather, result), out)
+    elif workers_can_write(out):
+        da.store(aligned(result, out), out, lock=False)
+    else:
+        gather(result, out)
+    return out
+
+
+class _Cut(NamedTuple):
+    """How one axis is divided."""
+
+    seams: Shape  # where the chunks of x start, and the last one ends
+    result_seams: Shape
+    depth: tuple[int, int] = 0, 0  # of the halos
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What every task needs. It is in the graph once, however long the kernel."""
+
+    filter: Filter
+    spec: Spec
+    x_shape: Shape
+    cuts: tuple[_Cut, ...]  # for each axis of the result
+
+
+def _filtered(filter: Filter, spec: Spec, x: Any) -> Any:
+    meta = meta_from_array(x, len(spec.shape), numpy_dtype(spec.dtype))
+    if 0 in spec.shape:
+        return da.from_array(np.empty_like(meta, shape=spec.shape), chunks=-1, asarray=False)
+    added = len(spec.shape) - len(x.shape)
+    windows, cuts = list(spec.windows), []
+    for axis, window in enumerate(spec.windows[added:]):
+        anchor = min(max(window.left, 0), span(window, 1) - 1)
+        x, windows[added + axis], seams = _unwrapped(x, axis, window)
+        cuts.append(_cut(windows[added + axis], anchor, seams))
+    x = x.rechunk(tuple(_lengths(cut.seams) for cut in cuts))
+    with_halos = overlap(x, {axis: cut.depth for axis, cut in enumerate(cuts)}, "none", allow_rechunk=False)
+    cuts[:0] = [_Cut((0, 1), (0, kernels)) for kernels in spec.shape[:added]]
+
+    filter = filter.replace(
+        mode="same",
+        pad=tuple(_overhang(windows[axis]) for axis in spec.axes) or None,
+        crop=True,
+        dtype=spec.dtype,
+        # Dask runs a task on each core. Threads within a task help only when there are too few tasks.
+        workers=filter.options.workers or (1 if x.npartitions >= CPU_COUNT else None),
+    )
+    return da.map_blocks(
+        _filter_chunk,
+        with_halos,
+        delayed(_Job(filter, filter.spec(x), x.shape, tuple(cuts)), pure=True, traverse=False),
+        chunks=tuple(_lengths(cut.result_seams) for cut in cuts),
+        new_axis=list(range(added)),
+        dtype=meta.dtype,
+        meta=meta,
+        token=filter.options.op,
+    )
+
+
+def _filter_chunk(samples: Any, job: _Job, block_id: Shape) -> Any:
+    places = list(zip(job.cuts, block_id, strict=True))
+    box = tuple(slice(*cut.result_seams[index : index + 2]) for cut, index in places)
+    origins = [max(cut.seams[index] - cut.depth[0], 0) for cut, index in places[len(box) - samples.ndim :]]
+    part = piece(job.filter, job.spec, job.x_shape, box)
+    within = (slice(run.start - at, run.stop - at) for (run,), at in zip(part.runs, origins, strict=True))
+    return _routes.apply(part.filter, samples[tuple(within)])
+
+
+def _overhang(window: Axis) -> tuple[int, int]:
+    """How far the windows reach beyond each end of x; negative where they stop short of it."""
+    return window.left, span(window, window.outputs) - window.left - window.length
+
+
+def _unwrapped(x: Any, axis: int, window: Axis) -> tuple[Any, Axis, Shape]:
+    """x with what wraps round joined to its ends, its window then, and the seams that x came with."""
+    seams = _seams(x.chunks[axis])
+    left, right = (max(each, 0) for each in _overhang(window))
+    if window.boundary != "wrap" or left == right == 0:
+        return x, window, seams
+    if len(seams) == 2 or max(left, right) > window.length:
+        return x, window, (0, window.length)
+    before = (slice(None),) * axis
+    ends = x[(*before, slice(window.length - left, None))], x[(*before, slice(right))]
+    x = da.concatenate([ends[0], x, ends[1]], axis)
+    inner = (seam + left for seam in seams[1:-1])
+    return x, window._replace(length=x.shape[axis], left=window.left - left), (0, *inner, x.shape[axis])
+
+
+def _cut(window: Axis, anchor: int, seams: Shape) -> _Cut:
+    """Keeps the seams that leave each chunk a result, and enough samples for its neighbour's halo."""
+    depth = anchor, span(window, 1) - 1 - anchor
+    reflected = max(_overhang(window)) + 1 if window.boundary in ("reflect", "mirror") else 1
+    least = max(*depth, reflected, 1)
+    kept, results = [0], [0]
+    for seam in seams[1:-1]:
+        before = -(-(seam + window.left - anchor) // step(window))
+        if kept[-1] + least <= seam <= seams[-1] - least and results[-1] < before < window.outputs:
+            kept.append(seam)
+            results.append(before)
+    return _Cut((*kept, seams[-1]), (*results, window.outputs), depth if len(kept) > 1 else (0, 0))
+
+
+def workers_can_write(out: Any) -> bool:
+    """Whether a copy of `out` in another process is the same array, and may be written side by side."""
+    return stored.library(out) == "zarr" and not str(out.store_path).startswith(("memory://", "zip://"))
+
+
+def aligned(array: Any, out: Any) -> Any:
+    """`array`, in chunks of which no two share a block of `out`."""
+    units = enumerate(zip(array.chunks, stored.write_unit(out) or (), strict=True))
+    return array.rechunk(
+        {
+            axis: max(round(max(chunks) / unit), 1) * unit
+            for axis, (chunks, unit) in units
+            if any(seam % unit for seam in _seams(chunks)[:-1])
+        }
+    )
+
+
+def gather(array: Any, out: Any) -> None:
+    """Computes a slab of chunks at a time, and assigns it to `out` in this process."""
+    seams = list(map(_seams, array.chunks))
+    group = slabs.slab_of(array.numblocks, None, prod(array.chunksize) * array.dtype.itemsize)
+    for blocks in boxes(array.numblocks, group):
+        box: Box = tuple(slice(at[each.start], at[each.stop]) for at, each in zip(seams, blocks, strict=True))
+        out[box] = hosted("x", array.blocks[blocks].compute())
+        stored.release_pages(out)
+
+
+def _sources(array: Any) -> Iterator[Any]:
+    """The values that are in the graph as they are, such as the arrays given to `from_array`."""
+    for layer in array.dask.layers.values():
+        if isinstance(layer, MaterializedLayer):
+            yield from (getattr(value, "value", value) for value in layer.values())
+
+
+def _seams(chunks: Iterable[int]) -> Shape:
+    return tuple(accumulate(chunks, initial=0))
+
+
+def _lengths(seams: Shape) -> Shape:
+    return tuple(end - start for start, end in pairwise(seams))

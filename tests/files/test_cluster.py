@@ -1,0 +1,60 @@
+import logging
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+from cut_calls import assert_same
+
+import faltung
+
+da = pytest.importorskip("dask.array")
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        # Even without a dashboard the scheduler serves its health checks, by default on a fixed port.
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        local_directory=tmp_path_factory.mktemp("workers"),
+        silence_logs=logging.CRITICAL,
+    ) as cluster:
+        yield cluster
+
+
+def test_out_in_this_process_receives_what_the_workers_compute(cluster, rng):
+    image, weights, out = rng.standard_normal((40, 50)), rng.standard_normal((3, 4)), np.zeros((40, 50))
+    with distributed.Client(cluster):
+        faltung.correlate(da.from_array(image, 25), weights, out=out)
+    assert_same(out, faltung.correlate(image, weights))
+
+
+def test_losing_a_worker_midway_gives_the_right_array(cluster, rng, tmp_path):
+    image, weights, gate = rng.standard_normal((60, 50)), rng.standard_normal((3, 4)), tmp_path / "gate"
+
+    def held_up(block, block_id):
+        deadline = time.monotonic() + 60
+        while block_id[0] >= 3 and not gate.exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return block
+
+    x = da.from_array(image, 10).map_blocks(held_up, meta=np.empty((0, 0)))
+    lazy = faltung.correlate(x, weights, boundary="reflect")
+    with distributed.Client(cluster) as client:
+        first_rows = client.persist(lazy.blocks[:2], optimize_graph=False)
+        distributed.wait(first_rows, timeout=60)
+        result = client.compute(lazy, optimize_graph=False)
+        # The worker that dies holds finished chunks of the result, and the rest wait at the gate.
+        victim, lost = max(client.has_what().items(), key=lambda item: len(item[1]))
+        assert lost and not result.done()
+        (nanny,) = (nanny for nanny in cluster.workers.values() if nanny.worker_address == victim)
+        os.kill(nanny.pid, signal.SIGKILL)
+        gate.touch()
+        assert_same(result.result(timeout=90), faltung.correlate(image, weights, boundary="reflect"))
+        assert victim not in client.nthreads()

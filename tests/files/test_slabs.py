@@ -1,0 +1,160 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from cut_calls import as_filter, assert_same, calls, run
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import faltung
+from faltung._routes import slabs
+
+
+@pytest.fixture(params=["memmap", "hdf5", "zarr"])
+def store(request, tmp_path):
+    """A function that puts an array in a file, and returns a function that opens it."""
+
+    def put(name, values, chunks=(8, 10)):
+        path = tmp_path / name
+        if request.param == "memmap":
+            values.tofile(path)
+            return lambda mode="r+": np.memmap(path, values.dtype, mode, shape=values.shape)
+        if request.param == "hdf5":
+            h5py = pytest.importorskip("h5py")
+            with h5py.File(path, "w") as file:
+                file.create_dataset("x", data=values, chunks=chunks)
+            return lambda mode="r+": h5py.File(path, mode)["x"]
+        zarr = pytest.importorskip("zarr")
+        zarr.create_array(path, data=values, chunks=chunks, compressors=None)
+        return lambda mode="r+": zarr.open_array(path, mode=mode)
+
+    return put
+
+
+@pytest.fixture(autouse=True)
+def small_slabs(monkeypatch):
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 5000)
+
+
+@pytest.fixture
+def image(rng):
+    return rng.standard_normal((40, 50))
+
+
+@pytest.fixture
+def weights(rng):
+    return rng.standard_normal((3, 4))
+
+
+class Chunked:
+    """An array that counts how often each of its chunks is touched."""
+
+    def __init__(self, values, chunks):
+        self.values, self.chunks, self.shape, self.dtype = values, chunks, values.shape, values.dtype
+        self.touched = np.zeros(-(-np.array(self.shape) // chunks), int)
+
+    def _touch(self, box):
+        self.touched[
+            tuple(slice(s.start // n, -(-s.stop // n)) for s, n in zip(box, self.chunks, strict=True))
+        ] += 1
+
+    def __getitem__(self, box):
+        self._touch(box)
+        return self.values[box].copy()
+
+    def __setitem__(self, box, values):
+        self._touch(box)
+        self.values[box] = values
+
+
+@settings(max_examples=150)
+@given(calls(), st.data())
+def test_any_slabs_give_the_result_in_memory(call, data):
+    x, weights, keywords = call
+    expected = run(x, weights, **keywords)
+    slabs.SLAB_BYTES = data.draw(st.integers(100, 3000))
+    source, out = (
+        Chunked(values, tuple(data.draw(st.integers(1, 9)) for _ in values.shape))
+        for values in (x, np.full_like(expected, np.nan))
+    )
+    slabs.fill(as_filter(weights, **keywords), data.draw(st.sampled_from([x, source])), out)
+    assert_same(out.values, expected)
+    assert (out.touched == 1).all()
+
+
+def test_chunks_are_decoded_once_along_the_march(rng, weights):
+    x = Chunked(rng.standard_normal((200, 20)), (8, 10))
+    slabs.fill(as_filter(weights), x, np.empty(x.shape))
+    assert (x.touched == 1).all()
+
+
+@pytest.mark.parametrize("boundary", ["mirror", "wrap"])
+def test_stored_arrays_as_x_and_as_out(store, image, weights, boundary):
+    expected = faltung.correlate(image, weights, boundary=boundary)
+    x = store("x", image.astype(">f8"))("r")
+    result = faltung.correlate(x, weights, boundary=boundary)
+    assert type(result) is np.ndarray
+    assert_same(result, expected)
+    for name, source in {"stored": x, "array": image, "list": image.tolist()}.items():
+        out = store(name, np.zeros_like(expected), chunks=(16, 7))()
+        assert faltung.correlate(source, weights, boundary=boundary, out=out) is out
+        assert_same(out[...], expected)
+
+
+def test_out_may_be_x_opened_again(store, image, weights):
+    opened = store("x", image)
+    faltung.correlate(opened(), weights, out=opened())
+    assert_same(opened()[...], faltung.correlate(image, weights))
+
+
+def test_omitted_nan_and_plans(store, image):
+    image[::7, ::5] = np.nan
+    x, box = store("x", image)(), faltung.kernels.box(3, ndim=2)
+    keywords = {"nan": "omit", "cval": np.nan}
+    assert_same(faltung.plan(x, box, **keywords)(x), faltung.correlate(image, box, **keywords))
+    with pytest.raises(ValueError, match="this plan takes"):
+        faltung.plan(image[1:], box)(x)
+
+
+def test_a_bad_call_leaves_out_as_it_was(store, image, weights):
+    opened = store("out", image)
+    with pytest.raises(ValueError, match="out is read-only"):
+        faltung.correlate(image, weights, out=opened("r"))
+    with pytest.raises(ValueError, match="out has shape"):
+        faltung.correlate(image, weights, mode="full", out=opened())
+    with pytest.raises(ValueError, match="negative"):
+        faltung.correlate(image, weights, nan="omit", out=opened())
+    np.testing.assert_array_equal(opened()[...], image)
+
+
+def test_memory_does_not_grow_with_the_array(store, rng, weights, monkeypatch):
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 1 << 20)
+    values = rng.standard_normal((4000, 500)).astype(">f8")
+    x, out = (store(name, values, chunks=(100, 500))() for name in ("x", "out"))
+    faltung.correlate(values[:100], weights)
+    tracemalloc.start()
+    faltung.correlate(x, weights, out=out)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < values.nbytes / 3
+
+
+def test_changes_to_a_private_map_survive(tmp_path, image, weights):
+    image.tofile(tmp_path / "x")
+    x = np.memmap(tmp_path / "x", image.dtype, "c", shape=image.shape)
+    x[...] = 2 * image
+    assert_same(faltung.correlate(x, weights), faltung.correlate(2 * image, weights))
+    np.testing.assert_array_equal(x, 2 * image)
+
+
+def test_x_on_either_device_into_a_file(place, store, image, weights):
+    out = store("out", np.zeros_like(image))()
+    faltung.correlate(place.put(image), weights, boundary="wrap", out=out)
+    assert_same(out[...], faltung.correlate(image, weights, boundary="wrap"))
+
+
+@pytest.mark.real_gpu
+def test_a_file_through_the_gpu(store, image, weights):
+    out = store("out", np.zeros_like(image))()
+    faltung.correlate(store("x", image)(), weights, boundary="wrap", device="cuda", out=out)
+    assert_same(out[...], faltung.correlate(image, weights, boundary="wrap"))
