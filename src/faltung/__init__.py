@@ -3,6 +3,7 @@
 from faltung import kernels
 from faltung._call.separable import Separable
 from faltung._front.native import convolve, correlate, plan
+from faltung._front.stream import Stream
 
 __version__ = "0.1.0"
-__all__ = ["Separable", "convolve", "correlate", "kernels", "plan"]
+__all__ = ["Separable", "Stream", "convolve", "correlate", "kernels", "plan"]
