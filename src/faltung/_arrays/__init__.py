@@ -16,8 +16,11 @@ kinds: dict[type, Kind | None] = {}
 
 def library_of(cls: type, libraries: dict[str, str]) -> str | None:
     """The entry of `libraries` for the package that defines `cls`, or a class it derives from."""
-    packages = (base.__module__.partition(".")[0] for base in cls.__mro__)
-    return next((libraries[package] for package in packages if package in libraries), None)
+    modules = (f"{base.__module__}." for base in cls.__mro__)
+    found = (
+        entry for module in modules for name, entry in libraries.items() if module.startswith(f"{name}.")
+    )
+    return next(found, None)
 
 
 def kind_of(array: Any) -> Kind | None:

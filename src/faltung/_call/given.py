@@ -33,6 +33,8 @@ def is_resident(value: Any) -> bool:
 
 def hosted(argument: str, value: Any) -> NDArray[Any]:
     """The values of any array, list or number, in a type that NumPy can compute with."""
+    if hasattr(value, "mask") and np.ma.is_masked(value):
+        raise ValueError(f"{argument} has masked values; it takes plain ones, such as {argument}.filled(0)")
     kind = kind_of(value)
     values = kind.to_host(value) if kind else as_numpy(argument, value)
     return values.astype(np.float32) if values.dtype.name == "bfloat16" else values

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from faltung._arrays import kind_of
 from faltung._arrays.kind import Kind, Layout
-from faltung._call import rewrites
+from faltung._call import complex_holes, rewrites
 from faltung._call.given import Given, Resident, given, parts
 from faltung._call.lowering import Form, Lowering
 from faltung._call.spec import Spec
@@ -36,6 +36,8 @@ def prepare(filter: "Filter", kind: Kind, x: Any, out: Any) -> Prepared:
         return copied._replace(run=lambda filter, x, address, out: filter.execute(kind.copy(x), out))
     if out is not None and not kind.is_plain(out):
         return Prepared(lambda filter, x, address, out: _by_way_of_a_copy(filter, kind, x, out))
+    if complex_holes.applies(filter, layout.dtype):
+        return Prepared(lambda filter, x, address, out: complex_holes.run(filter, spec, kind, x, out))
 
     if rewrite := rewrites.needed(filter, spec, kind, layout):
         rewritten = prepare(rewrite(filter), kind, x, out)

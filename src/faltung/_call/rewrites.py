@@ -94,7 +94,10 @@ def _for_omission(filter: "Filter", spec: Spec, kind: Kind, x: Layout) -> Rewrit
     """Kernels divide by the sum of the weights they used; the sum of all weights goes into the scale."""
     factors = parts(filter.weights)
     if spec.is_complex:
-        raise TypeError('nan is "omit", with complex values; it takes real data, weights, scale and bias')
+        raise TypeError(
+            'nan is "omit", with complex values; it takes real weights, and a real scale, bias and cval '
+            "unless x is complex"
+        )
     if not is_resident(factors[0]):
         signs = [
             np.unique(np.sign(values[values != 0] * 1.0))

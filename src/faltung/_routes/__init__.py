@@ -17,6 +17,7 @@ Route: TypeAlias = Callable[[Filter, Any, Any], Any]
 # The package that defines x's class -> the module whose `apply` is its route.
 _ROUTES = {
     "dask": "faltung._routes.lazy",
+    "numpy.ma": "faltung._routes.masked",
 }
 
 # By the class of x, or by those of x and out.
