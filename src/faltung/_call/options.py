@@ -40,13 +40,13 @@ class Options(NamedTuple):
 
     def frozen(self) -> "Options":
         """The same options with tuples for lists and arrays, so that they can be hashed."""
-        return Options(*map(_frozen, self))
+        return Options(*map(hashable, self))
 
 
-def _frozen(value: Any) -> Any:
+def hashable(value: Any) -> Any:
     if hasattr(value, "tolist") and not isinstance(value, type):
         value = value.tolist()
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple | range) else value
+    return tuple(map(hashable, value)) if isinstance(value, list | tuple | range) else value
 
 
 def choice(argument: str, value: Any, allowed: Collection[str | None]) -> Any:

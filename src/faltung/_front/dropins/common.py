@@ -1,0 +1,82 @@
+"""What every drop-in function needs: its arguments as arrays, their types, and a memory for translations."""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+import numpy as np
+
+from faltung._call.filter import Filter
+from faltung._call.options import Options, hashable
+from faltung._core import dtypes
+from faltung._core.recent import Recent
+from faltung._routes import apply
+
+T = TypeVar("T")
+
+_TRANSLATIONS_KEPT = 128
+
+
+def is_compiling() -> bool:
+    """Whether torch.compile is tracing: it cannot read values, and would guard on every cache it saw."""
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def remembered(translate: Callable[..., T]) -> Callable[..., T]:
+    """Caches a function of small arguments. It gets tuples and numbers in place of lists and arrays."""
+    known: Recent[T] = Recent(_TRANSLATIONS_KEPT)
+
+    @wraps(translate)
+    def recall(*arguments: Any) -> T:
+        if is_compiling():
+            return translate(*map(_constant, arguments))
+        try:
+            # 2.0 hashes as 2, but is not accepted everywhere in its place.
+            if found := known.get((arguments, *map(type, arguments))):
+                return found
+        except TypeError:
+            pass
+        plain = tuple(map(_constant, arguments))
+        key = plain, *map(type, plain)
+        return known.get(key) or known.put(key, translate(*plain), 1)
+
+    return recall
+
+
+def _constant(argument: Any) -> Any:
+    if getattr(argument, "requires_grad", False):
+        raise TypeError(
+            "a parameter of the filter requires a gradient, which only data and weights can have; it takes a "
+            "number, or build the weights from the parameter and pass them to correlate"
+        )
+    return hashable(argument)
+
+
+def as_array(value: Any) -> Any:
+    """An array of any library as it is; anything else as NumPy reads it."""
+    return value if hasattr(value, "dtype") else np.asarray(value)
+
+
+def _promoted(first: str, second: str) -> str:
+    if "bfloat16" not in (first, second):
+        return np.promote_types(first, second).name
+    # NumPy has no bfloat16. It holds what float16 holds of the integers, but neither holds the other.
+    result = _promoted(first.replace("bfloat", "float"), second.replace("bfloat", "float"))
+    if result != "float16":
+        return result
+    return "float32" if "float16" in (first, second) else "bfloat16"
+
+
+# A table, because torch.compile can trace a look-up but not NumPy's functions on types.
+PROMOTED = {(a, b): _promoted(a, b) for a in dtypes.ITEMSIZE for b in dtypes.ITEMSIZE}
+
+
+def copying(dtype: str) -> Filter:
+    """The filter that only converts, as a C cast does."""
+    return Filter(1, 1, 0, Options(axes=(), dtype=dtype, rounding="wrap"))
+
+
+def converted(x: Any, dtype: str, out: Any = None) -> Any:
+    """A copy of any kind of array in another type."""
+    return apply(copying(dtype), x, out)

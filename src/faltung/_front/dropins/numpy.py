@@ -1,0 +1,52 @@
+"""`numpy.convolve` and `numpy.correlate`."""
+
+from typing import Any
+
+from faltung._call.options import Options
+from faltung._front.dropins.common import as_array, remembered
+from faltung._front.dropins.pairs import MODES, Pairing, Window, pairing, promoted, window
+
+
+def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    """The convolution of two 1-D arrays, as `numpy.convolve`.
+
+    >>> convolve([1, 2, 4], [1, 10])
+    array([ 1, 12, 24, 40])
+    """
+    a, v = as_array(a), as_array(v)
+    a, v = a if a.shape else a.reshape(1), v if v.shape else v.reshape(1)
+    return _translate("convolve", a.shape, a.dtype, v.shape, v.dtype, mode).run(a, v)
+
+
+def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    """The cross-correlation of two 1-D arrays, as `numpy.correlate`. `v` is conjugated.
+
+    >>> correlate([1, 2, 4], [1, 10])
+    array([21, 42])
+    """
+    a, v = as_array(a), as_array(v)
+    return _translate("correlate", a.shape, a.dtype, v.shape, v.dtype, mode).run(a, v)
+
+
+@remembered
+def _translate(
+    op: str, a_shape: tuple[int, ...], a_type: Any, v_shape: tuple[int, ...], v_type: Any, mode: Any
+) -> Pairing:
+    for name, shape in (("a", a_shape), ("v", v_shape)):
+        if len(shape) != 1 or shape[0] == 0:
+            raise ValueError(f"{name} has shape {shape}; it takes one dimension, and cannot be empty")
+    mode, (n,), (k,) = _mode(mode), a_shape, v_shape
+    if mode == "same" and k > n:  # NumPy keeps the longer input's length
+        wanted = Window(n // 2 if op == "correlate" else (n - 1) // 2, k)
+    else:
+        wanted = window(mode, n, k)
+    return pairing(a_shape, v_shape, [wanted], Options(op, dtype=promoted(a_type, v_type, ("a", "v"))))
+
+
+def _mode(mode: Any) -> str:
+    if mode in MODES:
+        return mode
+    if type(mode) is int and 0 <= mode < len(MODES):  # NumPy's older spelling
+        return MODES[mode]
+    error = ValueError if type(mode) in (int, str) else TypeError
+    raise error(f"mode is {mode!r}; it takes 'valid', 'same' or 'full'")

@@ -1,0 +1,11 @@
+"""`scipy.signal`, with its convolutions computed by Faltung. Every other name is SciPy's own object."""
+
+from faltung._front.dropins import forwarding as _forwarding
+from faltung._front.dropins.signal import convolve as convolve
+from faltung._front.dropins.signal import convolve2d as convolve2d
+from faltung._front.dropins.signal import correlate as correlate
+from faltung._front.dropins.signal import correlate2d as correlate2d
+from faltung._front.dropins.signal import fftconvolve as fftconvolve
+from faltung._front.dropins.signal import oaconvolve as oaconvolve
+
+__getattr__, __dir__ = _forwarding.forward(__name__, "scipy.signal")
