@@ -1,0 +1,44 @@
+# Every target sets up what it needs in a virtual environment. On a machine with an NVIDIA GPU,
+# `make test EXTRAS=all,cuda13` (or cuda12) runs the kernels there.
+PYTHON ?= python3
+VENV ?= .venv
+EXTRAS ?= all
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+NATIVE_SOURCES = $(shell find src tests examples -name '*.cuh' -o -name '*.cu' -o -name '*.h' -o -name '*.cpp')
+
+.PHONY: demo test lint frameworks install-check
+
+demo: $(VENV)/.group-demo
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.group-test $(VENV)/.extras-$(EXTRAS)
+	$(BIN)/python -m pytest -n auto --dist worksteal $(PYTEST_FLAGS)
+
+# mypy reads the types of every library that the source imports.
+lint: $(VENV)/.group-lint $(VENV)/.group-test $(VENV)/.extras-$(EXTRAS) frameworks
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES) </dev/null
+
+# PyTorch and JAX are large, so `make test` leaves them out, and skips their tests until they are here.
+frameworks: $(VENV)/.group-frameworks
+
+install-check: $(VENV)/.project
+	.ci/install-check $(BIN)/python
+
+# Dependency groups need pip 25.1.
+$(VENV)/.project: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) 'pip>=25.1'
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.group-%: $(VENV)/.project
+	$(INSTALL) --group $*
+	@touch $@
+
+$(VENV)/.extras-%: $(VENV)/.project
+	$(INSTALL) --editable '.[$*]'
+	@touch $@
