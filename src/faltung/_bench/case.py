@@ -128,6 +128,10 @@ class Case:
         return tuple(map(window, range(len(self.shape)), self.shape, self.kernel.shape))
 
     @property
+    def result_shape(self) -> tuple[int, ...]:
+        return tuple(window.outputs for window in self.windows)
+
+    @property
     def kernels(self) -> int:
         return prod(self.kernel.shape[axis] for axis in self.batch)
 

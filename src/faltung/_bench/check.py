@@ -43,9 +43,8 @@ class Reference:
     def check(self, result: Any, *, of_peer: bool = False) -> None:
         """Raises WrongResult unless `result` has the right shape, type and values."""
         case = self._case
-        shape = tuple(window.outputs for window in case.windows)
-        if result.shape != shape or result.dtype != case.dtype:
-            raise WrongResult(f"{result.dtype} {result.shape} in place of {case.dtype} {shape}")
+        if result.shape != case.result_shape or result.dtype != case.dtype:
+            raise WrongResult(f"{result.dtype} {result.shape} in place of {case.dtype} {case.result_shape}")
         actual = np.concatenate([self._site.to_host(result[box]).ravel() for box in self._boxes])
         known = ~np.isnan(self._values)
         if (np.isfinite(actual) != known).any():
@@ -63,7 +62,7 @@ class Reference:
 
 def _boxes(case: Case) -> Iterator[Box]:
     """The first and last corners, boxes against some of the faces, and boxes anywhere."""
-    shape = np.array([window.outputs for window in case.windows])
+    shape = np.array(case.result_shape)
     products = prod(window.taps * window.pool for window in case.windows)
     sides = shape.copy()
     while prod(sides.tolist()) > max(min(_OUTPUTS_PER_BOX, _PRODUCTS_PER_BOX // products), 1):

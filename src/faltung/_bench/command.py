@@ -1,56 +1,72 @@
 """The steps of `faltung bench`, which print as they go."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from faltung._bench import peers, rows, table
+from rich.console import Console
+from rich.progress import track
+
+from faltung._bench import random_problems, rows, sweep, table
+from faltung._bench.peers import Peer
+from faltung._bench.result import Result
 from faltung._bench.row import Row
 from faltung._bench.run import Run, results
-from faltung._bench.site import Site, site_named
+from faltung._bench.site import Site
 
 
-def site_for(device: str | None, seconds: float | None) -> Site:
-    site = site_named(device)
-    if seconds is not None:
-        site.seconds = seconds
-    return site
+def choose(kind: str, site: Site, patterns: Sequence[str], count: int, seed: int) -> list[Row]:
+    """The rows whose name or group matches one of the shell patterns; without patterns, all."""
+    if kind == "rows":
+        grouped = rows.grouped(site)
+    else:
+        made = sweep.rows(site) if kind == "sweep" else random_problems.rows(site, count, seed)
+        grouped = [(kind, row) for row in made]
+
+    def matches(pattern: str, group: str, row: Row) -> bool:
+        return fnmatchcase(row.name, pattern) or group == pattern
+
+    for pattern in patterns:
+        if not any(matches(pattern, *each) for each in grouped):
+            raise ValueError(f"no row or group matches {pattern!r} on this device; --list shows the rows")
+    return [each[1] for each in grouped if any(matches(pattern, *each) for pattern in patterns or ["*"])]
 
 
-def rows_for(site: Site, patterns: Sequence[str]) -> list[Row]:
-    return rows.selected(site, patterns)
-
-
-def list_rows(chosen: Sequence[Row]) -> None:
+def listing(chosen: Sequence[Row]) -> str:
     width = max(len(row.name) for row in chosen)
-    print("\n".join(f"{row.name:{width}}  {row.problem}" for row in chosen))
+    return "\n".join(f"{row.name:{width}}  {row.problem}" for row in chosen)
 
 
 def measure(
-    kind: str, site: Site, chosen: Sequence[Row], peer_names: str | None, save: Path | None, *, quiet: bool
+    kind: str, site: Site, chosen: Sequence[Row], peers: Sequence[Peer], save: Path | None, *, live: bool
 ) -> Run:
-    rivals = peers.chosen(site, peer_names)
-    run = Run.begin(kind, site, rivals)
+    """With `live`, prints the table as it grows; without, shows a progress bar on a terminal."""
+    run = Run.begin(kind, site, peers)
     if save:
         run.save(save)  # a bad path shows before the wait
-    lines = table.Table(run, [(row.name, row.problem) for row in chosen])
-    if not quiet:
+    lines = table.Table(run, chosen)
+    coming: Iterable[Result] = results(site, chosen, peers)
+    if live:
         print(lines.heading(), flush=True)
-    for result in results(site, chosen, rivals):
+    elif (console := Console(stderr=True)).is_terminal:
+        # Refreshing from a thread would disturb the timings.
+        coming = track(coming, "Timing", len(chosen), auto_refresh=False, console=console, transient=True)
+    for result in coming:
         run.results.append(result)
+        if kind == "random":
+            run.results.sort(key=random_problems.badness, reverse=True)
         if save:
             run.save(save)
-        if not quiet:
+        if live:
             print(lines.line(result), flush=True)
     return run
 
 
-def replay(path: Path, *, quiet: bool) -> Run:
-    run = Run.load(path)
-    lines = table.Table(run, [(result.name, result.problem) for result in run.results])
-    if not quiet:
-        print(lines.heading(), *map(lines.line, run.results), sep="\n")
-    return run
+def whole_table(run: Run) -> str:
+    lines = table.Table(run, run.results)
+    return "\n".join([lines.heading(), *map(lines.line, run.results)])
 
 
 def summary(run: Run) -> str:
-    return "\n".join(["", *table.faults(run.results), *table.tally(run.results)])
+    verdicts = sweep.verdicts(run.results) if run.kind == "sweep" else ()
+    return "\n".join(["", *table.faults(run.results), *verdicts, *table.tally(run.results)])

@@ -5,7 +5,7 @@ from itertools import cycle, islice
 from math import ceil
 from statistics import median
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from faltung._bench.check import WrongResult
 from faltung._bench.result import Cell, Result
@@ -44,6 +44,15 @@ def fault(error: Exception) -> str:
     return f"failed: {type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 
+def raising(error: Exception) -> Callable[..., NoReturn]:
+    """Stands in for a function that could not be made, so that the error is reported where it is called."""
+
+    def stand_in(*arguments: Any) -> NoReturn:
+        raise error
+
+    return stand_in
+
+
 class _Lane:
     """One contender's batches of calls. A slow one gets as few as one."""
 
@@ -75,6 +84,7 @@ class _Lane:
 
     def _batch(self) -> None:
         call, calls, site = self._call, self._calls, self._site
+        batch_seconds = min(site.longest_batch, site.seconds / (2 * _TURNS))
         *others, last = islice(self._inputs, calls)
         start = perf_counter()
         for x in others:
@@ -82,7 +92,7 @@ class _Lane:
         site.wait(call(last))
         elapsed = perf_counter() - start
         self._spent += elapsed
-        if elapsed >= site.batch_seconds / 2:
+        if elapsed >= batch_seconds / 2:
             self._seconds.append(elapsed / calls)
         else:
-            self._calls = ceil(calls * site.batch_seconds / elapsed)
+            self._calls = ceil(calls * batch_seconds / elapsed)

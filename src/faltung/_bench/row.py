@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from faltung._bench.case import Case, by_plan
 from faltung._bench.check import Reference
 from faltung._bench.peers import Offer, Peer
-from faltung._bench.race import Contender, race
+from faltung._bench.race import Contender, race, raising
 from faltung._bench.result import COPY, Result, Target
 from faltung._bench.site import Site
 
@@ -45,7 +45,7 @@ class Measured:
 
 @dataclass(frozen=True)
 class Timed:
-    """A case beside a copy of its input, the peers, and any other cases that its target refers to."""
+    """A case beside a copy of its input, and either the peers or the other cases that it is judged by."""
 
     name: str
     case: Case
@@ -57,7 +57,7 @@ class Timed:
         return str(self.case)
 
     def prepare(self, site: Site, peers: Sequence[Peer]) -> Callable[[], Result]:
-        return Lineup(site, self.case, self.baselines, peers).race
+        return Lineup(site, self.case, self.baselines, () if self.baselines else peers).race
 
 
 class Lineup:
@@ -72,13 +72,10 @@ class Lineup:
         self._ours = Contender("faltung", call, self._inputs, self._reference(case.boundary).check)
         self._baselines = [Contender(COPY, lambda x: x.copy("K"), self._inputs)]
         self._baselines += [self._baseline(name, other) for name, other in baselines.items()]
-        # Hard data tests promises that no peer makes.
-        self._peers = [] if case.data else [each for peer in peers for each in self._entries(peer)]
+        self._peers = [each for peer in peers for each in self._entries(peer)]
 
-    def race(self, without: Sequence[str] = ()) -> Result:
-        baselines = [each for each in self._baselines if each.name not in without]
-        peers = [each for each in self._peers if each.name not in without]
-        result = race(self._site, self._ours, baselines, peers)
+    def race(self) -> Result:
+        result = race(self._site, self._ours, self._baselines, self._peers)
         return replace(result, method=self._method[1] if self._method else "")
 
     def _baseline(self, name: str, case: Case) -> Contender:
@@ -92,7 +89,7 @@ class Lineup:
         try:
             offers = list(peer.offers(self._case, self._site))
         except Exception as error:
-            yield Contender(peer.library, partial(_raise, error), self._inputs)
+            yield Contender(peer.library, raising(error), self._inputs)
             return
         for offer in offers:
             if offer.compiles:
@@ -105,7 +102,3 @@ class Lineup:
         if not isinstance(result, self._site.xp.ndarray):
             result = self._site.xp.from_dlpack(result)
         self._reference(offer.boundary or self._case.boundary).check(result, of_peer=True)
-
-
-def _raise(error: Exception, x: Any) -> None:
-    raise error

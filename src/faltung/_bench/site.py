@@ -20,7 +20,7 @@ class Site:
     name = "cpu"
     is_gpu = False
     seconds = 0.3  # spent timing each contender
-    batch_seconds = 1e-3  # calls run back to back for this long between two readings of the clock
+    longest_batch = 1e-3  # seconds of calls, back to back, between two readings of the clock
     cache_bytes = 1 << 27  # inputs that add up to this overflow the last-level cache
 
     def __init__(self) -> None:
@@ -78,7 +78,7 @@ class GpuSite(Site):
 
     is_gpu = True
     seconds = 0.04
-    batch_seconds = 6e-3  # so that starting and draining the queue add under 1%
+    longest_batch = 6e-3  # so that starting and draining the queue add under 1%
 
     def __init__(self, name: str) -> None:
         super().__init__()

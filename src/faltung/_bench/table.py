@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from faltung._bench.result import BEST_PEER, COPY, Cell, Result
+from faltung._bench.row import Row
 from faltung._bench.run import Run
 
 _FIGURE_WIDTH = 9
@@ -29,16 +30,18 @@ def _ratio(value: float | None) -> str:
 class Table:
     """Has a column for each peer library, which shows the fastest of its functions."""
 
-    def __init__(self, run: Run, labels: Sequence[tuple[str, str]]) -> None:
-        """`labels` are the name and problem of every row to come."""
+    def __init__(self, run: Run, rows: Sequence[Row] | Sequence[Result]) -> None:
+        """The columns are made wide enough for `rows`."""
         self._run = run
-        self._widths = [max(map(len, column)) for column in zip(("row", "problem"), *labels, strict=True)]
+        labels = [("row", "problem"), *((row.name, row.problem) for row in rows)]
+        self._widths = [max(map(len, column)) for column in zip(*labels, strict=True)]
 
     def heading(self) -> str:
         run = self._run
         software = ", ".join(f"{name} {version}" for name, version in (run.versions | run.peers).items())
         figures = ["faltung", COPY, "x copy", *run.peers, *["speed-up"] * bool(run.peers)]
-        return f"{run.hardware}; {software}\n\n{self._line('row', 'problem', figures, 'method', 'target')}"
+        last = "plan" if run.kind == "random" else "target"
+        return f"{run.hardware}; {software}\n\n{self._line('row', 'problem', figures, 'method', last)}"
 
     def line(self, result: Result) -> str:
         figures = [
@@ -50,9 +53,9 @@ class Table:
         if self._run.peers:
             share = result.ratio(BEST_PEER)
             figures.append(_ratio(share and 1 / share))
-        return self._line(
-            result.name, result.problem, figures, result.method.partition(" ")[0], _remark(result)
-        )
+        family, _, details = result.method.partition(" ")
+        remark = details if self._run.kind == "random" else _remark(result)
+        return self._line(result.name, result.problem, figures, family, remark)
 
     def _line(self, name: str, problem: str, figures: Sequence[str], method: str, remark: str) -> str:
         middle = "".join(each.rjust(_FIGURE_WIDTH) for each in figures)
@@ -74,7 +77,7 @@ def _remark(result: Result) -> str:
     if result.target is None:
         return remark.strip()
     times, of, plus = result.target
-    if of in (BEST_PEER, *result.peers) and times <= 1 and not plus:
+    if of and of != COPY and times <= 1 and not plus:
         goal = f"{1 / times:.3g}x as fast as {of}"
     else:
         terms = [f"{times:.3g}x {of}"] if of else []
@@ -96,4 +99,4 @@ def tally(results: Sequence[Result]) -> Iterator[str]:
     if judged:
         yield f"{len(judged) - len(missed)} of {len(judged)} targets met."
     if missed:
-        yield f"Missed: {', '.join(missed)}"
+        yield f"Missed: {' '.join(missed)}"

@@ -1,35 +1,69 @@
 """`faltung bench`."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Exit, Option
+
+# Random problems are many, so each is timed for this share of the usual time.
+_RANDOM_SHARE = 0.3
 
 
 def bench(
-    rows: Annotated[
-        list[str] | None, typer.Argument(help="Names of rows or groups, or patterns such as '2d-*'.")
+    rows: Annotated[list[str] | None, Argument(help="Rows, groups, or patterns such as '2d-*'.")] = None,
+    device: Annotated[
+        str | None, Option(help="cpu, cuda or cuda:N. Default: a GPU, if there is one.")
     ] = None,
-    device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: a GPU, if any.")] = None,
     peers: Annotated[
-        str | None, typer.Option(help="Libraries to compare, with commas, or none. Default: all installed.")
+        str | None, Option(help="Libraries with commas, or none. Default: those installed.")
     ] = None,
-    seconds: Annotated[float | None, typer.Option(min=0, max=60, help="To time each contender for.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
-    save: Annotated[Path | None, typer.Option(help="Write the JSON here too, after every row.")] = None,
-    load: Annotated[Path | None, typer.Option(help="Show a saved run, and measure nothing.")] = None,
-    list_rows: Annotated[bool, typer.Option("--list", help="Name the rows, and measure nothing.")] = False,
+    seconds: Annotated[float | None, Option(min=0, max=60, help="How long to time each contender.")] = None,
+    sweep: Annotated[bool, Option("--sweep", help="Time against kernel size, and draw a chart.")] = False,
+    plot: Annotated[Path, Option(help="Where a sweep's chart goes.")] = Path("sweep.png"),
+    random: Annotated[bool, Option("--random", help="Time random problems; list the worst first.")] = False,
+    count: Annotated[int, Option(min=1, max=10_000, help="How many random problems.")] = 200,
+    seed: Annotated[int, Option(min=0, help="Of the random problems.")] = 0,
+    as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
+    save: Annotated[Path | None, Option(help="Write JSON to this file, after every row.")] = None,
+    load: Annotated[Path | None, Option(help="Show or draw a saved run, and measure nothing.")] = None,
+    list_rows: Annotated[bool, Option("--list", help="Name the rows, and measure nothing.")] = False,
 ) -> None:
     """Check and time Faltung beside a copy and other libraries. A wrong result gives exit status 1."""
     from faltung._bench import command
+    from faltung._bench.peers import chosen
+    from faltung._bench.run import Run
+    from faltung._bench.site import site_named
 
+    if sweep and random:
+        raise ValueError("--sweep and --random are both given; a run takes one of them")
+    live = not (as_json or random or load)
     if load:
-        run = command.replay(load, quiet=as_json)
+        run = Run.load(load)
     else:
-        site = command.site_for(device, seconds)
-        chosen = command.rows_for(site, rows or [])
+        kind = "sweep" if sweep else "random" if random else "rows"
+        site = site_named(device)
+        site.seconds = site.seconds * (_RANDOM_SHARE if random else 1) if seconds is None else seconds
+        wanted = command.choose(kind, site, rows or [], count, seed)
         if list_rows:
-            return command.list_rows(chosen)
-        run = command.measure("rows", site, chosen, peers, save, quiet=as_json)
+            print(command.listing(wanted))
+            return
+        if sweep:
+            _check_can_draw(plot)
+        run = command.measure(kind, site, wanted, chosen(site, peers), save, live=live)
+    if not (live or as_json):
+        print(command.whole_table(run))
     print(run.to_json() if as_json else command.summary(run))
-    raise typer.Exit(0 if all(result.is_sound for result in run.results) else 1)
+    if run.kind == "sweep":
+        _check_can_draw(plot)
+        from faltung._bench.chart import draw
+
+        draw(run, plot)
+    raise Exit(0 if all(result.is_sound for result in run.results) else 1)
+
+
+def _check_can_draw(plot: Path) -> None:
+    if not find_spec("matplotlib"):
+        raise ImportError("a sweep's chart needs Matplotlib; `pip install matplotlib` brings it")
+    if not plot.parent.is_dir():
+        raise ValueError(f"--plot is {plot}; it takes a path in a folder that exists")

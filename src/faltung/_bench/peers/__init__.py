@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from faltung._bench.case import Call, Case
+from faltung._bench.race import raising
 from faltung._bench.site import Site
 
 
@@ -63,3 +64,5 @@ def _if_installed(library: str, site: Site) -> Peer | None:
         return _load(library, site)
     except ImportError:
         return None
+    except Exception as error:  # a broken installation fails in its own cells
+        return Peer(library, "broken", raising(error))

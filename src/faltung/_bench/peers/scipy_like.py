@@ -15,6 +15,7 @@ from faltung._bench.site import Site
 
 # Each function is left out where the same library's other ones are several times faster.
 _FEWEST_FFT_TAPS = 26
+_LONG_LINE = 100_000
 _MOST_DIRECT_TAPS = {"scipy": 200, "cupyx.scipy": 1000}  # in one pass
 
 
@@ -34,7 +35,9 @@ def offers(case: Case, site: Site) -> Iterator[Offer]:
         yield Offer(
             "ndimage", _ndimage(import_module(f"{package}.ndimage"), case, site), compiles=site.is_gpu
         )
-    if case.taps >= _FEWEST_FFT_TAPS or not is_direct:
+    # SciPy's ndimage is slow along one long line, however few the taps.
+    is_long_line = not site.is_gpu and max(case.shape[axis] for axis in case.filtered) > _LONG_LINE
+    if case.taps >= _FEWEST_FFT_TAPS or is_long_line or not is_direct:
         for name in ("fftconvolve", "oaconvolve"):
             call = _by_fft(getattr(import_module(f"{package}.signal"), name), case, site)
             yield Offer(name, call, boundary="constant", compiles=site.is_gpu)

@@ -18,9 +18,10 @@ def finisher(xp: Any, case: Case, lefts: Sequence[int]) -> Call:
         slice(left - window.left, left - window.left + window.positions, window.stride)
         for left, window in zip(lefts, case.windows, strict=True)
     )
-    if case.pool is None and not case.is_integer:
-        return lambda sums: sums[crop]
-    return lambda sums: rounded(xp, case, pooled(xp, case, sums[crop]))
+    if case.pool or case.is_integer:
+        return lambda sums: rounded(xp, case, pooled(xp, case, sums[crop]))
+    shape = case.result_shape
+    return lambda sums: sums if sums.shape == shape else sums[crop]
 
 
 def centres(case: Case) -> list[int]:

@@ -1,0 +1,88 @@
+"""Seeded problems of every shape and layout, to find the cliffs that chosen rows would miss."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import ceil, inf, prod
+from typing import Any, TypeVar
+
+import numpy as np
+
+from faltung import Separable
+from faltung._bench.case import Case, blur, dense
+from faltung._bench.result import BEST_PEER, COPY, Result, faster
+from faltung._bench.row import Row, Timed
+from faltung._bench.site import Site
+from faltung._core.problem import BOUNDARIES
+
+T = TypeVar("T")
+
+_FEWEST_SAMPLES = 2**20
+_MOST_TAPS = {1: 4096, 2: 48, 3: 13}  # along an axis, by the number of filtered axes
+# Each choice, with its odds.
+_RANKS = {1: 3, 2: 5, 3: 2}
+_TYPES = {"float32": 10, "float64": 3, "uint8": 2, "uint16": 2, "int16": 1, "complex64": 2}
+_MODES = {"same": 7, "valid": 2, "full": 1}
+_VIEWS = {"packed": 6, "transposed": 2, "cropped": 1, "stepped": 1}
+_BATCHES = {"none": 4, "first": 3, "last": 2, "anywhere": 1}
+_STRIDES = {1: 17, 2: 2, 3: 1}
+_POOLS = {None: 18, 2: 1, 3: 1}
+
+
+def rows(site: Site, count: int, seed: int) -> Iterator[Row]:
+    """Each is named by its number, and is the same whatever the count."""
+    for number in range(count):
+        case = random_case(np.random.default_rng([seed, number]), 2**25 if site.is_gpu else 2**22)
+        yield Timed(str(number), case, faster(1))
+
+
+def badness(result: Result) -> tuple[float, float]:
+    """Sorts faults above all, then by the time against the best peer's, then against a copy's."""
+    return result.ratio(BEST_PEER) or 0 if result.is_sound else inf, result.ratio(COPY) or 0
+
+
+def random_case(rng: np.random.Generator, most_samples: int, fewest_samples: int = _FEWEST_SAMPLES) -> Case:
+    rank, dtype, batch = _pick(rng, _RANKS), _pick(rng, _TYPES), _pick(rng, _BATCHES)
+    taps = [_spread(rng, 2 if axis == 0 else 1, _MOST_TAPS[rank]) for axis in range(rank)]
+    taps = [taps[0]] * rank if rng.random() < 0.4 else rng.permutation(taps).tolist()
+    stride, pool = _pick(rng, _STRIDES), None if dtype == "complex64" else _pick(rng, _POOLS)
+
+    samples = _spread(rng, fewest_samples, most_samples)
+    items = {"none": 1, "last": _spread(rng, 2, 64)}.get(batch) or _spread(rng, 2, max(samples // 2**10, 2))
+    shape = _lengths(rng, samples / items, [size + 2 * stride * (pool or 1) for size in taps])
+    axes = None
+    if batch != "none":
+        at = {"first": 0, "last": rank}.get(batch, int(rng.integers(rank + 1)))
+        shape.insert(at, max(ceil(samples / prod(shape)), 2))
+        axes = tuple(axis for axis in range(rank + 1) if axis != at)
+        if shape[at] <= 16 and rng.random() < 0.3:
+            taps.insert(at, shape[at])  # a kernel for each channel
+
+    weights = _weights(taps, axes, dtype, separable=len(taps) == rank > 1 and rng.random() < 0.25)
+    mode, boundary, view = _pick(rng, _MODES), str(rng.choice(BOUNDARIES)), _pick(rng, _VIEWS)
+    boundary = "constant" if mode == "valid" else boundary
+    return Case(tuple(shape), weights, dtype, axes, mode, boundary, stride, pool, view=view)
+
+
+def _pick(rng: np.random.Generator, odds: Mapping[T, int]) -> T:
+    shares = np.array(list(odds.values()))
+    return list(odds)[rng.choice(len(odds), p=shares / shares.sum())]
+
+
+def _spread(rng: np.random.Generator, low: int, high: int) -> int:
+    """As likely to fall in one octave as in another."""
+    return round(low * (high / low) ** rng.random())
+
+
+def _lengths(rng: np.random.Generator, samples: float, shortest: Sequence[int]) -> list[int]:
+    """Lopsided lengths whose product is at least `samples`."""
+    shares = rng.uniform(1, 2, len(shortest))
+    return np.maximum(np.ceil(samples ** (shares / shares.sum())), shortest).astype(int).tolist()
+
+
+def _weights(taps: Sequence[int], axes: tuple[int, ...] | None, dtype: str, separable: bool) -> Any:
+    is_integer = np.dtype(dtype).kind in "iu"
+    if separable:
+        return Separable(*(blur(size) if is_integer else dense(size, dtype=dtype) for size in taps))
+    if not is_integer:
+        return dense(*taps, dtype=dtype)
+    weights = blur(*taps)
+    return weights / weights.sum(axes, keepdims=True) if axes and len(taps) > len(axes) else weights

@@ -1,0 +1,86 @@
+"""Time against kernel size, for the planner's choice and for each forced method."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from faltung import Separable
+from faltung._bench.case import Case, by_plan, dense
+from faltung._bench.peers import Peer
+from faltung._bench.result import Result, Target
+from faltung._bench.row import Lineup, Row
+from faltung._bench.site import Site
+
+BEST_FORCED = "best forced"
+
+# For each rank: the input on a GPU, the input on the CPU, and the taps along each axis.
+_SERIES = (
+    ((2**26,), (2**22,), [2**power - 1 for power in range(2, 16)]),
+    ((8192, 8192), (2048, 2048), [3, 5, 7, 9, 11, 13, 15, 21, 31, 45, 63, 101, 151]),
+    ((512, 512, 512), (160, 160, 160), [3, 5, 7, 9, 11, 15, 21, 31]),
+)
+# Direct sums are not forced beyond this many products, where a call takes many times as long as an FFT.
+_MOST_PRODUCTS_ON_GPU = 6e11
+_MOST_PRODUCTS_ON_CPU = 1e10
+
+
+@dataclass(frozen=True)
+class _Point:
+    name: str  # the series, a hyphen, and the taps along each axis
+    case: Case
+    target = Target(1.15, BEST_FORCED)
+
+    @property
+    def problem(self) -> str:
+        return str(self.case)
+
+    def prepare(self, site: Site, peers: Sequence[Peer]) -> Callable[[], Result]:
+        forced = {case.method: case for case in self._forced(site)}
+        lineup = Lineup(site, self.case, forced, peers if len(self.case.passes) == 1 else ())
+
+        def measure() -> Result:
+            result = lineup.race()
+            if times := [seconds for method in forced if (seconds := result.measured(method))]:
+                result.baselines[BEST_FORCED] = min(times)
+            return result
+
+        return measure
+
+    def _forced(self, site: Site) -> Iterator[Case]:
+        products = replace(self.case, weights=self.case.kernel).products
+        methods = ["direct"] * (products <= (_MOST_PRODUCTS_ON_GPU if site.is_gpu else _MOST_PRODUCTS_ON_CPU))
+        x = self.case.inputs(site)[0]
+        for method in methods + ["separable"] * (len(self.case.passes) > 1) + ["fft"]:
+            case = replace(self.case, method=method)
+            try:
+                by_plan(case, x)
+            except ValueError:  # the method cannot do this job
+                continue
+            yield case
+
+
+def rows(site: Site) -> Iterator[Row]:
+    """A series of dense kernels for each rank, then series of separable ones, which race no peers."""
+    series = [(on_gpu if site.is_gpu else on_cpu, sizes) for on_gpu, on_cpu, sizes in _SERIES]
+    for shape, sizes in series:
+        for size in sizes:
+            yield _Point(f"{len(shape)}d-{size}", Case(shape, dense(*[size] * len(shape))))
+    for shape, sizes in series[1:]:
+        for size in sizes[::2]:
+            weights = Separable(*dense(len(shape), size))
+            yield _Point(f"{len(shape)}d-separable-{size}", Case(shape, weights))
+
+
+def by_series(results: Sequence[Result]) -> dict[str, dict[int, Result]]:
+    series: dict[str, dict[int, Result]] = {}
+    for result in results:
+        name, _, size = result.name.rpartition("-")
+        series.setdefault(name, {})[int(size)] = result
+    return series
+
+
+def verdicts(results: Sequence[Result]) -> Iterator[str]:
+    """How far the planner's choice falls behind, at worst, along each series."""
+    for name, points in by_series(results).items():
+        if ratios := {size: ratio for size, each in points.items() if (ratio := each.ratio(BEST_FORCED))}:
+            size = max(ratios, key=ratios.__getitem__)
+            yield f"{name}: auto takes up to {ratios[size]:.2f}x the best forced time, at size {size}."

@@ -1,0 +1,98 @@
+"""The benchmark's check must agree with the oracle, and every peer with the check."""
+
+import numpy as np
+import oracle
+import places
+import pytest
+
+from faltung._bench import peers
+from faltung._bench.case import Case, blur, dense
+from faltung._bench.check import Reference, WrongResult
+from faltung._bench.random_problems import random_case
+from faltung._bench.row import Lineup
+from faltung._bench.rows.hard_data import holes, ten_nans
+from faltung._bench.site import Site, site_named
+from faltung.kernels import gaussian
+
+CASES = [
+    Case((300,), dense(8), mode="valid"),
+    Case((400,), dense(33, dtype="complex64"), "complex64", mode="full"),
+    Case((900,), dense(5), pool=16),
+    Case((1, 500), dense(4, 9), axes=(1,)),
+    Case((500, 6), dense(7), axes=(0,), view="stepped"),
+    Case((60, 70), dense(3, 5)),
+    Case((40, 50), dense(4, 7), boundary="reflect", stride=2),
+    Case((41, 50), dense(3, 3), pool=2, view="transposed"),
+    Case((40, 50, 3), blur(3, 3), "uint8", (0, 1), boundary="mirror"),
+    Case((3, 40, 50), dense(3, 2, 3), axes=(1, 2), boundary="wrap", view="cropped"),
+    Case((20, 21, 22), gaussian(0.5, ndim=3), "uint16", boundary="reflect"),
+    Case((20, 21, 22), dense(2, 3, 2, dtype="float64"), "float64", boundary="nearest"),
+]
+WITH_NAN = [
+    Case((60, 70), blur(5, 5), nan="omit", data=holes),
+    Case((60, 70), dense(9, 9), data=ten_nans),
+]
+
+
+def small(site):
+    site.cache_bytes, site.seconds = 1, 0
+    return site
+
+
+def right_answer(case):
+    """The oracle's result, and the check that it should pass."""
+    site = small(Site())
+    x = case.inputs(site)[0]
+    exact = oracle.reference(x, np.asarray(case.weights), **case.keywords)
+    return (np.rint(exact) if case.is_integer else exact).astype(case.dtype), Reference(site, case, x).check
+
+
+@pytest.mark.parametrize("case", CASES + WITH_NAN, ids=str)
+@pytest.mark.parametrize("corner", [0, -1])
+def test_one_wrong_corner_is_caught(case, corner):
+    result, check = right_answer(case)
+    check(result)
+    spot = (corner,) * result.ndim
+    result[spot] = result[spot] ^ 2 if case.is_integer else np.nan_to_num(result[spot]) + 0.1
+    with pytest.raises(WrongResult):
+        check(result)
+
+
+def test_wrong_shapes_types_and_nans_are_caught():
+    result, check = right_answer(WITH_NAN[1])
+    for wrong in (result[1:], result.astype(float), np.nan_to_num(result), result * np.nan):
+        with pytest.raises(WrongResult):
+            check(wrong)
+
+
+def test_the_check_agrees_with_the_oracle_on_random_problems():
+    cases = [random_case(np.random.default_rng(seed), 4000, 2000) for seed in range(80)]
+    cheap = [case for case in cases if case.kernel.size < 100]
+    assert len(cheap) > 30
+    for case in cheap:
+        result, check = right_answer(case)
+        check(result)
+
+
+ON_CPU = {"opencv": "cv2", "scipy": "scipy", "numpy": "numpy", "pytorch": "torch", "jax": "jax"}
+ON_GPU = {"cupyx": "cupyx", "pytorch": "torch", "jax": "jax", "npp": "cupy"}
+
+
+@pytest.mark.parametrize(
+    ("device", "library"),
+    [("cpu", name) for name in ON_CPU] + [("cuda", name) for name in ON_GPU if places.HAS_GPU],
+)
+def test_peers_compute_the_same_thing(device, library):
+    pytest.importorskip((ON_CPU | ON_GPU)[library])
+    site = small(site_named(device))
+    try:
+        chosen = peers.chosen(site, library)
+    except ImportError as error:
+        pytest.skip(str(error))
+    results = [Lineup(site, case, {}, chosen).race() for case in CASES]
+    cells = [
+        (str(case), cell) for case, each in zip(CASES, results, strict=True) for cell in each.peers.values()
+    ]
+    assert len(cells) >= 2
+    assert [each for each in cells if isinstance(each[1], str)] == []
+    assert all(result.is_sound for result in results)
