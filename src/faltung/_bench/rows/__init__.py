@@ -12,6 +12,7 @@ GROUPS = (
     "scoreboard",
     "hard_data",
     "neighbours",
+    "dropins",
     "memory",
     "startup",
 )
