@@ -1,12 +1,19 @@
 """Convolution at close to the cost of a copy, on NVIDIA GPUs and CPUs."""
 
+import importlib as _importlib
+import typing as _typing
+
 from faltung import kernels
-from faltung import ndimage as ndimage
-from faltung import numpy as numpy
-from faltung import signal as signal
 from faltung._call.separable import Separable
 from faltung._front.native import convolve, correlate, plan
 from faltung._front.stream import Stream
 
 __version__ = "0.1.0"
 __all__ = ["Separable", "Stream", "convolve", "correlate", "kernels", "plan"]
+
+
+def __getattr__(name: str) -> _typing.Any:
+    """The drop-in modules, each imported when it is first used."""
+    if name not in ("ndimage", "numpy", "signal"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _importlib.import_module(f"{__name__}.{name}")

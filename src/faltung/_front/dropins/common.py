@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,7 +10,6 @@ import numpy as np
 from faltung._call.filter import Filter
 from faltung._call.options import Options, hashable
 from faltung._core import dtypes
-from faltung._core.recent import Recent
 from faltung._routes import apply
 
 T = TypeVar("T")
@@ -25,26 +24,30 @@ def is_compiling() -> bool:
 
 def remembered(translate: Callable[..., T]) -> Callable[..., T]:
     """Caches a function of small arguments. It gets tuples and numbers in place of lists and arrays."""
-    known: Recent[T] = Recent(_TRANSLATIONS_KEPT)
+
+    @lru_cache(_TRANSLATIONS_KEPT, typed=True)
+    def known(*arguments: Any) -> T:
+        plain = tuple(map(_constant, arguments))
+        if hash(plain) != hash(arguments):
+            raise TypeError("a tensor is hashed by its identity, while its values may change")
+        return translate(*plain)
 
     @wraps(translate)
     def recall(*arguments: Any) -> T:
         if is_compiling():
             return translate(*map(_constant, arguments))
         try:
-            # 2.0 hashes as 2, but is not accepted everywhere in its place.
-            if found := known.get((arguments, *map(type, arguments))):
-                return found
-        except TypeError:
+            return known(*arguments)
+        except TypeError:  # a list or an array; any other cause comes up again
             pass
-        plain = tuple(map(_constant, arguments))
-        key = plain, *map(type, plain)
-        return known.get(key) or known.put(key, translate(*plain), 1)
+        return known(*map(_constant, arguments))
 
     return recall
 
 
 def _constant(argument: Any) -> Any:
+    if argument is None or isinstance(argument, str) or type(argument) in (int, float):
+        return argument
     if getattr(argument, "requires_grad", False):
         raise TypeError(
             "a parameter of the filter requires a gradient, which only data and weights can have; it takes a "
