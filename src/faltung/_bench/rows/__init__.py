@@ -13,6 +13,7 @@ GROUPS = (
     "hard_data",
     "neighbours",
     "dropins",
+    "every_dropin",
     "memory",
     "startup",
 )
