@@ -34,7 +34,11 @@ def rows(site: Site) -> Iterator[Row]:
 
 
 def _measure(site: Site, name: str) -> Result:
-    extra = partial(_on_gpu, site, name) if site.is_gpu else partial(fresh.value_of, on_cpu, name)
+    def extra(divisor: int) -> float:
+        if site.is_gpu:
+            return _on_gpu(site, name, divisor)
+        return fresh.output_of(fresh.printing(on_cpu, name, divisor))
+
     of = _CASES[name][1].of
     return Result(extra(1), "bytes", {of: extra(2)} if of else {})
 

@@ -1,8 +1,10 @@
 """The cost of `import faltung` and of a first call, each in a new process."""
 
 from collections.abc import Iterator
+from compileall import compile_dir
 from functools import cache, partial
 from pathlib import Path
+from shutil import copytree
 from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -10,50 +12,53 @@ from time import perf_counter
 from faltung._bench import fresh
 from faltung._bench.case import Case, by_function, dense
 from faltung._bench.check import Reference
-from faltung._bench.result import Result, at_most
+from faltung._bench.result import Result, Target, at_most
 from faltung._bench.row import Measured, Row
 from faltung._bench.site import Site
 
 _IMPORT = "import numpy, time; t = time.perf_counter(); import faltung; print(time.perf_counter() - t)"
+_KERNEL_CACHES = ("FALTUNG_CACHE_DIR", "CUPY_CACHE_DIR")
 _CASE = Case((512, 512), dense(7, 7))
 
 
 def rows(site: Site) -> Iterator[Row]:
-    calls = cache(partial(_first_calls, site))
-    yield Measured("import", "import faltung, after NumPy", at_most(0.05), _import)
-    cold = f"{_CASE}, empty cache"
-    yield Measured("first-call", cold, at_most(3 if site.is_gpu else 0.5), lambda: Result(calls()[0]))
-    later = "the same in a later process"
-    yield Measured("first-cached", later, None if site.is_gpu else at_most(0.15), lambda: Result(calls()[1]))
-    yield Measured(
-        "recompiled", "kernels that it compiled", at_most(0), lambda: Result(calls()[2], "kernels")
-    )
+    results = cache(partial(_measure, site))
+
+    def row(name: str, problem: str, target: Target | None) -> Row:
+        return Measured(name, problem, target, lambda: results()[name])
+
+    yield row("import", "import faltung, after NumPy", at_most(0.05))
+    yield row("first-call", f"{_CASE}, empty cache", at_most(3 if site.is_gpu else 0.5))
+    yield row("first-cached", "the same in a later process", None if site.is_gpu else at_most(0.15))
+    yield row("recompiled", "kernels which that compiled", at_most(0))
 
 
-def _import() -> Result:
-    return Result(median(fresh.output_of(_IMPORT) for _ in range(3)))
+def _measure(site: Site) -> dict[str, Result]:
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        # An installed package has its bytecode, which a checkout may lack.
+        package = copytree(fresh.PACKAGE, folder / "faltung")
+        compile_dir(package, quiet=1)
+        caches = {each: str(folder / each) for each in (*_KERNEL_CACHES, "CUDA_CACHE_PATH")}
 
+        def call() -> tuple[float, set[tuple[Path, int]]]:
+            seconds = fresh.output_of(fresh.printing(first_call, site.name), package, **caches)
+            stored = [
+                path for each in _KERNEL_CACHES for path in (folder / each).rglob("*") if path.is_file()
+            ]
+            return seconds, {(path, path.stat().st_mtime_ns) for path in stored}
 
-def _first_calls(site: Site) -> tuple[float, float, int]:
-    """The seconds with empty caches, the seconds in a later process, and how many kernels that stored."""
-    with TemporaryDirectory() as folder:
-
-        def run() -> tuple[float, set[tuple[Path, int]]]:
-            caches = {
-                name: f"{folder}/{name}"
-                for name in ("FALTUNG_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
-            }
-            seconds = fresh.value_of(first_call, site.name, **caches)
-            kernels = [path for path in Path(folder).glob("*_DIR/**/*") if path.is_file()]
-            return seconds, {(path, path.stat().st_mtime_ns) for path in kernels}
-
-        (cold, written), (warm, rewritten) = run(), run()
-    return cold, warm, len(rewritten - written)
+        (cold, written), (later, rewritten) = call(), call()
+        return {
+            "import": Result(median(fresh.output_of(_IMPORT, package) for _ in range(3))),
+            "first-call": Result(cold),
+            "first-cached": Result(later),
+            "recompiled": Result(len(rewritten - written), "kernels"),
+        }
 
 
 def first_call(device: str) -> float:
     """Includes loading the back end. The array is made without a kernel, so that none is compiled before."""
-    site = Site()
     x = host = dense(*_CASE.shape)
     if device != "cpu":
         import cupy
@@ -64,5 +69,5 @@ def first_call(device: str) -> float:
     y = by_function(_CASE, x)(x)
     y = y if device == "cpu" else y.get()
     seconds = perf_counter() - start
-    Reference(site, _CASE, host).check(y)
+    Reference(Site(), _CASE, host).check(y)
     return seconds
