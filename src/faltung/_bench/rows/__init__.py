@@ -12,7 +12,6 @@ GROUPS = (
     "scoreboard",
     "hard_data",
     "neighbours",
-    "dropins",
     "every_dropin",
     "memory",
     "startup",
