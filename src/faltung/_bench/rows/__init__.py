@@ -12,7 +12,7 @@ GROUPS = (
     "scoreboard",
     "hard_data",
     "neighbours",
-    "every_dropin",
+    "dropins",
     "memory",
     "startup",
 )
