@@ -1,0 +1,94 @@
+"""One GPU, as methods see it: its limits, its compiled kernels, and memory for what a plan keeps there."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from math import prod
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary, finalize
+
+from numpy.typing import NDArray
+
+from faltung._core.method import Bid, Context
+from faltung._core.problem import Problem
+from faltung._gpu.driver import Driver, Launcher, Module
+from faltung._gpu.source import Kernel
+
+# Constants that no plan needs any more may still be read by kernels queued on any stream. They are freed
+# together, after one wait for the whole GPU, when there are this many bytes of them.
+_RETIRED_BYTES = 1 << 24
+_SMALLEST_ALLOCATION = 4096
+
+
+class Compiled(NamedTuple):
+    kernel: Kernel
+    module: Module
+    launch: Launcher
+
+    @property
+    def resident_blocks(self) -> int:
+        return self.module.resident_blocks(self.kernel.name, prod(self.kernel.block), self.kernel.shared_bytes)
+
+
+class Constant:
+    """Memory that was filled before its first use, on any stream, and lives as long as this object."""
+
+    def __init__(self, address: int) -> None:
+        self.address = address
+
+
+class Card:
+    # Of the 64 MB that a call may take beyond its input and output.
+    slab_bytes = 48 << 20
+
+    def __init__(self, driver: Driver, methods: Sequence[Callable[[Problem, "Card"], Iterable[Bid]]]) -> None:
+        self.driver, self.limits, self.name = driver, driver.limits, f"cuda:{driver.index}"
+        self._methods = methods
+        self._compiled: dict[str, Compiled] = {}
+        self._constants: WeakValueDictionary[Hashable, Constant] = WeakValueDictionary()
+        self._retired: list[object] = []
+        self._retired_bytes = 0
+
+    def bids(self, problem: Problem) -> Iterator[Bid]:
+        for method in self._methods:
+            yield from method(problem, self)
+
+    def compile(self, *kernels: Kernel) -> list[Compiled]:
+        """The kernels, ready to launch. New ones are compiled side by side."""
+        texts = [kernel.text for kernel in kernels]
+        new = {text: kernel for text, kernel in zip(texts, kernels, strict=True) if text not in self._compiled}
+        if new:
+            with ThreadPoolExecutor(len(new)) as pool:
+                modules = list(pool.map(self.driver.load, new))
+            for (text, kernel), module in zip(new.items(), modules, strict=True):
+                launch = module.launcher(kernel.name, kernel.shared_bytes)
+                self._compiled.setdefault(text, Compiled(kernel, module, launch))
+        return [self._compiled[text] for text in texts]
+
+    def constant(self, key: Hashable, size: int, fill: Callable[[int, Context], None]) -> Constant:
+        """Memory that `fill` has written, shared by all who ask with the same key while any holds it."""
+        constant = self._constants.get(key)
+        if constant is None:
+            self._free_retired()
+            address, owner = self.driver.allocate(size)
+            constant = Constant(address)
+            finalize(constant, self._retire, size, owner)
+            fill(address, Context(self.driver.allocate, self.driver.own_stream))
+            self.driver.synchronize(self.driver.own_stream)
+            self._constants[key] = constant
+        return constant
+
+    def upload(self, values: NDArray[Any]) -> Constant:
+        def fill(address: int, context: Context) -> None:
+            self.driver.write(address, values, context.stream)
+
+        return self.constant(values.tobytes(), values.nbytes, fill)
+
+    def _retire(self, size: int, owner: object) -> None:
+        self._retired.append(owner)
+        self._retired_bytes += max(size, _SMALLEST_ALLOCATION)
+
+    def _free_retired(self) -> None:
+        if self._retired_bytes > _RETIRED_BYTES:
+            retired, self._retired, self._retired_bytes = self._retired, [], 0
+            self.driver.synchronize()
+            retired.clear()

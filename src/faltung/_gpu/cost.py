@@ -1,0 +1,88 @@
+"""The model behind every bid: which of the GPU's units a kernel keeps busy, and for how long."""
+
+from typing import NamedTuple
+
+from faltung._core import dtypes
+from faltung._core.problem import Problem
+from faltung._gpu.driver import Limits
+
+WARP = 32
+MOST_BLOCKS = 2**31 - 1
+
+_SECTOR_BYTES = 32
+_SCHEDULERS = 4
+_REGISTERS = 65536
+_RESIDENT_BLOCKS = 32
+_RESERVED_SHARED_BYTES = 1024
+_LAUNCH_SECONDS = 3e-6
+_MEMORY_LATENCY_SECONDS = 1e-6
+# Shares of peak bandwidth: what a copy reaches, and what the L2 cache delivers.
+_COPY_RATE, _CACHE_RATE = 0.89, 1.7
+# The clock that is sustained under load, as a share of the nominal one.
+_SUSTAINED = 0.85
+# Cycles between one warp's instructions, when nothing else hides their latency.
+_CYCLES_ALONE = 2.5
+
+
+class Work(NamedTuple):
+    """One launch. Counts are for one block unless they say otherwise."""
+
+    blocks: int
+    threads: int
+    instructions: float  # issue slots, for each thread
+    shared_bytes: int = 0
+    shared_traffic: float = 0  # bytes to and from shared memory
+    cache_traffic: float = 0  # bytes to and from the L2 cache
+    memory_traffic: float = 0  # bytes to and from DRAM, for the whole launch
+    registers: int = 64
+    waits: float = 1  # round trips to memory that a block sits through
+
+
+def resident_blocks(work: Work, limits: Limits) -> int:
+    """How many blocks a multiprocessor holds at once."""
+    return min(
+        _RESIDENT_BLOCKS,
+        limits.threads_per_multiprocessor // work.threads,
+        limits.shared_per_multiprocessor // (work.shared_bytes + _RESERVED_SHARED_BYTES),
+        _REGISTERS // (work.registers * work.threads),
+    )
+
+
+def seconds(work: Work, limits: Limits) -> float:
+    cycle = 1 / (limits.clock * _SUSTAINED)
+    turns = -(-work.blocks // limits.multiprocessors)
+    waves = -(-turns // max(resident_blocks(work, limits), 1))
+    bounds = (
+        work.memory_traffic / (limits.bandwidth * _COPY_RATE),
+        work.blocks * work.cache_traffic / (limits.bandwidth * _CACHE_RATE),
+        turns * work.instructions * work.threads / (WARP * _SCHEDULERS) * cycle,
+        turns * work.shared_traffic / 128 * cycle,
+        waves * (work.waits * _MEMORY_LATENCY_SECONDS + work.instructions * _CYCLES_ALONE * cycle),
+    )
+    # The units work side by side, but never overlap perfectly: a soft maximum.
+    return _LAUNCH_SECONDS + sum(bound**6 for bound in bounds) ** (1 / 6)
+
+
+def slowdown(real_type: str, limits: Limits) -> int:
+    """Issue slots for one multiply-add of this type."""
+    return {"float32": 1, "float64": limits.float64_slowdown, "int64": 7}[real_type]
+
+
+def parts_per_tap(problem: Problem) -> int:
+    """Real multiply-adds for one tap."""
+    return (1 + dtypes.is_complex(problem.sum_type)) * (1 + dtypes.is_complex(problem.weight_type))
+
+
+def slots_per_tap(problem: Problem, limits: Limits) -> int:
+    return parts_per_tap(problem) * slowdown(dtypes.real_of(problem.sum_type), limits)
+
+
+def moved(dtype: str, step: int) -> int:
+    """Bytes that cross the cache for each element of a run with this step."""
+    return min(dtypes.ITEMSIZE[dtype] * max(abs(step), 1), _SECTOR_BYTES)
+
+
+def compulsory_traffic(problem: Problem) -> int:
+    """Reading x once and writing the result once."""
+    read = min(problem.samples, problem.sums * problem.taps)
+    return read * dtypes.ITEMSIZE[problem.x_type] + problem.outputs * dtypes.ITEMSIZE[problem.out_type]

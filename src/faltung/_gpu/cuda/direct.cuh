@@ -1,0 +1,144 @@
+// Direct correlation, one tile of a plane at a time.
+//
+//     x --stage--> patch in shared memory --accumulate--> sums in registers --finish--> out
+//
+// A small kernel is one unrolled piece. A large one is cut into panels, each staged with its own patch, and a
+// panel into pieces. Pieces and panels are summed apart, which keeps every chain of additions short.
+
+#include "finish.cuh"
+#include "patch.cuh"
+#include "taps.cuh"
+
+using Down = Sweep<rows_per_thread, Config::piece_rows, Config::row_stride, Config::row_dilation>;
+using Across = Sweep<columns_per_thread, Config::piece_columns, Config::column_stride,
+                     Config::column_dilation * channels, Config::lead>;
+using Samples = Patch<Config::patch_rows, Config::patch_columns>;
+
+constexpr int pitch = Config::patch_columns;
+constexpr int piece_taps = Down::taps * Across::taps, piece_pitch = round_up(piece_taps, weights_per_chunk);
+constexpr int pieces_down = Config::pieces_down, pieces_across = Config::pieces_across;  // in a panel
+constexpr bool in_one_piece = pieces_down * pieces_across == 1 && !Config::many_panels;
+
+using Taps = TapsArgument<piece_taps>;
+
+struct Workspace {
+  union {
+    Samples::Buffer patch;
+    Turntable turntable;
+  };
+  StagedTaps<pieces_down * pieces_across * piece_pitch> taps;
+
+  DEVICE const Sum* own_corner() const { return patch.at + own_row() * Down::stride * pitch + own_column() * Across::stride; }
+};
+
+using Shared = Workspace[Config::tiles_per_block];
+
+DEVICE Sums sum_piece(const Input* x, const Problem& problem, const Taps& taps, const Position& origin,
+                      Workspace& shared) {
+  Samples(problem, origin).stage(shared.patch, Plane(x, problem, origin, 0));
+  commit_copies();
+  const Weight* weights = dense_taps<1, Down::taps, Across::taps>(problem, taps, origin, shared.taps.at);
+  await_copies();
+  __syncthreads();
+  Sums sums = {};
+  accumulate<Down, Across, pitch>(sums, shared.own_corner(), weights);
+  return sums;
+}
+
+// Whether the staged patch can add anything. Silence under a long kernel is common, and skipping it is exact.
+DEVICE bool is_audible(const Workspace& shared, bool weights_finite) {
+  bool audible = !weights_finite;
+  for (int n = threadIdx.x * chunk; n < Config::patch_rows * pitch; n += threads_per_tile * chunk) {
+    const Packed<Sum, chunk> samples = packed<chunk>(shared.patch.at + n);
+#pragma unroll
+    for (int i = 0; i < chunk; ++i) audible |= !is_zero(samples.at[i]);
+  }
+  return __syncthreads_or(audible);
+}
+
+// The panel whose first tap is (plane, row, column).
+DEVICE Sums sum_panel(const Input* x, const Problem& problem, const Weights& weights, const Position& origin,
+                      Index plane, Index row, Index column, Workspace& shared) {
+  Samples(problem, origin, row * Down::dilation, column * Across::dilation)
+      .stage(shared.patch, Plane(x, problem, origin, plane * problem.axes[depth_axis].dilation));
+  commit_copies();
+  bool weights_finite = true;
+  for (int n = threadIdx.x; n < pieces_down * pieces_across * piece_taps; n += threads_per_tile) {
+    const int piece = n / piece_taps, tap = n % piece_taps;
+    const Weight weight = weight_at(problem, weights, origin, plane,
+                                    row + piece / pieces_across * Down::taps + tap / Across::taps,
+                                    column + piece % pieces_across * Across::taps + tap % Across::taps);
+    shared.taps.at[piece * piece_pitch + tap] = weight;
+    weights_finite &= is_finite(weight);
+  }
+  await_copies();
+  __syncthreads();
+
+  Sums panel = {};
+  if (Config::many_panels && !is_audible(shared, weights_finite)) return panel;
+  const Index rows = problem.axes[row_axis].taps - row, columns = problem.axes[column_axis].taps - column;
+#pragma unroll 1
+  for (int down = 0; down < pieces_down && down * Down::taps < rows; ++down) {
+#pragma unroll 1
+    for (int across = 0; across < pieces_across && across * Across::taps < columns; ++across) {
+      const int shift = down * Down::taps * Down::dilation * pitch + across * Across::taps * Across::dilation;
+      Sums piece = {};
+      accumulate<Down, Across, pitch>(piece, shared.own_corner() + shift,
+                                      shared.taps.at + (down * pieces_across + across) * piece_pitch);
+      panel += piece;
+    }
+  }
+  return panel;
+}
+
+DEVICE Sums sum_panels(const Input* x, const Problem& problem, const Weights& weights, const Position& origin,
+                       Workspace& shared) {
+  if constexpr (!Config::many_panels) return sum_panel(x, problem, weights, origin, 0, 0, 0, shared);
+  Block<Compensated<Sum>, rows_per_thread, columns_per_thread> totals;
+  for (Index plane = 0; plane < problem.axes[depth_axis].taps; ++plane) {
+    for (Index row = 0; row < problem.axes[row_axis].taps; row += pieces_down * Down::taps) {
+      for (Index column = 0; column < problem.axes[column_axis].taps; column += pieces_across * Across::taps) {
+        const Sums panel = sum_panel(x, problem, weights, origin, plane, row, column, shared);
+        Sums::for_each([&](int down, int across) { totals.at[down][across].add(panel.at[down][across]); });
+        __syncthreads();  // before the next panel overwrites this one
+      }
+    }
+  }
+  Sums sums;
+  Sums::for_each([&](int down, int across) { sums.at[down][across] = totals.at[down][across].value(); });
+  return sums;
+}
+
+DEVICE void filter_tile(const Input* x, Output* out, const Problem& problem, const Taps& taps,
+                        const Position& origin, Workspace& shared) {
+  Sums sums;
+  if constexpr (in_one_piece) {
+    sums = sum_piece(x, problem, taps, origin, shared);
+  } else {
+    sums = sum_panels(x, problem, locate(taps), origin, shared);
+  }
+  repair(sums, x, problem, locate(taps), origin);
+  if constexpr (Config::turns_results) __syncthreads();  // the turntable takes the patch's place
+  store(finished(sums, Epilogue(problem, origin)), Target(out, problem, origin), shared.turntable);
+}
+
+// With `Config::marked_only`, only the tiles that an FFT's guard has marked are filtered. Few blocks are
+// launched then, and each looks at up to a warp's worth of marks at once: usually there are none.
+extern "C" __global__ void __launch_bounds__(threads_per_tile* Config::tiles_per_block, Config::blocks_per_multiprocessor)
+    direct(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
+           const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps, const bool* marks) {
+  constexpr int tiles_per_block = Config::tiles_per_block;
+  const int team = tiles_per_block == 1 ? 0 : threadIdx.y;
+  Workspace& shared = shared_memory<Shared>()[team];
+  if constexpr (Config::marked_only) {
+    const uint32 own = blockIdx.x + threadIdx.x % warp_size * gridDim.x;
+    for (uint32 marked = __ballot_sync(whole_warp, own < tiling.tiles && marks[own]); marked; marked &= marked - 1) {
+      filter_tile(x, out, problem, taps, tiling.origin(blockIdx.x + (__ffs(marked) - 1) * gridDim.x), shared);
+      __syncthreads();  // before the next tile overwrites this one
+    }
+  } else {
+    // Teams past the end repeat the last tile, because every thread has to reach the barriers.
+    const uint32 tile = least(blockIdx.x * tiles_per_block + team, tiling.tiles - 1);
+    filter_tile(x, out, problem, taps, tiling.origin(tile), shared);
+  }
+}

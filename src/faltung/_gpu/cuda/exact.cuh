@@ -1,0 +1,121 @@
+// One window, summed with care: straight from global memory, in float64 or int64, with zero weights skipped.
+//
+// Tuned kernels multiply unconditionally and come here with any sum they cannot vouch for. The general kernel
+// does nothing else.
+
+#pragma once
+
+#include "load.cuh"
+
+using Wide = WideOf<Sum>;
+
+// A share of a window, for threads that sum one together: every `count`-th tap from `first` on.
+struct Share {
+  int first = 0, count = 1;
+};
+
+DEVICE constexpr int last_filtered(int axis = rank - 1) {
+  return axis == 0 || is_filtered(axis) ? axis : last_filtered(axis - 1);
+}
+
+class WindowSum {
+ public:
+  // `across` divides up the innermost filtered axis, and `down` the next one out.
+  DEVICE WindowSum(const Problem& problem, const Weights& weights, const Position& position, Share across = {},
+                   Share down = {})
+      : problem(problem), weights(weights), position(position), across(across), down(down) {}
+
+  DEVICE Wide operator()(const Input* x) {
+    bool blank = false;
+#pragma unroll
+    for (int axis = 0; axis < rank; ++axis) {
+      if (is_filtered(axis)) continue;
+      const Index source = resolve(problem.axes[axis], start(axis));
+      blank |= source == outside;
+      x += source * problem.axes[axis].x_step;
+    }
+    const Index kernel = offset_of<&Axis::kernel_step>(problem, position);
+    add_axis<0>(x, blank, kernel, convert<WideWeight>(1));
+    return total.value();
+  }
+
+ private:
+  using WideWeight = WideOf<Weight>;
+  static constexpr int filtered = filtered_before(rank);
+  static constexpr int innermost = last_filtered();
+  // Taps whose loads are in flight together.
+  static constexpr int burst = filtered ? 4 : 1;
+
+  const Problem& problem;
+  const Weights& weights;
+  const Position& position;
+  const Share across, down;
+  Compensated<Wide> total;
+
+  DEVICE Index start(int axis) const {
+    return position.along[axis] * problem.axes[axis].stride - problem.axes[axis].left;
+  }
+
+  template <int axis>
+  DEVICE WideWeight weight_at(Index offset) const {
+    const StoredWeight stored = weights.arrays[Config::separable ? filtered_before(axis) : 0][offset];
+    return convert<WideWeight>(convert<Weight>(stored));
+  }
+
+  // `factor` is the product of the outer axes' factors, if the weights are separable.
+  template <int axis>
+  DEVICE void add_axis(const Input* x, bool blank, Index kernel, WideWeight factor) {
+    if constexpr (axis == innermost) {
+      add_line(x, blank, kernel, factor);
+    } else if constexpr (!is_filtered(axis)) {
+      add_axis<axis + 1>(x, blank, kernel, factor);
+    } else {
+      const Axis& along = problem.axes[axis];
+      const Share share = filtered_before(axis) == filtered - 2 ? down : Share{};
+#pragma unroll 1
+      for (Index tap = share.first; tap < along.taps && !is_nan(total.sum); tap += share.count) {
+        const Index source = resolve(along, start(axis) + tap * along.dilation);
+        const Input* line = x + source * along.x_step;
+        if constexpr (Config::separable) {
+          const WideWeight weight = weight_at<axis>(tap * along.tap_step);
+          if (!is_zero(weight)) add_axis<axis + 1>(line, blank || source == outside, 0, factor * weight);
+        } else {
+          add_axis<axis + 1>(line, blank || source == outside, kernel + tap * along.tap_step, factor);
+        }
+      }
+    }
+  }
+
+  DEVICE void add_line(const Input* x, bool blank, Index kernel, WideWeight factor) {
+    const Axis& along = problem.axes[innermost];
+#pragma unroll 1
+    for (Index first = across.first; first < along.taps && !is_nan(total.sum); first += burst * across.count) {
+      Index taps[burst], sources[burst];
+#pragma unroll
+      for (int i = 0; i < burst; ++i) {
+        taps[i] = least<Index>(first + i * across.count, along.taps - 1);
+        sources[i] = filtered ? resolve(along, start(innermost) + taps[i] * along.dilation) : 0;
+      }
+      Wide part = {};
+#pragma unroll
+      for (int i = 0; i < burst; ++i) {
+        WideWeight weight = weight_at<innermost>(kernel + taps[i] * along.tap_step);
+        const Sum sample = blank || sources[i] == outside ? problem.cval : loaded(x[sources[i] * along.x_step]);
+        const bool counts = first + i * across.count < along.taps && !is_zero(weight);
+        if constexpr (Config::separable) weight = weight * factor;
+        part = counts ? multiply_add(weight, convert<Wide>(sample), part) : part;
+      }
+      // float64 has bits to spare for float32 data, however long the window.
+      if constexpr (sizeof(RealOf<Sum>) == 4 || is_integer<Sum>) {
+        total.sum = total.sum + part;
+      } else {
+        total.add(part);
+      }
+    }
+  }
+};
+
+// Out of line, so that a hot loop's registers are not planned around it.
+OUT_OF_LINE Sum exact_sum(const Input* x, const Problem& problem, Weights weights, Position position) {
+  return convert<Sum>(WindowSum(problem, weights, position)(x));
+}

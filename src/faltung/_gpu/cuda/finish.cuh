@@ -1,0 +1,87 @@
+// What becomes of a thread's block of sums: repair, the epilogue, pooling, and the way out to memory.
+
+#pragma once
+
+#include "drain.cuh"
+#include "exact.cuh"
+#include "stencil.cuh"
+
+constexpr int rows_per_thread = Config::rows_per_thread, columns_per_thread = Config::columns_per_thread;
+using Sums = Block<Sum, rows_per_thread, columns_per_thread>;
+using Results = Block<Result, rows_per_thread, columns_per_thread>;
+
+// The corner of this thread's block within the tile.
+DEVICE int own_row() { return thread_down() * rows_per_thread; }
+DEVICE int own_column() { return thread_across() * columns_per_thread; }
+
+// Sums again any that is not finite: a zero weight may have met a NaN, or a partial sum overflowed.
+DEVICE void repair(Sums& sums, const Input* x, const Problem& problem, const Weights& weights,
+                   const Position& origin) {
+  if constexpr (!Config::whole) {
+    Sum poison = {};
+    Sums::for_each([&](int row, int column) { poison = poison + sums.at[row][column]; });
+    if (is_finite(poison)) return;
+
+    uint64 broken = 0;
+    Sums::for_each([&](int row, int column) {
+      broken |= uint64(!is_finite(sums.at[row][column])) << (row * columns_per_thread + column);
+    });
+    for (; broken; broken &= broken - 1) {
+      const int slot = __ffsll(broken) - 1;
+      const int row = own_row() + slot / columns_per_thread, column = own_column() + slot % columns_per_thread;
+      Position position = origin;
+      position.along[row_axis] += row;
+      const Index element = origin.along[column_axis] + column;
+      position.along[rank - 1] = element % channels;
+      position.along[column_axis] = element / channels;
+      const bool kept = row < tile_rows && column < tile_columns &&
+                        position.along[row_axis] < problem.axes[row_axis].outputs * row_pool &&
+                        position.along[column_axis] < problem.axes[column_axis].outputs * column_pool;
+      if (!kept) continue;
+      const Sum exact = exact_sum(x, problem, weights, position);
+      // Indexing the block by `slot` would move it out of registers.
+      Sums::for_each([&](int row, int column) {
+        if (row * columns_per_thread + column == slot) sums.at[row][column] = exact;
+      });
+    }
+  }
+}
+
+DEVICE Results finished(const Sums& sums, const Epilogue& epilogue) {
+  Results results;
+  Sums::for_each([&](int row, int column) { results.at[row][column] = Pool<>::enter(epilogue(sums.at[row][column])); });
+  return results;
+}
+
+// Where the block holds whole windows and a row of it is one aligned vector, stores coalesce as they are.
+DEVICE void store_from_registers(const Results& results, const Target& target) {
+  constexpr int windows_across = greatest(columns_per_thread / column_pool, 1);
+#pragma unroll
+  for (int row = 0; row < rows_per_thread / row_pool; ++row) {
+    Packed<Result, windows_across> pooled;
+#pragma unroll
+    for (int column = 0; column < windows_across; ++column) {
+      Result& value = pooled.at[column];
+      Block<Result, row_pool, column_pool>::for_each([&](int down, int across) {
+        const Result member = results.at[row * row_pool + down][column * column_pool + across];
+        value = down + across == 0 ? member : Pool<>::combine(value, member);
+      });
+    }
+    target.put(own_row() / row_pool + row, own_column() / column_pool, pooled);
+  }
+}
+
+// Otherwise results turn through shared memory, from a block for each thread to a row for each warp.
+constexpr int turn_pitch = threads_across * columns_per_thread;
+using Turntable = Packed<Result, Config::turns_results ? threads_down * rows_per_thread * turn_pitch : chunk>;
+
+// No thread may still be reading what `turntable` held before.
+DEVICE void store(const Results& results, const Target& target, Turntable& turntable) {
+  if constexpr (Config::turns_results) {
+    results.write<turn_pitch>(turntable.at + own_row() * turn_pitch + own_column());
+    __syncthreads();
+    drain<turn_pitch>(turntable.at, target);
+  } else {
+    store_from_registers(results, target);
+  }
+}

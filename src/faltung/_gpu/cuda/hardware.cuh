@@ -1,0 +1,65 @@
+// Everything that is particular to the hardware. The tests replace this one file with a twin for the host, and
+// compile the same kernels against it.
+
+#ifndef FALTUNG_HARDWARE_CUH
+#define FALTUNG_HARDWARE_CUH
+
+#define DEVICE __device__ __forceinline__
+#define OUT_OF_LINE __device__ __noinline__
+
+// The block's dynamic shared memory, which a kernel lays out as one struct.
+template <class Layout>
+DEVICE Layout& shared_memory() {
+  extern __shared__ __align__(16) unsigned char dynamic_shared[];
+  return *reinterpret_cast<Layout*>(dynamic_shared);
+}
+
+// Starts a copy of 4, 8 or 16 bytes from global to shared memory that takes no register while in flight.
+template <class T>
+DEVICE void copy_async(T* shared, const T* global) {
+#if __CUDA_ARCH__ >= 800
+  const unsigned target = __cvta_generic_to_shared(shared);
+  if constexpr (sizeof(T) == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(global));
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(target), "l"(global), "n"(sizeof(T)));
+  }
+#else
+  *shared = *global;
+#endif
+}
+
+// Closes this thread's current group of copies.
+DEVICE void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits until at most `pending` of this thread's groups are in flight. Other threads need a barrier as well.
+template <int pending = 0>
+DEVICE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+#endif
+}
+
+// The same value, unknown to the optimiser: what derives from it is computed again, not held in registers.
+DEVICE int opaque(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+DEVICE float half_to_float(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+DEVICE unsigned short float_to_half(float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+#endif

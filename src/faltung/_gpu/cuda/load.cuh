@@ -1,0 +1,48 @@
+// The load step, for one sample: the boundary, the change of type, and the mask over NaN.
+
+#pragma once
+
+#include "problem.cuh"
+
+// The index of a sample that is `cval`.
+constexpr Index outside = -1;
+
+// Folds an index back into its axis, as many times over as it takes.
+OUT_OF_LINE Index fold(Index index, Index length, Index boundary) {
+  if (boundary == nearest || length == 1) return index < 0 ? 0 : length - 1;
+  const Index period = boundary == wrap ? length : boundary == reflect ? 2 * length : 2 * length - 2;
+  if (index < -period || index >= period) index %= period;
+  if (index < 0) index += period;
+  return index < length ? index : period - index - (boundary == reflect);
+}
+
+// The index of the sample that stands at `index`, or `outside`.
+DEVICE Index resolve(const Axis& axis, Index index) {
+  using Unsigned = Either<sizeof(Index) == 4, uint32, uint64>;
+  if (Unsigned(index) < Unsigned(axis.length)) return index;
+  return axis.boundary == constant ? outside : fold(index, axis.length, axis.boundary);
+}
+
+// To omit NaN, a sample travels with its own share of the weight: as (x, 1), or as (0, 0) if it is missing.
+template <class Loaded = Sum, class Sample>
+DEVICE Loaded loaded(Sample sample) {
+  if constexpr (Config::mask_nan) {
+    const auto value = convert<RealOf<Loaded>>(sample);
+    return is_nan(value) ? Loaded{0, 0} : Loaded{value, 1};
+  } else {
+    return convert<Loaded>(sample);
+  }
+}
+
+// Samples that need no change can go from global to shared memory without passing through registers.
+constexpr bool loads_verbatim = is_same<Input, Sum> && !Config::mask_nan;
+
+// Starts moving one sample into shared memory; it has arrived after `await_copies`.
+template <class Loaded>
+DEVICE void stage_sample(Loaded* shared, const Input* sample) {
+  if constexpr (loads_verbatim && is_same<Loaded, Input>) {
+    copy_async(shared, sample);
+  } else {
+    *shared = loaded<Loaded>(*sample);
+  }
+}

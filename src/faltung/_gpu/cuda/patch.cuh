@@ -1,0 +1,133 @@
+// The load step, for a tile: a rectangle of one plane of x, staged in shared memory with its boundary.
+//
+//     . . . . . . . . .      # inside: whole chunks if x is aligned, else element by element, with the
+//     . # # # # # # # .        boundary resolved once per row
+//     . # # # # # # # .      . margin: what lies beyond x. Only tiles at an edge have one.
+
+#pragma once
+
+#include "frame.cuh"
+#include "load.cuh"
+
+// A plane of x, which may lie beyond a constant boundary.
+struct Plane {
+  const Input* samples;
+  bool blank;
+
+  // The plane `shift` after the first that the sums at `origin` read.
+  DEVICE Plane(const Input* x, const Problem& problem, const Position& origin, Index shift) {
+    const Axis& depth = problem.axes[depth_axis];
+    const Index source = resolve(depth, origin.along[depth_axis] * depth.stride + shift - depth.left);
+    samples = x + offset_of<&Axis::x_step, depth_axis>(problem, origin) + source * depth.x_step;
+    blank = source == outside;
+  }
+};
+
+template <int rows, int columns>
+class Patch {
+ public:
+  using Buffer = Packed<Sum, rows * columns>;
+
+  // The samples that the sums at `origin` read, moved on by a number of rows and columns. If x is aligned, the
+  // patch begins `Config::lead` columns early, on a whole chunk.
+  DEVICE Patch(const Problem& problem, const Position& origin, Index row_shift = 0, Index column_shift = 0)
+      : problem(problem) {
+    const Axis &down = problem.axes[row_axis], &across = problem.axes[column_axis];
+    first_row = origin.along[row_axis] * Config::row_stride + row_shift - down.left;
+    first_column =
+        origin.along[column_axis] * Config::column_stride + column_shift - across.left * channels - Config::lead;
+    begin = clamp<Index>(-first_column, 0, columns);
+    const int last = clamp<Index>(across.length * channels - first_column, begin, columns);
+    end = last / group * group;
+    margin_varies = across.boundary != constant || end != last;
+    const bool rows_inside = first_row >= 0 && first_row + rows <= down.length;
+    has_margin = end - begin < columns || (!rows_inside && down.boundary == constant);
+#pragma unroll
+    for (int turn = 0; turn < row_turns; ++turn) sources[turn] = first_row + row_at(turn);
+    if (!rows_inside) {
+#pragma unroll
+      for (int turn = 0; turn < row_turns; ++turn) sources[turn] = resolve(down, sources[turn]);
+    }
+  }
+
+  // Starts the copies; they have arrived after `await_copies`. A buffer that has held this patch of another
+  // plane is `reused`: a constant margin is still there.
+  DEVICE void stage(Buffer& buffer, const Plane& plane, bool reused = false) const {
+    if (!plane.blank) copy_inside(buffer.at, plane.samples);
+    if (plane.blank || (has_margin && (margin_varies || !reused))) fill_margin(buffer.at, plane);
+  }
+
+ private:
+  static constexpr int group = Config::x_aligned ? chunk : 1;
+  static constexpr int row_turns = ceil_div(rows, threads_down);
+  static constexpr int column_turns = ceil_div(columns, threads_across * group);
+
+  const Problem& problem;
+  Index first_row, first_column;
+  int begin, end;  // the columns that are inside
+  bool has_margin, margin_varies;
+  Index sources[row_turns];  // the row of x behind each of this thread's rows
+
+  DEVICE static int row_at(int turn) { return thread_down() + turn * threads_down; }
+  DEVICE static int column_at(int turn) { return (thread_across() + turn * threads_across) * group; }
+
+  // Calls visit(row turn, column turn, place in the buffer, place in x) for this thread's groups inside x.
+  template <class Visit>
+  DEVICE void for_inside(Sum* buffer, const Input* plane, Visit visit) const {
+    const Index step = x_column_step(problem);
+#pragma unroll
+    for (int down = 0; down < row_turns; ++down) {
+      const bool row_inside = sources[down] != outside && ((down + 1) * threads_down <= rows || row_at(down) < rows);
+      const Input* line = plane + (sources[down] * problem.axes[row_axis].x_step + (first_column + column_at(0)) * step);
+      Sum* target = buffer + row_at(down) * columns + column_at(0);
+#pragma unroll
+      for (int across = 0; across < column_turns; ++across) {
+        const int skip = across * threads_across * group;
+        if (row_inside && column_at(across) >= begin && column_at(across) < end) {
+          visit(down, across, &packed<group>(target + skip), &packed<group>(line + skip * step));
+        }
+      }
+    }
+  }
+
+  DEVICE void copy_inside(Sum* buffer, const Input* plane) const {
+    if constexpr (loads_verbatim) {
+      for_inside(buffer, plane, [](int, int, auto* target, auto* source) {
+        copy_async(target, reinterpret_cast<const Packed<Sum, group>*>(source));
+      });
+    } else {
+      // Every load is issued before the first conversion waits for one.
+      Packed<Input, group> raw[row_turns][column_turns];
+      for_inside(buffer, plane, [&](int down, int across, auto*, auto* source) { raw[down][across] = *source; });
+      for_inside(buffer, plane, [&](int down, int across, auto* target, auto*) {
+        Packed<Sum, group> samples;
+#pragma unroll
+        for (int i = 0; i < group; ++i) samples.at[i] = loaded(raw[down][across].at[i]);
+        *target = samples;
+      });
+    }
+  }
+
+  DEVICE void fill_margin(Sum* buffer, const Plane& plane) const {
+    const Axis &down = problem.axes[row_axis], &across = problem.axes[column_axis];
+#pragma unroll 1
+    for (int row = thread_down(); row < rows; row += threads_down) {
+      const Index source_row = plane.blank ? outside : resolve(down, first_row + row);
+      const int copied = source_row == outside ? 0 : end - begin;
+#pragma unroll 1
+      for (int n = thread_across(); n < columns - copied; n += threads_across) {
+        const int column = n < begin ? n : n + copied;
+        const Index element = first_column + column;
+        const Index pixel = (element < 0 ? element - (channels - 1) : element) / channels;
+        const Index source = source_row == outside ? outside : resolve(across, pixel);
+        Sum* target = buffer + row * columns + column;
+        if (source == outside) {
+          *target = problem.cval;
+        } else {
+          const Index offset = source_row * down.x_step + source * across.x_step + (element - pixel * channels);
+          stage_sample(target, plane.samples + offset);
+        }
+      }
+    }
+  }
+};

@@ -1,0 +1,55 @@
+// A separable filter of a plane, in one pass over memory.
+//
+//     x --stage--> patch --down the columns--> the same patch --along the rows--> registers --finish--> out
+//
+// The first pass covers the patch's whole width, so the threads at its right end sit out the second.
+
+#include "factors.cuh"
+#include "finish.cuh"
+#include "patch.cuh"
+
+using Down = Sweep<rows_per_thread, Config::row_taps, Config::row_stride, Config::row_dilation>;
+using Across = Sweep<columns_per_thread, Config::column_taps, Config::column_stride,
+                     Config::column_dilation * channels, Config::lead>;
+using Samples = Patch<Config::patch_rows, Config::patch_columns>;
+using Taps = TapsArgument<factor_weights>;
+
+constexpr int pitch = Config::patch_columns;
+
+struct Shared {
+  union {
+    Samples::Buffer patch;
+    Turntable turntable;
+  };
+  StagedTaps<factor_weights> taps;
+};
+
+extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
+    separable(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
+              const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps) {
+  Shared& shared = shared_memory<Shared>();
+  Sum* patch = shared.patch.at;
+  const Position origin = tiling.origin(blockIdx.x);
+  Samples(problem, origin).stage(shared.patch, Plane(x, problem, origin, 0));
+  commit_copies();
+  const Weight* factors = factor_taps(problem, taps, shared.taps.at);
+  await_copies();
+  __syncthreads();
+
+  Sums columns = {};
+  accumulate<Down, Sweep<columns_per_thread>, pitch>(
+      columns, patch + own_row() * Down::stride * pitch + own_column(), factors + row_factor);
+  // With one row of threads, each overwrites only columns that it alone has read.
+  if constexpr (threads_down > 1) __syncthreads();
+  columns.write<pitch>(patch + own_row() * pitch + own_column());
+  __syncthreads();
+
+  Sums sums = {};
+  if (own_column() < tile_columns) {
+    accumulate<Sweep<rows_per_thread>, Across, pitch>(
+        sums, patch + own_row() * pitch + own_column() * Across::stride, factors + column_factor);
+  }
+  repair(sums, x, problem, locate_factors(taps), origin);
+  if constexpr (Config::turns_results) __syncthreads();  // the turntable takes the patch's place
+  store(finished(sums, Epilogue(problem, origin)), Target(out, problem, origin), shared.turntable);
+}

@@ -1,0 +1,77 @@
+// The hot loop of every direct and separable kernel.
+//
+// A thread owns a block of sums. It reads each row of samples under that block once, in 16-byte chunks, and
+// feeds it to every row of sums that needs it. Everything is unrolled, so a weight that came as a kernel
+// parameter is an operand of the multiply-add and takes neither a register nor a load.
+
+#pragma once
+
+#include "frame.cuh"
+
+// One dimension of a thread's work. `lead` samples come before the first that it needs.
+template <int sums_, int taps_ = 1, int stride_ = 1, int dilation_ = 1, int lead_ = 0>
+struct Sweep {
+  static constexpr int sums = sums_, taps = taps_, stride = stride_, dilation = dilation_, lead = lead_;
+  static constexpr int span = lead + (sums - 1) * stride + (taps - 1) * dilation + 1;
+};
+
+template <class T, int rows, int columns>
+struct Block {
+  T at[rows][columns];
+
+  template <class Visit>
+  DEVICE static void for_each(Visit visit) {
+#pragma unroll
+    for (int row = 0; row < rows; ++row) {
+#pragma unroll
+      for (int column = 0; column < columns; ++column) visit(row, column);
+    }
+  }
+
+  DEVICE void operator+=(const Block& other) {
+    for_each([&](int row, int column) { at[row][column] = at[row][column] + other.at[row][column]; });
+  }
+
+  // Copies the block into shared memory, whose rows lie `pitch` apart.
+  template <int pitch>
+  DEVICE void write(T* corner) const {
+#pragma unroll
+    for (int row = 0; row < rows; ++row) {
+#pragma unroll
+      for (int column = 0; column < columns; column += chunk) {
+        Packed<T, chunk> values;
+#pragma unroll
+        for (int i = 0; i < chunk; ++i) values.at[i] = at[row][column + i];
+        packed<chunk>(corner + row * pitch + column) = values;
+      }
+    }
+  }
+};
+
+// Adds `weights`, stored row by row, applied to the samples from `corner` on, whose rows lie `pitch` apart.
+template <class Down, class Across, int pitch>
+DEVICE void accumulate(Block<Sum, Down::sums, Across::sums>& sums, const Sum* corner, const Weight* weights) {
+  constexpr int chunks = ceil_div(Across::span, chunk);
+#pragma unroll
+  for (int row = 0; row < Down::span; ++row) {
+    Packed<Sum, chunk> line[chunks];
+#pragma unroll
+    for (int i = 0; i < chunks; ++i) line[i] = packed<chunk>(corner + row * pitch + i * chunk);
+
+#pragma unroll
+    for (int sum_row = 0; sum_row < Down::sums; ++sum_row) {
+      const int reach = row - sum_row * Down::stride, tap_row = reach / Down::dilation;
+      if (reach < 0 || reach % Down::dilation != 0 || tap_row >= Down::taps) continue;
+#pragma unroll
+      for (int tap = 0; tap < Across::taps; ++tap) {
+        const Weight weight = weights[tap_row * Across::taps + tap];
+#pragma unroll
+        for (int column = 0; column < Across::sums; ++column) {
+          const int sample = Across::lead + column * Across::stride + tap * Across::dilation;
+          Sum& sum = sums.at[sum_row][column];
+          sum = multiply_add(weight, line[sample / chunk].at[sample % chunk], sum);
+        }
+      }
+    }
+  }
+}

@@ -1,0 +1,138 @@
+// The store step, for one sum: scale, bias and activation; pooling; and rounding to the result's type.
+
+#pragma once
+
+#include "problem.cuh"
+
+using Result = Either<Config::absolute, RealOf<Finished>, Finished>;
+
+// ---- Scale, bias, activation ----
+
+template <class T>
+DEVICE RealOf<T> magnitude(T value) {
+  if constexpr (is_complex<T>) {
+    return hypot(value.re, value.im);
+  } else if constexpr (is_integer<T>) {
+    return value < 0 ? -value : value;
+  } else {
+    return fabs(value);
+  }
+}
+
+struct Epilogue {
+  Finished scale, bias;
+
+  // For the channel that `position` lies in.
+  DEVICE Epilogue(const Problem& problem, const Position& position) : scale(problem.scale), bias(problem.bias) {
+    if constexpr (Config::affine) {
+      if (problem.scales) scale = problem.scales[offset_of<&Axis::scale_step>(problem, position)];
+      if (problem.biases) bias = problem.biases[offset_of<&Axis::bias_step>(problem, position)];
+    }
+  }
+
+  template <class Summed>
+  DEVICE Result operator()(Summed sum) const {
+    if constexpr (Config::renormalize) {
+      return activate(sum.re / sum.im);
+    } else {
+      return activate(sum);
+    }
+  }
+
+ private:
+  template <class T>
+  DEVICE Result activate(T value) const {
+    if constexpr (Config::affine) value = multiply_add(scale, value, bias);
+    if constexpr (Config::absolute) {
+      return magnitude(value);
+    } else if constexpr (Config::relu) {
+      return value < 0 ? 0 : value;  // lets NaN through, as fmax would not
+    } else {
+      return value;
+    }
+  }
+};
+
+// ---- Pooling ----
+
+// A window is pooled as `leave(combine(enter(a), enter(b), ...))`, in any order and grouping.
+template <class T = Result>
+struct Pool {
+  using Real = RealOf<T>;
+
+  // A mean's terms are scaled by a power of two, which is exact, so that their sum cannot overflow.
+  DEVICE static constexpr Real shrink(int64 size = Config::pool_size) {
+    return size <= 1 ? 1 : shrink((size + 1) / 2) / 2;
+  }
+
+  DEVICE static T enter(T value) {
+    if constexpr (Config::pool_mean) value = value * shrink();
+    return value;
+  }
+
+  DEVICE static T combine(T a, T b) {
+    if constexpr (Config::pool_mean || is_complex<T>) {
+      return a + b;
+    } else {
+      return a > b || is_nan(a) ? a : b;
+    }
+  }
+
+  DEVICE static T leave(T value) {
+    if constexpr (Config::pool_mean) value = value / (Config::pool_size * shrink());
+    return value;
+  }
+
+  // What leaves any value as it is, when combined with it.
+  DEVICE static T neutral() {
+    if constexpr (Config::pool_mean || is_complex<T>) {
+      return {};
+    } else if constexpr (is_integer<T>) {
+      return int64(1ull << 63);
+    } else {
+      return -__uint_as_float(0x7f800000);
+    }
+  }
+};
+
+// ---- Rounding ----
+
+// Truncates, unless the value is a whole number but for rounding error; then keeps the low bits.
+template <class To, class Real>
+DEVICE To wrapped(Real value) {
+  constexpr Real snap = sizeof(Real) == 4 ? 0x1p-19 : 0x1p-46;
+  const Real near = rint(value);
+  const double whole = fabs(value - near) <= snap * fabs(value) ? near : trunc(value);
+  if (fabs(whole) < 0x1p63) return To(int64(whole));
+  if (!is_finite(whole)) return 0;
+  return To(uint64(whole - 0x1p64 * floor(whole * 0x1p-64)));
+}
+
+template <class To, class From>
+DEVICE To saturated(From value) {
+  constexpr bool is_signed = To(-1) < 0;
+  constexpr To high = To(~0ull >> (64 - 8 * sizeof(To) + is_signed)), low = is_signed ? -high - 1 : 0;
+  if constexpr (is_integer<From>) {
+    return sizeof(To) == 8 ? To(value) : To(clamp<int64>(value, low, high));
+  } else if constexpr (is_same<From, float> && sizeof(To) <= 2) {
+    return clamp<int>(__float2int_rn(value), low, high);  // the conversion saturates, and takes NaN to 0
+  } else {
+    const double whole = rint(value);
+    return is_nan(whole) ? 0 : whole <= double(low) ? low : whole >= double(high) ? high : To(whole);
+  }
+}
+
+template <class To = Output, class From>
+DEVICE To rounded(From value) {
+  if constexpr (is_same<To, bool>) {
+    return !is_zero(value);
+  } else if constexpr (!is_integer<To>) {
+    return convert<To>(value);
+  } else if constexpr (!Config::wraps) {
+    return saturated<To>(value);
+  } else if constexpr (is_integer<From> || (Config::whole && !Config::affine && !Config::pool_mean)) {
+    return To(int64(value));
+  } else {
+    return wrapped<To>(value);
+  }
+}

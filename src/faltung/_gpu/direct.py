@@ -1,0 +1,157 @@
+"""Direct correlation of lines and planes, and of anything large, plane by plane: see `cuda/direct.cuh`."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from faltung._core.method import Bid
+from faltung._core.problem import Problem
+from faltung._gpu import cost
+from faltung._gpu.card import Card
+from faltung._gpu.frame import Frame, frames
+from faltung._gpu.launch import Launch, offer
+from faltung._gpu.source import Kernel
+from faltung._gpu.tile import (
+    VECTOR_BYTES,
+    Effort,
+    Shape,
+    Tile,
+    chunk_of,
+    round_up,
+    threads_for,
+    travels_by_value,
+    weight_size,
+)
+
+# A chain of n float32 additions of equal terms can be off by 1.6e-8 * n, and 2e-6 is promised. So a kernel
+# that is summed whole has at most 121 taps, and otherwise a piece's taps and a panel's pieces add up to less.
+_MOST_TAPS_WHOLE = 121
+_MOST_TAPS_PER_PIECE = 84
+_MOST_PIECES = 32
+# Unrolled multiply-adds; more would overflow the instruction cache.
+_MOST_PRODUCTS = 4096
+# Leaves room for a few blocks on a multiprocessor, so that some compute while others wait.
+_PATCH_BYTES = 64 << 10
+_THREADS = 256
+
+
+class Cut(NamedTuple):
+    """How a kernel is cut: a piece's taps, and a panel's pieces."""
+
+    piece_rows: int
+    piece_columns: int
+    pieces_down: int = 1
+    pieces_across: int = 1
+
+    @property
+    def panel(self) -> tuple[int, int]:
+        return self.piece_rows * self.pieces_down, self.piece_columns * self.pieces_across
+
+
+def bids(problem: Problem, card: Card) -> list[Bid]:
+    if problem.separable:
+        return []
+    return offer([launch for frame in frames(problem) for launch in launches(frame, card)], card, "direct")
+
+
+def launches(frame: Frame, card: Card, marked_only: bool = False) -> Iterator[Launch]:
+    if frame.depth.pool > 1:
+        return
+    for shape in _shapes(frame, marked_only):
+        for cut in _cuts(frame, shape):
+            tile = Tile(frame, shape, *cut.panel)
+            if not tile.is_possible:
+                break
+            if tile.patch_bytes <= min(_PATCH_BYTES, card.limits.shared_per_block * 3 // 4):
+                yield launch(tile, cut, card, marked_only)
+                break
+
+
+def _shapes(frame: Frame, whole_warps: bool) -> Iterator[Shape]:
+    rows, columns, chunk = frame.rows, frame.columns, chunk_of(frame.problem)
+    window = columns.pool * frame.channels if columns.pool > 1 else 1
+
+    def fitted(rows_per_thread: int, columns_per_thread: int, most_across: int, threads: int) -> Shape:
+        halo = min((columns.extent - 1) * frame.channels, 64)
+        across = threads_for(frame.width, columns_per_thread, halo / 4 + 2 * chunk, window, most_across)
+        down = threads_for(rows.sums, rows_per_thread, min(rows.extent, 64) / 4, rows.pool, max(threads // across, 1))
+        if whole_warps or frame.problem.taps > _MOST_TAPS_WHOLE:
+            down = max(down, cost.WARP // across)
+        return Shape(across, down, rows_per_thread, columns_per_thread)
+
+    if rows.taps == 1 and columns.stride == 1:
+        # Threads an odd number of chunks apart read shared memory without conflict.
+        yield fitted(1, 3 * chunk, _THREADS, _THREADS)
+    if rows.sums > 1:
+        if rows.taps >= 6 or frame.channels > 1:
+            yield fitted(8, chunk, cost.WARP, _THREADS // 2)
+        yield fitted(4, chunk, cost.WARP, _THREADS)
+    if rows.stride * columns.stride > 1 or rows.sums < 4:
+        yield fitted(min(rows.sums, 2), chunk, cost.WARP if rows.taps > 1 else _THREADS // 2, _THREADS // 2)
+
+
+def _cuts(frame: Frame, shape: Shape) -> Iterator[Cut]:
+    """From the cut that does least work, to one whose patch is as small as can be."""
+    rows, columns, chunk = frame.rows.taps, frame.columns.taps, chunk_of(frame.problem)
+    affordable = _MOST_PRODUCTS // (shape.sums_per_thread * cost.parts_per_tap(frame.problem))
+    if rows * columns <= min(_MOST_TAPS_WHOLE, affordable):
+        yield Cut(rows, columns)
+    most = min(_MOST_TAPS_PER_PIECE, affordable)
+
+    def work(piece: tuple[int, int]) -> float:
+        down, across = piece
+        loads = (shape.rows_per_thread + down - 1) * (shape.columns_per_thread + across * frame.channels)
+        per_piece = shape.sums_per_thread * (down * across + 1) + loads / 2 + down * across / 4 + 10
+        return -(-rows // down) * -(-columns // across) * per_piece
+
+    widths = [width for width in (8, 12, 16, 32, 64) if width < columns] + [columns] * (columns <= 32)
+    pieces = [(down, across) for across in widths for down in range(1, min(rows, most // across, 64) + 1)]
+    down, across = min(pieces, key=work)
+    # Powers of two keep the set of compiled kernels small; the loops over pieces stop where the kernel does.
+    pieces_across = min(1 << (-(-columns // across) - 1).bit_length(), _MOST_PIECES if rows == 1 else 64 // across)
+    pieces_down = min(1 << (-(-rows // down) - 1).bit_length(), _MOST_PIECES // pieces_across, max(64 // down, 1))
+    pieces_down = min(pieces_down, -(-rows // down)) if rows <= 64 else pieces_down
+    while pieces_down * pieces_across > 1:
+        yield Cut(down, across, pieces_down, pieces_across)
+        if pieces_down > 1:
+            pieces_down = -(-pieces_down // 2)
+        else:
+            pieces_across //= 2
+    yield from (Cut(down, across), Cut(1, across), Cut(1, min(across, chunk)), Cut(1, 1))
+
+
+def launch(tile: Tile, cut: Cut, card: Card, marked_only: bool = False) -> Launch:
+    frame, shape, problem = tile.frame, tile.shape, tile.frame.problem
+    panels = frame.depth.taps * -(-frame.rows.taps // cut.panel[0]) * -(-frame.columns.taps // cut.panel[1])
+    pieces = frame.depth.taps * -(-frame.rows.taps // cut.piece_rows) * -(-frame.columns.taps // cut.piece_columns)
+    piece_taps = cut.piece_rows * cut.piece_columns
+    by_value = pieces == 1 and piece_taps == problem.taps and travels_by_value(problem, piece_taps)
+    staged = cut.pieces_down * cut.pieces_across * round_up(piece_taps, VECTOR_BYTES // weight_size(problem))
+    workspace = max(tile.patch_bytes, tile.turntable_bytes) + tile.staged_bytes(staged, by_value)
+    tiles_per_block = max(2 * cost.WARP // shape.threads, 1) if shape.threads < cost.WARP else 1
+
+    config = {
+        **tile.config(by_value),
+        **cut._asdict(),
+        "many_panels": panels > 1,
+        "marked_only": marked_only,
+        "tiles_per_block": tiles_per_block,
+    }
+    piece = tile.stencil(cut.piece_rows, cut.piece_columns, cost.slots_per_tap(problem, card.limits))
+    effort = Effort.total(
+        (panels, tile.staging()),
+        (pieces, piece),
+        (pieces * (not by_value), Effort(shape.sums_per_thread + piece_taps / 4, 0)),
+        (panels * (panels > 1), Effort(10 * shape.sums_per_thread + 30 * staged / shape.threads, tile.patch_bytes)),
+        (1, tile.finishing()),
+    )
+    words = shape.sums_per_thread * VECTOR_BYTES // 4 // tile.chunk
+    return Launch(
+        frame,
+        Kernel("direct", config, (shape.threads, tiles_per_block), workspace * tiles_per_block),
+        frame.tiling(1, tile.rows, tile.columns),
+        effort,
+        registers=32 + words * (1 + (pieces > 1) + 2 * (panels > 1)) + 32 * (not by_value),
+        waits=panels,
+        summary=f"tiles of {tile.rows}x{tile.columns}" + f", the kernel in {pieces} pieces" * (pieces > 1),
+        extra=(0,),
+    )

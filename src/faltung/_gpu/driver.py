@@ -1,0 +1,57 @@
+"""The little that the back end asks of CUDA. CuPy provides it; in tests without a GPU, a twin on the host does."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from numpy.typing import NDArray
+
+# Queues a kernel, given (grid, block, arguments, stream). An argument is an int for a pointer or an int64, a
+# NumPy scalar, or a struct as a NumPy array of one element.
+Launcher: TypeAlias = Callable[[tuple[int, ...], tuple[int, ...], tuple[Any, ...], int], None]
+
+
+class Limits(NamedTuple):
+    model: str
+    architecture: int  # 90 for sm_90
+    multiprocessors: int
+    threads_per_multiprocessor: int
+    shared_per_block: int  # bytes, at most
+    shared_per_multiprocessor: int
+    clock: float  # Hz
+    bandwidth: float  # bytes a second, at peak
+    float64_slowdown: int  # float32 operations in the time of one float64
+
+
+class Module(Protocol):
+    def launcher(self, name: str, shared_bytes: int) -> Launcher:
+        """The kernel `name`, launched with that much dynamic shared memory."""
+
+    def resident_blocks(self, name: str, threads: int, shared_bytes: int) -> int:
+        """How many blocks of the kernel fit a multiprocessor at once."""
+
+    def symbol(self, name: str) -> int:
+        """The address of a `__constant__` or `__device__` variable."""
+
+
+class Driver(Protocol):
+    """One GPU. Streams are raw handles."""
+
+    index: int
+    limits: Limits
+    own_stream: int  # for set-up work, which must not wait for the caller's kernels
+
+    def __hash__(self) -> int: ...
+
+    def load(self, source: str) -> Module:
+        """Compiles CUDA source, which may include the files in `cuda/`. Threads may compile side by side."""
+
+    def allocate(self, size: int) -> tuple[int, object]:
+        """Memory for use on `own_stream`: its address, and its owner."""
+
+    def write(self, address: int, values: NDArray[Any], stream: int) -> None:
+        """Queues a copy of a contiguous host array, which may be changed as soon as this returns."""
+
+    def clear(self, address: int, size: int, stream: int) -> None: ...
+
+    def synchronize(self, stream: int | None = None) -> None:
+        """Waits for a stream, or for the whole GPU."""

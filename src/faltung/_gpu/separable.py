@@ -1,0 +1,91 @@
+"""Separable filters in one pass over memory: see `cuda/separable.cuh` and `cuda/separable_volume.cuh`."""
+
+from collections.abc import Iterator
+
+from faltung._core.method import Bid
+from faltung._core.problem import Problem
+from faltung._gpu import cost, marching
+from faltung._gpu.card import Card
+from faltung._gpu.frame import Frame, frames
+from faltung._gpu.launch import Launch, offer
+from faltung._gpu.source import Kernel
+from faltung._gpu.tile import (
+    VECTOR_BYTES,
+    Effort,
+    Shape,
+    Tile,
+    chunk_of,
+    round_up,
+    threads_for,
+    travels_by_value,
+    weight_size,
+)
+
+# Each factor is one chain of float32 additions, and their errors add up.
+_MOST_TAPS = 132
+
+
+def bids(problem: Problem, card: Card) -> list[Bid]:
+    if not problem.separable or sum(axis.taps for axis in problem.axes if axis.taps > 1) > _MOST_TAPS:
+        return []
+    found = [launch for frame in frames(problem) for launch in _launches(frame, card)]
+    return offer([each for each in found if each], card, "separable")
+
+
+def _launches(frame: Frame, card: Card) -> Iterator[Launch | None]:
+    if frame.depth.taps == frame.depth.pool == 1:
+        chunk = chunk_of(frame.problem)
+        for across in (8, 16, 32, 64, 128):
+            down = threads_for(frame.rows.sums, 8, frame.rows.extent / 2, frame.rows.pool, 256 // across)
+            yield plane_launch(frame, Shape(across, max(down, cost.WARP // across), 8, chunk), card)
+    elif marching.can_march(frame):
+        for rows_per_thread in (2, 1):
+            if rows_per_thread * frame.depth.taps <= marching.MOST_PENDING:
+                for across in (8, 32):
+                    yield volume_launch(frame, marching.fitted(frame, rows_per_thread, across, 256), card)
+
+
+def _factor_weights(frame: Frame) -> int:
+    per_vector = VECTOR_BYTES // weight_size(frame.problem)
+    return sum(round_up(axis.taps, per_vector) for axis in (frame.depth, frame.rows, frame.columns))
+
+
+def plane_launch(frame: Frame, shape: Shape, card: Card) -> Launch | None:
+    problem, rows, columns = frame.problem, frame.rows.taps, frame.columns.taps
+    tile = Tile(frame, shape, rows, columns, narrow=True)
+    if not tile.is_possible:
+        return None
+    weights = _factor_weights(frame)
+    by_value = travels_by_value(problem, weights)
+    config = {**tile.config(by_value), "depth_taps": 1, "row_taps": rows, "column_taps": columns}
+    shared_bytes = max(tile.patch_bytes, tile.turntable_bytes) + tile.staged_bytes(weights, by_value)
+    slots = cost.slots_per_tap(problem, card.limits)
+    between = Effort(shape.rows_per_thread, shape.threads * shape.rows_per_thread * VECTOR_BYTES)
+    passes = tile.staging(), tile.stencil(rows, 1, slots), between, tile.stencil(1, columns, slots), tile.finishing()
+    return Launch(
+        frame,
+        Kernel("separable", config, (shape.threads,), shared_bytes),
+        frame.tiling(1, tile.rows, tile.columns),
+        Effort.total(*((1, effort) for effort in passes)),
+        registers=32 + 4 * shape.rows_per_thread,
+        waits=1,
+        summary=f"both factors fused, tiles of {tile.rows}x{tile.columns}",
+    )
+
+
+def volume_launch(frame: Frame, shape: Shape, card: Card) -> Launch | None:
+    problem, rows, columns = frame.problem, frame.rows.taps, frame.columns.taps
+    tile = Tile(frame, shape, rows, columns)
+    if not tile.is_possible:
+        return None
+    weights = _factor_weights(frame)
+    by_value = travels_by_value(problem, weights)
+    strip_bytes = tile.patch_rows * shape.threads_across * VECTOR_BYTES
+    slots = cost.slots_per_tap(problem, card.limits)
+    step = Effort.total(
+        (-(-tile.patch_rows // shape.threads_down), tile.stencil(1, columns, slots, rows=1)),
+        (1, tile.stencil(rows, 1, slots)),
+        (1, Effort(shape.sums_per_thread * frame.depth.taps * slots, strip_bytes)),
+    )
+    own_bytes = strip_bytes + tile.staged_bytes(weights, by_value)
+    return marching.launch("separable_volume", tile, tile.config(by_value), own_bytes, step, card)

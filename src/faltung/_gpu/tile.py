@@ -1,0 +1,215 @@
+"""The geometry that the direct and separable kernels share: threads, their blocks of sums, the patch they read
+and the way their results leave. The host's half of `cuda/patch.cuh`, `cuda/finish.cuh` and `cuda/drain.cuh`.
+"""
+
+from math import lcm
+from typing import NamedTuple
+
+from faltung._core import dtypes
+from faltung._core.problem import Problem
+from faltung._gpu import cost
+from faltung._gpu.arguments import problem_config
+from faltung._gpu.frame import Frame
+from faltung._gpu.source import Config
+
+VECTOR_BYTES = 16
+# Kernel parameters take 4 KB in all.
+_MOST_BYTES_BY_VALUE = 2048
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def chunk_of(problem: Problem) -> int:
+    """Sums that fill one vector."""
+    return VECTOR_BYTES // dtypes.ITEMSIZE[problem.sum_type]
+
+
+def weight_size(problem: Problem) -> int:
+    """Bytes of a weight in the hot loop."""
+    is_complex = dtypes.is_complex(problem.weight_type)
+    return dtypes.ITEMSIZE[problem.sum_type if is_complex else dtypes.real_of(problem.sum_type)]
+
+
+def result_size(problem: Problem) -> int:
+    """Bytes of a result before it is rounded."""
+    finished = problem.finished_type
+    return dtypes.ITEMSIZE[dtypes.real_of(finished) if problem.activation == "abs" else finished]
+
+
+def travels_by_value(problem: Problem, weights: int) -> bool:
+    return not problem.resident and problem.kernels == 1 and weights * weight_size(problem) <= _MOST_BYTES_BY_VALUE
+
+
+def threads_for(extent: int, per_thread: int, overhead: float, window: int, most: int) -> int:
+    """The power of two of threads that covers `extent` sums with least waste, each tile wasting `overhead`.
+
+    It exceeds `most` only to hold a whole pooling `window`.
+    """
+    counts = [1 << bits for bits in range(11) if (per_thread << bits) >= window] or [most]
+
+    def waste(threads: int) -> float:
+        kept = max(threads * per_thread // window * window, 1)
+        return -(-extent // kept) * (threads * per_thread + overhead)
+
+    return min(reversed([n for n in counts if n <= most] or counts[:1]), key=waste)
+
+
+class Shape(NamedTuple):
+    threads_across: int
+    threads_down: int
+    rows_per_thread: int
+    columns_per_thread: int
+    blocks_per_multiprocessor: int = 1  # at least; this caps a thread's registers
+
+    @property
+    def threads(self) -> int:
+        return self.threads_across * self.threads_down
+
+    @property
+    def sums_per_thread(self) -> int:
+        return self.rows_per_thread * self.columns_per_thread
+
+
+def drain_config(frame: Frame, rows: int, columns: int, threads: int, out_aligned: bool) -> Config:
+    """What `cuda/drain.cuh` needs, for a tile that keeps `rows` by `columns` sums."""
+    pool = frame.columns.pool
+    lanes = 1 if pool < 8 else min(1 << (pool // 2).bit_length() - 1, cost.WARP, threads)
+    return {
+        "channels": frame.channels,
+        "x_dense": frame.x_step == 1,
+        "out_dense": frame.out_step == 1,
+        "out_aligned": out_aligned,
+        "tile_rows": rows,
+        "tile_columns": columns,
+        "depth_pool": frame.depth.pool,
+        "row_pool": frame.rows.pool,
+        "column_pool": pool,
+        "lanes_per_window": lanes,
+    }
+
+
+class Tile:
+    """A shape laid over a frame, for `row_taps` by `column_taps` taps at a time.
+
+    `columns` is fewer than the threads span where the patch may be no wider than they are (`narrow`).
+    """
+
+    def __init__(self, frame: Frame, shape: Shape, row_taps: int, column_taps: int, narrow: bool = False) -> None:
+        problem, rows, columns = frame.problem, frame.rows, frame.columns
+        self.frame, self.shape, self.chunk = frame, shape, chunk_of(problem)
+        chunk, span = self.chunk, shape.threads_across * shape.columns_per_thread
+        halo = (column_taps - 1) * columns.dilation * frame.channels
+        lead = -columns.left * frame.channels % chunk
+        room = ((span - lead - halo - 1) // columns.stride + 1) // chunk * chunk if narrow else span
+        window = columns.pool * frame.channels if columns.pool > 1 else 1
+        # A whole number of sectors, or at least of vectors, keeps every tile as aligned as the first.
+        units = (lcm(window, 2 * chunk), lcm(window, chunk), window)
+        self.columns = next((room // unit * unit for unit in units if room >= 4 * unit), room // window * window)
+        self.rows = shape.threads_down * shape.rows_per_thread // rows.pool * rows.pool
+
+        whole_chunks = self.columns % chunk == 0 and (
+            column_taps >= columns.taps or column_taps * columns.dilation * frame.channels % chunk == 0
+        )
+        self.x_aligned = (
+            problem.x_aligned
+            and chunk > 1
+            and frame.x_step == 1
+            and whole_chunks
+            and all(axis.x_step % chunk == 0 for axis in frame.outer_axes)
+        )
+        self.lead = lead if self.x_aligned else 0
+        self.patch_rows = (shape.threads_down * shape.rows_per_thread - 1) * rows.stride
+        self.patch_rows += (row_taps - 1) * rows.dilation + 1
+        self.patch_columns = span if narrow else round_up(self.lead + (span - 1) * columns.stride + halo + 1, chunk)
+
+        in_registers = shape.columns_per_thread == chunk and chunk % window == shape.rows_per_thread % rows.pool == 0
+        self.turns = not (in_registers and self._stores_vectors(chunk // window) and frame.out_step == 1)
+        if frame.channels > 1 and columns.pool > 1:
+            self.turns = True
+
+    def _stores_vectors(self, count: int) -> bool:
+        frame = self.frame
+        return count == 1 or (
+            frame.problem.out_aligned
+            and frame.out_step == 1
+            and count * dtypes.ITEMSIZE[frame.problem.out_type] <= VECTOR_BYTES
+            and self.columns // frame.columns.pool % count == 0
+            and all(axis.out_step % count == 0 for axis in frame.outer_axes)
+        )
+
+    @property
+    def is_possible(self) -> bool:
+        return self.rows > 0 and self.columns > 0 and self.shape.threads <= 1024
+
+    @property
+    def patch_bytes(self) -> int:
+        return self.patch_rows * self.patch_columns * VECTOR_BYTES // self.chunk
+
+    @property
+    def turntable_bytes(self) -> int:
+        results = self.shape.threads * self.shape.sums_per_thread if self.turns else self.chunk
+        return round_up(results * result_size(self.frame.problem), VECTOR_BYTES)
+
+    def staged_bytes(self, weights: int, by_value: bool) -> int:
+        return VECTOR_BYTES if by_value else round_up(weights * weight_size(self.frame.problem), VECTOR_BYTES)
+
+    def config(self, by_value: bool) -> Config:
+        frame, shape = self.frame, self.shape
+        return {
+            **problem_config(frame.problem),
+            **drain_config(frame, self.rows, self.columns, shape.threads, self._stores_vectors(self.chunk)),
+            **shape._asdict(),
+            "x_aligned": self.x_aligned,
+            "lead": self.lead,
+            "patch_rows": self.patch_rows,
+            "patch_columns": self.patch_columns,
+            "row_stride": frame.rows.stride,
+            "row_dilation": frame.rows.dilation,
+            "column_stride": frame.columns.stride,
+            "column_dilation": frame.columns.dilation,
+            "turns_results": self.turns,
+            "weights_by_value": by_value,
+        }
+
+    # ---- Modelled costs, for one tile ----
+
+    def staging(self) -> "Effort":
+        problem = self.frame.problem
+        group = self.chunk if self.x_aligned else 1
+        rows = -(-self.patch_rows // self.shape.threads_down)
+        groups = -(-self.patch_columns // (self.shape.threads_across * group))
+        converting = group * 2 * (problem.x_type != problem.sum_type)
+        traffic = self.patch_rows * self.patch_columns * cost.moved(problem.x_type, self.frame.x_step)
+        return Effort(20 + rows * (5 + groups * (2 + converting)), self.patch_bytes, traffic)
+
+    def stencil(self, row_taps: int, column_taps: int, slots_per_tap: int, rows: int | None = None) -> "Effort":
+        """One `accumulate` by every thread."""
+        frame, shape = self.frame, self.shape
+        rows = rows or shape.rows_per_thread
+        lines = min(rows * row_taps, (rows - 1) * frame.rows.stride + (row_taps - 1) * frame.rows.dilation + 1)
+        halo = (column_taps - 1) * frame.columns.dilation * frame.channels
+        span = shape.columns_per_thread * frame.columns.stride + halo + self.lead * (column_taps > 1)
+        loads = lines * min(-(-span // self.chunk), shape.columns_per_thread * column_taps)
+        conflicts = min(frame.columns.stride & -frame.columns.stride, 8)
+        products = rows * shape.columns_per_thread * row_taps * column_taps * slots_per_tap
+        return Effort(products + loads, loads * conflicts * VECTOR_BYTES * shape.threads)
+
+    def finishing(self) -> "Effort":
+        problem, shape = self.frame.problem, self.shape
+        per_sum = 3 + 3 * (problem.out_type != problem.sum_type) + 4 * self.turns + 8 * problem.renormalize
+        results = self.rows * self.columns / (self.frame.rows.pool * self.frame.columns.pool)
+        traffic = results * cost.moved(problem.out_type, self.frame.out_step)
+        return Effort(30 + shape.sums_per_thread * per_sum, 2 * self.turntable_bytes, traffic)
+
+
+class Effort(NamedTuple):
+    instructions: float  # for each thread
+    shared_traffic: float
+    cache_traffic: float = 0
+
+    @staticmethod
+    def total(*terms: tuple[float, "Effort"]) -> "Effort":
+        """The sum of (how many times, what)."""
+        return Effort(*(sum(times * effort[field] for times, effort in terms) for field in range(3)))

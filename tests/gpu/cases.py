@@ -1,0 +1,80 @@
+"""Calls that between them reach every tuned kernel and each of its variants. Sizes cross tile edges."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+import faltung
+
+
+class Case(NamedTuple):
+    reaches: str  # a kernel's name
+    shape: tuple
+    taps: tuple
+    keywords: dict = {}  # noqa: RUF012
+    dtype: str = "float32"
+    separable: bool = False
+    weight_type: str = "float64"
+
+    def arrays(self, rng):
+        def random(shape, dtype):
+            if np.dtype(dtype).kind in "iu":
+                return rng.integers(0, 100, shape).astype(dtype)
+            values = rng.standard_normal(shape)
+            return (values + 1j * rng.standard_normal(shape) if "complex" in dtype else values).astype(dtype)
+
+        x = random(self.shape, self.dtype)
+        if self.keywords.get("nan") == "omit":
+            x[rng.random(self.shape) < 0.05] = np.nan
+            factors = [rng.random(taps) for taps in self.taps] if self.separable else [rng.random(self.taps)]
+        elif self.separable:
+            factors = [random(taps, self.weight_type) for taps in self.taps]
+        else:
+            factors = [random(self.taps, self.weight_type)]
+        return x, faltung.Separable(*factors) if self.separable else factors[0]
+
+
+REFLECT = {"boundary": "reflect"}
+COLOUR = {"axes": (0, 1), **REFLECT}
+
+CASES = {
+    "line": Case("direct", (7001,), (7,), {"mode": "valid"}),
+    "line-pooled": Case("direct", (9000,), (5,), {"pool": 256}),
+    "line-odd-pool": Case("direct", (9000,), (4,), {"pool": 37, "pool_op": "mean", "boundary": "wrap"}),
+    "line-in-pieces": Case("direct", (7000,), (333,), {"mode": "full"}),
+    "line-in-panels": Case("direct", (4000,), (2500,), {"boundary": "mirror"}),
+    "line-decimated": Case("direct", (9000,), (21,), {"stride": 4}),
+    "line-complex": Case("direct", (4000,), (15,), {}, "complex64", weight_type="complex64"),
+    "short-lines": Case("direct", (300, 20), (5,), {"axes": 1, **REFLECT}),
+    "bank": Case("direct", (4000,), (3, 9), {"axes": 0, "bias": np.arange(3.0)[:, None]}),
+    "down-columns": Case("direct", (150, 260), (63,), {"axes": 0}),
+    "plane": Case("direct", (70, 260), (3, 3), {"cval": 1.5}),
+    "plane-ragged": Case("direct", (67, 261), (5, 4), REFLECT),
+    "plane-tall-blocks": Case("direct", (70, 260), (7, 7), {"boundary": "nearest"}),
+    "plane-resident": Case("direct", (70, 260), (5, 5), {"resident": True, "op": "convolve"}),
+    "plane-in-pieces": Case("direct", (70, 260), (17, 19), REFLECT),
+    "plane-float64": Case("direct", (70, 130), (5, 5), {}, "float64"),
+    "plane-int64": Case("direct", (70, 130), (3, 3), {}, "int64", weight_type="int64"),
+    "plane-pooled": Case("direct", (70, 264), (3, 3), {"pool": 2, "activation": "relu", "scale": 2.0}),
+    "plane-odd-pool": Case("direct", (70, 264), (3, 3), {"pool": (3, 5)}),
+    "plane-strided": Case("direct", (140, 300), (3, 4), {"stride": (2, 3), "dilation": (3, 2)}),
+    "plane-holes": Case("direct", (70, 132), (5, 5), {"nan": "omit"}),
+    "colour": Case("direct", (70, 100, 3), (5, 5), {**COLOUR, "dtype": "uint8", "scale": 0.1}, "uint8"),
+    "colour-pooled": Case("direct", (70, 101, 3), (3, 3), {**COLOUR, "pool": 2}),
+    "colour-own-kernels": Case("direct", (70, 140, 3), (3, 3, 3), COLOUR),
+    "tiny-images": Case("direct", (301, 8, 8), (3, 3), {"axes": (1, 2), **REFLECT}),
+    "volume-in-panels": Case("direct", (6, 40, 132), (9, 10, 11), REFLECT),
+    "volume": Case("volume", (20, 35, 132), (3, 3, 3), {"cval": -2.0}),
+    "volume-ragged": Case("volume", (20, 35, 133), (5, 4, 5), {"resident": True, **REFLECT}),
+    "volume-planes-apart": Case("volume", (12, 20, 132), (7, 7, 7), {"mode": "full"}),
+    "volume-pooled": Case("volume", (21, 35, 132), (3, 3, 3), {"pool": 2}, "uint16"),
+    "many-channels": Case("volume", (20, 35, 128), (3, 3), COLOUR),
+    "factors": Case("separable", (70, 500), (25, 25), REFLECT, separable=True),
+    "factors-ragged": Case("separable", (71, 301), (4, 9), {"resident": True, "pool": 3}, separable=True),
+    "factors-colour": Case("separable", (70, 200, 3), (9, 9), COLOUR, "uint8", separable=True),
+    "factors-holes": Case("separable", (70, 200), (7, 7), {"nan": "omit", "stride": 2}, separable=True),
+    "factors-volume": Case("separable_volume", (24, 70, 68), (9, 5, 7), REFLECT, separable=True),
+    "factors-volume-ragged": Case("separable_volume", (12, 33, 67), (3, 4, 5), {"resident": True}, separable=True),
+    "four-axes": Case("general", (5, 6, 7, 8), (2, 3, 2, 3), REFLECT),
+    "four-axes-pooled": Case("general", (6, 6, 7, 8), (2, 1, 2, 3), {"pool": (3, 2, 3, 4), "pool_op": "mean"}),
+}

@@ -1,0 +1,18 @@
+"""A GPU on the host, for machines without one: the real planner, launch code and CUDA source run on it."""
+
+from functools import cache
+
+import faltung._gpu
+from faltung._arrays import kinds
+from twin.driver import Driver
+from twin.memory import Array, Kind, upload
+
+__all__ = ["Array", "install", "upload"]
+
+
+@cache
+def install():
+    """Makes the twin "cuda:0", and its arrays a kind that Faltung knows."""
+    driver = Driver()
+    kinds[Array] = Kind()
+    faltung._gpu.open_driver = lambda index: driver

@@ -1,0 +1,131 @@
+"""The GPU back end's `Driver`, on the host: g++ compiles the real kernel source against hardware.h."""
+
+import ctypes
+import hashlib
+import itertools
+import os
+import re
+import subprocess
+import tempfile
+import threading
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from faltung._core import disk_cache
+from faltung._gpu import source
+from faltung._gpu.driver import Limits
+from twin import memory
+
+HERE = Path(__file__).parent
+_FLAGS = (
+    "-std=c++20 -O1 -march=native -shared -fPIC -fwrapv -fno-strict-aliasing -ffp-contract=off -U_FORTIFY_SOURCE "
+    "-fno-gnu-unique -fno-semantic-interposition -Wl,-Bsymbolic -w"
+).split()
+_CHECKS = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
+_KERNEL_NAME = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\s*\(", re.DOTALL)
+
+# An H100's, so that the planner chooses as it would there.
+H100 = Limits("host twin", 90, 132, 2048, 232448, 233472, 1.98e9, 3.35e12, 2)
+
+_one_launch_at_a_time = threading.Lock()
+_backwards = itertools.cycle([False, True, True])
+
+
+class KernelFault(RuntimeError):
+    pass
+
+
+def _build(text, flags, folders, mode=ctypes.RTLD_LOCAL):
+    headers = [path for folder in folders for path in sorted(folder.iterdir()) if path.suffix in (".h", ".cuh")]
+    contents = "".join(path.read_text() for path in headers)
+    library = disk_cache.folder() / "twin" / hashlib.sha256(f"{flags}{contents}{text}".encode()).hexdigest()
+    if not library.exists():
+        library.parent.mkdir(parents=True, exist_ok=True)
+        handle, draft = tempfile.mkstemp(dir=library.parent)
+        os.close(handle)
+        command = ["g++", *flags, *(f"-I{folder}" for folder in folders), "-x", "c++", "-", "-o", draft]
+        compiler = subprocess.run(command, input=text, text=True, capture_output=True)
+        assert compiler.returncode == 0, f"{text}\n{compiler.stderr[:6000]}"
+        os.replace(draft, library)
+    return ctypes.CDLL(str(library), mode)
+
+
+@cache
+def _scheduler():
+    library = _build((HERE / "scheduler.cpp").read_text(), _FLAGS, [HERE], ctypes.RTLD_GLOBAL)
+    library.launch.restype = ctypes.c_char_p
+    return library
+
+
+def _aligned_bytes(argument):
+    raw = (np.int64(argument) if isinstance(argument, int) else argument).tobytes()
+    copy = np.empty(len(raw), np.uint8)
+    copy[:] = np.frombuffer(raw, np.uint8)
+    return copy
+
+
+def _dimensions(sizes):
+    return (ctypes.c_uint * 3)(*sizes, *[1] * (3 - len(sizes)))
+
+
+class Module:
+    def __init__(self, library, limits):
+        self._library, self._limits = library, limits
+
+    def launcher(self, name, shared_bytes):
+        assert shared_bytes <= self._limits.shared_per_block
+        entry = getattr(self._library, f"call_{name}")
+
+        def launch(grid, block, arguments, stream):
+            assert 0 < grid[0] < 2**31 and all(0 < n < 2**16 for n in grid[1:]) and np.prod(block) <= 1024
+            values = [_aligned_bytes(argument) for argument in arguments]
+            assert sum(value.size for value in values) <= 4096
+            pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
+            sizes = (ctypes.c_ulong * len(values))(*(value.size for value in values))
+            with _one_launch_at_a_time:
+                fault = _scheduler().launch(
+                    entry, _dimensions(grid), _dimensions(block), ctypes.c_size_t(shared_bytes),
+                    pointers, sizes, len(values), next(_backwards),
+                )  # fmt: skip
+            if fault:
+                raise KernelFault(f"{name}: {fault.decode()}")
+
+        return launch
+
+    def resident_blocks(self, name, threads, shared_bytes):
+        return 1
+
+    def symbol(self, name):
+        return ctypes.addressof(ctypes.c_char.in_dll(self._library, name))
+
+
+class Driver:
+    index = 0
+    own_stream = 0
+
+    def __init__(self, limits=H100, folder=source.FOLDER):
+        self.limits, self._folder = limits, folder
+        _scheduler()
+
+    def load(self, text):
+        included = re.findall(r'#include "(.+)"', text)
+        own_code = text + "".join((self._folder / name).read_text() for name in included)
+        calls = "".join(
+            f'extern "C" void call_{name}() {{ twin::call({name}); }}\n' for name in _KERNEL_NAME.findall(own_code)
+        )
+        library = _build(f'#include "hardware.h"\n{text}\n{calls}', _FLAGS + _CHECKS, [HERE, self._folder])
+        return Module(library, self.limits)
+
+    def allocate(self, size):
+        return memory.scratch(size)
+
+    def write(self, address, values, stream):
+        ctypes.memmove(address, values.ctypes.data, values.nbytes)
+
+    def clear(self, address, size, stream):
+        ctypes.memset(address, 0, size)
+
+    def synchronize(self, stream=None):
+        pass

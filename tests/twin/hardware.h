@@ -1,0 +1,154 @@
+// The host's stand-in for cuda/hardware.cuh and for the CUDA built-ins that kernels use. It is included first,
+// and takes that file's include guard. Threads are fibers: see scheduler.cpp.
+
+#define FALTUNG_HARDWARE_CUH
+
+#define __device__
+#define __global__
+#define __host__
+#define __constant__
+#define __shared__ static
+#define __grid_constant__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define DEVICE inline
+#define OUT_OF_LINE inline
+
+#include "scheduler.h"
+
+// ---- cuda/hardware.cuh ----
+
+template <class Layout>
+Layout& shared_memory() {
+  return *static_cast<Layout*>(twin::shared);
+}
+
+template <class T>
+void copy_async(T* shared, const T* global) {
+  static_assert(sizeof(T) == 4 || sizeof(T) == 8 || sizeof(T) == 16);
+  twin::defer_copy(shared, global, sizeof(T));
+}
+
+inline void commit_copies() { twin::commit_copies(); }
+
+template <int pending = 0>
+void await_copies() {
+  twin::await_copies(pending);
+}
+
+inline int opaque(int value) { return value; }
+inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+inline unsigned short float_to_half(float value) { return __builtin_bit_cast(unsigned short, _Float16(value)); }
+
+// ---- Threads together ----
+
+inline void __syncthreads() { twin::block_barrier(false); }
+inline int __syncthreads_or(int vote) { return twin::block_barrier(vote); }
+inline void __syncwarp(unsigned = ~0u) { twin::warp_exchange(0); }
+
+template <class T>
+T __shfl_sync(unsigned, T value, int lane) {
+  unsigned long long bits = 0;
+  __builtin_memcpy(&bits, &value, sizeof value);
+  __builtin_memcpy(&value, twin::warp_exchange(bits) + lane % 32, sizeof value);
+  return value;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int distance) {
+  return __shfl_sync(mask, value, twin::lane() ^ distance);
+}
+
+template <class T>
+T __shfl_down_sync(unsigned mask, T value, int distance) {
+  return __shfl_sync(mask, value, twin::lane() + (twin::lane() + distance < 32 ? distance : 0));
+}
+
+inline unsigned __ballot_sync(unsigned, int vote) {
+  const unsigned long long* votes = twin::warp_exchange(vote != 0);
+  unsigned ballot = 0;
+  for (int lane = 0; lane < 32; ++lane) ballot |= unsigned(votes[lane]) << lane;
+  return ballot;
+}
+
+inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
+
+template <class T>
+T atomicAdd(T* target, T value) {
+  const T before = *target;
+  *target += value;
+  return before;
+}
+
+// ---- Memory ----
+
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+
+template <class T>
+T __ldg(const T* source) {
+  return *source;
+}
+
+template <class T>
+void __stcs(T* target, T value) {
+  *target = value;
+}
+
+// ---- Arithmetic ----
+
+#define TWIN_UNARY(name)                                             \
+  inline float name(float value) { return __builtin_##name##f(value); } \
+  inline double name(double value) { return __builtin_##name(value); }
+#define TWIN_BINARY(name)                                               \
+  inline float name(float a, float b) { return __builtin_##name##f(a, b); } \
+  inline double name(double a, double b) { return __builtin_##name(a, b); }
+
+namespace twin::math {
+TWIN_UNARY(fabs)
+TWIN_UNARY(floor)
+TWIN_UNARY(rint)
+TWIN_UNARY(sqrt)
+TWIN_UNARY(trunc)
+TWIN_BINARY(fmax)
+TWIN_BINARY(fmin)
+TWIN_BINARY(hypot)
+inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+
+template <class Real>
+void sincospi(Real half_turns, Real* sine, Real* cosine) {
+  *sine = __builtin_sinl(half_turns * 3.14159265358979323846264338327950288L);
+  *cosine = __builtin_cosl(half_turns * 3.14159265358979323846264338327950288L);
+}
+
+inline void sincospif(float half_turns, float* sine, float* cosine) { sincospi(half_turns, sine, cosine); }
+}  // namespace twin::math
+using namespace twin::math;
+
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+
+inline int __float2int_rn(float value) {
+  return value != value ? 0 : int(fmin(fmax(double(rint(value)), -0x1p31), 0x1p31 - 1));
+}
+
+// ---- Launching ----
+
+namespace twin {
+// Calls a kernel with the arguments that a driver would pass, after checking that their sizes are its own.
+template <class... Parameters>
+void call(void (*kernel)(Parameters...)) {
+  if (argument_count != sizeof...(Parameters)) fail("wrong number of kernel arguments");
+  [&]<unsigned long... n>(Indices<n...>) {
+    if (((argument_sizes[n] != sizeof(Parameters)) || ...)) fail("a kernel argument has the wrong size");
+    kernel(*static_cast<Parameters*>(arguments[n])...);
+  }(Indices<__integer_pack(sizeof...(Parameters))...>{});
+}
+}  // namespace twin
