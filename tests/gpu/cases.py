@@ -8,7 +8,7 @@ import faltung
 
 
 class Case(NamedTuple):
-    reaches: str  # a kernel's name
+    method: str  # a module of the back end
     shape: tuple
     taps: tuple
     keywords: dict = {}  # noqa: RUF012
@@ -73,8 +73,10 @@ CASES = {
     "factors-ragged": Case("separable", (71, 301), (4, 9), {"resident": True, "pool": 3}, separable=True),
     "factors-colour": Case("separable", (70, 200, 3), (9, 9), COLOUR, "uint8", separable=True),
     "factors-holes": Case("separable", (70, 200), (7, 7), {"nan": "omit", "stride": 2}, separable=True),
-    "factors-volume": Case("separable_volume", (24, 70, 68), (9, 5, 7), REFLECT, separable=True),
-    "factors-volume-ragged": Case("separable_volume", (12, 33, 67), (3, 4, 5), {"resident": True}, separable=True),
+    "factors-volume": Case("separable", (24, 70, 68), (9, 5, 7), REFLECT, separable=True),
+    "factors-volume-ragged": Case("separable", (12, 33, 67), (3, 4, 5), {"resident": True}, separable=True),
     "four-axes": Case("general", (5, 6, 7, 8), (2, 3, 2, 3), REFLECT),
-    "four-axes-pooled": Case("general", (6, 6, 7, 8), (2, 1, 2, 3), {"pool": (3, 2, 3, 4), "pool_op": "mean"}),
+    "four-axes-pooled": Case(
+        "general", (6, 6, 7, 8), (2, 1, 2, 3), {"pool": (3, 2, 3, 4), "pool_op": "mean"}
+    ),
 }

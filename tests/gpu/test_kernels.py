@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-
 from gpu.cases import CASES
-from gpu.watch import compiled_kernels
+from gpu.watch import only
 
 
 def forced(case):
@@ -14,9 +13,8 @@ def forced(case):
 @pytest.mark.parametrize("name", CASES)
 def test_matches_the_oracle(gpu, rng, name):
     case = CASES[name]
-    with compiled_kernels() as kernels:
+    with only(case.method):
         gpu.check(*case.arrays(rng), **forced(case))
-    assert case.reaches in {kernel.name for kernel in kernels}
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.dtype.startswith("float")])
@@ -26,4 +24,5 @@ def test_zero_weights_ignore_what_is_not_finite(gpu, rng, name):
     x.flat[rng.integers(0, x.size, 4)] = [np.nan, np.nan, np.inf, np.nan]
     for array in weights._factors if case.separable else [weights]:
         array.flat[1::3] = 0
-    gpu.check(x, weights, **forced(case))
+    with only(case.method):
+        gpu.check(x, weights, **forced(case))

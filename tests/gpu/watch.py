@@ -1,21 +1,30 @@
-"""Seeing which kernels a call uses."""
+"""Steering a call to one of the GPU's methods, and seeing which kernels it then uses."""
 
 from contextlib import contextmanager
+from importlib import import_module
 from unittest import mock
 
+import faltung._gpu
 from faltung._call import filter
+from faltung._core import planner
 from faltung._core.recent import Recent
 from faltung._gpu.card import Card
 
 
 @contextmanager
-def compiled_kernels():
-    """Collects every kernel that calls inside it ask for, whether or not it was compiled before."""
-    kernels, compile_ = [], Card.compile
+def only(method, driver=None):
+    """Calls inside it take bids from that one module of the back end. Yields the kernels they ask for."""
+    card = Card(driver or faltung._gpu.open_driver(0), [import_module(f"faltung._gpu.{method}").bids])
+    kernels, compile_ = [], card.compile
 
-    def record(card, *wanted):
+    def record(*wanted):
         kernels.extend(wanted)
-        return compile_(card, *wanted)
+        return compile_(*wanted)
 
-    with mock.patch.object(Card, "compile", record), mock.patch.object(filter, "_prepared", Recent(0)):
+    card.compile = record
+    with (
+        mock.patch.object(faltung._gpu, "device", lambda index: card),
+        mock.patch.object(filter, "_prepared", Recent(0)),
+        mock.patch.object(planner, "COMPOSITES", ()),
+    ):
         yield kernels

@@ -19,10 +19,11 @@ from faltung._gpu.driver import Limits
 from twin import memory
 
 HERE = Path(__file__).parent
-_FLAGS = (
-    "-std=c++20 -O1 -march=native -shared -fPIC -fwrapv -fno-strict-aliasing -ffp-contract=off -U_FORTIFY_SOURCE "
-    "-fno-gnu-unique -fno-semantic-interposition -Wl,-Bsymbolic -w"
-).split()
+_FLAGS = [
+    *("-std=c++20", "-O1", "-march=native", "-w", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off"),
+    *("-shared", "-fPIC", "-fno-gnu-unique", "-fno-semantic-interposition", "-Wl,-Bsymbolic"),
+    "-U_FORTIFY_SOURCE",  # it forbids longjmp between stacks
+]
 _CHECKS = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
 _KERNEL_NAME = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\s*\(", re.DOTALL)
 
@@ -38,7 +39,9 @@ class KernelFault(RuntimeError):
 
 
 def _build(text, flags, folders, mode=ctypes.RTLD_LOCAL):
-    headers = [path for folder in folders for path in sorted(folder.iterdir()) if path.suffix in (".h", ".cuh")]
+    headers = [
+        path for folder in folders for path in sorted(folder.iterdir()) if path.suffix in (".h", ".cuh")
+    ]
     contents = "".join(path.read_text() for path in headers)
     library = disk_cache.folder() / "twin" / hashlib.sha256(f"{flags}{contents}{text}".encode()).hexdigest()
     if not library.exists():
@@ -113,7 +116,8 @@ class Driver:
         included = re.findall(r'#include "(.+)"', text)
         own_code = text + "".join((self._folder / name).read_text() for name in included)
         calls = "".join(
-            f'extern "C" void call_{name}() {{ twin::call({name}); }}\n' for name in _KERNEL_NAME.findall(own_code)
+            f'extern "C" void call_{name}() {{ twin::call({name}); }}\n'
+            for name in _KERNEL_NAME.findall(own_code)
         )
         library = _build(f'#include "hardware.h"\n{text}\n{calls}', _FLAGS + _CHECKS, [HERE, self._folder])
         return Module(library, self.limits)

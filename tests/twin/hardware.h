@@ -1,5 +1,5 @@
-// The host's stand-in for cuda/hardware.cuh and for the CUDA built-ins that kernels use. It is included first,
-// and takes that file's include guard. Threads are fibers: see scheduler.cpp.
+// The host's stand-in for cuda/hardware.cuh and for the CUDA built-ins that kernels use. It is included
+// first, and takes that file's include guard. Threads are fibers: see scheduler.cpp.
 
 #define FALTUNG_HARDWARE_CUH
 
@@ -25,9 +25,9 @@ Layout& shared_memory() {
 }
 
 template <class T>
-void copy_async(T* shared, const T* global) {
+void copy_async(T* shared, const T* global, bool wanted = true) {
   static_assert(sizeof(T) == 4 || sizeof(T) == 8 || sizeof(T) == 16);
-  twin::defer_copy(shared, global, sizeof(T));
+  if (wanted) twin::defer_copy(shared, global, sizeof(T));
 }
 
 inline void commit_copies() { twin::commit_copies(); }
@@ -39,7 +39,9 @@ void await_copies() {
 
 inline int opaque(int value) { return value; }
 inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
-inline unsigned short float_to_half(float value) { return __builtin_bit_cast(unsigned short, _Float16(value)); }
+inline unsigned short float_to_half(float value) {
+  return __builtin_bit_cast(unsigned short, _Float16(value));
+}
 
 // ---- Threads together ----
 
@@ -99,10 +101,10 @@ void __stcs(T* target, T value) {
 
 // ---- Arithmetic ----
 
-#define TWIN_UNARY(name)                                             \
+#define TWIN_UNARY(name)                                                \
   inline float name(float value) { return __builtin_##name##f(value); } \
   inline double name(double value) { return __builtin_##name(value); }
-#define TWIN_BINARY(name)                                               \
+#define TWIN_BINARY(name)                                                   \
   inline float name(float a, float b) { return __builtin_##name##f(a, b); } \
   inline double name(double a, double b) { return __builtin_##name(a, b); }
 

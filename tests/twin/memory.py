@@ -1,16 +1,16 @@
-"""The twin's "device" memory and arrays. Each buffer lies flush against a guard page, at either end in turn."""
+"""The twin's "device" memory and arrays. Each buffer is flush with a guard page, at either end in turn."""
 
 import ctypes
 import itertools
 import mmap
 
 import numpy as np
+from places import underlying
 
 from faltung._arrays.kind import strided
 from faltung._arrays.numpy import NumPy, address, numpy_dtype
 from faltung._core.method import Context
 from faltung._core.problem import ALIGNMENT
-from places import underlying
 
 _GUARD = 16 * mmap.PAGESIZE
 _protect = ctypes.CDLL(None).mprotect

@@ -90,7 +90,8 @@ void resume(int thread) {
 }
 
 int count(int first, int last, State state) {
-  return std::count_if(fibers + first, fibers + last, [&](const Fiber& fiber) { return fiber.state == state; });
+  return std::count_if(fibers + first, fibers + last,
+                       [&](const Fiber& fiber) { return fiber.state == state; });
 }
 
 void release(int first, int last, State state) {
@@ -177,8 +178,9 @@ void await_copies(int pending) {
 }
 
 // Returns null, or what went wrong.
-extern "C" const char* launch(void (*kernel)(), const Dimensions* grid, const Dimensions* block, size_t dynamic,
-                              void** values, const unsigned long* sizes, int count, bool backwards) {
+extern "C" const char* launch(void (*kernel)(), const Dimensions* grid, const Dimensions* block,
+                              size_t dynamic, void** values, const unsigned long* sizes, int count,
+                              bool backwards) {
   static char* shared_end = reserve(shared_bytes) + shared_bytes;
   entry = kernel, gridDim = *grid, blockDim = *block;
   arguments = values, argument_sizes = sizes, argument_count = count;

@@ -61,7 +61,7 @@ def parts(weights: Any) -> tuple[Any, ...]:
 
 def fingerprint(argument: str, value: Any) -> Hashable:
     """Equal for arguments that one prepared call serves: host values by content, resident ones by place."""
-    cls: Hashable = type(value)
+    cls: Any = type(value)
     if cls is np.ndarray:
         return value.shape, value.dtype, value.tobytes()
     if cls is int or cls is float:

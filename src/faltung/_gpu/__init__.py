@@ -7,7 +7,9 @@ from faltung._gpu.card import Card
 from faltung._gpu.driver import Driver
 
 _METHODS = ("general", "direct", "volume", "separable")
-_INSTALL = 'pip install "cupy-cuda13x[ctk]", or "cupy-cuda12x[ctk]" for CUDA 12 (the extras cuda13 and cuda12)'
+_INSTALL = (
+    'pip install "cupy-cuda13x[ctk]", or "cupy-cuda12x[ctk]" for CUDA 12 (the extras cuda13 and cuda12)'
+)
 
 
 def open_driver(index: int | None) -> Driver:

@@ -1,4 +1,4 @@
-"""The host's half of `cuda/problem.cuh`: the constants every kernel is compiled with, and the structs it takes."""
+"""The host's half of `cuda/problem.cuh`: the constants that all kernels share, and their arguments."""
 
 from collections.abc import Sequence
 from math import prod
@@ -99,7 +99,7 @@ class Tiling(NamedTuple):
     def over(cls, axes: Sequence[Axis], extents: Sequence[int], advances: Sequence[int]) -> "Tiling":
         """Tiles are numbered so that consecutive ones read memory close together, or the same again."""
         counts = tuple(-(-extent // advance) for extent, advance in zip(extents, advances, strict=True))
-        order = sorted(reversed(range(len(axes))), key=lambda index: abs(axes[index].x_step))
+        order = sorted(range(len(axes)), key=lambda index: (abs(axes[index].x_step), -index))
         return cls(tuple(advances), counts, tuple(order))
 
     @property

@@ -26,7 +26,9 @@ class Compiled(NamedTuple):
 
     @property
     def resident_blocks(self) -> int:
-        return self.module.resident_blocks(self.kernel.name, prod(self.kernel.block), self.kernel.shared_bytes)
+        return self.module.resident_blocks(
+            self.kernel.name, prod(self.kernel.block), self.kernel.shared_bytes
+        )
 
 
 class Constant:
@@ -55,7 +57,9 @@ class Card:
     def compile(self, *kernels: Kernel) -> list[Compiled]:
         """The kernels, ready to launch. New ones are compiled side by side."""
         texts = [kernel.text for kernel in kernels]
-        new = {text: kernel for text, kernel in zip(texts, kernels, strict=True) if text not in self._compiled}
+        new = {
+            text: kernel for text, kernel in zip(texts, kernels, strict=True) if text not in self._compiled
+        }
         if new:
             with ThreadPoolExecutor(len(new)) as pool:
                 modules = list(pool.map(self.driver.load, new))

@@ -19,7 +19,9 @@ def open_driver(index: int | None) -> Driver:
     try:
         count = runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
-        raise ValueError(f'device is "cuda", but CUDA finds no GPU ({error}); it needs NVIDIA\'s driver') from None
+        raise ValueError(
+            f'device is "cuda", but CUDA finds no GPU ({error}); it needs NVIDIA\'s driver'
+        ) from None
     if index is not None and index >= count:
         raise ValueError(f'device is "cuda:{index}"; it takes one of the {count} GPUs that CUDA finds')
     return _driver(runtime.getDevice() if index is None else index)
@@ -55,7 +57,9 @@ class _Module:
         function, index, current = self._function(name, shared_bytes), self._index, runtime.getDevice
         as_stream = tuple.__new__
 
-        def launch(grid: tuple[int, ...], block: tuple[int, ...], arguments: tuple[Any, ...], stream: int) -> None:
+        def launch(
+            grid: tuple[int, ...], block: tuple[int, ...], arguments: tuple[Any, ...], stream: int
+        ) -> None:
             if current() == index:
                 function(grid, block, arguments, shared_bytes, as_stream(_Stream, (stream,)))
             else:

@@ -73,7 +73,9 @@ def _shapes(frame: Frame, whole_warps: bool) -> Iterator[Shape]:
     def fitted(rows_per_thread: int, columns_per_thread: int, most_across: int, threads: int) -> Shape:
         halo = min((columns.extent - 1) * frame.channels, 64)
         across = threads_for(frame.width, columns_per_thread, halo / 4 + 2 * chunk, window, most_across)
-        down = threads_for(rows.sums, rows_per_thread, min(rows.extent, 64) / 4, rows.pool, max(threads // across, 1))
+        down = threads_for(
+            rows.sums, rows_per_thread, min(rows.extent, 64) / 4, rows.pool, max(threads // across, 1)
+        )
         if whole_warps or frame.problem.taps > _MOST_TAPS_WHOLE:
             down = max(down, cost.WARP // across)
         return Shape(across, down, rows_per_thread, columns_per_thread)
@@ -107,8 +109,12 @@ def _cuts(frame: Frame, shape: Shape) -> Iterator[Cut]:
     pieces = [(down, across) for across in widths for down in range(1, min(rows, most // across, 64) + 1)]
     down, across = min(pieces, key=work)
     # Powers of two keep the set of compiled kernels small; the loops over pieces stop where the kernel does.
-    pieces_across = min(1 << (-(-columns // across) - 1).bit_length(), _MOST_PIECES if rows == 1 else 64 // across)
-    pieces_down = min(1 << (-(-rows // down) - 1).bit_length(), _MOST_PIECES // pieces_across, max(64 // down, 1))
+    pieces_across = min(
+        1 << (-(-columns // across) - 1).bit_length(), _MOST_PIECES if rows == 1 else 64 // across
+    )
+    pieces_down = min(
+        1 << (-(-rows // down) - 1).bit_length(), _MOST_PIECES // pieces_across, max(64 // down, 1)
+    )
     pieces_down = min(pieces_down, -(-rows // down)) if rows <= 64 else pieces_down
     while pieces_down * pieces_across > 1:
         yield Cut(down, across, pieces_down, pieces_across)
@@ -122,7 +128,9 @@ def _cuts(frame: Frame, shape: Shape) -> Iterator[Cut]:
 def launch(tile: Tile, cut: Cut, card: Card, marked_only: bool = False) -> Launch:
     frame, shape, problem = tile.frame, tile.shape, tile.frame.problem
     panels = frame.depth.taps * -(-frame.rows.taps // cut.panel[0]) * -(-frame.columns.taps // cut.panel[1])
-    pieces = frame.depth.taps * -(-frame.rows.taps // cut.piece_rows) * -(-frame.columns.taps // cut.piece_columns)
+    pieces = (
+        frame.depth.taps * -(-frame.rows.taps // cut.piece_rows) * -(-frame.columns.taps // cut.piece_columns)
+    )
     piece_taps = cut.piece_rows * cut.piece_columns
     by_value = pieces == 1 and piece_taps == problem.taps and travels_by_value(problem, piece_taps)
     staged = cut.pieces_down * cut.pieces_across * round_up(piece_taps, VECTOR_BYTES // weight_size(problem))
@@ -141,7 +149,10 @@ def launch(tile: Tile, cut: Cut, card: Card, marked_only: bool = False) -> Launc
         (panels, tile.staging()),
         (pieces, piece),
         (pieces * (not by_value), Effort(shape.sums_per_thread + piece_taps / 4, 0)),
-        (panels * (panels > 1), Effort(10 * shape.sums_per_thread + 30 * staged / shape.threads, tile.patch_bytes)),
+        (
+            panels * (panels > 1),
+            Effort(10 * shape.sums_per_thread + 30 * staged / shape.threads, tile.patch_bytes),
+        ),
         (1, tile.finishing()),
     )
     words = shape.sums_per_thread * VECTOR_BYTES // 4 // tile.chunk

@@ -1,4 +1,4 @@
-"""The little that the back end asks of CUDA. CuPy provides it; in tests without a GPU, a twin on the host does."""
+"""The little that the back end asks of CUDA. CuPy provides it; without a GPU, the tests' host twin does."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeAlias

@@ -91,4 +91,6 @@ def _framed(problem: Problem, others: Sequence[Axis], columns: Axis, *channels: 
         tiled = [batch.pop() if batch and batch[-1].is_uniform else _UNIT]
     if len(tiled) == 1:
         tiled.insert(0, batch.pop() if batch else _UNIT)
-    yield Frame(problem._replace(axes=(*batch, *tiled, columns, *channels)), channels[0].length if channels else 1)
+    yield Frame(
+        problem._replace(axes=(*batch, *tiled, columns, *channels)), channels[0].length if channels else 1
+    )

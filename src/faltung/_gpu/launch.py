@@ -62,15 +62,19 @@ class Launch(NamedTuple):
         return run
 
     def taps(self, operands: Operands, arguments: Arguments) -> NDArray[Any]:
-        """The weights' addresses, or their values: a dense kernel, or three factors padded to whole vectors."""
+        """The weights' addresses, or their values: a dense kernel, or three factors in whole vectors."""
         if not self.kernel.config["weights_by_value"]:
             return arguments.weights()
         frame, arrays = self.frame, [np.asarray(weights) for weights in operands.weights]
         if not frame.problem.separable:
             return struct(arrays[0][: frame.problem.taps])
         one = np.ones(1, arrays[0].dtype)
-        factors = [arrays.pop(0) if axis.taps > 1 else one for axis in (frame.depth, frame.rows, frame.columns)]
-        return struct(*(np.pad(factor, (0, -factor.size % (VECTOR_BYTES // one.itemsize))) for factor in factors))
+        factors = [
+            arrays.pop(0) if axis.taps > 1 else one for axis in (frame.depth, frame.rows, frame.columns)
+        ]
+        return struct(
+            *(np.pad(factor, (0, -factor.size % (VECTOR_BYTES // one.itemsize))) for factor in factors)
+        )
 
 
 def best(launches: list[Launch], card: Card) -> Launch | None:

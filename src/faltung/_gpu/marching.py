@@ -26,7 +26,7 @@ def fitted(frame: Frame, rows_per_thread: int, most_across: int, threads: int) -
 
 
 def launch(name: str, tile: Tile, config: Config, own_bytes: int, step: Effort, card: Card) -> Launch | None:
-    """The march whose runs are as long as still fills the card. `step` is the kernel's own work on a plane."""
+    """The march whose runs are as long as still fills the card. `step` is the kernel's work on a plane."""
     frame, shape, depth = tile.frame, tile.shape, tile.frame.depth
     taps = {"depth_taps": depth.taps, "row_taps": frame.rows.taps, "column_taps": frame.columns.taps}
     shared_bytes = BUFFERS * tile.patch_bytes + tile.turntable_bytes + own_bytes

@@ -61,7 +61,13 @@ def plane_launch(frame: Frame, shape: Shape, card: Card) -> Launch | None:
     shared_bytes = max(tile.patch_bytes, tile.turntable_bytes) + tile.staged_bytes(weights, by_value)
     slots = cost.slots_per_tap(problem, card.limits)
     between = Effort(shape.rows_per_thread, shape.threads * shape.rows_per_thread * VECTOR_BYTES)
-    passes = tile.staging(), tile.stencil(rows, 1, slots), between, tile.stencil(1, columns, slots), tile.finishing()
+    passes = (
+        tile.staging(),
+        tile.stencil(rows, 1, slots),
+        between,
+        tile.stencil(1, columns, slots),
+        tile.finishing(),
+    )
     return Launch(
         frame,
         Kernel("separable", config, (shape.threads,), shared_bytes),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 FOLDER = Path(__file__).parent / "cuda"
-OPTIONS = ("--std=c++17",)
+OPTIONS = ("--std=c++17", "--device-as-default-execution-space")
 
 # A str names a type.
 Config: TypeAlias = Mapping[str, bool | int | str]

@@ -1,5 +1,5 @@
-"""The geometry that the direct and separable kernels share: threads, their blocks of sums, the patch they read
-and the way their results leave. The host's half of `cuda/patch.cuh`, `cuda/finish.cuh` and `cuda/drain.cuh`.
+"""The geometry that the direct and separable kernels share: threads, their blocks of sums, the patch they
+read and the way their results leave. The host's half of `patch.cuh`, `finish.cuh` and `drain.cuh`.
 """
 
 from math import lcm
@@ -39,7 +39,11 @@ def result_size(problem: Problem) -> int:
 
 
 def travels_by_value(problem: Problem, weights: int) -> bool:
-    return not problem.resident and problem.kernels == 1 and weights * weight_size(problem) <= _MOST_BYTES_BY_VALUE
+    return (
+        not problem.resident
+        and problem.kernels == 1
+        and weights * weight_size(problem) <= _MOST_BYTES_BY_VALUE
+    )
 
 
 def threads_for(extent: int, per_thread: int, overhead: float, window: int, most: int) -> int:
@@ -96,7 +100,9 @@ class Tile:
     `columns` is fewer than the threads span where the patch may be no wider than they are (`narrow`).
     """
 
-    def __init__(self, frame: Frame, shape: Shape, row_taps: int, column_taps: int, narrow: bool = False) -> None:
+    def __init__(
+        self, frame: Frame, shape: Shape, row_taps: int, column_taps: int, narrow: bool = False
+    ) -> None:
         problem, rows, columns = frame.problem, frame.rows, frame.columns
         self.frame, self.shape, self.chunk = frame, shape, chunk_of(problem)
         chunk, span = self.chunk, shape.threads_across * shape.columns_per_thread
@@ -106,7 +112,9 @@ class Tile:
         window = columns.pool * frame.channels if columns.pool > 1 else 1
         # A whole number of sectors, or at least of vectors, keeps every tile as aligned as the first.
         units = (lcm(window, 2 * chunk), lcm(window, chunk), window)
-        self.columns = next((room // unit * unit for unit in units if room >= 4 * unit), room // window * window)
+        self.columns = next(
+            (room // unit * unit for unit in units if room >= 4 * unit), room // window * window
+        )
         self.rows = shape.threads_down * shape.rows_per_thread // rows.pool * rows.pool
 
         whole_chunks = self.columns % chunk == 0 and (
@@ -122,9 +130,13 @@ class Tile:
         self.lead = lead if self.x_aligned else 0
         self.patch_rows = (shape.threads_down * shape.rows_per_thread - 1) * rows.stride
         self.patch_rows += (row_taps - 1) * rows.dilation + 1
-        self.patch_columns = span if narrow else round_up(self.lead + (span - 1) * columns.stride + halo + 1, chunk)
+        self.patch_columns = (
+            span if narrow else round_up(self.lead + (span - 1) * columns.stride + halo + 1, chunk)
+        )
 
-        in_registers = shape.columns_per_thread == chunk and chunk % window == shape.rows_per_thread % rows.pool == 0
+        in_registers = (
+            shape.columns_per_thread == chunk and chunk % window == shape.rows_per_thread % rows.pool == 0
+        )
         self.turns = not (in_registers and self._stores_vectors(chunk // window) and frame.out_step == 1)
         if frame.channels > 1 and columns.pool > 1:
             self.turns = True
@@ -184,11 +196,15 @@ class Tile:
         traffic = self.patch_rows * self.patch_columns * cost.moved(problem.x_type, self.frame.x_step)
         return Effort(20 + rows * (5 + groups * (2 + converting)), self.patch_bytes, traffic)
 
-    def stencil(self, row_taps: int, column_taps: int, slots_per_tap: int, rows: int | None = None) -> "Effort":
+    def stencil(
+        self, row_taps: int, column_taps: int, slots_per_tap: int, rows: int | None = None
+    ) -> "Effort":
         """One `accumulate` by every thread."""
         frame, shape = self.frame, self.shape
         rows = rows or shape.rows_per_thread
-        lines = min(rows * row_taps, (rows - 1) * frame.rows.stride + (row_taps - 1) * frame.rows.dilation + 1)
+        lines = min(
+            rows * row_taps, (rows - 1) * frame.rows.stride + (row_taps - 1) * frame.rows.dilation + 1
+        )
         halo = (column_taps - 1) * frame.columns.dilation * frame.channels
         span = shape.columns_per_thread * frame.columns.stride + halo + self.lead * (column_taps > 1)
         loads = lines * min(-(-span // self.chunk), shape.columns_per_thread * column_taps)

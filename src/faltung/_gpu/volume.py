@@ -10,7 +10,7 @@ from faltung._gpu.frame import Frame, frames
 from faltung._gpu.launch import Launch, offer
 from faltung._gpu.tile import Effort, Shape, Tile, travels_by_value
 
-# The longest chain of float32 additions that keeps the promised accuracy, and the most unrolled multiply-adds.
+# The longest chain of float32 additions that is accurate enough, and the most unrolled multiply-adds.
 _LONGEST_CHAIN = 125
 _MOST_PRODUCTS = 3000
 
@@ -41,5 +41,7 @@ def launch(frame: Frame, shape: Shape, card: Card) -> Launch | None:
     by_value = travels_by_value(problem, problem.taps)
     config = {**tile.config(by_value), "sums_planes_apart": problem.taps > _LONGEST_CHAIN}
     slots = cost.slots_per_tap(problem, card.limits) * frame.depth.taps
-    step = Effort.total((1, tile.stencil(frame.rows.taps, frame.columns.taps, slots)), (1, Effort(problem.taps / 4, 0)))
+    step = Effort.total(
+        (1, tile.stencil(frame.rows.taps, frame.columns.taps, slots)), (1, Effort(problem.taps / 4, 0))
+    )
     return marching.launch("volume", tile, config, tile.staged_bytes(problem.taps, by_value), step, card)

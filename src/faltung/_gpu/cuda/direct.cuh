@@ -28,7 +28,9 @@ struct Workspace {
   };
   StagedTaps<pieces_down * pieces_across * piece_pitch> taps;
 
-  DEVICE const Sum* own_corner() const { return patch.at + own_row() * Down::stride * pitch + own_column() * Across::stride; }
+  DEVICE const Sum* own_corner() const {
+    return patch.at + own_row() * Down::stride * pitch + own_column() * Across::stride;
+  }
 };
 
 using Shared = Workspace[Config::tiles_per_block];
@@ -97,7 +99,8 @@ DEVICE Sums sum_panels(const Input* x, const Problem& problem, const Weights& we
   Block<Compensated<Sum>, rows_per_thread, columns_per_thread> totals;
   for (Index plane = 0; plane < problem.axes[depth_axis].taps; ++plane) {
     for (Index row = 0; row < problem.axes[row_axis].taps; row += pieces_down * Down::taps) {
-      for (Index column = 0; column < problem.axes[column_axis].taps; column += pieces_across * Across::taps) {
+      for (Index column = 0; column < problem.axes[column_axis].taps;
+           column += pieces_across * Across::taps) {
         const Sums panel = sum_panel(x, problem, weights, origin, plane, row, column, shared);
         Sums::for_each([&](int down, int across) { totals.at[down][across].add(panel.at[down][across]); });
         __syncthreads();  // before the next panel overwrites this one
@@ -124,7 +127,8 @@ DEVICE void filter_tile(const Input* x, Output* out, const Problem& problem, con
 
 // With `Config::marked_only`, only the tiles that an FFT's guard has marked are filtered. Few blocks are
 // launched then, and each looks at up to a warp's worth of marks at once: usually there are none.
-extern "C" __global__ void __launch_bounds__(threads_per_tile* Config::tiles_per_block, Config::blocks_per_multiprocessor)
+extern "C" __global__ void __launch_bounds__(threads_per_tile* Config::tiles_per_block,
+                                             Config::blocks_per_multiprocessor)
     direct(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
            const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps, const bool* marks) {
   constexpr int tiles_per_block = Config::tiles_per_block;
@@ -132,7 +136,8 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile* Config::tiles_per
   Workspace& shared = shared_memory<Shared>()[team];
   if constexpr (Config::marked_only) {
     const uint32 own = blockIdx.x + threadIdx.x % warp_size * gridDim.x;
-    for (uint32 marked = __ballot_sync(whole_warp, own < tiling.tiles && marks[own]); marked; marked &= marked - 1) {
+    for (uint32 marked = __ballot_sync(whole_warp, own < tiling.tiles && marks[own]); marked;
+         marked &= marked - 1) {
       filter_tile(x, out, problem, taps, tiling.origin(blockIdx.x + (__ffs(marked) - 1) * gridDim.x), shared);
       __syncthreads();  // before the next tile overwrites this one
     }

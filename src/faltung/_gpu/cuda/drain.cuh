@@ -22,7 +22,8 @@ struct Target {
     first.along[column_axis] /= column_pool;
     row_step = problem.axes[row_axis].out_step;
     column_step = out_column_step(problem);
-    corner = out + (offset_of<&Axis::out_step, column_axis>(problem, first) + first.along[column_axis] * column_step);
+    corner = out + (offset_of<&Axis::out_step, column_axis>(problem, first) +
+                    first.along[column_axis] * column_step);
     rows = results_from(problem, row_axis, first.along[row_axis], tile_rows / row_pool);
     columns = results_from(problem, column_axis, first.along[column_axis], tile_columns / column_pool);
   }

@@ -21,8 +21,8 @@ DEVICE constexpr int last_filtered(int axis = rank - 1) {
 class WindowSum {
  public:
   // `across` divides up the innermost filtered axis, and `down` the next one out.
-  DEVICE WindowSum(const Problem& problem, const Weights& weights, const Position& position, Share across = {},
-                   Share down = {})
+  DEVICE WindowSum(const Problem& problem, const Weights& weights, const Position& position,
+                   Share across = {}, Share down = {})
       : problem(problem), weights(weights), position(position), across(across), down(down) {}
 
   DEVICE Wide operator()(const Input* x) {
@@ -89,7 +89,8 @@ class WindowSum {
   DEVICE void add_line(const Input* x, bool blank, Index kernel, WideWeight factor) {
     const Axis& along = problem.axes[innermost];
 #pragma unroll 1
-    for (Index first = across.first; first < along.taps && !is_nan(total.sum); first += burst * across.count) {
+    for (Index first = across.first; first < along.taps && !is_nan(total.sum);
+         first += burst * across.count) {
       Index taps[burst], sources[burst];
 #pragma unroll
       for (int i = 0; i < burst; ++i) {
@@ -100,7 +101,8 @@ class WindowSum {
 #pragma unroll
       for (int i = 0; i < burst; ++i) {
         WideWeight weight = weight_at<innermost>(kernel + taps[i] * along.tap_step);
-        const Sum sample = blank || sources[i] == outside ? problem.cval : loaded(x[sources[i] * along.x_step]);
+        const Sum sample =
+            blank || sources[i] == outside ? problem.cval : loaded(x[sources[i] * along.x_step]);
         const bool counts = first + i * across.count < along.taps && !is_zero(weight);
         if constexpr (Config::separable) weight = weight * factor;
         part = counts ? multiply_add(weight, convert<Wide>(sample), part) : part;
@@ -114,8 +116,3 @@ class WindowSum {
     }
   }
 };
-
-// Out of line, so that a hot loop's registers are not planned around it.
-OUT_OF_LINE Sum exact_sum(const Input* x, const Problem& problem, Weights weights, Position position) {
-  return convert<Sum>(WindowSum(problem, weights, position)(x));
-}

@@ -36,9 +36,9 @@ DEVICE const Weight* factor_taps(const Problem& problem, const Argument& taps, W
     for (int axis = depth_axis; axis <= column_axis; ++axis) {
       const Axis& along = problem.axes[axis];
       for (int tap = threadIdx.x; tap < along.taps; tap += threads_per_tile) {
-        staged[factor_start(axis) + tap] = is_filtered(axis)
-                                               ? convert<Weight>(taps.arrays[filtered_before(axis)][tap * along.tap_step])
-                                               : convert<Weight>(1);
+        staged[factor_start(axis) + tap] =
+            is_filtered(axis) ? convert<Weight>(taps.arrays[filtered_before(axis)][tap * along.tap_step])
+                              : convert<Weight>(1);
       }
     }
     return staged;

@@ -15,41 +15,40 @@ DEVICE int own_row() { return thread_down() * rows_per_thread; }
 DEVICE int own_column() { return thread_across() * columns_per_thread; }
 
 // Sums again any that is not finite: a zero weight may have met a NaN, or a partial sum overflowed.
-DEVICE void repair(Sums& sums, const Input* x, const Problem& problem, const Weights& weights,
-                   const Position& origin) {
+OUT_OF_LINE void resum(Sums& sums, const Input* x, const Problem& problem, Weights weights, Position origin) {
+#pragma unroll 1
+  for (int slot = 0; slot < rows_per_thread * columns_per_thread; ++slot) {
+    Sum& sum = sums.at[slot / columns_per_thread][slot % columns_per_thread];
+    const int row = own_row() + slot / columns_per_thread, column = own_column() + slot % columns_per_thread;
+    if (is_finite(sum) || row >= tile_rows || column >= tile_columns) continue;
+    Position position = origin;
+    const Index element = origin.along[column_axis] + column;
+    position.along[rank - 1] = element % channels;
+    position.along[column_axis] = element / channels;
+    position.along[row_axis] += row;
+    if (position.along[row_axis] < problem.axes[row_axis].outputs * row_pool &&
+        position.along[column_axis] < problem.axes[column_axis].outputs * column_pool) {
+      sum = convert<Sum>(WindowSum(problem, weights, position)(x));
+    }
+  }
+}
+
+DEVICE void repair(Sums& sums, const Input* x, const Problem& problem, Weights weights, Position origin) {
   if constexpr (!Config::whole) {
     Sum poison = {};
     Sums::for_each([&](int row, int column) { poison = poison + sums.at[row][column]; });
     if (is_finite(poison)) return;
-
-    uint64 broken = 0;
-    Sums::for_each([&](int row, int column) {
-      broken |= uint64(!is_finite(sums.at[row][column])) << (row * columns_per_thread + column);
-    });
-    for (; broken; broken &= broken - 1) {
-      const int slot = __ffsll(broken) - 1;
-      const int row = own_row() + slot / columns_per_thread, column = own_column() + slot % columns_per_thread;
-      Position position = origin;
-      position.along[row_axis] += row;
-      const Index element = origin.along[column_axis] + column;
-      position.along[rank - 1] = element % channels;
-      position.along[column_axis] = element / channels;
-      const bool kept = row < tile_rows && column < tile_columns &&
-                        position.along[row_axis] < problem.axes[row_axis].outputs * row_pool &&
-                        position.along[column_axis] < problem.axes[column_axis].outputs * column_pool;
-      if (!kept) continue;
-      const Sum exact = exact_sum(x, problem, weights, position);
-      // Indexing the block by `slot` would move it out of registers.
-      Sums::for_each([&](int row, int column) {
-        if (row * columns_per_thread + column == slot) sums.at[row][column] = exact;
-      });
-    }
+    // Only this copy goes to local memory, and the registers of `sums` are free during the call.
+    Sums copy = sums;
+    resum(copy, x, problem, weights, origin);
+    sums = copy;
   }
 }
 
 DEVICE Results finished(const Sums& sums, const Epilogue& epilogue) {
   Results results;
-  Sums::for_each([&](int row, int column) { results.at[row][column] = Pool<>::enter(epilogue(sums.at[row][column])); });
+  Sums::for_each(
+      [&](int row, int column) { results.at[row][column] = Pool<>::enter(epilogue(sums.at[row][column])); });
   return results;
 }
 

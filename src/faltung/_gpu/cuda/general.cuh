@@ -1,7 +1,7 @@
 // The kernel that takes every problem: any rank, layout, stride and pool.
 //
-// A team of lanes owns one result. They share out its pooling window, or if there is none, its taps. Nothing is
-// staged, and only the caches find the reuse.
+// A team of lanes owns one result. They share out its pooling window, or if there is none, its taps. Nothing
+// is staged, and only the caches find the reuse.
 
 #include "exact.cuh"
 #include "store.cuh"
@@ -21,7 +21,8 @@ DEVICE Position unravel(const Problem& problem, Index number) {
   return position;
 }
 
-DEVICE Result unpooled(const Input* x, const Problem& problem, const Weights& weights, const Position& result) {
+DEVICE Result unpooled(const Input* x, const Problem& problem, const Weights& weights,
+                       const Position& result) {
   const Wide share = WindowSum(problem, weights, result, {int(threadIdx.x % lanes), lanes})(x);
   return Epilogue(problem, result)(convert<Sum>(sum_lanes<lanes>(share)));
 }

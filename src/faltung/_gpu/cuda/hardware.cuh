@@ -1,5 +1,5 @@
-// Everything that is particular to the hardware. The tests replace this one file with a twin for the host, and
-// compile the same kernels against it.
+// Everything that is particular to the hardware. The tests replace this one file with a twin for the host,
+// and compile the same kernels against it.
 
 #ifndef FALTUNG_HARDWARE_CUH
 #define FALTUNG_HARDWARE_CUH
@@ -14,18 +14,23 @@ DEVICE Layout& shared_memory() {
   return *reinterpret_cast<Layout*>(dynamic_shared);
 }
 
-// Starts a copy of 4, 8 or 16 bytes from global to shared memory that takes no register while in flight.
+// Starts a copy of 4, 8 or 16 bytes from global to shared memory that takes no register while in flight. As a
+// branch around the copy, `wanted` would make the compiler work both addresses out anew inside each.
 template <class T>
-DEVICE void copy_async(T* shared, const T* global) {
+DEVICE void copy_async(T* shared, const T* global, bool wanted = true) {
 #if __CUDA_ARCH__ >= 800
   const unsigned target = __cvta_generic_to_shared(shared);
   if constexpr (sizeof(T) == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(global));
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }"
+                 :
+                 : "r"(target), "l"(global), "r"(int(wanted)));
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(target), "l"(global), "n"(sizeof(T)));
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], %3; }"
+                 :
+                 : "r"(target), "l"(global), "r"(int(wanted)), "n"(sizeof(T)));
   }
 #else
-  *shared = *global;
+  if (wanted) *shared = *global;
 #endif
 }
 

@@ -24,13 +24,14 @@ struct MarchSpace {
 
 // `step(patch, pending)` moves the pending sums up and adds one plane to each. Every thread calls it.
 template <class Step>
-DEVICE void march(const Input* x, Output* out, const Problem& problem, const Weights& weights, const Tiling& tiling,
-                  const Position& origin, MarchSpace& shared, Step step) {
+DEVICE void march(const Input* x, Output* out, const Problem& problem, const Weights& weights,
+                  const Tiling& tiling, const Position& origin, MarchSpace& shared, Step step) {
   const Index remaining = problem.axes[depth_axis].outputs * Config::depth_pool - origin.along[depth_axis];
   const int planes = least<Index>(remaining, tiling.axes[depth_axis].advance.value) + depth_taps - 1;
   const Samples samples(problem, origin);
   const auto fetch = [&](int plane, int buffer) {
-    if (plane < planes) samples.stage(shared.patches[buffer], Plane(x, problem, origin, plane), plane >= buffers);
+    if (plane < planes)
+      samples.stage(shared.patches[buffer], Plane(x, problem, origin, plane), plane >= buffers);
     commit_copies();
   };
   const Epilogue epilogue(problem, origin);

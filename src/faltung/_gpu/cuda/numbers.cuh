@@ -53,8 +53,8 @@ template <class T>
 constexpr bool is_complex = is_same<T, complex64> || is_same<T, complex128>;
 
 template <class T>
-constexpr bool is_integer =
-    !(is_complex<T> || is_same<T, float> || is_same<T, double> || is_same<T, float16> || is_same<T, bfloat16>);
+constexpr bool is_integer = !(is_complex<T> || is_same<T, float> || is_same<T, double> ||
+                              is_same<T, float16> || is_same<T, bfloat16>);
 
 template <class T>
 using RealOf = Either<is_same<T, complex64>, float, Either<is_same<T, complex128>, double, T>>;
@@ -97,6 +97,32 @@ template <int count, class T>
 DEVICE const Packed<T, count>& packed(const T* first) {
   return *reinterpret_cast<const Packed<T, count>*>(first);
 }
+
+// The same, kept in whole registers until an element is asked for. Narrow elements of a `Packed` are taken
+// apart as soon as they are loaded, which waits for the load and takes a register for each.
+template <class T, int count>
+class Bits {
+ public:
+  DEVICE void load(const T* first) { words = packed<count / per_word>(reinterpret_cast<const Word*>(first)); }
+
+  DEVICE T operator[](int i) const {
+    if constexpr (per_word == 1) {
+      return words.at[i];
+    } else {
+      const uint32 bits = words.at[i / per_word] >> (i % per_word * 8 * sizeof(T));
+      if constexpr (is_integer<T>) {
+        return T(Either<sizeof(T) == 1, uint8, uint16>(bits));
+      } else {
+        return {uint16(bits)};
+      }
+    }
+  }
+
+ private:
+  static constexpr int per_word = sizeof(T) < 4 && count * sizeof(T) >= 4 ? 4 / sizeof(T) : 1;
+  using Word = Either<per_word == 1, T, uint32>;
+  Packed<Word, count / per_word> words;
+};
 
 // ---- Conversion ----
 
@@ -201,8 +227,8 @@ DEVICE bool is_finite(T value) {
   }
 }
 
-// A running sum that carries its own rounding error (Knuth's two-sum), so its accuracy does not decay with the
-// number of terms.
+// A running sum that carries its own rounding error (Knuth's two-sum), so its accuracy does not decay with
+// the number of terms.
 template <class T>
 struct Compensated {
   T sum = {}, error = {};
@@ -234,7 +260,8 @@ DEVICE T exchange(T value, int lane_mask) {
 template <int lanes, class T, class Combine>
 DEVICE T reduce_lanes(T value, Combine combine) {
 #pragma unroll
-  for (int distance = lanes / 2; distance > 0; distance /= 2) value = combine(value, exchange(value, distance));
+  for (int distance = lanes / 2; distance > 0; distance /= 2)
+    value = combine(value, exchange(value, distance));
   return value;
 }
 

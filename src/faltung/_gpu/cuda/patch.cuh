@@ -28,14 +28,14 @@ class Patch {
  public:
   using Buffer = Packed<Sum, rows * columns>;
 
-  // The samples that the sums at `origin` read, moved on by a number of rows and columns. If x is aligned, the
-  // patch begins `Config::lead` columns early, on a whole chunk.
+  // The samples that the sums at `origin` read, moved on by a number of rows and columns. If x is aligned,
+  // the patch begins `Config::lead` columns early, on a whole chunk.
   DEVICE Patch(const Problem& problem, const Position& origin, Index row_shift = 0, Index column_shift = 0)
       : problem(problem) {
     const Axis &down = problem.axes[row_axis], &across = problem.axes[column_axis];
     first_row = origin.along[row_axis] * Config::row_stride + row_shift - down.left;
-    first_column =
-        origin.along[column_axis] * Config::column_stride + column_shift - across.left * channels - Config::lead;
+    first_column = origin.along[column_axis] * Config::column_stride + column_shift - across.left * channels -
+                   Config::lead;
     begin = clamp<Index>(-first_column, 0, columns);
     const int last = clamp<Index>(across.length * channels - first_column, begin, columns);
     end = last / group * group;
@@ -60,7 +60,7 @@ class Patch {
  private:
   static constexpr int group = Config::x_aligned ? chunk : 1;
   static constexpr int row_turns = ceil_div(rows, threads_down);
-  static constexpr int column_turns = ceil_div(columns, threads_across * group);
+  static constexpr int column_turns = ceil_div(columns, threads_across* group);
 
   const Problem& problem;
   Index first_row, first_column;
@@ -71,39 +71,45 @@ class Patch {
   DEVICE static int row_at(int turn) { return thread_down() + turn * threads_down; }
   DEVICE static int column_at(int turn) { return (thread_across() + turn * threads_across) * group; }
 
-  // Calls visit(row turn, column turn, place in the buffer, place in x) for this thread's groups inside x.
+  // Calls visit(row turn, column turn, place in the buffer, place in x, whether that is inside x) for each of
+  // this thread's groups.
   template <class Visit>
-  DEVICE void for_inside(Sum* buffer, const Input* plane, Visit visit) const {
+  DEVICE void for_groups(Sum* buffer, const Input* plane, Visit visit) const {
     const Index step = x_column_step(problem);
+    const Input* own_column = plane + (first_column + column_at(0)) * step;
+    Sum* own_corner = buffer + row_at(0) * columns + column_at(0);
 #pragma unroll
     for (int down = 0; down < row_turns; ++down) {
-      const bool row_inside = sources[down] != outside && ((down + 1) * threads_down <= rows || row_at(down) < rows);
-      const Input* line = plane + (sources[down] * problem.axes[row_axis].x_step + (first_column + column_at(0)) * step);
-      Sum* target = buffer + row_at(down) * columns + column_at(0);
+      const bool row_inside =
+          (sources[down] != outside) & ((down + 1) * threads_down <= rows || row_at(down) < rows);
+      const Input* line = own_column + sources[down] * problem.axes[row_axis].x_step;
 #pragma unroll
       for (int across = 0; across < column_turns; ++across) {
         const int skip = across * threads_across * group;
-        if (row_inside && column_at(across) >= begin && column_at(across) < end) {
-          visit(down, across, &packed<group>(target + skip), &packed<group>(line + skip * step));
-        }
+        const bool inside = row_inside & (uint32(column_at(across) - begin) < uint32(end - begin));
+        visit(down, across, own_corner + down * threads_down * columns + skip, line + skip * step, inside);
       }
     }
   }
 
   DEVICE void copy_inside(Sum* buffer, const Input* plane) const {
+    using Samples = Packed<Sum, group>;
     if constexpr (loads_verbatim) {
-      for_inside(buffer, plane, [](int, int, auto* target, auto* source) {
-        copy_async(target, reinterpret_cast<const Packed<Sum, group>*>(source));
+      for_groups(buffer, plane, [](int, int, Sum* target, const Input* source, bool inside) {
+        copy_async(reinterpret_cast<Samples*>(target), reinterpret_cast<const Samples*>(source), inside);
       });
     } else {
       // Every load is issued before the first conversion waits for one.
-      Packed<Input, group> raw[row_turns][column_turns];
-      for_inside(buffer, plane, [&](int down, int across, auto*, auto* source) { raw[down][across] = *source; });
-      for_inside(buffer, plane, [&](int down, int across, auto* target, auto*) {
-        Packed<Sum, group> samples;
+      Bits<Input, group> raw[row_turns][column_turns];
+      for_groups(buffer, plane, [&](int down, int across, Sum*, const Input* source, bool inside) {
+        if (inside) raw[down][across].load(source);
+      });
+      for_groups(buffer, plane, [&](int down, int across, Sum* target, const Input*, bool inside) {
+        if (!inside) return;
+        Samples samples;
 #pragma unroll
-        for (int i = 0; i < group; ++i) samples.at[i] = loaded(raw[down][across].at[i]);
-        *target = samples;
+        for (int i = 0; i < group; ++i) samples.at[i] = loaded(raw[down][across][i]);
+        packed<group>(target) = samples;
       });
     }
   }
@@ -124,7 +130,8 @@ class Patch {
         if (source == outside) {
           *target = problem.cval;
         } else {
-          const Index offset = source_row * down.x_step + source * across.x_step + (element - pixel * channels);
+          const Index offset =
+              source_row * down.x_step + source * across.x_step + (element - pixel * channels);
           stage_sample(target, plane.samples + offset);
         }
       }

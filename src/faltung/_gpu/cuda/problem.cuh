@@ -1,5 +1,5 @@
-// The problem as kernels see it. What is fixed at compile time comes from the generated `Config`; sizes, steps,
-// boundaries and values come in a `Problem`, which `arguments.py` packs.
+// The problem as kernels see it. What is fixed at compile time comes from the generated `Config`; sizes,
+// steps, boundaries and values come in a `Problem`, which `arguments.py` packs.
 
 #pragma once
 
@@ -88,7 +88,8 @@ struct alignas(16) Tiling {
     for (int axis = 0; axis < rank; ++axis) {
       const Divisor& advance = axes[axis].advance;
       const Index index = position.along[axis];
-      tile += (sizeof(Index) == 4 ? advance.quotient(index) : index / advance.value) * axes[axis].period.value;
+      tile +=
+          (sizeof(Index) == 4 ? advance.quotient(index) : index / advance.value) * axes[axis].period.value;
     }
     return tile;
   }

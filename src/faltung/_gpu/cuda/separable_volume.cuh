@@ -1,6 +1,8 @@
-// A separable filter of a volume, in one pass over memory: the march, with both passes over a plane inside it.
+// A separable filter of a volume, in one pass over memory: the march, with both passes over a plane inside
+// it.
 //
-//     patch --along the rows--> strip in shared memory --down the columns--> registers --depth--> pending sums
+//     patch --along the rows--> strip in shared memory --down the columns--> registers --depth--> pending
+//     sums
 
 #include "factors.cuh"
 #include "marching.cuh"
@@ -30,25 +32,29 @@ DEVICE void filter_rows(const Sum* patch, const Weight* factor, Sum* strip) {
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
-    separable_volume(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
-                     const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps) {
+    separable_volume(const Input* __restrict__ x, Output* __restrict__ out,
+                     const __grid_constant__ Problem problem, const __grid_constant__ Tiling tiling,
+                     const __grid_constant__ Taps taps) {
   Shared& shared = shared_memory<Shared>();
   const Position origin = tiling.origin(blockIdx.x);
   const Weight* factors = factor_taps(problem, taps, shared.taps.at);
 
-  march(x, out, problem, locate_factors(taps), tiling, origin, shared.march, [&](const Sum* patch, Pending& pending) {
-    filter_rows(patch, factors + column_factor, shared.strip.at);
-    __syncthreads();
-    Sums plane = {};
-    accumulate<Down, Sweep<columns_per_thread>, strip_pitch>(
-        plane, shared.strip.at + own_row() * Down::stride * strip_pitch + own_column(), factors + row_factor);
+  march(x, out, problem, locate_factors(taps), tiling, origin, shared.march,
+        [&](const Sum* patch, Pending& pending) {
+          filter_rows(patch, factors + column_factor, shared.strip.at);
+          __syncthreads();
+          Sums plane = {};
+          accumulate<Down, Sweep<columns_per_thread>, strip_pitch>(
+              plane, shared.strip.at + own_row() * Down::stride * strip_pitch + own_column(),
+              factors + row_factor);
 #pragma unroll
-    for (int slot = 0; slot < depth_taps; ++slot) {
-      const Weight weight = factors[depth_taps - 1 - slot];
-      const Sums carried = slot + 1 < depth_taps ? pending[least(slot + 1, depth_taps - 1)] : Sums{};
-      Sums::for_each([&](int row, int column) {
-        pending[slot].at[row][column] = multiply_add(weight, plane.at[row][column], carried.at[row][column]);
-      });
-    }
-  });
+          for (int slot = 0; slot < depth_taps; ++slot) {
+            const Weight weight = factors[depth_taps - 1 - slot];
+            const Sums carried = slot + 1 < depth_taps ? pending[least(slot + 1, depth_taps - 1)] : Sums{};
+            Sums::for_each([&](int row, int column) {
+              pending[slot].at[row][column] =
+                  multiply_add(weight, plane.at[row][column], carried.at[row][column]);
+            });
+          }
+        });
 }

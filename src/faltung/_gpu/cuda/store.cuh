@@ -23,7 +23,8 @@ struct Epilogue {
   Finished scale, bias;
 
   // For the channel that `position` lies in.
-  DEVICE Epilogue(const Problem& problem, const Position& position) : scale(problem.scale), bias(problem.bias) {
+  DEVICE Epilogue(const Problem& problem, const Position& position)
+      : scale(problem.scale), bias(problem.bias) {
     if constexpr (Config::affine) {
       if (problem.scales) scale = problem.scales[offset_of<&Axis::scale_step>(problem, position)];
       if (problem.biases) bias = problem.biases[offset_of<&Axis::bias_step>(problem, position)];

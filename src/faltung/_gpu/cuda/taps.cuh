@@ -19,12 +19,14 @@ template <int count>
 using TapsArgument = Either<Config::weights_by_value, TapsByValue<count>, Weights>;
 
 template <int count>
-using StagedTaps = Packed<Weight, Config::weights_by_value ? weights_per_chunk : round_up(count, weights_per_chunk)>;
+using StagedTaps =
+    Packed<Weight, Config::weights_by_value ? weights_per_chunk : round_up(count, weights_per_chunk)>;
 
 // The weight at a tap of the kernel that serves `origin`; zero beyond the kernel's edge.
 DEVICE Weight weight_at(const Problem& problem, const Weights& weights, const Position& origin, Index plane,
                         Index row, Index column) {
-  const Axis &depth = problem.axes[depth_axis], &down = problem.axes[row_axis], &across = problem.axes[column_axis];
+  const Axis &depth = problem.axes[depth_axis], &down = problem.axes[row_axis],
+             &across = problem.axes[column_axis];
   if (row >= down.taps || column >= across.taps) return {};
   const Index tap = plane * depth.tap_step + row * down.tap_step + column * across.tap_step;
   return convert<Weight>(weights.arrays[0][offset_of<&Axis::kernel_step>(problem, origin) + tap]);

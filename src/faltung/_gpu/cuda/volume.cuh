@@ -21,7 +21,8 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
            const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps) {
   Shared& shared = shared_memory<Shared>();
   const Position origin = tiling.origin(blockIdx.x);
-  const Weight* weights = dense_taps<depth_taps, Down::taps, Across::taps>(problem, taps, origin, shared.taps.at);
+  const Weight* weights =
+      dense_taps<depth_taps, Down::taps, Across::taps>(problem, taps, origin, shared.taps.at);
 
   march(x, out, problem, locate(taps), tiling, origin, shared.march, [&](const Sum* patch, Pending& pending) {
     const Sum* corner = patch + own_row() * Down::stride * pitch + own_column() * Across::stride;
