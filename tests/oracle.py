@@ -4,6 +4,7 @@ It shares no code with the package, and knows nothing of SciPy.
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 _NUMPY_PAD = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap"}
 
@@ -44,7 +45,6 @@ def sums(x, weights, *, op="correlate", axes=None, mode="same", pad=None, bounda
 
     count = len(axes)
     strides, dilations = _each(stride, count), _each(dilation, count)
-    positions = []
     for index, axis in enumerate(axes):
         extent = (weights.shape[axis] - 1) * dilations[index] + 1
         centre = extent // 2 if op == "correlate" else (extent - 1) // 2
@@ -53,18 +53,26 @@ def sums(x, weights, *, op="correlate", axes=None, mode="same", pad=None, bounda
             by_mode[_each(mode, count)[index]] if pad is None else np.broadcast_to(pad, (count, 2))[index]
         )
         x = _pad(x, axis, widths, _each(boundary, count)[index], cval)
-        positions.append(x.shape[axis] - extent + 1)
 
+    # Each filtered axis becomes two: the windows in its place, and their taps at the end.
+    for axis, step, gap in zip(axes, strides, dilations, strict=True):
+        x = sliding_window_view(x, (weights.shape[axis] - 1) * gap + 1, axis)
+        x = x[(*[slice(None)] * axis, slice(None, None, step), ..., slice(None, None, gap))]
+        weights = weights[..., None].swapaxes(axis, -1)
+    return _dot(x, weights, count), axes
+
+
+def _dot(windows, weights, count):
+    """The sum of products over the last `count` axes, in which a weight of zero ignores its sample."""
+    taps = "abcdefgh"[:count]
+    dtype = np.result_type(windows, weights)
+    if dtype.kind == "O" or weights.all():
+        return np.asarray(np.einsum(f"...{taps},...{taps}->...", windows, weights), dtype)
     total = 0
-    for tap in np.ndindex(*(weights.shape[axis] for axis in axes)):
-        of_x, of_weights = [slice(None)] * rank, [slice(None)] * rank
-        for index, axis in enumerate(axes):
-            start = tap[index] * dilations[index]
-            of_x[axis] = slice(start, start + positions[index], strides[index])
-            of_weights[axis] = slice(tap[index], tap[index] + 1)
-        weight = weights[tuple(of_weights)]
-        total = total + np.where(weight != 0, weight * x[tuple(of_x)], 0)
-    return np.asarray(total), axes
+    for tap in np.ndindex(*weights.shape[weights.ndim - count :]):
+        weight = weights[(..., *tap)]
+        total = total + np.where(weight != 0, weight * windows[(..., *tap)], 0)
+    return np.asarray(total)
 
 
 def reference(x, weights, *, nan="propagate", scale=1, bias=0, activation=None, pool=None, pool_op="max",
