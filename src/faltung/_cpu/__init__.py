@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from faltung._core.method import Bid, Device
 from faltung._core.problem import Problem
-from faltung._cpu import direct
+from faltung._cpu import direct, fft
 
-METHODS = (direct.bids,)
+METHODS = (direct.bids, fft.bids)
 
 
 class _Cpu:

@@ -1,0 +1,162 @@
+"""Keeps a transform from showing in its results.
+
+A transform spreads its rounding noise over the whole tile, and a NaN too. So samples that are not finite are
+taken out first, and a sum that does not stand well clear of the noise is suspect. Most tiles have a few
+suspects, which are summed again exactly. Where there are so many that another transform costs less, the
+remedies below are tried in turn, each for one cause.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from faltung._core.dtypes import real_of
+from faltung._cpu.fft.bank import Array, Bank, Tiles, energies, peaks, per_tile
+from faltung._cpu.fft.exact import Exact
+from faltung._cpu.fft.tiling import Tiling
+
+# By the type of the sums. The noise is at most this share of any one sum,
+_SHARE_OF_A_SUM = {"float32": 1e-2, "float64": 1e-7}
+# and, in the L2 norm, this share of |weights| applied to |samples|.
+_SHARE_OF_THE_MAGNITUDE = {"float32": 1.5e-6, "float64": 8e-15}
+# Samples within this factor of a tile's largest count as loud.
+_LOUD = 2.0**-16
+# With NaN omitted, a window is thin if it used less than this share of the most weight that any did.
+_THIN = 0.2
+
+# For tiles and their suspects: new sums, and which of the suspects they settle.
+Remedy: TypeAlias = Callable[[Tiles, Array], tuple[Array, Array]]
+
+
+class Guard:
+    def __init__(self, tiling: Tiling, weights: Array) -> None:
+        self._tiling, self._weights = tiling, weights
+        self._taps, self._real = tiling.problem.taps, real_of(tiling.problem.sum_type)
+        self._bank, self._exact = Bank(tiling, weights), Exact(tiling, weights)
+        self._omits_nan = tiling.problem.mask_nan or tiling.problem.renormalize
+        self._share_of_a_suspect = (_SHARE_OF_THE_MAGNITUDE if self._omits_nan else _SHARE_OF_A_SUM)[
+            self._real
+        ]
+        self._derived: dict[Callable[[Array], Array], Bank] = {}
+        self._remedy_seconds = tiling.tile_seconds("float64")
+        widening = [self._wider] if tiling.precision == "float32" else []
+        self._remedies: list[Remedy] = [self._silent, *widening, self._quiet, self._cancelling]
+
+    def sums(self, tiles: Tiles, wanted: Array) -> Array:
+        """The window sums. Those that are not wanted may be anything."""
+        spoiled = ~np.isfinite(tiles.peaks)
+        if not spoiled.any():
+            return self._finite_sums(tiles, wanted)
+        marks = np.zeros(wanted.shape, tiles.samples.dtype)
+        marks[spoiled] = self._non_finite_sums(tiles.only(spoiled))
+        unmarked = marks == 0
+        cleaned = tiles.holding(np.where(np.isfinite(tiles.samples), tiles.samples, 0))
+        return np.where(unmarked, self._finite_sums(cleaned, wanted & unmarked), marks)
+
+    def _non_finite_sums(self, tiles: Tiles) -> Array:
+        """NaN or an infinity for the windows that hold one, and zero for the others."""
+        samples = tiles.samples
+        marks = np.where(self._count(tiles, np.isnan(samples)), np.nan, 0).astype(samples.dtype)
+        if (infinite := np.isinf(samples)).any():
+            terms = self._count(tiles, infinite)
+            if samples.dtype.kind == "c":
+                return marks + np.where(terms, complex(np.inf, np.nan), 0)
+            signs = tiles.holding(np.where(infinite, np.sign(samples), 0))
+            net = self._bank_of(np.sign).whole_sums(signs, self._taps)
+            marks += np.where(terms, np.where(np.abs(net) == terms, net * np.inf, np.nan), 0)
+        return marks
+
+    def _finite_sums(self, tiles: Tiles, wanted: Array) -> Array:
+        sums, suspects = self._judged(tiles, wanted, self._tiling.precision, _SHARE_OF_A_SUM[self._real])
+        if self._omits_nan:
+            # The second half of the stack holds the weight that each window used. Dividing by a small one
+            # magnifies the noise in both halves.
+            used = sums[len(sums) // 2 :]
+            thin = used < per_tile(peaks(used) * _THIN, used)
+            suspects |= wanted & np.concatenate([thin, thin])
+        return self._settled(tiles, sums, suspects)
+
+    def _settled(self, tiles: Tiles, sums: Array, suspects: Array) -> Array:
+        # Never more is spent on remedies than the exact sums would cost.
+        for tried, remedy in enumerate(self._remedies, 1):
+            hard = self._exact.seconds(suspects) > tried * self._remedy_seconds
+            if not hard.any():
+                break
+            better, settled = remedy(tiles.only(hard), suspects[hard])
+            sums[hard] = np.where(settled, better, sums[hard])
+            suspects[hard] &= ~settled
+        self._exact.fill(sums, tiles, suspects)
+        return sums
+
+    def _judged(self, tiles: Tiles, wanted: Array, precision: str, share: float) -> tuple[Array, Array]:
+        """The sums by a transform, and which of the wanted ones are suspect."""
+        estimate = self._bank.estimate(tiles, precision)
+        sizes = np.abs(estimate.sums)
+        suspects = sizes < per_tile(estimate.peak_noise / share, sizes).astype(precision)
+        if wanted.all():
+            counts = np.full(len(wanted), wanted[0].size)
+        else:
+            counts = np.array([np.count_nonzero(each) for each in wanted])
+            sizes *= wanted
+        # A sum is no larger than its magnitude, so the sums alone usually show that the L2 error is small.
+        needed = counts * (estimate.rms_noise / _SHARE_OF_THE_MAGNITUDE[self._real]) ** 2
+        if (doubtful := energies(sizes) < needed).any():
+            sampled = self._sampled_energies(tiles, wanted & per_tile(doubtful, wanted), estimate.exponents)
+            suspects[doubtful & (sampled < needed)] = True
+        suspects &= wanted
+        return estimate.restored().astype(tiles.samples.dtype, copy=False), suspects
+
+    def _sampled_energies(self, tiles: Tiles, wanted: Array, exponents: Array) -> Array:
+        """A lower bound on the squared magnitudes of each tile's windows, from about one tap for each.
+
+        It acquits a zero-sum kernel on data with an offset. An outlier that the wanted windows barely see
+        adds to the noise and not to this.
+        """
+        places = np.flatnonzero(wanted)[:: self._taps]
+        owners = places // wanted[0].size
+        magnitudes = np.ldexp(self._exact.magnitudes(tiles, places), -exponents[owners])
+        return np.bincount(owners, magnitudes**2, len(wanted))
+
+    def _silent(self, tiles: Tiles, suspects: Array) -> tuple[Array, Array]:
+        """Windows of zeros."""
+        sounding = tiles.samples != 0
+        settled = np.zeros_like(suspects) if sounding.all() else self._count(tiles, sounding) == 0
+        return np.zeros((), tiles.samples.dtype), settled
+
+    def _wider(self, tiles: Tiles, suspects: Array) -> tuple[Array, Array]:
+        """Sums that a float64 transform can resolve."""
+        sums, still = self._judged(tiles, suspects, "float64", self._share_of_a_suspect)
+        return sums, suspects & ~still
+
+    def _quiet(self, tiles: Tiles, suspects: Array) -> tuple[Array, Array]:
+        """Windows drowned by loud samples that they do not hold."""
+        loud = np.abs(tiles.samples) > per_tile(tiles.peaks * _LOUD, tiles.samples)
+        settled = suspects & (self._count(tiles, loud) == 0)
+        if not settled.any():
+            return np.zeros(()), settled
+        quiet = tiles.holding(np.where(loud, 0, tiles.samples))
+        return self._settled(
+            quiet, *self._judged(quiet, settled, "float64", self._share_of_a_suspect)
+        ), settled
+
+    def _cancelling(self, tiles: Tiles, suspects: Array) -> tuple[Array, Array]:
+        """Sums that are small because large terms cancel, and that direct summation would know no better."""
+        estimate = self._bank.estimate(tiles, "float64")
+        sizes = self._bank_of(np.abs).estimate(tiles.holding(np.abs(tiles.samples)), "float64")
+        noise = np.ldexp(estimate.peak_noise, estimate.exponents - sizes.exponents)
+        least = noise / _SHARE_OF_THE_MAGNITUDE[self._real] + sizes.peak_noise
+        return estimate.restored(), suspects & (sizes.sums > per_tile(least, suspects))
+
+    def _count(self, tiles: Tiles, flags: Array) -> Array:
+        """How many flagged samples each window holds under weights other than zero."""
+        return self._bank_of(_support).whole_sums(tiles.holding(flags), self._taps)
+
+    def _bank_of(self, change: Callable[[Array], Array]) -> Bank:
+        if change not in self._derived:
+            self._derived[change] = Bank(self._tiling, change(self._weights))
+        return self._derived[change]
+
+
+def _support(weights: Array) -> Array:
+    return weights != 0
