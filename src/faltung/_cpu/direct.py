@@ -18,7 +18,7 @@ _SECONDS_PER_WORKER = 50e-6
 # Workers come back to Python this often, where Ctrl-C can reach them.
 _SECONDS_PER_STEP = 0.05
 
-_Driver = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5)
+_Driver = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 6)
 
 
 def bids(problem: Problem) -> Iterator[Bid]:
@@ -37,18 +37,18 @@ def _bind(tiling: Tiling, seconds: float, operands: Operands) -> Program:
     most_workers = min(job.tiles, int(seconds / _SECONDS_PER_WORKER))
     quota = max(1, int(job.tiles * _SECONDS_PER_STEP / seconds))
 
-    def step(x: int, out: int, tickets: int) -> bool:
-        status = drive(job.address, x, out, tickets, quota)
+    def step(x: int, out: int, tickets: int, workers: int) -> bool:
+        status = drive(job.address, x, out, tickets, workers, quota)
         if status == OUT_OF_MEMORY:
             raise MemoryError(f"there is no memory for a tile of {tiling.steps[0]:,} bytes")
         return status == MORE
 
     def run_alone(x: int, out: int, context: Context) -> None:
-        step(x, out, 0)
+        step(x, out, 0, 1)
 
     def run_shared(x: int, out: int, context: Context) -> None:
         tickets = ctypes.c_int64()
         workers = min(worker_count(context.workers), most_workers)
-        run_on(workers, partial(step, x, out, ctypes.addressof(tickets)))
+        run_on(workers, partial(step, x, out, ctypes.addressof(tickets), workers))
 
     return run_shared if most_workers > 1 else run_alone

@@ -15,6 +15,7 @@ from faltung._cpu.records import Job, Pass, Plane, Span, TileAxis
 
 DONE, MORE, OUT_OF_MEMORY = range(3)
 CACHE_LINE = 64
+_CLAIMS_PER_SHARE = 4
 _IN_PLACE, _STAGED, _CHECKED = range(3)
 
 # For one axis, how many planes there are along it, and how each cursor moves from one to the next.
@@ -22,24 +23,27 @@ _Walk: TypeAlias = Callable[[Value, TileAxis[Value], Span[Value]], tuple[Value, 
 
 
 def emit_driver(code: Code) -> None:
-    """Works through at most `quota` tiles, claimed from the shared counter at `tickets` if there is one."""
-    job_address, x, out, tickets, quota = code.arguments(5)
+    """Works through up to `quota` tiles, claimed from the counter at `tickets` that `workers` threads share.
+
+    A worker on its own may pass a null counter. Claims shrink as the tiles run out: long ones keep threads
+    off each other's pages, and short ones let them finish together.
+    """
+    job_address, x, out, tickets, workers, quota = code.arguments(6)
     job = job_address.record(Job)
     own_tickets = code.stack(WORD)
     own_tickets.store(0)
     tickets = (tickets == 0).select(own_tickets, tickets)
-    status, left = code.variable(MORE), code.variable(quota)
     memory = code.c_call("malloc", job.scratch_bytes + CACHE_LINE)
-    with code.when(memory == 0):
-        status.value = OUT_OF_MEMORY
-    with code.loop(lambda: (status.value == MORE) & (left.value > 0)):
-        left.value -= 1
-        number = tickets.fetch_and_add(1)
-        with code.when(number < job.tiles):
+    left, claimed = code.variable(quota), code.variable(0)
+    with code.loop(lambda: (memory != 0) & (left.value > 0) & (claimed.value < job.tiles)):
+        claim = ((job.tiles - claimed.value) // (_CLAIMS_PER_SHARE * workers)).max(1).min(left.value)
+        first = tickets.fetch_and_add(claim)
+        for number in code.range(first, (first + claim).min(job.tiles)):
             _Tile(job_address, (memory + CACHE_LINE) & -CACHE_LINE, x, out, number).run()
-        status.value = (number + 1 < job.tiles).select(MORE, DONE)
+        left.value -= claim
+        claimed.value = tickets.fetch_and_add(0)
     code.c_call("free", memory)
-    code.finish(status.value)
+    code.finish((memory == 0).select(OUT_OF_MEMORY, (claimed.value < job.tiles).select(MORE, DONE)))
 
 
 class _Tile:

@@ -34,7 +34,7 @@ class BoundJob:
         borders, staged, spare, sums, scratch_bytes = self._scratch_offsets()
         # Passes alternate between two buffers. The last has its own, so that a tile can be staged again.
         targets = [(spare, staged)[number % 2] for number in range(len(tables) - 1)] + [sums]
-        window = self._window()
+        window, window_span = self._window()
         job = Job(
             rank=len(axes),
             axes=self._own(axes),
@@ -58,7 +58,8 @@ class BoundJob:
             passes=self._own([self._pass(*each) for each in enumerate(zip(tables, targets, strict=True))]),
             pass_count=len(tables),
             window=self._own(window),
-            window_rows=window.size,
+            window_vectors=window.size,
+            window_span=window_span,
             cval=self._own(operands.cval, problem.sum_type),
             tame=self._own(self._tame(tables, operands.cval), tiling.lane_type),
             scale=self._own(operands.scale, problem.finished_type),
@@ -150,13 +151,14 @@ class BoundJob:
         steps = problem.renormalize, problem.affine, problem.activation, pool_op
         return Store(problem.sum_type, problem.out_type, *steps, problem.rounding)
 
-    def _window(self) -> NDArray[np.int64]:
+    def _window(self) -> tuple[NDArray[np.int64], int]:
         tiling = self._tiling
-        offsets = (
-            np.arange(axis.pool) * step
-            for axis, step in zip(tiling.axes[:-1], tiling.steps[1:], strict=False)
-        )
-        return reduce(np.add.outer, offsets).ravel()
+        lanes = tiling.vector_bytes // ITEMSIZE[tiling.lane_type]
+        *rows, width = (axis.pool for axis in tiling.axes)
+        span = 1 if width % lanes else width // lanes
+        counts, steps = (*rows, span), (*tiling.steps[1:-1], lanes * tiling.position_bytes)
+        offsets = (np.arange(count) * step for count, step in zip(counts, steps, strict=True))
+        return reduce(np.add.outer, offsets).ravel(), span
 
     def _tame(self, tables: list[Columns], cval: complex) -> float:
         """The size up to which samples cannot overflow a sum; or -1, if any non-finite sum needs repair."""

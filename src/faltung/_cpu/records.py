@@ -30,8 +30,9 @@ class Job(NamedTuple, Generic[T]):
     store: T  # -> routine
     passes: T  # -> Pass for each
     pass_count: T
-    window: T  # -> the offset of each row of a pooling window
-    window_rows: T
+    window: T  # -> the offset of each vector of a pooling window
+    window_vectors: T
+    window_span: T  # how many of them lie side by side; 1 unless the window's width is whole vectors
     cval: T  # -> a value of the sums' type
     tame: T  # -> the size up to which a sample needs no repair
     scale: T

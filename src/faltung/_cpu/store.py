@@ -6,7 +6,7 @@ A value is a list of vectors here: its real part, then its imaginary part if it 
 """
 
 from collections.abc import Iterable, Iterator
-from math import inf
+from math import inf, nan
 from typing import NamedTuple, TypeAlias
 
 from faltung._core.dtypes import ITEMSIZE, limits, real_of
@@ -66,16 +66,15 @@ class _Row:
             self._write(self._activated(sums, start), out, start, results)
 
     def pool(self, sums: Value, out: Value, results: Value, width: Value) -> None:
-        """Pools the window's rows into the first; that by pairs while its width is even; then the rest."""
+        """Pools a window's vectors into one; that by pairs of lanes while they are even; then the rest."""
         code, job, dtype = self._code, self._job, self._pooled_type
         size = ITEMSIZE[dtype]
-        for start in self._starts(results * width):
-            rows = (sums + (job.window + row * WORD).load() for row in code.range(0, job.window_rows))
-            (sums + start * size).store(
-                interleaved(self._pooled(self._activated(row, start) for row in rows))
-            )
+        left = code.variable(width // job.window_span)
+        for start in self._starts(results * left.value):
+            offsets = ((job.window + index * WORD).load() for index in code.range(0, job.window_vectors))
+            vectors = (self._activated(sums + offset, start * job.window_span) for offset in offsets)
+            (sums + start * size).store(interleaved(self._pooled(vectors)))
 
-        left = code.variable(width)
         with code.loop(lambda: (left.value & 1) == 0):
             left.value >>= 1
             for start in self._starts(results * left.value):
@@ -96,7 +95,7 @@ class _Row:
                 (sums + start * size).store(interleaved(parts))
             parts = self._read(sums + start * size, dtype, self._lanes)
             if self._store.pool_op == "mean":
-                parts = [part / (job.window_rows * width).to(self._lane_type) for part in parts]
+                parts = [part / (job.window_vectors * width // job.window_span).to(self._lane_type) for part in parts]
             self._write(parts, out, start, results)
 
     def _starts(self, count: Value) -> Iterator[Value]:
@@ -133,9 +132,11 @@ class _Row:
                     total.add(part)
             return [total.value for total in totals]
         greatest = self._code.variable(zero + (-inf if zero.is_float else limits("int64")[0]))
+        met_nan = self._code.variable(self._code.constant(0, "int32", self._lanes))
         for (value,) in loop:
-            greatest.value = self._paired(value, greatest.value)
-        return [greatest.value]
+            greatest.value = value.max(greatest.value)
+            met_nan.value |= (value != value).select(-1, self._code.constant(0, "int32"))
+        return [(met_nan.value < 0).select(nan, greatest.value) if zero.is_float else greatest.value]
 
     def _write(self, parts: Parts, out: Value, start: Value, results: Value) -> None:
         code, store, step = self._code, self._store, self._job.channel_out_step

@@ -13,18 +13,25 @@ from faltung._cpu.sums import BLOCK_ROWS, block_vectors
 
 _UNIT = Axis(1, 1)
 _MOST_CHANNELS = 64
-# A tile's samples stay in the second-level cache while its sums are made.
-_TILE_BYTES = 192 << 10
+# A tile's samples stay in the second-level cache while its sums are made; a line's, in the first.
+_TILE_BYTES = 320 << 10
 _LINE_TILE_BYTES = 16 << 10
-# Starting on a new row of x costs about as much as reading this many more bytes of it.
-_ROW_START_BYTES = 512
+# A tile whose halo is heavy, beyond this share along some axis, does better to spill into the next cache.
+_HEAVY_HALO = 0.3
+_HEAVY_GROWTH = 8
+# Starting on a new row of x costs about as much as reading this many more bytes of it: prefetching restarts.
+_ROW_START_BYTES = 2048
+# Rows of x often lie a power of two apart, and so compete for the eight or so lines of one cache set.
+_MOST_ROWS_IN_PLACE = 6
+# Along an axis of this many blocks, thin tiles at the two ends let the rest be read in place.
+_BLOCKS_WORTH_EDGES = 16
 
 
 class Strands(NamedTuple):
-    """How a tile's samples are staged along an axis: `number` strands, which start `spacing` samples apart."""
+    """How a tile's samples are staged along an axis."""
 
     number: int
-    spacing: int
+    spacing: int  # samples, from the start of one strand to that of the next
     reach: int  # positions in a strand, beyond one for each sum
 
     def positions(self, sums: int) -> int:
@@ -91,25 +98,28 @@ class Tiling:
         axes = self.axes
         tile = [min(unit, axis.sums) for unit, axis in zip(self._units, axes, strict=True)]
         staged = [strands_of(axis, sums).positions(sums) for axis, sums in zip(axes, tile, strict=True)]
-        is_line = all(axis.taps == 1 for axis in axes[:-1])
-        budget = (_LINE_TILE_BYTES if is_line else _TILE_BYTES) // self.position_bytes
-        budget = max(budget, 3 * prod(staged))
+        is_line = all(axis.taps == 1 for axis in axes[:-1]) and self._is_innermost(self.across)
+        budget = max((_LINE_TILE_BYTES if is_line else _TILE_BYTES) // self.position_bytes, prod(staged))
+
+        def halo_share(index: int) -> float:
+            return strands_of(axes[index], tile[index]).reach / tile[index]
 
         def overhead(index: int) -> tuple[float, int]:
-            row_start = _ROW_START_BYTES // self.position_bytes if self._is_innermost(index) else 0
-            return (strands_of(axes[index], tile[index]).reach + row_start) / tile[index], index
+            row_start = _ROW_START_BYTES / self.position_bytes if self._is_innermost(index) else 0
+            return halo_share(index) + row_start / tile[index], index
 
         growing = {index for index, axis in enumerate(axes) if tile[index] < axis.sums}
         while growing:
             index = max(growing, key=overhead)
             sums = min(2 * tile[index], axes[index].sums)
             positions = strands_of(axes[index], sums).positions(sums)
-            fits = prod(staged) // staged[index] * positions <= budget
+            room = budget * (_HEAVY_GROWTH if halo_share(index) > _HEAVY_HALO else 1)
+            fits = prod(staged) // staged[index] * positions <= room
             if fits:
                 tile[index], staged[index] = sums, positions
             if not fits or sums == axes[index].sums:
                 growing.remove(index)
-        return tile
+        return [_evened(axis.sums, *sizes) for axis, *sizes in zip(axes, tile, self._units, strict=True)]
 
     def _is_innermost(self, index: int) -> bool:
         return abs(self.axes[index].x_step) == min((abs(a.x_step) for a in self.axes if a.x_step), default=0)
@@ -145,8 +155,15 @@ class Tiling:
         is_unstrided = all(
             axis.stride == strands.number == 1 for axis, strands in zip(self.axes, self.strands, strict=True)
         )
+        first = self.sweeps[0]
+        rows = prod(
+            self.axes[index].taps + (BLOCK_ROWS - 1 if index == first.down and not first.folded else 0)
+            for index in first.axes
+            if index != self.across
+        )
         return (
             is_plain
+            and rows <= _MOST_ROWS_IN_PLACE
             and across.stride == 1
             and self._is_packed(across.x_step, self.channels.x_step)
             and (is_unstrided or not problem.separable)
@@ -161,7 +178,30 @@ class Tiling:
 
     def cuts(self, index: int) -> list[int]:
         """The first sum of each tile along an axis, then the number of sums."""
-        return [*range(0, self.axes[index].sums, self.tile[index]), self.axes[index].sums]
+        axis, unit, side = self.axes[index], self._units[index], self.tile[index]
+        if not self.has_edges(index):
+            return [*range(0, axis.sums, side), axis.sums]
+        head = _rounded_up(max(0, -(-axis.left // axis.stride)), unit)
+        inside = (axis.length + axis.left - axis.extent) // axis.stride + 1
+        tail = axis.sums - _rounded_up(max(0, axis.sums - inside), unit)
+        ends = {0, max(0, tail), axis.sums}
+        return sorted({*range(0, axis.sums, side)} if head >= tail else {*ends, *range(head, tail, side)})
+
+    def has_edges(self, index: int) -> bool:
+        """Whether the sums that need the boundary get thin tiles of their own along an axis."""
+        axis, side = self.axes[index], self.tile[index]
+        is_long = axis.sums >= _BLOCKS_WORTH_EDGES * self._units[index]
+        overhang = max(axis.left, (axis.sums - 1) * axis.stride + axis.extent - axis.left - axis.length)
+        return self.reads_in_place and is_long and axis.sums < 16 * side and 0 < 4 * overhang < side
+
+
+def _rounded_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+def _evened(sums: int, side: int, unit: int) -> int:
+    """The least side that needs no more tiles."""
+    return min(side, _rounded_up(-(-sums // -(-sums // side)), unit))
 
 
 def tilings(problem: Problem, processor: Processor) -> Iterator[Tiling]:
