@@ -1,7 +1,11 @@
-"""From a kernel to the table of columns that the hot loop walks."""
+"""From a kernel to the table of columns that the hot loop walks.
 
-from functools import reduce
-from typing import Any, NamedTuple, TypeAlias
+Taps whose samples lie one block row apart form a line. A column is a stretch of a line without a zero weight,
+so the holes of a sparse kernel cost nothing, and cannot meet a NaN.
+"""
+
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,68 +14,67 @@ from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu.sums import TAPS_PER_RUN
 from faltung._cpu.tiling import Sweep, Tiling
 
-Integers: TypeAlias = NDArray[np.int64]
-
-
-class Taps(NamedTuple):
-    """A sweep's taps, in an order that puts those of a column next to each other."""
-
-    weight: Integers  # where each finds its weight, in a kernel seen as real numbers
-    staged: Integers  # the offset of its sample in the buffer
-    in_place: Integers  # and in x
-    staged_row: int  # from one row of a block to the next
-    in_place_row: int
-
 
 class Columns(NamedTuple):
-    weights: NDArray[Any]  # for each kernel, in the order of the table
-    staged: Integers  # a Column for each
-    in_place: Integers
+    weights: NDArray[Any]  # a row for each kernel, in the order of the table
+    staged: NDArray[np.int64]  # a Column for each, with offsets in the buffer
+    in_place: NDArray[np.int64]  # and in x
     per_run: int
 
 
-def taps_of(tiling: Tiling, sweep: Sweep) -> Taps:
-    x_bytes = ITEMSIZE[tiling.problem.x_type]
-    down = tiling.axes[sweep.down]
-    rows = tiling.steps[sweep.down + 1], down.x_step * down.stride * x_bytes
-    rows = (tiling.vector_bytes,) * 2 if sweep.folded else rows
-    parts = 2 if tiling.turns else 1
+class Lines:
+    """The lines of one sweep's taps. They depend on the kernel's shape alone."""
 
-    # A column runs along the axis that goes last here. The imaginary parts are one more axis.
-    terms = [np.arange(parts) * np.array([[1], [tiling.steps[0]], [0]])]
-    column_axis = tiling.across if sweep.folded else sweep.down
-    for index in sorted(sweep.axes, key=lambda index: index == column_axis):
-        axis, strands = tiling.axes[index], tiling.strands[index]
-        if axis.taps == 1:
-            continue
-        tap = np.arange(axis.taps)
-        position, phase = (
-            np.divmod(tap * axis.dilation, axis.stride) if strands.reach else (0, tap * axis.dilation)
-        )
-        staged = (phase // strands.spacing * (tiling.tile[index] + strands.reach) + position) * tiling.steps[
-            index + 1
+    def __init__(self, tiling: Tiling, sweep: Sweep) -> None:
+        self._tiling = tiling
+        along, period = tiling.period(sweep)
+        taps = tiling.axes[along].taps if along in sweep.axes else 1
+        self._period = min(period or taps, taps)
+        length = -(-taps // self._period)
+        self._pieces = -(-length // TAPS_PER_RUN)
+        self._height = -(-length // self._pieces)
+
+        # Weights come in the order of the problem's axes, with their real and imaginary parts last.
+        axes = sorted(sweep.axes, key=tiling.order.__getitem__)
+        self._parts = 2 if tiling.turns else 1
+        before = prod(tiling.axes[index].taps for index in axes[: axes.index(along)]) if taps > 1 else 1
+        after = prod(tiling.axes[index].taps for index in axes) // (before * taps) * self._parts
+        self._shape = before, taps, after
+
+        firsts = np.add.outer(np.arange(self._pieces) * self._height * self._period, np.arange(self._period))
+        terms = [self._offsets(i, np.arange(tiling.axes[i].taps)) for i in axes if i != along]
+        terms += [
+            np.outer((tiling.buffer_bytes, 0), range(self._parts)),
+            self._offsets(along, firsts.ravel()),
         ]
-        term = np.array(
-            [tap * (axis.tap_step * parts), staged, tap * (axis.dilation * axis.x_step * x_bytes)]
-        )
-        terms.append(term[:, np.lexsort((staged, staged % rows[0]))] if index == column_axis else term)
-    weight, staged, in_place = reduce(lambda a, b: (a[:, :, None] + b[:, None]).reshape(3, -1), terms)
-    return Taps(weight, staged, in_place, *rows)
+        self._starts = np.zeros((2, 1), np.int64)
+        for term in terms:
+            self._starts = (self._starts[:, :, None] + term[:, None]).reshape(2, -1)
+        self._row = self._offsets(along, np.array([self._period]))
 
+    def columns(self, weights: NDArray[Any], kernels: int) -> Columns:
+        """The table for that many kernels, end to end in `weights`. It leaves out taps that all leave out."""
+        before, taps, after = self._shape
+        given = weights.view(self._tiling.lane_type)[: kernels * before * taps * after]
+        padded = np.zeros((kernels, before, after, self._pieces * self._height * self._period), given.dtype)
+        padded[..., :taps] = given.reshape(kernels, before, taps, after).swapaxes(2, 3)
+        by_line = padded.reshape(kernels, -1, self._height, self._period).swapaxes(2, 3)
+        lines = by_line.reshape(kernels, -1, self._height)
 
-def columns_of(taps: Taps, kernels: NDArray[Any], reads_in_place: bool) -> Columns:
-    """The table for `kernels`, one a row. Taps that are zero in all of them are left out."""
-    weights, staged, in_place = kernels.take(taps.weight, axis=1), taps.staged, taps.in_place
-    if not (used := weights.any(axis=0)).all():
-        weights, staged, in_place = weights.compress(used, axis=1), staged[used], in_place[used]
-    begins = np.ones(staged.size, bool)
-    begins[1:] = staged[1:] - staged[:-1] != taps.staged_row
-    if reads_in_place:
-        begins[1:] |= in_place[1:] - in_place[:-1] != taps.in_place_row
-    if staged.size > TAPS_PER_RUN:
-        index = np.arange(staged.size)
-        begins = (index - np.maximum.accumulate(index * begins)) % TAPS_PER_RUN == 0
-    firsts = np.flatnonzero(begins)
-    heights = np.append(firsts[1:], staged.size)[: firsts.size] - firsts
-    staged, in_place = (np.column_stack((offsets[firsts], heights)) for offsets in (staged, in_place))
-    return Columns(weights, staged, in_place, TAPS_PER_RUN // int(heights.max(initial=1)))
+        used = np.zeros((lines.shape[1], self._height + 2), bool)
+        used[:, 1:-1] = lines.any(axis=0)
+        begins, ends = np.flatnonzero(used[:, 1:] != used[:, :-1]).reshape(-1, 2).T
+        line, row = np.divmod(begins, self._height + 1)
+        tables = np.empty((2, begins.size, 2), np.int64)
+        tables[..., 0] = self._starts[:, line] + row * self._row
+        tables[..., 1] = ends - begins
+        kept = lines.reshape(kernels, -1).compress(used[:, 1:-1].ravel(), axis=1)
+        return Columns(kept, tables[0], tables[1], TAPS_PER_RUN // int(tables[0, :, 1].max(initial=1)))
+
+    def _offsets(self, index: int, taps: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Where the samples of these taps along an axis lie: in the buffer, and in x."""
+        side = self._tiling.sides[index]
+        samples = taps * side.axis.dilation
+        position, phase = np.divmod(samples, side.axis.stride) if side.reach else (0, samples)
+        staged = (phase // side.spacing * (side.sums + side.reach) + position) * self._tiling.steps[index]
+        return np.array([staged, samples * (side.axis.x_step * ITEMSIZE[self._tiling.problem.x_type])])

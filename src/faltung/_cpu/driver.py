@@ -127,7 +127,9 @@ class _Tile:
             for plane in self._pass_planes(sweep, source.value, from_x, target, to_out):
                 poisoned = sweep.sum.call(*plane)
                 with code.when((poisoned != 0) & repairs):
-                    sweep.repair.call(*plane)
+                    sweep.repair.call(
+                        (sweep.fold_bytes > 0).select(sweep.fold_bytes, plane.source_step), *plane
+                    )
                 is_poisoned.value |= poisoned
             source.value = target
         return is_poisoned.value != 0
@@ -146,15 +148,17 @@ class _Tile:
             )
 
         def walk(index: Value, axis: TileAxis[Value], _: Span[Value]) -> tuple[Value, Sequence[Value]]:
-            return (index == sweep.down).select(1, positions(index)), (*steps(axis), axis.kernel_step)
+            return (index == sweep.down).select(1, positions(index)), (
+                *steps(axis),
+                axis.kernel_step * job.kernel_bytes,
+            )
 
         source_step, target_step = steps(job.axes.record(TileAxis, sweep.down))
         rows, width = positions(sweep.down), positions(job.rank - 1) * job.lanes_per_position
         columns = from_x.select(sweep.in_place_columns, sweep.staged_columns)
+        kernel = sweep.weights + self._kernel * job.kernel_bytes
         table = columns, sweep.column_count, sweep.columns_per_run
-        for samples, sums, weights in self._planes(
-            job.rank - 1, walk, source, target, sweep.weights + self._kernel
-        ):
+        for samples, sums, weights in self._planes(job.rank - 1, walk, source, target, kernel):
             yield Plane(samples, source_step, sums, target_step, rows, width, weights, *table)
 
     def _store(self) -> None:

@@ -94,7 +94,7 @@ class _Loader:
         self._cval = job.cval.load(self._lane_type, part_count(load.sum_type))
         self._watches = not is_integer(load.sum_type)
         self._peaks = {
-            samples: code.variable(code.constant(0, self._lane_type, samples * part_count(load.sum_type)))
+            samples: code.variable(code.constant(0, self._lane_type, samples * part_count(load.x_type)))
             for samples in (1, self._lanes)
         }
 
@@ -159,12 +159,12 @@ class _Loader:
                         stored = self._read(source + x_offset + position * self._x_step, 1)
                         self._convert(stored, target + offset + position * step)
             else:
+                offsets = [lane * self._x_step for lane in range(self._lanes)]
                 for start in code.covering(positions, self._lanes):
-                    stored = gather(
-                        [source + (start + lane) * self._x_step for lane in range(self._lanes)],
-                        self._load.x_type,
+                    first = source + start * self._x_step
+                    self._convert(
+                        gather([first + at for at in offsets], self._load.x_type), target + start * step
                     )
-                    self._convert(stored, target + start * step)
 
     def _read(self, address: Value, samples: int) -> Value:
         return address.load(stored_type(self._load.x_type), samples * part_count(self._load.x_type))
@@ -174,13 +174,13 @@ class _Loader:
         samples = stored.lanes // part_count(load.x_type)
         value = widened(stored, load.x_type, self._lane_type)
         zero = self._code.constant(0, self._lane_type, value.lanes)
+        if self._watches:
+            self._peaks[samples].value = abs(value).max(self._peaks[samples].value)
         if load.mask_nan:
             known = value == value
             value = interleaved([known.select(value, zero), known.select(1, zero)])
         elif part_count(load.x_type) < part_count(load.sum_type):
             value = interleaved([value, zero])
-        if self._watches:
-            self._peaks[samples].value = abs(value).max(self._peaks[samples].value)
         self._put(target, value)
 
     def _put(self, target: Value, value: Value) -> None:

@@ -3,9 +3,10 @@
 Each field is an int64: an `int` on one side and a `Value` on the other. Steps and offsets count bytes.
 """
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
+_UNBOUND: Any = 0
 
 
 class Job(NamedTuple, Generic[T]):
@@ -28,15 +29,17 @@ class Job(NamedTuple, Generic[T]):
     turned: T  # from a staged sample to i times that sample, for complex weights
     load: T  # -> routine
     store: T  # -> routine
-    passes: T  # -> Pass for each
-    pass_count: T
     window: T  # -> the offset of each vector of a pooling window
     window_vectors: T
     window_span: T  # how many of them lie side by side; 1 unless the window's width is whole vectors
-    cval: T  # -> a value of the sums' type
-    tame: T  # -> the size up to which a sample needs no repair
-    scale: T
-    bias: T
+    pass_count: T
+    # Given with the operands:
+    passes: T = _UNBOUND  # -> Pass for each
+    kernel_bytes: T = _UNBOUND
+    cval: T = _UNBOUND  # -> a value of the sums' type
+    tame: T = _UNBOUND  # -> the size up to which a sample needs no repair
+    scale: T = _UNBOUND
+    bias: T = _UNBOUND
 
 
 class TileAxis(NamedTuple, Generic[T]):
@@ -50,7 +53,7 @@ class TileAxis(NamedTuple, Generic[T]):
     pool: T
     x_step: T
     out_step: T
-    kernel_step: T
+    kernel_step: T  # kernels
     scale_step: T
     bias_step: T
     cuts: T  # -> the first sum of each tile, then the number of sums
@@ -76,14 +79,16 @@ class Pass(NamedTuple, Generic[T]):
 
     sum: T  # -> routine
     repair: T  # -> routine
+    fold_bytes: T  # from one row of a folded block to the next; else 0
     down: T  # the axis that a block's rows lie along
     halos: T  # -> for each axis, the further positions that later passes need
     target: T  # an offset into scratch
-    weights: T
-    staged_columns: T  # -> Column for each
-    in_place_columns: T
-    column_count: T
-    columns_per_run: T
+    # Given with the operands:
+    weights: T = _UNBOUND
+    staged_columns: T = _UNBOUND  # -> Column for each
+    in_place_columns: T = _UNBOUND
+    column_count: T = _UNBOUND
+    columns_per_run: T = _UNBOUND
 
 
 class Column(NamedTuple, Generic[T]):

@@ -10,11 +10,11 @@ from faltung._cpu.builder import Code, CompensatedSum, Value
 from faltung._cpu.records import Column, Plane
 
 
-def emit_repair(code: Code, lane_type: str, folded: bool) -> None:
-    """Takes the `Plane` that the hot loop has just summed. Finite sums keep their bits."""
-    plane = Plane(*code.arguments(len(Plane._fields)))
+def emit_repair(code: Code, lane_type: str) -> None:
+    """Takes the step between a column's samples, and a summed `Plane`. Finite sums keep their bits."""
+    tap_step, *fields = code.arguments(1 + len(Plane._fields))
+    plane = Plane(*fields)
     lanes, size = code.lanes(lane_type), ITEMSIZE[lane_type]
-    tap_step = code.constant(code.vector_bytes) if folded else plane.source_step
     for row in code.range(0, plane.rows):
         for lane in code.covering(plane.width.max(lanes), lanes):
             target = plane.target + row * plane.target_step + lane * size

@@ -95,7 +95,10 @@ class _Row:
                 (sums + start * size).store(interleaved(parts))
             parts = self._read(sums + start * size, dtype, self._lanes)
             if self._store.pool_op == "mean":
-                parts = [part / (job.window_vectors * width // job.window_span).to(self._lane_type) for part in parts]
+                parts = [
+                    part / (job.window_vectors * width // job.window_span).to(self._lane_type)
+                    for part in parts
+                ]
             self._write(parts, out, start, results)
 
     def _starts(self, count: Value) -> Iterator[Value]:
@@ -144,14 +147,23 @@ class _Row:
         if len(parts) < count:
             parts = [*parts, code.constant(0, self._lane_type, self._lanes)]
         elements = narrowed(interleaved(parts), store.out_type, store.rounding)
-        for is_whole in code.branches((step == size) & (start + self._lanes <= results)):
+        for is_whole in code.branches(start + self._lanes <= results):
             if is_whole:
-                (out + start * size).store(elements)
+                self._write_vector(elements, out + start * step, step)
                 continue
             spilled = code.stack(self._lanes * size)
             spilled.store(elements)
-            for lane in code.range(0, (results - start).min(self._lanes)):
+            for lane in code.range(0, results - start):
                 (out + (start + lane) * step).store((spilled + lane * size).load(elements.dtype, count))
+
+    def _write_vector(self, elements: Value, first: Value, step: Value) -> None:
+        count = elements.lanes // self._lanes
+        for is_packed in self._code.branches(step == ITEMSIZE[self._store.out_type]):
+            if is_packed:
+                first.store(elements)
+                continue
+            for lane in range(self._lanes):
+                (first + lane * step).store(elements.shuffled(range(lane * count, (lane + 1) * count)))
 
 
 def _scaled(parts: Parts, scale: Parts, bias: Parts) -> Parts:

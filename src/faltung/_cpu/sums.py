@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from functools import reduce
 from itertools import product
 from operator import add
+from typing import NamedTuple
 
 from faltung._core.dtypes import ITEMSIZE, is_integer
 from faltung._cpu.builder import WORD, Code, Value, Variable
@@ -29,45 +30,70 @@ TAPS_PER_RUN = 64
 _COLUMN_BYTES = len(Column._fields) * WORD
 
 
-def block_vectors(registers: int) -> int:
-    """Vectors in a block's row: the sums, one row of samples and a weight must all fit in registers."""
-    return 3 if registers < 32 else 4
+class Block(NamedTuple):
+    """The shape of a register block. Wide ones cover what they can of a plane; narrow ones the rest."""
+
+    vector_bytes: int
+    registers: int
+    fold: int  # vectors from one row to the next, if they are pieces of one line; else 0
+
+    @property
+    def fold_bytes(self) -> int:
+        return self.fold * self.vector_bytes
+
+    @property
+    def narrow_bytes(self) -> int:
+        return self.fold_bytes * BLOCK_ROWS or self.vector_bytes
+
+    @property
+    def wide_bytes(self) -> int:
+        # The sums, one row of samples and a weight must all fit in registers.
+        vectors = 3 if self.registers < 32 else 4
+        return self.narrow_bytes * (vectors // max(self.fold, 1))
+
+    def offsets(self, width: int) -> list[int]:
+        """Those of the vectors in the first row of a block that is `width` bytes wide."""
+        row = range(0, self.fold_bytes or self.vector_bytes, self.vector_bytes)
+        return [start + offset for start in range(0, width, self.narrow_bytes) for offset in row]
 
 
-def emit_sums(code: Code, lane_type: str, folded: bool) -> None:
+def emit_sums(code: Code, lane_type: str, fold: int) -> None:
     """Sums a `Plane`, or one block if the plane is smaller. Returns whether some sum may not be finite."""
     plane = Plane(*code.arguments(len(Plane._fields)))
+    block = Block(code.vector_bytes, code.registers, fold)
     zero = code.constant(0, lane_type, code.lanes(lane_type))
     poison = code.variable(zero)
-    narrow = code.vector_bytes * (BLOCK_ROWS if folded else 1)
-    wide = narrow * block_vectors(code.registers)
+    narrow, wide = block.narrow_bytes, block.wide_bytes
     width = (plane.width * ITEMSIZE[lane_type]).max(narrow)
-    whole_blocks = width - width % wide
 
-    def sum_block(row: Value, offset: Value, vectors: int) -> None:
-        block = _Block(plane, zero, vectors, folded)
-        block.sum(plane.source + row * plane.source_step + offset)
-        block.write(plane.target + row * plane.target_step + offset)
+    def sum_block(row: Value, offset: Value, size: int) -> None:
+        sums = _Sums(plane, zero, block, size)
+        sums.sum(plane.source + row * plane.source_step + offset)
+        sums.write(plane.target + row * plane.target_step + offset)
         if not is_integer(lane_type):
-            poison.value = poison.value.plus_product(block.checksum(), 0)
+            poison.value = poison.value.plus_product(sums.checksum(), 0)
 
-    for row in code.range(0, plane.rows) if folded else code.covering(plane.rows.max(BLOCK_ROWS), BLOCK_ROWS):
-        for offset in code.range(0, whole_blocks, wide):
-            sum_block(row, offset, wide // narrow)
-        for offset in code.range(whole_blocks, width, narrow):
-            sum_block(row, offset.min(width - narrow), 1)
+    # A narrow block waits on its few sums, so one is all that is cheaper than a wide one that overlaps.
+    rest = width % wide
+    wide_part = ((rest > narrow) & (width > wide)).select(width, width - rest) if wide > narrow else width
+    for row in code.range(0, plane.rows) if fold else code.covering(plane.rows.max(BLOCK_ROWS), BLOCK_ROWS):
+        for offset in code.covering(wide_part, wide):
+            sum_block(row, offset, wide)
+        for offset in code.range(wide_part, width, narrow) if wide > narrow else ():
+            sum_block(row, offset.min(width - narrow), narrow)
     code.finish((poison.value != 0).any())
 
 
-class _Block:
-    def __init__(self, plane: Plane[Value], zero: Value, vectors: int, folded: bool) -> None:
+class _Sums:
+    """The registers of one block."""
+
+    def __init__(self, plane: Plane[Value], zero: Value, block: Block, width: int) -> None:
         self._code, self._plane, self._zero = zero.code, plane, zero
         self._weight_bytes = ITEMSIZE[zero.dtype]
-        size = self._code.vector_bytes
-        self._source_step = size if folded else plane.source_step
-        self._target_step = size if folded else plane.target_step
-        self._offsets = [vector * size * (BLOCK_ROWS if folded else 1) for vector in range(vectors)]
-        self._sums = [[Variable(zero) for _ in range(vectors)] for _ in range(BLOCK_ROWS)]
+        self._source_step = block.fold_bytes or plane.source_step
+        self._target_step = block.fold_bytes or plane.target_step
+        self._offsets = block.offsets(width)
+        self._sums = [[Variable(zero) for _ in self._offsets] for _ in range(BLOCK_ROWS)]
 
     def sum(self, source: Value) -> None:
         weights = self._code.variable(self._plane.weights)
@@ -117,9 +143,12 @@ class _Block:
             if not is_least:
                 self._add_column(samples, weights, height, least + 1)
                 continue
-            for row in range(least + ramp):
-                fed = range(max(0, row - least + 1), min(row + 1, BLOCK_ROWS))
-                self._feed(samples + row * self._source_step, weights + row * self._weight_bytes, fed)
+            factors = [self._weight(weights + tap * self._weight_bytes) for tap in range(least)]
+            for row, (vector, offset) in product(range(least + ramp), enumerate(self._offsets)):
+                loaded = self._samples(samples + row * self._source_step + offset)
+                for tap, factor in enumerate(factors):
+                    if 0 <= row - tap < BLOCK_ROWS:
+                        self._add(row - tap, vector, loaded, factor)
 
     def _add_high_column(self, first_samples: Value, first_weight: Value, height: Value) -> None:
         samples, weight = self._code.variable(first_samples), self._code.variable(first_weight)
@@ -138,15 +167,20 @@ class _Block:
             feed(range(row, BLOCK_ROWS))
 
     def _feed(self, samples: Value, weight: Value, rows: range) -> None:
-        """Adds one row of samples to `rows` of sums. Row 0 would take `weight`; each next, the one before.
-
-        Weights are loaded afresh: LLVM would keep them for the rows to come, and spill sums to make room.
-        """
-        dtype, lanes = self._zero.dtype, self._zero.lanes
-        vectors = [(samples + offset).load(dtype, lanes, afresh=True) for offset in self._offsets]
+        """Adds one row of samples to `rows` of sums. Row 0 would take `weight`; each next, the one before."""
+        vectors = [self._samples(samples + offset) for offset in self._offsets]
         for row in rows:
-            factor, _ = self._code.matched(
-                (weight - row * self._weight_bytes).load(dtype, afresh=True), self._zero
-            )
-            for each, vector in zip(self._sums[row], vectors, strict=True):
-                each.value = each.value.plus_product(vector, factor)
+            factor = self._weight(weight - row * self._weight_bytes)
+            for vector, loaded in enumerate(vectors):
+                self._add(row, vector, loaded, factor)
+
+    def _add(self, row: int, vector: int, samples: Value, weight: Value) -> None:
+        self._sums[row][vector].value = self._sums[row][vector].value.plus_product(samples, weight)
+
+    # Loads are made afresh, and so in the order written. LLVM would keep weights for the rows to come, and
+    # spill sums to make room.
+    def _weight(self, address: Value) -> Value:
+        return self._code.matched(address.load(self._zero.dtype, afresh=True), self._zero)[0]
+
+    def _samples(self, address: Value) -> Value:
+        return address.load(self._zero.dtype, self._zero.lanes, afresh=True)

@@ -1,0 +1,118 @@
+"""A tile along one axis: how many sums it makes, how their samples are staged, and where tiles begin."""
+
+from collections.abc import Sequence
+from math import gcd, lcm
+from typing import NamedTuple
+
+from faltung._core.problem import Axis
+
+# A tile with a halo of more than this share of some side does better to spill into the next cache.
+_HEAVY_HALO = 0.3
+_HEAVY_GROWTH = 6
+# Along an axis of this many blocks but few tiles, thin tiles at the two ends let the rest be read in place.
+_BLOCKS_WORTH_EDGES = 16
+_TILES_WITHOUT_EDGES = 16
+
+
+def rounded_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+class Side(NamedTuple):
+    """Samples are staged as `strands` that start `spacing` apart. Those of one strand lie `stride` apart."""
+
+    axis: Axis
+    sums: int
+    unit: int  # whole blocks and whole pooling windows, where both can be had
+    least: int  # sums that the smallest block covers, wanted or not
+    strands: int
+    spacing: int
+    reach: int  # positions in a strand, beyond one for each sum
+
+    @classmethod
+    def smallest(cls, axis: Axis, block: int, least: int) -> "Side":
+        unit = lcm(axis.pool, block) if axis.pool < block else axis.pool
+        return cls(axis, 0, unit, least, 0, 0, 0).resized(unit)
+
+    def resized(self, sums: int) -> "Side":
+        """One strand for each phase of the stride; or, where the taps lie far apart, one for each tap."""
+        axis = self.axis
+        sums, spacing = min(sums, axis.sums), gcd(axis.stride, axis.dilation)
+        phases, reach = axis.stride // spacing, (axis.extent - 1) // axis.stride
+        is_sparse = axis.taps * sums < phases * (sums + reach)
+        strands = (axis.taps, axis.dilation, 0) if is_sparse else (phases, spacing, reach)
+        return Side(axis, sums, self.unit, self.least, *strands)
+
+    def evened(self) -> "Side":
+        """The shortest side that needs no more tiles."""
+        tiles = -(-self.axis.sums // self.sums)
+        return self.resized(rounded_up(-(-self.axis.sums // tiles), self.unit))
+
+    @property
+    def positions(self) -> int:
+        """Staged samples."""
+        return self.strands * (self.sums + self.reach)
+
+    @property
+    def room(self) -> int:
+        """Positions in a buffer."""
+        return self.positions + max(0, self.least - self.sums)
+
+    @property
+    def halo_share(self) -> float:
+        """Samples that a longer side would stage less often, for each sum."""
+        axis = self.axis
+        return max(0, self.positions / (self.sums * min(axis.stride, axis.taps)) - 1)
+
+    @property
+    def overhang(self) -> int:
+        """Samples that the windows need from beyond the axis's two ends."""
+        axis = self.axis
+        right = (axis.sums - 1) * axis.stride + axis.extent - axis.left - axis.length
+        return max(0, axis.left) + max(0, right)
+
+    @property
+    def is_worth_edges(self) -> bool:
+        is_middling = _BLOCKS_WORTH_EDGES * self.unit <= self.axis.sums < _TILES_WITHOUT_EDGES * self.sums
+        return is_middling and 0 < 2 * self.overhang < self.sums
+
+    @property
+    def is_mostly_inside(self) -> bool:
+        """Whether most sums lie in tiles that need no boundary."""
+        return not self.overhang or self.is_worth_edges or self.axis.sums > 4 * self.sums
+
+    def cuts(self, edges: bool) -> list[int]:
+        """The first sum of each tile, then the number of sums. `edges` sets apart those near a boundary."""
+        axis = self.axis
+        head, tail = 0, axis.sums
+        if edges and self.is_worth_edges:
+            head = rounded_up(max(0, -(-axis.left // axis.stride)), self.unit)
+            inside = (axis.length + axis.left - axis.extent) // axis.stride + 1
+            tail -= rounded_up(max(0, axis.sums - inside), self.unit)
+        return sorted({0, *range(head, tail, self.sums), tail, axis.sums})
+
+
+def grown(smallest: Sequence[Side], budget: int, row_starts: Sequence[float]) -> list[Side]:
+    """Doubles the side with the most overhead, for as long as the tile has at most `budget` positions.
+
+    Along each axis, a tile's start costs as much as `row_starts` more positions.
+    """
+    sides = list(smallest)
+    budget = max(budget, _size(sides))
+    growing = {index for index, side in enumerate(sides) if side.sums < side.axis.sums}
+    while growing:
+        index = max(growing, key=lambda i: (sides[i].halo_share + row_starts[i] / sides[i].sums, i))
+        is_heavy = any(sides[other].halo_share > _HEAVY_HALO for other in growing)
+        larger = [side.resized(2 * side.sums) if at == index else side for at, side in enumerate(sides)]
+        if _size(larger) > budget * (_HEAVY_GROWTH if is_heavy else 1) or larger[index] == sides[index]:
+            growing.remove(index)
+        else:
+            sides = larger
+    return [side.evened() for side in sides]
+
+
+def _size(sides: Sequence[Side]) -> int:
+    size = sides[-1].room + sides[-1].least  # rows are padded
+    for side in sides[:-1]:
+        size *= side.room
+    return size
