@@ -85,6 +85,7 @@ def drain_config(frame: Frame, rows: int, columns: int, threads: int, out_aligne
         "x_dense": frame.x_step == 1,
         "out_dense": frame.out_step == 1,
         "out_aligned": out_aligned,
+        "ragged": frame.width // pool % chunk_of(frame.problem) > 0,
         "tile_rows": rows,
         "tile_columns": columns,
         "depth_pool": frame.depth.pool,
@@ -191,7 +192,7 @@ class Tile:
         problem = self.frame.problem
         group = self.chunk if self.x_aligned else 1
         rows = -(-self.patch_rows // self.shape.threads_down)
-        groups = -(-self.patch_columns // (self.shape.threads_across * group))
+        groups = self.patch_columns / (self.shape.threads_across * group)
         converting = group * 2 * (problem.x_type != problem.sum_type)
         traffic = self.patch_rows * self.patch_columns * cost.moved(problem.x_type, self.frame.x_step)
         return Effort(20 + rows * (5 + groups * (2 + converting)), self.patch_bytes, traffic)

@@ -31,14 +31,13 @@ struct Target {
   // Writes `count` adjacent results, or those of them that exist.
   template <int count>
   DEVICE void put(int row, int column, const Packed<Result, count>& results) const {
-    if (row >= rows) return;
     Packed<Output, count> values;
 #pragma unroll
     for (int i = 0; i < count; ++i) values.at[i] = rounded(Pool<>::leave(results.at[i]));
     Output* first = corner + (row * row_step + column * column_step);
-    if (column + count <= columns) {
-      packed<count>(first) = values;
-    } else {
+    const bool whole = count == 1 || !Config::ragged ? column < columns : column + count <= columns;
+    if (row < rows && whole) packed<count>(first) = values;
+    if (Config::ragged && row < rows && !whole && column < columns) {
 #pragma unroll
       for (int i = 0; i < count - 1; ++i) {
         if (column + i < columns) first[i] = values.at[i];
@@ -55,7 +54,9 @@ DEVICE void drain_unpooled(const Result* results, const Target& target) {
 #pragma unroll
     for (int across = 0; across < tile_columns; across += threads_across * group) {
       const int row = down + thread_down(), column = across + thread_across() * group;
-      if (row < target.rows && column < target.columns) {
+      const bool in_tile = (down + threads_down <= tile_rows || row < tile_rows) &&
+                           (across + threads_across * group <= tile_columns || column < tile_columns);
+      if (in_tile) {
         target.put(row, column, packed<group>(results + row * pitch + column));
       }
     }

@@ -43,10 +43,10 @@ class Patch {
     const bool rows_inside = first_row >= 0 && first_row + rows <= down.length;
     has_margin = end - begin < columns || (!rows_inside && down.boundary == constant);
 #pragma unroll
-    for (int turn = 0; turn < row_turns; ++turn) sources[turn] = first_row + row_at(turn);
+    for (int turn = 0; turn < turns; ++turn) sources[turn] = first_row + row_at(turn);
     if (!rows_inside) {
 #pragma unroll
-      for (int turn = 0; turn < row_turns; ++turn) sources[turn] = resolve(down, sources[turn]);
+      for (int turn = 0; turn < turns; ++turn) sources[turn] = resolve(down, sources[turn]);
     }
   }
 
@@ -58,36 +58,47 @@ class Patch {
   }
 
  private:
+  // Threads cover the patch in turns. First each row of threads takes a row, as far as whole passes reach;
+  // then the fringe of columns left over is shared out among them all.
   static constexpr int group = Config::x_aligned ? chunk : 1;
+  static constexpr int pass_width = threads_across * group, passes = columns / pass_width;
+  static constexpr int fringe = columns % pass_width / group;
   static constexpr int row_turns = ceil_div(rows, threads_down);
-  static constexpr int column_turns = ceil_div(columns, threads_across* group);
+  static constexpr int turns = row_turns + ceil_div(rows * fringe, threads_per_tile);
 
   const Problem& problem;
   Index first_row, first_column;
   int begin, end;  // the columns that are inside
   bool has_margin, margin_varies;
-  Index sources[row_turns];  // the row of x behind each of this thread's rows
+  Index sources[turns];  // the row of x behind each of this thread's turns
 
-  DEVICE static int row_at(int turn) { return thread_down() + turn * threads_down; }
-  DEVICE static int column_at(int turn) { return (thread_across() + turn * threads_across) * group; }
+  DEVICE static uint32 fringe_item(int turn) { return threadIdx.x + (turn - row_turns) * threads_per_tile; }
 
-  // Calls visit(row turn, column turn, place in the buffer, place in x, whether that is inside x) for each of
-  // this thread's groups.
+  DEVICE static int row_at(int turn) {
+    return turn < row_turns ? thread_down() + turn * threads_down : fringe_item(turn) / greatest(fringe, 1);
+  }
+
+  DEVICE static int column_at(int turn) {
+    return turn < row_turns ? thread_across() * group
+                            : passes * pass_width + fringe_item(turn) % greatest(fringe, 1) * group;
+  }
+
+  // Calls visit(turn, pass, place in the buffer, place in x, whether that is inside x) for each of this
+  // thread's groups.
   template <class Visit>
   DEVICE void for_groups(Sum* buffer, const Input* plane, Visit visit) const {
     const Index step = x_column_step(problem);
-    const Input* own_column = plane + (first_column + column_at(0)) * step;
-    Sum* own_corner = buffer + row_at(0) * columns + column_at(0);
 #pragma unroll
-    for (int down = 0; down < row_turns; ++down) {
-      const bool row_inside =
-          (sources[down] != outside) & ((down + 1) * threads_down <= rows || row_at(down) < rows);
-      const Input* line = own_column + sources[down] * problem.axes[row_axis].x_step;
+    for (int turn = 0; turn < turns; ++turn) {
+      const int row = row_at(turn), column = column_at(turn);
+      const bool row_inside = (sources[turn] != outside) & ((turn + 1) * threads_down <= rows || row < rows);
+      const Input* line =
+          plane + (sources[turn] * problem.axes[row_axis].x_step + (first_column + column) * step);
 #pragma unroll
-      for (int across = 0; across < column_turns; ++across) {
-        const int skip = across * threads_across * group;
-        const bool inside = row_inside & (uint32(column_at(across) - begin) < uint32(end - begin));
-        visit(down, across, own_corner + down * threads_down * columns + skip, line + skip * step, inside);
+      for (int pass = 0; pass < (turn < row_turns ? passes : 1); ++pass) {
+        const int skip = pass * pass_width;
+        const bool inside = row_inside & (uint32(column + skip - begin) < uint32(end - begin));
+        visit(turn, pass, buffer + row * columns + column + skip, line + skip * step, inside);
       }
     }
   }
@@ -100,15 +111,15 @@ class Patch {
       });
     } else {
       // Every load is issued before the first conversion waits for one.
-      Bits<Input, group> raw[row_turns][column_turns];
-      for_groups(buffer, plane, [&](int down, int across, Sum*, const Input* source, bool inside) {
-        if (inside) raw[down][across].load(source);
+      Bits<Input, group> raw[turns][passes];
+      for_groups(buffer, plane, [&](int turn, int pass, Sum*, const Input* source, bool inside) {
+        if (inside) raw[turn][pass].load(source);
       });
-      for_groups(buffer, plane, [&](int down, int across, Sum* target, const Input*, bool inside) {
+      for_groups(buffer, plane, [&](int turn, int pass, Sum* target, const Input*, bool inside) {
         if (!inside) return;
         Samples samples;
 #pragma unroll
-        for (int i = 0; i < group; ++i) samples.at[i] = loaded(raw[down][across][i]);
+        for (int i = 0; i < group; ++i) samples.at[i] = loaded(raw[turn][pass][i]);
         packed<group>(target) = samples;
       });
     }
