@@ -9,6 +9,7 @@ from cut_calls import assert_same
 
 import faltung
 
+dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 
@@ -33,6 +34,21 @@ def test_out_in_this_process_receives_what_the_workers_compute(cluster, rng):
     with distributed.Client(cluster):
         faltung.correlate(da.from_array(image, 25), weights, out=out)
     assert_same(out, faltung.correlate(image, weights))
+
+
+@pytest.mark.parametrize(("source", "target"), [("in.zarr", "out.zarr"), ("in.npy", "out.npy")])
+def test_the_command_joins_a_cluster(cluster, apply, rng, source, target):
+    zarr = pytest.importorskip("zarr")
+    np.save("in.npy", rng.integers(0, 256, (40, 50), np.uint8))
+    zarr.create_array("in.zarr", data=np.load("in.npy"), chunks=(8, 10))
+    exact = faltung.correlate(np.load("in.npy"), faltung.kernels.laplace(), boundary="reflect")
+    warning = f"clipped {np.count_nonzero((exact < 0) | (exact > 255)):,} of 2,000"
+    started = cluster.scheduler.n_tasks
+    with dask.config.set({"array.chunk-size": "500B"}):
+        apply(f"{source} {target} --kernel laplace --scheduler {cluster.scheduler_address}", warns=warning)
+    assert cluster.scheduler.n_tasks > started + 1
+    result = zarr.open_array(target)[...] if target.endswith("zarr") else np.load(target)
+    np.testing.assert_array_equal(result, exact.clip(0, 255))
 
 
 def test_losing_a_worker_midway_gives_the_right_array(cluster, rng, tmp_path):

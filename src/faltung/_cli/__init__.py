@@ -7,12 +7,14 @@ import sys
 
 import typer
 
+from faltung._cli.apply import apply
 from faltung._cli.bench import bench
 
 #: What bad input or a missing part raises. Anything else is a bug, and keeps its traceback.
 _EXPECTED_ERRORS = (ValueError, TypeError, OSError, ImportError, RuntimeError, MemoryError)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(apply)
 app.command()(bench)
 
 

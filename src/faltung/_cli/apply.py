@@ -1,0 +1,132 @@
+"""`faltung apply`: its flags, and what it shows while it works. The work is in `faltung._files`."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _flag(help: str, metavar: str, panel: str) -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+_window = partial(_flag, panel="The window (a,b,... gives a value for each filtered axis)")
+_finish = partial(_flag, panel="After the sum, in this order")
+_compute = partial(_flag, panel="Where and how")
+
+
+def apply(
+    source: Annotated[
+        Path,
+        typer.Argument(metavar="IN", help="WAV, FLAC, PNG, JPEG, TIFF, NIfTI, .npy or Zarr.", readable=False),
+    ],
+    target: Annotated[
+        Path, typer.Argument(metavar="OUT", help="Its ending chooses the format.", readable=False)
+    ],
+    kernel: Annotated[
+        str,
+        typer.Option(
+            "--kernel",
+            "-k",
+            metavar="KERNEL",
+            help="sobel, sobel:AXIS, laplace, gaussian:SIGMA, box:SIZE or disk:RADIUS; numbers such as "
+            "'1,2,1;2,4,2;1,2,1'; a text matrix; or a file in any of the formats.",
+        ),
+    ],
+    normalize: Annotated[bool, typer.Option("--normalize", help="Make the weights sum to 1.")] = False,
+    force: Annotated[bool, typer.Option("--force", "-f", help="Replace OUT if it exists.")] = False,
+    op: Annotated[str | None, _window("convolve, or correlate (the default for names).", "OP")] = None,
+    axes: Annotated[str | None, _window("By default those of space, or of time.", "N")] = None,
+    mode: Annotated[str | None, _window("same, valid, or full (the default for two sounds).", "MODE")] = None,
+    pad: Annotated[str | None, _window("Instead of --mode: N, LEFT,RIGHT or 'L,R;L,R'.", "PAD")] = None,
+    boundary: Annotated[
+        str | None, _window("reflect, mirror, nearest, wrap, or constant (the default for sound).", "RULE")
+    ] = None,
+    cval: Annotated[float | None, _window("What a constant boundary holds.", "X")] = None,
+    stride: Annotated[str | None, _window("The distance between windows.", "N")] = None,
+    dilation: Annotated[str | None, _window("The distance between taps.", "N")] = None,
+    nan: Annotated[str | None, _window("propagate, or omit.", "RULE")] = None,
+    scale: Annotated[str | None, _finish("A factor, or one for each channel.", "X")] = None,
+    bias: Annotated[str | None, _finish("A term to add, or one for each channel.", "X")] = None,
+    activation: Annotated[str | None, _finish("relu or abs.", "NAME")] = None,
+    pool: Annotated[str | None, _finish("The size of the windows to pool.", "N")] = None,
+    pool_op: Annotated[str | None, _finish("max, or mean.", "OP")] = None,
+    dtype: Annotated[str | None, _finish("The type to store. By default that of IN.", "TYPE")] = None,
+    method: Annotated[str | None, _compute("auto, direct, separable or fft.", "NAME")] = None,
+    device: Annotated[str | None, _compute("cpu, cuda or cuda:N.", "NAME")] = None,
+    workers: Annotated[int | None, _compute("CPU threads.", "N")] = None,
+    scheduler: Annotated[str | None, _compute("Run on this dask.distributed cluster.", "ADDRESS")] = None,
+) -> None:
+    """Filter a sound, picture, volume or array in a file, along time or space and never across channels."""
+    from faltung._files import job
+
+    keywords = {
+        "op": op,
+        "axes": _values("--axes", axes, int),
+        "mode": _values("--mode", mode, str.strip),
+        "pad": pad and _single([_values("--pad", pair, int) for pair in pad.split(";")]),
+        "boundary": _values("--boundary", boundary, str.strip),
+        "cval": cval if cval is None else _number(cval),
+        "stride": _values("--stride", stride, int),
+        "dilation": _values("--dilation", dilation, int),
+        "nan": nan,
+        "scale": _values("--scale", scale, _number),
+        "bias": _values("--bias", bias, _number),
+        "activation": activation,
+        "pool": _values("--pool", pool, int),
+        "pool_op": pool_op,
+        "dtype": dtype,
+        "method": method,
+        "device": device,
+        "workers": workers,
+    }
+    given = {name: value for name, value in keywords.items() if value is not None}
+    with _unwinding_when_terminated():
+        job.run(job.Request(source, target, kernel, given, normalize, scheduler, force), _Terminal())
+
+
+def _values(flag: str, text: str | None, parse: Callable[[str], Any]) -> Any:
+    try:
+        return None if text is None else _single([parse(each) for each in text.split(",")])
+    except ValueError:
+        kind = "whole numbers" if parse is int else "numbers"
+        raise ValueError(f"{flag} is {text!r}; it takes {kind}, parted by commas") from None
+
+
+def _single(values: list[Any]) -> Any:
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+def _number(text: str | float) -> float:
+    """An integer where it is whole, which keeps sums of integers exact."""
+    value = float(text)
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+
+@contextmanager
+def _unwinding_when_terminated() -> Iterator[None]:
+    """SIGTERM then removes the unfinished output, as Ctrl-C does."""
+    earlier = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+class _Terminal:
+    def warn(self, message: str) -> None:
+        print(f"faltung: warning: {message}", file=sys.stderr)
+
+    @contextmanager
+    def progress(self, results: int) -> Iterator[Callable[[int], None]]:
+        from rich.console import Console
+        from rich.progress import Progress
+
+        console = Console(stderr=True)
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+            yield partial(bar.advance, bar.add_task("Filtering", total=results))

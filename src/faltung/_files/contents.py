@@ -1,0 +1,66 @@
+"""What a file holds, and what is wanted of the one to write, in terms that every format shares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+# Axes go by tifffile's letters: Z, Y and X are space, T is time, C and S are channels (S where they are the
+# colours of one pixel), and Q and I are axes that the file does not explain.
+_SPACE = "ZYXQI"
+_CHANNELS = "SC"
+
+
+@dataclass(frozen=True)
+class Contents:
+    samples: Any  # has `shape` and `dtype`, and gives NumPy arrays when sliced
+    letters: str  # one for each axis
+    alpha: bool = False  # the last of the channels is opacity
+    rate: int | None = None  # of sound, in hertz
+    # What a writer may want to keep, under names that belong to the formats.
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.samples.shape)
+
+    @property
+    def is_unlabelled(self) -> bool:
+        return set(self.letters) == {"Q"}
+
+    @property
+    def natural_axes(self) -> tuple[int, ...]:
+        """The axes of space; where there are none, that of time."""
+        return self.axes_among(_SPACE) or self.axes_among("T")
+
+    @property
+    def channel_axis(self) -> int | None:
+        return next((self.letters.index(letter) for letter in _CHANNELS if letter in self.letters), None)
+
+    def axes_among(self, letters: str) -> tuple[int, ...]:
+        return tuple(axis for axis, letter in enumerate(self.letters) if letter in letters)
+
+    def channels(self, which: slice) -> Any:
+        """A view of some channels. Only formats whose samples are a NumPy array have `alpha`, and need it."""
+        return self.samples[(*[slice(None)] * (self.channel_axis or 0), which)]
+
+    @property
+    def without_alpha(self) -> Any:
+        return self.channels(slice(-1)) if self.alpha else self.samples
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The result, as a writer has to know it before there is one."""
+
+    source: Contents
+    shape: tuple[int, ...]
+    asked_type: str | None  # None keeps the source's
+    steps: tuple[int, ...]  # by axis, the source's samples from one result to the next
+    origins: tuple[float, ...]  # by axis, where the first result lies among the source's samples
+
+    @property
+    def dtype(self) -> str:
+        return self.asked_type or self.source.samples.dtype.name
+
+    def step_along(self, letter: str) -> int:
+        return dict(zip(self.source.letters, self.steps, strict=True)).get(letter, 1)

@@ -1,0 +1,57 @@
+"""Zarr arrays. The result keeps their chunks, shards, compression, axis names and attributes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import zarr
+
+from faltung._files import limits
+from faltung._files.contents import Contents, Wanted
+from faltung._files.formats import Lazy
+from faltung._files.sink import Sink, sink_for
+
+_LETTERS = {
+    **{letter.lower(): letter for letter in "ZYXTC"},
+    **dict.fromkeys(("channel", "channels", "band", "bands", "color", "colour", "rgb"), "C"),
+    "time": "T",
+}
+
+
+@contextmanager
+def read(path: Path) -> Iterator[Contents]:
+    # A cluster's workers open the same path, from working directories of their own.
+    array = zarr.open(path.resolve(), mode="r")
+    if isinstance(array, zarr.Group):
+        members = ", ".join(str(path / name) for name in sorted(array.keys())) or "it has none"
+        raise ValueError(f"it is a group; name one of its arrays: {members}")
+    limits.check_at_once("a chunk", array.shards or array.chunks, array.dtype)
+    names: Any = _axis_names(array) or array.attrs.get("_ARRAY_DIMENSIONS") or [None] * array.ndim
+    letters = "".join(
+        _LETTERS.get(str(name).lower(), "Q") for name, _ in zip(names, array.shape, strict=True)
+    )
+    yield Contents(Lazy(path, array), letters, details={"zarr": array})
+
+
+@contextmanager
+def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
+    like = wanted.source.details.get("zarr")
+    layout = {} if like is None else _layout(like, like.dtype.name == wanted.dtype)
+    yield sink_for(zarr.create_array(path, shape=wanted.shape, dtype=wanted.dtype, **layout))
+
+
+def _axis_names(array: Any) -> Any:
+    return getattr(array.metadata, "dimension_names", None)
+
+
+def _layout(like: Any, same_type: bool) -> dict[str, Any]:
+    layout = {
+        "chunks": like.chunks,
+        "shards": like.shards,
+        "compressors": like.compressors or None,
+        "zarr_format": like.metadata.zarr_format,
+        "dimension_names": _axis_names(like),
+        "attributes": like.attrs.asdict(),
+    }
+    return layout | ({"fill_value": like.fill_value} if same_type else {})

@@ -1,0 +1,205 @@
+"""One run of `faltung apply`: checks everything that it can, then filters a file into another."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from math import prod
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from faltung import _routes
+from faltung._call.filter import Filter
+from faltung._call.options import Options, type_name
+from faltung._call.spec import Spec
+from faltung._core import dtypes
+from faltung._files import atomic, formats, kernel, limits
+from faltung._files.contents import Contents, Wanted
+from faltung._files.sink import Sink
+from faltung._front.stream import Blocks
+from faltung._routes import slabs
+from faltung._routes.boxes import step
+
+# An unlabelled array's first or last axis is taken for channels up to this length.
+_MOST_CHANNELS = 4
+# Each block of sound is joined to a kernel's length of the one before, so it should be several times that.
+_BLOCK_SAMPLES = 1 << 22
+_BLOCK_KERNELS = 8
+
+
+@dataclass(frozen=True)
+class Request:
+    source: Path
+    target: Path
+    kernel: str
+    keywords: Mapping[str, Any]  # those of `correlate` that were given, and `op`
+    normalize: bool = False
+    scheduler: str | None = None
+    force: bool = False
+
+
+class Reporter(Protocol):
+    def warn(self, message: str) -> None: ...
+
+    def progress(self, results: int) -> AbstractContextManager[Callable[[int], None]]:
+        """Gives a function to call with each count of results done."""
+
+
+def run(request: Request, reporter: Reporter) -> None:
+    writer = formats.module_for(request.target)
+    atomic.check_free(request.target, request.force)
+    with formats.opened(request.source) as found:
+        source = _with_channels_guessed(found, request.keywords.get("axes"))
+        filter = _filter(request, source)
+        spec = filter.spec(source.without_alpha)
+        wanted = _wanted(source, filter, spec, request.keywords.get("dtype"))
+        with atomic.replacing(request.target, request.force) as draft, writer.write(draft, wanted) as sink:
+            sink = replace(sink, dtype=np.dtype(_working_type(spec, source, sink)))
+            with reporter.progress(prod(sink.shape)) as sink.tally.advance:
+                for part in _parts(source, filter, spec, sink):
+                    _transfer(*part, source, request.scheduler)
+    if source is not found and "axes" not in request.keywords:
+        reporter.warn(f"took axis {source.channel_axis} of shape {source.shape} for channels; see --axes")
+    if sink.tally.clipped:
+        reporter.warn(
+            f"clipped {sink.tally.clipped:,} of {prod(sink.shape):,} results to what {request.target} can hold; "
+            "see --dtype, --scale, --bias, --activation and --normalize"
+        )
+
+
+def _with_channels_guessed(source: Contents, axes: Any) -> Contents:
+    """An array that does not name its axes may still be a colour picture, or stereo."""
+    shape = source.shape
+    if source.is_unlabelled and max(shape) > _MOST_CHANNELS:
+        for axis, letter in ((len(shape) - 1, "S" if len(shape) > 2 else "C"), (0, "C")):
+            if shape[axis] <= _MOST_CHANNELS and (axes is None or axis not in np.mod(axes, len(shape))):
+                letters = "Q" * axis + letter + "Q" * (len(shape) - axis - 1)
+                return replace(source, letters=letters)
+    return source
+
+
+def _filter(request: Request, source: Contents) -> Filter:
+    keywords = {name: value for name, value in request.keywords.items() if name != "dtype"}
+    axes = _axes(source, keywords.pop("axes", None))
+    found = kernel.load(request.kernel, source, axes)
+    if request.normalize:
+        found = kernel.normalized(found, axes)
+    is_sound = source.rate is not None
+    defaults: dict[str, Any] = {
+        "op": found.op,
+        "boundary": "constant" if is_sound else "reflect",
+        # An impulse response rings on after the end of a sound.
+        "mode": "full" if is_sound and found.is_sound and "pad" not in keywords else "same",
+    }
+    scale, bias = (
+        _per_channel(name, keywords.pop(name, unit), source) for name, unit in (("scale", 1), ("bias", 0))
+    )
+    return Filter(found.weights, scale, bias, Options(axes=axes, **defaults | keywords))
+
+
+def _axes(source: Contents, given: Any) -> tuple[int, ...]:
+    rank = len(source.shape)
+    axes = source.natural_axes if given is None else np.atleast_1d(given).tolist()
+    if not axes or any(not -rank <= axis < rank for axis in axes):
+        raise ValueError(f"--axes is {given}; it takes axes of the input, which has shape {source.shape}")
+    placed = tuple(axis % rank for axis in axes)
+    if (source.rate or source.alpha) and source.channel_axis in placed:
+        raise ValueError(
+            f"--axes is {given}, and axis {source.channel_axis} holds channels, which do not mix"
+        )
+    return placed
+
+
+def _per_channel(name: str, value: Any, source: Contents) -> Any:
+    if not isinstance(value, tuple):
+        return value
+    if source.channel_axis is None:
+        raise ValueError(f"--{name} has {len(value)} values, and the input has no channels; it takes one")
+    return np.reshape(value, [-1 if axis == source.channel_axis else 1 for axis in range(len(source.shape))])
+
+
+def _wanted(source: Contents, filter: Filter, spec: Spec, dtype: str | None) -> Wanted:
+    shape = [
+        length + (source.alpha and axis == source.channel_axis) for axis, length in enumerate(spec.shape)
+    ]
+    if 0 in shape:
+        raise ValueError(f"--pool leaves no results: the input has shape {source.shape}")
+    limits.check_samples("the result", shape)
+    origins = (
+        centre - window.left + (window.pool - 1) * window.stride / 2
+        for window, centre in zip(spec.windows, _centres(filter, spec), strict=True)
+    )
+    asked = dtype if dtype in (None, "int24") else type_name(dtype, "--dtype")
+    return Wanted(source, tuple(shape), asked, tuple(map(step, spec.windows)), tuple(origins))
+
+
+def _centres(filter: Filter, spec: Spec) -> list[int]:
+    """By axis, where in its window a result lies."""
+    return [(window.extent - (filter.options.op == "convolve")) // 2 for window in spec.windows]
+
+
+def _working_type(spec: Spec, source: Contents, sink: Sink) -> str:
+    """The type that results are computed in. The sink narrows them itself, to count those that clip."""
+    if sink.levels is None:
+        return sink.dtype.name
+    own = source.samples.dtype.name
+    if dtypes.float_for(own) == "float32" and sink.levels.high < 2**16:
+        return "float32"
+    return "int64" if spec.integral and own != "uint64" else "float64"
+
+
+def _parts(source: Contents, filter: Filter, spec: Spec, sink: Sink) -> Iterator[tuple[Filter, Any, Sink]]:
+    """The calls to make. Alpha is not filtered, but it follows the pixels through pad, stride and pool."""
+    axis = source.channel_axis
+    if not source.alpha or axis is None:
+        yield filter, source.samples, sink
+        return
+    colours = spec.shape[axis]
+    yield filter, source.without_alpha, sink.channels(axis, 0, colours)
+    centres, pads = _centres(filter, spec), []
+    for each in spec.axes:
+        window = spec.windows[each]
+        left = window.left - centres[each]
+        pads.append((left, (window.sums - 1) * window.stride + 1 - left - window.length))
+    own = source.samples.dtype.name
+    opaque = sink.levels.high / dtypes.limits(own)[1] if sink.levels and dtypes.is_integer(own) else 1
+    carry = filter.replace(
+        weights=np.ones((1,) * len(spec.axes)), scale=opaque, bias=0, mode="same", pad=tuple(pads), crop=True
+    )
+    carry = carry.replace(boundary="nearest", activation=None, pool_op="mean", nan="propagate", method="auto")
+    yield carry, source.channels(slice(-1, None)), sink.channels(axis, colours, 1)
+
+
+def _transfer(filter: Filter, x: Any, sink: Sink, source: Contents, scheduler: str | None) -> None:
+    if source.rate is not None:
+        if scheduler is not None:
+            raise ValueError("--scheduler is given, and the input is a sound, which is filtered as a stream")
+        _stream(filter.replace(dtype=filter.spec(x, sink).dtype, axes=0), x, sink)
+    elif scheduler is not None:
+        formats.library("distributed", "--scheduler")
+        formats.library("faltung._files.cluster", "--scheduler").fill(scheduler, filter, x, sink)
+    else:
+        slabs.fill(filter, x, sink)
+
+
+def _stream(filter: Filter, sound: Any, sink: Sink) -> None:
+    done = 0
+    for results in _in_blocks(filter, sound):
+        if len(results):
+            sink[slice(done, done + len(results)), slice(0, sink.shape[1])] = results
+            done += len(results)
+
+
+def _in_blocks(filter: Filter, sound: Any) -> Iterator[Any]:
+    window = filter.spec(sound).windows[0]
+    if window.boundary != "constant":  # these reach for samples that a stream no longer has, or not yet
+        limits.check_at_once(f"a sound with --boundary {window.boundary}", sound.shape, sound.dtype)
+        yield _routes.apply(filter, sound[...])
+        return
+    frames, channels = sound.shape
+    length = max(_BLOCK_SAMPLES // channels, _BLOCK_KERNELS * window.extent)
+    blocks = Blocks(filter, sound)
+    for start in range(0, frames, length):
+        yield blocks.feed(sound[start : start + length])
+    yield blocks.finish()

@@ -1,0 +1,40 @@
+import shlex
+
+import pytest
+
+from faltung._cli import main
+
+
+class Command:
+    """`faltung apply`, run in this process and in a folder of its own."""
+
+    def __init__(self, folder, capfd):
+        self._folder, self._capfd = folder, capfd
+
+    def _run(self, arguments):
+        with pytest.raises(SystemExit) as exit:
+            main(["apply", *shlex.split(arguments)])
+        return exit.value.code, self._capfd.readouterr().err
+
+    def __call__(self, arguments, warns=""):
+        """Succeeds, and says nothing but the warning."""
+        code, said = self._run(arguments)
+        assert code == 0, said
+        assert warns in said and bool(said) == bool(warns), said
+
+    def refuses(self, arguments, *causes):
+        """Fails with one line that holds each of `causes`, and leaves every file as it was."""
+        before = self._files()
+        code, said = self._run(arguments)
+        assert (code, said.count("\n")) == (1, 1), said
+        assert all(cause in said for cause in causes), said
+        assert self._files() == before
+
+    def _files(self):
+        return {path: path.is_file() and path.read_bytes() for path in self._folder.rglob("*")}
+
+
+@pytest.fixture
+def apply(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    return Command(tmp_path, capfd)

@@ -1,0 +1,180 @@
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from faltung._routes import slabs
+
+
+@pytest.fixture(autouse=True)
+def small_slabs(monkeypatch):
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 20_000)
+
+
+@pytest.fixture
+def tifffile():
+    return pytest.importorskip("tifffile")
+
+
+@pytest.fixture
+def nibabel():
+    return pytest.importorskip("nibabel")
+
+
+@pytest.fixture
+def zarr():
+    return pytest.importorskip("zarr")
+
+
+def counts(rng, *shape):
+    return rng.integers(0, 4096, shape, np.uint16)
+
+
+def assert_smoothed(actual, source, axes, keep=...):
+    assert actual.dtype.name == source.dtype.name
+    exact = ndimage.uniform_filter(source * 1.0, 3, axes=axes)[keep]
+    np.testing.assert_allclose(actual, exact, rtol=0, atol=0.51)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"byteorder": ">"}, {"compression": "zlib"}, {"metadata": None}])
+def test_a_tiff_stack_is_a_volume(apply, tifffile, rng, keywords):
+    stack = counts(rng, 9, 20, 30)
+    tifffile.imwrite("in.tif", stack, **keywords)
+    apply("in.tif out.tif --kernel box:3")
+    assert_smoothed(tifffile.imread("out.tif"), stack, (0, 1, 2))
+    with tifffile.TiffFile("in.tif") as source, tifffile.TiffFile("out.tif") as result:
+        assert result.pages[0].compression == source.pages[0].compression
+
+
+def test_a_stack_written_page_by_page_is_one_volume(apply, tifffile, rng):
+    stack = counts(rng, 9, 20, 30)
+    for plane in stack:
+        tifffile.imwrite("in.tif", plane, append=True)
+    apply("in.tif out.tif --kernel box:3")
+    assert_smoothed(tifffile.imread("out.tif"), stack, (0, 1, 2))
+
+
+def test_a_hyperstack_keeps_its_channels_frames_and_geometry(apply, tifffile, rng):
+    stack, metadata = (
+        counts(rng, 2, 6, 3, 10, 12),
+        {"axes": "TZCYX", "spacing": 0.5, "unit": "um", "finterval": 2.0},
+    )
+    tifffile.imwrite("in.tif", stack, imagej=True, resolution=(8, 4), metadata=metadata)
+    apply("in.tif out.tif --kernel box:3 --stride 2")
+    with tifffile.TiffFile("out.tif") as result:
+        assert_smoothed(result.asarray(), stack, (1, 3, 4), np.s_[:, ::2, :, ::2, ::2])
+        assert (result.series[0].axes, result.pages[0].resolution) == ("TZCYX", (4, 2))
+        assert result.imagej_metadata.items() >= {"spacing": 1.0, "unit": "um", "finterval": 2.0}.items()
+
+
+def test_an_ome_tiff_keeps_its_voxel_size(apply, tifffile, rng):
+    stack = counts(rng, 2, 6, 10, 12)
+    sizes = {"PhysicalSizeX": 0.25, "PhysicalSizeXUnit": "nm", "PhysicalSizeZ": 2.0}
+    metadata = {"axes": "CZYX", "Channel": {"Name": ["DAPI", "GFP"]}, **sizes}
+    tifffile.imwrite("in.ome.tif", stack, metadata=metadata)
+    apply("in.ome.tif out.ome.tif --kernel box:3")
+    with tifffile.TiffFile("out.ome.tif") as result:
+        assert_smoothed(result.asarray(), stack, (1, 2, 3))
+        pixels = tifffile.xml2dict(result.ome_metadata)["OME"]["Image"]["Pixels"]
+    assert pixels.items() >= sizes.items()
+    assert [channel["Name"] for channel in pixels["Channel"]] == ["DAPI", "GFP"]
+
+
+def test_colour_planes_stay_apart(apply, tifffile, rng):
+    planes = counts(rng, 3, 20, 30)
+    tifffile.imwrite("in.tif", planes, photometric="rgb", planarconfig="separate")
+    apply("in.tif out.tif --kernel box:3")
+    assert_smoothed(tifffile.imread("out.tif"), planes, (1, 2))
+
+
+def test_a_point_spread_function_takes_the_rank_of_the_filtered_axes(apply, tifffile, rng):
+    stack, spread = rng.random((9, 20, 30), np.float32), rng.random((3, 3, 3), np.float32)
+    for name, values in {"in": stack, "deep": spread, "flat": spread[0]}.items():
+        tifffile.imwrite(f"{name}.tif", values, photometric="minisblack")
+    apply("in.tif out.npy --kernel deep.tif")
+    np.testing.assert_allclose(np.load("out.npy"), ndimage.convolve(stack, spread), rtol=1e-5)
+    apply.refuses("in.tif planes.npy --kernel flat.tif", "shape (3, 3)", "along 3 of its axes", "--axes")
+    apply("in.tif planes.npy --kernel flat.tif --axes 1,2")
+    np.testing.assert_allclose(np.load("planes.npy"), ndimage.convolve(stack, spread[:1]), rtol=1e-5)
+
+
+AFFINE = np.array([[0, -2.0, 0, 90], [1.5, 0, 0, -120], [0, 0, 3, -70], [0, 0, 0, 1]])
+
+
+@pytest.mark.parametrize("suffix", [".nii", ".nii.gz"])
+def test_nifti_is_filtered_in_space_and_stays_in_place(apply, nibabel, rng, suffix):
+    series = counts(rng, 12, 10, 8, 3).astype(np.int16)
+    image = nibabel.Nifti1Image(series, AFFINE)
+    image.set_qform(AFFINE, "scanner")
+    image.header.set_zooms((1.5, 2, 3, 0.7))
+    image.to_filename("in" + suffix)
+    apply(f"in{suffix} out{suffix} --kernel box:3")
+    result = nibabel.load("out" + suffix)
+    assert_smoothed(np.asarray(result.dataobj), series, (0, 1, 2))
+    assert result.header == nibabel.load("in" + suffix).header
+
+
+@pytest.mark.parametrize("flags", ["--stride 2", "--mode valid --pool 2 --pool-op mean"])
+def test_voxels_of_a_coarser_grid_know_where_they_are(apply, nibabel, flags):
+    def position(affine, shape):
+        return nibabel.affines.apply_affine(affine, np.moveaxis(np.indices(shape), 0, -1)) @ [1, 10, 100]
+
+    image = nibabel.Nifti1Image(position(AFFINE, (12, 10, 8)), AFFINE)
+    image.set_qform(AFFINE, "scanner")
+    image.to_filename("in.nii")
+    apply(f"in.nii out.nii --kernel box:3 {flags}")
+    result = nibabel.load("out.nii")
+    for affine in (result.get_sform(), result.get_qform()):
+        np.testing.assert_allclose(
+            result.get_fdata()[1:, 1:, 1:], position(affine, result.shape)[1:, 1:, 1:], atol=1e-2
+        )
+    assert result.header.get_zooms() == (3, 4, 6)
+
+
+def test_scaled_nifti_keeps_its_bits_and_its_units(apply, nibabel, rng):
+    nibabel.Nifti1Image(rng.normal(1000, 0.1, (12, 10, 8)), AFFINE, dtype=np.int16).to_filename("in.nii")
+    apply("in.nii out.nii --kernel box:3")
+    source, result = nibabel.load("in.nii"), nibabel.load("out.nii")
+    assert result.get_data_dtype() == np.int16
+    np.testing.assert_allclose(
+        result.get_fdata(), ndimage.uniform_filter(source.get_fdata(), 3), rtol=0, atol=1e-3
+    )
+
+
+def test_zarr_keeps_its_layout_and_its_channels(apply, zarr, rng):
+    values = counts(rng, 6, 9, 20, 30)
+    layout = {"chunks": (1, 4, 5, 15), "shards": (2, 8, 10, 15), "dimension_names": ("c", "z", "y", "x")}
+    source = zarr.create_array("in.zarr", data=values, attributes={"unit": "um"}, **layout)
+    apply("in.zarr out.zarr --kernel box:3")
+    result = zarr.open_array("out.zarr")
+    assert_smoothed(result[...], values, (1, 2, 3))
+    assert result.metadata == source.metadata
+
+
+def test_an_array_in_an_older_zarr_group(apply, zarr, rng):
+    values = counts(rng, 9, 20, 30)
+    zarr.open_group("in.zarr", zarr_format=2).create_array("raw", data=values, chunks=(4, 8, 8))
+    apply.refuses("in.zarr out.zarr --kernel box:3", "is a group", str(Path("in.zarr/raw")))
+    apply("in.zarr/raw in.zarr/smooth --kernel box:3")
+    assert_smoothed(zarr.open_group("in.zarr")["smooth"][...], values, (0, 1, 2))
+
+
+def test_one_format_becomes_another(apply, zarr, nibabel, tifffile, rng):
+    values = counts(rng, 9, 20, 30)
+    np.save("0.npy", values)
+    names = ["0.npy", "1.zarr", "2.tif", "3.nii", "4.tif", "5.npy"]
+    for source, target in pairwise(names):
+        apply(f"{source} {target} --kernel box:1")
+    np.testing.assert_array_equal(np.load("5.npy"), values, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(20, 30, 3), (3, 20, 30)])
+def test_a_short_axis_of_a_bare_array_is_taken_for_channels(apply, rng, shape):
+    values, axis = counts(rng, *shape), shape.index(3)
+    np.save("in.npy", values)
+    apply("in.npy out.npy --kernel box:3", warns=f"took axis {axis}")
+    assert_smoothed(np.load("out.npy"), values, [each for each in range(3) if each != axis])
+    apply("in.npy all.npy --kernel box:3 --axes 0,1,2")
+    assert_smoothed(np.load("all.npy"), values, (0, 1, 2))
