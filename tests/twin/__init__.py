@@ -5,7 +5,7 @@ from functools import cache
 import faltung._gpu
 from faltung._arrays import kinds
 from twin.driver import Driver
-from twin.memory import Array, Kind, upload
+from twin.memory import Array, upload
 
 __all__ = ["Array", "install", "upload"]
 
@@ -14,5 +14,5 @@ __all__ = ["Array", "install", "upload"]
 def install():
     """Makes the twin "cuda:0", and its arrays a kind that Faltung knows."""
     driver = Driver()
-    kinds[Array] = Kind()
+    kinds[Array] = driver.arrays
     faltung._gpu.open_driver = lambda index: driver

@@ -8,6 +8,7 @@ import re
 import subprocess
 import tempfile
 import threading
+import time
 from functools import cache
 from pathlib import Path
 
@@ -29,6 +30,17 @@ _KERNEL_NAME = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s+)?
 
 # An H100's, so that the planner chooses as it would there.
 H100 = Limits("host twin", 90, 132, 2048, 232448, 233472, 1.98e9, 3.35e12, 2)
+_ATTRIBUTES = {
+    "MaxThreadsPerBlock": 1024,
+    "MaxBlocksPerMultiprocessor": 32,
+    "MaxSharedMemoryPerBlock": 49152,
+    "TotalConstantMemory": 65536,
+    "MemoryClockRate": 2619000,
+    "GlobalMemoryBusWidth": 5120,
+    "L2CacheSize": 65536,  # small, since timings overflow it before every launch
+    **dict(zip(["MaxBlockDimX", "MaxBlockDimY", "MaxBlockDimZ"], [1024, 1024, 64], strict=True)),
+    **dict(zip(["MaxGridDimX", "MaxGridDimY", "MaxGridDimZ"], [2**31 - 1, 65535, 65535], strict=True)),
+}
 
 _one_launch_at_a_time = threading.Lock()
 _backwards = itertools.cycle([False, True, True])
@@ -110,6 +122,7 @@ class Driver:
 
     def __init__(self, limits=H100, folder=source.FOLDER):
         self.limits, self._folder = limits, folder
+        self.attributes, self.versions, self.arrays = dict(_ATTRIBUTES), {}, memory.Kind()
         _scheduler()
 
     def load(self, text):
@@ -133,3 +146,9 @@ class Driver:
 
     def synchronize(self, stream=None):
         pass
+
+    def mark(self, stream):
+        return time.perf_counter()
+
+    def seconds_between(self, first, second):
+        return second - first

@@ -1,6 +1,6 @@
 """`Driver`, on CuPy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -8,6 +8,8 @@ import cupy
 from cupy.cuda import compiler, driver, nvrtc, runtime
 from numpy.typing import NDArray
 
+from faltung._arrays.cupy import KIND
+from faltung._arrays.kind import Kind
 from faltung._core import disk_cache
 from faltung._gpu import source
 from faltung._gpu.driver import Driver, Launcher, Limits
@@ -49,6 +51,15 @@ def _limits(index: int) -> Limits:
     )
 
 
+def _versions() -> dict[str, str]:
+    cuda = runtime.driverGetVersion()
+    return {
+        "CuPy": cupy.__version__,
+        "NVRTC": "{}.{}".format(*nvrtc.getVersion()),
+        "CUDA driver": f"{cuda // 1000}.{cuda % 1000 // 10}",
+    }
+
+
 class _Module:
     def __init__(self, module: Any, index: int) -> None:
         self._module, self._index = module, index
@@ -87,6 +98,8 @@ class _Module:
 
 
 class _Driver:
+    arrays: Kind = KIND
+
     def __init__(self, index: int) -> None:
         self.index, self.limits = index, _limits(index)
         if self.limits.architecture < _OLDEST_ARCHITECTURE:
@@ -96,6 +109,8 @@ class _Driver:
         with cupy.cuda.Device(index):
             self._stream = cupy.cuda.Stream(non_blocking=True)
         self.own_stream: int = self._stream.ptr
+        self.attributes: Mapping[str, int] = cupy.cuda.Device(index).attributes
+        self.versions: Mapping[str, str] = _versions()
 
     def load(self, text: str) -> _Module:
         # CuPy's RawModule would do, but that it always flushes denormals to zero, and so drops tiny weights.
@@ -125,6 +140,16 @@ class _Driver:
             self._call(runtime.deviceSynchronize)
         else:
             self._call(runtime.streamSynchronize, stream)
+
+    def mark(self, stream: int) -> Any:
+        with cupy.cuda.Device(self.index):
+            event = cupy.cuda.Event()
+            runtime.eventRecord(event.ptr, stream)
+        return event
+
+    def seconds_between(self, first: Any, second: Any) -> float:
+        second.synchronize()
+        return cupy.cuda.get_elapsed_time(first, second) / 1e3
 
     def _call(self, function: Callable[..., None], *arguments: int) -> None:
         if runtime.getDevice() == self.index:

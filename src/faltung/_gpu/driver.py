@@ -1,9 +1,11 @@
 """The little that the back end asks of CUDA. CuPy provides it; without a GPU, the tests' host twin does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from numpy.typing import NDArray
+
+from faltung._arrays.kind import Kind
 
 # Queues a kernel, given (grid, block, arguments, stream). An argument is an int for a pointer or an int64, a
 # NumPy scalar, or a struct as a NumPy array of one element.
@@ -38,6 +40,9 @@ class Driver(Protocol):
 
     index: int
     limits: Limits
+    attributes: Mapping[str, int]  # all that CUDA reports, by the names of `cudaDeviceAttr`
+    versions: Mapping[str, str]  # of the software between Faltung and the GPU
+    arrays: Kind  # the adapter for the arrays of the driver's own library
     own_stream: int  # for set-up work, which must not wait for the caller's kernels
 
     def __hash__(self) -> int: ...
@@ -55,3 +60,9 @@ class Driver(Protocol):
 
     def synchronize(self, stream: int | None = None) -> None:
         """Waits for a stream, or for the whole GPU."""
+
+    def mark(self, stream: int) -> Any:
+        """Queues an event, which notes the time when the stream reaches it."""
+
+    def seconds_between(self, first: Any, second: Any) -> float:
+        """Waits for two events of `mark`."""
