@@ -31,11 +31,11 @@ class WrongResult(Exception):
 
 
 class Reference:
-    """What `case` should give for the input `x`."""
+    """What `case` should give for the input `x`: in `boxes`, or else in a sample of the result."""
 
-    def __init__(self, site: Site, case: Case, x: Any) -> None:
+    def __init__(self, site: Site, case: Case, x: Any, boxes: Sequence[Box] = ()) -> None:
         self._site, self._case = site, case
-        self._boxes = list(_boxes(case))
+        self._boxes = boxes or list(_boxes(case))
         sums = [_expected(site, case, x, box) for box in self._boxes]
         self._values = np.concatenate([values.ravel() for values, _ in sums])
         self._magnitudes = np.concatenate([magnitudes.ravel() for _, magnitudes in sums])

@@ -9,6 +9,8 @@ import typer
 
 from faltung._cli.apply import apply
 from faltung._cli.bench import bench
+from faltung._cli.info import info
+from faltung._cli.verify import verify
 
 #: What bad input or a missing part raises. Anything else is a bug, and keeps its traceback.
 _EXPECTED_ERRORS = (ValueError, TypeError, OSError, ImportError, RuntimeError, MemoryError)
@@ -16,6 +18,8 @@ _EXPECTED_ERRORS = (ValueError, TypeError, OSError, ImportError, RuntimeError, M
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(apply)
 app.command()(bench)
+app.command()(verify)
+app.command()(info)
 
 
 @app.callback()

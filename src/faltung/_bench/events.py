@@ -1,0 +1,35 @@
+"""Times single launches with the GPU's own clock."""
+
+from collections.abc import Callable
+from statistics import median
+
+from faltung._gpu.driver import Driver
+
+# Clearing this many times the size of the L2 cache takes tens of microseconds on any card.
+_CACHES_CLEARED = 5
+_FEWEST_RUNS, _MOST_RUNS = 5, 100
+_SECONDS = 0.1
+
+
+def median_seconds(driver: Driver, launch: Callable[[], object], warmup: int) -> float:
+    """The median time of what `launch` queues on the current stream, after `warmup` untimed calls.
+
+    A large buffer is cleared before each run. That evicts the last run's data from the cache, and keeps the
+    GPU busy while Python queues the launch, so that the host's time stays out of the result.
+    """
+    context = driver.arrays.context(f"cuda:{driver.index}", None)()
+    size = _CACHES_CLEARED * driver.attributes["L2CacheSize"]
+    buffer, _owner = context.scratch(size)
+
+    def timed(runs: int) -> float:
+        events = []
+        for _ in range(runs):
+            driver.clear(buffer, size, context.stream)
+            start = driver.mark(context.stream)
+            launch()
+            events.append((start, driver.mark(context.stream)))
+        return median(driver.seconds_between(*pair) for pair in events)
+
+    for _ in range(warmup):
+        launch()
+    return timed(min(max(int(_SECONDS / timed(1)), _FEWEST_RUNS), _MOST_RUNS))
