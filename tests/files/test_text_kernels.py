@@ -30,6 +30,7 @@ def read(tmp_path, content):
         "Kernel for σ = 1.5;;\nleft;centre;right\n-0.5;2;1\n0.25;0;-3\n",  # noqa: RUF001
         "# 1 2 3\n-5e-1 +2 1. # top\n.25 0 -3.000E+00\n",
         "[[\N{MINUS SIGN}1/2, 2, 1],\n [1/4, 0, -3]]\n",
+        "```csv\n-0.5,2,1\n0.25,0,-3\n```\n",
         "[-0.5, 2, 1;\n 0.25, 0, -3];\n",
     ],
 )
@@ -43,6 +44,9 @@ def test_a_matrix_reads_the_same_however_it_was_saved(tmp_path, content):
         ("1,2,1\n2,4\n", "line 2: this has 2 numbers, and the first row 3"),
         ("1,2,1\n\n2,x,2\n", "line 3: 'x' is not a finite number"),
         ("1,O,1\n2,4,2\n", "line 1: this has both words and numbers"),
+        ("n/a\n2\n", "line 1: 'n/a' is not a finite number"),
+        ("#DIV/0!\n2\n", "line 1: '#DIV/0!' is not a finite number"),
+        ("about 1\n2\n", "line 1: this has both words and numbers"),
         ("nan,nan\n2,4\n", "line 1: 'nan' is not a finite number"),
         ("1,2\n1/0,1e999\n", "line 2: '1/0' is not a finite number"),
         ("1,,1\n2,4,2\n", "line 1: a cell is empty"),
@@ -51,7 +55,7 @@ def test_a_matrix_reads_the_same_however_it_was_saved(tmp_path, content):
         ("0,25\n0,5\n0,25\n", "line 1: '0,25' could be one number or two"),
         ("1,2\n3,4\n".encode("utf-16"), "line 1: this is not UTF-8"),
         ("A title\n", "line 1: 'A title' is not a row of numbers"),
-        ("\n\n", "lacks a row of numbers"),
+        ("\n\n", "holds no numbers"),
     ],
 )
 def test_what_is_wrong_or_ambiguous_is_named_with_its_line(tmp_path, content, message):

@@ -63,7 +63,7 @@ def run(request: Request, reporter: Reporter) -> None:
         reporter.warn(f"took axis {source.channel_axis} of shape {source.shape} for channels; see --axes")
     if sink.tally.clipped:
         reporter.warn(
-            f"clipped {sink.tally.clipped:,} of {prod(sink.shape):,} results to what {request.target} can hold; "
+            f"clipped {sink.tally.clipped:,} of {prod(sink.shape):,} results to fit {request.target}; "
             "see --dtype, --scale, --bias, --activation and --normalize"
         )
 

@@ -13,8 +13,11 @@ from numpy.typing import NDArray
 from faltung._files import limits
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?(/\d+)?", re.IGNORECASE)
-_NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
+# What programs write in place of a number. It is neither a title nor a comment.
+_NO_VALUE = re.compile(r"[+-]?(nan|inf|infinity)|n/?a|null|none|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
+_COMMENT = re.compile(rf"(^|\s)(?!{_NO_VALUE.pattern})#.*|^```.*", re.IGNORECASE)
 _WORD = re.compile(r"^[^\W\d]|[^\W\d]{2}")
+_LETTER = re.compile(r"[^\W\deE]")  # other than an exponent's
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 # Word processors' minus signs, and the brackets of a list copied from a program.
 _TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}[]{}", "--    ")
@@ -26,49 +29,43 @@ class _Row(NamedTuple):
 
 
 def is_inline(text: str) -> bool:
-    return bool(re.fullmatch(r"[-+\d\s.,;/eE]*\d[-+\d\s.,;/eE]*", text.translate(_TYPOGRAPHY)))
+    return bool(re.search(r"\d", text) and re.fullmatch(r"[-+\d\s.,;/eE]+", text.translate(_TYPOGRAPHY)))
 
 
 def inline(text: str) -> NDArray[np.float64]:
     """Commas or spaces part the numbers, and semicolons or line ends the rows."""
     lines = re.split(r"[;\n]", re.sub(r"\]\s*,?\s*\[", ";", text).translate(_TYPOGRAPHY))
-    rows = [
-        _Row(f"--kernel, row {n}", _fields(line, "," if "," in line else " "))
-        for n, line in enumerate(lines, 1)
-    ]
+    rows = [_row(f"--kernel, row {n}", line, "," if "," in line else " ") for n, line in enumerate(lines, 1)]
     return _matrix([row for row in rows if row.fields])
 
 
 def read(path: Path) -> NDArray[np.float64]:
+    lines = _lines(path)
+    if not lines:
+        raise ValueError(f"{path} holds no numbers")
+    numeric = [line for line in lines.values() if _NUMBER.search(line) and not _LETTER.search(line)]
+    if not numeric:
+        number, line = lines.popitem()
+        raise ValueError(f"{path}, line {number}: {line.strip()[:40]!r} is not a row of numbers")
+    separator = _separator(numeric)
+    rows = [_row(f"{path}, line {n}", line, separator) for n, line in lines.items()]
+    rows = _without_margin(_without_title(rows))
+    if separator == ",":
+        _check_commas_part_numbers(rows)
+    return _matrix(_with_decimal_points(rows))
+
+
+def _lines(path: Path) -> dict[int, str]:
+    """By number, the lines that hold more than comments and separators."""
     if path.stat().st_size > limits.MOST_TEXT_BYTES:
-        raise ValueError(
-            f"{path} is larger than {limits.MOST_TEXT_BYTES >> 20} MiB, the limit for a text kernel"
-        )
+        raise ValueError(f"{path} is beyond the limit for a text kernel, {limits.MOST_TEXT_BYTES >> 20} MiB")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{path}, line {line}: this is not UTF-8 text; save the kernel as UTF-8") from None
-    uncommented = (
-        re.sub(r"(^|\s)#(?![A-Z/]+[!?0]).*", "", line) for line in text.translate(_TYPOGRAPHY).split("\n")
-    )
-    lines = {n: line for n, line in enumerate(uncommented, 1) if re.search(r'[^\s,;"]', line)}
-    numeric = [
-        line for line in lines.values() if re.search(r"\d", line) and not re.search(r"[^\W\deE]", line)
-    ]
-    if not numeric:
-        where = (
-            f"{path}, line {max(lines)}: {lines[max(lines)].strip()[:40]!r} is not"
-            if lines
-            else f"{path} lacks"
-        )
-        raise ValueError(f"{where} a row of numbers")
-    separator = _separator(numeric)
-    rows = [_Row(f"{path}, line {n}", _fields(line, separator)) for n, line in lines.items()]
-    rows = _without_margin(_without_title(rows))
-    if separator == ",":
-        _check_commas_part_numbers(rows)
-    return _matrix(_with_decimal_points(rows))
+    uncommented = (_COMMENT.sub("", line) for line in text.translate(_TYPOGRAPHY).split("\n"))
+    return {number: line for number, line in enumerate(uncommented, 1) if re.search(r'[^\s,;"]', line)}
 
 
 def _separator(lines: Sequence[str]) -> str:
@@ -83,29 +80,33 @@ def _separator(lines: Sequence[str]) -> str:
     return "," if "," in text else " "
 
 
-def _fields(line: str, separator: str) -> list[str]:
+def _row(place: str, line: str, separator: str) -> _Row:
     """Empty fields at the end of a line are a spreadsheet's padding."""
     line = line.rstrip(" \t;,")
     if separator == " ":
         line = " ".join(line.split())
-    fields = [
-        field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    ]
+    try:
+        fields = [
+            each.strip() for each in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        ]
+    except csv.Error as error:
+        raise ValueError(f"{place}: {error}") from None
     while fields and not fields[-1]:
         fields.pop()
-    return fields
+    return _Row(place, fields)
 
 
 def _without_title(rows: list[_Row]) -> list[_Row]:
     """Drops the leading lines of words. One that could be a mistyped row of numbers is an error."""
     width = len(rows[-1].fields)
     for index, row in enumerate(rows):
-        words = sum(bool(_WORD.search(field)) and not _NOT_FINITE.fullmatch(field) for field in row.fields)
+        words = sum(bool(_WORD.search(field)) and not _NO_VALUE.fullmatch(field) for field in row.fields)
         numbers = sum(bool(_NUMBER.fullmatch(field.replace(",", "."))) for field in row.fields)
         is_rule = not re.search(r"\w", "".join(row.fields))
         if not (words or is_rule):
             return rows[index:]
-        if numbers > 2 * words or (numbers and len(row.fields) == width):
+        has_a_rows_width = numbers and (width == len(row.fields) or (words, numbers) == (1, width))
+        if has_a_rows_width or numbers > 2 * words:
             raise ValueError(
                 f"{row.place}: this has both words and numbers; if it is a title, start it with #"
             )
