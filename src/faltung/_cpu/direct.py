@@ -10,6 +10,7 @@ from faltung._core.problem import Operands, Problem
 from faltung._cpu import cost, jit
 from faltung._cpu.driver import MORE, OUT_OF_MEMORY, emit_driver
 from faltung._cpu.job import Blueprint, Memory
+from faltung._cpu.records import Team
 from faltung._cpu.threads import run_on, worker_count
 from faltung._cpu.tiling import tilings
 
@@ -33,7 +34,7 @@ def bids(problem: Problem) -> Iterator[Bid]:
 
 @cache
 def _driver() -> Callable[..., int]:
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 6)(jit.routine(emit_driver))
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)(jit.routine(emit_driver))
 
 
 class _Program:
@@ -46,13 +47,14 @@ class _Program:
 
     def __call__(self, x: int, out: int, context: Context) -> None:
         if self._most_workers < 2:
-            self._step(x, out, 0, 1)
+            self._step(x, out, None)
             return
-        tickets, workers = ctypes.c_int64(), min(worker_count(context.workers), self._most_workers)
-        run_on(workers, partial(self._step, x, out, ctypes.addressof(tickets), workers))
+        workers = min(worker_count(context.workers), self._most_workers)
+        team = (ctypes.c_int64 * len(Team._fields))(*Team(0, workers, self._quota))
+        run_on(workers, partial(self._step, x, out, team))
 
-    def _step(self, x: int, out: int, tickets: int, workers: int) -> bool:
-        status = self._drive(self._job, x, out, tickets, workers, self._quota)
+    def _step(self, x: int, out: int, team: object) -> bool:
+        status = self._drive(self._job, x, out, team)
         if status == OUT_OF_MEMORY:
             raise MemoryError(
                 f"there is no room for the {self._blueprint.job.scratch_bytes:,} bytes of a tile"

@@ -9,9 +9,9 @@ steps are routines of their own, reached through the job, so this one serves eve
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
-from faltung._cpu.builder import WORD, Code, Value
+from faltung._cpu.builder import WORD, Code, Operand, Value
 from faltung._cpu.load import first_position, sample_index
-from faltung._cpu.records import Job, Pass, Plane, Span, TileAxis
+from faltung._cpu.records import Job, Pass, Plane, Span, Team, TileAxis
 
 DONE, MORE, OUT_OF_MEMORY = range(3)
 CACHE_LINE = 64
@@ -23,25 +23,26 @@ _Walk: TypeAlias = Callable[[Value, TileAxis[Value], Span[Value]], tuple[Value, 
 
 
 def emit_driver(code: Code) -> None:
-    """Works through up to `quota` tiles, claimed from the counter at `tickets` that `workers` threads share.
+    """Works through a quota of the tiles that a `Team` has left; or through all, if the team is null.
 
-    A worker on its own may pass a null counter. Claims shrink as the tiles run out: long ones keep threads
-    off each other's pages, and short ones let them finish together.
+    Claims shrink as the tiles run out: long ones keep threads off each other's pages, and short ones let them
+    finish together.
     """
-    job_address, x, out, tickets, workers, quota = code.arguments(6)
+    job_address, x, out, team_address = code.arguments(4)
     job = job_address.record(Job)
-    own_tickets = code.stack(WORD)
-    own_tickets.store(0)
-    tickets = (tickets == 0).select(own_tickets, tickets)
+    alone = code.stack(len(Team._fields) * WORD)
+    alone.store(code.vector(code.matched(*Team[Operand](claimed=0, workers=1, quota=job.tiles))))
+    team_address = (team_address == 0).select(alone, team_address)
+    team = team_address.record(Team)
     memory = code.c_call("malloc", job.scratch_bytes + CACHE_LINE)
-    left, claimed = code.variable(quota), code.variable(0)
+    left, claimed = code.variable(team.quota), code.variable(team_address.fetch_and_add(0))
     with code.loop(lambda: (memory != 0) & (left.value > 0) & (claimed.value < job.tiles)):
-        claim = ((job.tiles - claimed.value) // (_CLAIMS_PER_SHARE * workers)).max(1).min(left.value)
-        first = tickets.fetch_and_add(claim)
+        claim = ((job.tiles - claimed.value) // (_CLAIMS_PER_SHARE * team.workers)).max(1).min(left.value)
+        first = team_address.fetch_and_add(claim)
         for number in code.range(first, (first + claim).min(job.tiles)):
             _Tile(job_address, (memory + CACHE_LINE) & -CACHE_LINE, x, out, number).run()
         left.value -= claim
-        claimed.value = tickets.fetch_and_add(0)
+        claimed.value = first + claim
     code.c_call("free", memory)
     code.finish((memory == 0).select(OUT_OF_MEMORY, (claimed.value < job.tiles).select(MORE, DONE)))
 

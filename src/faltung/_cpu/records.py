@@ -42,6 +42,14 @@ class Job(NamedTuple, Generic[T]):
     bias: T = _UNBOUND
 
 
+class Team(NamedTuple, Generic[T]):
+    """What the threads of one call share."""
+
+    claimed: T  # tiles so far; first, since they add to it atomically
+    workers: T
+    quota: T  # the most tiles that a worker takes before it returns
+
+
 class TileAxis(NamedTuple, Generic[T]):
     """An axis of the problem, how it is cut into tiles, and how a tile's samples are staged along it."""
 

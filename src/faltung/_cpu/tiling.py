@@ -18,7 +18,7 @@ _MOST_CHANNELS = 64
 _TILE_BYTES = 320 << 10
 _LINE_TILE_BYTES = 16 << 10
 # Starting on a new row of x costs about as much as reading this many more bytes of it: prefetching restarts.
-_ROW_START_BYTES = 2048
+_ROW_START_BYTES = 8192
 # Rows of x often lie a power of two apart, and so compete for the eight or so lines of one cache set.
 _MOST_ROWS_IN_PLACE = 6
 
@@ -147,7 +147,8 @@ def tilings(problem: Problem, processor: Processor) -> Iterator[Tiling]:
     for axes, channels in _interleavings(problem.axes):
         uniform = [index for index, axis in enumerate(axes) if axis.is_uniform]
         longest = sorted(uniform, key=lambda index: axes[index].sums)[-1:]
-        candidates = {*uniform[-1:]} if channels is not _UNIT else {*uniform[-2:], *longest}
+        is_settled = channels is not _UNIT or (axes[-1].is_uniform and axes[-1].sums > _MOST_CHANNELS)
+        candidates = {*uniform[-1:]} if is_settled else {*uniform[-2:], *longest}
         for across in sorted(candidates, reverse=True) or [-1]:
             downs = (index for index in uniform if index != across)
             down = max(downs, key=lambda index: (*_merit_as_rows(axes[index]), index), default=-1)
