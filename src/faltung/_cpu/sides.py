@@ -1,7 +1,7 @@
 """A tile along one axis: how many sums it makes, how their samples are staged, and where tiles begin."""
 
 from collections.abc import Sequence
-from math import gcd, lcm
+from math import gcd, lcm, prod
 from typing import NamedTuple
 
 from faltung._core.problem import Axis
@@ -92,8 +92,8 @@ class Side(NamedTuple):
         return sorted({0, *range(head, tail, self.sums), tail, axis.sums})
 
 
-def grown(smallest: Sequence[Side], budget: int, row_starts: Sequence[float]) -> list[Side]:
-    """Doubles the side with the most overhead, for as long as the tile has at most `budget` positions.
+def grown(smallest: Sequence[Side], row_starts: Sequence[float], budget: int, most_sums: int) -> list[Side]:
+    """Doubles the side with the most overhead, while the tile keeps to `budget` positions and `most_sums`.
 
     Along each axis, a tile's start costs as much as `row_starts` more positions.
     """
@@ -104,15 +104,14 @@ def grown(smallest: Sequence[Side], budget: int, row_starts: Sequence[float]) ->
         index = max(growing, key=lambda i: (sides[i].halo_share + row_starts[i] / sides[i].sums, i))
         is_heavy = any(sides[other].halo_share > _HEAVY_HALO for other in growing)
         larger = [side.resized(2 * side.sums) if at == index else side for at, side in enumerate(sides)]
-        if _size(larger) > budget * (_HEAVY_GROWTH if is_heavy else 1) or larger[index] == sides[index]:
-            growing.remove(index)
-        else:
+        fits = _size(larger) <= budget * (_HEAVY_GROWTH if is_heavy else 1)
+        if fits := fits and prod(side.sums for side in larger) <= most_sums:
             sides = larger
+        if not fits or sides[index].sums == sides[index].axis.sums:
+            growing.remove(index)
     return [side.evened() for side in sides]
 
 
 def _size(sides: Sequence[Side]) -> int:
-    size = sides[-1].room + sides[-1].least  # rows are padded
-    for side in sides[:-1]:
-        size *= side.room
-    return size
+    row = sides[-1].room + sides[-1].least  # rows are padded
+    return row * prod(side.room for side in sides[:-1])

@@ -17,6 +17,9 @@ _MOST_CHANNELS = 64
 # A tile's samples stay in the second-level cache while its sums are made; a line's, in the first.
 _TILE_BYTES = 320 << 10
 _LINE_TILE_BYTES = 16 << 10
+# A small problem is still cut up for threads to share, down to tiles of a few dozen microseconds.
+_TILES_TO_SHARE = 64
+_PRODUCTS_PER_TILE = 1 << 21
 # Starting on a new row of x costs about as much as reading this many more bytes of it: prefetching restarts.
 _ROW_START_BYTES = 8192
 # Rows of x often lie a power of two apart, and so compete for the eight or so lines of one cache set.
@@ -76,7 +79,15 @@ class Tiling:
         nearest = min((abs(axis.x_step) for axis in self.axes if axis.x_step and axis.length > 1), default=0)
         row_starts = [_ROW_START_BYTES / size * (abs(axis.x_step) == nearest) for axis in self.axes]
         is_line = row_starts[-1] and all(axis.taps == 1 for axis in outer)
-        return grown(smallest, (_LINE_TILE_BYTES if is_line else _TILE_BYTES) // size, row_starts)
+        budget = (_LINE_TILE_BYTES if is_line else _TILE_BYTES) // size
+        most_sums = max(
+            self.problem.sums // _TILES_TO_SHARE, _PRODUCTS_PER_TILE // sum(map(self.taps, self.sweeps))
+        )
+        return grown(smallest, row_starts, budget, most_sums // self.channels.outputs)
+
+    def taps(self, sweep: Sweep) -> int:
+        """Real products in each real sum of a pass."""
+        return prod(self.axes[index].taps for index in sweep.axes) * (2 if self.turns else 1)
 
     @cached_property
     def steps(self) -> list[int]:
