@@ -91,14 +91,16 @@ def test_float64_weights_give_float64_accuracy(run, method, rng, length):
     oracle.assert_matches(y, x, weights, op="convolve", mode="full", method=method)
 
 
-def test_mixed_integer_types_in_either_order(run, rng):
+def test_mixed_integer_types_in_either_order(run, place, rng):
     wide, narrow = np.array([[1000, 3]], np.int32), np.array([[2, 1]], np.uint8)
     for a, b in ((wide, narrow), (narrow, wide)):
         assert_array_equal(run(signal.convolve2d, a, b), np.array([[2000, 1006, 3]], np.int32), strict=True)
     image = rng.integers(-(10**6), 10**6, PLANE, np.int32)
     oracle.assert_matches(run(signal.convolve2d, image, narrow), image, narrow, op="convolve", mode="full")
     image = rng.integers(0, 256, PLANE, np.uint8)
-    oracle.assert_matches(run(signal.convolve2d, wide, image), image, wide, op="convolve", mode="full")
+    oracle.assert_matches(
+        run(signal.convolve2d, wide, place.put(image)), image, wide, op="convolve", mode="full"
+    )
 
 
 @pytest.mark.parametrize("repeats", [1, LONG // 6])
@@ -237,3 +239,15 @@ def test_the_callers_stream_is_used():
         x.fill(2)
         for y in [call() for call in calls]:
             assert bool((y == 18).all())
+
+
+@pytest.mark.parametrize(("source", "result"), [("float32", "uint8"), ("float64", "int32")])
+def test_integer_results_truncate_and_wrap(run, source, result):
+    """Small values and large ones round by different code. One just short of an integer counts as whole."""
+    whole = np.array([sign * (2**bits - 1) for bits in range(1, 25) for sign in (1, -1)] + [0, 2**40]).repeat(
+        20
+    )
+    small = whole[np.abs(whole) < 2**17]
+    x = np.concatenate([whole, small + 0.5 * np.sign(small), np.nextafter(small.astype(source), 0)])
+    y = run(ndimage.correlate1d, x.astype(source), [1], output=result)
+    assert_array_equal(y, np.concatenate([whole, small, small]).astype(result), strict=True)

@@ -63,7 +63,7 @@ def narrowed(value: Value, dtype: str, rounding: str) -> Value:
     if not dtypes.is_integer(dtype):
         return value.to(stored_type(dtype))
     if rounding == "wrap":
-        return (_low_bits(_snapped(value)) if value.is_float else value).to(dtype)
+        return _wrapped(value, dtype) if value.is_float else value.to(dtype)
     return _saturated(value, dtype)
 
 
@@ -91,6 +91,17 @@ def _to_bfloat(value: Value) -> Value:
 def _rounded_shift(bits: Value, count: int) -> Value:
     """bits / 2**count, to the nearest integer and half to even."""
     return (bits + ((1 << count - 1) - 1) + ((bits >> count) & 1)) >> count
+
+
+def _wrapped(value: Value, dtype: str) -> Value:
+    code, snap = value.code, SNAP[value.dtype]
+    result = code.variable(code.constant(0, dtype, value.lanes))
+    # Where the slack is under half a level, snapping is truncating a value stretched by it.
+    for is_large in code.branches((~(abs(value) < min(0.5 / snap, 2.0**30))).any()):
+        result.value = (_low_bits(_snapped(value)) if is_large else (value * (1 + snap)).to("int32")).to(
+            dtype
+        )
+    return result.value
 
 
 def _snapped(value: Value) -> Value:

@@ -102,6 +102,8 @@ struct Pool {
 template <class To, class Real>
 DEVICE To wrapped(Real value) {
   constexpr Real snap = sizeof(Real) == 4 ? 0x1p-19 : 0x1p-46;
+  // While the slack is under half a level, stretching by it does the same in one conversion, not four.
+  if (fabs(value) < Real(0x1p18)) return To(int(value * (1 + snap)));
   const Real near = rint(value);
   const double whole = fabs(value - near) <= snap * fabs(value) ? near : trunc(value);
   if (fabs(whole) < 0x1p63) return To(int64(whole));
