@@ -48,6 +48,8 @@ def remembered(translate: Callable[..., T]) -> Callable[..., T]:
 def _constant(argument: Any) -> Any:
     if argument is None or isinstance(argument, str) or type(argument) in (int, float):
         return argument
+    if isinstance(argument, (list, tuple)):
+        return tuple(map(_constant, argument))
     if getattr(argument, "requires_grad", False):
         raise TypeError(
             "a parameter of the filter requires a gradient, which only data and weights can have; it takes a "
