@@ -15,6 +15,7 @@ class Case(NamedTuple):
     dtype: str = "float32"
     separable: bool = False
     weight_type: str = "float64"
+    side_bits: tuple | None = None  # of an FFT's tile, where the planner would take a smaller one
 
     def arrays(self, rng):
         def random(shape, dtype):
@@ -75,6 +76,20 @@ CASES = {
     "factors-holes": Case("separable", (70, 200), (7, 7), {"nan": "omit", "stride": 2}, separable=True),
     "factors-volume": Case("separable", (24, 70, 68), (9, 5, 7), REFLECT, separable=True),
     "factors-volume-ragged": Case("separable", (12, 33, 67), (3, 4, 5), {"resident": True}, separable=True),
+    "fft-line": Case("fft", (20000,), (300,), {"mode": "valid"}),
+    "fft-line-long": Case("fft", (30000,), (2047,), {"resident": True, **REFLECT}, side_bits=(0, 0, 13)),
+    "fft-line-pooled": Case("fft", (20000,), (100,), {"pool": 50, "activation": "abs", "stride": 2}),
+    "fft-line-complex": Case("fft", (9000,), (200,), {"dilation": 2}, "complex64", weight_type="complex64"),
+    "fft-line-whole": Case("fft", (9000,), (200,), {"mode": "full"}, "int32", weight_type="int64"),
+    "fft-bank": Case("fft", (9000,), (3, 150), {"axes": 0, "scale": np.arange(3.0)[:, None]}),
+    "fft-plane": Case("fft", (160, 230), (15, 14), {"cval": 0.5}, side_bits=(0, 6, 6)),
+    "fft-plane-large": Case("fft", (230, 330), (21, 21), REFLECT, side_bits=(0, 7, 7)),
+    "fft-plane-float64": Case("fft", (130, 150), (13, 13), {"pool": (2, 3), "pool_op": "mean"}, "float64"),
+    "fft-plane-holes": Case("fft", (130, 150), (13, 13), {"nan": "omit"}),
+    "fft-colour": Case("fft", (70, 100, 3), (15, 15), {**COLOUR, "dtype": "uint8", "scale": 0.1}, "uint8"),
+    "fft-volume": Case("fft", (30, 35, 40), (3, 5, 4), REFLECT, side_bits=(4, 4, 4)),
+    "fft-line-in-passes": Case("fft", (100000,), (500,), {"boundary": "wrap"}, side_bits=(0, 0, 15)),
+    "fft-volume-in-passes": Case("fft", (40, 70, 70), (4, 5, 6), {"resident": True}, side_bits=(6, 6, 7)),
     "four-axes": Case("general", (5, 6, 7, 8), (2, 3, 2, 3), REFLECT),
     "four-axes-pooled": Case(
         "general", (6, 6, 7, 8), (2, 1, 2, 3), {"pool": (3, 2, 3, 4), "pool_op": "mean"}

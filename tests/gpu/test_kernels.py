@@ -7,13 +7,13 @@ from gpu.watch import only
 
 
 def forced(case):
-    return {"method": "separable" if case.separable else "direct", **case.keywords}
+    return {"method": case.method if case.method in ("separable", "fft") else "direct", **case.keywords}
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_matches_the_oracle(gpu, rng, name):
     case = CASES[name]
-    with only(case.method):
+    with only(case.method, case.side_bits):
         gpu.check(*case.arrays(rng), **forced(case))
 
 
@@ -24,5 +24,5 @@ def test_zero_weights_ignore_what_is_not_finite(gpu, rng, name):
     x.flat[rng.integers(0, x.size, 4)] = [np.nan, np.nan, np.inf, np.nan]
     for array in weights._factors if case.separable else [weights]:
         array.flat[1::3] = 0
-    with only(case.method):
+    with only(case.method, case.side_bits):
         gpu.check(x, weights, **forced(case))

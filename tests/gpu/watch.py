@@ -8,11 +8,13 @@ import faltung._gpu
 from faltung._call import filter
 from faltung._core import planner
 from faltung._core.recent import Recent
+from faltung._gpu import fft
 from faltung._gpu.card import Card
+from faltung._gpu.fft.transform import Transform
 
 
 @contextmanager
-def only(method, driver=None):
+def only(method, side_bits=None, driver=None):
     """Calls inside it take bids from that one module of the back end. Yields the kernels they ask for."""
     card = Card(driver or faltung._gpu.open_driver(0), [import_module(f"faltung._gpu.{method}").bids])
     kernels, compile_ = [], card.compile
@@ -22,9 +24,15 @@ def only(method, driver=None):
         return compile_(*wanted)
 
     card.compile = record
+
+    def fixed(frame, real, card):
+        bits = sum(side_bits)
+        return [Transform(frame, real, side_bits, bits if bits <= 14 else 12)] if real == "float32" else []
+
     with (
         mock.patch.object(faltung._gpu, "device", lambda index: card),
         mock.patch.object(filter, "_prepared", Recent(0)),
         mock.patch.object(planner, "COMPOSITES", ()),
+        mock.patch.object(fft, "transforms", fixed if side_bits else fft.transforms),
     ):
         yield kernels

@@ -9,9 +9,14 @@
 
 using Wide = WideOf<Sum>;
 
-// A share of a window, for threads that sum one together: every `count`-th tap from `first` on.
+// For threads that sum one window together: each takes every `count`-th tap from `first` on.
 struct Share {
   int first = 0, count = 1;
+};
+
+// For the three innermost filtered axes, from the inside out.
+struct Shares {
+  Share along[3];
 };
 
 DEVICE constexpr int last_filtered(int axis = rank - 1) {
@@ -20,10 +25,9 @@ DEVICE constexpr int last_filtered(int axis = rank - 1) {
 
 class WindowSum {
  public:
-  // `across` divides up the innermost filtered axis, and `down` the next one out.
   DEVICE WindowSum(const Problem& problem, const Weights& weights, const Position& position,
-                   Share across = {}, Share down = {})
-      : problem(problem), weights(weights), position(position), across(across), down(down) {}
+                   Shares shares = {})
+      : problem(problem), weights(weights), position(position), shares(shares) {}
 
   DEVICE Wide operator()(const Input* x) {
     bool blank = false;
@@ -49,7 +53,7 @@ class WindowSum {
   const Problem& problem;
   const Weights& weights;
   const Position& position;
-  const Share across, down;
+  const Shares shares;
   Compensated<Wide> total;
 
   DEVICE Index start(int axis) const {
@@ -71,7 +75,8 @@ class WindowSum {
       add_axis<axis + 1>(x, blank, kernel, factor);
     } else {
       const Axis& along = problem.axes[axis];
-      const Share share = filtered_before(axis) == filtered - 2 ? down : Share{};
+      constexpr int nesting = filtered - 1 - filtered_before(axis);
+      const Share share = nesting < 3 ? shares.along[nesting % 3] : Share{};
 #pragma unroll 1
       for (Index tap = share.first; tap < along.taps && !is_nan(total.sum); tap += share.count) {
         const Index source = resolve(along, start(axis) + tap * along.dilation);
@@ -88,6 +93,7 @@ class WindowSum {
 
   DEVICE void add_line(const Input* x, bool blank, Index kernel, WideWeight factor) {
     const Axis& along = problem.axes[innermost];
+    const Share across = shares.along[0];
 #pragma unroll 1
     for (Index first = across.first; first < along.taps && !is_nan(total.sum);
          first += burst * across.count) {

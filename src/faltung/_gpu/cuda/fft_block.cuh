@@ -1,0 +1,109 @@
+// The passes that one block makes over its points, exchanging them through shared memory in between.
+//
+// Only the exchange next to the first pass crosses warps. So a whole circular correlation has two barriers,
+// and between them warps drift apart: some exchange while others multiply.
+
+#pragma once
+
+#include "fft_passes.cuh"
+
+constexpr int block_bits = Config::block_bits, points_per_block = 1 << block_bits;
+constexpr int block_threads = points_per_block / points_per_thread;
+
+// One point of padding in every 16 spreads each pass's accesses over all banks.
+DEVICE constexpr int padded(int index) { return index + index / 16; }
+
+struct alignas(16) Exchange {
+  Point points[padded(points_per_block)];
+  Energy<Real> by_warp[block_threads / warp_size];
+};
+
+// The pass that ends below bit `high`. The last takes four bits: with five, the padding would not do.
+template <int high>
+constexpr int pass_low = high <= 4 ? 0 : greatest(high - thread_bits, 4);
+template <int high>
+using PassBelow = Pass<pass_low<high>, high>;
+using FirstPass = PassBelow<block_bits>;
+
+// A pass reads and writes the same places, so no thread can overwrite what another has yet to read.
+template <class From, class To>
+DEVICE void exchange_points(Points& points, Exchange& shared) {
+  Point* from = shared.points + padded(From::own_bits(threadIdx.x));
+  const Point* to = shared.points + padded(To::own_bits(threadIdx.x));
+#pragma unroll
+  for (int slot = 0; slot < points_per_thread; ++slot) from[padded(From::slot_bits(slot))] = points[slot];
+  if constexpr (is_same<From, FirstPass> || is_same<To, FirstPass>) {
+    __syncthreads();
+  } else {
+    __syncwarp();
+  }
+#pragma unroll
+  for (int slot = 0; slot < points_per_thread; ++slot) points[slot] = to[padded(To::slot_bits(slot))];
+}
+
+template <int high = block_bits>
+DEVICE void transform_forward(Points& points, Exchange& shared) {
+  static_assert(high == block_bits || 1 << high <= warp_size * points_per_thread,
+                "a warp holds later passes whole");
+  PassBelow<high>::template run<forward>(points, threadIdx.x);
+  if constexpr (pass_low<high> > 0) {
+    exchange_points<PassBelow<high>, PassBelow<pass_low<high>>>(points, shared);
+    transform_forward<pass_low<high>>(points, shared);
+  }
+}
+
+template <int high = block_bits>
+DEVICE void transform_inverse(Points& points, Exchange& shared) {
+  if constexpr (pass_low<high> > 0) {
+    transform_inverse<pass_low<high>>(points, shared);
+    exchange_points<PassBelow<pass_low<high>>, PassBelow<high>>(points, shared);
+  }
+  PassBelow<high>::template run<inverse>(points, threadIdx.x);
+}
+
+// A spectrum is stored as threads hold it, in 16-byte pieces that coalesce.
+constexpr int points_per_access = 16 / sizeof(Point);
+
+DEVICE int spectrum_offset(int slot) { return slot * block_threads + threadIdx.x * points_per_access; }
+
+// This thread's sum of squares. It is zero only if every point is, even where the squares underflow.
+template <class T>
+DEVICE T energy_of(const Points& points) {
+  T real = 0, imaginary = 0;
+#pragma unroll
+  for (const Point& point : points) {
+    real = multiply_add(T(point.re), T(point.re), real);
+    imaginary = multiply_add(T(point.im), T(point.im), imaginary);
+  }
+  if (real + imaginary != 0) return real + imaginary;
+  bool silent = true;
+#pragma unroll
+  for (const Point& point : points) silent &= is_zero(point);
+  return silent ? 0 : sizeof(T) == 4 ? 0x1p-126 : 0x1p-1000;
+}
+
+// The block's total of what its warps left in `by_warp` before a barrier.
+template <class T, int warps>
+DEVICE Energy<T> block_total(const Energy<T> (&by_warp)[warps]) {
+  Energy<T> total = {};
+#pragma unroll
+  for (const Energy<T>& part : by_warp) total = {total.input + part.input, total.output + part.output};
+  return total;
+}
+
+// Multiplies the block's points by `spectrum` in the frequency domain. Returns the sums of squares there,
+// before and after; by Parseval's theorem they tell the guard the size of the samples and of the results.
+DEVICE Energy<Real> filter_block(Points& points, const Point* spectrum, Exchange& shared) {
+  transform_forward(points, shared);
+  const Real input = sum_lanes(energy_of<Real>(points));
+#pragma unroll
+  for (int slot = 0; slot < points_per_thread; slot += points_per_access) {
+    const auto factors = packed<points_per_access>(spectrum + spectrum_offset(slot));
+#pragma unroll
+    for (int i = 0; i < points_per_access; ++i) points[slot + i] = points[slot + i] * factors.at[i];
+  }
+  const Real output = sum_lanes(energy_of<Real>(points));
+  if (threadIdx.x % warp_size == 0) shared.by_warp[threadIdx.x / warp_size] = {input, output};
+  transform_inverse(points, shared);
+  return block_total(shared.by_warp);
+}

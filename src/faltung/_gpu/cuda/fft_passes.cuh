@@ -1,0 +1,177 @@
+// The FFT of a tile, as passes over the bits of its linear index.
+//
+//     index:   [ depth | rows | columns ]        a 128x128 tile, 32 points a thread:
+//                                                rrrrr rrccc cccc
+//                                                first  2nd  last
+//
+// A pass takes a run of bits into each thread's registers, transforms them there, and multiplies by twiddles
+// if their axis goes on below. So one template serves lines, planes and volumes. Nothing is ever reordered:
+// the weights' spectrum comes from the same passes, and the inverse undoes them in turn.
+
+#pragma once
+
+#include "numbers.cuh"
+
+using Real = Config::Real;
+using Point = Complex<Real>;
+
+constexpr int thread_bits = Config::thread_bits, points_per_thread = 1 << thread_bits;
+constexpr int row_bit = Config::column_bits, depth_bit = row_bit + Config::row_bits,
+              tile_bits = Config::tile_bits;
+using Points = Point[points_per_thread];
+
+enum Direction { forward, inverse };
+
+// The bits of the axis that `bit` belongs to.
+DEVICE constexpr int axis_begin(int bit) {
+  return bit >= depth_bit ? depth_bit : bit >= row_bit ? row_bit : 0;
+}
+DEVICE constexpr int axis_end(int bit) {
+  return bit >= depth_bit ? tile_bits : bit >= row_bit ? depth_bit : row_bit;
+}
+
+// ---- In registers ----
+
+// cos(pi * n / 16), for n from 0 to 16
+DEVICE constexpr Real cosine(int n) {
+  constexpr double quadrant[] = {1.0,
+                                 0.98078528040323044913,
+                                 0.92387953251128675613,
+                                 0.83146961230254523708,
+                                 0.70710678118654752440,
+                                 0.55557023301960222474,
+                                 0.38268343236508977173,
+                                 0.19509032201612826785,
+                                 0.0};
+  return n <= 8 ? quadrant[n] : -quadrant[16 - n];
+}
+
+// (a, b) becomes (a + wb, a - wb), where w turns by n/32 of a circle. In general that takes six
+// multiply-adds, because a - wb is 2a - (a + wb).
+template <Direction direction>
+DEVICE void butterfly(Point& a, Point& b, int n) {
+  constexpr Real sign = direction == forward ? -1 : 1;
+  const Point before = a;
+  if (n % 8 == 0) {
+    const Point turned = n == 0 ? b : Point{-sign * b.im, sign * b.re};
+    a = before + turned;
+    b = before - turned;
+  } else {
+    a = multiply_add(Point{cosine(n), sign * cosine(n < 8 ? 8 - n : n - 8)}, b, before);
+    b = multiply_add(Real(2), before, Point{-a.re, -a.im});
+  }
+}
+
+DEVICE constexpr int reversed(int value, int bits) {
+  return ((value & 1) << 4 | (value & 2) << 2 | (value & 4) | (value & 8) >> 2 | (value & 16) >> 4) >>
+         (5 - bits);
+}
+
+// The DFT of up to 32 points that lie `step` registers apart. Reversing their order only renames registers.
+template <Direction direction, int bits, int step>
+DEVICE void dft(Point* points) {
+  constexpr int size = 1 << bits;
+  Point work[size];
+#pragma unroll
+  for (int i = 0; i < size; ++i) work[i] = points[reversed(i, bits) * step];
+#pragma unroll
+  for (int level = 0; level < bits; ++level) {
+#pragma unroll
+    for (int pair = 0; pair < size / 2; ++pair) {
+      const int within = pair & ((1 << level) - 1), first = 2 * pair - within;
+      butterfly<direction>(work[first], work[first + (1 << level)], within << (4 - level));
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < size; ++i) points[i * step] = work[i];
+}
+
+DEVICE void sine_cosine(float half_turns, complex64& root) { sincospif(half_turns, &root.im, &root.re); }
+DEVICE void sine_cosine(double half_turns, complex128& root) { sincospi(half_turns, &root.im, &root.re); }
+
+// exp(-2 pi i * numerator / 2^bits)
+template <int bits>
+DEVICE Point root_of_unity(int numerator) {
+  Point root;
+  sine_cosine(numerator * Real(-2.0 / (1ll << bits)), root);
+  return root;
+}
+
+// The pass over bits [low, high). A thread holds `groups` sets of `radix` points that differ in those bits
+// only.
+template <int low, int high>
+struct Pass {
+  static constexpr int radix = 1 << (high - low), groups = points_per_thread / radix;
+
+  // The index of a thread's point is `own_bits(thread) | slot_bits(slot)`. A warp's groups are adjacent, so
+  // after a block's first pass each warp keeps to its own run of points.
+  DEVICE static int own_bits(int thread) {
+    return spread(thread / warp_size * warp_size * groups + thread % warp_size);
+  }
+  DEVICE static constexpr int slot_bits(int slot) {
+    return spread(slot / radix * warp_size) | slot % radix << low;
+  }
+
+  template <Direction direction>
+  DEVICE static void run(Points& points, int thread) {
+    // Twiddles cost less to compute again for the inverse than to keep in registers until then.
+    const int own = own_bits(opaque(thread));
+#pragma unroll
+    for (int first = 0; first < points_per_thread; first += radix) {
+      if (direction == inverse) twiddle<direction>(points + first, own | slot_bits(first));
+      transform<direction, high>(points + first);
+      if (direction == forward) twiddle<direction>(points + first, own | slot_bits(first));
+    }
+  }
+
+ private:
+  DEVICE static constexpr int spread(int group) { return group >> low << high | (group & ((1 << low) - 1)); }
+
+  // A DFT for each axis that has bits in [low, top).
+  template <Direction direction, int top>
+  DEVICE static void transform(Point* group) {
+    if constexpr (top > low) {
+      constexpr int bottom = greatest(axis_begin(top - 1), low), step = 1 << (bottom - low);
+#pragma unroll
+      for (int slot = 0; slot < radix; ++slot) {
+        if (slot % (1 << (top - low)) < step) dft<direction, top - bottom, step>(group + slot);
+      }
+      transform<direction, bottom>(group);
+    }
+  }
+
+  // Frequency k of the lowest axis is multiplied by w^k = (w^4)^(k/4) * w^(k%4): two roots are computed, and
+  // no power is more than a few roundings from one.
+  template <Direction direction>
+  DEVICE static void twiddle(Point* group, int index) {
+    constexpr int begin = axis_begin(low), end = least(axis_end(low), high), size = 1 << (end - low);
+    if constexpr (begin < low) {
+      const int below = (index & ((1 << low) - 1)) >> begin;
+      Point fine[4], coarse[8];
+      fine[1] = root_of_unity<end - begin>(below);
+      if (size > 4) coarse[1] = root_of_unity<end - begin>(4 * below);
+#pragma unroll
+      for (int k = 1; k < size; ++k) {
+        const int units = k % 4, fours = k / 4;
+        if (fours == 0 && units > 1) fine[units] = fine[units - 1] * fine[1];
+        if (units == 0 && fours > 1) coarse[fours] = coarse[fours / 2] * coarse[fours - fours / 2];
+        const Point power = fours == 0   ? fine[units]
+                            : units == 0 ? coarse[fours]
+                                         : coarse[fours] * fine[units];
+#pragma unroll
+        for (int slot = k; slot < radix; slot += size) {
+          group[slot] = group[slot] * (direction == forward ? power : conjugate(power));
+        }
+      }
+    }
+  }
+};
+
+// The pass that meets x and out: over the tile's top bits.
+using TopPass = Pass<tile_bits - thread_bits, tile_bits>;
+
+// Sums of squares: of a tile's samples and of its circular results. For weights, only the first.
+template <class T>
+struct Energy {
+  T input, output;
+};

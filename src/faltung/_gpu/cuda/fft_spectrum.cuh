@@ -1,0 +1,38 @@
+// The weights' spectrum, as `filter_block` reads it, and their sum of squares.
+//
+// If the tile is larger than a block, outer passes have left the weights in `spectra` already, and each block
+// finishes its own run of them in place.
+
+#include "fft_block.cuh"
+#include "fft_tiles.cuh"
+
+struct Shared {
+  Exchange exchange;
+  alignas(16) Energy<double> by_warp[block_threads / warp_size];
+};
+
+extern "C" __global__ void __launch_bounds__(block_threads)
+    fft_spectrum(const __grid_constant__ Problem problem, const __grid_constant__ Overlap overlap,
+                 const __grid_constant__ Weights weights, Point* spectra, Energy<double>* energies) {
+  constexpr Real normalize = 1.0 / (1ll << tile_bits);
+  Shared& shared = shared_memory<Shared>();
+  Point* own = spectra + int64(blockIdx.x) * points_per_block;
+  Points points;
+  if constexpr (tile_bits == block_bits) {
+    load_weights(points, problem, weights, overlap, blockIdx.x, threadIdx.x);
+  } else {
+#pragma unroll
+    for (int slot = 0; slot < points_per_thread; ++slot)
+      points[slot] = own[threadIdx.x | FirstPass::slot_bits(slot)];
+  }
+  transform_forward(points, shared.exchange);
+#pragma unroll
+  for (int slot = 0; slot < points_per_thread; ++slot) {
+    own[spectrum_offset(slot - slot % points_per_access) + slot % points_per_access] =
+        conjugate(points[slot]) * normalize;
+  }
+  const double energy = sum_lanes(energy_of<double>(points));
+  if (threadIdx.x % warp_size == 0) shared.by_warp[threadIdx.x / warp_size] = {energy * normalize, 0};
+  __syncthreads();
+  if (threadIdx.x == 0) energies[blockIdx.x] = block_total(shared.by_warp);
+}

@@ -1,0 +1,199 @@
+// Overlap-save: which samples a tile's points are, and which of its circular results are kept.
+//
+// A transform is complex, so two real tiles ride in one, as its real and imaginary parts. Real weights keep
+// them apart.
+
+#pragma once
+
+#include "fft_passes.cuh"
+#include "frame.cuh"
+#include "load.cuh"
+
+constexpr int tiles_per_transform = is_complex<Sum> ? 1 : 2;
+using Sample = Either<is_complex<Sum>, Point, Real>;
+
+struct alignas(16) Overlap {
+  Index kept[3];             // sums that a tile keeps along depth, rows and columns
+  Index partner[rank];       // from the first tile of a transform to the second
+  Index kernel_steps[rank];  // which spectrum serves a position
+};
+
+// Sides 0, 1 and 2 of a tile run along depth, rows and columns.
+DEVICE constexpr int side_begin(int side) { return side == 0 ? depth_bit : side == 1 ? row_bit : 0; }
+DEVICE constexpr int side_end(int side) { return side == 0 ? tile_bits : side_begin(side - 1); }
+DEVICE constexpr int side_size(int side) { return 1 << (side_end(side) - side_begin(side)); }
+DEVICE constexpr int coordinate(int index, int side) {
+  return index >> side_begin(side) & (side_size(side) - 1);
+}
+
+DEVICE constexpr int side_stride(int side) {
+  return side == 0 ? Config::depth_stride : side == 1 ? Config::row_stride : Config::column_stride;
+}
+
+// A point's coordinate is its thread's plus a constant, which becomes an instruction's immediate operand.
+DEVICE int coordinate(int thread, int slot, int side) {
+  return coordinate(thread, side) + coordinate(TopPass::slot_bits(slot), side);
+}
+
+template <class T = Sample>
+DEVICE T& part(Point& point, int which) {
+  if constexpr (is_complex<T>) {
+    return point;
+  } else {
+    return which == 0 ? point.re : point.im;
+  }
+}
+
+DEVICE Index kernel_at(const Overlap& overlap, const Position& origin) {
+  Index kernel = 0;
+#pragma unroll
+  for (int axis = 0; axis < rank; ++axis) kernel += origin.along[axis] * overlap.kernel_steps[axis];
+  return kernel;
+}
+
+// One of a transform's tiles.
+struct FftTile {
+  Position origin;
+  int kept[3];  // zero along some side if the tile lies beyond the results
+
+  DEVICE FftTile(const Problem& problem, const Overlap& overlap, const Position& first, int which) {
+    bool exists = true;
+#pragma unroll
+    for (int axis = 0; axis < rank; ++axis) {
+      origin.along[axis] = first.along[axis] + which * overlap.partner[axis];
+      const Index left = problem.axes[axis].outputs * problem.axes[axis].pool - origin.along[axis];
+      exists &= left > 0;
+      if (axis >= depth_axis) kept[axis - depth_axis] = least(left, overlap.kept[axis - depth_axis]);
+    }
+    if (!exists) kept[0] = kept[1] = kept[2] = 0;
+  }
+
+  DEVICE bool keeps(int thread, int slot) const {
+    bool inside = true;
+#pragma unroll
+    for (int side = 0; side < 3; ++side) {
+      const int room = kept[side] * side_stride(side) - coordinate(thread, side);
+      inside &= coordinate(TopPass::slot_bits(slot), side) < room &&
+                coordinate(thread, slot, side) % side_stride(side) == 0;
+    }
+    return inside;
+  }
+
+  // Of the sum that the point at `index` holds, if it is kept.
+  DEVICE Position position(int index) const {
+    Position position = origin;
+#pragma unroll
+    for (int side = 0; side < 3; ++side)
+      position.along[depth_axis + side] += coordinate(index, side) / side_stride(side);
+    return position;
+  }
+};
+
+// The load step: a tile's samples, straight into the registers of the top pass.
+class SampleLoader {
+ public:
+  DEVICE SampleLoader(const Input* x, const Problem& problem, const FftTile& tile) : problem(problem) {
+    batch = x + offset_of<&Axis::x_step, depth_axis>(problem, tile.origin);
+#pragma unroll
+    for (int side = 0; side < 3; ++side) {
+      const Axis& axis = problem.axes[depth_axis + side];
+      first[side] = tile.origin.along[depth_axis + side] * side_stride(side) - axis.left;
+      needed[side] = tile.kept[side]
+                         ? (tile.kept[side] - 1) * side_stride(side) + (axis.taps - 1) * axis.dilation + 1
+                         : 0;
+      inside &= tile.kept[side] > 0 && first[side] >= 0 && first[side] + side_size(side) <= axis.length;
+    }
+  }
+
+  DEVICE void operator()(Points& points, int which, int thread) const {
+    if (inside) {
+      load_inside(points, which, thread);
+    } else {
+      load_at_edge(points, which, thread);
+    }
+  }
+
+ private:
+  const Problem& problem;
+  const Input* batch;
+  Index first[3];
+  int needed[3];  // samples that a kept sum reads; the rest load as zero
+  bool inside = true;
+
+  DEVICE Index step(int side) const {
+    return side == 2 ? x_column_step(problem) : problem.axes[depth_axis + side].x_step;
+  }
+
+  DEVICE void load_inside(Points& points, int which, int thread) const {
+    Index own = 0;
+#pragma unroll
+    for (int side = 0; side < 3; ++side) own += (first[side] + coordinate(thread, side)) * step(side);
+#pragma unroll
+    for (int slot = 0; slot < points_per_thread; ++slot) {
+      Index offset = 0;
+#pragma unroll
+      for (int side = 0; side < 3; ++side) offset += coordinate(TopPass::slot_bits(slot), side) * step(side);
+      part(points[slot], which) = loaded<Sample>((batch + own)[offset]);
+    }
+  }
+
+  DEVICE void load_at_edge(Points& points, int which, int thread) const {
+    Index sources[3];
+#pragma unroll
+    for (int slot = 0; slot < points_per_thread; ++slot) {
+      Index offset = 0;
+      bool wanted = true, blank = false;
+#pragma unroll
+      for (int side = 0; side < 3; ++side) {
+        const int at = coordinate(thread, slot, side);
+        const bool moved =
+            slot == 0 || coordinate(TopPass::slot_bits(slot) ^ TopPass::slot_bits(slot - 1), side) > 0;
+        if (moved) sources[side] = resolve(problem.axes[depth_axis + side], first[side] + at);
+        wanted &= at < needed[side];
+        blank |= sources[side] == outside;
+        offset += sources[side] * step(side);
+      }
+      Sample sample = wanted ? convert<Sample>(problem.cval) : Sample{};
+      if (wanted && !blank) sample = loaded<Sample>(batch[offset]);
+      part(points[slot], which) = sample;
+    }
+  }
+};
+
+DEVICE void load_samples(Points& points, const Input* x, const Problem& problem, const Overlap& overlap,
+                         const Position& origin, int thread) {
+#pragma unroll
+  for (int which = 0; which < tiles_per_transform; ++which) {
+    SampleLoader(x, problem, FftTile(problem, overlap, origin, which))(points, which, thread);
+  }
+}
+
+// Kernel number `kernel`, dilated and padded with zeros to a tile. It is conjugated here and its spectrum is
+// conjugated again, which turns the convolution that an FFT makes into a correlation.
+DEVICE void load_weights(Points& points, const Problem& problem, const Weights& weights,
+                         const Overlap& overlap, Index kernel, int thread) {
+  const StoredWeight* own = weights.arrays[0];
+#pragma unroll
+  for (int axis = 0; axis <= depth_axis; ++axis) {
+    const Axis& along = problem.axes[axis];
+    if (overlap.kernel_steps[axis])
+      own += kernel / overlap.kernel_steps[axis] % along.outputs * along.kernel_step;
+  }
+  // A loop and local memory: this runs once for a kernel, and compiles much faster so.
+  Points staged;
+#pragma unroll 4
+  for (int slot = 0; slot < points_per_thread; ++slot) {
+    Index offset = 0;
+    bool is_tap = true;
+#pragma unroll
+    for (int side = 0; side < 3; ++side) {
+      const Axis& axis = problem.axes[depth_axis + side];
+      const int at = coordinate(thread, slot, side), tap = axis.dilation == 1 ? at : at / int(axis.dilation);
+      is_tap &= tap < axis.taps && tap * axis.dilation == at;
+      offset += tap * axis.tap_step;
+    }
+    staged[slot] = is_tap ? conjugate(convert<Point>(convert<Weight>(own[offset]))) : Point{};
+  }
+#pragma unroll
+  for (int slot = 0; slot < points_per_thread; ++slot) points[slot] = staged[slot];
+}

@@ -1,0 +1,85 @@
+"""The host's half of `fft_guard.cuh`: its thresholds, its cost, and the launch that redoes marked tiles."""
+
+from math import sqrt
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from faltung._core import dtypes
+from faltung._core.method import Context
+from faltung._core.problem import Operands
+from faltung._gpu import cost
+from faltung._gpu.arguments import Arguments, struct
+from faltung._gpu.card import Card, Compiled
+from faltung._gpu.fft.transform import Transform
+from faltung._gpu.launch import Launch
+
+_MOST_SUSPECTS = 256
+
+# A transform's noise peaks near 1e-6 of its scale in float32, and 2e-15 in float64. By the transform's type
+# and the sums': the result of which that is 1% (1e-7 for float64 sums), and the size of results at which its
+# rms comes near the promised L2 error.
+_SUSPECT = {("float32", "float32"): 2**-13, ("float64", "float32"): 2**-41, ("float64", "float64"): 2**-25}
+_QUIET = {("float32", "float32"): 2**-3, ("float64", "float32"): 2**-28, ("float64", "float64"): 2**-4}
+# Under fewer taps than this, a spike's results stand so high that their own rounding is the peak.
+_FEW_TAPS = 256
+
+
+def suspects_bytes(transform: Transform) -> int:
+    wide = 16 if dtypes.is_complex(transform.problem.sum_type) else 8
+    return _MOST_SUSPECTS * (wide + 4) + 16
+
+
+def _thresholds(transform: Transform) -> tuple[float, float]:
+    problem = transform.problem
+    if problem.whole:
+        return 0, 0
+    types = transform.real, dtypes.real_of(problem.sum_type)
+    return _SUSPECT[types] * max(sqrt(_FEW_TAPS / problem.taps), 1), _QUIET[types]
+
+
+def packed(transform: Transform, fallback: Launch) -> NDArray[Any]:
+    """`Guard`."""
+    problem = transform.problem
+    suspect, quiet = _thresholds(transform)
+    # A sample that keeps less than half of its window's results, as at the edge in mode "valid", or that a
+    # stride can skip, may add more to the noise than to the results that the L2 error is measured against.
+    crops = []
+    for axis in problem.axes[-3:]:
+        right = (axis.sums - 1) * axis.stride + axis.extent - axis.left - axis.length
+        crops += [2 * margin < axis.extent - 2 for margin in (axis.left, right)]
+    unbalanced = problem.mask_nan and transform.bits > transform.block_bits
+    always = unbalanced or any(axis.stride > 1 for axis in problem.axes)
+    tiling = fallback.tiling.packed()
+    head = struct(np.array([suspect, quiet / 2, quiet]), np.array([*crops, always], np.int32))
+    return struct(np.frombuffer(head.tobytes() + tiling.tobytes(), np.uint8))
+
+
+def seconds(transform: Transform, card: Card) -> float:
+    """The expected cost on zero-mean data: summing lone suspects again, and two small launches."""
+    problem = transform.problem
+    suspects = 0.8 * _thresholds(transform)[0] * problem.sums * (not dtypes.is_complex(problem.sum_type))
+    slots = suspects * (problem.taps * (30 + 2 * card.limits.float64_slowdown) + 20_000)
+    return 5e-6 + slots / (card.limits.multiprocessors * 128 * card.limits.clock * 0.5)
+
+
+class Fallback:
+    """The direct kernel, for the tiles that the guard marks. There is a byte of marks for each."""
+
+    def __init__(
+        self, launch: Launch, compiled: Compiled, arguments: Arguments, operands: Operands, card: Card
+    ) -> None:
+        self.marks_bytes = tiles = launch.tiling.tiles
+        # As few whole waves of blocks as leave each at most a warp's worth of marks to look at.
+        wave = card.limits.multiprocessors * max(compiled.resident_blocks, 1)
+        self._grid = (min(tiles, -(-tiles // (cost.WARP * wave)) * wave),)
+        self._rest = arguments.problem, launch.tiling.packed(), launch.taps(operands, arguments)
+        self._launch, self._block, self._clear = compiled.launch, launch.kernel.block, card.driver.clear
+        self._arguments = arguments
+
+    def clear(self, marks: int, context: Context) -> None:
+        self._clear(marks, self.marks_bytes, context.stream)
+
+    def run(self, x: int, out: int, marks: int, context: Context) -> None:
+        self._launch(self._grid, self._block, (x, out, *self._rest, marks), context.stream)
