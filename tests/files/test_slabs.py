@@ -139,6 +139,14 @@ def test_memory_does_not_grow_with_the_array(store, rng, weights, monkeypatch):
     assert peak < values.nbytes / 3
 
 
+def test_zarr_still_stores_no_empty_chunk(image, weights):
+    out = pytest.importorskip("zarr").create_array({}, shape=image.shape, chunks=(8, 10), dtype="f8")
+    image[14:] = 0
+    faltung.correlate(image, weights, out=out)
+    assert out.nchunks_initialized == 10
+    assert_same(out[...], faltung.correlate(image, weights))
+
+
 def test_changes_to_a_private_map_survive(tmp_path, image, weights):
     image.tofile(tmp_path / "x")
     x = np.memmap(tmp_path / "x", image.dtype, "c", shape=image.shape)

@@ -36,6 +36,8 @@ def scratch(size):
 class Array(np.ndarray):
     """An array on the twin. It computes as NumPy's do, which stands in for CuPy's own operations."""
 
+    __array_priority__ = 1  # so that joining two of them gives another
+
     def __array_wrap__(self, array, context=None, return_scalar=False):
         return array.view(Array)
 

@@ -52,7 +52,9 @@ class Sink:
             results, clipped = _quantized(results, self.levels, self.array.dtype)
             self.tally.clipped += clipped
         places = zip(box, self.corner, strict=True)
-        self.array[tuple(slice(at + each.start, at + each.stop) for each, at in places)] = results
+        stored.write(
+            self.array, tuple(slice(at + each.start, at + each.stop) for each, at in places), results
+        )
         stored.release_pages(self.array)
         self.tally.advance(results.size)
 

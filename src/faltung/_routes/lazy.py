@@ -47,7 +47,7 @@ def apply(filter: Filter, x: Any, out: Any) -> Any:
     if any(stored.may_overlap(source, out) for source in _sources(x)):
         slabs.by_way_of_a_file(partial(gather, result), out)
     elif workers_can_write(out):
-        da.store(aligned(result, out), out, lock=False)
+        da.store(aligned(result, out), _Target(out), lock=False)
     else:
         gather(result, out)
     return out
@@ -148,6 +148,14 @@ def _cut(window: Axis, anchor: int, seams: Shape) -> _Cut:
     return _Cut((*kept, seams[-1]), (*results, window.outputs), depth if len(kept) > 1 else (0, 0))
 
 
+@dataclass(frozen=True)
+class _Target:
+    array: Any
+
+    def __setitem__(self, box: Box, values: Any) -> None:
+        stored.write(self.array, box, hosted("x", values))
+
+
 def workers_can_write(out: Any) -> bool:
     """Whether a copy of `out` in another process is the same array, and may be written side by side."""
     return stored.library(out) == "zarr" and not str(out.store_path).startswith(("memory://", "zip://"))
@@ -171,7 +179,7 @@ def gather(array: Any, out: Any) -> None:
     group = slabs.slab_of(array.numblocks, None, prod(array.chunksize) * array.dtype.itemsize)
     for blocks in boxes(array.numblocks, group):
         box: Box = tuple(slice(at[each.start], at[each.stop]) for at, each in zip(seams, blocks, strict=True))
-        out[box] = hosted("x", array.blocks[blocks].compute())
+        _Target(out)[box] = array.blocks[blocks].compute()
         stored.release_pages(out)
 
 

@@ -1,9 +1,10 @@
 """Zarr arrays, HDF5 datasets and memory maps, as x or out: one box of results at a time."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from math import prod
+from operator import gt
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from faltung._call.filter import Filter
 from faltung._call.given import hosted
 from faltung._call.spec import Spec, as_numpy
 from faltung._routes import stored
-from faltung._routes.boxes import Box, Shape, box_shape, boxes, piece
+from faltung._routes.boxes import Box, Piece, Shape, box_shape, boxes, piece, samples_under
 
-#: For the samples and results of one box. Reading ahead and the stores' own buffers take as much again.
+#: For the samples and results of one box. Reading ahead and the stores' own buffers take about as much again.
 SLAB_BYTES = 5 << 26
 
 
@@ -40,10 +41,20 @@ def apply(filter: Filter, x: Any, out: Any) -> Any:
 def fill(filter: Filter, x: Any, out: Any) -> None:
     """Of x and out this needs `shape`, `dtype` and slicing, and it respects `chunks`. They do not overlap."""
     spec = filter.spec(x, out)
-    for box, source in _walk(spec, x, stored.write_unit(out)):
+    if 0 in spec.shape:
+        return
+    size, march = _slab(spec, x, stored.write_unit(out))
+    read = partial(Piece.read, x=x) if march is None else _March(spec, x, size, march).read
+    # Memory that is used again costs no page faults, which would take as long as the sums.
+    results = None if isinstance(out, np.ndarray) else np.empty(size, numpy_dtype(spec.dtype))
+    for box in _in_columns(spec.shape, size, march):
         part = piece(filter, spec, x.shape, box)
-        # Not through a name, which would keep these samples alive while the next are read.
-        _filter_into(out, box, part.filter, part.read(source))
+        if results is None:
+            _filter_into(_view(np.asarray(out), box), part.filter, read(part))
+        else:
+            used = _corner(results, [each.stop - each.start for each in box])
+            _filter_into(used, part.filter, read(part))
+            stored.write(out, box, used)
         stored.release_pages(x)
         stored.release_pages(out)
 
@@ -56,7 +67,7 @@ def by_way_of_a_file(write: Callable[[Any], None], out: Any) -> None:
         staged = np.memmap(file, out.dtype, "w+", shape=out.shape)
         write(staged)
         for box in boxes(out.shape, slab_of(out.shape, stored.write_unit(out), out.dtype.itemsize)):
-            out[box] = staged[box]
+            stored.write(out, box, staged[box])
             stored.release_pages(staged)
             stored.release_pages(out)
 
@@ -70,32 +81,34 @@ def slab_of(shape: Shape, grains: Shape | None, itemsize: int) -> Shape:
     return tuple(box)
 
 
-def _filter_into(out: Any, box: Box, filter: Filter, samples: Any) -> None:
+def _filter_into(target: Any, filter: Filter, samples: Any) -> None:
     if isinstance(samples, np.memmap | np.generic):
         samples = np.asarray(samples)
-    if type(samples) is np.ndarray and isinstance(out, np.ndarray):
-        view: Any = (*box, ...)  # a view even where out has no axes
-        _routes.apply(filter, samples, np.asarray(out)[view])
+    if type(samples) is np.ndarray:
+        _routes.apply(filter, samples, target)
     else:
-        out[box] = hosted("x", _routes.apply(filter, samples))
+        target[...] = hosted("x", _routes.apply(filter, samples))
 
 
-def _walk(spec: Spec, x: Any, grains: Shape | None) -> Iterator[tuple[Box, Any]]:
-    """Each box of results, with the array to read its samples from."""
+def _slab(spec: Spec, x: Any, grains: Shape | None) -> tuple[Shape, int | None]:
+    """The shape of a box, and for a chunked x the axis of the result to march along."""
     chunks = getattr(x, "chunks", None)
     if chunks is None or not spec.axes:
-        for box in boxes(spec.shape, box_shape(spec, x, SLAB_BYTES, grains=grains)):
-            yield box, x
-        return
+        return box_shape(spec, x, SLAB_BYTES, grains=grains), None
     # Chunks are decoded whole, so a halo costs a whole layer of them, except in the direction of the march.
     march = min(spec.axes, key=lambda axis: (spec.windows[axis].taps == 1, axis))
     added = len(spec.shape) - len(x.shape)
     cost = partial(_decoded_bytes, spec, x, march - added)
-    size = box_shape(spec, x, SLAB_BYTES, grains=grains or (1,) * added + chunks, read_cost=cost)
-    for column in boxes(spec.shape, _with(size, march, spec.shape[march])):
-        source = _Layers(x, march - added)
-        for (step,) in boxes(spec.shape[march : march + 1], size[march : march + 1]):
-            yield _with(column, march, step), source
+    return box_shape(spec, x, SLAB_BYTES, grains=grains or (1,) * added + chunks, read_cost=cost), march
+
+
+def _in_columns(shape: Shape, size: Shape, march: int | None) -> Iterator[Box]:
+    if march is None:
+        yield from boxes(shape, size)
+        return
+    for column in boxes(shape, _with(size, march, shape[march])):
+        for (step,) in boxes(shape[march : march + 1], size[march : march + 1]):
+            yield _with(column, march, step)
 
 
 def _decoded_bytes(spec: Spec, x: Any, march: int, samples: Shape) -> float:
@@ -113,34 +126,65 @@ def _decoded_bytes(spec: Spec, x: Any, march: int, samples: Shape) -> float:
     return total
 
 
-class _Layers:
-    """Slices a chunked array for a reader that moves along one axis, decoding each chunk once on the way."""
+class _March:
+    """Reads the pieces of a chunked array into one buffer, and keeps there what the next one will need."""
 
-    def __init__(self, x: Any, axis: int) -> None:
-        self._x, self._axis = x, axis
-        # By their place on the other axes, adjacent layers that the next read may need, with their ranges.
-        self._held: dict[Any, list[tuple[range, Any]]] = {}
+    def __init__(self, spec: Spec, x: Any, size: Shape, march: int) -> None:
+        self._x, self._axis = x, march - (len(spec.shape) - len(x.shape))
+        usual = samples_under(spec, x.shape, size)
+        # On to the end of a chunk, unless chunks are so long that this would break the budget.
+        self._most_ahead = min(x.chunks[self._axis] - 1, usual[self._axis])
+        self._buffer = self._with_room_for(usual)
+        self._column: Any = None  # the runs on the other axes
+        self._held = range(0)
 
-    def __getitem__(self, box: Box) -> Any:
-        x, axis = self._x, self._axis
-        start, stop = box[axis].start, box[axis].stop
-        held = self._held.setdefault(
-            tuple((each.start, each.stop) for each in _with(box, axis, slice(0))), []
-        )
-        while held and start not in held[0][0]:
-            del held[0]
-        known = held[-1][0].stop if held else start
-        if known < stop:
-            # On to the end of the chunk, unless chunks are so long that this would break the budget.
-            end = min(stop + min(-stop % x.chunks[axis], stop - start), x.shape[axis])
-            held.append((range(known, end), x[_with(box, axis, slice(known, end))]))
-        everything = (slice(None),) * len(box)
-        parts = [
-            layer[_with(everything, axis, slice(max(start - place.start, 0), stop - place.start))]
-            for place, layer in held
-            if place.start < stop
-        ]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
+    def read(self, part: Piece) -> Any:
+        """Valid until the next call."""
+        axis = self._axis
+        if any(map(gt, self._reach(part.shape), self._buffer.shape)):  # a reflected pad can outreach a halo
+            self._buffer, self._held = self._with_room_for(part.shape), range(0)
+        missing, kept = part.runs[axis], 0
+        if len(missing) == 1:
+            start, stop = missing[0].start, missing[0].stop
+            kept = self._keep_from(start, _with(part.runs, axis, None))
+            ahead = min(-stop % self._x.chunks[axis], self._most_ahead, self._x.shape[axis] - stop)
+            self._held = range(start, max(stop + ahead, start + kept))
+            missing = (slice(start + kept, self._held.stop),) if kept < len(self._held) else ()
+        else:
+            self._held = range(0)
+        for place, source in part._replace(runs=_with(part.runs, axis, missing)).copies():
+            stored.read_into(self._layers(kept, None)[place], self._x, source)
+        return _corner(self._buffer, part.shape)
+
+    def _keep_from(self, start: int, column: Any) -> int:
+        """Moves the layers from `start` on to the front of the buffer, and says how many there are."""
+        earlier, self._column = self._column, column
+        if column != earlier or start not in self._held:
+            return 0
+        spent, kept = start - self._held.start, self._held.stop - start
+        # In steps that do not overlap, for which NumPy would make a copy.
+        for at in range(0, kept, spent) if spent else ():
+            end = min(at + spent, kept)
+            self._layers(at, end)[...] = self._layers(at + spent, end + spent)
+        return kept
+
+    def _layers(self, start: int, stop: int | None) -> Any:
+        return self._buffer[(*[slice(None)] * self._axis, slice(start, stop))]
+
+    def _reach(self, shape: Shape) -> Shape:
+        return _with(shape, self._axis, min(shape[self._axis] + self._most_ahead, self._x.shape[self._axis]))
+
+    def _with_room_for(self, shape: Shape) -> Any:
+        return np.empty(self._reach(shape), self._x.dtype.newbyteorder("="))
+
+
+def _view(array: Any, box: Box) -> Any:
+    """A view, even of an array that has no axes."""
+    return array[(*box, ...)]
+
+
+def _corner(array: Any, shape: Iterable[int]) -> Any:
+    return _view(array, tuple(map(slice, shape)))
 
 
 def _with(values: tuple[Any, ...], index: int, value: Any) -> tuple[Any, ...]:

@@ -36,6 +36,31 @@ def write_unit(array: Any) -> tuple[int, ...] | None:
     return getattr(array, "shards", None) or getattr(array, "chunks", None)
 
 
+def read_into(target: Any, array: Any, box: tuple[slice, ...]) -> None:
+    """Copies a box of `array` into a NumPy array; Zarr can, without an array in between."""
+    if hasattr(array, "get_basic_selection"):
+        from zarr.buffer import cpu
+
+        array.get_basic_selection(box, out=cpu.NDBuffer.from_numpy_array(target))
+    else:
+        target[...] = array[box]
+
+
+def write(array: Any, box: tuple[slice, ...], values: Any) -> None:
+    """Assigns a box. Zarr stores no chunk of fill values, and looks for those very slowly."""
+    if library(array) == "zarr" and _no_chunk_is_empty(array, box, values):
+        array = array.with_config({"write_empty_chunks": True})
+    array[box] = values
+
+
+def _no_chunk_is_empty(array: Any, box: tuple[slice, ...], values: Any) -> bool:
+    """Judges by one value of each chunk."""
+    if any(each.start % chunk for each, chunk in zip(box, array.chunks, strict=True)):
+        return False
+    firsts = values[tuple(slice(None, None, chunk) for chunk in array.chunks)]
+    return bool(((firsts != (array.fill_value or 0)) & (firsts == firsts)).all())
+
+
 def location(array: Any) -> Hashable:
     """Equal for arrays in the same storage, however each was opened; None for those in memory."""
     match library(array):
