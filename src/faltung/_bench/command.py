@@ -16,7 +16,7 @@ from faltung._bench.site import Site
 
 
 def choose(kind: str, site: Site, patterns: Sequence[str], count: int, seed: int) -> list[Row]:
-    """The rows whose name or group matches one of the shell patterns; without patterns, all."""
+    """The rows whose name or group matches one of the shell patterns; without patterns, the usual ones."""
     if kind == "rows":
         grouped = rows.grouped(site)
     else:
@@ -29,7 +29,9 @@ def choose(kind: str, site: Site, patterns: Sequence[str], count: int, seed: int
     for pattern in patterns:
         if not any(matches(pattern, *each) for each in grouped):
             raise ValueError(f"no row or group matches {pattern!r} on this device; --list shows the rows")
-    return [each[1] for each in grouped if any(matches(pattern, *each) for pattern in patterns or ["*"])]
+    if not patterns:
+        return [row for group, row in grouped if group not in rows.ON_REQUEST]
+    return [each[1] for each in grouped if any(matches(pattern, *each) for pattern in patterns)]
 
 
 def listing(chosen: Sequence[Row]) -> str:

@@ -1,6 +1,7 @@
 """Measurements that need a process in which nothing has happened yet."""
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable
@@ -25,3 +26,8 @@ def printing(function: Callable[..., float], *arguments: object) -> str:
     """Code that prints what a module's function returns. The arguments must be literals."""
     name = function.__name__
     return f"from {function.__module__} import {name}; print({name}(*{arguments!r}))"
+
+
+def memory(field: str) -> int:
+    """Bytes, from Linux's status of this process: "VmRSS" is resident now, and "VmHWM" was at the peak."""
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0])

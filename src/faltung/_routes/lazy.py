@@ -47,7 +47,8 @@ def apply(filter: Filter, x: Any, out: Any) -> Any:
     if any(stored.may_overlap(source, out) for source in _sources(x)):
         slabs.by_way_of_a_file(partial(gather, result), out)
     elif workers_can_write(out):
-        da.store(aligned(result, out), _Target(out), lock=False)
+        target: Any = _Target(out)
+        da.store(aligned(result, out), target, lock=False)
     else:
         gather(result, out)
     return out

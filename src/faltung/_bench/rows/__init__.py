@@ -15,7 +15,10 @@ GROUPS = (
     "dropins",
     "memory",
     "startup",
+    "large",
 )
+#: These take minutes and gigabytes of disk, so a run without names leaves them out.
+ON_REQUEST = ("large",)
 
 
 def grouped(site: Site) -> list[tuple[str, Row]]:

@@ -1,11 +1,9 @@
 """The memory that a call takes beyond its input and a separate output."""
 
-import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -65,12 +63,8 @@ def on_cpu(name: str, divisor: int) -> float:
     x = case.inputs(site)[0]
     faltung.plan(x, case.weights)
     out = np.ones_like(x)
-    before = _status("VmRSS")
+    before = fresh.memory("VmRSS")
     faltung.correlate(x, case.weights, out=out)
-    extra = _status("VmHWM") - before
+    extra = fresh.memory("VmHWM") - before
     Reference(site, case, x).check(out)
     return extra
-
-
-def _status(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0])
