@@ -102,10 +102,10 @@ def grown(smallest: Sequence[Side], row_starts: Sequence[float], budget: int, mo
     growing = {index for index, side in enumerate(sides) if side.sums < side.axis.sums}
     while growing:
         index = max(growing, key=lambda i: (sides[i].halo_share + row_starts[i] / sides[i].sums, i))
-        is_heavy = any(sides[other].halo_share > _HEAVY_HALO for other in growing)
+        leeway = _HEAVY_GROWTH if any(sides[other].halo_share > _HEAVY_HALO for other in growing) else 1
         larger = [side.resized(2 * side.sums) if at == index else side for at, side in enumerate(sides)]
-        fits = _size(larger) <= budget * (_HEAVY_GROWTH if is_heavy else 1)
-        if fits := fits and prod(side.sums for side in larger) <= most_sums:
+        fits = _size(larger) <= budget * leeway and prod(side.sums for side in larger) <= most_sums * leeway
+        if fits:
             sides = larger
         if not fits or sides[index].sums == sides[index].axis.sums:
             growing.remove(index)
