@@ -85,10 +85,11 @@ def run_on(workers: int, step: Callable[[], object]) -> None:
         work()
     except BaseException as error:
         errors.append(error)
-    while shares:
+    while True:
         try:
-            shares[-1].close()
-            shares.pop()
+            for share in shares:
+                share.close()
+            break
         except BaseException as error:  # Ctrl-C must not free the arrays under a helper
             errors.append(error)
     if errors:

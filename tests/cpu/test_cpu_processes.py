@@ -1,0 +1,83 @@
+"""Fresh processes: the cache on disk in every state, and `fork` while other threads compile and compute."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import faltung
+
+CALL = """
+import numpy as np, faltung
+x = np.ones((600, 600), np.float32)
+assert (faltung.correlate(x, np.eye(5), mode="valid", workers=2) == 5).all()
+"""
+
+WITHOUT_COMPILING = """
+from faltung._cpu import jit
+jit.optimized = None
+"""
+
+FORKING = """
+import os, signal, threading
+
+def keep_busy():
+    for dtype in ["uint8", "int16", "float64", "float16"] * 10**6:
+        faltung.correlate(x.astype(dtype), np.eye(5), workers=3)
+        if done:
+            return
+
+done = False
+threads = [threading.Thread(target=keep_busy) for _ in range(2)]
+for thread in threads:
+    thread.start()
+statuses = []
+for dtype in ["uint16", "float32", "int8", "float32", "float32", "float32"]:
+    if not (child := os.fork()):
+        signal.alarm(120)
+        y = faltung.correlate(x.astype(dtype), np.eye(5), mode="valid", workers=2)
+        os._exit(0 if (y == 5).all() and threading.active_count() == 2 else 1)
+    statuses.append(os.waitpid(child, 0)[1])
+done = True
+assert not any(statuses), statuses
+"""
+
+
+def race(script, cache, processes=1):
+    source = str(Path(faltung.__file__).parents[1])
+    environment = os.environ | {"FALTUNG_CACHE_DIR": str(cache), "PYTHONPATH": source}
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script]
+    running = [subprocess.Popen(command, env=environment) for _ in range(processes)]
+    assert [process.wait(300) for process in running] == [0] * processes
+
+
+def test_racing_processes_fill_a_cold_cache_and_mend_a_corrupt_one(tmp_path):
+    race(CALL, tmp_path, processes=3)
+    race(WITHOUT_COMPILING + CALL, tmp_path)
+
+    files = sorted((tmp_path / "cpu").iterdir())
+    damages = [
+        lambda code: code[: len(code) // 2],
+        lambda code: b"",
+        lambda code: code[:-99] + bytes(range(99)),
+    ]
+    assert len(files) >= len(damages)
+    for number, file in enumerate(files):
+        file.write_bytes(damages[number % len(damages)](file.read_bytes()))
+    race(CALL, tmp_path, processes=3)
+    race(WITHOUT_COMPILING + CALL, tmp_path)
+    assert sorted((tmp_path / "cpu").iterdir()) == files
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
+    """A file stands where the folder should: unlike permissions, that stops the superuser too."""
+    (tmp_path / "cpu").write_text("in the way")
+    race(CALL, tmp_path, processes=2)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["in the way"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_fork_while_other_threads_compile_and_compute(tmp_path):
+    race(CALL + FORKING, tmp_path)

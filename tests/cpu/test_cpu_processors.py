@@ -1,0 +1,78 @@
+"""The routines compile for other processors than this one, and are right at their vector widths."""
+
+import re
+
+import llvmlite.binding as llvm
+import numpy as np
+import places
+import pytest
+
+import faltung
+from faltung._cpu import jit
+from faltung._cpu.driver import emit_driver
+from faltung._cpu.load import Load, emit_load
+from faltung._cpu.repair import emit_repair
+from faltung._cpu.store import Store, emit_store
+from faltung._cpu.sums import emit_sums
+
+X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+PROCESSORS = {
+    "avx2": (jit.Processor(X86, "haswell", "+avx,+avx2,+fma"), r"vfmadd\d+ps\s.*%ymm"),
+    "avx512": (jit.Processor(X86, "skylake-avx512", "+avx,+avx512f"), r"vfmadd\d+ps\s.*%zmm"),
+    "neon": (jit.Processor(ARM, "neoverse-n1", "+neon"), r"fmla\s+v\d+\.4s"),
+}
+
+
+def assembly(processor, *routine):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return processor.machine().emit_assembly(jit.optimized(processor, "routine", *routine))
+
+
+@pytest.mark.parametrize("fold", [0, 1, 3])
+@pytest.mark.parametrize("name", PROCESSORS)
+def test_the_hot_loop_uses_whole_vectors_and_keeps_its_sums_in_registers(name, fold):
+    processor, multiply_add = PROCESSORS[name]
+    blocks = re.split(r"\n\.?LBB\w+:", assembly(processor, emit_sums, "float32", fold))
+    hot = [block for block in blocks if len(re.findall(multiply_add, block)) >= 12]
+    assert hot
+    for block in hot:
+        spill = r"%[yz]mm\d+, -?\d*\(%r[sb]p\)|st[rp]\s+q.*\[sp"
+        assert not re.search(spill, block[: list(re.finditer(multiply_add, block))[-1].end()])
+
+
+@pytest.mark.parametrize("name", PROCESSORS)
+def test_every_routine_compiles_without_calling_a_support_library(name):
+    for routine in [
+        (emit_driver,),
+        (emit_repair, "float32"),
+        (emit_sums, "int64", 0),
+        (emit_load, Load("float16", "complex64", True, False)),
+        (emit_load, Load("uint64", "complex128", False, True)),
+        (emit_store, Store("complex128", "float16", False, True, "abs", "max", "saturate")),
+        (emit_store, Store("float32", "uint64", False, False, "relu", "mean", "wrap")),
+    ]:
+        assert not re.search(r"\b__[a-z]+\d\b", assembly(PROCESSORS[name][0], *routine))
+
+
+class Narrow(jit.Processor):
+    vector_bytes, registers = 16, 32
+
+
+class Wide(jit.Processor):
+    vector_bytes, registers = 64, 32
+
+
+@pytest.mark.parametrize("shape_of", [Narrow, Wide])
+def test_other_widths_give_right_answers(monkeypatch, forget, rng, shape_of):
+    """LLVM splits a vector that is wider than this machine's."""
+    processor = shape_of(*jit.host())
+    monkeypatch.setattr(jit, "host", lambda: processor)
+    monkeypatch.setattr(jit, "_addresses", {})
+    cpu, x = places.cpu(), rng.standard_normal((21, 310, 3), np.float32)
+    x[10, 100, 0] = np.inf
+    cpu.check(x.ravel(), rng.standard_normal(90), method="direct")
+    cpu.check(x[..., 0], rng.standard_normal((5, 4)), pool=(3, 32), method="direct")
+    cpu.check(x[..., 0], rng.standard_normal((5, 4)), pool=(2, 6), stride=2, method="direct")
+    smooth = faltung.Separable(rng.random(5), rng.random(41))
+    cpu.check(x, smooth, axes=(0, 1), boundary="reflect", method="separable")

@@ -1,0 +1,117 @@
+import itertools
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import faltung
+from faltung._cpu import direct
+from faltung._cpu.threads import run_on, worker_count
+
+
+@pytest.mark.parametrize(
+    ("workers", "own", "openmp", "expected"),
+    [(5, "3", "7", 5), (None, "3", "7", 3), (None, "", "7,2", 7), (None, "", "many", 11), (None, "", "", 11)],
+)
+def test_the_number_of_workers(monkeypatch, workers, own, openmp, expected):
+    monkeypatch.setenv("FALTUNG_NUM_THREADS", own)
+    monkeypatch.setenv("OMP_NUM_THREADS", openmp)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(11)), raising=False)
+    assert worker_count(workers) == expected
+
+
+@pytest.mark.parametrize("text", ["0", "-1", "two"])
+def test_a_bad_number_of_threads_is_named(monkeypatch, text):
+    monkeypatch.setenv("FALTUNG_NUM_THREADS", text)
+    with pytest.raises(ValueError, match=f"FALTUNG_NUM_THREADS is '{text}'"):
+        worker_count(None)
+
+
+def test_all_workers_run_at_once():
+    meeting, seen = threading.Barrier(4, timeout=60), set()
+
+    def step():
+        meeting.wait()
+        seen.add(threading.get_ident())
+
+    run_on(4, step)
+    assert len(seen) == 4
+    assert threading.get_ident() in seen
+
+
+def test_an_error_on_a_helper_stops_the_caller():
+    caller = threading.get_ident()
+
+    def step():
+        if threading.get_ident() != caller:
+            raise ZeroDivisionError
+        time.sleep(0.001)
+        return True
+
+    with pytest.raises(ZeroDivisionError):
+        run_on(2, step)
+
+
+@pytest.mark.parametrize("caller_is_busy", [True, False])
+def test_ctrl_c_waits_for_the_helpers(caller_is_busy):
+    caller, meeting, finished = threading.get_ident(), threading.Barrier(2, timeout=60), []
+
+    def step():
+        meeting.wait()
+        if threading.get_ident() == caller:
+            while caller_is_busy:
+                time.sleep(0.001)
+            return
+        for _ in range(2):
+            time.sleep(0.05)
+            signal.pthread_kill(caller, signal.SIGINT)
+        time.sleep(0.05)
+        finished.append(True)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run_on(2, step)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert finished
+
+
+def test_a_call_made_by_a_helper_does_not_wait_for_itself():
+    outer, inner = itertools.count(), itertools.count()
+
+    def step():
+        if is_due := next(outer) < 20:
+            mine = itertools.count()
+            run_on(3, lambda: next(mine) < 5 and next(inner) >= 0)
+        return is_due
+
+    run_on(3, step)
+    assert next(inner) == 100
+
+
+@pytest.mark.parametrize("workers", [1, 2, 7])
+def test_a_long_call_goes_in_steps_to_the_same_bits(monkeypatch, forget, rng, workers):
+    x, weights = rng.standard_normal((700, 900), np.float32), rng.standard_normal((9, 9))
+    expected = faltung.correlate(x, weights, method="direct", workers=1)
+    monkeypatch.setattr(direct, "_SECONDS_PER_STEP", 0)
+    forget()
+    out = np.full_like(x, np.nan)
+    np.testing.assert_array_equal(
+        faltung.correlate(x, weights, method="direct", workers=workers, out=out), expected
+    )
+
+
+def test_a_small_call_stays_on_its_thread(monkeypatch):
+    monkeypatch.setattr(direct, "run_on", None)
+    assert faltung.correlate(np.ones(1000), np.ones(7), workers=8)[500] == 7
+
+
+def test_a_tile_too_large_for_memory_is_an_error_that_leaves_out_alone():
+    x, out = np.broadcast_to(np.float32(1), 2**47 - 115), np.zeros(1, np.float32)  # a prime: one window
+    with pytest.raises(MemoryError):
+        faltung.correlate(x, [1.0], pool=x.size, out=out, method="direct")
+    assert out[0] == 0
