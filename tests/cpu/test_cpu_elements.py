@@ -56,3 +56,9 @@ def test_the_mean_of_a_long_odd_window_does_not_drift(dtype, tolerance):
     x = np.full(2 * 100_003, 0.1, dtype)
     result = faltung.correlate(x, [1.0], pool=100_003, pool_op="mean", method="direct")
     np.testing.assert_allclose(result, x[:2], rtol=tolerance)
+
+
+@pytest.mark.parametrize("pool", [(2, 2), (3, 3), (1, 16)])
+def test_the_mean_of_huge_values_is_finite(pool):
+    x = np.full((6, 48), 3e38, np.float32)
+    np.testing.assert_allclose(faltung.correlate(x, [[1.0]], pool=pool, pool_op="mean"), 3e38, rtol=3e-7)

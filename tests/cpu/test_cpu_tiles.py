@@ -111,7 +111,7 @@ def factors(rng, taps):
 BOUNDARIES = ["constant", "reflect", "mirror", "nearest", "wrap"]
 
 
-# Around a vector, a narrow and a wide block, folded or not; then long enough for tiles that are read in place.
+# Around a vector, a narrow and a wide block, folded or not; then long enough to be read in place.
 @pytest.mark.parametrize("length", [1, 7, 8, 9, 23, 25, 31, 33, 41, 95, 97, 130, 1700, 7001])
 @pytest.mark.parametrize("taps", [2, 17, 40])
 def test_lines(layouts, rng, length, taps):

@@ -70,6 +70,7 @@ class Value:
     __mul__: _Binary = _arithmetic("mul", "fmul")
     __rmul__: _Binary = __mul__
     __truediv__: _Binary = _arithmetic("", "fdiv")
+    __rtruediv__: _Binary = _arithmetic("", "fdiv", swap=True)
     __floordiv__: _Binary = _arithmetic("sdiv")
     __mod__: _Binary = _arithmetic("srem")
     __and__: _Binary = _arithmetic("and_")
@@ -312,19 +313,24 @@ class Code:
 
 
 class CompensatedSum:
-    """A running total of floats whose error does not grow with the number of terms."""
+    """A running total whose error does not grow with the number of terms.
+
+    float32 terms are added as float64. With float64 terms, what each addition rounds away is kept aside.
+    """
 
     def __init__(self, zero: Value) -> None:
-        self._total, self._lost = Variable(zero), Variable(zero)
+        self._dtype = zero.dtype
+        self._total, self._lost = Variable(zero.to("float64")), Variable(zero.to("float64"))
 
     def add(self, term: Value) -> None:
         before = self._total.value
-        self._total.value = after = before + term
-        kept = after - before
-        self._lost.value += (before - (after - kept)) + (term - kept)
+        self._total.value = after = before + term.to("float64")
+        if self._dtype == "float64":
+            kept = after - before
+            self._lost.value += (before - (after - kept)) + (term - kept)
 
     @property
     def value(self) -> Value:
         # After an infinity the correction is NaN, and the plain total is right.
         total, lost = self._total.value, self._lost.value
-        return lost.is_finite().select(total + lost, total)
+        return lost.is_finite().select(total + lost, total).to(self._dtype)

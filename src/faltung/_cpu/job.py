@@ -81,6 +81,7 @@ class Blueprint:
             window=hold(window),
             window_vectors=window.size,
             window_span=window_span,
+            window_ceiling=1 << (problem.pool - 1).bit_length(),
             pass_count=len(self._passes),
         )
 

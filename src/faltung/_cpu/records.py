@@ -32,6 +32,7 @@ class Job(NamedTuple, Generic[T]):
     window: T  # -> the offset of each vector of a pooling window
     window_vectors: T
     window_span: T  # how many of them lie side by side; 1 unless the window's width is whole vectors
+    window_ceiling: T  # a power of two, no less than the sums in a window
     pass_count: T
     # Given with the operands:
     passes: T = _UNBOUND  # -> Pass for each

@@ -54,52 +54,50 @@ class _Row:
         scaled_type = self._lane_type if store.renormalize else store.sum_type
         self._pooled_type = self._lane_type if store.activation else scaled_type
         self._scale, self._bias = (
-            [
-                at.load(self._lane_type, part_count(scaled_type))[part]
-                for part in range(part_count(scaled_type))
-            ]
-            for at in (scale, bias)
+            [part[0] for part in self._read(at, scaled_type, 1)] for at in (scale, bias)
         )
+        # A power of two changes no digit, and keeps the total of a window finite.
+        self._shrink = 1 / job.window_ceiling.to(self._lane_type) if store.pool_op == "mean" else 1
 
     def copy(self, sums: Value, out: Value, results: Value) -> None:
         for start in self._starts(results):
             self._write(self._activated(sums, start), out, start, results)
 
     def pool(self, sums: Value, out: Value, results: Value, width: Value) -> None:
-        """Pools a window's vectors into one; that by pairs of lanes while they are even; then the rest."""
-        code, job, dtype = self._code, self._job, self._pooled_type
-        size = ITEMSIZE[dtype]
+        """Pools in place: a window's vectors into one; its lanes by pairs, while they are even; the rest."""
+        code, job, size = self._code, self._job, ITEMSIZE[self._pooled_type]
         left = code.variable(width // job.window_span)
         for start in self._starts(results * left.value):
-            offsets = ((job.window + index * WORD).load() for index in code.range(0, job.window_vectors))
-            vectors = (self._activated(sums + offset, start * job.window_span) for offset in offsets)
-            (sums + start * size).store(interleaved(self._pooled(vectors)))
-
+            self._keep(sums, start, self._pooled(self._window_vectors(sums, start)))
         with code.loop(lambda: (left.value & 1) == 0):
             left.value >>= 1
             for start in self._starts(results * left.value):
-                parts = self._read(sums + 2 * start * size, dtype, 2 * self._lanes)
-                (sums + start * size).store(
-                    interleaved([self._paired(*separated(part, 2)) for part in parts])
-                )
-
+                parts = self._read(sums + 2 * start * size, self._pooled_type, 2 * self._lanes)
+                self._keep(sums, start, [self._paired(*separated(part, 2)) for part in parts])
         for start in self._starts(results):
             with code.when(left.value > 1):
-                windows = [
-                    sums + (start + lane).min(results - 1) * left.value * size for lane in range(self._lanes)
-                ]
-                columns = (
-                    gather([at + step * size for at in windows], dtype) for step in code.range(0, left.value)
-                )
-                parts = self._pooled(separated(column, part_count(dtype)) for column in columns)
-                (sums + start * size).store(interleaved(parts))
-            parts = self._read(sums + start * size, dtype, self._lanes)
+                self._keep(sums, start, self._pooled(self._window_lanes(sums, start, results, left.value)))
+            parts = self._read(sums + start * size, self._pooled_type, self._lanes)
             if self._store.pool_op == "mean":
-                parts = [
-                    part / (job.window_vectors * width // job.window_span).to(self._lane_type)
-                    for part in parts
-                ]
+                count = (job.window_vectors * width // job.window_span).to(self._lane_type)
+                parts = [part / (count * self._shrink) for part in parts]
             self._write(parts, out, start, results)
+
+    def _window_vectors(self, sums: Value, start: Value) -> Iterator[Parts]:
+        job = self._job
+        for index in self._code.range(0, job.window_vectors):
+            parts = self._activated(sums + (job.window + index * WORD).load(), start * job.window_span)
+            yield [part * self._shrink for part in parts] if self._store.pool_op == "mean" else parts
+
+    def _window_lanes(self, sums: Value, start: Value, results: Value, width: Value) -> Iterator[Parts]:
+        """The first value of each window from `start` on, then the second, and so on."""
+        dtype, size = self._pooled_type, ITEMSIZE[self._pooled_type]
+        windows = [sums + (start + lane).min(results - 1) * width * size for lane in range(self._lanes)]
+        for index in self._code.range(0, width):
+            yield separated(gather([window + index * size for window in windows], dtype), part_count(dtype))
+
+    def _keep(self, sums: Value, start: Value, parts: Parts) -> None:
+        (sums + start * ITEMSIZE[self._pooled_type]).store(interleaved(parts))
 
     def _starts(self, count: Value) -> Iterator[Value]:
         return self._code.range(0, count, self._lanes)
