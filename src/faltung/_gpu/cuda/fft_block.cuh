@@ -71,15 +71,15 @@ template <class T>
 DEVICE T energy_of(const Points& points) {
   T real = 0, imaginary = 0;
 #pragma unroll
-  for (const Point& point : points) {
-    real = multiply_add(T(point.re), T(point.re), real);
-    imaginary = multiply_add(T(point.im), T(point.im), imaginary);
+  for (int slot = 0; slot < points_per_thread; ++slot) {
+    real = multiply_add(T(points[slot].re), T(points[slot].re), real);
+    imaginary = multiply_add(T(points[slot].im), T(points[slot].im), imaginary);
   }
   if (real + imaginary != 0) return real + imaginary;
-  bool silent = true;
+  Real size = 0;
 #pragma unroll
-  for (const Point& point : points) silent &= is_zero(point);
-  return silent ? 0 : sizeof(T) == 4 ? 0x1p-126 : 0x1p-1000;
+  for (int slot = 0; slot < points_per_thread; ++slot) size += fabs(points[slot].re) + fabs(points[slot].im);
+  return size == 0 ? 0 : sizeof(T) == 4 ? 0x1p-126 : 0x1p-1000;
 }
 
 // The block's total of what its warps left in `by_warp` before a barrier.

@@ -133,8 +133,8 @@ struct Pass {
     if constexpr (top > low) {
       constexpr int bottom = greatest(axis_begin(top - 1), low), step = 1 << (bottom - low);
 #pragma unroll
-      for (int slot = 0; slot < radix; ++slot) {
-        if (slot % (1 << (top - low)) < step) dft<direction, top - bottom, step>(group + slot);
+      for (int n = 0; n < radix >> (top - bottom); ++n) {
+        dft<direction, top - bottom, step>(group + (n / step << (top - low)) + n % step);
       }
       transform<direction, bottom>(group);
     }

@@ -12,11 +12,10 @@ struct Shared {
 
 // Where NaN is omitted, the samples' ones ride beside their values and share their noise. This returns the
 // power of two that brings the ones to the values' size.
-template <class T>
-DEVICE T balance(const Complex<T> (&points)[points_per_thread], Exchange& shared) {
-  T energy = 0;
+DEVICE Real balance(const Points& points, Exchange& shared) {
+  Real energy = 0;
 #pragma unroll
-  for (const Point& point : points) energy = multiply_add(point.re, point.re, energy);
+  for (int slot = 0; slot < points_per_thread; ++slot) energy += points[slot].re * points[slot].re;
   energy = sum_lanes(energy);
   if (threadIdx.x % warp_size == 0) shared.by_warp[threadIdx.x / warp_size] = {energy, 0};
   __syncthreads();
@@ -26,7 +25,7 @@ DEVICE T balance(const Complex<T> (&points)[points_per_thread], Exchange& shared
 
 DEVICE void scale_imaginary(Points& points, Real factor) {
 #pragma unroll
-  for (Point& point : points) point.im *= factor;
+  for (int slot = 0; slot < points_per_thread; ++slot) points[slot].im *= factor;
 }
 
 extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_multiprocessor)

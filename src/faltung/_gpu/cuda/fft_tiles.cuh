@@ -137,25 +137,44 @@ class SampleLoader {
     }
   }
 
+  // Where a point's sample lies, as far as some sides tell.
+  struct Source {
+    Index offset = 0;
+    bool wanted = true, blank = false;
+  };
+
+  // Adds the sides along which a thread's points differ, or else those along which they do not.
+  template <bool varying>
+  DEVICE Source trace(Source source, int index) const {
+#pragma unroll
+    for (int side = 0; side < 3; ++side) {
+      if ((coordinate(TopPass::slot_bits(points_per_thread - 1), side) > 0) != varying) continue;
+      const Index sample = resolve(problem.axes[depth_axis + side], first[side] + coordinate(index, side));
+      source.offset += sample * step(side);
+      source.wanted &= coordinate(index, side) < needed[side];
+      source.blank |= sample == outside;
+    }
+    return source;
+  }
+
+  // A short loop finds the samples, and leaves the loads free to go out all together.
   DEVICE void load_at_edge(Points& points, int which, int thread) const {
-    Index sources[3];
+    const Source common = trace<false>({}, thread);
+    Index offsets[points_per_thread];
+    uint32 stored = 0, constant = 0;
+#pragma unroll 1
+    for (int slot = 0; slot < points_per_thread; ++slot) {
+      const Source source = trace<true>(common, thread | TopPass::slot_bits(slot));
+      offsets[slot] = source.offset;
+      stored |= uint32(source.wanted && !source.blank) << slot;
+      constant |= uint32(source.wanted && source.blank) << slot;
+    }
 #pragma unroll
     for (int slot = 0; slot < points_per_thread; ++slot) {
-      Index offset = 0;
-      bool wanted = true, blank = false;
-#pragma unroll
-      for (int side = 0; side < 3; ++side) {
-        const int at = coordinate(thread, slot, side);
-        const bool moved =
-            slot == 0 || coordinate(TopPass::slot_bits(slot) ^ TopPass::slot_bits(slot - 1), side) > 0;
-        if (moved) sources[side] = resolve(problem.axes[depth_axis + side], first[side] + at);
-        wanted &= at < needed[side];
-        blank |= sources[side] == outside;
-        offset += sources[side] * step(side);
-      }
-      Sample sample = wanted ? convert<Sample>(problem.cval) : Sample{};
-      if (wanted && !blank) sample = loaded<Sample>(batch[offset]);
-      part(points[slot], which) = sample;
+      const Input* sample = batch + offsets[slot];
+      Sample& value = part(points[slot], which);
+      value = constant >> slot & 1 ? convert<Sample>(problem.cval) : Sample{};
+      if (stored >> slot & 1) value = loaded<Sample>(*sample);
     }
   }
 };
