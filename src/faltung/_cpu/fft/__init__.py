@@ -3,7 +3,7 @@
     x --load--> piece --cut--> tiles --transform, guard--> sums --join--> piece --store--> out
 
 `tiling` sizes tiles and pieces, and `pieces` moves them through memory on threads. `bank` transforms them.
-`guard` and `exact` see that the transform's rounding does not show, and `integers` that it rounds away.
+`guard`, with `scans` and `exact`, sees that the rounding does not show, and `integers` that it rounds away.
 """
 
 from collections.abc import Iterator

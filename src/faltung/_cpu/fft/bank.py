@@ -1,40 +1,54 @@
 """Circular correlation of a stack of tiles with a bank of kernels, and how far off it may be."""
 
-from typing import Any, NamedTuple, TypeAlias
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.fft
-from numpy.typing import NDArray
 
 from faltung._core.dtypes import complex_of
+from faltung._cpu.fft.scans import Array, packed, survey
 from faltung._cpu.fft.tiling import Tiling
 
-Array: TypeAlias = NDArray[Any]
-
-# Rounding noise, in units of the type's epsilon. Its root mean square follows a tile's scale: the larger of
-# rms(samples) * norm(weights) and the rms of the circular sums. Its peak follows the scale too, unless a few
-# sums tower over the rest: their errors do not spread, and land on a few others.
+_EPSILON = {"float32": 2.0**-23, "float64": 2.0**-52}
+# Rounding noise, in epsilons. Its root mean square follows a tile's scale: the larger of
+# rms(samples) * norm(weights) and the rms of the circular sums. So does its peak, unless a few sums tower
+# over the rest: their errors do not spread, but land on a few others.
 _RMS_NOISE_PER_SCALE = 3
-_PEAK_NOISE_PER_SCALE = 16
-_PEAK_NOISE_PER_SUM = 4
+_PEAK_NOISE_PER_SCALE = 20
+_PEAK_NOISE_PER_SUM = 5
+# Samples and weights that peak within 2 to the plus or minus this are transformed as they are.
+_SAFE_EXPONENT = 30
 
 
 class Tiles(NamedTuple):
-    """A stack of tiles. Every array here and in the guard has the tile as its first axis."""
+    """A stack of packed tiles. Every array here and in the guard has the tile as its first axis."""
 
     samples: Array
     kernels: Array  # which of the bank's each tile takes
-    peaks: Array  # the size of the largest real or imaginary part; NaN if there is one
+    peaks: Array
+    energies: Array
+
+    @staticmethod
+    def of(samples: Array, kernels: Array) -> "Tiles":
+        samples = packed(samples.astype(np.result_type(samples, np.float32), copy=False))
+        return Tiles(samples, kernels, *survey(samples))
+
+    def holding(self, samples: Array) -> "Tiles":
+        return Tiles.of(samples, self.kernels)
 
     def only(self, chosen: Array) -> "Tiles":
         return Tiles(*(field[chosen] for field in self))
 
-    def holding(self, samples: Array) -> "Tiles":
-        return Tiles(samples, self.kernels, peaks(samples))
+    def moderated(self) -> tuple["Tiles", Array]:
+        """Tiles whose transforms neither overflow nor underflow, and the powers of two taken out of them."""
+        exponents = np.frexp(self.peaks)[1]
+        exponents *= np.abs(exponents) > _SAFE_EXPONENT
+        return self.holding(_times_two_to(-exponents, self.samples)) if exponents.any() else self, exponents
 
 
 class Estimate(NamedTuple):
-    """A transform's result, each tile's in units of 2**exponent, in which no square overflows."""
+    """A transform's result, in units of 2**exponent for each tile."""
 
     sums: Array
     rms_noise: Array
@@ -42,7 +56,7 @@ class Estimate(NamedTuple):
     exponents: Array
 
     def restored(self) -> Array:
-        return _times_two_to(self.exponents, self.sums, self.sums.dtype)
+        return _times_two_to(self.exponents, self.sums)
 
 
 def per_tile(values: Array, like: Array) -> Array:
@@ -50,31 +64,19 @@ def per_tile(values: Array, like: Array) -> Array:
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
-def peaks(stack: Array) -> Array:
-    reals = _reals(stack)
-    return np.maximum(reals.max(1).astype(float), -reals.min(1).astype(float))
+def largest_whole(precision: str) -> float:
+    """The largest scale at which the noise stays under 0.25, so that whole sums can be rounded."""
+    return 0.25 / (_PEAK_NOISE_PER_SCALE * _EPSILON[precision])
 
 
-def energies(stack: Array) -> Array:
-    reals = _reals(stack)
-    return np.einsum("ij,ij->i", reals, reals).astype(float)
-
-
-def _reals(stack: Array) -> Array:
-    rows = stack.reshape(len(stack), -1)
-    return np.ascontiguousarray(rows).view(rows.real.dtype) if rows.dtype.kind == "c" else rows
-
-
-def _times_two_to(exponents: Array, stack: Array, dtype: Any) -> Array:
-    """`numpy.ldexp` for each tile, at the speed of a product."""
-    limits = np.finfo(dtype)
-    scaled = None
-    while scaled is None or exponents.any():
+def _times_two_to(exponents: Array, stack: Array) -> Array:
+    """`numpy.ldexp` for each tile, complex ones too, at the speed of a product."""
+    while exponents.any():
+        limits = np.finfo(stack.dtype)
         step = exponents.clip(limits.minexp, -limits.minexp)
-        factors = per_tile(np.ldexp(limits.dtype.type(1), step), stack)
-        scaled = np.multiply(stack if scaled is None else scaled, factors, dtype=dtype, order="C")
+        stack = stack * per_tile(np.ldexp(limits.dtype.type(1), step), stack)
         exponents = exponents - step
-    return scaled
+    return stack
 
 
 class Bank:
@@ -87,65 +89,53 @@ class Bank:
         self._taps = (slice(None), *(slice(0, axis.extent, axis.dilation) for axis in axes))
         self._kept = (slice(None), *(slice(0, split.hop, split.axis.stride) for split in tiling.filtered))
         self._is_complex = weights.dtype.kind == "c"
-        self._weights = weights
-        self._exponents = np.frexp(peaks(weights))[1]
-        self._energies = energies(_times_two_to(-self._exponents, weights, self._type("float64")))
+        self._weights, self._exponents = Tiles.of(weights, np.arange(len(weights))).moderated()
         self._spectra: dict[str, Array] = {}
 
     def estimate(self, tiles: Tiles, precision: str) -> Estimate:
         """The window sums of finite tiles."""
-        exponents = np.frexp(tiles.peaks)[1]
-        samples = _times_two_to(-exponents, tiles.samples[self._transformed], self._type(precision))
-        incoherent = energies(samples) * self._energies[tiles.kernels]
-        spectrum = self._forward(samples)
-        del samples
+        tiles, exponents = tiles.moderated()
+        spectrum = self._forward(tiles.samples[self._transformed].astype(self._type(precision), copy=False))
         spectrum *= self._spectrum(tiles.kernels, precision)
         circular = self._inverse(spectrum)
-        scale = np.sqrt(np.maximum(incoherent, energies(circular)) / circular[0].size)
-        epsilon = float(np.finfo(precision).eps)
+        peaks, energies = survey(circular)
+        incoherent = tiles.energies * self._weights.energies[tiles.kernels]
+        scale, epsilon = np.sqrt(np.maximum(incoherent, energies) / prod(self._points)), _EPSILON[precision]
         return Estimate(
             circular[self._kept],
             epsilon * _RMS_NOISE_PER_SCALE * scale,
-            epsilon * np.maximum(_PEAK_NOISE_PER_SCALE * scale, _PEAK_NOISE_PER_SUM * peaks(circular)),
+            epsilon * np.maximum(_PEAK_NOISE_PER_SCALE * scale, _PEAK_NOISE_PER_SUM * peaks),
             exponents + self._exponents[tiles.kernels],
         )
 
     def whole_sums(self, tiles: Tiles, largest: float) -> Array:
-        """The window sums of whole numbers, exactly, given that their sizes add up to `largest` at most."""
+        """The exact window sums of whole numbers, whose terms' sizes add up to `largest` at most."""
         precision = "float32" if largest <= largest_whole("float32") else "float64"
         return np.rint(self.estimate(tiles, precision).restored())
 
     def _type(self, precision: str) -> str:
         return complex_of(precision) if self._is_complex else precision
 
-    def _spectrum(self, kernels: Array, precision: str) -> Array:
+    def _spectrum(self, kernels: Array, precision: str) -> Any:
         if not self._keeps_spectra:
             return self._spectra_of(kernels, precision)
         if precision not in self._spectra:
-            self._spectra[precision] = self._spectra_of(np.arange(len(self._weights)), precision)
+            self._spectra[precision] = self._spectra_of(self._weights.kernels, precision)
         spectra = self._spectra[precision]
-        return spectra[kernels[0]] if (kernels == kernels[0]).all() else spectra[kernels]
+        return spectra[kernels[0]] if len(spectra) == 1 or len(kernels) == 1 else spectra[kernels]
 
     def _spectra_of(self, kernels: Array, precision: str) -> Array:
         padded = np.zeros((len(kernels), *self._points), self._type(precision))
-        padded[self._taps] = _times_two_to(
-            -self._exponents[kernels], self._weights[kernels], padded.dtype
-        ).conj()
+        padded[self._taps] = self._weights.samples[kernels].conj()
         spectra = self._forward(padded)
         return np.conjugate(spectra, out=spectra)
 
     # `workers` is given because its default is the caller's to change, and threads here share out tiles.
     def _forward(self, stack: Array) -> Array:
         transform = scipy.fft.fftn if self._is_complex else scipy.fft.rfftn
-        return transform(stack, axes=range(1, stack.ndim), overwrite_x=True, workers=1)
+        return transform(stack, axes=range(1, stack.ndim), workers=1)
 
     def _inverse(self, stack: Array) -> Array:
-        in_place = range(1, stack.ndim - (not self._is_complex))
-        if in_place:
+        if in_place := range(1, stack.ndim - (not self._is_complex)):
             stack = scipy.fft.ifftn(stack, axes=in_place, overwrite_x=True, workers=1)
         return stack if self._is_complex else scipy.fft.irfft(stack, self._points[-1], workers=1)
-
-
-def largest_whole(precision: str) -> float:
-    """The largest scale at which the noise stays under 0.25, so that whole sums can be rounded."""
-    return 0.25 / (_PEAK_NOISE_PER_SCALE * float(np.finfo(precision).eps))

@@ -1,18 +1,17 @@
 """Suspect sums, summed again without a transform: one by one where they are few, else band by band."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, reduce
 from math import prod
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from faltung._arrays.numpy import address, scratch
 from faltung._core.dtypes import is_complex, real_of
 from faltung._core.method import Context, Program
 from faltung._core.problem import Axis, Problem, packed_steps, plain_operands
 from faltung._cpu import direct
-from faltung._cpu.fft.bank import Array, Tiles
+from faltung._cpu.fft.bank import Tiles
+from faltung._cpu.fft.scans import Array, dots
 from faltung._cpu.fft.tiling import Tiling
 
 ON_THIS_THREAD = Context(scratch, workers=1)
@@ -20,78 +19,108 @@ ON_THIS_THREAD = Context(scratch, workers=1)
 # A band is whole rows of a tile's sums: enough of them to fill the direct kernel's register blocks.
 _LEAST_SUMS_PER_BAND = 2048
 _LEAST_ROWS_PER_BAND = 8
-_TAPS_GATHERED_AT_ONCE = 1 << 16
-_SECONDS_PER_GATHERED_TAP = 1e-9
+_VALUES_PER_RUN = 8
+_SECONDS_PER_RUN = 1.2e-9
+_SECONDS_PER_WINDOW = 20e-9
+
+
+class Windows:
+    """Single windows of a stack of tiles, by their flat index among its sums."""
+
+    def __init__(self, tiling: Tiling, weights: Array) -> None:
+        splits = tiling.filtered
+        self._sums = tuple(split.sums for split in splits)
+        steps = [weights.itemsize * step for step in packed_steps(split.width for split in splits)]
+        self._steps = [step * split.axis.stride for step, split in zip(steps, splits, strict=True)]
+        taps = [
+            np.arange(s.axis.taps) * s.axis.dilation * step for step, s in zip(steps, splits, strict=True)
+        ]
+        self._is_complex = weights.dtype.kind == "c"
+        if self._is_complex:
+            # Each part of a complex sum is a real one over both parts of the samples.
+            taps.append(np.array([0, weights.itemsize // 2]))
+            weights = np.stack([weights.conj(), 1j * weights.conj()], 1).view(weights.real.dtype)
+        offsets = reduce(np.add.outer, taps).ravel()
+        self._runs, self._weights = _in_runs(offsets, weights.reshape(-1, offsets.size))
+        self.seconds_each = (_SECONDS_PER_WINDOW + _SECONDS_PER_RUN * len(self._runs)) * (
+            1 + self._is_complex
+        )
+
+    def sums(self, tiles: Tiles, places: Array, sizes: bool = False) -> Array:
+        """With `sizes`, |weights| applied to |samples|; for complex values, no more than that."""
+        index = np.unravel_index(places, (len(tiles.samples), *self._sums))
+        starts, kernels = np.dot([tiles.samples.strides[0], *self._steps], index), tiles.kernels[index[0]]
+        if not self._is_complex:
+            return dots(tiles.samples, starts, self._runs, self._weights, kernels, sizes)
+        both = np.add.outer(2 * kernels, [0, 1]).ravel()
+        parts = dots(tiles.samples, starts.repeat(2), self._runs, self._weights, both, sizes)
+        return parts.reshape(-1, 2).max(1) if sizes else parts.view(np.complex128)
+
+
+def _in_runs(offsets: Array, weights: Array) -> tuple[Array, Array]:
+    """Taps at ascending offsets, as runs of adjacent values that stay inside the window; zeros fill gaps."""
+    window_bytes = offsets[-1] + weights.itemsize
+    length = _VALUES_PER_RUN if window_bytes >= _VALUES_PER_RUN * weights.itemsize else 1
+    run_bytes = length * weights.itemsize
+    starts = np.minimum(offsets - offsets % run_bytes, window_bytes - run_bytes)
+    opens = np.diff(starts, prepend=-1) > 0
+    packed = np.zeros((len(weights), np.count_nonzero(opens), length), weights.dtype)
+    packed[:, opens.cumsum() - 1, (offsets - starts) // weights.itemsize] = weights
+    return starts[opens], packed
 
 
 class Exact:
     def __init__(self, tiling: Tiling, weights: Array) -> None:
         problem, self._splits, self._weights = tiling.problem, tiling.filtered, weights
+        self.windows = Windows(tiling, weights)
         self._rows, *row = (split.sums for split in self._splits)
         self._row = prod(row)
-        self._band_rows = min(self._rows, max(_LEAST_ROWS_PER_BAND, _LEAST_SUMS_PER_BAND // self._row))
-        self._bands = -(-self._rows // self._band_rows)
+        self._band = min(self._rows, max(_LEAST_ROWS_PER_BAND, _LEAST_SUMS_PER_BAND // self._row)), *row
         self._type = problem.sum_type if is_complex(problem.weight_type) else real_of(problem.sum_type)
-        self._band_bid = next(direct.bids(self._band_problem((self._band_rows, *row))))
+        self._band_bid = next(direct.bids(self._band_problem()))
         self._band_program = lru_cache(maxsize=8)(self._bind_band)
-        self._gather_seconds = problem.taps * _SECONDS_PER_GATHERED_TAP
 
     def seconds(self, suspects: Array) -> Array:
         """What `fill` would cost, for each tile."""
-        _, counts = self._by_band(np.flatnonzero(suspects), len(suspects))
-        return np.minimum(counts * self._gather_seconds, self._band_bid.seconds).sum(1)
+        return np.minimum(self._one_by_one(suspects), self._band_bid.seconds).sum(1)
+
+    def are_few(self, suspects: Array) -> bool:
+        """Whether summing them one by one costs next to nothing."""
+        return int(np.count_nonzero(suspects)) * self.windows.seconds_each <= self._band_bid.seconds
 
     def fill(self, sums: Array, tiles: Tiles, suspects: Array) -> None:
+        """Overwrites the suspects, and perhaps their neighbours."""
+        if not self.are_few(suspects):
+            for tile, band in np.argwhere(self._one_by_one(suspects) > self._band_bid.seconds).tolist():
+                row = min(band * self._band[0], self._rows - self._band[0])
+                sums[tile, row : row + self._band[0]] = self._band_sums(tiles, tile, row)
+                suspects[tile, row : row + self._band[0]] = False
         places = np.flatnonzero(suspects)
-        bands, counts = self._by_band(places, len(sums))
-        crowded = counts * self._gather_seconds > self._band_bid.seconds
-        for tile, band in np.argwhere(crowded).tolist():
-            row = min(band * self._band_rows, self._rows - self._band_rows)
-            samples = np.ascontiguousarray(tiles.samples[tile])[row * self._splits[0].axis.stride :]
-            program = self._band_program(int(tiles.kernels[tile]))
-            program(address(samples), address(sums[tile, row:]), ON_THIS_THREAD)
-        for some, products in self._products(tiles, places[~crowded.ravel()[bands]]):
-            sums.put(some, products.sum(1))
+        sums.flat[places] = self.windows.sums(tiles, places)
 
-    def magnitudes(self, tiles: Tiles, places: Array) -> Array:
-        """|weights| applied to |samples|, at some flat indices into the stack of sums."""
-        return np.concatenate([np.abs(products).sum(1) for _, products in self._products(tiles, places)])
+    def _one_by_one(self, suspects: Array) -> Array:
+        """The seconds that single windows would take, by tile and band."""
+        flags = suspects.reshape(len(suspects), -1)
+        starts = np.arange(0, flags.shape[1], prod(self._band))
+        return np.add.reduceat(flags, starts, 1, np.int32) * self.windows.seconds_each
 
-    def _by_band(self, places: Array, tile_count: int) -> tuple[Array, Array]:
-        """The flat band that each place lies in, and how many lie in each band of each tile."""
-        tiles, rows = np.divmod(places // self._row, self._rows)
-        bands = tiles * self._bands + rows // self._band_rows
-        return bands, np.bincount(bands, minlength=tile_count * self._bands).reshape(tile_count, -1)
-
-    def _products(self, tiles: Tiles, places: Array) -> Iterator[tuple[Array, Array]]:
-        """Some of the places at a time, with a row of sample times weight for each, in double precision."""
-        tile_step, *steps = tiles.samples.strides
-        shape = (len(tiles.samples), *(split.sums for split in self._splits))
-        moves = [
-            (step * s.axis.stride, step * s.axis.dilation)
-            for step, s in zip(steps, self._splits, strict=True)
-        ]
-        window_steps, tap_steps = zip(*moves, strict=True)
-        windows = as_strided(
-            tiles.samples, shape + self._weights.shape[1:], (tile_step, *window_steps, *tap_steps)
+    def _band_sums(self, tiles: Tiles, tile: int, row: int) -> Array:
+        samples, sums = (
+            tiles.samples[tile, row * self._splits[0].axis.stride :],
+            np.empty(self._band, self._type),
         )
-        at_once = max(1, _TAPS_GATHERED_AT_ONCE // self._weights[0].size)
-        for start in range(0, len(places), at_once):
-            some = places[start : start + at_once]
-            index = np.unravel_index(some, shape)
-            products = windows[index].astype(np.result_type(self._type, np.float64), copy=False)
-            products *= self._weights[tiles.kernels[index[0]]]
-            yield some, products.reshape(len(some), -1)
+        self._band_program(int(tiles.kernels[tile]))(address(samples), address(sums), ON_THIS_THREAD)
+        return sums
 
-    def _band_problem(self, shape: tuple[int, ...]) -> Problem:
+    def _band_problem(self) -> Problem:
         widths, taps = [split.width for split in self._splits], self._weights.shape[1:]
-        steps = zip(packed_steps(widths), packed_steps(shape), packed_steps(taps), strict=True)
+        steps = zip(packed_steps(widths), packed_steps(self._band), packed_steps(taps), strict=True)
         axes = (
             Axis(
                 split.span(sums), sums, split.axis.taps, 0, split.axis.stride, split.axis.dilation,
                 x_step=x_step, out_step=out_step, tap_step=tap_step,
             )
-            for split, sums, (x_step, out_step, tap_step) in zip(self._splits, shape, steps, strict=True)
+            for split, sums, (x_step, out_step, tap_step) in zip(self._splits, self._band, steps, strict=True)
         )  # fmt: skip
         dtype = self._type
         return Problem(tuple(axes), dtype, dtype, dtype, dtype, x_aligned=False, out_aligned=False)

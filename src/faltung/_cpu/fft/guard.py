@@ -12,8 +12,9 @@ from typing import TypeAlias
 import numpy as np
 
 from faltung._core.dtypes import real_of
-from faltung._cpu.fft.bank import Array, Bank, Tiles, energies, peaks, per_tile
+from faltung._cpu.fft.bank import Bank, Tiles, per_tile
 from faltung._cpu.fft.exact import Exact
+from faltung._cpu.fft.scans import Array, sift, survey
 from faltung._cpu.fft.tiling import Tiling
 
 # By the type of the sums. The noise is at most this share of any one sum,
@@ -43,15 +44,16 @@ class Guard:
         widening = [self._wider] if tiling.precision == "float32" else []
         self._remedies: list[Remedy] = [self._silent, *widening, self._quiet, self._cancelling]
 
-    def sums(self, tiles: Tiles, wanted: Array) -> Array:
+    def sums(self, samples: Array, kernels: Array, wanted: Array) -> Array:
         """The window sums. Those that are not wanted may be anything."""
-        spoiled = ~np.isfinite(tiles.peaks)
+        tiles = Tiles.of(samples, kernels)
+        spoiled = np.isinf(tiles.peaks) | np.isnan(tiles.energies)
         if not spoiled.any():
             return self._finite_sums(tiles, wanted)
-        marks = np.zeros(wanted.shape, tiles.samples.dtype)
+        marks = np.zeros(wanted.shape, samples.dtype)
         marks[spoiled] = self._non_finite_sums(tiles.only(spoiled))
         unmarked = marks == 0
-        cleaned = tiles.holding(np.where(np.isfinite(tiles.samples), tiles.samples, 0))
+        cleaned = tiles.holding(np.where(np.isfinite(samples), samples, 0))
         return np.where(unmarked, self._finite_sums(cleaned, wanted & unmarked), marks)
 
     def _non_finite_sums(self, tiles: Tiles) -> Array:
@@ -73,13 +75,15 @@ class Guard:
             # The second half of the stack holds the weight that each window used. Dividing by a small one
             # magnifies the noise in both halves.
             used = sums[len(sums) // 2 :]
-            thin = used < per_tile(peaks(used) * _THIN, used)
+            thin = used < per_tile(survey(used)[0] * _THIN, used)
             suspects |= wanted & np.concatenate([thin, thin])
         return self._settled(tiles, sums, suspects)
 
     def _settled(self, tiles: Tiles, sums: Array, suspects: Array) -> Array:
         # Never more is spent on remedies than the exact sums would cost.
         for tried, remedy in enumerate(self._remedies, 1):
+            if self._exact.are_few(suspects):
+                break
             hard = self._exact.seconds(suspects) > tried * self._remedy_seconds
             if not hard.any():
                 break
@@ -92,19 +96,12 @@ class Guard:
     def _judged(self, tiles: Tiles, wanted: Array, precision: str, share: float) -> tuple[Array, Array]:
         """The sums by a transform, and which of the wanted ones are suspect."""
         estimate = self._bank.estimate(tiles, precision)
-        sizes = np.abs(estimate.sums)
-        suspects = sizes < per_tile(estimate.peak_noise / share, sizes).astype(precision)
-        if wanted.all():
-            counts = np.full(len(wanted), wanted[0].size)
-        else:
-            counts = np.array([np.count_nonzero(each) for each in wanted])
-            sizes *= wanted
+        suspects, counts, energies = sift(estimate.sums, estimate.peak_noise / share, wanted)
         # A sum is no larger than its magnitude, so the sums alone usually show that the L2 error is small.
         needed = counts * (estimate.rms_noise / _SHARE_OF_THE_MAGNITUDE[self._real]) ** 2
-        if (doubtful := energies(sizes) < needed).any():
+        if (doubtful := energies < needed).any():
             sampled = self._sampled_energies(tiles, wanted & per_tile(doubtful, wanted), estimate.exponents)
-            suspects[doubtful & (sampled < needed)] = True
-        suspects &= wanted
+            suspects |= wanted & per_tile(doubtful & (sampled < needed), wanted)
         return estimate.restored().astype(tiles.samples.dtype, copy=False), suspects
 
     def _sampled_energies(self, tiles: Tiles, wanted: Array, exponents: Array) -> Array:
@@ -115,7 +112,7 @@ class Guard:
         """
         places = np.flatnonzero(wanted)[:: self._taps]
         owners = places // wanted[0].size
-        magnitudes = np.ldexp(self._exact.magnitudes(tiles, places), -exponents[owners])
+        magnitudes = np.ldexp(self._exact.windows.sums(tiles, places, sizes=True), -exponents[owners])
         return np.bincount(owners, magnitudes**2, len(wanted))
 
     def _silent(self, tiles: Tiles, suspects: Array) -> tuple[Array, Array]:

@@ -5,7 +5,8 @@ from math import log2
 
 import numpy as np
 
-from faltung._cpu.fft.bank import Array, Bank, Tiles, largest_whole, peaks
+from faltung._cpu.fft.bank import Bank, Tiles, largest_whole
+from faltung._cpu.fft.scans import Array
 from faltung._cpu.fft.tiling import Tiling
 
 _WORD_BITS = 64
@@ -21,10 +22,10 @@ class Limbs:
         ]
         self._sample_bits = int(log2(largest_whole("float64") / max(gain for *_, gain in self._banks)))
 
-    def sums(self, tiles: Tiles, wanted: Array) -> Array:
+    def sums(self, samples: Array, kernels: Array, wanted: Array) -> Array:
         total = np.zeros(wanted.shape, np.int64)
-        for sample_shift, limb in _limbs(tiles.samples, self._sample_bits):
-            part = tiles.holding(limb)
+        for sample_shift, limb in _limbs(samples, self._sample_bits):
+            part = Tiles.of(limb, kernels)
             for weight_shift, bank, gain in self._banks:
                 if (shift := sample_shift + weight_shift) < _WORD_BITS:
                     total += bank.whole_sums(part, part.peaks.max() * gain).astype(np.int64) << shift
@@ -34,7 +35,7 @@ class Limbs:
 def _limbs(values: Array, bits: int) -> Iterator[tuple[int, Array]]:
     """Shifts, and limbs no larger than 2**bits, that add up to `values`."""
     shift = 0
-    while peaks(values).max() > 2**bits:
+    while max(int(values.max()), -int(values.min())) > 2**bits:
         values = values.astype(np.int64, copy=False)
         yield shift, values & (2**bits - 1)
         values, shift = values >> bits, shift + bits

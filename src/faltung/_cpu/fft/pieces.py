@@ -4,29 +4,31 @@ Loading a box with its boundary, and storing its sums through the epilogue, are 
 direct kernels solve.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from faltung._arrays.numpy import address
 from faltung._core.dtypes import ITEMSIZE, real_of
 from faltung._core.method import Context, Program
 from faltung._core.problem import Axis, Operands, Problem, packed_steps, plain_operands, simplified
 from faltung._cpu import direct
-from faltung._cpu.fft.bank import Array, Tiles, peaks
 from faltung._cpu.fft.exact import ON_THIS_THREAD
+from faltung._cpu.fft.scans import Array
 from faltung._cpu.fft.tiling import Split, Tiling
 from faltung._cpu.threads import run_on, worker_count
+
+# For a stack of tiles, the kernel that each takes, and which of their window sums are wanted: those sums.
+Summer: TypeAlias = Callable[[Array, Array, Array], Array]
 
 # A thread holds about this many copies of a piece. Together they stay within a budget, unless they are few.
 _COPIES_PER_THREAD = 6
 _BUDGET_BYTES = 48 << 20
 _THREADS_AT_ANY_PRICE = 4
-_PROGRAMS_KEPT = 64
+_PIECES_KEPT = 64
 
 
 class Cut(NamedTuple):
@@ -36,123 +38,139 @@ class Cut(NamedTuple):
     start: int  # in sums
     sums: int
 
-    @property
-    def tiles(self) -> int:
-        return -(-self.sums // self.split.sums)
-
-    @property
-    def room(self) -> int:
-        """Samples under whole tiles."""
-        return (self.tiles - 1) * self.split.hop + self.split.width
-
     def source(self) -> tuple[Axis, int]:
         """The axis that loads the samples, and the element of x it starts from. All inner cuts share one."""
         axis, samples = self.split.axis, self.split.span(self.sums)
         stride = 1 if axis.taps > 1 else axis.stride
         first, length = self.start * axis.stride - axis.left, (samples - 1) * stride + 1
-        load = Axis(
-            axis.length, samples, left=-first, stride=stride, boundary=axis.boundary, x_step=axis.x_step
-        )
+        load = Axis(axis.length, samples, 1, -first, stride, boundary=axis.boundary, x_step=axis.x_step)
         if 0 <= first <= axis.length - length:
             return load._replace(length=length, left=0), first * axis.x_step
         return load, 0
 
-    def target(self) -> Axis:
-        """The axis that stores the sums."""
+    def target(self) -> tuple[Axis, int]:
+        """The axis that stores the sums, and the element of out it starts from."""
         axis = self.split.axis
-        steps = {"out_step": axis.out_step, "scale_step": axis.scale_step, "bias_step": axis.bias_step}
-        return Axis(self.sums, self.sums // axis.pool, pool=axis.pool, **steps)  # type: ignore[arg-type]
+        store = Axis(self.sums, self.sums // axis.pool, pool=axis.pool, out_step=axis.out_step)
+        store = store._replace(scale_step=axis.scale_step, bias_step=axis.bias_step)
+        return store, self.start // axis.pool * axis.out_step
+
+
+class Box:
+    """A packed buffer with the problem's axes, which can be seen as a grid of tiles.
+
+    Along each axis it has `tiles` of `width` elements, `hop` apart. The grid's first axis is the part.
+    """
+
+    def __init__(self, tiling: Tiling, axes: Sequence[tuple[int, int, int]]) -> None:
+        self._type = tiling.problem.sum_type
+        self._part_type = real_of(self._type) if tiling.parts > 1 else self._type
+        self.shape = tuple((tiles - 1) * hop + width for tiles, hop, width in axes)
+        grid, inside = [(tiling.parts, ITEMSIZE[self._part_type])], []
+        for split, (tiles, hop, width), step in zip(
+            tiling.splits, axes, packed_steps(self.shape), strict=True
+        ):
+            grid.append((tiles, hop * step * ITEMSIZE[self._type]))
+            if split.axis.taps > 1:
+                inside.append((width, step * ITEMSIZE[self._type]))
+        self.tiled_shape, self._tiled_steps = zip(*grid, *inside, strict=True)
+        self.grid, self.tile = self.tiled_shape[: len(grid)], self.tiled_shape[len(grid) :]
+
+    def allocate(self, zeroed: bool = False) -> Array:
+        """New memory, seen as the grid."""
+        memory = (np.zeros if zeroed else np.empty)(self.shape, self._type)
+        return np.ndarray(self.tiled_shape, self._part_type, memory, strides=self._tiled_steps)
+
+
+class Layout(NamedTuple):
+    """What all pieces of one size share."""
+
+    samples: Box
+    sums: Box
+    is_ragged: bool  # the samples do not fill their tiles
+    wanted: Array  # by tile, the sums that lie inside the piece
+
+
+class Piece(NamedTuple):
+    layout: Layout
+    kernels: Array  # by tile
+    load: Program
+    x_offset: int  # bytes
+    store: Program
+    out_offset: int
 
 
 class Pieces:
-    """`summer` takes tiles, and which of their window sums are wanted, to those sums."""
-
-    def __init__(self, tiling: Tiling, operands: Operands, summer: Callable[[Tiles, Array], Array]) -> None:
-        self._tiling, self._operands, self._summer = tiling, operands, summer
-        self._problem = tiling.problem
-        self._loader = lru_cache(_PROGRAMS_KEPT)(self._bind_load)
-        self._storer = lru_cache(_PROGRAMS_KEPT)(self._bind_store)
+    def __init__(self, tiling: Tiling, operands: Operands, summer: Summer) -> None:
+        self._tiling, self._problem, self._operands, self._summer = tiling, tiling.problem, operands, summer
+        self._count = tiling.pieces
         affordable = _BUDGET_BYTES // (_COPIES_PER_THREAD * tiling.piece_bytes)
-        self._most_workers = min(tiling.pieces, max(affordable, _THREADS_AT_ANY_PRICE))
+        self._most_workers = min(self._count, max(affordable, _THREADS_AT_ANY_PRICE))
+        remembered = lru_cache(_PIECES_KEPT)
+        self._piece, self._layout = remembered(self._plan_piece), remembered(self._plan_layout)
+        self._loader, self._storer = remembered(self._bind_load), remembered(self._bind_store)
 
     def run(self, x: int, out: int, context: Context) -> None:
-        numbers = iter(range(self._tiling.pieces))
+        numbers = iter(range(self._count))
 
         def step() -> bool:
-            if (number := next(numbers, None)) is None:
-                return False
-            cuts = self._cuts(number)
-            with np.errstate(all="ignore"):
-                self._store(cuts, self._sum(cuts, self._load(cuts, x)), out)
-            return True
+            if (number := next(numbers, None)) is not None:
+                with np.errstate(all="ignore"):
+                    self._filter(self._piece(number), x, out)
+            return number is not None
 
         run_on(min(worker_count(context.workers), self._most_workers), step)
 
-    def _cuts(self, number: int) -> list[Cut]:
-        cuts = []
+    def _filter(self, piece: Piece, x: int, out: int) -> None:
+        layout = piece.layout
+        samples = layout.samples.allocate(zeroed=layout.is_ragged)
+        piece.load(x + piece.x_offset, address(samples), ON_THIS_THREAD)
+        samples = samples.reshape(-1, *layout.samples.tile)
+        sums = self._summer(samples, piece.kernels, layout.wanted)
+        joined = layout.sums.allocate()
+        joined[...] = sums.reshape(joined.shape)
+        piece.store(address(joined), out + piece.out_offset, ON_THIS_THREAD)
+
+    def _plan_piece(self, number: int) -> Piece:
+        problem, cuts = self._problem, list[Cut]()
         for split in reversed(self._tiling.splits):
             number, index = divmod(number, split.pieces)
             sums = split.sums * split.tiles
-            cuts.append(Cut(split, index * sums, min(sums, split.axis.sums - index * sums)))
-        return cuts[::-1]
-
-    def _load(self, cuts: list[Cut], x: int) -> Array:
-        axes, offsets = zip(*(cut.source() for cut in cuts), strict=True)
-        shape = tuple(cut.room for cut in cuts)
-        is_filled = shape == tuple(axis.outputs for axis in axes)
-        box = (np.empty if is_filled else np.zeros)(shape, self._problem.sum_type)
-        self._loader(axes, shape)(
-            x + sum(offsets) * ITEMSIZE[self._problem.x_type], address(box), ON_THIS_THREAD
-        )
-        return box
-
-    def _sum(self, cuts: list[Cut], box: Array) -> Array:
-        filtered = [cut.split for cut in cuts if cut.split.axis.taps > 1]
-        windows = self._tiled(cuts, box, lambda split: (split.hop, split.width))
-        grid = windows.shape[: -len(filtered)]
-        samples = windows.reshape(prod(grid), *windows.shape[len(grid) :])
-
-        kernels = np.zeros(grid, np.intp)
-        wanted = np.ones((*grid, *(split.sums for split in filtered)), bool)
-        inner = len(grid)
-        for index, cut in enumerate(cuts, 1):
-            axis = cut.split.axis
-            if axis.kernel_step:
-                own = np.arange(cut.start, cut.start + cut.sums) * (axis.kernel_step // self._problem.taps)
-                kernels.swapaxes(index, -1)[...] += own
-            if axis.taps > 1:
-                last_tile_sums = cut.sums - (cut.tiles - 1) * cut.split.sums
-                wanted.swapaxes(0, index).swapaxes(inner, -1)[-1, ..., last_tile_sums:] = False
-                inner += 1
-
-        tiles = Tiles(samples, kernels.ravel(), peaks(samples))
-        sums = self._summer(tiles, wanted.reshape(len(samples), *wanted.shape[len(grid) :]))
-        joined = np.empty([cut.tiles * cut.split.sums for cut in cuts], box.dtype)
-        self._tiled(cuts, joined, lambda split: (split.sums, split.sums))[...] = sums.reshape(wanted.shape)
-        return joined
-
-    def _tiled(self, cuts: list[Cut], box: Array, hop_and_width: Callable[[Split], tuple[int, int]]) -> Array:
-        """A view of a box by part, by tile along every axis, and by place in the tile along filtered ones."""
-        parts = self._tiling.parts
-        grid, inside = [(parts, box.itemsize // parts)], []
-        for cut, step in zip(cuts, box.strides, strict=True):
-            hop, width = hop_and_width(cut.split)
-            grid.append((cut.tiles, hop * step))
-            if cut.split.axis.taps > 1:
-                inside.append((width, step))
-        shape, steps = zip(*grid, *inside, strict=True)
-        return as_strided(box.real if parts > 1 else box, shape, steps)
-
-    def _store(self, cuts: list[Cut], box: Array, out: int) -> None:
-        out += (
-            sum(c.start // c.split.axis.pool * c.split.axis.out_step for c in cuts)
-            * ITEMSIZE[self._problem.out_type]
-        )
+            cuts.insert(0, Cut(split, index * sums, min(sums, split.axis.sums - index * sums)))
+        layout = self._layout(tuple(cut.sums for cut in cuts))
+        kernels = np.zeros(layout.sums.grid, np.int64)
+        for index, (split, start, sums) in enumerate(cuts, 1):
+            if step := split.axis.kernel_step // problem.taps:
+                kernels.swapaxes(index, -1)[...] += step * np.arange(start, start + sums)
+        sources, x_offsets = zip(*(cut.source() for cut in cuts), strict=True)
+        targets, out_offsets = zip(*(cut.target() for cut in cuts), strict=True)
         scale = sum(cut.start * cut.split.axis.scale_step for cut in cuts)
         bias = sum(cut.start * cut.split.axis.bias_step for cut in cuts)
-        self._storer(tuple(cut.target() for cut in cuts), box.shape, scale, bias)(
-            address(box), out, ON_THIS_THREAD
+        return Piece(
+            layout,
+            kernels.ravel(),
+            self._loader(sources, layout.samples.shape),
+            sum(x_offsets) * ITEMSIZE[problem.x_type],
+            self._storer(targets, layout.sums.shape, scale, bias),
+            sum(out_offsets) * ITEMSIZE[problem.out_type],
         )
+
+    def _plan_layout(self, counts: tuple[int, ...]) -> Layout:
+        axes = [
+            (split, count, -(-count // split.sums))
+            for split, count in zip(self._tiling.splits, counts, strict=True)
+        ]
+        samples = Box(self._tiling, [(tiles, split.hop, split.width) for split, _, tiles in axes])
+        sums = Box(self._tiling, [(tiles, split.sums, split.sums) for split, _, tiles in axes])
+        wanted, inner = np.ones(sums.tiled_shape, bool), len(sums.grid)
+        for outer, (split, count, tiles) in enumerate(axes, 1):
+            if split.axis.taps > 1:
+                wanted.swapaxes(0, outer).swapaxes(inner, -1)[-1, ..., count - (tiles - 1) * split.sums :] = (
+                    False
+                )
+                inner += 1
+        is_ragged = samples.shape != tuple(split.span(count) for split, count, _ in axes)
+        return Layout(samples, sums, is_ragged, wanted.reshape(prod(sums.grid), *sums.tile))
 
     def _bind_load(self, axes: tuple[Axis, ...], shape: tuple[int, ...]) -> Program:
         problem = self._problem

@@ -12,8 +12,11 @@ _MOST_AXES = 3
 _MOST_POINTS = 2**30
 # A piece holds whole pooling windows. Larger ones are left to a second pass.
 _MOST_POOLED = 2**16
-# A piece's buffers stay in the cache, yet Python's share of the time is small.
-_PIECE_BYTES = 1 << 19
+# A piece's buffers stay in the cache, yet Python's share of the time is small. Small problems get smaller
+# pieces, so that there are a few to share out.
+_MOST_PIECE_BYTES = 1 << 20
+_LEAST_PIECE_BYTES = 1 << 18
+_PIECES_WANTED = 4
 # scipy.fft fills its vectors with this many lines. One line alone takes twice as long for each point.
 _LINES_PER_VECTOR = 4
 # Under longer kernels, summing a float32 transform's suspects again costs more than float64 does.
@@ -119,8 +122,9 @@ class Tiling(NamedTuple):
     def seconds(self) -> float:
         tiles = self.parts * prod(-(-split.axis.sums // split.sums) for split in self.splits)
         transforms = tiles * self.tile_seconds(self.precision) * (1 if self.keeps_spectra else 1.5)
-        # The second core idles through the last of an odd number of pieces.
-        return (transforms / self.pieces + _PER_PIECE) * (self.pieces + self.pieces % 2)
+        # One core idles through a lone piece, and through half of the last of many.
+        idle = 1 if self.pieces == 1 else 0.5
+        return (transforms / self.pieces + _PER_PIECE) * (self.pieces + idle)
 
 
 def best_tiling(problem: Problem, zero_outside: bool = False) -> Tiling | None:
@@ -173,7 +177,9 @@ def _splits(axis: Axis, zero_outside: bool) -> Iterator[Split]:
 def _filled(tiling: Tiling) -> Tiling:
     """The tiling with enough tiles to a piece, taken along the innermost axes first."""
     lines = _LINES_PER_VECTOR // tiling.parts if len(tiling.points) == 1 else 1
-    room = max(_PIECE_BYTES // tiling.tile_bytes // lines, 1) * lines // prod(s.tiles for s in tiling.splits)
+    share = tiling.piece_bytes * tiling.pieces // _PIECES_WANTED
+    piece_bytes = min(max(share, _LEAST_PIECE_BYTES), _MOST_PIECE_BYTES)
+    room = max(piece_bytes // tiling.piece_bytes // lines, 1) * lines
     splits = []
     for split in reversed(tiling.splits):
         times = max(1, min(room, split.pieces))
