@@ -14,7 +14,7 @@ import numpy as np
 
 from faltung._core.method import Bid, Program
 from faltung._core.problem import Operands, Problem
-from faltung._cpu import direct
+from faltung._cpu.fft.borrowed import direct_bid
 from faltung._cpu.fft.tiling import Tiling, best_tiling
 
 
@@ -22,25 +22,26 @@ def bids(problem: Problem) -> Iterator[Bid]:
     if problem.separable:
         return
     if problem.taps == 1:
-        for bid in direct.bids(problem):
-            yield bid._replace(family="fft", summary="a transform of one point, which is a product")
+        yield direct_bid(problem)._replace(
+            family="fft", summary="a transform of one point, which is a product"
+        )
     elif tiling := best_tiling(problem):
         tile = " x ".join(map(str, tiling.points))
-        yield Bid(tiling.seconds, "fft", f"overlap-save, tile {tile}", partial(_bind, problem))
+        yield Bid(
+            tiling.seconds, "fft", f"overlap-save in {tiling.precision}, tile {tile}", partial(_bind, tiling)
+        )
 
 
-def _bind(problem: Problem, operands: Operands) -> Program:
+def _bind(tiling: Tiling, operands: Operands) -> Program:
     # These bring in scipy.fft, which takes longer to import than most calls take to run.
     from faltung._cpu.fft import guard, integers, pieces
 
-    (flat,) = operands.weights
+    problem, (flat,) = tiling.problem, operands.weights
     assert not isinstance(flat, int)
     last_kernel = sum((axis.outputs - 1) * axis.kernel_step for axis in problem.axes)
     taps = [axis.taps for axis in problem.axes if axis.taps > 1]
     weights = flat[: last_kernel + prod(taps)].reshape(-1, *taps)
     if not np.isfinite(weights).all():  # they have no spectrum
-        return next(direct.bids(problem)).bind(operands)
-    tiling = best_tiling(problem, zero_outside=operands.cval == 0)
-    assert isinstance(tiling, Tiling)
+        return direct_bid(problem).bind(operands)
     summer = integers.Limbs if problem.whole else guard.Guard
     return pieces.Pieces(tiling, operands, summer(tiling, weights).sums).run

@@ -1,27 +1,22 @@
 """Suspect sums, summed again without a transform: one by one where they are few, else band by band."""
 
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from math import prod
 
 import numpy as np
 
-from faltung._arrays.numpy import address, scratch
+from faltung._arrays.numpy import address
 from faltung._core.dtypes import is_complex, real_of
-from faltung._core.method import Context, Program
+from faltung._core.method import Program
 from faltung._core.problem import Axis, Problem, packed_steps, plain_operands
-from faltung._cpu import direct
 from faltung._cpu.fft.bank import Tiles
+from faltung._cpu.fft.borrowed import ON_THIS_THREAD, direct_bid
 from faltung._cpu.fft.scans import Array, dots
-from faltung._cpu.fft.tiling import Tiling
-
-ON_THIS_THREAD = Context(scratch, workers=1)
+from faltung._cpu.fft.tiling import VALUES_PER_RUN, Tiling
 
 # A band is whole rows of a tile's sums: enough of them to fill the direct kernel's register blocks.
-_LEAST_SUMS_PER_BAND = 2048
+_LEAST_SUMS_PER_BAND = 8192
 _LEAST_ROWS_PER_BAND = 8
-_VALUES_PER_RUN = 8
-_SECONDS_PER_RUN = 1.2e-9
-_SECONDS_PER_WINDOW = 20e-9
 
 
 class Windows:
@@ -42,9 +37,6 @@ class Windows:
             weights = np.stack([weights.conj(), 1j * weights.conj()], 1).view(weights.real.dtype)
         offsets = reduce(np.add.outer, taps).ravel()
         self._runs, self._weights = _in_runs(offsets, weights.reshape(-1, offsets.size))
-        self.seconds_each = (_SECONDS_PER_WINDOW + _SECONDS_PER_RUN * len(self._runs)) * (
-            1 + self._is_complex
-        )
 
     def sums(self, tiles: Tiles, places: Array, sizes: bool = False) -> Array:
         """With `sizes`, |weights| applied to |samples|; for complex values, no more than that."""
@@ -60,7 +52,7 @@ class Windows:
 def _in_runs(offsets: Array, weights: Array) -> tuple[Array, Array]:
     """Taps at ascending offsets, as runs of adjacent values that stay inside the window; zeros fill gaps."""
     window_bytes = offsets[-1] + weights.itemsize
-    length = _VALUES_PER_RUN if window_bytes >= _VALUES_PER_RUN * weights.itemsize else 1
+    length = VALUES_PER_RUN if window_bytes >= VALUES_PER_RUN * weights.itemsize else 1
     run_bytes = length * weights.itemsize
     starts = np.minimum(offsets - offsets % run_bytes, window_bytes - run_bytes)
     opens = np.diff(starts, prepend=-1) > 0
@@ -72,12 +64,13 @@ def _in_runs(offsets: Array, weights: Array) -> tuple[Array, Array]:
 class Exact:
     def __init__(self, tiling: Tiling, weights: Array) -> None:
         problem, self._splits, self._weights = tiling.problem, tiling.filtered, weights
-        self.windows = Windows(tiling, weights)
+        self.windows = cache(lambda: Windows(tiling, weights))  # not worth making until there is a suspect
+        self._window_seconds = tiling.window_seconds
         self._rows, *row = (split.sums for split in self._splits)
         self._row = prod(row)
         self._band = min(self._rows, max(_LEAST_ROWS_PER_BAND, _LEAST_SUMS_PER_BAND // self._row)), *row
         self._type = problem.sum_type if is_complex(problem.weight_type) else real_of(problem.sum_type)
-        self._band_bid = next(direct.bids(self._band_problem()))
+        self._band_bid = direct_bid(self._band_problem())
         self._band_program = lru_cache(maxsize=8)(self._bind_band)
 
     def seconds(self, suspects: Array) -> Array:
@@ -86,7 +79,7 @@ class Exact:
 
     def are_few(self, suspects: Array) -> bool:
         """Whether summing them one by one costs next to nothing."""
-        return int(np.count_nonzero(suspects)) * self.windows.seconds_each <= self._band_bid.seconds
+        return int(np.count_nonzero(suspects)) * self._window_seconds <= self._band_bid.seconds
 
     def fill(self, sums: Array, tiles: Tiles, suspects: Array) -> None:
         """Overwrites the suspects, and perhaps their neighbours."""
@@ -95,14 +88,14 @@ class Exact:
                 row = min(band * self._band[0], self._rows - self._band[0])
                 sums[tile, row : row + self._band[0]] = self._band_sums(tiles, tile, row)
                 suspects[tile, row : row + self._band[0]] = False
-        places = np.flatnonzero(suspects)
-        sums.flat[places] = self.windows.sums(tiles, places)
+        if (places := np.flatnonzero(suspects)).size:
+            sums.flat[places] = self.windows().sums(tiles, places)
 
     def _one_by_one(self, suspects: Array) -> Array:
         """The seconds that single windows would take, by tile and band."""
         flags = suspects.reshape(len(suspects), -1)
         starts = np.arange(0, flags.shape[1], prod(self._band))
-        return np.add.reduceat(flags, starts, 1, np.int32) * self.windows.seconds_each
+        return np.add.reduceat(flags, starts, 1, np.int32) * self._window_seconds
 
     def _band_sums(self, tiles: Tiles, tile: int, row: int) -> Array:
         samples, sums = (
@@ -123,7 +116,7 @@ class Exact:
             for split, sums, (x_step, out_step, tap_step) in zip(self._splits, self._band, steps, strict=True)
         )  # fmt: skip
         dtype = self._type
-        return Problem(tuple(axes), dtype, dtype, dtype, dtype, x_aligned=False, out_aligned=False)
+        return Problem(tuple(axes), dtype, dtype, dtype, dtype)
 
     def _bind_band(self, kernel: int) -> Program:
         return self._band_bid.bind(plain_operands((self._weights[kernel].ravel(),), 0, self._type))

@@ -23,6 +23,8 @@ _SHARE_OF_A_SUM = {"float32": 1e-2, "float64": 1e-7}
 _SHARE_OF_THE_MAGNITUDE = {"float32": 1.5e-6, "float64": 8e-15}
 # Samples within this factor of a tile's largest count as loud.
 _LOUD = 2.0**-16
+# A remedy's masks and copies make each of its transforms cost this many.
+_MASKING = 1.3
 # With NaN omitted, a window is thin if it used less than this share of the most weight that any did.
 _THIN = 0.2
 
@@ -40,9 +42,13 @@ class Guard:
             self._real
         ]
         self._derived: dict[Callable[[Array], Array], Bank] = {}
-        self._remedy_seconds = tiling.tile_seconds("float64")
-        widening = [self._wider] if tiling.precision == "float32" else []
-        self._remedies: list[Remedy] = [self._silent, *widening, self._quiet, self._cancelling]
+        counting, wide = (tiling.tile_seconds(precision) * _MASKING for precision in ("float32", "float64"))
+        self._remedies: list[tuple[Remedy, float]] = [
+            (self._silent, counting),
+            *[(self._wider, wide)] * (tiling.precision == "float32"),
+            (self._quiet, counting + wide),
+            (self._cancelling, 2 * wide),
+        ]
 
     def sums(self, samples: Array, kernels: Array, wanted: Array) -> Array:
         """The window sums. Those that are not wanted may be anything."""
@@ -81,10 +87,12 @@ class Guard:
 
     def _settled(self, tiles: Tiles, sums: Array, suspects: Array) -> Array:
         # Never more is spent on remedies than the exact sums would cost.
-        for tried, remedy in enumerate(self._remedies, 1):
+        spent = 0.0
+        for remedy, seconds in self._remedies:
+            spent += seconds
             if self._exact.are_few(suspects):
                 break
-            hard = self._exact.seconds(suspects) > tried * self._remedy_seconds
+            hard = self._exact.seconds(suspects) > spent
             if not hard.any():
                 break
             better, settled = remedy(tiles.only(hard), suspects[hard])
@@ -112,7 +120,7 @@ class Guard:
         """
         places = np.flatnonzero(wanted)[:: self._taps]
         owners = places // wanted[0].size
-        magnitudes = np.ldexp(self._exact.windows.sums(tiles, places, sizes=True), -exponents[owners])
+        magnitudes = np.ldexp(self._exact.windows().sums(tiles, places, sizes=True), -exponents[owners])
         return np.bincount(owners, magnitudes**2, len(wanted))
 
     def _silent(self, tiles: Tiles, suspects: Array) -> tuple[Array, Array]:

@@ -15,8 +15,7 @@ from faltung._arrays.numpy import address
 from faltung._core.dtypes import ITEMSIZE, real_of
 from faltung._core.method import Context, Program
 from faltung._core.problem import Axis, Operands, Problem, packed_steps, plain_operands, simplified
-from faltung._cpu import direct
-from faltung._cpu.fft.exact import ON_THIS_THREAD
+from faltung._cpu.fft.borrowed import ON_THIS_THREAD, one_tap
 from faltung._cpu.fft.scans import Array
 from faltung._cpu.fft.tiling import Split, Tiling
 from faltung._cpu.threads import run_on, worker_count
@@ -29,6 +28,10 @@ _COPIES_PER_THREAD = 6
 _BUDGET_BYTES = 48 << 20
 _THREADS_AT_ANY_PRICE = 4
 _PIECES_KEPT = 64
+
+# glibc hands freed memory back to the system, beyond twice the largest block it has seen freed. Faulting the
+# buffers in again for every piece takes longer than transforming them, so show it a large block, untouched.
+np.empty(16 << 20, np.uint8)
 
 
 class Cut(NamedTuple):
@@ -177,17 +180,11 @@ class Pieces:
         placed = (axis._replace(out_step=step) for axis, step in zip(axes, packed_steps(shape), strict=True))
         types = problem.x_type, problem.weight_type, problem.sum_type, problem.sum_type
         load = Problem(simplified(placed), *types, whole=problem.whole, mask_nan=problem.mask_nan)
-        return _one_tap(load, plain_operands((), self._operands.cval, problem.sum_type))
+        return one_tap(load, plain_operands((), self._operands.cval, problem.sum_type))
 
     def _bind_store(self, axes: tuple[Axis, ...], shape: tuple[int, ...], scale: int, bias: int) -> Program:
         problem, operands = self._problem, self._operands
         assert not isinstance(operands.scale, int) and not isinstance(operands.bias, int)
         placed = (axis._replace(x_step=step) for axis, step in zip(axes, packed_steps(shape), strict=True))
         store = problem._replace(axes=simplified(placed), x_type=problem.sum_type, mask_nan=False)
-        return _one_tap(store, Operands((), 0, operands.scale[scale:], operands.bias[bias:]))
-
-
-def _one_tap(problem: Problem, operands: Operands) -> Program:
-    real = real_of(problem.sum_type)
-    bid = next(direct.bids(problem._replace(weight_type=real, x_aligned=False, out_aligned=False)))
-    return bid.bind(operands._replace(weights=(np.ones(1, real),)))
+        return one_tap(store, Operands((), 0, operands.scale[scale:], operands.bias[bias:]))

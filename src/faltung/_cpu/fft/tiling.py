@@ -1,15 +1,20 @@
 """How long the transforms are, how many a thread takes at a time, and what that costs."""
 
-from collections.abc import Iterator
-from itertools import count, product
+from itertools import product
 from math import log2, prod
 from typing import NamedTuple
 
 from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
 from faltung._core.problem import Axis, Problem
 
-_MOST_AXES = 3
-_MOST_POINTS = 2**30
+_MOST_POINTS = 2**29
+# The tiles tried, by their length over the kernel's. Longer ones spend less on the overlap, and more memory.
+_GROWTHS = (2, 3, 4, 6, 8, 12, 16, 32)
+_SHORTEST_TILE = 64
+# A tile may always be this large; and, by its rank, so many times the kernel, up to a point.
+_SMALL_TILE_BYTES = 1 << 21
+_AMPLE_GROWTH = {1: 8, 2: 20, 3: 80}
+_AMPLE_POINTS = 2**23
 # A piece holds whole pooling windows. Larger ones are left to a second pass.
 _MOST_POOLED = 2**16
 # A piece's buffers stay in the cache, yet Python's share of the time is small. Small problems get smaller
@@ -19,19 +24,24 @@ _LEAST_PIECE_BYTES = 1 << 18
 _PIECES_WANTED = 4
 # scipy.fft fills its vectors with this many lines. One line alone takes twice as long for each point.
 _LINES_PER_VECTOR = 4
-# Under longer kernels, summing a float32 transform's suspects again costs more than float64 does.
-_MOST_FLOAT32_TAPS = 2**14
+# The share of a float32 transform's sums that are suspect, if they are noise around zero. Under a long kernel
+# it costs more to sum them again than to transform in float64.
+_SUSPECT_SHARE = 3e-4
+_TAPS_SURELY_FLOAT32 = 2**12
 # The spectra of many kernels are kept up to this size, or a multiple of the weights'; else made as needed.
 _KEPT_SPECTRA_BYTES = 1 << 24
 _KEPT_POINTS_PER_TAP = 8
+# A single window is read in runs of this many adjacent values.
+VALUES_PER_RUN = 8
 
 # Seconds on two cores. Those for a point are a real float32's, there and back.
 _PER_POINT_AND_LEVEL = 0.17e-9
 _PER_POINT_AND_AXIS = 0.35e-9
 _PER_POINT_GUARDED = 0.8e-9
-_PER_PIECE = 120e-6
+_PER_SUSPECT = 20e-9
+_PER_SUSPECT_TAP = 0.15e-9
+_PER_PIECE = 100e-6
 _FLOAT64_SLOWDOWN = 1.6
-_CACHED_POINTS = 2**18
 _SLOWDOWN_PER_UNCACHED_LEVEL = 0.15
 
 
@@ -50,7 +60,7 @@ class Split(NamedTuple):
 
     @property
     def width(self) -> int:
-        """Samples in a tile. Any beyond the transform's length are zeros, as are those they wrap onto."""
+        """Samples in a tile. Any beyond the transform's length are padding, like those they wrap onto."""
         return max(self.points, self.span(self.sums))
 
     @property
@@ -65,6 +75,7 @@ class Split(NamedTuple):
 class Tiling(NamedTuple):
     problem: Problem
     splits: tuple[Split, ...]  # one for each axis
+    precision: str  # the real type of a tile's first transform
 
     @property
     def filtered(self) -> list[Split]:
@@ -78,12 +89,6 @@ class Tiling(NamedTuple):
     def parts(self) -> int:
         """Real weights take the two parts of a complex sample as separate real tiles."""
         return 2 if is_complex(self.problem.sum_type) and not is_complex(self.problem.weight_type) else 1
-
-    @property
-    def precision(self) -> str:
-        """The real type of a tile's first transform."""
-        problem = self.problem
-        return "float64" if problem.whole or problem.taps > _MOST_FLOAT32_TAPS else real_of(problem.sum_type)
 
     @property
     def tile_bytes(self) -> int:
@@ -112,7 +117,7 @@ class Tiling(NamedTuple):
         transform = _PER_POINT_AND_LEVEL * log2(points) + _PER_POINT_AND_AXIS * (axes - 1)
         if axes == 1 and prod(split.tiles for split in self.splits) * self.parts < _LINES_PER_VECTOR:
             transform *= 2
-        slowdown = 1 + _SLOWDOWN_PER_UNCACHED_LEVEL * max(0, log2(points / _CACHED_POINTS))
+        slowdown = 1 + _SLOWDOWN_PER_UNCACHED_LEVEL * max(0, log2(self.piece_bytes / _MOST_PIECE_BYTES))
         slowdown *= _FLOAT64_SLOWDOWN if precision == "float64" else 1
         return (
             points * (transform + _PER_POINT_GUARDED) * slowdown * (1 + is_complex(self.problem.weight_type))
@@ -121,29 +126,46 @@ class Tiling(NamedTuple):
     @property
     def seconds(self) -> float:
         tiles = self.parts * prod(-(-split.axis.sums // split.sums) for split in self.splits)
-        transforms = tiles * self.tile_seconds(self.precision) * (1 if self.keeps_spectra else 1.5)
+        work = tiles * self.tile_seconds(self.precision) * (1 if self.keeps_spectra else 1.5)
+        if self.precision == "float32":
+            work += _SUSPECT_SHARE * self.problem.sums * self.parts * self.window_seconds
         # One core idles through a lone piece, and through half of the last of many.
         idle = 1 if self.pieces == 1 else 0.5
-        return (transforms / self.pieces + _PER_PIECE) * (self.pieces + idle)
+        return (work / self.pieces + _PER_PIECE) * (self.pieces + idle)
+
+    @property
+    def window_seconds(self) -> float:
+        """For summing one window again, on its own. The gaps between a row's taps are read too, if short."""
+        last = self.filtered[-1].axis
+        reads = (
+            self.problem.taps // last.taps * (min(last.extent, last.taps * VALUES_PER_RUN) + VALUES_PER_RUN)
+        )
+        return _PER_SUSPECT + _PER_SUSPECT_TAP * reads * (4 if is_complex(self.problem.weight_type) else 1)
 
 
-def best_tiling(problem: Problem, zero_outside: bool = False) -> Tiling | None:
-    """The cheapest tiling, if there is one. With `zero_outside`, a constant boundary is known to be 0."""
-    if sum(axis.taps > 1 for axis in problem.axes) > _MOST_AXES or problem.pool > _MOST_POOLED:
+def best_tiling(problem: Problem) -> Tiling | None:
+    rank, least = sum(axis.taps > 1 for axis in problem.axes), prod(map(_least_points, problem.axes))
+    if rank not in _AMPLE_GROWTH or problem.pool > _MOST_POOLED or least > _MOST_POINTS:
         return None
-    if prod(axis.extent for axis in problem.axes) > _MOST_POINTS:
-        return None
-    choices = product(*(_splits(axis, zero_outside) for axis in problem.axes))
-    tilings = (Tiling(problem, splits) for splits in choices)
-    least = prod(_span_of_a_pool(axis) for axis in problem.axes if axis.taps > 1)
+    choices = list(dict.fromkeys(tuple(_split(axis, growth) for axis in problem.axes) for growth in _GROWTHS))
+    precisions = ["float64" if problem.whole else real_of(problem.sum_type)]
+    if precisions == ["float32"] and problem.taps > _TAPS_SURELY_FLOAT32:
+        precisions.append("float64")
     # Tiles grow with the kernel, and never with the input.
-    most = min(_MOST_POINTS, max(_CACHED_POINTS, 20 * least))
-    fitting = (_filled(tiling) for tiling in tilings if prod(tiling.points) <= most)
-    return min(fitting, key=lambda tiling: tiling.seconds, default=None)
+    ample = min(_AMPLE_GROWTH[rank] * least, _AMPLE_POINTS)
+    fitting = (
+        _filled(tiling)
+        for tiling in (Tiling(problem, *choice) for choice in product(choices, precisions))
+        if tiling.tile_bytes <= _SMALL_TILE_BYTES
+        or prod(tiling.points) <= ample
+        or tiling.splits is choices[0]
+    )
+    return min(fitting, key=lambda tiling: tiling.seconds)
 
 
-def _span_of_a_pool(axis: Axis) -> int:
-    return Split(axis).span(axis.pool)
+def _least_points(axis: Axis) -> int:
+    """The samples under one pooling window."""
+    return Split(axis).span(axis.pool) if axis.taps > 1 else 1
 
 
 def _fast_length(least: int) -> int:
@@ -151,27 +173,26 @@ def _fast_length(least: int) -> int:
     return min(odd << max(1, (-(-least // odd) - 1).bit_length()) for odd in (1, 3, 5, 9, 15))
 
 
-def _splits(axis: Axis, zero_outside: bool) -> Iterator[Split]:
-    """The ways to cut an axis: into tiles of a few lengths, or not at all."""
+def _split(axis: Axis, growth: int) -> Split:
+    """The axis cut into tiles of about `growth` times the least length, or left whole if it is no longer."""
     if axis.taps == 1:
-        yield Split(axis, tiles=axis.pool)
-        return
+        return Split(axis, tiles=axis.pool)
     whole = Split(axis).span(axis.sums)
-    if zero_outside and axis.boundary == "constant":
-        # The zeros before x serve as those after it, as the transform wraps around.
+    if axis.boundary == "constant":
+        # The padding before x serves as that after it, as the transform wraps around.
         shared = max(0, min(axis.left, whole - axis.left - axis.length))
         whole = max(whole - shared, axis.extent, axis.sums * axis.stride)
-    least = _span_of_a_pool(axis)
-    for doublings in count(1):
-        points = _fast_length(least << doublings)
-        if points >= whole or (doublings > 4 and points > 1024):
-            break
-        # As many tiles as that length needs, all of one size and no longer than they then have to be.
-        tiles = -(-axis.outputs // (((points - axis.extent) // axis.stride + 1) // axis.pool))
-        sums = -(-axis.outputs // tiles) * axis.pool
-        points = _fast_length(Split(axis).span(sums))
-        yield Split(axis, points, ((points - axis.extent) // axis.stride + 1) // axis.pool * axis.pool)
-    yield Split(axis, _fast_length(whole), axis.sums)
+
+    def outputs_from(points: int) -> int:
+        return ((points - axis.extent) // axis.stride + 1) // axis.pool
+
+    points = _fast_length(max(growth * _least_points(axis), _SHORTEST_TILE))
+    if points >= whole:
+        return Split(axis, _fast_length(whole), axis.sums)
+    # As many tiles as that length needs, but no longer than they then have to be.
+    tiles = -(-axis.outputs // outputs_from(points))
+    points = _fast_length(Split(axis).span(-(-axis.outputs // tiles) * axis.pool))
+    return Split(axis, points, outputs_from(points) * axis.pool)
 
 
 def _filled(tiling: Tiling) -> Tiling:
