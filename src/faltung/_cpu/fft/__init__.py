@@ -23,7 +23,7 @@ def bids(problem: Problem) -> Iterator[Bid]:
         return
     if problem.taps == 1:
         yield direct_bid(problem)._replace(
-            family="fft", summary="a transform of one point, which is a product"
+            family="fft", summary="one point, whose transform is itself"
         )
     elif tiling := best_tiling(problem):
         tile = " x ".join(map(str, tiling.points))
