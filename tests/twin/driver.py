@@ -132,7 +132,9 @@ class Driver:
             f'extern "C" void call_{name}() {{ twin::call({name}); }}\n'
             for name in _KERNEL_NAME.findall(own_code)
         )
-        library = _build(f'#include "hardware.h"\n{text}\n{calls}', _FLAGS + _CHECKS, [HERE, self._folder])
+        # Static shared arrays have no guard page.
+        flags = _FLAGS + _CHECKS + ["-fsanitize=bounds"] * ("__shared__" in text)
+        library = _build(f'#include "hardware.h"\n{text}\n{calls}', flags, [HERE, self._folder])
         return Module(library, self.limits)
 
     def allocate(self, size):
@@ -140,6 +142,9 @@ class Driver:
 
     def write(self, address, values, stream):
         ctypes.memmove(address, values.ctypes.data, values.nbytes)
+
+    def copy(self, target, source, size, stream):
+        ctypes.memmove(target, source, size)
 
     def clear(self, address, size, stream):
         ctypes.memset(address, 0, size)

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import faltung
 from faltung import _gpu
-from faltung._bench.events import median_seconds
+from faltung._bench.events import copy_seconds
 from faltung._bench.site import Site
 from faltung._core import disk_cache
 from faltung._cpu import jit, threads
@@ -93,8 +93,7 @@ def _card(driver: Driver) -> Facts:
 def _measured_bandwidth(driver: Driver) -> str:
     size = _CACHES_COPIED * driver.attributes["L2CacheSize"]
     try:
-        array = driver.arrays.allocator([size], [0], "uint8", f"cuda:{driver.index}")()
-        bandwidth = 2 * size / median_seconds(driver, lambda: driver.arrays.copy(array), warmup=1)
+        bandwidth = 2 * size / copy_seconds(driver, size)
     except MemoryError:
         return "unknown: too little memory is free"
     share = bandwidth / driver.limits.bandwidth

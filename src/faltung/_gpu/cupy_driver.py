@@ -132,6 +132,9 @@ class _Driver:
         kind = runtime.memcpyHostToDevice
         self._call(runtime.memcpyAsync, address, values.ctypes.data, values.nbytes, kind, stream)
 
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        self._call(runtime.memcpyAsync, target, source, size, runtime.memcpyDeviceToDevice, stream)
+
     def clear(self, address: int, size: int, stream: int) -> None:
         self._call(runtime.memsetAsync, address, 0, size, stream)
 

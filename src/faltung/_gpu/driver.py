@@ -56,6 +56,9 @@ class Driver(Protocol):
     def write(self, address: int, values: NDArray[Any], stream: int) -> None:
         """Queues a copy of a contiguous host array, which may be changed as soon as this returns."""
 
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        """Queues a copy within the GPU's memory."""
+
     def clear(self, address: int, size: int, stream: int) -> None: ...
 
     def synchronize(self, stream: int | None = None) -> None:
