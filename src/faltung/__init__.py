@@ -13,7 +13,7 @@ __all__ = ["Separable", "Stream", "convolve", "correlate", "kernels", "plan"]
 
 
 def __getattr__(name: str) -> _typing.Any:
-    """The drop-in modules, each imported when it is first used."""
-    if name not in ("ndimage", "numpy", "signal"):
+    """The drop-in modules and the ladder, each imported when it is first used."""
+    if name not in ("ladder", "ndimage", "numpy", "signal"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return _importlib.import_module(f"{__name__}.{name}")

@@ -16,7 +16,7 @@ from faltung._bench.run import Run
 from faltung._bench.sweep import by_series
 from faltung._bench.table import library_cell
 
-_INK, _FAINT, _OURS = "#1f2933", "#7b8794", "#d6336c"
+INK, FAINT, OURS = "#1f2933", "#7b8794", "#d6336c"
 _PEER_COLOURS = ("#1971c2", "#e8890c", "#2f9e44", "#7048e8", "#0c8599")
 _FORCED = {"direct": (0, (4, 2)), "fft": (0, (1, 1.5))}
 _MOST_TICKS = 8
@@ -35,8 +35,8 @@ def draw(run: Run, path: Path) -> None:
         _plot(axes, dense, separable, list(run.peers))
         _dress(axes, int(name[0]), dense or separable)
         entries |= {line.get_label(): line for line in axes.lines}
-    figure.text(0.012, 0.945, "Time of one convolution, by kernel size", size=15, weight="bold", color=_INK)
-    figure.text(0.012, 0.9, f"{run.hardware}. float32; lower is better.", size=10, color=_FAINT)
+    figure.text(0.012, 0.945, "Time of one convolution, by kernel size", size=15, weight="bold", color=INK)
+    figure.text(0.012, 0.9, f"{run.hardware}. float32; lower is better.", size=10, color=FAINT)
     labels = sorted(entries, key=lambda label: (not label.startswith("Faltung"), label == "a copy"))
     figure.legend(
         [entries[label] for label in labels],
@@ -45,7 +45,7 @@ def draw(run: Run, path: Path) -> None:
         ncols=len(labels) if len(ranks) == 3 else 5,
         frameon=False,
         fontsize=9.5,
-        labelcolor=_INK,
+        labelcolor=INK,
         columnspacing=1.6,
     )
     figure.savefig(path, facecolor="white")
@@ -58,18 +58,18 @@ def _plot(axes: Any, points: Mapping[int, Result], separable: Mapping[int, Resul
         if known := {size: seconds for size, each in of.items() if isinstance(seconds := cell(each), float)}:
             axes.plot(list(known), list(known.values()), label=label, **style)
 
-    ours = {"color": _OURS, "marker": "o", "zorder": 4}
+    ours = {"color": OURS, "marker": "o", "zorder": 4}
     line("Faltung", points, lambda each: each.value, linewidth=2.8, markersize=5, **ours)
     hollow = {"markersize": 4.5, "markerfacecolor": "white", "linewidth": 1.3}
     line("Faltung, separable", separable, lambda each: each.value, **hollow, **ours)
     for method, dashes in _FORCED.items():
-        style = {"color": _OURS, "alpha": 0.55, "linewidth": 1.2, "linestyle": dashes}
+        style = {"color": OURS, "alpha": 0.55, "linewidth": 1.2, "linestyle": dashes}
         line(f'Faltung, "{method}"', points, partial(Result.measured, name=method), **style)
     for library, colour in zip(peers, _PEER_COLOURS, strict=False):
         style = {"color": colour, "linewidth": 1.6, "marker": "o", "markersize": 3}
         line(library, points, partial(library_cell, library=library), **style)
     if copies := [seconds for each in points.values() if (seconds := each.measured(COPY))]:
-        axes.axhline(median(copies), label="a copy", color=_INK, linewidth=1.1)
+        axes.axhline(median(copies), label="a copy", color=INK, linewidth=1.1)
     _mark_widest_gap(axes, points)
 
 
@@ -79,21 +79,21 @@ def _mark_widest_gap(axes: Any, points: Mapping[int, Result]) -> None:
     if size is None or shares[size] > 0.5:
         return
     ours = float(points[size].value)
-    arrow = {"arrowstyle": "<->", "color": _INK, "linewidth": 0.9, "shrinkA": 3, "shrinkB": 3}
+    arrow = {"arrowstyle": "<->", "color": INK, "linewidth": 0.9, "shrinkA": 3, "shrinkB": 3}
     axes.annotate("", (size, ours), (size, ours / shares[size]), arrowprops=arrow)
     label = f"{1 / shares[size]:.{int(shares[size] > 0.1)}f}\N{MULTIPLICATION SIGN}"
     place: dict[str, Any] = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
     place["path_effects"] = [withStroke(linewidth=3, foreground="white")]
-    axes.annotate(label, (size, ours / shares[size] ** 0.5), weight="bold", color=_INK, zorder=5, **place)
+    axes.annotate(label, (size, ours / shares[size] ** 0.5), weight="bold", color=INK, zorder=5, **place)
 
 
 def _dress(axes: Any, rank: int, points: Mapping[int, Result]) -> None:
     shape = next(iter(points.values())).problem.partition(" ")[0].replace("x", " \N{MULTIPLICATION SIGN} ")
     base, _, power = shape.partition("^")
     shape = f"{int(base) ** int(power):,} samples" if power else shape
-    axes.set_title(f"{rank}-D, {shape}", loc="left", size=11, color=_INK)
+    axes.set_title(f"{rank}-D, {shape}", loc="left", size=11, color=INK)
     axes.set(xscale="log", yscale="log")
-    axes.set_xlabel("taps" if rank == 1 else "taps along each axis", color=_FAINT)
+    axes.set_xlabel("taps" if rank == 1 else "taps along each axis", color=FAINT)
     ticks = list(points)[:: -(-len(points) // _MOST_TICKS)]
     axes.set_xticks(ticks, map(str, ticks))
     low, high = axes.get_ylim()
@@ -104,5 +104,5 @@ def _dress(axes: Any, rank: int, points: Mapping[int, Result]) -> None:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_minor_locator(NullLocator())
     axes.grid(color="#e9ecef", linewidth=0.8)
-    axes.tick_params(length=0, labelsize=9, labelcolor=_FAINT)
+    axes.tick_params(length=0, labelsize=9, labelcolor=FAINT)
     axes.spines[:].set_visible(False)

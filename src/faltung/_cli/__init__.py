@@ -10,6 +10,7 @@ import typer
 from faltung._cli.apply import apply
 from faltung._cli.bench import bench
 from faltung._cli.info import info
+from faltung._cli.ladder import ladder
 from faltung._cli.verify import verify
 
 #: What bad input or a missing part raises. Anything else is a bug, and keeps its traceback.
@@ -18,6 +19,7 @@ _EXPECTED_ERRORS = (ValueError, TypeError, OSError, ImportError, RuntimeError, M
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(apply)
 app.command()(bench)
+app.command()(ladder)
 app.command()(verify)
 app.command()(info)
 

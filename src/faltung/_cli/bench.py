@@ -49,21 +49,21 @@ def bench(
             print(command.listing(wanted))
             return
         if sweep:
-            _check_can_draw(plot)
+            check_can_draw(plot)
         run = command.measure(kind, site, wanted, chosen(site, peers), save, live=live)
     if not (live or as_json):
         print(command.whole_table(run))
     print(run.to_json() if as_json else command.summary(run))
     if run.kind == "sweep":
-        _check_can_draw(plot)
+        check_can_draw(plot)
         from faltung._bench.chart import draw
 
         draw(run, plot)
     raise Exit(0 if all(result.is_sound for result in run.results) else 1)
 
 
-def _check_can_draw(plot: Path) -> None:
+def check_can_draw(plot: Path) -> None:
     if not find_spec("matplotlib"):
-        raise ImportError("a sweep's chart needs Matplotlib; `pip install matplotlib` brings it")
+        raise ImportError("a chart needs Matplotlib; `pip install matplotlib` brings it")
     if not plot.parent.is_dir():
         raise ValueError(f"--plot is {plot}; it takes a path in a folder that exists")

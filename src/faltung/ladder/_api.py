@@ -1,0 +1,91 @@
+"""The ladder's two public functions."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from faltung._arrays import kind_of
+from faltung._arrays.kind import Kind
+from faltung._call.spec import as_numpy, meta
+from faltung._core.problem import ALIGNMENT
+from faltung._gpu.driver import Driver
+from faltung.ladder._job import Job, checked
+from faltung.ladder._rig import Rig, open_gpu
+from faltung.ladder._stages import STAGES, Stage, ladder_of, stages_of
+
+
+def stages(ndim: int, *, pool: bool = False) -> tuple[str, ...]:
+    """The names of the stages for 1, 2 or 3 dimensions, from the naive kernel up to Faltung's own.
+
+    With `pool`, those of the second 1-D ladder, which max-pools its sums.
+    """
+    if ndim not in (1, 2, 3):
+        raise ValueError(f"ndim is {ndim!r}; it takes 1, 2 or 3")
+    if pool and ndim != 1:
+        raise ValueError(f"ndim is {ndim!r}; with pool it takes 1")
+    return tuple(stage.name for stage in stages_of("pool" if pool else f"{int(ndim)}d"))
+
+
+def run(
+    stage: str,
+    x: Any,
+    weights: Any,
+    *,
+    pool: int | None = None,
+    normalize: bool = False,
+    threads: int | None = None,
+) -> Any:
+    """Correlates `x` with `weights` in float32, by one stage's kernel.
+
+    The "1d" stages give the "valid" outputs. The others pad with zeros, and give what `mode="same"` does.
+
+    stage: A name from `stages`.
+    x, weights: Real NumPy or CuPy arrays, or lists. A CuPy `x` gives a CuPy result on its GPU;
+        any other is copied to the current GPU, and gives a NumPy result.
+    pool: For the "pool" stages: the size of a window. A ragged end is dropped.
+    normalize: For the "3d" stages: divide by the number of taps.
+    threads: For the "1d" and "pool" stages: threads in a block, from 1 to 1024. Default: 256.
+    """
+    if not isinstance(stage, str) or stage not in STAGES:
+        raise ValueError(f"stage is {stage!r}; it takes one of {', '.join(STAGES)}")
+    shapes = _real_shape("x", x), _real_shape("weights", weights)
+    job = checked(ladder_of(stage), *shapes, pool=pool, normalize=normalize, threads=threads)
+    STAGES[stage].check(job)
+
+    kind = kind_of(x)
+    if kind is None or kind.on_host(x):
+        driver = open_gpu(None)
+        on_gpu = driver.arrays.from_host(_on_host("x", x), f"cuda:{driver.index}")
+        return driver.arrays.to_host(_result(driver, STAGES[stage], job, on_gpu, weights))
+    driver = open_gpu(int(kind.layout(x).device.removeprefix("cuda:")))
+    return _result(driver, STAGES[stage], job, _packed(driver.arrays, x), weights)
+
+
+def _result(driver: Driver, stage: Stage, job: Job, x: Any, weights: Any) -> Any:
+    rig = Rig(driver, job, x, _on_host("weights", weights))
+    out = driver.arrays.allocator(job.result_shape, range(len(job.shape)), "float32", rig.device)()
+    with rig.ready(stage, out) as queue:
+        queue()
+    return out
+
+
+def _real_shape(name: str, array: Any) -> tuple[int, ...]:
+    shape, dtype = meta(name, array)
+    if dtype.startswith("complex"):
+        raise TypeError(f"{name} is {dtype}; the ladder takes real numbers, and computes in float32")
+    return shape
+
+
+def _on_host(name: str, array: Any) -> NDArray[np.float32]:
+    kind = kind_of(array)
+    return np.ascontiguousarray(kind.to_host(array) if kind else as_numpy(name, array), np.float32)
+
+
+def _packed(arrays: Kind, x: Any) -> Any:
+    """`x` as the kernels need it: in float32, without gaps, and aligned for vector loads."""
+    if kind_of(x) is not arrays:
+        raise TypeError(f"x is a {type(x).__name__} on a GPU; there the ladder takes {arrays.name}")
+    if x.dtype == np.float32 and x.flags.c_contiguous and arrays.address(x) % ALIGNMENT == 0:
+        return x
+    return arrays.copy(x.reshape(-1), "float32").reshape(x.shape)
