@@ -31,27 +31,28 @@ _POOL_SIZE, _SEED, _WARMUP = 256, 0, 3
 
 
 def ladder(
-    ladders: Annotated[
-        list[Ladder], Argument(help="One or more of 1d, pool, 2d and 3d.", metavar="LADDER...")
-    ],
+    ladders: Annotated[list[Ladder], Argument(help="The ladders to climb.")],
     size: Annotated[
         str | None,
-        Option(help="Of x: N, or ROWSxCOLUMNS and so on. For 2d, else MATRIX_HEIGHT and MATRIX_WIDTH."),
+        Option(help="Of x: N, or ROWSxCOLUMNS and so on."),
     ] = None,
-    kernel_size: Annotated[str | None, Option(help="Taps, in the same form. For 2d, else MASK_SIZE.")] = None,
+    kernel_size: Annotated[str | None, Option(help="Taps, in the same form.")] = None,
     pool_size: Annotated[int | None, Option(min=1, help=f"For pool. Default: {_POOL_SIZE}.")] = None,
     threads: Annotated[int | None, Option(help="In a block, for 1d and pool. Default: 256.")] = None,
     normalize: Annotated[bool, Option("--normalize", help="For 3d: divide by the number of taps.")] = False,
-    seed: Annotated[int | None, Option(min=0, help=f"For 2d, else SEED. Default: {_SEED}.")] = None,
+    seed: Annotated[int | None, Option(min=0, help=f"Of the random data. Default: {_SEED}.")] = None,
     warmup: Annotated[
         int | None,
-        Option(min=0, help=f"Untimed runs of each stage. For 2d, else WARMUP. Default: {_WARMUP}."),
+        Option(min=0, help=f"Untimed runs of each stage. Default: {_WARMUP}."),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
     plot: Annotated[Path | None, Option(help="Draw a chart into this file.")] = None,
     show: Annotated[bool, Option("--show", help="Print the arrays; of a large one, its corners.")] = False,
 ) -> None:
-    """Check and time textbook CUDA kernels, an optimisation at a time. A wrong one gives exit status 1."""
+    """Check and time textbook CUDA kernels, an optimisation at a time. A wrong one gives exit status 1.
+
+    For 2d, the variables MATRIX_HEIGHT, MATRIX_WIDTH, MASK_SIZE, SEED and WARMUP replace the defaults.
+    """
     from faltung.ladder import _climb, _job, _report, _rig, _stages
 
     runs = []

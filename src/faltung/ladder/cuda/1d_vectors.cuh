@@ -3,8 +3,7 @@
 //
 //   window:  [ the thread's run of samples | the next vector ]
 //
-// `Access` says how a vector is read from and written to global memory, where x and out are aligned to 16
-// bytes.
+// `Access` says how a vector comes from and goes to global memory. x and out must be aligned to 16 bytes.
 //
 // Given: taps, threads, run.
 

@@ -12,11 +12,12 @@
 
 #include "image.cuh"
 
+constexpr int threads = side * side;
 constexpr int inner_height = side - taps_y + 1, inner_width = side - taps_x + 1;
 
 __constant__ float weights[taps_y][taps_x];
 
-extern "C" __global__ void __launch_bounds__(side* side)
+extern "C" __global__ void __launch_bounds__(threads)
     correlate(const float* x, float* out, Image image, int first_row) {
   __shared__ float tile[side][side];
   // Where this thread's window would start in the tile, and the sample at its centre.

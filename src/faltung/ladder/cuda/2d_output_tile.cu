@@ -12,16 +12,17 @@
 
 #include "image.cuh"
 
+constexpr int threads = side * side;
 constexpr int tile_height = side + taps_y - 1, tile_width = side + taps_x - 1;
 
 __constant__ float weights[taps_y][taps_x];
 
-extern "C" __global__ void __launch_bounds__(side* side)
+extern "C" __global__ void __launch_bounds__(threads)
     correlate(const float* x, float* out, Image image, int first_row) {
   __shared__ float tile[tile_height][tile_width];
   const int top = first_row + blockIdx.y * side, left = blockIdx.x * side;
 
-  for (int n = threadIdx.y * side + threadIdx.x; n < tile_height * tile_width; n += side * side) {
+  for (int n = threadIdx.y * side + threadIdx.x; n < tile_height * tile_width; n += threads) {
     const int i = n / tile_width, j = n % tile_width;
     tile[i][j] = image.sample(x, top + i - taps_y / 2, left + j - taps_x / 2);
   }

@@ -5,12 +5,14 @@
 
 #include "volume.cuh"
 
-constexpr int inner_depth = side - taps_z + 1, inner_height = side - taps_y + 1,
-              inner_width = side - taps_x + 1;
+constexpr int threads = side * side * side;
+constexpr int inner_depth = side - taps_z + 1;
+constexpr int inner_height = side - taps_y + 1;
+constexpr int inner_width = side - taps_x + 1;
 
 __constant__ float weights[taps_z][taps_y][taps_x];
 
-extern "C" __global__ void __launch_bounds__(side * side * side)
+extern "C" __global__ void __launch_bounds__(threads)
     correlate(const float* x, float* out, Volume volume, int first_plane, int first_row) {
   __shared__ float tile[side][side][side];
   // Where this thread's window would start in the tile, and the sample at its centre.
