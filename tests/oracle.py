@@ -117,8 +117,8 @@ def magnitude(x, weights, **keywords):
 
     keywords = keywords | {name: size(keywords[name]) for name in ("scale", "bias") if name in keywords}
     if keywords.get("nan") == "omit":
-        return reference(np.abs(np.asarray(x).astype(np.longdouble)), size(weights),
-                         **keywords | {"cval": abs(keywords.get("cval", 0))})  # fmt: skip
+        sizes = np.where(np.isnan(x), np.nan, size(x))
+        return reference(sizes, size(weights), **keywords | {"cval": abs(keywords.get("cval", 0))})
     return reference(size(x), size(weights), **keywords | {"cval": float(size(keywords.get("cval", 0)))})
 
 

@@ -1,0 +1,141 @@
+"""The CPU's FFT where the native tests' arrays are too small to take it: across pieces, and under kernels so
+long that the guard's remedies cost less than summing again."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import oracle
+import pytest
+from native.samples import BOUNDARIES, assert_same_bits, noise, sprinkled
+
+import faltung
+from faltung._core import planner
+from faltung._cpu.fft import exact, guard, tiling
+
+
+def run(x, weights, **keywords):
+    # A plan is prepared afresh, and so sees what a fixture has changed.
+    return faltung.plan(x, weights, method="fft", **keywords)(x)
+
+
+def check(x, weights, **keywords):
+    result = run(x, weights, **keywords)
+    oracle.assert_matches(result, x, weights, **keywords)
+    return result
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """Pieces of a few tiles, and no room for the spectra of a bank."""
+    for name, value in {
+        "_MOST_PIECE_BYTES": 4096,
+        "_SMALL_TILE_BYTES": 0,
+        "_SHORTEST_TILE": 16,
+        "_KEPT_SPECTRA_BYTES": 0,
+        "_KEPT_POINTS_PER_TAP": 0,
+    }.items():
+        monkeypatch.setattr(tiling, name, value)
+    planner.solve.cache_clear()
+    yield
+    planner.solve.cache_clear()
+
+
+@pytest.mark.parametrize("boundary", BOUNDARIES)
+@pytest.mark.parametrize(
+    ("shape", "taps", "keywords"),
+    [
+        ((5003,), (18,), {"pad": (700, 3)}),
+        ((5003,), (9,), {"stride": 3, "dilation": 2, "pool": 5}),
+        ((2003, 3), (9,), {"axes": 0, "mode": "full"}),
+        ((61, 157), (4, 7), {"stride": (2, 1), "pool": (2, 3), "pool_op": "mean"}),
+        ((31, 257), (1, 7), {"pad": 4, "stride": (2, 1), "pool": (3, 1)}),
+        ((23, 37, 41), (2, 3, 4), {"dilation": (3, 1, 1)}),
+        ((7, 1500), (7, 9), {"axes": 1, "scale": np.arange(7.0)[:, None], "bias": -np.arange(7.0)[:, None]}),
+        ((40, 1, 70), (5, 6, 9), {"axes": (0, 2), "pad": 3}),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_pieces_join_up(small_pieces, rng, shape, taps, keywords, boundary):
+    x = sprinkled(rng, noise(rng, shape), [np.nan, 1e9], 2)
+    check(x, noise(rng, taps), boundary=boundary, cval=2, **keywords)
+
+
+@pytest.mark.parametrize(
+    ("x_type", "weight_type"),
+    [("complex64", "float32"), ("float32", "complex64"), ("complex128", "complex128"), ("int64", "int64")],
+)
+def test_types_across_pieces(small_pieces, rng, x_type, weight_type):
+    x = noise(rng, (2, 45, 90), x_type)
+    x[:, 10:30, 20:70] = 0
+    check(x, noise(rng, (2, 3, 4), weight_type), axes=(1, 2))
+
+
+def test_the_same_bits_from_any_number_of_threads(small_pieces, rng):
+    x, weights = sprinkled(rng, noise(rng, (150, 170)), [np.nan, 1e9], 6), noise(rng, (5, 6))
+    assert_same_bits(run(x, weights, workers=1), run(x, weights, workers=4))
+
+
+@pytest.mark.parametrize("cval", [0, 3, np.nan])
+@pytest.mark.parametrize("mode", ["same", "full"])
+def test_two_inputs_of_equal_size_share_their_padding(rng, mode, cval):
+    x, weights = noise(rng, (2, 24, 30), "float64")
+    check(x, weights, mode=mode, cval=cval)
+
+
+@pytest.mark.parametrize("pool", [2**17, 2**17 - 1])
+def test_a_pool_larger_than_a_piece_holds(rng, pool):
+    check(noise(rng, 2**18 + 9), noise(rng, 3), pool=pool)
+
+
+@pytest.mark.parametrize("value", [0, np.nan, np.inf])
+def test_weights_with_no_useful_spectrum(rng, value):
+    check(noise(rng, 500), np.float32([0, value, 0]))
+
+
+def half_silent(rng, x):
+    return x * (np.arange(len(x)) // 3000 % 2).astype(x.dtype)
+
+
+# Data that leaves thousands of sums in a row suspect, or not finite.
+LONG_RUNS = {
+    "silence": half_silent,
+    "nan": lambda rng, x: sprinkled(rng, x, [np.nan], 2),
+    "infinities": lambda rng, x: np.concatenate(
+        [x[:5000], sprinkled(rng, x[5000:5900], [np.inf, -np.inf], 2), x[5900:]]
+    ),
+    "outliers": lambda rng, x: sprinkled(rng, x, [1e30, 1e15], 2),
+    "silence and an outlier": lambda rng, x: sprinkled(rng, half_silent(rng, x), [1e20], 1),
+    "a quiet passage": lambda rng, x: x + half_silent(rng, x) * 1e5,
+    "cancelling": lambda rng, x: np.full_like(x, 0.7),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("cause", LONG_RUNS)
+def test_a_long_kernel_does_not_sum_hard_data_directly(monkeypatch, rng, cause, dtype):
+    summed_again = []
+    fill = exact.Exact.fill
+
+    def counting(self, sums, tiles, suspects):
+        summed_again.append(np.count_nonzero(suspects))
+        fill(self, sums, tiles, suspects)
+
+    monkeypatch.setattr(exact.Exact, "fill", counting)
+    monkeypatch.setattr(guard, "_MASKING", 0.01)  # as if the kernel were a hundred times as long
+    half = noise(rng, 200, dtype)
+    check(LONG_RUNS[cause](rng, noise(rng, 12_000, dtype)), np.concatenate([half, -half]), mode="valid")
+    assert sum(summed_again) < 120
+
+
+def test_a_small_kernel_leaves_crowded_bands_to_the_direct_kernel(monkeypatch, rng):
+    x, weights = np.full((150, 170), 0.7, np.float32), np.float32([[1, -2, 1]] * 2)
+    monkeypatch.setattr(guard, "_MASKING", 100)
+    assert not check(x, weights, boundary="wrap").any()
+
+
+def test_scipy_is_not_imported_until_an_fft_is_chosen():
+    script = "import sys, faltung; faltung.correlate([1.0] * 99, [1, 2]); print('scipy' in sys.modules)"
+    source = Path(faltung.__file__).parent.parent
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=source, text=True) == "False\n"
