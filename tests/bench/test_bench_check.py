@@ -5,11 +5,11 @@ import oracle
 import places
 import pytest
 
-from faltung._bench import peers
+from faltung._bench import peers, run, table
 from faltung._bench.case import Case, blur, dense
 from faltung._bench.check import Reference, WrongResult
 from faltung._bench.random_problems import random_case
-from faltung._bench.row import Lineup
+from faltung._bench.row import Timed
 from faltung._bench.rows.hard_data import holes, ten_nans
 from faltung._bench.site import Site, site_named
 from faltung.kernels import gaussian
@@ -89,10 +89,15 @@ def test_peers_compute_the_same_thing(device, library):
         chosen = peers.chosen(site, library)
     except ImportError as error:
         pytest.skip(str(error))
-    results = [Lineup(site, case, {}, chosen).race() for case in CASES]
-    cells = [
-        (str(case), cell) for case, each in zip(CASES, results, strict=True) for cell in each.peers.values()
-    ]
-    assert len(cells) >= 2
-    assert [each for each in cells if isinstance(each[1], str)] == []
-    assert all(result.is_sound for result in results)
+    results = list(run.results(site, [Timed(str(case), case) for case in CASES], chosen))
+    assert sum(len(result.peers) for result in results) >= 2
+    assert list(table.faults(results)) == []
+
+
+@pytest.mark.real_gpu
+def test_a_gpu_site_has_the_same_noise_and_fetches_views():
+    gpu, count = site_named("cuda"), 3 * 2**20
+    on_host = Site().noise("float32", count)[:count].reshape(3, 1024, 1024)
+    on_gpu = gpu.copy(gpu.noise("float32", count)[:count].reshape(3, 1024, 1024))
+    for view in (lambda x: x, lambda x: x[1:, 5:900:3, 7:30].T):
+        np.testing.assert_array_equal(gpu.to_host(view(on_gpu)), view(on_host))

@@ -155,7 +155,7 @@ class Case:
         noise = site.noise(self.dtype, count * step)
         arrays = [noise[start : start + size].reshape(shape) for start in range(0, count * step, step)]
         if self.data:
-            arrays = [array.copy() for array in arrays]
+            arrays = [site.copy(array) for array in arrays]
             for array in arrays:
                 self.data(array)
         return [view(array) for array in arrays]

@@ -70,7 +70,7 @@ class Lineup:
         self._method = re.search(r"method: (.*)", repr(by_plan(case, self._inputs[0])))
         call = case.entry(case, self._inputs[0])
         self._ours = Contender("faltung", call, self._inputs, self._reference(case.boundary).check)
-        self._baselines = [Contender(COPY, lambda x: x.copy("K"), self._inputs)]
+        self._baselines = [Contender(COPY, site.copy, replace(case, view="packed", data=None).inputs(site))]
         self._baselines += [self._baseline(name, other) for name, other in baselines.items()]
         self._peers = [each for peer in peers for each in self._entries(peer)]
 

@@ -13,6 +13,20 @@ from numpy.typing import NDArray
 
 from faltung._core import devices
 
+NOISE_PEAK = 3**0.5  # of uniform noise with unit variance
+# Noise repeats after this many values. It is a prime, so that no row, plane or tile lines up with it.
+_PERIOD = 1_048_583
+# A strided array comes to the host in spans of at most this many bytes, gaps included.
+_LONGEST_SPAN = 1 << 18
+
+
+def _period(dtype: np.dtype[Any]) -> NDArray[Any]:
+    rng = np.random.default_rng(0)
+    if dtype.kind in "iu":
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, _PERIOD, dtype, endpoint=True)
+    parts = rng.uniform(-NOISE_PEAK, NOISE_PEAK, _PERIOD * (2 if dtype.kind == "c" else 1))
+    return parts.astype(np.finfo(dtype).dtype).view(dtype)
+
 
 class Site:
     """The CPU, with NumPy arrays."""
@@ -43,20 +57,15 @@ class Site:
         """At least `count` seeded values that rows share: zero-mean, or spanning an integer type's range."""
         with self._lock:
             if len(self._noise.get(dtype, ())) < count:
-                self._noise[dtype] = self._draw(np.dtype(dtype), 1 << (count - 1).bit_length())
+                self._noise[dtype] = self._repeated(_period(np.dtype(dtype)), 1 << (count - 1).bit_length())
             return self._noise[dtype]
 
-    def _draw(self, dtype: np.dtype[Any], count: int) -> Any:
-        if dtype.kind == "c":
-            return self._draw(np.finfo(dtype).dtype, 2 * count).view(dtype)
-        values = self.xp.random.default_rng(0).random(count, dtype=np.float32)
-        if dtype.kind == "f":
-            values = values.astype(dtype, copy=False)
-            values -= 0.5
-            values *= 12**0.5
-            return values
-        limits = np.iinfo(dtype)
-        return (values * float(limits.max - limits.min) + float(limits.min)).astype(dtype)
+    def _repeated(self, values: NDArray[Any], count: int) -> Any:
+        return np.resize(values, count)
+
+    def copy(self, packed: Any) -> Any:
+        """The yardstick: the fastest copy that the device has, into a new array."""
+        return packed.copy()
 
     def to_host(self, array: Any) -> NDArray[Any]:
         return np.asarray(array)
@@ -74,7 +83,7 @@ class Site:
 
 
 class GpuSite(Site):
-    """One GPU, with CuPy arrays."""
+    """One GPU, with CuPy arrays. It only copies memory: each of CuPy's kernels takes a second to compile."""
 
     is_gpu = True
     seconds = 0.04
@@ -94,8 +103,29 @@ class GpuSite(Site):
     def hardware(self) -> str:
         return self.properties["name"].decode()
 
+    def _repeated(self, values: NDArray[Any], count: int) -> Any:
+        source, result = self.xp.asarray(values), self.xp.empty(count, values.dtype)
+        for start in range(0, count, len(values)):
+            part = result[start : start + len(values)]
+            part.data.copy_from_device_async(source.data, part.nbytes)
+        return result
+
+    def copy(self, packed: Any) -> Any:
+        # CuPy's own `copy` is an elementwise kernel, which takes nearly twice as long.
+        result = self.xp.ndarray(packed.shape, packed.dtype)
+        result.data.copy_from_device_async(packed.data, packed.nbytes)
+        return result
+
     def to_host(self, array: Any) -> NDArray[Any]:
-        return self.xp.asnumpy(array)
+        reach = (np.array(array.shape) - 1) * array.strides
+        span = int(reach.sum()) + array.itemsize
+        if span > max(_LONGEST_SPAN, array.nbytes):
+            axis = int(reach.argmax())
+            before, half = (slice(None),) * axis, array.shape[axis] // 2
+            halves = array[(*before, slice(half))], array[(*before, slice(half, None))]
+            return np.concatenate([self.to_host(each) for each in halves], axis)
+        memory = self.xp.ndarray(span, np.uint8, array.data).get()
+        return np.ndarray(array.shape, array.dtype, memory, strides=array.strides)
 
     def enter(self) -> None:
         self.device.use()

@@ -71,7 +71,7 @@ def offers(case: Case, site: GpuSite) -> Iterator[Offer]:
     for kernel in case.passes:
         rows, columns = kernel.shape[:2]
         reversed_weights = site.xp.asarray(np.flip(kernel).copy())
-        passes.append((reversed_weights, _Pair(columns, rows), _Pair(columns // 2, rows // 2)))
+        passes.append((reversed_weights, _Pair(columns, rows), _Pair((columns - 1) // 2, (rows - 1) // 2)))
     finish = finisher(site.xp, case, centres(case))
 
     def call(x: Any) -> Any:
@@ -85,4 +85,4 @@ def offers(case: Case, site: GpuSite) -> Iterator[Offer]:
             x = y
         return finish(x)
 
-    yield Offer("FilterBorder", call, "nearest")
+    yield Offer("FilterBorder", call, "nearest", compiles=True)

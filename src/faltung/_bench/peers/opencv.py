@@ -22,6 +22,7 @@ _BORDERS = {
 }
 _TYPES = ("uint8", "uint16", "int16", "float32", "float64")
 _MOST_CHANNELS = 4
+_MOST_VOLUME_TAPS = 4000  # beyond this the loop over planes takes seconds
 _MOST_SEPARABLE_TAPS = 1000  # beyond this `filter2D`, which turns to an FFT, is far ahead on a line
 
 # Fills its second argument, a packed array of the shape of its first.
@@ -34,6 +35,8 @@ def version(site: Site) -> str:
 
 def offers(case: Case, site: Site) -> Iterator[Offer]:
     if case.dtype not in _TYPES or case.mode == "full" or len(case.filtered) > 3:
+        return
+    if len(case.filtered) == 3 and case.taps > _MOST_VOLUME_TAPS:
         return
     rule = case.boundary if case.boundary in _BORDERS else "constant"
     is_line = len(case.filtered) == 1

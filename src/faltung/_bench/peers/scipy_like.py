@@ -1,5 +1,6 @@
 """SciPy on the CPU and cupyx.scipy on the GPU: `ndimage`, `fftconvolve` and `oaconvolve`."""
 
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
@@ -14,9 +15,9 @@ from faltung._bench.peers.steps import centres, channels, finisher, sums_shape
 from faltung._bench.site import Site
 
 # Each function is left out where the same library's other ones are several times faster.
-_FEWEST_FFT_TAPS = 26
+_FEWEST_FFT_TAPS = {"scipy": 26, "cupyx.scipy": 50}
 _LONG_LINE = 100_000
-_MOST_DIRECT_TAPS = {"scipy": 200, "cupyx.scipy": 1000}  # in one pass
+_MOST_DIRECT_TAPS = {"scipy": 200, "cupyx.scipy": 400}  # in one pass
 
 
 def _package(site: Site) -> str:
@@ -24,7 +25,8 @@ def _package(site: Site) -> str:
 
 
 def version(site: Site) -> str:
-    import_module(f"{_package(site)}.signal")  # here, and not in many threads at once
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # cupyx's, about its own code
+        import_module(f"{_package(site)}.signal")  # here, and not in many threads at once
     return site.xp.__version__ if site.is_gpu else scipy.__version__
 
 
@@ -37,8 +39,9 @@ def offers(case: Case, site: Site) -> Iterator[Offer]:
         )
     # SciPy's ndimage is slow along one long line, however few the taps.
     is_long_line = not site.is_gpu and max(case.shape[axis] for axis in case.filtered) > _LONG_LINE
-    if case.taps >= _FEWEST_FFT_TAPS or is_long_line or not is_direct:
-        for name in ("fftconvolve", "oaconvolve"):
+    if case.taps >= _FEWEST_FFT_TAPS[package] or is_long_line or not is_direct:
+        in_blocks = not site.is_gpu or len(case.filtered) == 1  # on a GPU, blocks pay only along one axis
+        for name in ["fftconvolve"] + ["oaconvolve"] * in_blocks:
             call = _by_fft(getattr(import_module(f"{package}.signal"), name), case, site)
             yield Offer(name, call, boundary="constant", compiles=site.is_gpu)
 

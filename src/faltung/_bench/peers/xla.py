@@ -44,7 +44,13 @@ def offers(case: Case, site: Site) -> Iterator[Offer]:
     with jax.enable_x64(True):
         compiled = jax.jit(correlate).lower(convert(site.xp.empty(case.shape, case.dtype))).compile()
     is_wide = np.finfo(case.float_type).bits == 64
-    yield Offer("XLA", jax.enable_x64(True)(compiled) if is_wide else compiled, "constant", convert)
+    yield Offer(
+        "XLA",
+        jax.enable_x64(True)(compiled) if is_wide else compiled,
+        "constant",
+        convert,
+        compiles=site.is_gpu,
+    )
 
 
 def _shifted_sum(case: Case, x: Any, kernel: Any, axes: tuple[int, ...]) -> Any:

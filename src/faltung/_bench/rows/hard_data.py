@@ -9,10 +9,8 @@ import numpy as np
 from faltung._bench.case import Case, dense
 from faltung._bench.result import Target
 from faltung._bench.row import Row, Timed
-from faltung._bench.site import Site
+from faltung._bench.site import NOISE_PEAK, Site
 
-# The noise is uniform between minus and plus this.
-_NOISE_PEAK = 3**0.5
 _SILENCE_SAMPLES = 5 * 48_000
 
 
@@ -24,7 +22,7 @@ def ten_nans(x: Any) -> None:
 
 def sparse_mask(x: Any) -> None:
     """One sample in a thousand is 1."""
-    x[...] = x > _NOISE_PEAK * (1 - 2 * 0.001)
+    x[...] = x > NOISE_PEAK * (1 - 2 * 0.001)
 
 
 def flat(x: Any) -> None:
@@ -39,7 +37,7 @@ def half_silent(x: Any) -> None:
 
 def holes(x: Any) -> None:
     """One sample in twenty is NaN."""
-    x[x > _NOISE_PEAK * (1 - 2 * 0.05)] = np.nan
+    x[x > NOISE_PEAK * (1 - 2 * 0.05)] = np.nan
 
 
 def rows(site: Site) -> Iterator[Row]:
