@@ -138,6 +138,7 @@ def test_images(layouts, rng, shape, taps):
         ((37, 130), (3, 2), {"stride": 7, "pad": 9}),
         ((37, 130), (3, 4), {"dilation": (2, 3), "stride": (4, 2), "boundary": "reflect"}),
         ((90, 300), (3, 3), {"dilation": (40, 130), "boundary": "wrap"}),
+        ((9, 1210), (40, 2), {"boundary": "reflect"}),
         ((9, 14, 50), (3, 4, 5), {"boundary": ("reflect", "constant", "wrap"), "cval": 1}),
         ((13, 6, 33), (4, 2), {"axes": (0, 2), "stride": (2, 1)}),
         ((5, 6, 7, 9), (2, 3, 2, 3), {"boundary": "nearest"}),

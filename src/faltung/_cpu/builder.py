@@ -174,6 +174,9 @@ class Value:
         start = self + index * (fields * WORD)
         return layout(*((start + field * WORD).load() for field in range(fields)))
 
+    def put_record(self, record: Sequence[Operand], index: Operand = 0) -> None:
+        (self + index * (len(record) * WORD)).store(self.code.vector(self.code.matched(*record)))
+
     def call(self, *arguments: Operand) -> "Value":
         """Calls the routine at this address."""
         signature = ir.FunctionType(_INT64, [_INT64] * len(arguments))
@@ -235,6 +238,9 @@ class Code:
 
     def variable(self, first: Operand) -> Variable:
         return Variable(self.matched(first)[0])
+
+    def flag(self, first: bool = False) -> Variable:
+        return Variable(self.constant(first, "bool"))
 
     def vector(self, scalars: Sequence[Value]) -> Value:
         vector = _llvm_type(scalars[0].dtype, len(scalars))(ir.Undefined)

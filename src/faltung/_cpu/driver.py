@@ -16,7 +16,6 @@ from faltung._cpu.records import Job, Pass, Plane, Span, Team, TileAxis
 DONE, MORE, OUT_OF_MEMORY = range(3)
 CACHE_LINE = 64
 _CLAIMS_PER_SHARE = 4
-_IN_PLACE, _STAGED, _CHECKED = range(3)
 
 # For one axis, how many planes there are along it, and how each cursor moves from one to the next.
 _Walk: TypeAlias = Callable[[Value, TileAxis[Value], Span[Value]], tuple[Value, Sequence[Value]]]
@@ -31,7 +30,7 @@ def emit_driver(code: Code) -> None:
     job_address, x, out, team_address = code.arguments(4)
     job = job_address.record(Job)
     alone = code.stack(len(Team._fields) * WORD)
-    alone.store(code.vector(code.matched(*Team[Operand](claimed=0, workers=1, quota=job.tiles))))
+    alone.put_record(Team[Operand](claimed=0, workers=1, quota=job.tiles))
     team_address = (team_address == 0).select(alone, team_address)
     team = team_address.record(Team)
     memory = code.c_call("malloc", job.scratch_bytes + CACHE_LINE)
@@ -47,23 +46,28 @@ def emit_driver(code: Code) -> None:
     code.finish((memory == 0).select(OUT_OF_MEMORY, (claimed.value < job.tiles).select(MORE, DONE)))
 
 
+def _strips(width: Value, strip: Value) -> Iterator[tuple[Value, Value]]:
+    """The start and width of each. The last takes in what is left over, which may be less than a block."""
+    last = (width // strip - 1).max(0) * strip
+    for start in width.code.range(0, last + 1, strip):
+        yield start, (start == last).select(width - start, strip)
+
+
 class _Tile:
     def __init__(self, job_address: Value, scratch: Value, x: Value, out: Value, number: Value) -> None:
         code = self._code = job_address.code
         job = self._job = job_address.record(Job)
         self._job_address, self._scratch, self._x = job_address, scratch, x
         cursors = [code.variable(first) for first in (x, out, 0, job.scale, job.bias)]
-        is_inside, is_roomy = code.variable(job.reads_in_place != 0), code.variable(code.constant(1, "bool"))
+        is_inside, is_roomy = code.variable(job.reads_in_place != 0), code.flag(True)
         for index in code.range(0, job.rank):
             axis = job.axes.record(TileAxis, index)
             cut = axis.cuts + number // axis.tile_step % axis.tiles * WORD
             first, end = cut.load(), (cut + WORD).load()
-            (scratch + index * 2 * WORD).store(code.vector(Span(first, end - first)))
-            start = first * axis.stride - axis.left
-            is_inside.value &= (start >= 0) & (
-                (end - 1) * axis.stride - axis.left + axis.extent <= axis.length
-            )
-            is_roomy.value &= end - first >= axis.least
+            scratch.put_record(Span(first, end - first), index)
+            start, last_start = (sum_ * axis.stride - axis.left for sum_ in (first, end - 1))
+            is_inside.value &= (start >= 0) & (last_start + axis.extent <= axis.length)
+            is_roomy.value &= end - first >= axis.least  # blocks overrun a smaller tile
             moves = [start * axis.x_step, first // axis.pool * axis.out_step]
             moves += [first * axis.kernel_step, first * axis.scale_step, first * axis.bias_step]
             for cursor, move in zip(cursors, moves, strict=True):
@@ -73,19 +77,21 @@ class _Tile:
         self._writes_in_place = (job.writes_in_place != 0) & is_roomy.value
 
     def run(self) -> None:
-        """Non-finite sums are right as they stand if the tile holds only NaN and tame samples."""
+        """Sums the tile in place if it can, and from the buffer otherwise.
+
+        Sums that are not finite are right as they stand, unless the tile holds a wild sample. Only the load
+        step looks for those, so a tile that was read in place then goes round a second time.
+        """
         code = self._code
-        attempt = code.variable(self._reads_in_place.select(_IN_PLACE, _STAGED))
-        is_wild = code.variable(code.constant(0, "bool"))
-        is_settled = code.variable(code.constant(0, "bool"))
-        with code.loop(lambda: ~is_settled.value):
-            with code.when(attempt.value != _IN_PLACE):
+        in_place, has_sums, is_wild = code.variable(self._reads_in_place), code.flag(), code.flag()
+        is_due = code.flag(True)
+        with code.loop(lambda: is_due.value):
+            is_due.value = False
+            with code.when(~in_place.value):
                 is_wild.value = self._load()
-            is_settled.value = (attempt.value == _CHECKED) & ~is_wild.value
-            with code.when(~is_settled.value):
-                is_poisoned = self._sum(attempt.value == _IN_PLACE, is_wild.value)
-                is_settled.value = ~is_poisoned | (attempt.value != _IN_PLACE)
-                attempt.value = _CHECKED
+            with code.when(is_wild.value | ~has_sums.value):
+                is_due.value = self._sum(in_place.value, repairs=is_wild.value) & in_place.value
+            in_place.value, has_sums.value = False, True
         with code.when(~self._writes_in_place):
             self._store()
 
@@ -97,10 +103,7 @@ class _Tile:
             planes.value *= axis.strands * (span.sums + axis.reach)
         for plane in code.range(0, planes.value):
             rest, source = code.variable(plane), code.variable(self._x)
-            target, is_outside = (
-                code.variable(self._scratch + job.staged),
-                code.variable(code.constant(0, "bool")),
-            )
+            target, is_outside = code.variable(self._scratch + job.staged), code.flag()
             for _, axis, span in self._axes(job.rank - 2):
                 positions = span.sums + axis.reach
                 position, strand = rest.value % positions, rest.value // positions % axis.strands
@@ -120,17 +123,14 @@ class _Tile:
         is_poisoned = code.variable(0)
         for number in code.range(0, job.pass_count):
             sweep = job.passes.record(Pass, number)
-            from_x, to_out = (
-                reads_in_place & (number == 0),
-                self._writes_in_place & (number == job.pass_count - 1),
-            )
+            from_x = reads_in_place & (number == 0)
+            to_out = self._writes_in_place & (number == job.pass_count - 1)
             target = to_out.select(self._out, self._scratch + sweep.target)
             for plane in self._pass_planes(sweep, source.value, from_x, target, to_out):
                 poisoned = sweep.sum.call(*plane)
                 with code.when((poisoned != 0) & repairs):
-                    sweep.repair.call(
-                        (sweep.fold_bytes > 0).select(sweep.fold_bytes, plane.source_step), *plane
-                    )
+                    tap_step = (sweep.fold_bytes > 0).select(sweep.fold_bytes, plane.source_step)
+                    sweep.repair.call(tap_step, *plane)
                 is_poisoned.value |= poisoned
             source.value = target
         return is_poisoned.value != 0
@@ -144,34 +144,29 @@ class _Tile:
             return self._scratch.record(Span, index).sums + (sweep.halos + index * WORD).load()
 
         def steps(axis: TileAxis[Value]) -> tuple[Value, Value]:
-            return from_x.select(axis.x_step * axis.stride, axis.step), to_out.select(
-                axis.out_step, axis.step
-            )
+            source_step = from_x.select(axis.x_step * axis.stride, axis.step)
+            return source_step, to_out.select(axis.out_step, axis.step)
 
         def walk(index: Value, axis: TileAxis[Value], _: Span[Value]) -> tuple[Value, Sequence[Value]]:
-            return (index == sweep.down).select(1, positions(index)), (
-                *steps(axis),
-                axis.kernel_step * job.kernel_bytes,
-            )
+            planes = (index == sweep.down).select(1, positions(index))
+            return planes, (*steps(axis), axis.kernel_step * job.kernel_bytes)
 
         source_step, target_step = steps(job.axes.record(TileAxis, sweep.down))
-        rows, width = positions(sweep.down), positions(job.rank - 1) * job.lanes_per_position
+        rows, across = positions(sweep.down), job.rank - 1
+        width = positions(across) * job.axes.record(TileAxis, across).step
         columns = from_x.select(sweep.in_place_columns, sweep.staged_columns)
         kernel = sweep.weights + self._kernel * job.kernel_bytes
-        table = columns, sweep.column_count, sweep.columns_per_run
-        for samples, sums, weights in self._planes(job.rank - 1, walk, source, target, kernel):
-            yield Plane(samples, source_step, sums, target_step, rows, width, weights, *table)
+        for samples, sums, weights in self._planes(across, walk, source, target, kernel):
+            table = weights, columns, sweep.column_count, sweep.columns_per_run
+            for start, strip in _strips(width, sweep.strip_bytes):
+                yield Plane(samples + start, source_step, sums + start, target_step, rows, strip, *table)
 
     def _store(self) -> None:
         job = self._job
 
         def walk(_: Value, axis: TileAxis[Value], span: Span[Value]) -> tuple[Value, Sequence[Value]]:
-            return span.sums // axis.pool, (
-                axis.step * axis.pool,
-                axis.out_step,
-                axis.scale_step,
-                axis.bias_step,
-            )
+            steps = axis.step * axis.pool, axis.out_step, axis.scale_step, axis.bias_step
+            return span.sums // axis.pool, steps
 
         firsts = self._scratch + job.sums, self._out, self._scale, self._bias
         for cursors in self._planes(job.rank - 2, walk, *firsts):

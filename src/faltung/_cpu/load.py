@@ -45,7 +45,7 @@ def first_position(axis: TileAxis[Value], span: Span[Value], strand: Value) -> V
 def emit_load(code: Code, load: Load) -> None:
     """Stages the plane whose sample (0, 0) is at `source`, or nothing but cval if that is null.
 
-    Returns whether some sample is too large to be tame.
+    Returns whether some sample is wild: large enough to overflow a sum, or infinite.
     """
     job_address, scratch, source, target = code.arguments(4)
     job = job_address.record(Job)

@@ -18,7 +18,6 @@ class Job(NamedTuple, Generic[T]):
     channels: T  # interleaved along the last axis
     channel_x_step: T
     channel_out_step: T
-    lanes_per_position: T  # along the last axis: channels, twice over if the sums are complex
     reads_in_place: T  # where a tile needs no boundary
     writes_in_place: T
     # Offsets into a worker's scratch memory, which begins with a Span for each axis:
@@ -38,7 +37,7 @@ class Job(NamedTuple, Generic[T]):
     passes: T = _UNBOUND  # -> Pass for each
     kernel_bytes: T = _UNBOUND
     cval: T = _UNBOUND  # -> a value of the sums' type
-    tame: T = _UNBOUND  # -> the size up to which a sample needs no repair
+    tame: T = _UNBOUND  # -> the size beyond which a sample is wild, and its sums may need repair
     scale: T = _UNBOUND
     bias: T = _UNBOUND
 
@@ -89,6 +88,7 @@ class Pass(NamedTuple, Generic[T]):
     sum: T  # -> routine
     repair: T  # -> routine
     fold_bytes: T  # from one row of a folded block to the next; else 0
+    strip_bytes: T  # of a plane's width, to sum at a time
     down: T  # the axis that a block's rows lie along
     halos: T  # -> for each axis, the further positions that later passes need
     target: T  # an offset into scratch
@@ -115,7 +115,7 @@ class Plane(NamedTuple, Generic[T]):
     target: T
     target_step: T
     rows: T
-    width: T  # lanes
+    width: T
     weights: T
     columns: T
     column_count: T

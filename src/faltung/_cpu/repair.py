@@ -14,13 +14,13 @@ def emit_repair(code: Code, lane_type: str) -> None:
     """Takes the step between a column's samples, and a summed `Plane`. Finite sums keep their bits."""
     tap_step, *fields = code.arguments(1 + len(Plane._fields))
     plane = Plane(*fields)
-    lanes, size = code.lanes(lane_type), ITEMSIZE[lane_type]
+    lanes = code.lanes(lane_type)
     for row in code.range(0, plane.rows):
-        for lane in code.covering(plane.width.max(lanes), lanes):
-            target = plane.target + row * plane.target_step + lane * size
+        for offset in code.covering(plane.width.max(code.vector_bytes), code.vector_bytes):
+            target = plane.target + row * plane.target_step + offset
             sums = target.load(lane_type, lanes)
             with code.when((~sums.is_finite()).any()):
-                source = plane.source + row * plane.source_step + lane * size
+                source = plane.source + row * plane.source_step + offset
                 careful = _careful_sums(plane, source, tap_step, lane_type)
                 target.store(sums.is_finite().select(sums, careful.to(lane_type)))
     code.finish()

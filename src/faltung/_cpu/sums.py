@@ -64,7 +64,7 @@ def emit_sums(code: Code, lane_type: str, fold: int) -> None:
     zero = code.constant(0, lane_type, code.lanes(lane_type))
     poison = code.variable(zero)
     narrow, wide = block.narrow_bytes, block.wide_bytes
-    width = (plane.width * ITEMSIZE[lane_type]).max(narrow)
+    width = plane.width.max(narrow)
 
     def sum_block(row: Value, offset: Value, size: int) -> None:
         sums = _Sums(plane, zero, block, size)

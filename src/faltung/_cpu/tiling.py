@@ -24,6 +24,8 @@ _PRODUCTS_PER_TILE = 1 << 21
 _ROW_START_BYTES = 8192
 # Rows of x often lie a power of two apart, and so compete for the eight or so lines of one cache set.
 _MOST_ROWS_IN_PLACE = 6
+_ROWS_WORTH_STRIPS = 32
+_STRIP_BYTES = 64 << 10
 
 
 class Sweep(NamedTuple):
@@ -107,17 +109,12 @@ class Tiling:
     def reads_in_place(self) -> bool:
         """Whether tiles that need no boundary are summed straight from x."""
         problem, first, across = self.problem, self.sweeps[0], self.axes[-1]
-        rows = prod(
-            self.axes[index].taps + (BLOCK_ROWS - 1 if index == first.down and not first.block.fold else 0)
-            for index in first.axes
-            if index != self.across
-        )
         # What the first pass leaves for later ones must be laid out as if it had been staged.
         later = (self.sides[index] for index in first.later)
         return (
             problem.x_type == problem.sum_type
             and not self.turns
-            and rows <= _MOST_ROWS_IN_PLACE
+            and self._rows_per_block(first) <= _MOST_ROWS_IN_PLACE
             and across.stride == 1
             and self.reads_packed
             and all(side.axis.stride == side.strands == 1 for side in later)
@@ -138,6 +135,19 @@ class Tiling:
     @property
     def writes_packed(self) -> bool:
         return self.axes[-1].out_step == self.channels.outputs
+
+    def strip_bytes(self, sweep: Sweep) -> int:
+        """The width to sum at a time: with many rows to a block, so little that the next block finds them."""
+        rows = self._rows_per_block(sweep)
+        if rows < _ROWS_WORTH_STRIPS:
+            return self.steps[-2]
+        return rounded_up(_STRIP_BYTES // rows + 1, sweep.block.wide_bytes)
+
+    def _rows_per_block(self, sweep: Sweep) -> int:
+        """Rows of samples that one block reads."""
+        taps = [axis.taps if index in sweep.axes else 1 for index, axis in enumerate(self.axes[:-1])]
+        taps[sweep.down] += 0 if sweep.block.fold else BLOCK_ROWS - 1
+        return prod(taps)
 
     def period(self, sweep: Sweep) -> tuple[int, int]:
         """The axis that a sweep's columns run along, and the taps from one row to the next, or else 0."""

@@ -22,9 +22,7 @@ def bids(problem: Problem) -> Iterator[Bid]:
     if problem.separable:
         return
     if problem.taps == 1:
-        yield direct_bid(problem)._replace(
-            family="fft", summary="one point, whose transform is itself"
-        )
+        yield direct_bid(problem)._replace(family="fft", summary="one point, whose transform is itself")
     elif tiling := best_tiling(problem):
         tile = " x ".join(map(str, tiling.points))
         yield Bid(
