@@ -109,6 +109,18 @@ class Module:
 
         return launch
 
+    def prepared(self, name, shared_bytes, grid, block, arguments):
+        launch = self.launcher(name, shared_bytes)
+
+        def queue(stream, *values):
+            assert len(values) == sum(argument is ... for argument in arguments)
+            given = iter(values)
+            launch(
+                grid, block, [next(given) if argument is ... else argument for argument in arguments], stream
+            )
+
+        return queue
+
     def resident_blocks(self, name, threads, shared_bytes):
         return 1
 

@@ -119,14 +119,6 @@ TWIN_BINARY(fmin)
 TWIN_BINARY(hypot)
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
-
-template <class Real>
-void sincospi(Real half_turns, Real* sine, Real* cosine) {
-  *sine = __builtin_sinl(half_turns * 3.14159265358979323846264338327950288L);
-  *cosine = __builtin_cosl(half_turns * 3.14159265358979323846264338327950288L);
-}
-
-inline void sincospif(float half_turns, float* sine, float* cosine) { sincospi(half_turns, sine, cosine); }
 }  // namespace twin::math
 using namespace twin::math;
 

@@ -11,10 +11,9 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
-    """`FALTUNG_CACHE_DIR`, else the platform's cache folder for this user."""
-    import platformdirs
-
-    return Path(os.environ.get("FALTUNG_CACHE_DIR") or platformdirs.user_cache_dir("faltung"))
+    """`FALTUNG_CACHE_DIR`, else `faltung` in this user's cache folder."""
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("FALTUNG_CACHE_DIR") or Path(caches, "faltung"))
 
 
 def fetch(section: str, key: str, build: Callable[[], bytes]) -> bytes:

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from faltung._core.method import Context, Program
 from faltung._core.problem import BOUNDARIES, Axis, Operand, Operands, Problem
 from faltung._gpu.card import Card, Constant
+from faltung._gpu.driver import Queue
 from faltung._gpu.source import Config
 
 # 32-bit indices serve while this leaves room for tiles that overhang an edge, and for a reflection's period.
@@ -86,6 +88,14 @@ class Arguments:
         """`Weights`: where they lie in global memory."""
         addresses = [self.address(operand) for operand in self._operands.weights]
         return struct(np.array(addresses + [0] * (self._arrays - len(addresses)), np.uint64), alignment=8)
+
+    def program(self, queue: Queue) -> Program:
+        """The program that is one launch, whose open arguments are x and out."""
+
+        def run(x: int, out: int, context: Context, _owner: Arguments = self) -> None:
+            queue(context.stream, x, out)
+
+        return run
 
 
 class Tiling(NamedTuple):

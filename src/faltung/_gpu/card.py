@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from faltung._core.method import Bid, Context
 from faltung._core.problem import Problem
-from faltung._gpu.driver import Driver, Launcher, Module
+from faltung._gpu.driver import Driver, Launcher, Module, Queue
 from faltung._gpu.source import Kernel
 
 # Constants that no plan needs any more may still be read by kernels queued on any stream. They are freed
@@ -23,6 +23,12 @@ class Compiled(NamedTuple):
     kernel: Kernel
     module: Module
     launch: Launcher
+
+    def prepared(self, blocks: int, *arguments: Any) -> Queue:
+        """A launch of that many blocks. Arguments given as `...` come with each call, after the stream."""
+        return self.module.prepared(
+            self.kernel.name, self.kernel.shared_bytes, (blocks,), self.kernel.block, arguments
+        )
 
     @property
     def resident_blocks(self) -> int:

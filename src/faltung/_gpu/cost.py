@@ -48,12 +48,17 @@ def resident_blocks(work: Work, limits: Limits) -> int:
     )
 
 
+def streaming(traffic: float, limits: Limits) -> float:
+    """Seconds to move that many bytes to or from DRAM."""
+    return traffic / (limits.bandwidth * _COPY_RATE)
+
+
 def seconds(work: Work, limits: Limits) -> float:
     cycle = 1 / (limits.clock * _SUSTAINED)
     turns = -(-work.blocks // limits.multiprocessors)
     waves = -(-turns // max(resident_blocks(work, limits), 1))
     bounds = (
-        work.memory_traffic / (limits.bandwidth * _COPY_RATE),
+        streaming(work.memory_traffic, limits),
         work.blocks * work.cache_traffic / (limits.bandwidth * _CACHE_RATE),
         turns * work.instructions * work.threads / (WARP * _SCHEDULERS) * cycle,
         turns * work.shared_traffic / 128 * cycle,

@@ -1,18 +1,23 @@
 """`Driver`, on CuPy."""
 
-from collections.abc import Callable, Mapping
-from functools import cache
-from typing import Any, NamedTuple
+import ctypes
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any
 
 import cupy
+import numpy as np
 from cupy.cuda import compiler, driver, nvrtc, runtime
 from numpy.typing import NDArray
 
 from faltung._arrays.cupy import KIND
 from faltung._arrays.kind import Kind
+from faltung._arrays.numpy import address
 from faltung._core import disk_cache
 from faltung._gpu import source
-from faltung._gpu.driver import Driver, Launcher, Limits
+from faltung._gpu.driver import Driver, Launcher, Limits, Queue
 
 _OLDEST_ARCHITECTURE = 75
 
@@ -27,12 +32,6 @@ def open_driver(index: int | None) -> Driver:
     if index is not None and index >= count:
         raise ValueError(f'device is "cuda:{index}"; it takes one of the {count} GPUs that CUDA finds')
     return _driver(runtime.getDevice() if index is None else index)
-
-
-class _Stream(NamedTuple):
-    """All that CuPy's launcher reads of a stream."""
-
-    ptr: int
 
 
 def _limits(index: int) -> Limits:
@@ -60,41 +59,81 @@ def _versions() -> dict[str, str]:
     }
 
 
+@contextmanager
+def _current(index: int) -> Iterator[None]:
+    """Makes a GPU current, and its context too: a new thread has none."""
+    before = runtime.getDevice()
+    runtime.setDevice(index)
+    try:
+        yield
+    finally:
+        runtime.setDevice(before)
+
+
 class _Module:
-    def __init__(self, module: Any, index: int) -> None:
-        self._module, self._index = module, index
+    def __init__(self, cubin: bytes, index: int) -> None:
+        self._module, self._index = cupy.cuda.Module(), index
+        self._functions: dict[tuple[str, int], Any] = {}
+        with _current(index):
+            self._module.load(cubin)
+            self._context = driver.ctxGetCurrent()
 
     def launcher(self, name: str, shared_bytes: int) -> Launcher:
-        function, index, current = self._function(name, shared_bytes), self._index, runtime.getDevice
-        as_stream = tuple.__new__
+        return lambda grid, block, arguments, stream: self.prepared(
+            name, shared_bytes, grid, block, arguments
+        )(stream)
 
-        def launch(
-            grid: tuple[int, ...], block: tuple[int, ...], arguments: tuple[Any, ...], stream: int
-        ) -> None:
-            if current() == index:
-                function(grid, block, arguments, shared_bytes, as_stream(_Stream, (stream,)))
-            else:
-                with cupy.cuda.Device(index):
-                    launch(grid, block, arguments, stream)
+    def prepared(
+        self,
+        name: str,
+        shared_bytes: int,
+        grid: tuple[int, ...],
+        block: tuple[int, ...],
+        arguments: tuple[Any, ...],
+    ) -> Queue:
+        # CuPy's own launcher inspects every argument on every call, which takes longer than the launch.
+        count = sum(argument is ... for argument in arguments)
+        slots = (ctypes.c_uint64 * count)()
+        open_slots = iter(range(ctypes.addressof(slots), ctypes.addressof(slots) + 8 * count, 8))
+        values = [np.array(a, np.int64) if isinstance(a, int) else np.asarray(a) for a in arguments]
+        pointers = [
+            next(open_slots) if a is ... else address(v) for a, v in zip(arguments, values, strict=True)
+        ]
+        table = (ctypes.c_uint64 * len(pointers))(*pointers)
+        function = self._function(name, shared_bytes).ptr
+        launch = partial(driver.launchKernel, function, *(*grid, 1, 1)[:3], *(*block, 1, 1)[:3], shared_bytes)
+        parameters, lock, context = ctypes.addressof(table), threading.Lock(), self._context
 
-        return launch
+        def queue(stream: int, *open_arguments: int) -> None:
+            with lock:
+                slots[:] = open_arguments  # type: ignore[call-overload]
+                if driver.ctxGetCurrent() == context:
+                    launch(stream, parameters, 0)
+                else:
+                    with _current(self._index):
+                        launch(stream, parameters, 0)
+
+        queue.memory = values, table  # type: ignore[attr-defined]
+        return queue
 
     def resident_blocks(self, name: str, threads: int, shared_bytes: int) -> int:
         function = self._function(name, shared_bytes)
-        with cupy.cuda.Device(self._index):
+        with _current(self._index):
             return driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, threads, shared_bytes)
 
     def symbol(self, name: str) -> int:
-        with cupy.cuda.Device(self._index):
+        with _current(self._index):
             return self._module.get_global_var(name)
 
     def _function(self, name: str, shared_bytes: int) -> Any:
-        with cupy.cuda.Device(self._index):
-            function = self._module.get_function(name)
-            limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            if shared_bytes > driver.funcGetAttribute(limit, function.ptr):
-                driver.funcSetAttribute(function.ptr, limit, shared_bytes)
-        return function
+        if (name, shared_bytes) not in self._functions:
+            with _current(self._index):
+                function = self._module.get_function(name)
+                limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                if shared_bytes > driver.funcGetAttribute(limit, function.ptr):
+                    driver.funcSetAttribute(function.ptr, limit, shared_bytes)
+            self._functions[name, shared_bytes] = function
+        return self._functions[name, shared_bytes]
 
 
 class _Driver:
@@ -119,9 +158,7 @@ class _Driver:
 
         key = f"{nvrtc.getVersion()} {self.limits.architecture} {source.OPTIONS} {source.digest()} {text}"
         with cupy.cuda.Device(self.index):
-            module = cupy.cuda.Module()
-            module.load(disk_cache.fetch("cuda", key, build))
-        return _Module(module, self.index)
+            return _Module(disk_cache.fetch("cuda", key, build), self.index)
 
     def allocate(self, size: int) -> tuple[int, object]:
         with cupy.cuda.Device(self.index), self._stream:

@@ -12,6 +12,10 @@ from faltung._arrays.kind import Kind
 Launcher: TypeAlias = Callable[[tuple[int, ...], tuple[int, ...], tuple[Any, ...], int], None]
 
 
+# Queues a prepared launch, given the stream and then an int for each argument that was left open.
+Queue: TypeAlias = Callable[..., None]
+
+
 class Limits(NamedTuple):
     model: str
     architecture: int  # 90 for sm_90
@@ -27,6 +31,16 @@ class Limits(NamedTuple):
 class Module(Protocol):
     def launcher(self, name: str, shared_bytes: int) -> Launcher:
         """The kernel `name`, launched with that much dynamic shared memory."""
+
+    def prepared(
+        self,
+        name: str,
+        shared_bytes: int,
+        grid: tuple[int, ...],
+        block: tuple[int, ...],
+        arguments: tuple[Any, ...],
+    ) -> Queue:
+        """The same with the arguments packed once, for warm calls. Those given as `...` are left open."""
 
     def resident_blocks(self, name: str, threads: int, shared_bytes: int) -> int:
         """How many blocks of the kernel fit a multiprocessor at once."""

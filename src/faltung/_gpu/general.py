@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from faltung._core.method import Bid, Context, Program
+from faltung._core.method import Bid, Program
 from faltung._core.problem import Operands, Problem
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments, problem_config
@@ -38,11 +38,7 @@ def bids(problem: Problem, card: Card) -> Iterator[Bid]:
         config = {**problem_config(problem), "threads": _THREADS, "lanes_per_result": lanes}
         (compiled,) = card.compile(Kernel("general", config, (_THREADS,)))
         arguments = Arguments(problem, operands, card)
-        weights, grid = arguments.weights(), (min(blocks, _MOST_BLOCKS),)
-
-        def run(x: int, out: int, context: Context) -> None:
-            compiled.launch(grid, (_THREADS,), (x, out, arguments.problem, weights, results), context.stream)
-
-        return run
+        rest = arguments.problem, arguments.weights(), results
+        return arguments.program(compiled.prepared(min(blocks, _MOST_BLOCKS), ..., ..., *rest))
 
     yield Bid(cost.seconds(work, limits), "direct", "general kernel, without tiles", bind)

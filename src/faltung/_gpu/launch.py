@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung._core.method import Bid, Context, Program
+from faltung._core.method import Bid, Program
 from faltung._core.problem import Operands
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments, Tiling, struct
@@ -53,13 +53,8 @@ class Launch(NamedTuple):
     def bind(self, card: Card, operands: Operands) -> Program:
         (compiled,) = card.compile(self.kernel)
         arguments = Arguments(self.frame.problem, operands, card)
-        launch, grid, block = compiled.launch, (self.blocks,), self.kernel.block
         rest = self.tiling.packed(), self.taps(operands, arguments), *self.extra
-
-        def run(x: int, out: int, context: Context) -> None:
-            launch(grid, block, (x, out, arguments.problem, *rest), context.stream)
-
-        return run
+        return arguments.program(compiled.prepared(self.blocks, ..., ..., arguments.problem, *rest))
 
     def taps(self, operands: Operands, arguments: Arguments) -> NDArray[Any]:
         """The weights' addresses, or their values: a dense kernel, or three factors in whole vectors."""

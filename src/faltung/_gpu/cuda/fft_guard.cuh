@@ -25,13 +25,35 @@ struct alignas(16) Guard {
   Tiling direct_tiling;
 };
 
-constexpr int most_suspects = 256, crowd = 3;
+constexpr int most_suspects = tile_bits == Config::block_bits ? 256 : 64, crowd = 3;
 
 struct alignas(16) Suspects {
   Wide parts[most_suspects];
   int names[most_suspects];  // a point's index, times two, plus which tile
   int count;
 };
+
+// Lone suspects that a later kernel will sum again. Their positions follow the count.
+struct alignas(16) Backlog {
+  int count;
+
+  DEVICE Position* positions() const { return (Position*)(this + 1); }
+};
+
+// A warp's part of the exact sum at `position`. Lanes spread along the innermost taps as far as those go,
+// then over rows; slices divide the outermost axis.
+DEVICE Wide sum_slice(const Input* x, const Problem& problem, const Weights& weights,
+                      const Position& position, int slice, int slices) {
+  constexpr int filtered = filtered_before(rank);
+  const Index taps = problem.axes[last_filtered()].taps;
+  const int lane = threadIdx.x % warp_size;
+  const int across = taps <= 16 ? 4 : taps <= 32 ? 8 : 16, down = warp_size / across;
+  const Share columns = {lane % across, across};
+  const Shares shares = filtered < 2    ? Shares{{{slice * warp_size + lane, slices * warp_size}}}
+                        : filtered == 2 ? Shares{{columns, {slice * down + lane / across, slices * down}}}
+                                        : Shares{{columns, {lane / across, down}, {slice, slices}}};
+  return sum_lanes(WindowSum(problem, weights, position, shares)(x));
+}
 
 // A set of one thread's results: bit `2 * slot + which`.
 using Slots = uint64;
@@ -98,18 +120,12 @@ class Inspection {
   // After a barrier: calls deliver(which tile, index, sum) for each lone suspect, with its exact sum.
   template <class Deliver>
   DEVICE void repair(const Input* x, const Weights& weights, Deliver deliver) const {
-    const int count = suspects.count, warps = blockDim.x / warp_size;
+    const int count = listed(), warps = blockDim.x / warp_size;
     if (count == 0) return;
-    if (count > most_suspects) {
-      for (Slots rest = lone; rest; rest &= rest - 1) mark(__ffsll(rest) - 1);
-      return;
-    }
     // With few suspects, several warps take a slice of each window.
     const int slices = greatest(warps / count, 1);
     for (int item = threadIdx.x / warp_size; item < count * slices; item += warps) {
-      const int name = suspects.names[item / slices];
-      const Position position = tile(name % 2).position(name / 2);
-      const Wide sum = sum_lanes(WindowSum(problem, weights, position, shares(item % slices, slices))(x));
+      const Wide sum = sum_slice(x, problem, weights, position_of(item / slices), item % slices, slices);
       if (threadIdx.x % warp_size == 0) suspects.parts[item] = sum;
     }
     __syncthreads();
@@ -118,6 +134,12 @@ class Inspection {
       for (int slice = 0; slice < slices; ++slice) sum = sum + suspects.parts[suspect * slices + slice];
       deliver(suspects.names[suspect] % 2, suspects.names[suspect] / 2, convert<Sum>(sum));
     }
+  }
+
+  // After a barrier: leaves the lone suspects to a later kernel instead.
+  DEVICE void defer(Backlog& backlog) const {
+    if (int(threadIdx.x) < listed())
+      backlog.positions()[atomicAdd(&backlog.count, 1)] = position_of(threadIdx.x);
   }
 
   template <class Visit>
@@ -144,6 +166,17 @@ class Inspection {
 
   DEVICE void mark(int bit) const {
     marks[guard.direct_tiling.tile_of(tile(bit % 2).position(thread | TopPass::slot_bits(bit / 2)))] = true;
+  }
+
+  // How many suspects the list holds. If they were too many for it, each thread marks for its own.
+  DEVICE int listed() const {
+    if (suspects.count <= most_suspects) return suspects.count;
+    for (Slots rest = lone; rest; rest &= rest - 1) mark(__ffsll(rest) - 1);
+    return 0;
+  }
+
+  DEVICE Position position_of(int suspect) const {
+    return tile(suspects.names[suspect] % 2).position(suspects.names[suspect] / 2);
   }
 
   // A slot's results in one warp are neighbours, so a crowd shows in a ballot.
@@ -193,16 +226,5 @@ class Inspection {
       if (tiles[which].keeps(thread, slot)) excess += size * size - floor * floor;
     });
     return sum_lanes(excess) < 0;
-  }
-
-  // Lanes spread along the innermost taps as far as those go, then over rows; slices take the outermost axis.
-  DEVICE Shares shares(int slice, int slices) const {
-    constexpr int filtered = filtered_before(rank);
-    const int lane = threadIdx.x % warp_size;
-    if (filtered < 2) return {{{slice * warp_size + lane, slices * warp_size}}};
-    const Index taps = problem.axes[last_filtered()].taps;
-    const int across = taps <= 16 ? 4 : taps <= 32 ? 8 : 16, down = warp_size / across;
-    if (filtered == 2) return {{{lane % across, across}, {slice * down + lane / across, slices * down}}};
-    return {{{lane % across, across}, {lane / across, down}, {slice, slices}}};
   }
 };

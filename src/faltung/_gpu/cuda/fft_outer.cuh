@@ -20,7 +20,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
               const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,
               const __grid_constant__ Guard guard, const __grid_constant__ Weights weights,
               Point* __restrict__ scratch, int64 first_transform, const Energy<double>* __restrict__ energies,
-              const Energy<double>* __restrict__ weight_energies, bool* marks) {
+              const Energy<double>* __restrict__ weight_energies, bool* marks, Backlog* backlog) {
   const uint32 transform = blockIdx.x / blocks_per_transform;
   const int thread = blockIdx.x % blocks_per_transform * threads_per_tile + threadIdx.x;
   const Position origin = tiling.origin(first_transform + transform);
@@ -44,7 +44,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
     OuterPass::run<direction>(points, thread);
     Inspection inspection(problem, overlap, guard, origin, thread, marks, suspects);
     inspection.inspect(points, scale);
-    store_unpooled(points, inspection, thread, x, out, problem, weights);
+    store_unpooled(points, inspection, thread, x, out, problem, weights, backlog);
   } else {
     OuterPass::run<direction>(points, thread);
 #pragma unroll

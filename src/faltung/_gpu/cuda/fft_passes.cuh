@@ -86,15 +86,40 @@ DEVICE void dft(Point* points) {
   for (int i = 0; i < size; ++i) points[i * step] = work[i];
 }
 
-DEVICE void sine_cosine(float half_turns, complex64& root) { sincospif(half_turns, &root.im, &root.re); }
-DEVICE void sine_cosine(double half_turns, complex128& root) { sincospi(half_turns, &root.im, &root.re); }
+// angle^n / n!
+DEVICE constexpr double taylor_term(double angle, int n) {
+  return n == 0 ? 1 : taylor_term(angle, n - 1) * angle / n;
+}
 
-// exp(-2 pi i * numerator / 2^bits)
-template <int bits>
-DEVICE Point root_of_unity(int numerator) {
-  Point root;
-  sine_cosine(numerator * Real(-2.0 / (1ll << bits)), root);
-  return root;
+// The terms from the n-th on of the series for cos(angle * t), if n is even, or sin(angle * t), divided by
+// t^n. `angle` is 2 pi / `parts`, and `square` is t^2, at most 1.
+template <int parts, int n>
+DEVICE Real series(Real square) {
+  constexpr double angle = 6.28318530717958647693 / parts, negligible = sizeof(Real) == 4 ? 0x1p-27 : 0x1p-56;
+  constexpr Real term = (n % 4 < 2 ? 1 : -1) * taylor_term(angle, n);
+  if constexpr (taylor_term(angle, n + 2) < negligible) {
+    return term;
+  } else {
+    return multiply_add(series<parts, n + 2>(square), square, term);
+  }
+}
+
+// exp(-2 pi i * t / parts), for |t| up to 1. So short an arc needs no range reduction and few terms: a third
+// of the instructions of sincospi.
+template <int parts>
+DEVICE Point arc(Real t) {
+  return {series<parts, 0>(t * t), -t * series<parts, 1>(t * t)};
+}
+
+// Half a turn is too long for the series to stay accurate; it is taken from its middle instead.
+template <int parts>
+DEVICE Point root(Real t) {
+  if constexpr (parts > 2) {
+    return arc<parts>(t);
+  } else {
+    const Point from_middle = arc<4>(2 * t - 1);
+    return {from_middle.im, -from_middle.re};
+  }
 }
 
 // The pass over bits [low, high). A thread holds `groups` sets of `radix` points that differ in those bits
@@ -146,10 +171,10 @@ struct Pass {
   DEVICE static void twiddle(Point* group, int index) {
     constexpr int begin = axis_begin(low), end = least(axis_end(low), high), size = 1 << (end - low);
     if constexpr (begin < low) {
-      const int below = (index & ((1 << low) - 1)) >> begin;
+      const Real below = ((index & ((1 << low) - 1)) >> begin) * Real(1.0 / (1 << (low - begin)));
       Point fine[4], coarse[8];
-      fine[1] = root_of_unity<end - begin>(below);
-      if (size > 4) coarse[1] = root_of_unity<end - begin>(4 * below);
+      fine[1] = root<size>(below);
+      if constexpr (size > 4) coarse[1] = root<size / 4>(below);
 #pragma unroll
       for (int k = 1; k < size; ++k) {
         const int units = k % 4, fours = k / 4;

@@ -37,10 +37,10 @@ struct Places {
   }
 };
 
-// Writes every kept result to `places(which tile)` through `finish`, then overwrites the lone suspects.
+// Writes every kept result to `places(which tile)`, through `finish`. Ends with a barrier.
 template <class PlacesOf, class Finish>
-DEVICE void deliver_guarded(Points& points, const Inspection& inspection, int thread, const Input* x,
-                            const Weights& weights, PlacesOf places, Finish finish) {
+DEVICE void deliver(Points& points, const Inspection& inspection, int thread, PlacesOf places,
+                    Finish finish) {
 #pragma unroll
   for (int which = 0; which < tiles_per_transform; ++which) {
     const FftTile tile = inspection.tile(which);
@@ -53,20 +53,26 @@ DEVICE void deliver_guarded(Points& points, const Inspection& inspection, int th
     }
   }
   __syncthreads();
-  inspection.repair(x, weights, [&](int which, int index, Sum sum) { places(which)[index] = finish(sum); });
 }
 
-// Adjacent lanes hold adjacent columns, so results go straight from registers.
+// Adjacent lanes hold adjacent columns, so results go straight from registers. Lone suspects are overwritten
+// here, but those of a large transform are left in its `backlog`.
 DEVICE void store_unpooled(Points& points, const Inspection& inspection, int thread, const Input* x,
-                           Output* out, const Problem& problem, const Weights& weights) {
+                           Output* out, const Problem& problem, const Weights& weights,
+                           Backlog* backlog = nullptr) {
   const Epilogue epilogue(problem, inspection.tile(0).origin);
+  const auto finish = [&](Sum sum) { return rounded(epilogue(sum)); };
   const auto places = [&](int which) {
     return Places<Output>{
         out + offset_of<&Axis::out_step>(problem, inspection.tile(which).origin),
         {problem.axes[depth_axis].out_step, problem.axes[row_axis].out_step, out_column_step(problem)}};
   };
-  deliver_guarded(points, inspection, thread, x, weights, places,
-                  [&](Sum sum) { return rounded(epilogue(sum)); });
+  deliver(points, inspection, thread, places, finish);
+  if constexpr (tile_bits > Config::block_bits) {
+    inspection.defer(*backlog);
+  } else {
+    inspection.repair(x, weights, [&](int which, int index, Sum sum) { places(which)[index] = finish(sum); });
+  }
 }
 
 // Windows span threads, so results turn through `turntable`, which has room for the whole transform.
@@ -75,8 +81,9 @@ DEVICE void store_pooled(Points& points, const Inspection& inspection, const Inp
   constexpr int pitch = side_size(2), tile_size = side_size(1) * pitch;
   const Epilogue epilogue(problem, inspection.tile(0).origin);
   const auto places = [&](int which) { return Places<Result>{turntable + which * tile_size, {0, pitch, 1}}; };
-  deliver_guarded(points, inspection, threadIdx.x, x, weights, places,
-                  [&](Sum sum) { return Pool<>::enter(epilogue(sum)); });
+  const auto finish = [&](Sum sum) { return Pool<>::enter(epilogue(sum)); };
+  deliver(points, inspection, threadIdx.x, places, finish);
+  inspection.repair(x, weights, [&](int which, int index, Sum sum) { places(which)[index] = finish(sum); });
   __syncthreads();
 #pragma unroll 1
   for (int which = 0; which < tiles_per_transform; ++which) {

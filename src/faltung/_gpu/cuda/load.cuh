@@ -39,10 +39,10 @@ constexpr bool loads_verbatim = is_same<Input, Sum> && !Config::mask_nan;
 
 // Starts moving one sample into shared memory; it has arrived after `await_copies`.
 template <class Loaded>
-DEVICE void stage_sample(Loaded* shared, const Input* sample) {
+DEVICE void stage_sample(Loaded* shared, const Input* sample, bool wanted = true) {
   if constexpr (loads_verbatim && is_same<Loaded, Input>) {
-    copy_async(shared, sample);
-  } else {
+    copy_async(shared, sample, wanted);
+  } else if (wanted) {
     *shared = loaded<Loaded>(*sample);
   }
 }

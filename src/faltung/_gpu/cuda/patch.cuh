@@ -39,9 +39,10 @@ class Patch {
     begin = clamp<Index>(-first_column, 0, columns);
     const int last = clamp<Index>(across.length * channels - first_column, begin, columns);
     end = last / group * group;
-    margin_varies = across.boundary != constant || end != last;
+    sides_vary = across.boundary != constant || end != last;
     const bool rows_inside = first_row >= 0 && first_row + rows <= down.length;
-    has_margin = end - begin < columns || (!rows_inside && down.boundary == constant);
+    has_blank_rows = !rows_inside && down.boundary == constant;
+    indent = clamp<Index>(across.left * channels + Config::lead - column_shift, 0, fringe * group);
 #pragma unroll
     for (int turn = 0; turn < turns; ++turn) sources[turn] = first_row + row_at(turn);
     if (!rows_inside) {
@@ -54,12 +55,15 @@ class Patch {
   // plane is `reused`: a constant margin is still there.
   DEVICE void stage(Buffer& buffer, const Plane& plane, bool reused = false) const {
     if (!plane.blank) copy_inside(buffer.at, plane.samples);
-    if (plane.blank || (has_margin && (margin_varies || !reused))) fill_margin(buffer.at, plane);
+    if (plane.blank || (has_blank_rows && !reused)) fill_blank_rows(buffer.at, plane.blank);
+    if (!plane.blank && end - begin < columns && (sides_vary || !reused))
+      fill_sides(buffer.at, plane.samples);
   }
 
  private:
   // Threads cover the patch in turns. First each row of threads takes a row, as far as whole passes reach;
-  // then the fringe of columns left over is shared out among them all.
+  // then the fringe of columns left over is shared out among them all. The passes begin at the tile's own
+  // first column, which is where x's cache lines do.
   static constexpr int group = Config::x_aligned ? chunk : 1;
   static constexpr int pass_width = threads_across * group, passes = columns / pass_width;
   static constexpr int fringe = columns % pass_width / group;
@@ -69,7 +73,8 @@ class Patch {
   const Problem& problem;
   Index first_row, first_column;
   int begin, end;  // the columns that are inside
-  bool has_margin, margin_varies;
+  int indent;      // the fringe's columns on the left
+  bool has_blank_rows, sides_vary;
   Index sources[turns];  // the row of x behind each of this thread's turns
 
   DEVICE static uint32 fringe_item(int turn) { return threadIdx.x + (turn - row_turns) * threads_per_tile; }
@@ -78,10 +83,13 @@ class Patch {
     return turn < row_turns ? thread_down() + turn * threads_down : fringe_item(turn) / greatest(fringe, 1);
   }
 
-  DEVICE static int column_at(int turn) {
-    return turn < row_turns ? thread_across() * group
-                            : passes * pass_width + fringe_item(turn) % greatest(fringe, 1) * group;
+  DEVICE int column_at(int turn) const {
+    if (turn < row_turns) return indent + thread_across() * group;
+    const int column = fringe_item(turn) % greatest(fringe, 1) * group;
+    return column < indent ? column : column + passes * pass_width;
   }
+
+  DEVICE static bool has_row(int turn) { return (turn + 1) * threads_down <= rows || row_at(turn) < rows; }
 
   // Calls visit(turn, pass, place in the buffer, place in x, whether that is inside x) for each of this
   // thread's groups.
@@ -91,7 +99,7 @@ class Patch {
 #pragma unroll
     for (int turn = 0; turn < turns; ++turn) {
       const int row = row_at(turn), column = column_at(turn);
-      const bool row_inside = (sources[turn] != outside) & ((turn + 1) * threads_down <= rows || row < rows);
+      const bool row_inside = (sources[turn] != outside) & has_row(turn);
       const Input* line =
           plane + (sources[turn] * problem.axes[row_axis].x_step + (first_column + column) * step);
 #pragma unroll
@@ -125,26 +133,36 @@ class Patch {
     }
   }
 
-  DEVICE void fill_margin(Sum* buffer, const Plane& plane) const {
+  DEVICE void fill_blank_rows(Sum* buffer, bool all) const {
+    Packed<Sum, chunk> blank;
+#pragma unroll
+    for (int i = 0; i < chunk; ++i) blank.at[i] = problem.cval;
+#pragma unroll
+    for (int turn = 0; turn < row_turns; ++turn) {
+      if (!has_row(turn) || !(all || sources[turn] == outside)) continue;
+#pragma unroll 1
+      for (int column = thread_across() * chunk; column < columns; column += threads_across * chunk) {
+        packed<chunk>(buffer + row_at(turn) * columns + column) = blank;
+      }
+    }
+  }
+
+  // The columns beyond either end of x, each resolved once for all of a thread's rows.
+  DEVICE void fill_sides(Sum* buffer, const Input* plane) const {
     const Axis &down = problem.axes[row_axis], &across = problem.axes[column_axis];
 #pragma unroll 1
-    for (int row = thread_down(); row < rows; row += threads_down) {
-      const Index source_row = plane.blank ? outside : resolve(down, first_row + row);
-      const int copied = source_row == outside ? 0 : end - begin;
-#pragma unroll 1
-      for (int n = thread_across(); n < columns - copied; n += threads_across) {
-        const int column = n < begin ? n : n + copied;
-        const Index element = first_column + column;
-        const Index pixel = (element < 0 ? element - (channels - 1) : element) / channels;
-        const Index source = source_row == outside ? outside : resolve(across, pixel);
-        Sum* target = buffer + row * columns + column;
-        if (source == outside) {
-          *target = problem.cval;
-        } else {
-          const Index offset =
-              source_row * down.x_step + source * across.x_step + (element - pixel * channels);
-          stage_sample(target, plane.samples + offset);
-        }
+    for (int n = thread_across(); n < columns - (end - begin); n += threads_across) {
+      const int column = n < begin ? n : n + (end - begin);
+      const Index element = first_column + column;
+      const Index pixel = (element < 0 ? element - (channels - 1) : element) / channels;
+      const Index source = resolve(across, pixel);
+      const Input* top = plane + (source * across.x_step + (element - pixel * channels));
+#pragma unroll
+      for (int turn = 0; turn < row_turns; ++turn) {
+        const bool wanted = has_row(turn) & (sources[turn] != outside);
+        Sum* target = buffer + row_at(turn) * columns + column;
+        stage_sample(target, top + sources[turn] * down.x_step, wanted & (source != outside));
+        if (wanted & (source == outside)) *target = problem.cval;
       }
     }
   }

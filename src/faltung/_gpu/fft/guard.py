@@ -7,15 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._core import dtypes
-from faltung._core.method import Context
 from faltung._core.problem import Operands
 from faltung._gpu import cost
-from faltung._gpu.arguments import Arguments, struct
+from faltung._gpu.arguments import Arguments, index_type, struct
 from faltung._gpu.card import Card, Compiled
 from faltung._gpu.fft.transform import Transform
 from faltung._gpu.launch import Launch
-
-_MOST_SUSPECTS = 256
 
 # A transform's noise peaks near 1e-6 of its scale in float32, and 2e-15 in float64. By the transform's type
 # and the sums': the result of which that is 1% (1e-7 for float64 sums), and the size of results at which its
@@ -26,9 +23,22 @@ _QUIET = {("float32", "float32"): 2**-3, ("float64", "float32"): 2**-28, ("float
 _FEW_TAPS = 256
 
 
+def wide_bytes(transform: Transform) -> int:
+    return 16 if dtypes.is_complex(transform.problem.sum_type) else 8
+
+
+def most_suspects(transform: Transform) -> int:
+    """The lone suspects that a block lists. With more, the direct kernel is cheaper or the list too large."""
+    return 256 if transform.bits == transform.block_bits else 64
+
+
 def suspects_bytes(transform: Transform) -> int:
-    wide = 16 if dtypes.is_complex(transform.problem.sum_type) else 8
-    return _MOST_SUSPECTS * (wide + 4) + 16
+    return most_suspects(transform) * (wide_bytes(transform) + 4) + 16
+
+
+def backlog_bytes(transform: Transform, blocks: int) -> int:
+    problem = transform.problem
+    return 16 + blocks * most_suspects(transform) * len(problem.axes) * dtypes.ITEMSIZE[index_type(problem)]
 
 
 def _thresholds(transform: Transform) -> tuple[float, float]:
@@ -73,13 +83,7 @@ class Fallback:
         self.marks_bytes = tiles = launch.tiling.tiles
         # As few whole waves of blocks as leave each at most a warp's worth of marks to look at.
         wave = card.limits.multiprocessors * max(compiled.resident_blocks, 1)
-        self._grid = (min(tiles, -(-tiles // (cost.WARP * wave)) * wave),)
-        self._rest = arguments.problem, launch.tiling.packed(), launch.taps(operands, arguments)
-        self._launch, self._block, self._clear = compiled.launch, launch.kernel.block, card.driver.clear
-        self._arguments = arguments
-
-    def clear(self, marks: int, context: Context) -> None:
-        self._clear(marks, self.marks_bytes, context.stream)
-
-    def run(self, x: int, out: int, marks: int, context: Context) -> None:
-        self._launch(self._grid, self._block, (x, out, *self._rest, marks), context.stream)
+        blocks = min(tiles, -(-tiles // (cost.WARP * wave)) * wave)
+        rest = arguments.problem, launch.tiling.packed(), launch.taps(operands, arguments)
+        self.queue = compiled.prepared(blocks, ..., ..., *rest, ...)  # takes x, out and the marks
+        self._arguments = arguments  # owns what the launches point to

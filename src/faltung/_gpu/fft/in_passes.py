@@ -1,7 +1,8 @@
 """Tiles larger than a block, in batches through a bounded scratch buffer: see `cuda/fft_outer.cuh`."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
 from faltung._core import dtypes
 from faltung._core.method import Context, Program
@@ -9,6 +10,7 @@ from faltung._core.problem import Operands
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments
 from faltung._gpu.card import Card, Compiled
+from faltung._gpu.driver import Queue
 from faltung._gpu.fft import guard, spectra
 from faltung._gpu.fft.spectra import ENERGY_BYTES
 from faltung._gpu.fft.transform import Transform
@@ -17,6 +19,7 @@ from faltung._gpu.source import Kernel
 
 _OUTER_BITS = 5
 _OUTER_THREADS = 128
+_REPAIR_THREADS = 256
 
 
 def can_take(transform: Transform) -> bool:
@@ -99,59 +102,140 @@ def _outer_kernel(
     return Kernel("fft_outer", config, (_OUTER_THREADS,), guard.suspects_bytes(transform) * guards)
 
 
-def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -> Program:
-    problem, outer = transform.problem, _outer_passes(transform)
-    inner, spectrum, energy, marked, weights_in, *outers = card.compile(
+class _Kernels(NamedTuple):
+    inner: Compiled
+    spectrum: Compiled
+    energy: Compiled
+    repair: Compiled
+    direct: Compiled
+    weights_in: Compiled  # the top forward pass, for weights
+    forward: list[Compiled]
+    inverse: list[Compiled]
+
+
+def _compile(transform: Transform, direct: Launch, card: Card) -> _Kernels:
+    outer, repair_warps = _outer_passes(transform), _REPAIR_THREADS // cost.WARP
+    inner, spectrum, energy, repair, marked, weights_in, *outers = card.compile(
         Kernel("fft_inner", transform.block_config(), (transform.block_threads,), transform.exchange_bytes),
         spectra.kernel(transform),
         Kernel("fft_energy", {}, (cost.WARP,)),
+        Kernel(
+            "fft_repair",
+            transform.config(1, _REPAIR_THREADS),
+            (_REPAIR_THREADS,),
+            repair_warps * guard.wide_bytes(transform),
+        ),
         direct.kernel,
         _outer_kernel(transform, *outer[0], inverse=False, of_weights=True),
         *(_outer_kernel(transform, *each, inverse=False) for each in outer),
         *(_outer_kernel(transform, *each, inverse=True) for each in reversed(outer)),
     )
-    forward, inverse = outers[: len(outer)], outers[len(outer) :]
-    arguments = Arguments(problem, operands, card)
-    tiling, overlap, weights = transform.tiling.packed(), transform.overlap(), arguments.weights()
-    fixed = arguments.problem, tiling, overlap, guard.packed(transform, direct), weights
-    fallback = guard.Fallback(direct, marked, arguments, operands, card)
-    runs = 1 << transform.bits - transform.block_bits  # of points in a transform, a block for each
+    return _Kernels(
+        inner, spectrum, energy, repair, marked, weights_in, outers[: len(outer)], outers[len(outer) :]
+    )
 
-    def launch_outer(
-        kernels: Sequence[Compiled], count: int, values: tuple[Any, ...], context: Context
-    ) -> None:
-        for each in kernels:
-            threads = count << transform.bits - int(each.kernel.config["thread_bits"])
-            each.launch((threads // _OUTER_THREADS,), each.kernel.block, values, context.stream)
 
-    def transform_weights(target: int, energies: int, context: Context) -> None:
-        count, stream = problem.kernels, context.stream
-        parts, _owner = context.scratch(count * runs * ENERGY_BYTES)
-        launch_outer([weights_in, *forward[1:]], count, (0, 0, *fixed, target, 0, 0, 0, 0), context)
-        values = arguments.problem, overlap, weights, target, parts
-        spectrum.launch((count * runs,), spectrum.kernel.block, values, stream)
-        energy.launch((count,), energy.kernel.block, (parts, runs, energies), stream)
+class _Launches:
+    """Prepared launches for one problem."""
 
-    filters = spectra.Spectra(transform, operands, card, transform_weights)
+    def __init__(self, transform: Transform, direct: Launch, kernels: _Kernels, arguments: Arguments) -> None:
+        self._transform, self._kernels, self._problem = transform, kernels, arguments.problem
+        self._tiling, self._overlap, self._weights = (
+            transform.tiling.packed(),
+            transform.overlap(),
+            arguments.weights(),
+        )
+        self._fixed = (
+            self._problem,
+            self._tiling,
+            self._overlap,
+            guard.packed(transform, direct),
+            self._weights,
+        )
+        self.runs = 1 << transform.bits - transform.block_bits  # of points in a transform, a block for each
+
+    def outer_blocks(self, kernel: Compiled, count: int) -> int:
+        return (count << self._transform.bits - int(kernel.kernel.config["thread_bits"])) // _OUTER_THREADS
+
+    def _outer(self, kernels: Sequence[Compiled], count: int) -> list[Queue]:
+        return [k.prepared(self.outer_blocks(k, count), ..., ..., *self._fixed, *[...] * 6) for k in kernels]
+
+    def for_weights(self) -> Callable[[int, int, Context], None]:
+        kernels, count, runs = self._kernels, self._transform.problem.kernels, self.runs
+        forward = self._outer([kernels.weights_in, *kernels.forward[1:]], count)
+        finish = kernels.spectrum.prepared(
+            count * runs, self._problem, self._overlap, self._weights, ..., ...
+        )
+        total = kernels.energy.prepared(count, ..., runs, ..., 0)
+
+        def run(target: int, energies: int, context: Context) -> None:
+            parts, _owner = context.scratch(count * runs * ENERGY_BYTES)
+            for queue in forward:
+                queue(context.stream, 0, 0, target, 0, 0, 0, 0, 0)
+            finish(context.stream, target, parts)
+            total(context.stream, parts, energies)
+
+        return run
+
+    def for_batch(self, count: int, card: Card) -> Callable[[int, int, int, "_Buffers", int], None]:
+        kernels, runs = self._kernels, self.runs
+        forward, inverse = self._outer(kernels.forward, count), self._outer(kernels.inverse, count)
+        inner = kernels.inner.prepared(count * runs, self._tiling, self._overlap, ..., ..., ..., ...)
+        total = kernels.energy.prepared(count, ..., runs, ..., ...)
+        repairers = card.limits.multiprocessors * kernels.repair.resident_blocks
+        repair = kernels.repair.prepared(repairers, ..., ..., self._problem, self._weights, ...)
+
+        def run(x: int, out: int, first: int, at: _Buffers, stream: int) -> None:
+            outer = stream, x, out, at.points, first, at.energies, at.weight_energies, at.marks, at.backlog
+            for queue in forward:
+                queue(*outer)
+            inner(stream, at.points, first, at.spectra, at.parts)
+            total(stream, at.parts, at.energies, at.backlog)
+            for queue in inverse:
+                queue(*outer)
+            repair(stream, x, out, at.backlog)
+
+        return run
+
+
+class _Buffers(NamedTuple):
+    """Addresses, for one call."""
+
+    spectra: int
+    weight_energies: int
+    points: int
+    parts: int  # the energies of each block's run of points
+    energies: int
+    backlog: int
+    marks: int
+
+
+def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -> Program:
+    kernels, arguments = _compile(transform, direct, card), Arguments(transform.problem, operands, card)
+    launches = _Launches(transform, direct, kernels, arguments)
+    fallback = guard.Fallback(direct, kernels.direct, arguments, operands, card)
+    filters = spectra.Spectra(transform, operands, card, launches.for_weights())
     transforms, batch = transform.tiling.tiles, _batch(transform, card)
-    parts_at = batch * transform.size_bytes
-    energies_at = parts_at + batch * runs * ENERGY_BYTES
-    marks_at = energies_at + batch * ENERGY_BYTES
+    counts = {first: min(batch, transforms - first) for first in range(0, transforms, batch)}
+    batches = {count: launches.for_batch(count, card) for count in set(counts.values())}
+    *offsets, scratch_bytes = accumulate(
+        [
+            batch * transform.size_bytes,
+            batch * launches.runs * ENERGY_BYTES,
+            batch * ENERGY_BYTES,
+            guard.backlog_bytes(transform, launches.outer_blocks(kernels.inverse[-1], batch)),
+            fallback.marks_bytes,
+        ],
+        initial=0,
+    )
 
     def run(x: int, out: int, context: Context) -> None:
         factors, weight_energies, _owner = filters.get(context)
-        scratch, _scratch_owner = context.scratch(marks_at + fallback.marks_bytes)
-        parts, energies, marks = scratch + parts_at, scratch + energies_at, scratch + marks_at
-        fallback.clear(marks, context)
-        for first in range(0, transforms, batch):
-            count, stream = min(batch, transforms - first), context.stream
-            values = x, out, *fixed, scratch, first, energies, weight_energies, marks
-            launch_outer(forward, count, values, context)
-            inner.launch(
-                (count * runs,), inner.kernel.block, (tiling, overlap, scratch, first, factors, parts), stream
-            )
-            energy.launch((count,), energy.kernel.block, (parts, runs, energies), stream)
-            launch_outer(inverse, count, values, context)
-        fallback.run(x, out, marks, context)
+        scratch, _scratch_owner = context.scratch(scratch_bytes)
+        at = _Buffers(factors, weight_energies, *(scratch + offset for offset in offsets))
+        card.driver.clear(at.marks, fallback.marks_bytes, context.stream)
+        for first, count in counts.items():
+            batches[count](x, out, first, at, context.stream)
+        fallback.queue(context.stream, x, out, at.marks)
 
     return run

@@ -41,7 +41,11 @@ def seconds(transform: Transform, card: Card) -> float:
         registers=65536 // (transform.block_threads * transform.blocks_per_multiprocessor),
         waits=3,
     )
-    return cost.seconds(work, card.limits) + guard.seconds(transform, card) + 8e-6 * problem.resident
+    # A block loads, computes and stores in turn, so it takes other blocks to keep memory busy meanwhile.
+    exposed = 0.7 * cost.streaming(work.memory_traffic, card.limits) / transform.blocks_per_multiprocessor
+    return (
+        cost.seconds(work, card.limits) + exposed + guard.seconds(transform, card) + 8e-6 * problem.resident
+    )
 
 
 def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -> Program:
@@ -55,19 +59,22 @@ def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -
     overlap, weights = transform.overlap(), arguments.weights()
     fallback = guard.Fallback(direct, marked, arguments, operands, card)
 
-    def transform_weights(target: int, energies: int, context: Context) -> None:
-        operands = arguments.problem, overlap, weights, target, energies
-        spectrum.launch((problem.kernels,), block, operands, context.stream)
-
-    filters = spectra.Spectra(transform, operands, card, transform_weights)
-    grid = (transform.tiling.tiles,)
+    queue_spectra = spectrum.prepared(problem.kernels, arguments.problem, overlap, weights, ..., ...)
+    filters = spectra.Spectra(
+        transform,
+        operands,
+        card,
+        lambda target, energies, context: queue_spectra(context.stream, target, energies),
+    )
     fixed = arguments.problem, transform.tiling.packed(), overlap, guard.packed(transform, direct), weights
+    queue_tiles = tile.prepared(transform.tiling.tiles, ..., ..., *fixed, ..., ..., ...)
+    clear = card.driver.clear
 
     def run(x: int, out: int, context: Context) -> None:
         factors, energies, _owner = filters.get(context)
         marks, _marks_owner = context.scratch(fallback.marks_bytes)
-        fallback.clear(marks, context)
-        tile.launch(grid, block, (x, out, *fixed, factors, energies, marks), context.stream)
-        fallback.run(x, out, marks, context)
+        clear(marks, fallback.marks_bytes, context.stream)
+        queue_tiles(context.stream, x, out, factors, energies, marks)
+        fallback.queue(context.stream, x, out, marks)
 
     return run
