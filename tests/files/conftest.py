@@ -38,3 +38,13 @@ class Command:
 def apply(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     return Command(tmp_path, capfd)
+
+
+@pytest.fixture
+def image(rng):
+    return rng.standard_normal((40, 50))
+
+
+@pytest.fixture
+def weights(rng):
+    return rng.standard_normal((3, 4))

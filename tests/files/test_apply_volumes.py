@@ -153,12 +153,13 @@ def test_zarr_keeps_its_layout_and_its_channels(apply, zarr, rng):
     assert result.metadata == source.metadata
 
 
-def test_an_array_in_an_older_zarr_group(apply, zarr, rng):
-    values = counts(rng, 9, 20, 30)
-    zarr.open_group("in.zarr", zarr_format=2).create_array("raw", data=values, chunks=(4, 8, 8))
+def test_an_array_in_an_ome_zarr_group(apply, zarr, rng):
+    values, attributes = counts(rng, 9, 20, 30), {"multiscales": [{"axes": [{"name": n} for n in "cyx"]}]}
+    group = zarr.open_group("in.zarr", zarr_format=2, attributes=attributes)
+    group.create_array("raw", data=values, chunks=(4, 8, 8))
     apply.refuses("in.zarr out.zarr --kernel box:3", "is a group", str(Path("in.zarr/raw")))
     apply("in.zarr/raw in.zarr/smooth --kernel box:3")
-    assert_smoothed(zarr.open_group("in.zarr")["smooth"][...], values, (0, 1, 2))
+    assert_smoothed(group["smooth"][...], values, (1, 2))
 
 
 def test_one_format_becomes_another(apply, zarr, nibabel, tifffile, rng):

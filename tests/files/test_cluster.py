@@ -29,8 +29,8 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
-def test_out_in_this_process_receives_what_the_workers_compute(cluster, rng):
-    image, weights, out = rng.standard_normal((40, 50)), rng.standard_normal((3, 4)), np.zeros((40, 50))
+def test_out_in_this_process_receives_what_the_workers_compute(cluster, image, weights):
+    out = np.zeros_like(image)
     with distributed.Client(cluster):
         faltung.correlate(da.from_array(image, 25), weights, out=out)
     assert_same(out, faltung.correlate(image, weights))

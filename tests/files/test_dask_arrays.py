@@ -18,16 +18,6 @@ def one_thread():
         yield
 
 
-@pytest.fixture
-def image(rng):
-    return rng.standard_normal((40, 50))
-
-
-@pytest.fixture
-def weights(rng):
-    return rng.standard_normal((3, 4))
-
-
 @settings(max_examples=200)
 @given(calls(), st.data())
 def test_any_chunks_give_the_result_in_memory(call, data):

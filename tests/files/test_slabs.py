@@ -36,16 +36,6 @@ def small_slabs(monkeypatch):
     monkeypatch.setattr(slabs, "SLAB_BYTES", 5000)
 
 
-@pytest.fixture
-def image(rng):
-    return rng.standard_normal((40, 50))
-
-
-@pytest.fixture
-def weights(rng):
-    return rng.standard_normal((3, 4))
-
-
 class Chunked:
     """An array that counts how often each of its chunks is touched."""
 

@@ -21,7 +21,7 @@ from faltung._front.stream import Blocks
 from faltung._routes import slabs
 from faltung._routes.boxes import step
 
-# An unlabelled array's first or last axis is taken for channels up to this length.
+# An unlabelled array's axes are taken for channels up to this length.
 _MOST_CHANNELS = 4
 # Each block of sound is joined to a kernel's length of the one before, so it should be several times that.
 _BLOCK_SAMPLES = 1 << 22
@@ -60,7 +60,8 @@ def run(request: Request, reporter: Reporter) -> None:
                 for part in _parts(source, filter, spec, sink):
                     _transfer(*part, source, request.scheduler)
     if source is not found and "axes" not in request.keywords:
-        reporter.warn(f"took axis {source.channel_axis} of shape {source.shape} for channels; see --axes")
+        taken = " and ".join(map(str, source.axes_among("CS")))
+        reporter.warn(f"took axis {taken} of shape {source.shape} for channels; see --axes")
     if sink.tally.clipped:
         reporter.warn(
             f"clipped {sink.tally.clipped:,} of {prod(sink.shape):,} results to fit {request.target}; "
@@ -70,13 +71,15 @@ def run(request: Request, reporter: Reporter) -> None:
 
 def _with_channels_guessed(source: Contents, axes: Any) -> Contents:
     """An array that does not name its axes may still be a colour picture, or stereo."""
-    shape = source.shape
-    if source.is_unlabelled and max(shape) > _MOST_CHANNELS:
-        for axis, letter in ((len(shape) - 1, "S" if len(shape) > 2 else "C"), (0, "C")):
-            if shape[axis] <= _MOST_CHANNELS and (axes is None or axis not in np.mod(axes, len(shape))):
-                letters = "Q" * axis + letter + "Q" * (len(shape) - axis - 1)
-                return replace(source, letters=letters)
-    return source
+    rank = len(source.shape)
+    filtered = [] if axes is None else np.mod(np.atleast_1d(axes), rank)
+    short = [a for a, length in enumerate(source.shape) if length <= _MOST_CHANNELS and a not in filtered]
+    if not source.is_unlabelled or len(short) in (0, rank):
+        return source
+    letters = ["C" if axis in short else "Q" for axis in range(rank)]
+    if rank - len(short) > 1 and letters[-1] == "C" and source.shape[-1] > 1:
+        letters[-1] = "S"
+    return replace(source, letters="".join(letters))
 
 
 def _filter(request: Request, source: Contents) -> Filter:

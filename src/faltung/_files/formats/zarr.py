@@ -33,7 +33,9 @@ def read(path: Path) -> Iterator[Contents]:
         members = ", ".join(str(path / name) for name in sorted(array.keys())) or "it has none"
         raise ValueError(f"it is a group; name one of its arrays: {members}")
     limits.check_at_once("a chunk", array.shards or array.chunks, array.dtype)
-    names: Any = _axis_names(array) or array.attrs.get("_ARRAY_DIMENSIONS") or [None] * array.ndim
+    names: Any = (
+        _axis_names(array) or array.attrs.get("_ARRAY_DIMENSIONS") or _ome_names(path) or [None] * array.ndim
+    )
     letters = "".join(
         _LETTERS.get(str(name).lower(), "Q") for name, _ in zip(names, array.shape, strict=True)
     )
@@ -49,6 +51,15 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
 
 def _axis_names(array: Any) -> Any:
     return getattr(array.metadata, "dimension_names", None)
+
+
+def _ome_names(path: Path) -> list[str] | None:
+    """An OME-Zarr image names the axes of its arrays in their group."""
+    try:
+        attributes: Any = zarr.open_group(path.resolve().parent, mode="r").attrs
+        return [axis["name"] for axis in attributes["multiscales"][0]["axes"]]
+    except (FileNotFoundError, LookupError, TypeError):
+        return None
 
 
 def _layout(like: Any, same_type: bool) -> dict[str, Any]:
