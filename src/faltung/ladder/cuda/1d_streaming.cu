@@ -1,6 +1,5 @@
 // The caches are told what will happen to the data. Nothing writes x while the kernel runs, so it may come by
-// the read-only path. Nothing reads the results, so they should be evicted first, before another block's
-// halo.
+// the read-only path. Nothing reads the results, so they should be the first to be evicted.
 
 #include "1d_vectors.cuh"
 

@@ -1,5 +1,7 @@
-// A thread for each input of a cube in shared memory; the inner ones sum, with weights from constant memory.
-// In three dimensions the rim is most of the tile: with 5 taps each way, 64 threads of 512 have an output.
+// A thread for each input of a cube in shared memory, and weights in constant memory. In three dimensions the
+// halo is most of the tile: with 5 taps each way, only 64 of 512 threads have an output. Those in the block's
+// first corner take them, each the window that starts at its own sample. The middle ones would span twice as
+// many warps.
 //
 // Given: side, and what volume.cuh names.
 
@@ -15,18 +17,16 @@ __constant__ float weights[taps_z][taps_y][taps_x];
 extern "C" __global__ void __launch_bounds__(threads)
     correlate(const float* x, float* out, Volume volume, int first_plane, int first_row) {
   __shared__ float tile[side][side][side];
-  // Where this thread's window would start in the tile, and the sample at its centre.
-  const int front = threadIdx.z - taps_z / 2, top = threadIdx.y - taps_y / 2, left = threadIdx.x - taps_x / 2;
+  const int front = threadIdx.z, top = threadIdx.y, left = threadIdx.x;
   const int plane = first_plane + blockIdx.z * inner_depth + front;
   const int row = first_row + blockIdx.y * inner_height + top;
   const int column = blockIdx.x * inner_width + left;
 
-  tile[threadIdx.z][threadIdx.y][threadIdx.x] = volume.sample(x, plane, row, column);
+  tile[front][top][left] = volume.sample(x, plane - taps_z / 2, row - taps_y / 2, column - taps_x / 2);
   __syncthreads();
 
-  const bool is_inner =
-      front >= 0 && front < inner_depth && top >= 0 && top < inner_height && left >= 0 && left < inner_width;
-  if (!is_inner || !volume.holds(plane, row, column)) return;
+  const bool has_window = front < inner_depth && top < inner_height && left < inner_width;
+  if (!has_window || !volume.holds(plane, row, column)) return;
 
   float sum = 0;
   for (int i = 0; i < taps_z; ++i) {

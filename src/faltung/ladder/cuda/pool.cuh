@@ -12,8 +12,7 @@ __constant__ float weights[taps];
 __device__ float sample(const float* x, int length, int i) { return i >= 0 && i < length ? x[i] : 0; }
 
 // The sum centred on tile[n], where the tile holds the samples from x[first] on. It has no halo: the blocks
-// on either side load those samples at about the same time, so reading them from global memory hits the
-// cache.
+// on either side load those samples at about the same time, so they are likely to be in the cache.
 template <int tile_length>
 __device__ float sum_at(const float (&tile)[tile_length], int n, const float* x, int length, int first) {
   float sum = 0;
