@@ -31,6 +31,15 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(ml_dtypes.bfloat16)
 
 
+def view(at: int, dtype: np.dtype[Any], shape: Sequence[int], steps: Sequence[int]) -> NDArray[Any]:
+    """An array over memory that something else keeps alive."""
+    memory: Any = (ctypes.c_char * dtype.itemsize).from_address(at)
+    first = np.frombuffer(memory, f"V{dtype.itemsize}")
+    return np.lib.stride_tricks.as_strided(first, shape, [step * first.itemsize for step in steps]).view(
+        dtype
+    )
+
+
 def scratch(size: int) -> tuple[int, object]:
     memory = np.empty(size, np.uint8)
     return address(memory), memory

@@ -1,0 +1,172 @@
+// The gradient in the weights, for one piece of a plane of the kernel at a time.
+//
+//     x --stage--> patch in shared memory --+
+//                                           +-- a sum for each tap, in registers --> totals in float64
+//     g ---------> a block in registers ----+
+//
+// This is the direct kernel with the roles changed: a thread's block of g stays still, and its taps are what
+// it adds to. A block of threads works through many tiles, and sums across lanes only once for several.
+
+#include "lags.cuh"
+#include "patch.cuh"
+#include "stencil.cuh"
+
+using Down = Sweep<Config::rows_per_thread, Config::piece_rows, Config::row_stride, Config::row_dilation>;
+using Across = Sweep<Config::columns_per_thread, Config::piece_columns, Config::column_stride,
+                     Config::column_dilation, Config::lead>;
+using Samples = Patch<Config::patch_rows, Config::patch_columns>;
+using Factors = Block<Sum, Down::sums, Across::sums>;
+using Piece = Block<Sum, Down::taps, Across::taps>;
+
+constexpr int pitch = Config::patch_columns;
+constexpr int warps = threads_per_tile / warp_size, piece_taps = Down::taps * Across::taps;
+
+struct Shared {
+  Samples::Buffer patch;
+  Packed<Wide, warps * piece_taps> totals;
+};
+
+// This thread's part of g within one tile.
+class Gradients {
+ public:
+  DEVICE Gradients(const Output* g, const Problem& problem, Position origin)
+      : row_step(problem.axes[row_axis].out_step), column_step(out_column_step(problem)) {
+    origin.along[row_axis] += thread_down() * Down::sums;
+    origin.along[column_axis] += thread_across() * Across::sums;
+    corner = g + offset_of<&Axis::out_step>(problem, origin);
+    rows = results_from(problem, row_axis, origin.along[row_axis], Down::sums);
+    columns = results_from(problem, column_axis, origin.along[column_axis], Across::sums);
+  }
+
+  // Zero beyond the last sum.
+  DEVICE Sum at(int row, int column) const {
+    return row < rows && column < columns ? as_factor(corner[row * row_step + column * column_step]) : Sum{};
+  }
+
+  DEVICE Factors all() const {
+    Factors factors;
+    if (Config::out_aligned && rows == Down::sums && columns == Across::sums) {
+      Block<Sum, Down::sums, Across::sums / chunk>::for_each([&](int row, int group) {
+        const Packed<Output, chunk> values = packed<chunk>(corner + row * row_step + group * chunk);
+#pragma unroll
+        for (int i = 0; i < chunk; ++i) factors.at[row][group * chunk + i] = as_factor(values.at[i]);
+      });
+    } else {
+      Factors::for_each([&](int row, int column) { factors.at[row][column] = at(row, column); });
+    }
+    return factors;
+  }
+
+ private:
+  const Output* corner;
+  Index row_step, column_step;
+  int rows, columns;
+};
+
+DEVICE void add_products(Piece& piece, const Factors& factors, const Sum* corner) {
+  constexpr int chunks = ceil_div(Across::span, chunk);
+#pragma unroll
+  for (int row = 0; row < Down::span; ++row) {
+    Packed<Sum, chunk> line[chunks];
+#pragma unroll
+    for (int i = 0; i < chunks; ++i) line[i] = packed<chunk>(corner + row * pitch + i * chunk);
+
+    Factors::for_each([&](int sum_row, int column) {
+      const int reach = row - sum_row * Down::stride, tap_row = reach / Down::dilation;
+      if (reach < 0 || reach % Down::dilation != 0 || tap_row >= Down::taps) return;
+#pragma unroll
+      for (int tap = 0; tap < Across::taps; ++tap) {
+        const int sample = Across::lead + column * Across::stride + tap * Across::dilation;
+        Sum& sum = piece.at[tap_row][tap];
+        sum = multiply_add(factors.at[sum_row][column], line[sample / chunk].at[sample % chunk], sum);
+      }
+    });
+  }
+}
+
+// The same where a sample is not finite: a gradient of zero, real or beyond the last sum, must ignore it.
+DEVICE void add_products_with_care(Piece& piece, const Gradients& gradients, const Sum* corner) {
+#pragma unroll 1
+  for (int slot = 0; slot < Down::sums * Across::sums; ++slot) {
+    const int row = slot / Across::sums, column = slot % Across::sums;
+    const Sum factor = gradients.at(row, column);
+    if (is_zero(factor)) continue;
+    const Sum* window = corner + row * Down::stride * pitch + Across::lead + column * Across::stride;
+    Piece::for_each([&](int down, int across) {
+      const Sum sample = window[down * Down::dilation * pitch + across * Across::dilation];
+      piece.at[down][across] = multiply_add(factor, sample, piece.at[down][across]);
+    });
+  }
+}
+
+DEVICE bool is_finite_throughout(const Samples::Buffer& patch) {
+  Sum poison = {};
+#pragma unroll 4
+  for (int n = threadIdx.x * chunk; n < Config::patch_rows * pitch; n += threads_per_tile * chunk) {
+    const Packed<Sum, chunk> samples = packed<chunk>(patch.at + n);
+#pragma unroll
+    for (int i = 0; i < chunk; ++i) poison = poison + samples.at[i];
+  }
+  return !__syncthreads_or(!is_finite(poison));
+}
+
+DEVICE void add_tile(Piece& piece, const Input* x, const Output* g, const Problem& problem, Position origin,
+                     const Position& target, Samples::Buffer& patch) {
+  Position first_tap = {};
+#pragma unroll
+  for (int axis = 0; axis < rank; ++axis)
+    (is_filtered(axis) ? first_tap : origin).along[axis] += target.along[axis];
+  const Plane plane(x, problem, origin, first_tap.along[depth_axis] * problem.axes[depth_axis].dilation);
+  Samples(problem, origin, first_tap.along[row_axis] * Down::dilation,
+          first_tap.along[column_axis] * Across::dilation)
+      .stage(patch, plane);
+  commit_copies();
+  const Gradients gradients(g, problem, origin);
+  const Factors factors = gradients.all();
+  await_copies();
+  __syncthreads();
+
+  const Sum* corner = patch.at + thread_down() * Down::sums * Down::stride * pitch +
+                      thread_across() * Across::sums * Across::stride;
+  if (is_finite_throughout(patch)) {
+    add_products(piece, factors, corner);
+  } else {
+    add_products_with_care(piece, gradients, corner);
+  }
+  __syncthreads();  // before the next tile overwrites this one
+}
+
+extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
+    lags_tiled(const Input* __restrict__ x, const Output* __restrict__ g, Wide* __restrict__ shares,
+               const __grid_constant__ Problem problem, const __grid_constant__ Slicing slicing,
+               const __grid_constant__ Tiling tiling) {
+  Shared& shared = shared_memory<Shared>();
+  for (int n = threadIdx.x; n < warps * piece_taps; n += threads_per_tile) shared.totals.at[n] = {};
+  Wide* own_totals = shared.totals.at + threadIdx.x / warp_size * piece_taps;
+
+  for (uint32 tile = slicing.slice(); tile < tiling.tiles;) {
+    Piece piece = {};
+#pragma unroll 1
+    for (int turn = 0; turn < Config::tiles_per_chain && tile < tiling.tiles;
+         ++turn, tile += slicing.slices) {
+      add_tile(piece, x, g, problem, tiling.origin(tile), slicing.target(), shared.patch);
+    }
+    Piece::for_each([&](int down, int across) {
+      const Sum sum = sum_lanes(piece.at[down][across]);
+      Wide& total = own_totals[down * Across::taps + across];
+      if (threadIdx.x % warp_size == 0) total = total + convert<Wide>(sum);
+    });
+  }
+  __syncthreads();
+
+  for (int tap = threadIdx.x; tap < piece_taps; tap += threads_per_tile) {
+    Position lag = slicing.target();
+    lag.along[row_axis] += tap / Across::taps;
+    lag.along[column_axis] += tap % Across::taps;
+    if (lag.along[row_axis] >= problem.axes[row_axis].taps) continue;
+    if (lag.along[column_axis] >= problem.axes[column_axis].taps) continue;
+    Wide total = {};
+    for (int warp = 0; warp < warps; ++warp) total = total + shared.totals.at[warp * piece_taps + tap];
+    slicing.share(shares, problem, lag) = total;
+  }
+}

@@ -1,0 +1,119 @@
+"""The kernels for the gradient in the weights, on each device."""
+
+import numpy as np
+import oracle
+import pytest
+
+from faltung._call.options import Options
+from faltung._cpu import lags as cpu_lags
+from faltung._gpu import lags as gpu_lags
+from faltung._gradients.lags import Lags
+
+
+def by_definition(x, g, shape, axes, **window):
+    """Each lag is the sum of g against the correlation with a single weight of one."""
+    lags = np.zeros(shape, np.clongdouble)
+    taps = [length if axis in axes else 1 for axis, length in enumerate(shape)]
+    summed = tuple(axis for axis, length in enumerate(shape) if axis in axes or length == 1)
+    for tap in np.ndindex(*taps):
+        impulse = np.zeros(taps)
+        impulse[tap] = 1
+        products = np.where(g != 0, oracle.sums(x, impulse, axes=axes, **window)[0] * g.conj(), 0)
+        place = tuple(slice(at, at + 1) if axis in axes else slice(None) for axis, at in enumerate(tap))
+        lags[place] = products.sum(summed, keepdims=True)
+    return lags
+
+
+def gradient_for(rng, x, shape, axes, dtype="float32", **window):
+    g_shape = Lags(shape, Options(axes=axes, dtype=dtype, **window)).spec(x).shape
+    g = rng.standard_normal(g_shape) + (1j * rng.standard_normal(g_shape) if "complex" in dtype else 0)
+    return g.astype(dtype)
+
+
+def check(place, x, g, shape, axes, dtype="float32", **window):
+    lags = Lags(shape, Options(axes=axes, dtype=dtype, **window))
+    actual = place.get(lags.execute(place.put(x), place.put(g)))
+    with np.errstate(invalid="ignore"):
+        expected = by_definition(x, g, shape, axes, **window)
+    assert actual.dtype == dtype
+    size = np.sqrt(g.size / np.prod([n for axis, n in enumerate(shape) if axis not in axes]))
+    tolerance = 20 * np.finfo(dtype).eps
+    np.testing.assert_allclose(actual, expected, tolerance, tolerance * size * np.nanmax(np.abs(x * 1.0)))
+    return actual
+
+
+@pytest.fixture(autouse=True)
+def small_boxes(monkeypatch):
+    """So that small arrays cross the edges of the CPU's boxes, and a GPU block gets several tiles."""
+    monkeypatch.setattr(cpu_lags, "_BOX_SAMPLES", 3000)
+    monkeypatch.setattr(gpu_lags, "_BLOCKS_PER_MULTIPROCESSOR", 0.02)
+    slices = gpu_lags._slices
+    monkeypatch.setattr(gpu_lags, "_slices", lambda *arguments: int(slices(*arguments)))
+
+
+@pytest.mark.parametrize("boundary", ["constant", "reflect", "mirror", "nearest", "wrap"])
+def test_every_boundary_of_a_plane(place, rng, boundary):
+    x = rng.standard_normal((2, 70, 264), np.float32)
+    window = {"boundary": boundary, "cval": 0.5}
+    check(place, x, gradient_for(rng, x, (1, 3, 5), (1, 2)), (1, 3, 5), (1, 2), **window)
+
+
+CASES = {
+    "line in pieces": ((5001,), (70,), (0,), {"mode": "full"}),
+    "a kernel for each channel": ((3, 4, 21, 45), (1, 4, 3, 3), (2, 3), {"boundary": "reflect"}),
+    "plane in pieces": ((33, 50), (10, 18), (0, 1), {"mode": "valid"}),
+    "volume": ((9, 12, 37), (3, 2, 3), (0, 1, 2), {"boundary": "wrap", "stride": (2, 1, 1)}),
+    "stride and dilation": ((41, 301), (3, 4), (0, 1), {"stride": (2, 3), "dilation": (3, 2), "pad": (5, 1)}),
+    "bank over one signal": ((1, 900), (5, 7), (1,), {"boundary": "mirror"}),
+    "first axis": ((90, 37), (5, 1), (0,), {"boundary": "nearest"}),
+    "channels last": ((20, 30, 3), (3, 3, 3), (0, 1), {}),
+    "four axes": ((4, 5, 6, 7), (2, 3, 2, 3), (0, 1, 2, 3), {"boundary": "reflect"}),
+    "longer than the axis": ((3, 2), (1, 17), (1,), {"boundary": "mirror"}),
+    "taps far apart": ((2, 40000), (2, 3), (1,), {"dilation": 15000, "stride": 7}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_shapes_of_problem(place, rng, case):
+    x_shape, shape, axes, window = CASES[case]
+    x = rng.standard_normal(x_shape, np.float32)
+    check(place, x, gradient_for(rng, x, shape, axes, **window), shape, axes, **window)
+
+
+@pytest.mark.parametrize(
+    ("x_type", "g_type", "dtype"),
+    [
+        ("uint8", "float16", "float32"),
+        ("float64",) * 3,
+        ("complex64",) * 3,
+        ("float32", "complex128", "complex128"),
+    ],
+)
+def test_types(place, rng, x_type, g_type, dtype):
+    x = (rng.random((30, 50)) * 100 + (1j * rng.random((30, 50)) if "complex" in x_type else 0)).astype(
+        x_type
+    )
+    check(place, x, gradient_for(rng, x, (3, 3), (0, 1), g_type), (3, 3), (0, 1), dtype, cval=2)
+
+
+def test_views_and_a_broadcast_gradient(place, rng):
+    x = rng.standard_normal((80, 131), np.float32)[::-1, 1::2].T
+    check(place, x, np.broadcast_to(np.float32(2), x.shape), (2, 3), (0, 1))
+
+
+@pytest.mark.parametrize("rank", [2, 4])
+def test_a_nan_reaches_only_the_lags_that_weigh_it(place, rng, rank):
+    x_shape, shape, axes, window = CASES["four axes"] if rank == 4 else ((70, 264), (3, 5), (0, 1), {})
+    x = rng.standard_normal(x_shape, np.float32)
+    x[(0,) * rank] = x[(3,) * rank] = np.nan
+    g = gradient_for(rng, x, shape, axes, **window)
+    g[(slice(1, 6),) * rank] = 0
+    lags = check(place, x, g, shape, axes, **window)
+    assert 0 < np.isnan(lags).sum() < lags.size
+
+
+def test_a_long_sum_of_equal_terms_stays_accurate(place):
+    x = np.full((512, 1024), 0.1, np.float32)
+    lags = Lags((3, 5), Options(axes=(0, 1), dtype="float32", boundary="wrap"))
+    actual = place.get(lags.execute(place.put(x), place.put(x)))
+    np.testing.assert_allclose(actual, x.size * float(x[0, 0]) ** 2, rtol=2e-6)
