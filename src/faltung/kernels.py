@@ -72,7 +72,7 @@ def laplace(*, ndim: int = 2) -> _NDArray[_np.float64]:
 
 def _per_axis(argument: str, value: _Any, ndim: int | None) -> list[_Any]:
     count = None if ndim is None else _options.integer("ndim", ndim, 1)
-    if _np.ndim(value) == 0:
+    if getattr(value, "ndim", int(isinstance(value, _Sequence) and not isinstance(value, str))) == 0:
         if count is None:
             raise ValueError(
                 f"{argument} is the scalar {value!r}; it takes ndim too, or a value for each axis"

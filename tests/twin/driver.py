@@ -1,5 +1,7 @@
 """The GPU back end's `Driver`, on the host: g++ compiles the real kernel source against hardware.h."""
 
+import collections
+import contextlib
 import ctypes
 import hashlib
 import itertools
@@ -135,6 +137,7 @@ class Driver:
     def __init__(self, limits=H100, folder=source.FOLDER):
         self.limits, self._folder = limits, folder
         self.attributes, self.versions, self.arrays = dict(_ATTRIBUTES), {}, memory.Kind()
+        self._streams, self._downloads = itertools.count(1), collections.defaultdict(list)
         _scheduler()
 
     def load(self, text):
@@ -161,8 +164,22 @@ class Driver:
     def clear(self, address, size, stream):
         ctypes.memset(address, 0, size)
 
+    def read(self, address, values, stream):
+        """The copy happens as late as it may."""
+        self._downloads[stream].append((values, ctypes.string_at(address, values.nbytes)))
+
     def synchronize(self, stream=None):
-        pass
+        for values, raw in self._downloads.pop(stream, ()):
+            ctypes.memmove(values.ctypes.data, raw, len(raw))
+
+    def new_stream(self):
+        return next(self._streams)
+
+    def using(self, stream):
+        return contextlib.nullcontext()
+
+    def pinned(self, size):
+        return memory.guarded(size)
 
     def mark(self, stream):
         return time.perf_counter()

@@ -9,6 +9,7 @@ from faltung._arrays.kind import Kind
 _ADAPTERS = {
     "numpy": "faltung._arrays.numpy",
     "cupy": "faltung._arrays.cupy",
+    "torch": "faltung._arrays.torch",
 }
 
 kinds: dict[type, Kind | None] = {}

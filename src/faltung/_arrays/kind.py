@@ -71,6 +71,9 @@ class Kind(ABC):
     def is_writable(self, array: Any) -> bool:
         return True
 
+    def check_constant(self, argument: str, array: Any) -> None:  # noqa: B027
+        """Raises if using only the array's values would drop a derivative that the caller is tracking."""
+
 
 def strided(allocate: Callable[..., Any], shape: Sequence[int], order: Sequence[int]) -> Callable[[], Any]:
     """`Kind.allocator` for libraries with NumPy's `transpose`, from a function of the shape."""

@@ -85,6 +85,8 @@ class Filter:
         except TypeError:
             return self._hashable(x, out).prepared(arrays, kind, x, out)
         if found is None:
+            if hasattr(options.cval, "requires_grad"):  # a tensor is hashed by identity, but may change
+                return self._hashable(x, out).prepared(arrays, kind, x, out)
             found = prepare(self, kind, x, out)
             weights = sum(prod(meta("weights", part).shape) for part in parts(self.weights))
             if weights <= _MOST_WEIGHTS_KEPT:

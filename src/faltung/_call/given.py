@@ -35,7 +35,8 @@ def hosted(argument: str, value: Any) -> NDArray[Any]:
     """The values of any array, list or number, in a type that NumPy can compute with."""
     if hasattr(value, "mask") and np.ma.is_masked(value):
         raise ValueError(f"{argument} has masked values; it takes plain ones, such as {argument}.filled(0)")
-    kind = kind_of(value)
+    if kind := kind_of(value):
+        kind.check_constant(argument, value)
     values = kind.to_host(value) if kind else as_numpy(argument, value)
     return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
 
@@ -70,6 +71,7 @@ def fingerprint(argument: str, value: Any) -> Hashable:
         return cls, *[fingerprint(argument, factor) for factor in value._factors]
     kind = kind_of(value)
     if kind and not kind.on_host(value):
+        kind.check_constant(argument, value)
         return kind.key(value), kind.address(value)
     if factors := factors_of(value):
         return fingerprint(argument, Separable(*factors))

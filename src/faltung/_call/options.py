@@ -40,6 +40,8 @@ class Options(NamedTuple):
 
     def frozen(self) -> "Options":
         """The same options with tuples for lists and arrays, so that they can be hashed."""
+        if getattr(self.cval, "requires_grad", False):
+            raise TypeError("cval requires a gradient, which it cannot have; it takes a number")
         return Options(*map(hashable, self))
 
 

@@ -27,7 +27,7 @@ def prepare(filter: "Filter", kind: Kind, x: Any, out: Any) -> Prepared:
     spec = filter.spec(x, out)
     layout = kind.layout(x)
     if out is not None:
-        _check_out(kind, layout, out)
+        check_out(kind, layout, out)
     if 0 in spec.shape:
         empty = kind.allocator(spec.shape, range(len(spec.shape)), spec.dtype, layout.device)
         return Prepared(lambda filter, x, address, out: empty() if out is None else out)
@@ -61,7 +61,7 @@ def prepare(filter: "Filter", kind: Kind, x: Any, out: Any) -> Prepared:
     return Prepared(_filling(program, filter, kind, layout, target, [*weights, scale, bias]), ranking)
 
 
-def _check_out(kind: Kind, x: Layout, out: Any) -> None:
+def check_out(kind: Kind, x: Layout, out: Any) -> None:
     if kind_of(out) is not kind:
         raise TypeError(f"out is a {type(out).__name__}; it takes {kind.name}, as x is one")
     layout = kind.layout(out)

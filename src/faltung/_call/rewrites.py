@@ -27,6 +27,9 @@ def needed(filter: "Filter", spec: Spec, kind: Kind, x: Layout) -> Rewrite | Non
             filter, lambda v: hosted("weights", v) if _is_elsewhere(v, x.device) else v
         )
 
+    if any(map(_is_unreadable, filter.arrays)):
+        return lambda filter: _each(filter, _readable)
+
     if any(map(is_resident, factors)):
         common = meta("weights", filter.weights).dtype
         if any(not is_resident(factor) or meta("weights", factor).dtype != common for factor in factors):
@@ -62,6 +65,16 @@ def needed(filter: "Filter", spec: Spec, kind: Kind, x: Layout) -> Rewrite | Non
 def _is_elsewhere(value: Any, device: str) -> bool:
     kind = kind_of(value)
     return kind is not None and not kind.on_host(value) and kind.layout(value).device != device
+
+
+def _is_unreadable(value: Any) -> bool:
+    kind = kind_of(value)
+    return kind is not None and not kind.on_host(value) and not kind.is_plain(value)
+
+
+def _readable(value: Any) -> Any:
+    kind = kind_of(value)
+    return kind.copy(value) if kind and _is_unreadable(value) else value
 
 
 def _resident(value: Any, dtype: str, kind: Kind, device: str) -> Any:

@@ -2,15 +2,16 @@
 
 import ctypes
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
+from math import prod
 from typing import Any
 
 import cupy
 import numpy as np
 from cupy.cuda import compiler, driver, nvrtc, runtime
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from faltung._arrays.cupy import KIND
 from faltung._arrays.kind import Kind
@@ -32,6 +33,13 @@ def open_driver(index: int | None) -> Driver:
     if index is not None and index >= count:
         raise ValueError(f'device is "cuda:{index}"; it takes one of the {count} GPUs that CUDA finds')
     return _driver(runtime.getDevice() if index is None else index)
+
+
+class _Stream(int):
+    """A raw handle, as CUDA's stream protocol presents it."""
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, int(self)
 
 
 def _limits(index: int) -> Limits:
@@ -172,6 +180,10 @@ class _Driver:
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
         self._call(runtime.memcpyAsync, target, source, size, runtime.memcpyDeviceToDevice, stream)
 
+    def read(self, address: int, values: NDArray[Any], stream: int) -> None:
+        kind = runtime.memcpyDeviceToHost
+        self._call(runtime.memcpyAsync, values.ctypes.data, address, values.nbytes, kind, stream)
+
     def clear(self, address: int, size: int, stream: int) -> None:
         self._call(runtime.memsetAsync, address, 0, size, stream)
 
@@ -190,6 +202,23 @@ class _Driver:
     def seconds_between(self, first: Any, second: Any) -> float:
         second.synchronize()
         return cupy.cuda.get_elapsed_time(first, second) / 1e3
+
+    def new_stream(self) -> int:
+        with cupy.cuda.Device(self.index):
+            return runtime.streamCreateWithFlags(runtime.streamNonBlocking)
+
+    @contextmanager
+    def using(self, stream: int) -> Iterator[None]:
+        with cupy.cuda.Device(self.index), cupy.cuda.Stream.from_external(_Stream(stream)):
+            yield
+
+    def array(self, address: int, shape: Sequence[int], dtype: DTypeLike) -> Any:
+        memory = cupy.cuda.UnownedMemory(address, prod(shape) * np.dtype(dtype).itemsize, None, self.index)
+        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
+
+    def pinned(self, size: int) -> NDArray[Any]:
+        with cupy.cuda.Device(self.index):
+            return np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
 
     def _call(self, function: Callable[..., None], *arguments: int) -> None:
         if runtime.getDevice() == self.index:

@@ -1,9 +1,10 @@
 """The little that the back end asks of CUDA. CuPy provides it; without a GPU, the tests' host twin does."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from faltung._arrays.kind import Kind
 
@@ -68,7 +69,10 @@ class Driver(Protocol):
         """Memory for use on `own_stream`: its address, and its owner."""
 
     def write(self, address: int, values: NDArray[Any], stream: int) -> None:
-        """Queues a copy of a contiguous host array, which may be changed as soon as this returns."""
+        """Queues a copy of a packed host array, which unless pinned may be changed once this returns."""
+
+    def read(self, address: int, values: NDArray[Any], stream: int) -> None:
+        """Queues a copy into a packed array in pinned memory."""
 
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
         """Queues a copy within the GPU's memory."""
@@ -77,6 +81,20 @@ class Driver(Protocol):
 
     def synchronize(self, stream: int | None = None) -> None:
         """Waits for a stream, or for the whole GPU."""
+
+    # For work on memory that no array library owns:
+
+    def new_stream(self) -> int:
+        """A stream that lasts as long as the process, and waits for no other."""
+
+    def using(self, stream: int) -> AbstractContextManager[None]:
+        """Within it, this thread's work on `arrays` goes to this GPU and stream."""
+
+    def array(self, address: int, shape: Sequence[int], dtype: DTypeLike) -> Any:
+        """A C-contiguous array over memory that something else keeps alive."""
+
+    def pinned(self, size: int) -> NDArray[Any]:
+        """Bytes on the host that copies can reach while the host does other work."""
 
     def mark(self, stream: int) -> Any:
         """Queues an event, which notes the time when the stream reaches it."""

@@ -3,6 +3,7 @@
 A route is a function of (filter, x, out) that ends in calls of `Filter.execute`.
 """
 
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any, TypeAlias
@@ -18,6 +19,9 @@ Route: TypeAlias = Callable[[Filter, Any, Any], Any]
 _ROUTES = {
     "dask": "faltung._routes.lazy",
     "numpy.ma": "faltung._routes.masked",
+    "torch": "faltung._routes.torch",
+    "jax": "faltung._routes.jax",
+    "jaxlib": "faltung._routes.jax",
 }
 
 # By the class of x, or by those of x and out.
@@ -26,9 +30,18 @@ _by_class: dict[type | tuple[type, type], Route] = {}
 
 def apply(filter: Filter, x: Any, out: Any = None) -> Any:
     """The one way in for every front end."""
+    if is_compiling():
+        from faltung._routes.torch import while_compiling
+
+        return while_compiling(filter, x, out)
     classes = type(x) if out is None else (type(x), type(out))
     route = _by_class.get(classes) or _by_class.setdefault(classes, _route_for(x, out))
     return route(filter, x, out)
+
+
+def is_compiling() -> bool:
+    """Whether torch.compile is tracing: it cannot read values, and would guard on every cache it saw."""
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
 def _route_for(x: Any, out: Any) -> Route:
@@ -51,4 +64,7 @@ def in_memory(filter: Filter, x: Any, out: Any) -> Any:
     """The route of arrays that an adapter can address."""
     if filter.options.device is None or runs_where_it_lies(filter, x):
         return filter.execute(x, out)
+    kind = kind_of(x)
+    if kind is None or kind.on_host(x):
+        return import_module("faltung._routes.pipeline").apply(filter, x, out)
     raise ValueError(f"device is {filter.options.device!r}, where x is not; it takes None or x's own device")

@@ -1,6 +1,5 @@
 """What every drop-in function needs: its arguments as arrays, their types, and a memory for translations."""
 
-import sys
 from collections.abc import Callable
 from functools import lru_cache, wraps
 from typing import Any, TypeVar
@@ -10,16 +9,11 @@ import numpy as np
 from faltung._call.filter import Filter
 from faltung._call.options import Options, hashable
 from faltung._core import dtypes
-from faltung._routes import apply
+from faltung._routes import apply, is_compiling
 
 T = TypeVar("T")
 
 _TRANSLATIONS_KEPT = 128
-
-
-def is_compiling() -> bool:
-    """Whether torch.compile is tracing: it cannot read values, and would guard on every cache it saw."""
-    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
 def remembered(translate: Callable[..., T]) -> Callable[..., T]:

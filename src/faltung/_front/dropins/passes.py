@@ -16,8 +16,8 @@ from faltung._call.separable import Separable
 from faltung._core import dtypes
 from faltung._core.recent import Recent
 from faltung._front.dropins import arguments
-from faltung._front.dropins.common import converted, copying, is_compiling
-from faltung._routes import apply
+from faltung._front.dropins.common import converted, copying
+from faltung._routes import apply, is_compiling
 
 # Filters to apply one after another. There is at least one.
 Steps: TypeAlias = tuple[Filter, ...]

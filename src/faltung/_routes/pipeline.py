@@ -1,0 +1,126 @@
+"""Host arrays through a GPU, a box of results at a time.
+
+    x --copy--> pinned --upload--> filter --download--> pinned --copy--> out
+
+Each of several threads takes a box all the way, on a stream of its own, so that every stage is busy with some
+box at all times. The card holds only the boxes in flight.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from faltung._arrays import kind_of, numpy
+from faltung._arrays.kind import Kind, strided
+from faltung._call.filter import Filter
+from faltung._call.lowering import memory_order
+from faltung._call.prepare import check_out
+from faltung._call.spec import as_numpy
+from faltung._core import devices
+from faltung._cpu.threads import run_on, worker_count
+from faltung._gpu.driver import Driver
+from faltung._routes.boxes import Box, box_shape, boxes, piece
+
+#: For the samples and results of one box.
+BOX_BYTES = 9 << 20
+_MOST_THREADS = 12
+
+_idle_streams: dict[Driver, list[int]] = {}
+
+
+def apply(filter: Filter, x: Any, out: Any) -> Any:
+    kind = kind_of(x)
+    if kind is None:
+        return apply(filter, as_numpy("x", x), out)
+    spec, layout = filter.spec(x, out), kind.layout(x)
+    card: Any = devices.named(str(filter.options.device))
+    order = memory_order(spec, layout)
+    if out is None:
+        out = kind.allocator(spec.shape, order if all(spec.shape) else range(len(order)), spec.dtype, "cpu")()
+    else:
+        check_out(kind, layout, out)
+        if not kind.is_writable(out):
+            raise ValueError("out is read-only; it takes an array that can be written")
+        if np.may_share_memory(_view(kind, x), _view(kind, out)) or not kind.is_plain(out):
+            out[...] = apply(filter.replace(dtype=spec.dtype), x, None)
+            return out
+    _Pipeline(
+        filter.snapshot().replace(device=None), card.driver, _view(kind, x), _view(kind, out), order
+    ).run()
+    return out
+
+
+def _view(kind: Kind, array: Any) -> NDArray[Any]:
+    """The array's own memory, unless that does not hold its values as they are."""
+    layout = kind.layout(array)
+    if layout.dtype != "bfloat16" or kind is numpy.KIND:
+        return kind.to_host(array)
+    return numpy.view(kind.address(array), numpy.numpy_dtype("bfloat16"), layout.shape, layout.steps)
+
+
+class _Pipeline:
+    def __init__(
+        self, filter: Filter, driver: Driver, x: NDArray[Any], out: NDArray[Any], order: Sequence[int]
+    ) -> None:
+        self._filter, self._driver, self._x, self._out = filter, driver, x, out
+        self._spec = filter.spec(x, out)
+        added = out.ndim - x.ndim
+        self._order, self._x_order = order, [axis - added for axis in order if axis >= added]
+        self._boxes = list(boxes(out.shape, box_shape(self._spec, x, BOX_BYTES)))[::-1]
+        # The first box compiles the kernel for all of them.
+        self._launching = threading.Lock()
+
+    def run(self) -> None:
+        threads = min(worker_count(self._filter.options.workers), _MOST_THREADS, len(self._boxes))
+        run_on(threads, self._step)
+
+    def _step(self) -> bool:
+        try:
+            box = self._boxes.pop()
+        except IndexError:
+            return False
+        self._filter_box(box)
+        return True
+
+    def _filter_box(self, box: Box) -> None:
+        driver, part = self._driver, piece(self._filter, self._spec, self._x.shape, box)
+        view: Any = (*box, ...)  # a view even where out has no axes
+        target = self._out[view]
+        samples = self._pinned(part.shape, self._x_order, self._x.dtype.newbyteorder("="))
+        results = self._pinned(target.shape, self._order, target.dtype)
+        for place, source in part.copies():
+            samples[place] = self._x[source]
+        with _own_stream(driver) as stream:
+            kind, card = driver.arrays, f"cuda:{driver.index}"
+            x = kind.allocator(samples.shape, self._x_order, samples.dtype.name, card)()
+            out = kind.allocator(results.shape, self._order, results.dtype.name, card)()
+            driver.write(kind.address(x), samples, stream)
+            with self._launching:
+                part.filter.execute(x, out)
+            driver.read(kind.address(out), results, stream)
+        target[...] = results
+
+    def _pinned(self, shape: Sequence[int], order: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+        memory = self._driver.pinned(prod(shape) * dtype.itemsize).view(dtype)
+        return strided(memory.reshape, shape, order)()
+
+
+@contextmanager
+def _own_stream(driver: Driver) -> Iterator[int]:
+    """A stream that no other thread has. Its work is done on the way out, even after an error."""
+    idle = _idle_streams.setdefault(driver, [])
+    try:
+        stream = idle.pop()
+    except IndexError:
+        stream = driver.new_stream()
+    try:
+        with driver.using(stream):
+            yield stream
+    finally:
+        driver.synchronize(stream)
+        idle.append(stream)

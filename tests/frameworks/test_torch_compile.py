@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+from gradient_cases import CALLS
+
+import faltung
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def assert_compiles_whole(function, *batches, **settings):
+    """The compiled function gives the eager one's result and gradients, on each batch of inputs."""
+    compiled = torch.compile(function, fullgraph=True, **{"backend": "aot_eager", **settings})
+    for inputs in batches:
+        outcomes = []
+        for version in (compiled, function):
+            y = version(*inputs)
+            outcomes.append((y.detach().clone(), *torch.autograd.grad(y.abs().square().sum(), inputs)))
+        torch.testing.assert_close(*outcomes)
+
+
+def leaves(name, device):
+    return [torch.tensor(each, device=device, requires_grad=True) for each in CALLS[name].inputs()]
+
+
+@pytest.mark.parametrize(
+    "name", ["stride and dilation", "depthwise, relu and max", "long factors", "complex"]
+)
+def test_native_calls(device, name):
+    assert_compiles_whole(CALLS[name].__call__, leaves(name, device))
+
+
+def test_drop_ins_host_weights_and_plans(device):
+    x, weights = leaves("cval", device)
+    edges, plan = np.array([[1.0, -1.0]]), faltung.plan(x, np.ones((2, 3)))
+
+    def function(x, weights):
+        x = faltung.ndimage.gaussian_filter(plan(x), 0.3)
+        x = faltung.correlate(faltung.ndimage.sobel(x), edges, scale=0.5)
+        x = faltung.convolve(x, faltung.Separable([1.0, 2.0], [3.0, 1.0, 1.0]), dtype=torch.float64)
+        x = faltung.ndimage.correlate(faltung.ndimage.uniform_filter(x, 3), weights)
+        return faltung.numpy.convolve(faltung.signal.fftconvolve(x, weights, "same")[0], weights[0])
+
+    assert_compiles_whole(function, (x, weights))
+
+
+def test_sizes_may_change(device):
+    weights = leaves("cval", device)[1]
+    xs = [torch.randn(n, n + 3, dtype=torch.float64, device=device, requires_grad=True) for n in (6, 8, 11)]
+
+    def function(x, weights):
+        return faltung.correlate(x, weights, boundary="reflect", stride=(1, 2), pool=(2, 1))
+
+    assert_compiles_whole(function, *((x, weights) for x in xs), dynamic=True)
+
+
+def test_out(device):
+    x, out = torch.tensor([1.0, 2.0], device=device), torch.zeros(2, device=device)
+    torch.compile(lambda: faltung.correlate(x, [3.0], out=out), fullgraph=True, backend="aot_eager")()
+    assert out.tolist() == [3, 6]
+
+
+@pytest.mark.real_gpu
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_inductor(mode):
+    name = "depthwise, relu and max"
+    assert_compiles_whole(CALLS[name].__call__, *[leaves(name, "cuda")] * 3, backend="inductor", mode=mode)
+
+
+@pytest.mark.parametrize("name", ["bank", "depthwise, relu and max"])
+def test_opcheck(device, name):
+    """Of every operator call that the forward and backward passes make."""
+    calls = {}
+
+    class Recorder(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+            if operator.namespace == "faltung":
+                calls.setdefault(operator, arguments)
+            return operator(*arguments, **keywords or {})
+
+    with Recorder():
+        CALLS[name](*leaves(name, device)).sum().backward()
+    assert len(calls) == 2
+    for operator, arguments in calls.items():
+        own = torch.utils._pytree.tree_map_only(
+            torch.Tensor, lambda t: t.detach().requires_grad_(), arguments
+        )
+        assert set(torch.library.opcheck(operator, own).values()) == {"SUCCESS"}
