@@ -13,6 +13,7 @@ GROUPS = (
     "hard_data",
     "neighbours",
     "dropins",
+    "frameworks",
     "memory",
     "startup",
     "large",

@@ -1,0 +1,106 @@
+"""Races against eager PyTorch. Every result and gradient is first held to PyTorch's own, in float64."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch.nn import functional
+from torch.utils.dlpack import from_dlpack
+
+import faltung
+from faltung._bench.case import Case
+from faltung._bench.check import Reference, WrongResult
+from faltung._bench.peers import pytorch
+from faltung._bench.race import Contender, race
+from faltung._bench.result import COPY, Result
+from faltung._bench.site import Site
+from faltung._call.given import parts
+
+# From a tuple of tensors to the result, then any gradients.
+Step: TypeAlias = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
+
+# Relative, in the L2 norm. A rounding may hand a window's whole gradient to another of its sums.
+_RESULT_ERROR, _GRADIENT_ERROR = 1e-5, 5e-3
+_SSIM_WINDOW = faltung.kernels.gaussian(1.5, ndim=2, radius=5)
+_SSIM_FLOORS = 0.01**2, 0.03**2
+
+
+def call(site: Site, case: Case) -> Result:
+    """The same small call on a tensor, and on the device's own kind of array."""
+    arrays = case.inputs(site)
+    check, run = Reference(site, case, arrays[0]).check, partial(faltung.correlate, weights=case.weights)
+    on_tensors = Contender("faltung", run, arrays, lambda y: check(site.xp.from_dlpack(y)), from_dlpack)
+    return race(site, on_tensors, [Contender("own array", run, arrays, check)])
+
+
+def ssim(site: Site, shape: tuple[int, ...]) -> Result:
+    bell = torch.tensor(parts(_SSIM_WINDOW)[0], device=site.name).repeat(shape[1], 1, 1, 1)
+    bells = {dtype: bell.to(dtype) for dtype in (torch.float32, torch.float64)}
+
+    def by_conv2d(x: torch.Tensor) -> torch.Tensor:
+        across = functional.conv2d(x, bells[x.dtype], groups=shape[1])
+        return functional.conv2d(across, bells[x.dtype].mT, groups=shape[1])
+
+    def step(blur: Callable[[Any], Any], inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        loss = _ssim_loss(blur, *inputs)
+        return loss, *torch.autograd.grad(loss, inputs[0])
+
+    noise, target = _random(site, [shape, shape])
+    inputs = (target + noise).mul_(0.2).add_(0.5).requires_grad_(), target.mul_(0.2).add_(0.5)
+    ours = partial(faltung.correlate, weights=_SSIM_WINDOW, axes=(2, 3), mode="valid")
+    return _race(site, partial(step, ours), partial(step, by_conv2d), inputs)
+
+
+def _ssim_loss(blur: Callable[[Any], Any], x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    mean_x, mean_y = blur(x), blur(y)
+    squares, product = mean_x * mean_x + mean_y * mean_y, mean_x * mean_y
+    variances, covariance = blur(x * x) + blur(y * y) - squares, blur(x * y) - product
+    c1, c2 = _SSIM_FLOORS
+    return 1 - ((2 * product + c1) * (2 * covariance + c2) / ((squares + c1) * (variances + c2))).mean()
+
+
+def layer(site: Site, shape: tuple[int, ...], trains: bool) -> Result:
+    channels = shape[1]
+
+    def fused(x: Any, weights: Any, bias: Any) -> Any:
+        return faltung.correlate(x, weights, axes=(2, 3), bias=bias, activation="relu", pool=2)
+
+    def eager(x: Any, weights: Any, bias: Any) -> Any:
+        sums = functional.conv2d(x, weights[:, None], bias.flatten(), padding=3, groups=channels)
+        return functional.max_pool2d(sums.relu_(), 2)
+
+    def step(forward: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        *leaves, g = inputs
+        y = forward(*leaves)
+        return (y, *torch.autograd.grad(y, leaves, g)) if trains else (y,)
+
+    pooled = (*shape[:2], shape[2] // 2, shape[3] // 2)
+    *leaves, g = _random(site, [shape, (channels, 7, 7), (1, channels, 1, 1), pooled])
+    inputs = *(leaf.requires_grad_(trains) for leaf in leaves), g
+    return _race(site, partial(step, fused), partial(step, eager), inputs)
+
+
+def _random(site: Site, shapes: Sequence[tuple[int, ...]]) -> list[torch.Tensor]:
+    generator = torch.Generator(site.name).manual_seed(0)
+    return [torch.randn(shape, generator=generator, device=site.name) for shape in shapes]
+
+
+def _race(site: Site, ours: Step, theirs: Step, inputs: Sequence[torch.Tensor]) -> Result:
+    pytorch.version(site)  # gives cuDNN its best case
+    expected = theirs([each.detach().double().requires_grad_(each.requires_grad) for each in inputs])
+
+    @torch.no_grad()
+    def check(outcome: Sequence[torch.Tensor]) -> None:
+        for index, (actual, wanted) in enumerate(zip(outcome, expected, strict=True)):
+            error = float((actual - wanted).norm() / wanted.norm())
+            if np.isnan(error) or error > (_GRADIENT_ERROR if index else _RESULT_ERROR):
+                raise WrongResult(f"{'a gradient' if index else 'the result'} is off by {error:.1e}")
+
+    return race(
+        site,
+        Contender("faltung", ours, [inputs], check),
+        [Contender(COPY, torch.clone, [inputs[0].detach()])],
+        [Contender("PyTorch conv2d", theirs, [inputs], check)],
+    )
