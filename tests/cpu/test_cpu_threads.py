@@ -1,6 +1,7 @@
 import itertools
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -40,6 +41,26 @@ def test_all_workers_run_at_once():
     run_on(4, step)
     assert len(seen) == 4
     assert threading.get_ident() in seen
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs affinities")
+def test_helpers_keep_to_the_cores_that_the_caller_may_use():
+    meeting, seen = threading.Barrier(2, timeout=60), []
+
+    def step():
+        meeting.wait()
+        seen.append(os.sched_getaffinity(0))
+
+    allowed = os.sched_getaffinity(0)
+    try:
+        for cores in {min(allowed)}, {max(allowed)}, allowed:
+            os.sched_setaffinity(0, cores)
+            seen.clear()
+            run_on(2, step)
+            assert cores in seen
+            assert all(each <= cores for each in seen)
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def test_an_error_on_a_helper_stops_the_caller():

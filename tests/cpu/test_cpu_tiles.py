@@ -119,7 +119,7 @@ def test_lines(layouts, rng, length, taps):
     check(layouts, samples(rng, length), samples(rng, taps), boundary=boundary, cval=3)
 
 
-# Columns of one, two and three taps have code of their own; above 64 taps, sums go in runs.
+# Columns of up to three taps have code of their own; above 64 taps, sums go in runs.
 @pytest.mark.parametrize("taps", [(1, 3), (2, 2), (3, 3), (4, 1), (5, 8), (9, 9), (70, 2)])
 @pytest.mark.parametrize("shape", [(1, 40), (3, 7), (5, 25), (40, 2), (66, 401)])
 def test_images(layouts, rng, shape, taps):

@@ -17,16 +17,16 @@ _LAST_CACHE_BYTES = 16 << 20
 # Loading and storing:
 _ROW = 2.3
 _RUN_OF_MEMORY = 9.0  # a stretch of x that does not continue the one before
-_VECTOR_COPIED = 0.9
+_VECTOR_COPIED = 0.8
 _VECTOR_POOLED = 1.4
 _ELEMENT_GATHERED = 0.15
 _ELEMENT_ALONE = 0.4
 
 # Summing, for each vector of a block:
 _SUM = 0.19
-_TAP = 0.092
+_TAP = 0.086
 _INTEGER_TAP = 0.38
-_COLUMN = 0.066
+_COLUMN = 0.08
 _LEAST_VECTORS = 8  # a narrow block waits on its few sums, and takes as long as this many would
 
 

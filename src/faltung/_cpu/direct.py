@@ -56,7 +56,6 @@ class _Program:
     def _step(self, x: int, out: int, team: object) -> bool:
         status = self._drive(self._job, x, out, team)
         if status == OUT_OF_MEMORY:
-            raise MemoryError(
-                f"there is no room for the {self._blueprint.job.scratch_bytes:,} bytes of a tile"
-            )
+            size = self._blueprint.job.scratch_bytes
+            raise MemoryError(f"there is no room for a tile's buffers, of {size:,} bytes")
         return status == MORE

@@ -145,10 +145,19 @@ class _Loader:
             yield channel * self._job.channel_x_step, channel * self._sum_bytes
 
     def _copy_contiguous(self, source: Value, target: Value, positions: Value) -> None:
-        for start in self._code.covering(positions * self._job.channels, self._lanes):
-            self._convert(
-                self._read(source + start * self._x_bytes, self._lanes), target + start * self._sum_bytes
-            )
+        """Stores that straddle a vector's alignment take twice as long, so only the two at the ends do."""
+        last = positions * self._job.channels - self._lanes
+
+        def copy(start: Value | int) -> None:
+            stored = self._read(source + start * self._x_bytes, self._lanes)
+            self._convert(stored, target + start * self._sum_bytes)
+
+        with self._code.when(last >= 0):
+            copy(0)
+            aligned = (-target & (self._code.vector_bytes - 1)) // self._sum_bytes
+            for start in self._code.range(aligned, last, self._lanes):
+                copy(start)
+            copy(last)
 
     def _copy_strided(self, source: Value, target: Value, positions: Value) -> None:
         code, step = self._code, self._across.step
@@ -162,9 +171,8 @@ class _Loader:
                 offsets = [lane * self._x_step for lane in range(self._lanes)]
                 for start in code.covering(positions, self._lanes):
                     first = source + start * self._x_step
-                    self._convert(
-                        gather([first + at for at in offsets], self._load.x_type), target + start * step
-                    )
+                    stored = gather([first + offset for offset in offsets], self._load.x_type)
+                    self._convert(stored, target + start * step)
 
     def _read(self, address: Value, samples: int) -> Value:
         return address.load(stored_type(self._load.x_type), samples * part_count(self._load.x_type))

@@ -134,9 +134,9 @@ class _Sums:
                 each.value += total.load(self._zero.dtype, self._zero.lanes, afresh=True)
 
     def _add_column(self, samples: Value, weights: Value, height: Value, least: int = 1) -> None:
-        """Columns lower than the ramps at their two ends are written out, each height for itself."""
+        """Low columns are written out, each height for itself, with all their weights in registers."""
         ramp = BLOCK_ROWS - 1
-        if least == ramp:
+        if least > ramp:
             self._add_high_column(samples, weights, height)
             return
         for is_least in self._code.branches(height == least):

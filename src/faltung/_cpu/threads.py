@@ -1,10 +1,14 @@
 """Running one function on several threads at once."""
 
+import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
+
+_current_core = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
 
 
 def worker_count(workers: int | None) -> int:
@@ -44,15 +48,29 @@ class _Helpers:
 
     def __init__(self) -> None:
         self._shares: SimpleQueue[_Share] = SimpleQueue()
-        self._started = 0
+        self._threads: list[threading.Thread] = []
+        self._cores: set[int] = set()
 
     def offer(self, shares: list[_Share]) -> None:
         with suppress(RuntimeError):  # no thread to be had: the caller does all the work
-            while self._started < len(shares):
-                threading.Thread(target=self._serve, name="faltung", daemon=True).start()
-                self._started += 1
-        for share in shares[: self._started]:
+            while len(self._threads) < len(shares):
+                thread = threading.Thread(target=self._serve, name="faltung", daemon=True)
+                thread.start()
+                self._threads.append(thread)
+                self._cores = set()
+        if shares and _current_core:
+            self._keep_off(_current_core())
+        for share in shares[: len(self._threads)]:
             self._shares.put(share)
+
+    def _keep_off(self, core: int) -> None:
+        """Unless another core is idle, Linux wakes a thread on its waker's, where they only take turns."""
+        allowed = os.sched_getaffinity(0)
+        if (cores := allowed - {core} or allowed) != self._cores:
+            self._cores = cores
+            with suppress(OSError):
+                for thread in self._threads:
+                    os.sched_setaffinity(thread.native_id or 0, cores)
 
     def _serve(self) -> None:
         while True:

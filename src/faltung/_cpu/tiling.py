@@ -1,8 +1,11 @@
 """How a problem is laid onto tiles: which axis the vectors run along, the passes over a tile, its buffers."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import product
 from math import gcd, prod
+from operator import mul
 from typing import NamedTuple
 
 from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
@@ -22,8 +25,10 @@ _TILES_TO_SHARE = 64
 _PRODUCTS_PER_TILE = 1 << 21
 # Starting on a new row of x costs about as much as reading this many more bytes of it: prefetching restarts.
 _ROW_START_BYTES = 8192
-# Rows of x often lie a power of two apart, and so compete for the eight or so lines of one cache set.
-_MOST_ROWS_IN_PLACE = 6
+# The first-level cache: addresses a multiple of its way's size apart compete for a few lines.
+_WAY_BYTES = 4096
+_WAYS = 8
+# A block that reads this many rows sums from the buffer, in strips of this size.
 _ROWS_WORTH_STRIPS = 32
 _STRIP_BYTES = 64 << 10
 
@@ -114,11 +119,20 @@ class Tiling:
         return (
             problem.x_type == problem.sum_type
             and not self.turns
-            and self._rows_per_block(first) <= _MOST_ROWS_IN_PLACE
             and across.stride == 1
             and self.reads_packed
             and all(side.axis.stride == side.strands == 1 for side in later)
+            and self._rows_share_the_cache()
         )
+
+    def _rows_share_the_cache(self) -> bool:
+        """Whether a block's rows of x stay cached between columns. They often lie a power of two apart."""
+        counts = self._rows_per_block(self.sweeps[0])
+        if prod(counts) >= _ROWS_WORTH_STRIPS:
+            return False
+        steps = [axis.x_step * axis.dilation * ITEMSIZE[self.problem.x_type] for axis in self.axes[:-1]]
+        offsets = (sum(map(mul, row, steps)) for row in product(*map(range, counts)))
+        return max(Counter(offset % _WAY_BYTES // (2 * CACHE_LINE) for offset in offsets).values()) <= _WAYS
 
     @cached_property
     def writes_in_place(self) -> bool:
@@ -138,16 +152,16 @@ class Tiling:
 
     def strip_bytes(self, sweep: Sweep) -> int:
         """The width to sum at a time: with many rows to a block, so little that the next block finds them."""
-        rows = self._rows_per_block(sweep)
+        rows = prod(self._rows_per_block(sweep))
         if rows < _ROWS_WORTH_STRIPS:
             return self.steps[-2]
         return rounded_up(_STRIP_BYTES // rows + 1, sweep.block.wide_bytes)
 
-    def _rows_per_block(self, sweep: Sweep) -> int:
-        """Rows of samples that one block reads."""
+    def _rows_per_block(self, sweep: Sweep) -> list[int]:
+        """The positions that one block reads along each axis but the last."""
         taps = [axis.taps if index in sweep.axes else 1 for index, axis in enumerate(self.axes[:-1])]
         taps[sweep.down] += 0 if sweep.block.fold else BLOCK_ROWS - 1
-        return prod(taps)
+        return taps
 
     def period(self, sweep: Sweep) -> tuple[int, int]:
         """The axis that a sweep's columns run along, and the taps from one row to the next, or else 0."""
