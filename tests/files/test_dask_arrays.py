@@ -9,7 +9,6 @@ from faltung._routes import slabs
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
-zarr = pytest.importorskip("zarr")
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -84,26 +83,30 @@ def test_bad_arguments_raise_before_there_is_a_graph(image, weights):
 @pytest.mark.parametrize("kind", ["numpy", "dask", "zarr", "zarr in memory"])
 def test_out_receives_the_result(image, weights, kind, tmp_path, monkeypatch):
     monkeypatch.setattr(slabs, "SLAB_BYTES", 10_000)
-    out = {"numpy": np.zeros, "dask": da.zeros}.get(kind)
-    store = tmp_path if kind == "zarr" else {}
-    out = (
-        out(image.shape) if out else zarr.create_array(store, shape=image.shape, chunks=(12, 18), dtype="f8")
-    )
+    if kind.startswith("zarr"):
+        zarr, store = pytest.importorskip("zarr"), tmp_path if kind == "zarr" else {}
+        out = zarr.create_array(store, shape=image.shape, chunks=(12, 18), dtype="f8")
+    else:
+        out = (np if kind == "numpy" else da).zeros(image.shape)
     with dask.config.set(scheduler="threads"):
         assert faltung.correlate(da.from_array(image, 16), weights, out=out) is out
     assert_same(np.asarray(out), faltung.correlate(image, weights))
 
 
 def test_out_may_be_the_array_that_x_reads(image, weights, tmp_path):
-    stored = zarr.create_array(tmp_path, data=image, chunks=(8, 10))
+    stored = pytest.importorskip("zarr").create_array(tmp_path, data=image, chunks=(8, 10))
     faltung.correlate(da.from_zarr(tmp_path), weights, out=stored)
     assert_same(stored[...], faltung.correlate(image, weights))
 
 
-@pytest.mark.real_gpu
-def test_chunks_on_or_through_the_gpu(image, weights, gpu):
+@pytest.mark.real_gpu  # Dask would join the twin's arrays into NumPy's
+def test_chunks_on_the_gpu_stay_there(image, weights, gpu):
+    resident = faltung.correlate(da.from_array(gpu.put(image), 16), weights, boundary="wrap").compute()
+    assert type(resident) is type(gpu.put(image))
+    assert_same(gpu.get(resident), faltung.correlate(image, weights, boundary="wrap"))
+
+
+def test_host_chunks_through_the_gpu(image, weights, gpu):
     expected = faltung.correlate(image, weights, boundary="wrap")
-    resident = faltung.correlate(da.from_array(gpu.put(image), 16), weights, boundary="wrap")
-    assert_same(gpu.get(resident.compute()), expected)
     through = faltung.correlate(da.from_array(image, 16), weights, boundary="wrap", device="cuda")
     assert_same(through.compute(), expected)

@@ -151,8 +151,7 @@ def test_x_on_either_device_into_a_file(place, store, image, weights):
     assert_same(out[...], faltung.correlate(image, weights, boundary="wrap"))
 
 
-@pytest.mark.real_gpu
-def test_a_file_through_the_gpu(store, image, weights):
+def test_a_file_through_the_gpu(gpu, store, image, weights):
     out = store("out", np.zeros_like(image))()
     faltung.correlate(store("x", image)(), weights, boundary="wrap", device="cuda", out=out)
     assert_same(out[...], faltung.correlate(image, weights, boundary="wrap"))

@@ -58,6 +58,16 @@ def test_channels_and_banks(rng, shape, weights_shape, axis, result_axis):
     oracle.assert_matches(joined, signal, weights, op="convolve", mode="full", axes=axis or 0)
 
 
+@pytest.mark.parametrize("library", ["torch", "jax.numpy"])
+def test_results_are_arrays_of_the_blocks_library(rng, library):
+    convert = pytest.importorskip(library).asarray
+    signal, weights = rng.standard_normal(30, np.float32), rng.standard_normal(9)
+    stream, blocks = faltung.Stream(weights), list(map(convert, split(signal, [1, 0, 29])))
+    results = [*map(stream, blocks), stream.flush()]
+    assert {type(result) for result in results} == {type(blocks[0])}
+    assert_same(np.concatenate(results), faltung.convolve(signal, weights, mode="full"))
+
+
 def test_results_come_at_once_and_flush_starts_afresh():
     stream = faltung.Stream([1, 10, 100], stride=2)
     assert stream.flush().size == 0
@@ -101,9 +111,8 @@ def test_bad_arguments_are_named(keywords, message):
         faltung.Stream([1.0, 2.0], **keywords)(np.ones((5, 2)))
 
 
-@pytest.mark.real_gpu
-def test_host_blocks_through_the_gpu(rng):
-    signal, weights = rng.standard_normal(50_000, np.float32), rng.standard_normal(3000)
-    joined = streamed(faltung.Stream(weights, device="cuda"), split(signal, [100, 0, 40_000, 9_900]))
+def test_host_blocks_through_the_gpu(gpu, rng):
+    signal, weights = rng.standard_normal(5000, np.float32), rng.standard_normal(9)
+    joined = streamed(faltung.Stream(weights, device="cuda"), split(signal, [100, 0, 4000, 900]))
     expected = np.convolve(signal, weights)
     np.testing.assert_allclose(joined, expected, atol=1e-5 * np.abs(expected).max())
