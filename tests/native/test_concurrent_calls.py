@@ -35,6 +35,7 @@ def together(function):
 @METHODS
 def test_threads_with_weights_of_their_own(place, rng, method, taps):
     x, weights = noise(rng, SHAPES[2]), [outer_product(rng, taps) for _ in range(THREADS)]
+    place.run(x, outer_product(rng, taps), method=method)  # so that the kernel is compiled once
     results = together(lambda index: [place.run(x, weights[index], method=method) for _ in range(3)])
     for own, (first, *later) in zip(weights, results, strict=True):
         oracle.assert_matches(first, x, own)

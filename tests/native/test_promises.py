@@ -40,7 +40,8 @@ def weights_for(method, taps, make):
 def silenced(rng, x):
     """x with a box of zeros, a third of it or more along each axis."""
     x = x.copy()
-    x[tuple(slice(start := rng.integers(n // 2), start + rng.integers(n // 3, n)) for n in x.shape)] = 0
+    starts = rng.integers(0, np.array(x.shape) // 2, endpoint=True)
+    x[tuple(slice(s, s + rng.integers(n // 3, n) + 1) for s, n in zip(starts, x.shape, strict=True))] = 0
     return x
 
 
@@ -141,10 +142,10 @@ def test_a_zero_sum_kernel_on_flat_data(place, rng, method, shape, taps, dtype):
 
 @EVERY_METHOD
 def test_the_same_bits_whatever_workers_is(place, rng, method, shape, taps, dtype):
-    batch = 40 if place.name == "cpu" else 1  # enough work to share out
-    x = sprinkled(rng, silenced(rng, noise(rng, (batch, *shape), dtype)), [np.nan, 1e9], 4)
+    batch = [40] if place.name == "cpu" else []  # enough work to share out
+    x = sprinkled(rng, silenced(rng, noise(rng, (*batch, *shape), dtype)), [np.nan, 1e9], 4)
     weights = weights_for(method, taps, lambda shape: noise(rng, shape, dtype))
-    keywords = {"axes": range(1, x.ndim), "method": method}
+    keywords = {"axes": range(len(batch), x.ndim), "method": method}
     first, *others = (place.run(x, weights, workers=workers, **keywords) for workers in (1, 2, 5, None))
     for other in others:
         assert_same_bits(other, first)
@@ -182,6 +183,13 @@ def test_tiny_weights_are_not_dropped(place, method):
         np.testing.assert_allclose(place.run(x, weights, method=method), [10, 17, 8], 1e-6)
     x = np.float32([0, 0, np.inf, 0, 1e38])
     assert place.run(x, [1e-60, 1, 0], method=method).tolist() == [0, 0, np.inf, np.inf, x[-1]]
+
+
+@pytest.mark.parametrize("method", ["direct", "separable", "fft"])
+def test_tiny_products_of_factors_are_not_dropped(method):
+    x = np.pad(np.float32([[np.inf]]), 15)
+    result = faltung.correlate(x, faltung.kernels.gaussian(1, ndim=2, radius=12), method=method)
+    assert np.isinf(result).sum() == 25 * 25
 
 
 @pytest.mark.parametrize("method", ["direct", "fft"])
