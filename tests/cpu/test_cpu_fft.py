@@ -89,6 +89,11 @@ def test_a_pool_larger_than_a_piece_holds(rng, pool):
     check(noise(rng, 2**18 + 9), noise(rng, 3), pool=pool)
 
 
+def test_the_gaps_of_a_long_stride_are_not_loaded():
+    result = run(np.float32([1, 2]), np.float32([1, 10]), pad=2**45, stride=2**44)
+    assert result.tolist() == [0, 0, 21, 0, 0]
+
+
 @pytest.mark.parametrize("value", [0, np.nan, np.inf])
 def test_weights_with_no_useful_spectrum(rng, value):
     check(noise(rng, 500), np.float32([0, value, 0]))

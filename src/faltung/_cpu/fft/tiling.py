@@ -203,7 +203,8 @@ def _filled(tiling: Tiling) -> Tiling:
     room = max(piece_bytes // tiling.piece_bytes // lines, 1) * lines
     splits = []
     for split in reversed(tiling.splits):
-        times = max(1, min(room, split.pieces))
+        # A piece is loaded whole, with any gaps that a long stride leaves between its tiles.
+        times = max(1, min(room * split.width // max(split.hop, split.width), split.pieces))
         splits.append(split._replace(tiles=split.tiles * times))
         room //= times
     return tiling._replace(splits=tuple(reversed(splits)))
