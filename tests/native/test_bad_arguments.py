@@ -116,6 +116,11 @@ def test_bad_places_for_the_result():
         faltung.correlate(x, [1, 2], nan="omit", out=np.ones(4, int))
 
 
+def test_a_result_beyond_any_memory_is_refused_before_it_is_planned():
+    with pytest.raises(MemoryError):
+        faltung.correlate(np.ones(4), [1, 2], pad=2**46)
+
+
 def test_out_on_another_device(gpu):
     with pytest.raises((TypeError, ValueError), match="out is"):
         faltung.correlate(gpu.put(np.ones(4)), [1, 2], out=np.ones(4))

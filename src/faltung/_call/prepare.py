@@ -1,6 +1,7 @@
 """Everything about a call that can be done once: checking, planning, compiling and binding."""
 
 from collections.abc import Callable
+from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from faltung._arrays import kind_of
@@ -16,6 +17,8 @@ from faltung._core.problem import ALIGNMENT
 if TYPE_CHECKING:
     from faltung._call.filter import Filter
 
+_SUSPICIOUSLY_MANY_RESULTS = 2**36
+
 
 class Prepared(NamedTuple):
     run: Callable[["Filter", Any, int, Any], Any]  # of the filter, x, its address, and out or None
@@ -28,8 +31,10 @@ def prepare(filter: "Filter", kind: Kind, x: Any, out: Any) -> Prepared:
     layout = kind.layout(x)
     if out is not None:
         check_out(kind, layout, out)
+    empty = kind.allocator(spec.shape, range(len(spec.shape)), spec.dtype, layout.device)
+    if out is None and prod(spec.shape) > _SUSPICIOUSLY_MANY_RESULTS:
+        empty()  # runs out of memory at once, where planning that many tiles would do so slowly
     if 0 in spec.shape:
-        empty = kind.allocator(spec.shape, range(len(spec.shape)), spec.dtype, layout.device)
         return Prepared(lambda filter, x, address, out: empty() if out is None else out)
     if not kind.is_plain(x):
         copied = prepare(filter, kind, kind.copy(x), out)
