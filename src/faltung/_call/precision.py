@@ -30,7 +30,7 @@ def sum_type(
         largest = largest_sum * max(_largest(scale), 1) + _largest(bias)
         return next((name for name, most in _WHOLE_UP_TO.items() if largest <= most), "int64"), True
 
-    values = (*weights, scale, bias, np.asarray(spec.cval * 1.0))
+    values = (*weights, *_extreme_products(weights), scale, bias, np.asarray(spec.cval * 1.0))
     narrow = dtypes.float_for(x_type) == dtypes.float_for(spec.dtype) == "float32"
     real = "float32" if narrow and all(map(survives_float32, values)) else "float64"
     return real, largest_sum <= _WHOLE_UP_TO[real]
@@ -42,6 +42,17 @@ def survives_float32(values: Given) -> bool:
         return True
     size, limits = np.abs(values), np.finfo(np.float32)
     return not (((size > 0) & (size < limits.tiny)) | ((size > limits.max) & (size < np.inf))).any()
+
+
+def _extreme_products(factors: Sequence[Given]) -> list[Given]:
+    """The least and the greatest size among an outer product's finite weights other than zero."""
+    sizes = [
+        np.abs(f.astype(np.complex128)) for f in factors if len(factors) > 1 and not isinstance(f, Resident)
+    ]
+    sizes = [size[(size > 0) & (size < np.inf)] for size in sizes]
+    return [
+        np.array(prod(float(pick(size)) for size in sizes if size.size) * 1.0) for pick in (np.min, np.max)
+    ]
 
 
 def _is_integer(values: Given) -> bool:
