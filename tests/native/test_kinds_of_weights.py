@@ -116,6 +116,13 @@ def test_separable_weights_with_other_keywords(place, rng, shape, keywords):
     place.check(noise(rng, shape), separable(rng, 2), method="separable", **keywords)
 
 
+@RESIDENT
+@pytest.mark.parametrize("nan", ["propagate", "omit"])
+def test_a_factor_along_a_batch_axis(place, rng, nan, resident):
+    weights = Separable(*(rng.random(count, np.float32) for count in (3, *TAPS[2])))
+    place.check(noise(rng, (2, 3, 20, 131)), weights, axes=(2, 3), nan=nan, resident=resident)
+
+
 def test_integer_factors_are_exact(place, rng):
     x, weights = noise(rng, SHAPES[2], "uint8"), Separable([1, 2, 1], [-1, 0, 1])
     assert place.check(x, weights, cval=3, method="separable").dtype == np.int64

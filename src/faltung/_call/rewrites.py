@@ -38,6 +38,7 @@ def needed(filter: "Filter", spec: Spec, kind: Kind, x: Layout) -> Rewrite | Non
             )
         # Factors cannot be folded into each other, nor cval into a later pass, without reading them.
         dense_only = spec.cval != 0 or filter.options.nan == "omit" or 1 in filter.weights.shape
+        dense_only |= len(factors) > len(spec.axes)  # one lies along a bank
         if len(factors) > 1 and (dense_only or filter.options.method in ("direct", "fft")):
             return _densified
         if dtypes.is_complex(common) and filter.options.op == "correlate" and not filter.options.conjugated:
@@ -119,22 +120,26 @@ def _for_omission(filter: "Filter", spec: Spec, kind: Kind, x: Layout) -> Rewrit
         ]
         if any(len(found) > 1 for found in signs) or not np.prod([found.sum() for found in signs]) >= 0:
             raise ValueError('weights has negative values or NaN; nan="omit" takes weights of at least zero')
-    taps = tuple(index for index, axis in enumerate(spec.weight_axes) if axis in spec.axes)
 
-    def total(weights: Any) -> Any:
+    def total(weights: Any, axes: tuple[int, ...]) -> Any:
+        """The sum of each kernel's weights, where their dimensions lie along `axes`."""
         if is_resident(weights):
             weights = _resident(weights, "float64", kind, x.device)
         else:
             weights = hosted("weights", weights).astype(np.float64)
-        if len(factors) > 1 or len(taps) == weights.ndim:
+        kernels = {axis: n for axis, n in zip(axes, weights.shape, strict=True) if axis not in spec.axes}
+        if not kernels:
             return weights.sum()
-        kernels = [1 if index in taps else n for index, n in enumerate(weights.shape)]
-        return weights.sum(taps).reshape([1] * (len(spec.windows) - len(kernels)) + kernels)
+        taps = tuple(index for index, axis in enumerate(axes) if axis in spec.axes)
+        return weights.sum(taps).reshape([kernels.get(axis, 1) for axis in range(len(spec.windows))])
 
     def rescale(filter: "Filter") -> "Filter":
         scale = filter.scale if kind_of(filter.scale) else hosted("scale", filter.scale)
-        for factor in parts(filter.weights):
-            terms = [scale, total(factor)]
+        for index, factor in enumerate(parts(filter.weights)):
+            terms = [
+                scale,
+                total(factor, spec.weight_axes[index : index + 1] if len(factors) > 1 else spec.weight_axes),
+            ]
             if any(map(is_resident, terms)):
                 terms = [_resident(term, "float64", kind, x.device) for term in terms]
             else:
