@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from gpu.watch import only
 
 import faltung
 
@@ -16,6 +17,25 @@ class Case(NamedTuple):
     separable: bool = False
     weight_type: str = "float64"
     side_bits: tuple | None = None  # of an FFT's tile, where the planner would take a smaller one
+
+    @property
+    def forced(self):
+        return {"method": self.method if self.method in ("separable", "fft") else "direct", **self.keywords}
+
+    def check(self, place, x, weights, driver=None):
+        """Holds the call to the oracle; returns the kernels that it used."""
+        with only(self.method, self.side_bits, driver) as kernels:
+            place.check(x, weights, **self.forced)
+        return kernels
+
+    def spoiled_arrays(self, rng):
+        """With NaN and infinity under weights that have zeros, and a patch of silence."""
+        x, weights = self.arrays(rng)
+        x[tuple(slice(n // 2, None) for n in x.shape)] = 0
+        x.flat[rng.integers(0, x.size // 4, 4)] = [np.nan, np.nan, np.inf, np.nan]
+        for array in weights._factors if self.separable else [weights]:
+            array.flat[1::3] = 0
+        return x, weights
 
     def arrays(self, rng):
         def random(shape, dtype):
@@ -88,6 +108,7 @@ CASES = {
     "fft-plane-holes": Case("fft", (130, 150), (13, 13), {"nan": "omit"}),
     "fft-colour": Case("fft", (70, 100, 3), (15, 15), {**COLOUR, "dtype": "uint8", "scale": 0.1}, "uint8"),
     "fft-volume": Case("fft", (30, 35, 40), (3, 5, 4), REFLECT, side_bits=(4, 4, 4)),
+    "fft-planes": Case("fft", (23, 70, 130), (5, 6, 7), {"cval": 1.0}, side_bits=(6, 6)),
     "fft-line-in-passes": Case("fft", (100000,), (500,), {"boundary": "wrap"}, side_bits=(0, 0, 15)),
     "fft-volume-in-passes": Case("fft", (40, 70, 70), (4, 5, 6), {"resident": True}, side_bits=(6, 6, 7)),
     "four-axes": Case("general", (5, 6, 7, 8), (2, 3, 2, 3), REFLECT),

@@ -1,28 +1,52 @@
-"""Every tuned kernel against the oracle, and what only the GPU back end has to get right."""
+"""Every tuned kernel against the oracle: on the card if there is one, else on the twin."""
 
 import numpy as np
+import oracle
 import pytest
 from gpu.cases import CASES
 from gpu.watch import only
 
-
-def forced(case):
-    return {"method": case.method if case.method in ("separable", "fft") else "direct", **case.keywords}
+FLOATING = [name for name, case in CASES.items() if case.dtype.startswith("float")]
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_matches_the_oracle(gpu, rng, name):
-    case = CASES[name]
-    with only(case.method, case.side_bits):
-        gpu.check(*case.arrays(rng), **forced(case))
+    CASES[name].check(gpu, *CASES[name].arrays(rng))
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.dtype.startswith("float")])
-def test_zero_weights_ignore_what_is_not_finite(gpu, rng, name):
+@pytest.mark.parametrize("name", FLOATING)
+def test_nan_and_silence_stay_in_their_windows(gpu, rng, name):
+    CASES[name].check(gpu, *CASES[name].spoiled_arrays(rng))
+
+
+@pytest.mark.parametrize(
+    "name", ["plane", "plane-in-pieces", "line-in-panels", "volume", "factors", "fft-plane"]
+)
+def test_a_finite_sum_does_not_overflow_on_the_way(gpu, rng, name):
     case = CASES[name]
     x, weights = case.arrays(rng)
-    x.flat[rng.integers(0, x.size, 4)] = [np.nan, np.nan, np.inf, np.nan]
+    x[...] = 0
+    x[tuple(slice(n // 3, n // 3 + 40) for n in x.shape)] = 3e38
     for array in weights._factors if case.separable else [weights]:
-        array.flat[1::3] = 0
+        array[...] = 0
+        array.flat[:3] = [1, 1, -1.5]
+    case.check(gpu, x, weights)
+
+
+@pytest.mark.parametrize(
+    "name", ["fft-line", "fft-plane-large", "fft-volume", "fft-planes", "fft-line-in-passes"]
+)
+def test_an_outlier_of_any_size_moves_other_results_by_under_one_percent(gpu, rng, name):
+    case = CASES[name]
+    x, weights = case.arrays(rng)
+    x, weights = np.ones_like(x), np.abs(weights)
+    spot = tuple(n // 2 for n in x.shape)
+    keywords = {key: value for key, value in case.keywords.items() if key != "resident"}
+    clean = oracle.reference(x, weights, **keywords)
+    x[spot] = np.nan
+    beyond = ~np.isnan(oracle.reference(x, weights, **keywords))
+    # The worst size is the one that leaves the other results just above the guard's threshold.
     with only(case.method, case.side_bits):
-        gpu.check(x, weights, **forced(case))
+        for x[spot] in np.geomspace(1e5, 1e9, 14):
+            result = gpu.run(x, weights, **case.forced)
+            np.testing.assert_allclose(result[beyond], clean[beyond].astype(float), rtol=1e-2)

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from importlib import import_module
+from types import SimpleNamespace
 from unittest import mock
 
 import faltung._gpu
@@ -15,7 +16,10 @@ from faltung._gpu.fft.transform import Transform
 
 @contextmanager
 def only(method, side_bits=None, driver=None):
-    """Calls inside it take bids from that one module of the back end. Yields the kernels they ask for."""
+    """Calls inside it take bids from that one module of the back end. Yields the kernels they ask for.
+
+    `side_bits` fixes an FFT's tile; two of them stand for the route that transforms planes only.
+    """
     card = Card(driver or faltung._gpu.open_driver(0), [import_module(f"faltung._gpu.{method}").bids])
     kernels, compile_ = [], card.compile
 
@@ -26,13 +30,28 @@ def only(method, side_bits=None, driver=None):
     card.compile = record
 
     def fixed(frame, real, card):
-        bits = sum(side_bits)
-        return [Transform(frame, real, side_bits, bits if bits <= 14 else 12)] if real == "float32" else []
+        bits, planes = sum(side_bits), 9 * (route is fft.by_planes)
+        return (
+            [Transform(frame, real, (0, *side_bits)[-3:], bits if bits <= 14 else 12, planes)]
+            if real == "float32"
+            else []
+        )
+
+    routes = fft.ROUTES
+    if side_bits:
+        route = (
+            fft.by_planes
+            if len(side_bits) == 2
+            else fft.one_kernel
+            if sum(side_bits) <= 14
+            else fft.in_passes
+        )
+        routes = [SimpleNamespace(**vars(route) | {"transforms": fixed})]
 
     with (
         mock.patch.object(faltung._gpu, "device", lambda index: card),
         mock.patch.object(filter, "_prepared", Recent(0)),
         mock.patch.object(planner, "COMPOSITES", ()),
-        mock.patch.object(fft, "transforms", fixed if side_bits else fft.transforms),
+        mock.patch.object(fft, "ROUTES", routes),
     ):
         yield kernels

@@ -52,11 +52,19 @@ class KernelFault(RuntimeError):
     pass
 
 
+def _included(text, folders, seen):
+    """The text of every file that `text` includes, directly or not."""
+    found = ""
+    for name in re.findall(r'#include "(.+)"', text):
+        if name not in seen:
+            seen.add(name)
+            own = next(folder / name for folder in folders if (folder / name).exists()).read_text()
+            found += own + _included(own, folders, seen)
+    return found
+
+
 def _build(text, flags, folders, mode=ctypes.RTLD_LOCAL):
-    headers = [
-        path for folder in folders for path in sorted(folder.iterdir()) if path.suffix in (".h", ".cuh")
-    ]
-    contents = "".join(path.read_text() for path in headers)
+    contents = _included(text, folders, set())
     library = disk_cache.folder() / "twin" / hashlib.sha256(f"{flags}{contents}{text}".encode()).hexdigest()
     if not library.exists():
         library.parent.mkdir(parents=True, exist_ok=True)
@@ -64,7 +72,8 @@ def _build(text, flags, folders, mode=ctypes.RTLD_LOCAL):
         os.close(handle)
         command = ["g++", *flags, *(f"-I{folder}" for folder in folders), "-x", "c++", "-", "-o", draft]
         compiler = subprocess.run(command, input=text, text=True, capture_output=True)
-        assert compiler.returncode == 0, f"{text}\n{compiler.stderr[:6000]}"
+        if compiler.returncode:
+            raise SyntaxError(f"{text}\n{compiler.stderr[:6000]}")
         os.replace(draft, library)
     return ctypes.CDLL(str(library), mode)
 

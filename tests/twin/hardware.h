@@ -24,7 +24,7 @@ Layout& shared_memory() {
   return *static_cast<Layout*>(twin::shared);
 }
 
-template <class T>
+template <bool bypass_l1 = false, class T>
 void copy_async(T* shared, const T* global, bool wanted = true) {
   static_assert(sizeof(T) == 4 || sizeof(T) == 8 || sizeof(T) == 16);
   if (wanted) twin::defer_copy(shared, global, sizeof(T));
@@ -125,6 +125,7 @@ using namespace twin::math;
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }

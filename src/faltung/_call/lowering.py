@@ -210,5 +210,6 @@ def _balanced(factors: list[NDArray[Any]]) -> list[NDArray[Any]]:
     """Moves powers of two into the last factor, so that no earlier pass can overflow or underflow."""
     *others, last = (factor.astype(np.result_type(factor, np.float64)) for factor in factors)
     with np.errstate(all="ignore"):
-        powers = [np.ldexp(1.0, np.frexp(np.abs(factor).sum())[1]) for factor in others]
+        # A factor that sums to 1, but for rounding, stays as it is.
+        powers = [np.ldexp(1.0, np.frexp(np.abs(factor).sum() * (1 - 2**-21))[1]) for factor in others]
         return [factor / power for factor, power in zip(others, powers, strict=True)] + [last * prod(powers)]

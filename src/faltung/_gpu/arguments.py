@@ -60,6 +60,11 @@ def struct(*members: NDArray[Any], alignment: int = 16) -> NDArray[Any]:
     return np.frombuffer(raw, f"V{len(raw)}")
 
 
+def _is_safe(weights: Operand) -> bool:
+    sizes = np.abs(weights)
+    return bool(sizes.all() and sizes.sum(dtype=np.float64) <= 1 + 2**-20)
+
+
 class Arguments:
     """Packs one problem's operands. It owns the uploads that they point to, so a program must keep it."""
 
@@ -75,7 +80,8 @@ class Arguments:
                 scalars[index] = operand[0]
         axes = [(*axis[:6], BOUNDARIES.index(axis.boundary), *axis[7:]) for axis in problem.axes]
         cval = np.array([operands.cval]).astype(problem.sum_type)
-        self.problem = struct(cval, scalars, pointers, np.array(axes, index_type(problem)))
+        safe = np.array([not problem.resident and all(map(_is_safe, operands.weights))], np.int32)
+        self.problem = struct(cval, scalars, pointers, safe, np.array(axes, index_type(problem)))
         self._arrays = 3 if problem.separable else 1
 
     def address(self, operand: Operand) -> int:

@@ -70,23 +70,41 @@ def _shapes(frame: Frame, whole_warps: bool) -> Iterator[Shape]:
     rows, columns, chunk = frame.rows, frame.columns, chunk_of(frame.problem)
     window = columns.pool * frame.channels if columns.pool > 1 else 1
 
-    def fitted(rows_per_thread: int, columns_per_thread: int, most_across: int, threads: int) -> Shape:
+    whole = frame.problem.taps <= _MOST_TAPS_WHOLE
+
+    def fitted(
+        rows_per_thread: int, columns_per_thread: int, most_across: int, threads: int, registers: int = 0
+    ) -> Shape:
         halo = min((columns.extent - 1) * frame.channels, 64)
         across = threads_for(frame.width, columns_per_thread, halo / 4 + 2 * chunk, window, most_across)
         down = threads_for(
             rows.sums, rows_per_thread, min(rows.extent, 64) / 4, rows.pool, max(threads // across, 1)
         )
-        if whole_warps or frame.problem.taps > _MOST_TAPS_WHOLE:
+        if whole_warps or not whole:
             down = max(down, cost.WARP // across)
-        return Shape(across, down, rows_per_thread, columns_per_thread)
+        # Left alone, the compiler spends registers on the repair routine that occupancy needs more.
+        lean = (
+            registers
+            and chunk == 4
+            and travels_by_value(frame.problem, frame.problem.taps)
+            and not whole_warps
+        )
+        blocks = min(65536 // (registers * max(across * down, 2 * cost.WARP)), 16) if lean and whole else 1
+        return Shape(across, down, rows_per_thread, columns_per_thread, max(blocks, 1))
 
+    plain = frame.channels * rows.stride * columns.stride * columns.dilation == 1 and frame.x_step == 1
     if rows.taps == 1 and columns.stride == 1:
         # Threads an odd number of chunks apart read shared memory without conflict.
-        yield fitted(1, 3 * chunk, _THREADS, _THREADS)
+        if columns.taps <= 16:
+            yield fitted(1, 3 * chunk, _THREADS // 2, _THREADS // 2, 40 * plain)
+        else:
+            yield fitted(1, 5 * chunk, _THREADS // 2, _THREADS // 2, 80 * plain)
     if rows.sums > 1:
-        if rows.taps >= 6 or frame.channels > 1:
+        if whole and rows.taps >= 4 * max(columns.taps, 3):
+            yield fitted(8, chunk, 8, _THREADS // 2)
+        if whole and (rows.taps >= 9 or frame.channels > 1):
             yield fitted(8, chunk, cost.WARP, _THREADS // 2)
-        yield fitted(4, chunk, cost.WARP, _THREADS)
+        yield fitted(4, chunk, cost.WARP, _THREADS, 64 * plain)
     if rows.stride * columns.stride > 1 or rows.sums < 4:
         yield fitted(min(rows.sums, 2), chunk, cost.WARP if rows.taps > 1 else _THREADS // 2, _THREADS // 2)
 

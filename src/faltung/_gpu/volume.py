@@ -27,7 +27,7 @@ def _shapes(frame: Frame) -> Iterator[Shape]:
     if not marching.can_march(frame) or frame.problem.taps // depth + depth > _LONGEST_CHAIN:
         return
     for rows_per_thread in (2, 1):
-        shape = marching.fitted(frame, rows_per_thread, cost.WARP, 256)
+        shape = marching.fitted(frame, rows_per_thread, cost.WARP, 128 if frame.rows.taps <= 5 else 256)
         products = shape.sums_per_thread * frame.problem.taps * cost.parts_per_tap(frame.problem)
         if products <= _MOST_PRODUCTS and rows_per_thread * depth <= marching.MOST_PENDING:
             yield shape

@@ -35,16 +35,68 @@ struct Workspace {
 
 using Shared = Workspace[Config::tiles_per_block];
 
-DEVICE Sums sum_piece(const Input* x, const Problem& problem, const Taps& taps, const Position& origin,
-                      Workspace& shared) {
+// A block of sums, and whether one that is not finite may be so by overflow alone.
+struct Summed {
+  Sums sums = {};
+  bool may_overflow = false;
+};
+
+template <class T>
+DEVICE bool is_huge(T value) {
+  if constexpr (is_complex<T>) {
+    return is_huge(value.re) || is_huge(value.im);
+  } else {
+    return is_finite(value) && magnitude(value) > T(sizeof(T) == 4 ? 0x1p46 : is_integer<T> ? 0 : 0x1p490);
+  }
+}
+
+template <class T>
+DEVICE bool is_moderate(T sum) {
+  if constexpr (is_complex<T>) {
+    return is_moderate(sum.re) & is_moderate(sum.im);
+  } else {
+    return magnitude(sum) <= T(sizeof(T) == 4 ? 0x1p104 : is_integer<T> ? 0 : 0x1p992);
+  }
+}
+
+// A piece that came out not finite, again from its patch, with zero weights (and padding) skipped. This
+// spares data with holes the far slower `resum`, which is left with true overflow.
+OUT_OF_LINE void redo_piece(Summed& piece, const Sum* corner, const Weight* weights) {
+  using Row = Sweep<Down::sums, 1, Down::stride>;
+  Sums sums = {};
+  bool huge = false;
+#pragma unroll 1
+  for (int row = 0; row < Down::taps; ++row) {
+    accumulate<Row, Across, pitch, true>(sums, corner + row * Down::dilation * pitch,
+                                         weights + row * Across::taps);
+  }
+#pragma unroll 4
+  for (int tap = 0; tap < piece_taps; ++tap) huge |= is_huge(weights[tap]);
+#pragma unroll 1
+  for (int row = 0; row < Down::span; ++row) {
+#pragma unroll 4
+    for (int column = 0; column < Across::span; column += chunk) {
+      const Packed<Sum, chunk> samples = packed<chunk>(corner + row * pitch + column);
+#pragma unroll
+      for (int i = 0; i < chunk; ++i) huge |= is_huge(samples.at[i]);
+    }
+  }
+  piece = {sums, huge};
+}
+
+DEVICE Summed sum_whole(const Input* x, const Problem& problem, const Taps& taps, const Position& origin,
+                        Workspace& shared) {
   Samples(problem, origin).stage(shared.patch, Plane(x, problem, origin, 0));
   commit_copies();
   const Weight* weights = dense_taps<1, Down::taps, Across::taps>(problem, taps, origin, shared.taps.at);
   await_copies();
   __syncthreads();
-  Sums sums = {};
-  accumulate<Down, Across, pitch>(sums, shared.own_corner(), weights);
-  return sums;
+  Summed piece;
+  accumulate<Down, Across, pitch>(piece.sums, shared.own_corner(), weights);
+  if (Config::whole || piece.sums.is_finite() || problem.weights_are_safe) return piece;
+  Summed redone;  // in local memory, unlike `piece`
+  redo_piece(redone, shared.own_corner(), weights);
+  return redone;
 }
 
 // Whether the staged patch can add anything. Silence under a long kernel is common, and skipping it is exact.
@@ -59,8 +111,8 @@ DEVICE bool is_audible(const Workspace& shared, bool weights_finite) {
 }
 
 // The panel whose first tap is (plane, row, column).
-DEVICE Sums sum_panel(const Input* x, const Problem& problem, const Weights& weights, const Position& origin,
-                      Index plane, Index row, Index column, Workspace& shared) {
+DEVICE Summed sum_panel(const Input* x, const Problem& problem, const Weights& weights,
+                        const Position& origin, Index plane, Index row, Index column, Workspace& shared) {
   Samples(problem, origin, row * Down::dilation, column * Across::dilation)
       .stage(shared.patch, Plane(x, problem, origin, plane * problem.axes[depth_axis].dilation));
   commit_copies();
@@ -76,53 +128,70 @@ DEVICE Sums sum_panel(const Input* x, const Problem& problem, const Weights& wei
   await_copies();
   __syncthreads();
 
-  Sums panel = {};
+  Summed panel;
   if (Config::many_panels && !is_audible(shared, weights_finite)) return panel;
   const Index rows = problem.axes[row_axis].taps - row, columns = problem.axes[column_axis].taps - column;
+  const auto for_pieces = [&](auto visit) {
 #pragma unroll 1
-  for (int down = 0; down < pieces_down && down * Down::taps < rows; ++down) {
+    for (int down = 0; down < pieces_down && down * Down::taps < rows; ++down) {
 #pragma unroll 1
-    for (int across = 0; across < pieces_across && across * Across::taps < columns; ++across) {
-      const int shift = down * Down::taps * Down::dilation * pitch + across * Across::taps * Across::dilation;
-      Sums piece = {};
-      accumulate<Down, Across, pitch>(piece, shared.own_corner() + shift,
-                                      shared.taps.at + (down * pieces_across + across) * piece_pitch);
-      panel += piece;
+      for (int across = 0; across < pieces_across && across * Across::taps < columns; ++across) {
+        const int shift =
+            down * Down::taps * Down::dilation * pitch + across * Across::taps * Across::dilation;
+        visit(shared.own_corner() + shift, shared.taps.at + (down * pieces_across + across) * piece_pitch);
+      }
     }
-  }
+  };
+  for_pieces([&](const Sum* corner, const Weight* weights) {
+    Sums piece = {};
+    accumulate<Down, Across, pitch>(piece, corner, weights);
+    panel.sums += piece;
+  });
+  bool moderate = true;  // so far from overflow that adding up the panels is safe too
+  Sums::for_each([&](int down, int across) { moderate &= is_moderate(panel.sums.at[down][across]); });
+  if (Config::whole || moderate) return panel;
+  panel = {};
+  for_pieces([&](const Sum* corner, const Weight* weights) {
+    Summed piece;
+    redo_piece(piece, corner, weights);
+    panel.sums += piece.sums;
+    panel.may_overflow |= piece.may_overflow;
+  });
   return panel;
 }
 
-DEVICE Sums sum_panels(const Input* x, const Problem& problem, const Weights& weights, const Position& origin,
-                       Workspace& shared) {
+DEVICE Summed sum_panels(const Input* x, const Problem& problem, const Weights& weights,
+                         const Position& origin, Workspace& shared) {
   if constexpr (!Config::many_panels) return sum_panel(x, problem, weights, origin, 0, 0, 0, shared);
   Block<Compensated<Sum>, rows_per_thread, columns_per_thread> totals;
+  Summed all;
   for (Index plane = 0; plane < problem.axes[depth_axis].taps; ++plane) {
     for (Index row = 0; row < problem.axes[row_axis].taps; row += pieces_down * Down::taps) {
       for (Index column = 0; column < problem.axes[column_axis].taps;
            column += pieces_across * Across::taps) {
-        const Sums panel = sum_panel(x, problem, weights, origin, plane, row, column, shared);
-        Sums::for_each([&](int down, int across) { totals.at[down][across].add(panel.at[down][across]); });
+        const Summed panel = sum_panel(x, problem, weights, origin, plane, row, column, shared);
+        Sums::for_each(
+            [&](int down, int across) { totals.at[down][across].add(panel.sums.at[down][across]); });
+        all.may_overflow |= panel.may_overflow;
         __syncthreads();  // before the next panel overwrites this one
       }
     }
   }
-  Sums sums;
-  Sums::for_each([&](int down, int across) { sums.at[down][across] = totals.at[down][across].value(); });
-  return sums;
+  Sums::for_each([&](int down, int across) { all.sums.at[down][across] = totals.at[down][across].value(); });
+  return all;
 }
 
 DEVICE void filter_tile(const Input* x, Output* out, const Problem& problem, const Taps& taps,
                         const Position& origin, Workspace& shared) {
-  Sums sums;
+  Summed tile;
   if constexpr (in_one_piece) {
-    sums = sum_piece(x, problem, taps, origin, shared);
+    tile = sum_whole(x, problem, taps, origin, shared);
   } else {
-    sums = sum_panels(x, problem, locate(taps), origin, shared);
+    tile = sum_panels(x, problem, locate(taps), origin, shared);
   }
-  repair(sums, x, problem, locate(taps), origin);
+  if (tile.may_overflow) repair(tile.sums, x, problem, locate(taps), origin);
   if constexpr (Config::turns_results) __syncthreads();  // the turntable takes the patch's place
-  store(finished(sums, Epilogue(problem, origin)), Target(out, problem, origin), shared.turntable);
+  store(finished(tile.sums, Epilogue(problem, origin)), Target(out, problem, origin), shared.turntable);
 }
 
 // With `Config::marked_only`, only the tiles that an FFT's guard has marked are filtered. Few blocks are

@@ -66,6 +66,27 @@ constexpr int points_per_access = 16 / sizeof(Point);
 
 DEVICE int spectrum_offset(int slot) { return slot * block_threads + threadIdx.x * points_per_access; }
 
+// Calls visit(slot, point) for this thread's points.
+template <class Visit>
+DEVICE void read_spectrum(const Point* spectrum, Visit visit) {
+#pragma unroll
+  for (int slot = 0; slot < points_per_thread; slot += points_per_access) {
+    const auto piece = packed<points_per_access>(spectrum + spectrum_offset(slot));
+#pragma unroll
+    for (int i = 0; i < points_per_access; ++i) visit(slot + i, piece.at[i]);
+  }
+}
+
+DEVICE void write_spectrum(Point* spectrum, const Points& points) {
+#pragma unroll
+  for (int slot = 0; slot < points_per_thread; slot += points_per_access) {
+    Packed<Point, points_per_access> piece;
+#pragma unroll
+    for (int i = 0; i < points_per_access; ++i) piece.at[i] = points[slot + i];
+    packed<points_per_access>(spectrum + spectrum_offset(slot)) = piece;
+  }
+}
+
 // This thread's sum of squares. It is zero only if every point is, even where the squares underflow.
 template <class T>
 DEVICE T energy_of(const Points& points) {
@@ -91,19 +112,19 @@ DEVICE Energy<T> block_total(const Energy<T> (&by_warp)[warps]) {
   return total;
 }
 
-// Multiplies the block's points by `spectrum` in the frequency domain. Returns the sums of squares there,
-// before and after; by Parseval's theorem they tell the guard the size of the samples and of the results.
+// The inverse transform. Returns the block's totals of `warp_input`, and of the points' squares before it: by
+// Parseval's theorem those tell the guard the size of the results, with no barrier of their own.
+DEVICE Energy<Real> invert_block(Points& points, Real warp_input, Exchange& shared) {
+  const Real output = sum_lanes(energy_of<Real>(points));
+  if (threadIdx.x % warp_size == 0) shared.by_warp[threadIdx.x / warp_size] = {warp_input, output};
+  transform_inverse(points, shared);
+  return block_total(shared.by_warp);
+}
+
+// Multiplies the block's points by `spectrum` in the frequency domain; returns their energy before and after.
 DEVICE Energy<Real> filter_block(Points& points, const Point* spectrum, Exchange& shared) {
   transform_forward(points, shared);
   const Real input = sum_lanes(energy_of<Real>(points));
-#pragma unroll
-  for (int slot = 0; slot < points_per_thread; slot += points_per_access) {
-    const auto factors = packed<points_per_access>(spectrum + spectrum_offset(slot));
-#pragma unroll
-    for (int i = 0; i < points_per_access; ++i) points[slot + i] = points[slot + i] * factors.at[i];
-  }
-  const Real output = sum_lanes(energy_of<Real>(points));
-  if (threadIdx.x % warp_size == 0) shared.by_warp[threadIdx.x / warp_size] = {input, output};
-  transform_inverse(points, shared);
-  return block_total(shared.by_warp);
+  read_spectrum(spectrum, [&](int slot, Point factor) { points[slot] = points[slot] * factor; });
+  return invert_block(points, input, shared);
 }

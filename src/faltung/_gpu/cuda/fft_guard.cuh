@@ -3,9 +3,8 @@
 // An FFT spreads its rounding noise evenly over a tile, so the noise can swamp a result that is small for its
 // tile: the zero under a window of silence, or anything near an outlier. Such a result is a suspect.
 //
-//     a suspect alone       the block sums it again, exactly, and overwrites it
-//     suspects in a crowd   their tiles of the direct kernel are marked, and a later launch filters those
-//     anew
+//     a few suspects   are listed, summed again exactly, and overwritten
+//     many             their tiles of the direct kernel are marked, and a later launch filters those anew
 //
 // Where a transform holds a NaN or an infinity, or its squares leave the type's range, every result is
 // suspect.
@@ -25,7 +24,7 @@ struct alignas(16) Guard {
   Tiling direct_tiling;
 };
 
-constexpr int most_suspects = tile_bits == Config::block_bits ? 256 : 64, crowd = 3;
+constexpr int most_suspects = tile_bits == Config::block_bits ? 256 : 64;
 
 struct alignas(16) Suspects {
   Wide parts[most_suspects];
@@ -33,7 +32,7 @@ struct alignas(16) Suspects {
   int count;
 };
 
-// Lone suspects that a later kernel will sum again. Their positions follow the count.
+// Suspects that a later kernel will sum again. Their positions follow the count.
 struct alignas(16) Backlog {
   int count;
 
@@ -58,18 +57,24 @@ DEVICE Wide sum_slice(const Input* x, const Problem& problem, const Weights& wei
 // A set of one thread's results: bit `2 * slot + which`.
 using Slots = uint64;
 
-// The size that a transform's noise is proportional to: the larger of rms(samples) * norm(weights) and the
-// rms of its circular results. It is infinite if the transform cannot be trusted at all.
-DEVICE Real scale_of(Energy<double> spectral, double weight_energy) {
+struct Scale {
+  // What a transform's noise is proportional to: the larger of rms(samples) * norm(weights) and `results`. It
+  // is infinite if the transform cannot be trusted at all.
+  Real noise;
+  Real results;  // the rms of the circular results
+};
+
+DEVICE Scale scale_of(Energy<double> spectral, double weight_energy) {
   constexpr double size = 1ll << tile_bits, tiny = sizeof(Real) == 4 ? 1e-30 : 1e-280, huge = 1 / tiny;
   const double infinity = __uint_as_float(0x7f800000);
   const double samples = spectral.input * (0.5 / size / size);
   const double square = greatest(samples * weight_energy, 0.5 * spectral.output);
-  if (spectral.input == 0 && is_finite(weight_energy)) return 0;
+  if (spectral.input == 0 && is_finite(weight_energy)) return {0, 0};
   const bool in_range = samples > tiny && square > tiny && square < huge && weight_energy > tiny * tiny;
   // Whole numbers are recovered by rounding if even the sum of all the noise stays below a quarter.
   const bool roundable = !Config::whole || square * size < 0x1p95;
-  return in_range && roundable && is_finite(spectral.output) ? sqrt(Real(square)) : Real(infinity);
+  const bool trusted = in_range && roundable && is_finite(spectral.output);
+  return {trusted ? sqrt(Real(square)) : Real(infinity), sqrt(Real(0.5 * spectral.output))};
 }
 
 template <class T>
@@ -81,6 +86,13 @@ DEVICE Real size_of(T result, Real presence_weight) {
   } else {
     return fabs(result);
   }
+}
+
+// A spike's noise is not even: each pass leaves ghosts of it. The strongest land in the thread that holds the
+// spike's own results. Fainter ones land in others, which can tell by being quiet beside the rms.
+DEVICE Real local_noise(Scale scale, Real thread_peak) {
+  constexpr Real faint_ghosts = (1 << (tile_bits + 1) / 2) / 5.0;
+  return thread_peak < scale.results / 2 ? scale.noise * faint_ghosts : fmax(scale.noise, thread_peak / 3);
 }
 
 // One block's share of a transform's results, on their way through the guard.
@@ -98,34 +110,59 @@ class Inspection {
 
   DEVICE FftTile tile(int which) const { return {problem, overlap, origin, which}; }
 
-  // Lists the lone suspects among `points`, and marks for the crowds. `suspects.count` starts at zero.
-  DEVICE void inspect(Points& points, Real scale) {
-    const bool hopeless = !is_finite(scale) || (crops() && is_quiet(points, scale));
-    const Real threshold = Config::whole ? 0 : scale * Real(guard.suspect);
+  // The suspects among this thread's results. The whole warp must call it.
+  DEVICE Slots find(Points& points, Scale scale) const {
+    const bool hopeless = !is_finite(scale.noise) || (crops() && is_quiet(points, scale.noise));
     const Real presence_weight = Config::mask_nan ? guard.suspect / guard.few_weights : 0;
-    Real smallest = threshold;
+    const auto size = [&](int slot, int which) {
+      return size_of(part(points[slot], which), presence_weight);
+    };
+    Real smallest = scale.noise, peak = 0;
     for_results([&](int slot, int which) {
-      smallest = fmin(smallest, size_of(part(points[slot], which), presence_weight));
+      smallest = fmin(smallest, size(slot, which));
+      peak = fmax(peak, size(slot, which));
     });
-    if (!__any_sync(whole_warp, hopeless || smallest < threshold)) return;
+    const Real threshold = Config::whole ? 0 : Real(guard.suspect) * local_noise(scale, peak);
+    if (!hopeless && smallest >= threshold) return 0;
 
-    Slots small = hopeless ? ~Slots() : 0;
+    const FftTile tiles[] = {tile(0), tile(1)};
+    Slots found = 0;
     for_results([&](int slot, int which) {
-      if (size_of(part(points[slot], which), presence_weight) < threshold)
-        small |= Slots(1) << (2 * slot + which);
+      const bool suspect = (hopeless | (size(slot, which) < threshold)) & tiles[which].keeps(thread, slot);
+      found |= Slots(suspect) << (2 * slot + which);
     });
-    sort_out(small & results_mask);
+    return found;
   }
 
-  // After a barrier: calls deliver(which tile, index, sum) for each lone suspect, with its exact sum.
+  // Adds to the block's list, as far as there is room. `suspects.count` starts at zero.
+  DEVICE void list(Slots found) const {
+    if (!found) return;
+    int place = atomicAdd(&suspects.count, __popcll(found));
+    for (; found && place < most_suspects; found &= found - 1)
+      suspects.names[place++] = name(__ffsll(found) - 1);
+  }
+
+  // Marks the direct kernel's tile under each of these results.
+  DEVICE void mark(Slots found) const {
+    for (; found; found &= found - 1)
+      marks[guard.direct_tiling.tile_of(position(name(__ffsll(found) - 1)))] = true;
+  }
+
+  // After a barrier: how many are listed, unless they overflowed the list.
+  DEVICE int count() const { return suspects.count; }
+  DEVICE Position listed(int suspect) const { return position(suspects.names[suspect]); }
+
+  // After a barrier: calls deliver(which tile, index, sum) with each suspect's exact sum; or if they are too
+  // many, leaves both tiles to the direct kernel.
   template <class Deliver>
   DEVICE void repair(const Input* x, const Weights& weights, Deliver deliver) const {
-    const int count = listed(), warps = blockDim.x / warp_size;
-    if (count == 0) return;
+    const int count = suspects.count, warps = blockDim.x / warp_size;
+    if (count > most_suspects) mark_tiles();
+    if (count == 0 || count > most_suspects) return;
     // With few suspects, several warps take a slice of each window.
     const int slices = greatest(warps / count, 1);
     for (int item = threadIdx.x / warp_size; item < count * slices; item += warps) {
-      const Wide sum = sum_slice(x, problem, weights, position_of(item / slices), item % slices, slices);
+      const Wide sum = sum_slice(x, problem, weights, listed(item / slices), item % slices, slices);
       if (threadIdx.x % warp_size == 0) suspects.parts[item] = sum;
     }
     __syncthreads();
@@ -136,12 +173,7 @@ class Inspection {
     }
   }
 
-  // After a barrier: leaves the lone suspects to a later kernel instead.
-  DEVICE void defer(Backlog& backlog) const {
-    if (int(threadIdx.x) < listed())
-      backlog.positions()[atomicAdd(&backlog.count, 1)] = position_of(threadIdx.x);
-  }
-
+ private:
   template <class Visit>
   DEVICE static void for_results(Visit visit) {
 #pragma unroll
@@ -151,10 +183,6 @@ class Inspection {
     }
   }
 
- private:
-  static constexpr Slots results_mask =
-      (tiles_per_transform == 2 ? ~Slots() : 0x5555555555555555) >> (64 - 2 * points_per_thread);
-
   const Problem& problem;
   const Overlap& overlap;
   const Guard& guard;
@@ -162,40 +190,26 @@ class Inspection {
   const int thread;
   bool* const marks;
   Suspects& suspects;
-  Slots lone = 0;
 
-  DEVICE void mark(int bit) const {
-    marks[guard.direct_tiling.tile_of(tile(bit % 2).position(thread | TopPass::slot_bits(bit / 2)))] = true;
-  }
+  DEVICE int name(int bit) const { return 2 * (thread | TopPass::slot_bits(bit / 2)) + bit % 2; }
+  DEVICE Position position(int name) const { return tile(name % 2).position(name / 2); }
 
-  // How many suspects the list holds. If they were too many for it, each thread marks for its own.
-  DEVICE int listed() const {
-    if (suspects.count <= most_suspects) return suspects.count;
-    for (Slots rest = lone; rest; rest &= rest - 1) mark(__ffsll(rest) - 1);
-    return 0;
-  }
-
-  DEVICE Position position_of(int suspect) const {
-    return tile(suspects.names[suspect] % 2).position(suspects.names[suspect] / 2);
-  }
-
-  // A slot's results in one warp are neighbours, so a crowd shows in a ballot.
-  DEVICE void sort_out(Slots small) {
-    const FftTile first = tile(0), second = tile(1);
-    for (Slots rest = reduce_lanes<warp_size>(small, [](Slots a, Slots b) { return a | b; }); rest;
-         rest &= rest - 1) {
-      const int bit = __ffsll(rest) - 1;
-      const bool mine =
-          (small >> bit & 1) && (bit % 2 ? second.keeps(thread, bit / 2) : first.keeps(thread, bit / 2));
-      const bool crowded = __popc(__ballot_sync(whole_warp, mine)) >= crowd;
-      if (!mine) continue;
-      if (crowded) {
-        mark(bit);
-      } else {
-        lone |= Slots(1) << bit;
-        const int place = atomicAdd(&suspects.count, 1);
-        if (place < most_suspects)
-          suspects.names[place] = 2 * (thread | TopPass::slot_bits(bit / 2)) + bit % 2;
+  // Probing once in every direct tile's length along each side, and at the far end, meets them all.
+  DEVICE void mark_tiles() const {
+    if (threadIdx.x >= tiles_per_transform) return;
+    const FftTile whole = tile(threadIdx.x);
+    const int planes = least(whole.kept[0], side_size(0)), rows = whole.kept[1], columns = whole.kept[2];
+    const int down = guard.direct_tiling.axes[row_axis].advance.value;
+    const int across = guard.direct_tiling.axes[column_axis].advance.value;
+    for (int plane = 0; plane < planes; ++plane) {
+      for (int row = 0; row < rows + down - 1; row += down) {
+        for (int column = 0; column < columns + across - 1; column += across) {
+          Position probe = whole.origin;
+          probe.along[depth_axis] += plane;
+          probe.along[row_axis] += least(row, rows - 1);
+          probe.along[column_axis] += least(column, columns - 1);
+          marks[guard.direct_tiling.tile_of(probe)] = true;
+        }
       }
     }
   }

@@ -15,6 +15,20 @@ constexpr bool is_top = is_same<OuterPass, TopPass>;
 constexpr Direction direction = Config::is_inverse ? inverse : forward;
 constexpr uint32 blocks_per_transform = (1ll << tile_bits) / (points_per_thread * threads_per_tile);
 
+// A block's results are strewn over a large tile, so they are judged where they lie. One slot's results in a
+// warp are neighbours: where several are suspect their direct tile is marked, and the lone ones are returned.
+DEVICE Slots mark_crowds(const Inspection& inspection, Slots found) {
+  constexpr int crowd = 3;
+  Slots crowded = 0;
+  for (Slots rest = reduce_lanes<warp_size>(found, [](Slots a, Slots b) { return a | b; }); rest;
+       rest &= rest - 1) {
+    const Slots bit = rest & -rest;
+    if (__popc(__ballot_sync(whole_warp, (found & bit) != 0)) >= crowd) crowded |= bit;
+  }
+  inspection.mark(found & crowded);
+  return found & ~crowded;
+}
+
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
     fft_outer(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
               const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,
@@ -40,11 +54,17 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
     Suspects& suspects = shared_memory<Shared>();
     if (threadIdx.x == 0) suspects.count = 0;
     __syncthreads();
-    const Real scale = scale_of(energies[transform], weight_energies[kernel_at(overlap, origin)].input);
+    const Scale scale = scale_of(energies[transform], weight_energies[kernel_at(overlap, origin)].input);
     OuterPass::run<direction>(points, thread);
     Inspection inspection(problem, overlap, guard, origin, thread, marks, suspects);
-    inspection.inspect(points, scale);
-    store_unpooled(points, inspection, thread, x, out, problem, weights, backlog);
+    const Slots lone = mark_crowds(inspection, inspection.find(points, scale));
+    inspection.list(lone);
+    write_unpooled(points, inspection, thread, out, problem);
+    if (inspection.count() > most_suspects) {
+      inspection.mark(lone);
+    } else if (int(threadIdx.x) < inspection.count()) {
+      backlog->positions()[atomicAdd(&backlog->count, 1)] = inspection.listed(threadIdx.x);
+    }
   } else {
     OuterPass::run<direction>(points, thread);
 #pragma unroll

@@ -26,12 +26,10 @@ extern "C" __global__ void __launch_bounds__(block_threads)
       points[slot] = own[threadIdx.x | FirstPass::slot_bits(slot)];
   }
   transform_forward(points, shared.exchange);
-#pragma unroll
-  for (int slot = 0; slot < points_per_thread; ++slot) {
-    own[spectrum_offset(slot - slot % points_per_access) + slot % points_per_access] =
-        conjugate(points[slot]) * normalize;
-  }
   const double energy = sum_lanes(energy_of<double>(points));
+#pragma unroll
+  for (int slot = 0; slot < points_per_thread; ++slot) points[slot] = conjugate(points[slot]) * normalize;
+  write_spectrum(own, points);
   if (threadIdx.x % warp_size == 0) shared.by_warp[threadIdx.x / warp_size] = {energy * normalize, 0};
   __syncthreads();
   if (threadIdx.x == 0) energies[blockIdx.x] = block_total(shared.by_warp);

@@ -55,24 +55,23 @@ DEVICE void deliver(Points& points, const Inspection& inspection, int thread, Pl
   __syncthreads();
 }
 
-// Adjacent lanes hold adjacent columns, so results go straight from registers. Lone suspects are overwritten
-// here, but those of a large transform are left in its `backlog`.
-DEVICE void store_unpooled(Points& points, const Inspection& inspection, int thread, const Input* x,
-                           Output* out, const Problem& problem, const Weights& weights,
-                           Backlog* backlog = nullptr) {
+// Adjacent lanes hold adjacent columns, so results go straight from registers. Returns what overwrites one.
+DEVICE auto write_unpooled(Points& points, const Inspection& inspection, int thread, Output* out,
+                           const Problem& problem) {
   const Epilogue epilogue(problem, inspection.tile(0).origin);
-  const auto finish = [&](Sum sum) { return rounded(epilogue(sum)); };
-  const auto places = [&](int which) {
+  const auto finish = [epilogue](Sum sum) { return rounded(epilogue(sum)); };
+  const auto places = [&inspection, &problem, out](int which) {
     return Places<Output>{
         out + offset_of<&Axis::out_step>(problem, inspection.tile(which).origin),
         {problem.axes[depth_axis].out_step, problem.axes[row_axis].out_step, out_column_step(problem)}};
   };
   deliver(points, inspection, thread, places, finish);
-  if constexpr (tile_bits > Config::block_bits) {
-    inspection.defer(*backlog);
-  } else {
-    inspection.repair(x, weights, [&](int which, int index, Sum sum) { places(which)[index] = finish(sum); });
-  }
+  return [=](int which, int index, Sum sum) { places(which)[index] = finish(sum); };
+}
+
+DEVICE void store_unpooled(Points& points, const Inspection& inspection, const Input* x, Output* out,
+                           const Problem& problem, const Weights& weights) {
+  inspection.repair(x, weights, write_unpooled(points, inspection, threadIdx.x, out, problem));
 }
 
 // Windows span threads, so results turn through `turntable`, which has room for the whole transform.

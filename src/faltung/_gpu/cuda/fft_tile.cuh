@@ -49,10 +49,10 @@ extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_m
       filter_block(points, spectra + int64(kernel) * points_per_block, shared.exchange);
 
   Inspection inspection(problem, overlap, guard, origin, threadIdx.x, marks, shared.suspects);
-  inspection.inspect(points, scale_of({energy.input, energy.output}, weight_energy));
+  inspection.list(inspection.find(points, scale_of({energy.input, energy.output}, weight_energy)));
   scale_imaginary(points, 1 / level);
   if constexpr (Config::pool_size == 1) {
-    store_unpooled(points, inspection, threadIdx.x, x, out, problem, weights);
+    store_unpooled(points, inspection, x, out, problem, weights);
   } else {
     __syncthreads();  // the turntable takes the exchange's place
     store_pooled(points, inspection, x, out, problem, weights,

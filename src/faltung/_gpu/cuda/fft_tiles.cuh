@@ -92,7 +92,9 @@ struct FftTile {
 // The load step: a tile's samples, straight into the registers of the top pass.
 class SampleLoader {
  public:
-  DEVICE SampleLoader(const Input* x, const Problem& problem, const FftTile& tile) : problem(problem) {
+  // `plane` moves a flat tile along the depth.
+  DEVICE SampleLoader(const Input* x, const Problem& problem, const FftTile& tile, int plane)
+      : problem(problem) {
     batch = x + offset_of<&Axis::x_step, depth_axis>(problem, tile.origin);
 #pragma unroll
     for (int side = 0; side < 3; ++side) {
@@ -101,7 +103,8 @@ class SampleLoader {
       needed[side] = tile.kept[side]
                          ? (tile.kept[side] - 1) * side_stride(side) + (axis.taps - 1) * axis.dilation + 1
                          : 0;
-      inside &= tile.kept[side] > 0 && first[side] >= 0 && first[side] + side_size(side) <= axis.length;
+      if (side == 0) first[side] += plane, needed[side] -= plane;
+      inside &= needed[side] > 0 && first[side] >= 0 && first[side] + side_size(side) <= axis.length;
     }
   }
 
@@ -180,18 +183,20 @@ class SampleLoader {
 };
 
 DEVICE void load_samples(Points& points, const Input* x, const Problem& problem, const Overlap& overlap,
-                         const Position& origin, int thread) {
+                         const Position& origin, int thread, int plane = 0) {
 #pragma unroll
   for (int which = 0; which < tiles_per_transform; ++which) {
-    SampleLoader(x, problem, FftTile(problem, overlap, origin, which))(points, which, thread);
+    SampleLoader(x, problem, FftTile(problem, overlap, origin, which), plane)(points, which, thread);
   }
 }
 
-// Kernel number `kernel`, dilated and padded with zeros to a tile. It is conjugated here and its spectrum is
-// conjugated again, which turns the convolution that an FFT makes into a correlation.
+// A kernel, or one plane of it, dilated and padded with zeros to a tile. It is conjugated here and its
+// spectrum is conjugated again, which turns the convolution that an FFT makes into a correlation.
 DEVICE void load_weights(Points& points, const Problem& problem, const Weights& weights,
-                         const Overlap& overlap, Index kernel, int thread) {
-  const StoredWeight* own = weights.arrays[0];
+                         const Overlap& overlap, Index number, int thread) {
+  const Index kernel = number / Config::weight_planes;
+  const StoredWeight* own =
+      weights.arrays[0] + number % Config::weight_planes * problem.axes[depth_axis].tap_step;
 #pragma unroll
   for (int axis = 0; axis <= depth_axis; ++axis) {
     const Axis& along = problem.axes[axis];

@@ -34,15 +34,11 @@ OUT_OF_LINE void resum(Sums& sums, const Input* x, const Problem& problem, Weigh
 }
 
 DEVICE void repair(Sums& sums, const Input* x, const Problem& problem, Weights weights, Position origin) {
-  if constexpr (!Config::whole) {
-    Sum poison = {};
-    Sums::for_each([&](int row, int column) { poison = poison + sums.at[row][column]; });
-    if (is_finite(poison)) return;
-    // Only this copy goes to local memory, and the registers of `sums` are free during the call.
-    Sums copy = sums;
-    resum(copy, x, problem, weights, origin);
-    sums = copy;
-  }
+  if (Config::whole || sums.is_finite() || problem.weights_are_safe) return;
+  // Only this copy goes to local memory, and the registers of `sums` are free during the call.
+  Sums copy = sums;
+  resum(copy, x, problem, weights, origin);
+  sums = copy;
 }
 
 DEVICE Results finished(const Sums& sums, const Epilogue& epilogue) {

@@ -16,11 +16,11 @@ DEVICE Layout& shared_memory() {
 
 // Starts a copy of 4, 8 or 16 bytes from global to shared memory that takes no register while in flight. As a
 // branch around the copy, `wanted` would make the compiler work both addresses out anew inside each.
-template <class T>
+template <bool bypass_l1 = false, class T>
 DEVICE void copy_async(T* shared, const T* global, bool wanted = true) {
 #if __CUDA_ARCH__ >= 800
   const unsigned target = __cvta_generic_to_shared(shared);
-  if constexpr (sizeof(T) == 16) {
+  if constexpr (bypass_l1 && sizeof(T) == 16) {
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }"
                  :
                  : "r"(target), "l"(global), "r"(int(wanted)));

@@ -45,6 +45,7 @@ class Patch {
     indent = clamp<Index>(across.left * channels + Config::lead - column_shift, 0, fringe * group);
 #pragma unroll
     for (int turn = 0; turn < turns; ++turn) sources[turn] = first_row + row_at(turn);
+    if (thread_across() < side_columns()) first_side = side(thread_across());
     if (!rows_inside) {
 #pragma unroll
       for (int turn = 0; turn < turns; ++turn) sources[turn] = resolve(down, sources[turn]);
@@ -56,8 +57,7 @@ class Patch {
   DEVICE void stage(Buffer& buffer, const Plane& plane, bool reused = false) const {
     if (!plane.blank) copy_inside(buffer.at, plane.samples);
     if (plane.blank || (has_blank_rows && !reused)) fill_blank_rows(buffer.at, plane.blank);
-    if (!plane.blank && end - begin < columns && (sides_vary || !reused))
-      fill_sides(buffer.at, plane.samples);
+    if (!plane.blank && side_columns() > 0 && (sides_vary || !reused)) fill_sides(buffer.at, plane.samples);
   }
 
  private:
@@ -70,11 +70,19 @@ class Patch {
   static constexpr int row_turns = ceil_div(rows, threads_down);
   static constexpr int turns = row_turns + ceil_div(rows * fringe, threads_per_tile);
 
+  // A column beyond either end of x: where it lies in the patch, and in a row of x unless it is `cval`.
+  struct Side {
+    int column;
+    bool blank;
+    Index offset;
+  };
+
   const Problem& problem;
   Index first_row, first_column;
   int begin, end;  // the columns that are inside
   int indent;      // the fringe's columns on the left
   bool has_blank_rows, sides_vary;
+  Side first_side;       // this thread's; most have no other, and a march needs it for every plane
   Index sources[turns];  // the row of x behind each of this thread's turns
 
   DEVICE static uint32 fringe_item(int turn) { return threadIdx.x + (turn - row_turns) * threads_per_tile; }
@@ -115,7 +123,10 @@ class Patch {
     using Samples = Packed<Sum, group>;
     if constexpr (loads_verbatim) {
       for_groups(buffer, plane, [](int, int, Sum* target, const Input* source, bool inside) {
-        copy_async(reinterpret_cast<Samples*>(target), reinterpret_cast<const Samples*>(source), inside);
+        // Through L1, a narrow halo costs no requests of its own: 182 against 199 us for 3x3 on an H100. The
+        // separable kernels' halos are whole sectors, and their patches leave little of L1.
+        copy_async<Config::separable>(reinterpret_cast<Samples*>(target),
+                                      reinterpret_cast<const Samples*>(source), inside);
       });
     } else {
       // Every load is issued before the first conversion waits for one.
@@ -147,23 +158,32 @@ class Patch {
     }
   }
 
-  // The columns beyond either end of x, each resolved once for all of a thread's rows.
-  DEVICE void fill_sides(Sum* buffer, const Input* plane) const {
-    const Axis &down = problem.axes[row_axis], &across = problem.axes[column_axis];
-#pragma unroll 1
-    for (int n = thread_across(); n < columns - (end - begin); n += threads_across) {
-      const int column = n < begin ? n : n + (end - begin);
-      const Index element = first_column + column;
-      const Index pixel = (element < 0 ? element - (channels - 1) : element) / channels;
-      const Index source = resolve(across, pixel);
-      const Input* top = plane + (source * across.x_step + (element - pixel * channels));
+  DEVICE int side_columns() const { return columns - (end - begin); }
+
+  DEVICE Side side(int n) const {
+    const Axis& across = problem.axes[column_axis];
+    const int column = n < begin ? n : n + (end - begin);
+    const Index element = first_column + column;
+    const Index pixel = (element < 0 ? element - (channels - 1) : element) / channels;
+    const Index source = resolve(across, pixel);
+    return {column, source == outside, source * across.x_step + (element - pixel * channels)};
+  }
+
+  DEVICE void fill_side(Sum* buffer, const Input* plane, const Side& side) const {
 #pragma unroll
-      for (int turn = 0; turn < row_turns; ++turn) {
-        const bool wanted = has_row(turn) & (sources[turn] != outside);
-        Sum* target = buffer + row_at(turn) * columns + column;
-        stage_sample(target, top + sources[turn] * down.x_step, wanted & (source != outside));
-        if (wanted & (source == outside)) *target = problem.cval;
-      }
+    for (int turn = 0; turn < row_turns; ++turn) {
+      const bool wanted = has_row(turn) & (sources[turn] != outside);
+      Sum* target = buffer + row_at(turn) * columns + side.column;
+      stage_sample(target, plane + (side.offset + sources[turn] * problem.axes[row_axis].x_step),
+                   wanted & !side.blank);
+      if (wanted & side.blank) *target = problem.cval;
     }
+  }
+
+  DEVICE void fill_sides(Sum* buffer, const Input* plane) const {
+    if (thread_across() < side_columns()) fill_side(buffer, plane, first_side);
+#pragma unroll 1
+    for (int n = thread_across() + threads_across; n < side_columns(); n += threads_across)
+      fill_side(buffer, plane, side(n));
   }
 };

@@ -32,6 +32,12 @@ struct Block {
     for_each([&](int row, int column) { at[row][column] = at[row][column] + other.at[row][column]; });
   }
 
+  DEVICE bool is_finite() const {
+    T poison = {};
+    for_each([&](int row, int column) { poison = poison + at[row][column]; });
+    return ::is_finite(poison);
+  }
+
   // Copies the block into shared memory, whose rows lie `pitch` apart.
   template <int pitch>
   DEVICE void write(T* corner) const {
@@ -49,7 +55,7 @@ struct Block {
 };
 
 // Adds `weights`, stored row by row, applied to the samples from `corner` on, whose rows lie `pitch` apart.
-template <class Down, class Across, int pitch>
+template <class Down, class Across, int pitch, bool skip_zeros = false>
 DEVICE void accumulate(Block<Sum, Down::sums, Across::sums>& sums, const Sum* corner, const Weight* weights) {
   constexpr int chunks = ceil_div(Across::span, chunk);
 #pragma unroll
@@ -65,6 +71,7 @@ DEVICE void accumulate(Block<Sum, Down::sums, Across::sums>& sums, const Sum* co
 #pragma unroll
       for (int tap = 0; tap < Across::taps; ++tap) {
         const Weight weight = weights[tap_row * Across::taps + tap];
+        if (skip_zeros && is_zero(weight)) continue;
 #pragma unroll
         for (int column = 0; column < Across::sums; ++column) {
           const int sample = Across::lead + column * Across::stride + tap * Across::dilation;

@@ -6,11 +6,12 @@ from functools import partial
 from faltung._core import dtypes
 from faltung._core.method import Bid
 from faltung._core.problem import Problem
-from faltung._gpu import direct, launch
+from faltung._gpu import cost, direct, launch
 from faltung._gpu.card import Card
-from faltung._gpu.fft import in_passes, one_kernel
-from faltung._gpu.fft.transform import transforms
+from faltung._gpu.fft import by_planes, in_passes, one_kernel
 from faltung._gpu.frame import frames
+
+ROUTES = (one_kernel, by_planes, in_passes)
 
 
 def bids(problem: Problem, card: Card) -> Iterator[Bid]:
@@ -25,13 +26,9 @@ def bids(problem: Problem, card: Card) -> Iterator[Bid]:
         if fallback is None:
             continue
         for real in ("float32", "float64") if narrow else ("float64",):
-            for transform in transforms(frame, real, card):
-                route = one_kernel if transform.block_bits == transform.bits else in_passes
-                if route.can_take(transform):
-                    yield Bid(
-                        route.seconds(transform, card),
-                        "fft",
-                        transform.summary,
-                        partial(route.bind, transform, fallback, card),
-                        route.passes(transform),
-                    )
+            for route in ROUTES:
+                for transform in route.transforms(frame, real, card):
+                    if transform.tiling.tiles <= cost.MOST_BLOCKS:
+                        bind = partial(route.bind, transform, fallback, card)
+                        seconds = route.seconds(transform, card)
+                        yield Bid(seconds, "fft", transform.summary, bind, route.passes(transform))

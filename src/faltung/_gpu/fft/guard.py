@@ -1,6 +1,5 @@
 """The host's half of `fft_guard.cuh`: its thresholds, its cost, and the launch that redoes marked tiles."""
 
-from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,6 @@ from faltung._gpu.launch import Launch
 # rms comes near the promised L2 error.
 _SUSPECT = {("float32", "float32"): 2**-13, ("float64", "float32"): 2**-41, ("float64", "float64"): 2**-25}
 _QUIET = {("float32", "float32"): 2**-3, ("float64", "float32"): 2**-28, ("float64", "float64"): 2**-4}
-# Under fewer taps than this, a spike's results stand so high that their own rounding is the peak.
-_FEW_TAPS = 256
 
 
 def wide_bytes(transform: Transform) -> int:
@@ -46,10 +43,16 @@ def _thresholds(transform: Transform) -> tuple[float, float]:
     if problem.whole:
         return 0, 0
     types = transform.real, dtypes.real_of(problem.sum_type)
-    return _SUSPECT[types] * max(sqrt(_FEW_TAPS / problem.taps), 1), _QUIET[types]
+    return _SUSPECT[types], _QUIET[types]
 
 
-def packed(transform: Transform, fallback: Launch) -> NDArray[Any]:
+def fixed_arguments(transform: Transform, fallback: Launch, arguments: Arguments) -> tuple[NDArray[Any], ...]:
+    """What every guarded kernel takes after x and out."""
+    guard = _packed(transform, fallback)
+    return arguments.problem, transform.tiling.packed(), transform.overlap(), guard, arguments.weights()
+
+
+def _packed(transform: Transform, fallback: Launch) -> NDArray[Any]:
     """`Guard`."""
     problem = transform.problem
     suspect, quiet = _thresholds(transform)
@@ -70,7 +73,7 @@ def seconds(transform: Transform, card: Card) -> float:
     """The expected cost on zero-mean data: summing lone suspects again, and two small launches."""
     problem = transform.problem
     suspects = 0.8 * _thresholds(transform)[0] * problem.sums * (not dtypes.is_complex(problem.sum_type))
-    slots = suspects * (problem.taps * (30 + 2 * card.limits.float64_slowdown) + 20_000)
+    slots = suspects * (problem.taps * (26 + 2 * card.limits.float64_slowdown) + 10_000)
     return 5e-6 + slots / (card.limits.multiprocessors * 128 * card.limits.clock * 0.5)
 
 

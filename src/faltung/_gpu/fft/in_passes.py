@@ -1,6 +1,6 @@
 """Tiles larger than a block, in batches through a bounded scratch buffer: see `cuda/fft_outer.cuh`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -13,7 +13,8 @@ from faltung._gpu.card import Card, Compiled
 from faltung._gpu.driver import Queue
 from faltung._gpu.fft import guard, spectra
 from faltung._gpu.fft.spectra import ENERGY_BYTES
-from faltung._gpu.fft.transform import Transform
+from faltung._gpu.fft.transform import SCRATCH_BYTES, Transform, batches, block_sizes, least_bits, shapes
+from faltung._gpu.frame import Frame
 from faltung._gpu.launch import Launch
 from faltung._gpu.source import Kernel
 
@@ -22,15 +23,20 @@ _OUTER_THREADS = 128
 _REPAIR_THREADS = 256
 
 
-def can_take(transform: Transform) -> bool:
-    problem = transform.problem
+def transforms(frame: Frame, real: str, card: Card) -> Iterator[Transform]:
+    problem, sizes = frame.problem, block_sizes(real, card)
     # No block sees a whole tile, to bring omitted samples' ones to their values' size; spare bits must do.
-    spare_bits = transform.real == "float64" and dtypes.real_of(problem.sum_type) == "float32"
-    return (
-        problem.pool == 1
-        and (spare_bits or not problem.mask_nan)
-        and transform.tiling.tiles <= cost.MOST_BLOCKS
-    )
+    spare_bits = real == "float64" and dtypes.real_of(problem.sum_type) == "float32"
+    if not sizes or problem.pool > 1 or (problem.mask_nan and not spare_bits):
+        return
+    least = sum(map(least_bits, (frame.depth, frame.rows, frame.columns)))
+    for bits in shapes(frame):
+        # Past this a tile is almost all results already, or takes more memory than the weights justify.
+        too_large = 2 * dtypes.ITEMSIZE[real] << sum(bits) > SCRATCH_BYTES
+        if sum(bits) > least + (3 if too_large else 7):
+            return
+        if sum(bits) > sizes[-1]:
+            yield from (Transform(frame, real, bits, size) for size in sizes[:2])
 
 
 def _outer_passes(transform: Transform) -> list[tuple[int, int]]:
@@ -41,11 +47,8 @@ def _outer_passes(transform: Transform) -> list[tuple[int, int]]:
     return [(edges[n], edges[n + 1] - edges[n]) for n in reversed(range(count))]
 
 
-def _batch(transform: Transform, card: Card) -> int:
-    """Transforms in the scratch buffer at a time."""
-    transforms = transform.tiling.tiles
-    batches = -(-transforms // max(card.slab_bytes // transform.size_bytes, 1))
-    return -(-transforms // batches)
+def _batches(transform: Transform) -> dict[int, int]:
+    return batches(transform, SCRATCH_BYTES // transform.size_bytes)
 
 
 def _outer_registers(transform: Transform, bits: int) -> int:
@@ -57,20 +60,10 @@ def passes(transform: Transform) -> int:
 
 
 def seconds(transform: Transform, card: Card) -> float:
-    problem, batch, point_bytes = transform.problem, _batch(transform, card), transform.point_bytes
-    points, batches = batch << transform.bits, transform.tiling.tiles / batch
-    inner = cost.Work(
-        points >> transform.block_bits,
-        transform.block_threads,
-        instructions=(transform.block_instructions(card) + 4) * (1 << transform.thread_bits),
-        shared_bytes=transform.exchange_bytes,
-        shared_traffic=transform.block_shared_traffic() * (1 << transform.block_bits),
-        cache_traffic=3 * point_bytes << transform.block_bits,
-        memory_traffic=2 * points * point_bytes + transform.size_bytes,
-        registers=65536 // (transform.block_threads * transform.blocks_per_multiprocessor),
-        waits=3,
-    )
-    total = cost.seconds(inner, card.limits) + 3e-6
+    problem, batch, point_bytes = transform.problem, _batches(transform)[0], transform.point_bytes
+    points = batch << transform.bits
+    traffic = 2 * points * point_bytes + transform.size_bytes
+    total = transform.block_seconds(points >> transform.block_bits, 0.85, traffic, card) + 8e-6
     for index, (_, bits) in enumerate(_outer_passes(transform)):
         for edge in transform.edge_traffic():
             moved = point_bytes + (point_bytes if index else edge)
@@ -85,7 +78,7 @@ def seconds(transform: Transform, card: Card) -> float:
             )
             total += cost.seconds(outer, card.limits)
     weights = total / batch * problem.kernels / 2 * problem.resident
-    return total * batches + weights + guard.seconds(transform, card)
+    return total * transform.tiling.tiles / batch + weights + guard.seconds(transform, card)
 
 
 def _outer_kernel(
@@ -139,19 +132,9 @@ class _Launches:
     """Prepared launches for one problem."""
 
     def __init__(self, transform: Transform, direct: Launch, kernels: _Kernels, arguments: Arguments) -> None:
-        self._transform, self._kernels, self._problem = transform, kernels, arguments.problem
-        self._tiling, self._overlap, self._weights = (
-            transform.tiling.packed(),
-            transform.overlap(),
-            arguments.weights(),
-        )
-        self._fixed = (
-            self._problem,
-            self._tiling,
-            self._overlap,
-            guard.packed(transform, direct),
-            self._weights,
-        )
+        self._transform, self._kernels = transform, kernels
+        self._fixed = guard.fixed_arguments(transform, direct, arguments)
+        self._problem, self._tiling, self._overlap, _, self._weights = self._fixed
         self.runs = 1 << transform.bits - transform.block_bits  # of points in a transform, a block for each
 
     def outer_blocks(self, kernel: Compiled, count: int) -> int:
@@ -215,9 +198,8 @@ def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -
     launches = _Launches(transform, direct, kernels, arguments)
     fallback = guard.Fallback(direct, kernels.direct, arguments, operands, card)
     filters = spectra.Spectra(transform, operands, card, launches.for_weights())
-    transforms, batch = transform.tiling.tiles, _batch(transform, card)
-    counts = {first: min(batch, transforms - first) for first in range(0, transforms, batch)}
-    batches = {count: launches.for_batch(count, card) for count in set(counts.values())}
+    counts = _batches(transform)
+    batch, runners = counts[0], {count: launches.for_batch(count, card) for count in set(counts.values())}
     *offsets, scratch_bytes = accumulate(
         [
             batch * transform.size_bytes,
@@ -235,7 +217,7 @@ def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -
         at = _Buffers(factors, weight_energies, *(scratch + offset for offset in offsets))
         card.driver.clear(at.marks, fallback.marks_bytes, context.stream)
         for first, count in counts.items():
-            batches[count](x, out, first, at, context.stream)
+            runners[count](x, out, first, at, context.stream)
         fallback.queue(context.stream, x, out, at.marks)
 
     return run

@@ -7,7 +7,8 @@ import numpy as np
 from faltung._core.method import Context
 from faltung._core.problem import Operands
 from faltung._gpu import cost
-from faltung._gpu.card import Card
+from faltung._gpu.arguments import Arguments
+from faltung._gpu.card import Card, Compiled
 from faltung._gpu.fft.transform import Transform
 from faltung._gpu.source import Kernel
 
@@ -31,8 +32,9 @@ class Spectra:
         self, transform: Transform, operands: Operands, card: Card, fill: Callable[[int, int, Context], None]
     ) -> None:
         problem = transform.problem
-        self._fill, self._energies_at = fill, problem.kernels * transform.size_bytes
-        self._bytes = self._energies_at + problem.kernels * ENERGY_BYTES
+        count = problem.kernels * transform.weight_planes
+        self._fill, self._energies_at = fill, count * transform.size_bytes
+        self._bytes = self._energies_at + count * ENERGY_BYTES
         self._constant = None
         if not problem.resident:
             layout = [(a.taps, a.dilation, a.tap_step, a.kernel_step and a.outputs) for a in problem.axes]
@@ -57,3 +59,14 @@ class Spectra:
 
     def _make(self, address: int, context: Context) -> None:
         self._fill(address, address + self._energies_at, context)
+
+
+def in_one_kernel(
+    transform: Transform, compiled: Compiled, arguments: Arguments, operands: Operands, card: Card
+) -> Spectra:
+    """The spectra of tiles that one block holds."""
+    count = transform.problem.kernels * transform.weight_planes
+    queue = compiled.prepared(count, arguments.problem, transform.overlap(), arguments.weights(), ..., ...)
+    return Spectra(
+        transform, operands, card, lambda target, energies, context: queue(context.stream, target, energies)
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import takewhile
 from math import prod
 from typing import Any
 
@@ -23,23 +24,32 @@ MOST_BITS = 29  # a point's index, doubled, is an int
 # Lanes read adjacent columns; 16 of them make whole sectors of almost every access.
 _COALESCED_BITS = 4
 _GUARD_BYTES = 6 << 10
+# For routes that pass through memory. Smaller batches leave too few waves of blocks between launches.
+SCRATCH_BYTES = 192 << 20
 
 
 class Transform:
     """Tiles of 2**`side_bits` points along depth, rows and columns; a block takes 2**`block_bits`."""
 
-    def __init__(self, frame: Frame, real: str, side_bits: Sequence[int], block_bits: int) -> None:
+    def __init__(
+        self, frame: Frame, real: str, side_bits: Sequence[int], block_bits: int, planes: int = 0
+    ) -> None:
+        """With `planes`, the depth is not transformed but summed directly, for that many planes at a time."""
         self.frame, self.problem, self.real = frame, frame.problem, real
         self.side_bits, self.bits, self.block_bits = tuple(side_bits), sum(side_bits), block_bits
         self.thread_bits, self.blocks_per_multiprocessor = BLOCKS[real][block_bits]
         self.block_threads = 1 << block_bits - self.thread_bits
         self.point_bytes = 2 * dtypes.ITEMSIZE[real]
         self.kept = [_kept(axis, bits) for axis, bits in zip(self.problem.axes[-3:], side_bits, strict=True)]
+        self.kept[0] = planes or self.kept[0]
+        self.weight_planes = frame.depth.taps if planes else 1
 
     @property
     def summary(self) -> str:
         sides = "x".join(str(1 << bits) for bits in self.side_bits if bits)
-        return f"overlap-save in {self.real}, tiles of {sides}"
+        return f"overlap-save in {self.real}, tiles of {sides}" + ", summed along the depth" * (
+            self.weight_planes > 1
+        )
 
     @property
     def size_bytes(self) -> int:
@@ -91,6 +101,7 @@ class Transform:
             "column_bits": column_bits,
             "block_bits": self.block_bits,
             "thread_bits": thread_bits,
+            "weight_planes": self.weight_planes,
             "threads_across": threads,
             "threads_down": 1,
             "blocks_per_multiprocessor": self.blocks_per_multiprocessor,
@@ -102,24 +113,33 @@ class Transform:
     def block_config(self) -> Config:
         return self.config(self.thread_bits, self.block_threads)
 
-    # ---- Modelled costs, for each point ----
-
-    def block_instructions(self, card: Card) -> float:
-        """Forward, multiply and inverse within a block."""
+    def block_seconds(self, blocks: int, share: float, traffic: float, card: Card) -> float:
+        """A launch that moves `traffic`, whose blocks each do `share` of a transform and its inverse."""
         exchanges = -(-(self.block_bits - 4) // self.thread_bits)
-        arithmetic = 5.2 * self.block_bits + 15 * exchanges + 12
-        return arithmetic * cost.slowdown(self.real, card.limits) + 4 * exchanges
-
-    def block_shared_traffic(self) -> float:
-        exchanges = -(-(self.block_bits - 4) // self.thread_bits)
-        return (4 * exchanges + 3) * self.point_bytes
+        arithmetic = (5.2 * self.block_bits + 13 * exchanges + 12) * cost.slowdown(self.real, card.limits)
+        work = cost.Work(
+            blocks,
+            self.block_threads,
+            instructions=((arithmetic + 4 * exchanges) * share + 20) * (1 << self.thread_bits),
+            shared_bytes=self.exchange_bytes + _GUARD_BYTES,
+            shared_traffic=(4 * exchanges * share + 3) * (self.point_bytes << self.block_bits),
+            cache_traffic=(sum(self.edge_traffic()) + self.point_bytes) * (1 << self.block_bits),
+            memory_traffic=traffic,
+            registers=65536 // (self.block_threads * self.blocks_per_multiprocessor),
+            waits=3,
+        )
+        # A block loads, computes and stores in turn, so it takes other blocks to keep memory busy meanwhile.
+        exposed = 0.62 * cost.streaming(traffic, card.limits) / self.blocks_per_multiprocessor
+        return cost.seconds(work, card.limits) + exposed
 
     def edge_traffic(self) -> tuple[float, float]:
-        """Bytes through the cache, in loading and in storing."""
+        """Bytes through the cache for each point, in loading and in storing."""
         problem, frame = self.problem, self.frame
         tiles = 1 if dtypes.is_complex(problem.sum_type) else 2
         row = 1 << self.side_bits[2]
-        kept = prod(self.kept) / (1 << self.bits)
+        kept = prod(
+            min(n, 1 << bits) / (1 << bits) for n, bits in zip(self.kept, self.side_bits, strict=True)
+        )
         read, written = cost.moved(problem.x_type, frame.x_step), cost.moved(problem.out_type, frame.out_step)
         return tiles * (read + 32 / row), tiles * kept * (written + 32 / row)
 
@@ -129,30 +149,45 @@ def _kept(axis: Axis, bits: int) -> int:
     return max(((1 << bits) - axis.extent) // axis.stride + 1, 0) // axis.pool * axis.pool
 
 
-def transforms(frame: Frame, real: str, card: Card) -> Iterator[Transform]:
-    """A good shape for each size that is worth modelling. It grows bit by bit, where that saves most."""
-    sides = frame.depth, frame.rows, frame.columns
-    bits = [((axis.pool - 1) * axis.stride + axis.extent - 1).bit_length() for axis in sides]
-    least = sum(bits)
-    bits[2] = max(bits[2], min(_COALESCED_BITS, (frame.columns.sums - 1).bit_length()))
+def block_sizes(real: str, card: Card) -> list[int]:
+    """The bits of the blocks that fit this card."""
     point_bytes = 2 * dtypes.ITEMSIZE[real]
-    blocks = [
+    return [
         b
         for b in BLOCKS[real]
         if (point_bytes << b) * 17 // 16 + _GUARD_BYTES <= card.limits.shared_per_block
     ]
 
+
+def least_bits(axis: Axis) -> int:
+    return ((axis.pool - 1) * axis.stride + axis.extent - 1).bit_length()
+
+
+def shapes(frame: Frame, flat: bool = False) -> Iterator[tuple[int, ...]]:
+    """A good shape for each size of tile. It grows bit by bit, where that saves most."""
+    sides = frame.depth, frame.rows, frame.columns
+    bits = [0 if flat else least_bits(frame.depth), least_bits(frame.rows), least_bits(frame.columns)]
+    bits[2] = max(bits[2], min(_COALESCED_BITS, (frame.columns.sums - 1).bit_length()))
+    growing = (2, 1) if flat or frame.depth.is_batch else (2, 1, 0)
+
     def tiles(side: int, more: int = 0) -> int:
         return -(-sides[side].sums // _kept(sides[side], bits[side] + more))
 
-    while blocks and sum(bits) <= MOST_BITS:
-        total = sum(bits)
-        if total in blocks:
-            yield Transform(frame, real, bits, total)
-        elif total > blocks[-1]:
-            # Past this a tile is almost all results already, or takes more memory than the weights justify.
-            if total > least + 7 or (point_bytes << total > card.slab_bytes and total > least + 3):
-                return
-            yield from (Transform(frame, real, bits, block) for block in blocks[:2])
-        growing = (2, 1) if frame.depth.is_batch else (2, 1, 0)
+    while sum(bits) <= MOST_BITS:
+        yield tuple(bits)
         bits[min(growing, key=lambda side: tiles(side, 1) / tiles(side))] += 1
+
+
+def block_transforms(frame: Frame, real: str, card: Card, planes: int = 0) -> Iterator[Transform]:
+    """Transforms that one block holds."""
+    sizes = block_sizes(real, card)
+    for bits in takewhile(lambda bits: sum(bits) <= max(sizes, default=0), shapes(frame, flat=planes > 0)):
+        if sum(bits) in sizes:
+            yield Transform(frame, real, bits, sum(bits), planes)
+
+
+def batches(transform: Transform, most: int) -> dict[int, int]:
+    """The first transform of each batch, and how many it has: evenly, and `most` at a time if that is any."""
+    total = transform.tiling.tiles
+    size = -(-total // -(-total // max(most, 1)))
+    return {first: min(size, total - first) for first in range(0, total, size)}

@@ -1,0 +1,112 @@
+// A volume under a kernel of a few planes: FFTs within each plane, and a direct sum along the depth.
+//
+//     x --stage 0: forward--> scratch --stage 1: sum over planes, in place--> scratch --stage 2: inverse-->
+//     out
+//
+// A tile then needs no halo along the depth, where a 3-D transform of bearable size would be half halo.
+// Scratch holds a column of planes for each transform of the batch, in the order of `spectrum_offset`.
+
+#include "fft_block.cuh"
+#include "fft_store.cuh"
+
+constexpr int depth_taps = Config::weight_planes;
+
+struct Shared {
+  Exchange exchange;
+  Suspects suspects;
+};
+
+// What a block or thread works on: a column of the batch, and its place there.
+struct Column {
+  Position origin;
+  int planes;
+  int64 first;  // of its planes in scratch
+
+  DEVICE Column(const Tiling& tiling, const Overlap& overlap, int64 first_transform, uint32 column)
+      : origin(tiling.origin(first_transform + column)),
+        planes(overlap.kept[0] + depth_taps - 1),
+        first(int64(column) * planes) {}
+};
+
+DEVICE void transform_plane(const Input* x, const Problem& problem, const Overlap& overlap,
+                            const Column& column, int plane, Point* scratch, double* energies) {
+  Exchange& shared = shared_memory<Shared>().exchange;
+  Points points;
+  load_samples(points, x, problem, overlap, column.origin, threadIdx.x, plane);
+  transform_forward(points, shared);
+  write_spectrum(scratch + (column.first + plane) * points_per_block, points);
+  const Real energy = sum_lanes(energy_of<Real>(points));
+  if (threadIdx.x % warp_size == 0) shared.by_warp[threadIdx.x / warp_size] = {energy, 0};
+  __syncthreads();
+  if (threadIdx.x == 0) energies[column.first + plane] = block_total(shared.by_warp).input;
+}
+
+// One frequency through all of a column's planes. As in the march, unfinished sums move up one place a step.
+DEVICE void sum_planes(Point* frequency, int planes, const Point* spectra) {
+  constexpr int burst = 8;  // loads in flight; in place, the compiler cannot move them above the stores
+  Point weights[depth_taps], pending[depth_taps] = {};
+#pragma unroll
+  for (int tap = 0; tap < depth_taps; ++tap) weights[tap] = spectra[tap * points_per_block];
+#pragma unroll 1
+  for (int first = 0; first < planes; first += burst) {
+    Point* here = frequency + int64(first) * points_per_block;
+    Point samples[burst];
+#pragma unroll
+    for (int i = 0; i < burst; ++i) samples[i] = first + i < planes ? here[i * points_per_block] : Point{};
+#pragma unroll
+    for (int i = 0; i < burst; ++i) {
+#pragma unroll
+      for (int slot = 0; slot < depth_taps; ++slot) {
+        const Point carried = slot + 1 < depth_taps ? pending[least(slot + 1, depth_taps - 1)] : Point{};
+        pending[slot] = multiply_add(weights[depth_taps - 1 - slot], samples[i], carried);
+      }
+      if (first + i >= depth_taps - 1 && first + i < planes)
+        here[(i - (depth_taps - 1)) * points_per_block] = pending[0];
+    }
+  }
+}
+
+// The energies of the planes under the kernel, each weighted by its share of the kernel's; and the kernel's.
+DEVICE complex128 weighted_energy(const double* energies, const Energy<double>* weight_energies) {
+  const int tap = threadIdx.x % warp_size;
+  complex128 sums = {};
+  if (tap < depth_taps) sums = {energies[tap] * weight_energies[tap].input, weight_energies[tap].input};
+  sums = sum_lanes(sums);
+  return {sums.re / sums.im, sums.im};
+}
+
+extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
+    fft_planes(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
+               const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,
+               const __grid_constant__ Guard guard, const __grid_constant__ Weights weights, Point* scratch,
+               int64 first_transform, double* energies, const Point* __restrict__ spectra,
+               const Energy<double>* __restrict__ weight_energies, bool* marks) {
+  const uint32 blocks_per_column = Config::stage == 0   ? overlap.kept[0] + depth_taps - 1
+                                   : Config::stage == 1 ? points_per_block / threads_per_tile
+                                                        : overlap.kept[0];
+  const Column column(tiling, overlap, first_transform, blockIdx.x / blocks_per_column);
+  const int place = blockIdx.x % blocks_per_column;
+  const int64 kernel = int64(kernel_at(overlap, column.origin)) * depth_taps;
+
+  if constexpr (Config::stage == 0) {
+    transform_plane(x, problem, overlap, column, place, scratch, energies);
+  } else if constexpr (Config::stage == 1) {
+    const int frequency = place * threads_per_tile + threadIdx.x;
+    sum_planes(scratch + column.first * points_per_block + frequency, column.planes,
+               spectra + kernel * points_per_block + frequency);
+  } else {
+    Shared& shared = shared_memory<Shared>();
+    if (threadIdx.x == 0) shared.suspects.count = 0;
+    Points points;
+    read_spectrum(scratch + (column.first + place) * points_per_block,
+                  [&](int slot, Point value) { points[slot] = value; });
+    const auto [input, weight_energy] =
+        weighted_energy(energies + column.first + place, weight_energies + kernel);
+    const Energy<Real> energy = invert_block(points, 0, shared.exchange);
+    Position origin = column.origin;
+    origin.along[depth_axis] += place;
+    Inspection inspection(problem, overlap, guard, origin, threadIdx.x, marks, shared.suspects);
+    inspection.list(inspection.find(points, scale_of({input, energy.output}, weight_energy)));
+    store_unpooled(points, inspection, x, out, problem, weights);
+  }
+}

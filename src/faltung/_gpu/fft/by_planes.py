@@ -1,0 +1,101 @@
+"""FFTs within the planes of a volume, and a direct sum along its depth: see `cuda/fft_planes.cuh`."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+from faltung._core.method import Context, Program
+from faltung._core.problem import Operands
+from faltung._gpu import cost
+from faltung._gpu.arguments import Arguments
+from faltung._gpu.card import Card
+from faltung._gpu.fft import guard, spectra
+from faltung._gpu.fft.transform import SCRATCH_BYTES, Transform, batches, block_transforms
+from faltung._gpu.frame import Frame
+from faltung._gpu.launch import Launch
+from faltung._gpu.source import Kernel
+
+# A thread holds a weight and a pending sum for each plane of the kernel, in this many bytes of registers.
+_MOST_BYTES_PER_THREAD = 512
+_SUM_THREADS = 128
+_MOST_PLANES = 256
+
+
+def transforms(frame: Frame, real: str, card: Card) -> Iterator[Transform]:
+    depth, problem = frame.depth, frame.problem
+    if depth.taps == 1 or depth.stride * depth.dilation * problem.pool > 1 or problem.mask_nan:
+        return
+    runs = -(-depth.sums // _MOST_PLANES)
+    for transform in block_transforms(frame, real, card, planes=-(-depth.sums // runs)):
+        if 2 * depth.taps * transform.point_bytes <= _MOST_BYTES_PER_THREAD:
+            yield transform
+
+
+def passes(transform: Transform) -> int:
+    return 3
+
+
+def _planes(transform: Transform) -> int:
+    return transform.kept[0] + transform.weight_planes - 1
+
+
+def _batches(transform: Transform) -> dict[int, int]:
+    return batches(transform, SCRATCH_BYTES // (_planes(transform) * transform.size_bytes))
+
+
+def seconds(transform: Transform, card: Card) -> float:
+    counts, points, taps = _batches(transform), 1 << transform.bits, transform.weight_planes
+    columns, total = counts[0], 0.0
+    for planes, edge in zip((_planes(transform), transform.kept[0]), transform.edge_traffic(), strict=True):
+        traffic = columns * planes * points * (transform.point_bytes + edge)
+        total += transform.block_seconds(columns * planes, 0.5, traffic, card)
+    summing = cost.Work(
+        columns * points // _SUM_THREADS,
+        _SUM_THREADS,
+        instructions=_planes(transform) * (4 * taps * cost.slowdown(transform.real, card.limits) + 6),
+        memory_traffic=2 * columns * _planes(transform) * transform.size_bytes,
+        registers=40 + taps * transform.point_bytes // 2,
+        waits=_planes(transform) / 8,
+    )
+    total += cost.seconds(summing, card.limits)
+    return total * transform.tiling.tiles / columns + guard.seconds(transform, card)
+
+
+def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -> Program:
+    block, config = (transform.block_threads,), transform.block_config()
+    shared_bytes = transform.exchange_bytes + guard.suspects_bytes(transform)
+    summing = {**config, "stage": 1, "threads_across": _SUM_THREADS, "blocks_per_multiprocessor": 1}
+    *stages, spectrum, marked = card.compile(
+        Kernel("fft_planes", {**config, "stage": 0}, block, shared_bytes),
+        Kernel("fft_planes", summing, (_SUM_THREADS,)),
+        Kernel("fft_planes", {**config, "stage": 2}, block, shared_bytes),
+        spectra.kernel(transform),
+        direct.kernel,
+    )
+    arguments = Arguments(transform.problem, operands, card)
+    fallback = guard.Fallback(direct, marked, arguments, operands, card)
+    filters = spectra.in_one_kernel(transform, spectrum, arguments, operands, card)
+    fixed = guard.fixed_arguments(transform, direct, arguments)
+    counts, planes = _batches(transform), _planes(transform)
+    blocks_per_column = planes, (1 << transform.bits) // _SUM_THREADS, transform.kept[0]
+    queues = {
+        count: [
+            stage.prepared(count * blocks, ..., ..., *fixed, *[...] * 6)
+            for stage, blocks in zip(stages, blocks_per_column, strict=True)
+        ]
+        for count in set(counts.values())
+    }
+    energies_at, marks_at, scratch_bytes = accumulate(
+        [counts[0] * planes * transform.size_bytes, counts[0] * planes * 8, fallback.marks_bytes]
+    )
+
+    def run(x: int, out: int, context: Context) -> None:
+        factors, weight_energies, _owner = filters.get(context)
+        scratch, _scratch_owner = context.scratch(scratch_bytes)
+        energies, marks = scratch + energies_at, scratch + marks_at
+        card.driver.clear(marks, fallback.marks_bytes, context.stream)
+        for first, count in counts.items():
+            for queue in queues[count]:
+                queue(context.stream, x, out, scratch, first, energies, factors, weight_energies, marks)
+        fallback.queue(context.stream, x, out, marks)
+
+    return run

@@ -1,0 +1,58 @@
+"""The kernels compile with NVRTC for old and new cards, and their hot paths keep to registers."""
+
+import re
+
+import numpy as np
+import pytest
+from gpu import nvrtc
+from gpu.cases import CASES
+from gpu.watch import only
+
+TURING, HOPPER = 75, 90
+# Between them these use every kernel file, and the variants that press hardest on registers.
+ON_HOPPER = [
+    *(
+        "line",
+        "line-pooled",
+        "line-in-panels",
+        "plane",
+        "plane-ragged",
+        "plane-tall-blocks",
+        "plane-resident",
+    ),
+    *(
+        "plane-float64",
+        "colour",
+        "volume-ragged",
+        "volume-planes-apart",
+        "factors",
+        "factors-volume",
+        "four-axes",
+    ),
+    *("fft-plane", "fft-plane-large", "fft-planes", "fft-line-in-passes"),
+]
+ON_TURING = ["plane", "plane-ragged", "plane-int64", "volume-pooled", "factors-holes", "fft-line-complex"]
+
+
+def kernels_of(name, gpu):
+    case = CASES[name]
+    with only(case.method, case.side_bits) as kernels:
+        gpu.run(*case.arrays(np.random.default_rng(0)), **case.forced)
+    return kernels
+
+
+@pytest.mark.parametrize("name", ON_HOPPER)
+def test_no_kernel_spills(gpu, name):
+    for kernel in kernels_of(name, gpu):
+        _, log = nvrtc.compile_for(HOPPER, kernel.text)
+        # The out-of-line repair routines may: they are given few registers on purpose.
+        spilled = re.search(rf"properties for {kernel.name}\n.*?(\d+) bytes spill stores", log)
+        assert spilled[1] == "0", log
+        assert "warning" not in log
+
+
+@pytest.mark.parametrize("name", ON_TURING)
+def test_kernels_compile_without_asynchronous_copies(gpu, name):
+    for kernel in kernels_of(name, gpu):
+        cubin, _ = nvrtc.compile_for(TURING, kernel.text)
+        assert cubin.startswith(b"\x7fELF")
