@@ -66,7 +66,7 @@ def sobel(axis: int, *, ndim: int = 2) -> _Separable:
 def laplace(*, ndim: int = 2) -> _NDArray[_np.float64]:
     """The sum of the second differences [1, -2, 1] along every axis."""
     _check_size("ndim", 3 ** _options.integer("ndim", ndim, 1))
-    distance = sum(abs(offsets) for offsets in _np.ogrid[(slice(-1, 2),) * ndim])
+    distance = sum(abs(index - 1) for index in _np.indices((3,) * ndim, sparse=True))
     return _np.where(distance == 0, -2.0 * ndim, distance == 1)
 
 

@@ -31,7 +31,7 @@ def arrays(
     With `promotes`, a real type asked of a complex result is widened with a warning, rather than refused.
     """
     x, out = as_array(input), None
-    if output is not None and hasattr(output, "shape") and not isinstance(output, type | np.dtype):
+    if output is not None and not isinstance(output, (type, np.dtype)) and hasattr(output, "shape"):
         if output.shape != x.shape:
             raise RuntimeError(f"output shape not correct: it is {output.shape}, and input's is {x.shape}")
         out, output = output, output.dtype

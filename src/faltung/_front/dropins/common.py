@@ -29,7 +29,7 @@ def remembered(translate: Callable[..., T]) -> Callable[..., T]:
     @wraps(translate)
     def recall(*arguments: Any) -> T:
         if is_compiling():
-            return translate(*map(_constant, arguments))
+            return translate(*(_constant(_pinned(argument)) for argument in arguments))
         try:
             return known(*arguments)
         except TypeError:  # a list or an array; any other cause comes up again
@@ -40,7 +40,7 @@ def remembered(translate: Callable[..., T]) -> Callable[..., T]:
 
 
 def _constant(argument: Any) -> Any:
-    if argument is None or isinstance(argument, str) or type(argument) in (int, float):
+    if argument is None or isinstance(argument, (str, type)) or type(argument) in (int, float):
         return argument
     if isinstance(argument, (list, tuple)):
         return tuple(map(_constant, argument))
@@ -52,9 +52,31 @@ def _constant(argument: Any) -> Any:
     return hashable(argument)
 
 
+def _pinned(argument: Any) -> Any:
+    """torch.compile makes a symbol of a number that varies, but a sigma or a size shapes the weights."""
+    import torch
+    from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+    if isinstance(argument, (list, tuple)) and not isinstance(argument, torch.Size):
+        return tuple(map(_pinned, argument))
+    return guard_scalar(argument) if isinstance(argument, (int, float)) else argument
+
+
 def as_array(value: Any) -> Any:
     """An array of any library as it is; anything else as NumPy reads it."""
     return value if hasattr(value, "dtype") else np.asarray(value)
+
+
+def as_arrays(first: Any, second: Any) -> tuple[Any, Any]:
+    """Data and weights, in either order."""
+    if is_compiling():  # which can read the type of a tensor, but not of a NumPy array
+        import torch
+
+        if isinstance(first, torch.Tensor) or isinstance(second, torch.Tensor):
+            first, second = (
+                v if isinstance(v, torch.Tensor) else torch.from_numpy(np.asarray(v)) for v in (first, second)
+            )
+    return as_array(first), as_array(second)
 
 
 def _promoted(first: str, second: str) -> str:

@@ -8,7 +8,7 @@ from faltung._call.options import Options
 from faltung._core import dtypes
 from faltung._front.dropins import filters
 from faltung._front.dropins.arguments import arrays
-from faltung._front.dropins.common import as_array, converted
+from faltung._front.dropins.common import as_arrays, converted
 from faltung._front.dropins.passes import Steps, as_multiples, delivered, run, stored_as
 
 Integers: TypeAlias = int | Sequence[int]
@@ -31,7 +31,7 @@ def correlate(
     >>> correlate([1, 2, 3], [10, 1], mode="constant")
     array([ 1, 12, 23])
     """
-    weights = as_array(weights)
+    input, weights = as_arrays(input, weights)
     x, out, x_type, result = arrays(input, output, cval, weights.dtype, promotes=True)
     options = filters.weighted("correlate", x.ndim, result, weights.shape, mode, cval, origin, axes)
     return _run_weighted(x, weights, options, x_type, result, out)
@@ -48,7 +48,7 @@ def convolve(
     axes: Integers | None = None,
 ) -> Any:
     """Convolution with N-D weights, as `scipy.ndimage.convolve`."""
-    weights = as_array(weights)
+    input, weights = as_arrays(input, weights)
     x, out, x_type, result = arrays(input, output, cval, weights.dtype, promotes=True)
     options = filters.weighted("convolve", x.ndim, result, weights.shape, mode, cval, origin, axes)
     return _run_weighted(x, weights, options, x_type, result, out)
@@ -64,7 +64,7 @@ def correlate1d(
     origin: int = 0,
 ) -> Any:
     """Correlation along one axis, as `scipy.ndimage.correlate1d`."""
-    weights = as_array(weights)
+    input, weights = as_arrays(input, weights)
     x, out, x_type, result = arrays(input, output, cval, weights.dtype, promotes=True)
     options = filters.weighted1d("correlate", x.ndim, result, weights.shape, mode, cval, origin, axis)
     return _run_weighted(x, weights, options, x_type, result, out)
@@ -80,7 +80,7 @@ def convolve1d(
     origin: int = 0,
 ) -> Any:
     """Convolution along one axis, as `scipy.ndimage.convolve1d`."""
-    weights = as_array(weights)
+    input, weights = as_arrays(input, weights)
     x, out, x_type, result = arrays(input, output, cval, weights.dtype, promotes=True)
     options = filters.weighted1d("convolve", x.ndim, result, weights.shape, mode, cval, origin, axis)
     return _run_weighted(x, weights, options, x_type, result, out)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from faltung._call.options import Options
-from faltung._front.dropins.common import as_array, remembered
+from faltung._front.dropins.common import as_arrays, remembered
 from faltung._front.dropins.pairs import MODES, Pairing, Window, pairing, promoted, window
 
 
@@ -13,7 +13,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     >>> convolve([1, 2, 4], [1, 10])
     array([ 1, 12, 24, 40])
     """
-    a, v = as_array(a), as_array(v)
+    a, v = as_arrays(a, v)
     a, v = a if a.shape else a.reshape(1), v if v.shape else v.reshape(1)
     return _translate("convolve", a.shape, a.dtype, v.shape, v.dtype, mode).run(a, v)
 
@@ -24,7 +24,7 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     >>> correlate([1, 2, 4], [1, 10])
     array([21, 42])
     """
-    a, v = as_array(a), as_array(v)
+    a, v = as_arrays(a, v)
     return _translate("correlate", a.shape, a.dtype, v.shape, v.dtype, mode).run(a, v)
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from faltung._call.options import Options, choice, number, type_name
 from faltung._core import dtypes
-from faltung._front.dropins.common import PROMOTED, as_array, converted, remembered
+from faltung._front.dropins.common import PROMOTED, as_arrays, converted, remembered
 from faltung._front.dropins.pairs import MODES, Pairing, pairing, promoted, window
 
 Shape: TypeAlias = tuple[int, ...]
@@ -29,7 +29,7 @@ def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> An
     >>> convolve([1, 2, 4], [1, 10])
     array([ 1, 12, 24, 40])
     """
-    a, b = as_array(in1), as_array(in2)
+    a, b = as_arrays(in1, in2)
     if a.shape == b.shape == ():
         return a * b
     return _over_every_axis("convolve", a.shape, a.dtype, b.shape, b.dtype, mode, method).run(a, b)
@@ -43,7 +43,7 @@ def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
     >>> correlate([1, 2, 4], [1, 10])
     array([10, 21, 42,  4])
     """
-    a, b = as_array(in1), as_array(in2)
+    a, b = as_arrays(in1, in2)
     if a.shape == b.shape == ():
         return a * (b.conj() if dtypes.is_complex(type_name(b.dtype, "in2")) else b)
     return _over_every_axis("correlate", a.shape, a.dtype, b.shape, b.dtype, mode, method).run(a, b)
@@ -51,13 +51,13 @@ def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
 
 def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
     """The convolution of two 2-D arrays, as `scipy.signal.convolve2d`."""
-    a, b = as_array(in1), as_array(in2)
+    a, b = as_arrays(in1, in2)
     return _in_a_plane("convolve", a.shape, a.dtype, b.shape, b.dtype, mode, boundary, fillvalue).run(a, b)
 
 
 def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
     """The cross-correlation of two 2-D arrays, as `scipy.signal.correlate2d`. `in2` is conjugated."""
-    a, b = as_array(in1), as_array(in2)
+    a, b = as_arrays(in1, in2)
     return _in_a_plane("correlate", a.shape, a.dtype, b.shape, b.dtype, mode, boundary, fillvalue).run(a, b)
 
 
@@ -69,7 +69,7 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: int | Sequence[int
     >>> fftconvolve([1, 2, 4], [1, 10])
     array([ 1., 12., 24., 40.])
     """
-    a, b = as_array(in1), as_array(in2)
+    a, b = as_arrays(in1, in2)
     if a.shape == b.shape == ():
         return a * b
     if len(a.shape) == len(b.shape) and (0 in a.shape or 0 in b.shape):
