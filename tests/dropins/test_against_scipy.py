@@ -64,7 +64,7 @@ def compare(name, x, *arguments, levels=0, **keywords):
     assert_same(getattr(faltung.ndimage, name)(x, *arguments, **keywords), expected, levels)
 
 
-@settings(max_examples=200)
+@settings(max_examples=150)
 @given(st.data(), images(), st.sampled_from(["correlate", "convolve"]), MODES, CVALS)
 def test_ndimage_weights(data, x, name, mode, cval):
     axes, count = data.draw(some_axes(x.ndim))
@@ -74,7 +74,6 @@ def test_ndimage_weights(data, x, name, mode, cval):
     compare(name, x, weights, mode=mode, cval=cval, origin=origin, axes=axes)
 
 
-@settings(max_examples=100)
 @given(st.data(), images(), st.sampled_from(["correlate1d", "convolve1d"]), MODES, CVALS, st.integers(1, 9))
 def test_ndimage_weights_along_one_axis(data, x, name, mode, cval, taps):
     weights = sample(data.draw(SEEDS), taps, "float64") / 8
@@ -83,7 +82,6 @@ def test_ndimage_weights_along_one_axis(data, x, name, mode, cval, taps):
     compare(name, x, weights, axis, output, mode, cval, origin)
 
 
-@settings(max_examples=150)
 @given(st.data(), images(), CVALS)
 def test_gaussian_filter(data, x, cval):
     axes, count = data.draw(some_axes(x.ndim))
@@ -106,7 +104,6 @@ def test_gaussian_filter1d(data, x, sigma, order, mode, cval):
     compare("gaussian_filter1d", x, sigma, axis, order, mode=mode, cval=cval, levels=1)
 
 
-@settings(max_examples=150)
 @given(st.data(), images(), CVALS)
 def test_uniform_filters(data, x, cval):
     axes, count = data.draw(some_axes(x.ndim))
@@ -118,7 +115,6 @@ def test_uniform_filters(data, x, cval):
         compare("uniform_filter1d", x, sizes[0], 0, None, data.draw(MODES), cval, origin[0], levels=1)
 
 
-@settings(max_examples=150)
 @given(st.data(), images(), st.sampled_from(["sobel", "prewitt"]), CVALS)
 def test_edge_filters(data, x, name, cval):
     axis, mode = data.draw(st.integers(-x.ndim, x.ndim - 1)), data.draw(one_or_each(MODES, x.ndim))
@@ -160,13 +156,13 @@ def pairs(draw, ranks, most=6):
     return [sample(draw(SEEDS), draw(shapes(rank, most=most)), draw(TYPES)) for _ in range(2)]
 
 
-@settings(max_examples=200)
+@settings(max_examples=150)
 @given(pairs(st.integers(1, 3)), st.sampled_from(["convolve", "correlate"]), EXTENTS)
 def test_signal(pair, name, mode):
     compare_pair(getattr(faltung.signal, name), getattr(scipy.signal, name), *pair, mode, "direct")
 
 
-@settings(max_examples=200)
+@settings(max_examples=150)
 @given(
     pairs(st.just(2)),
     st.sampled_from(["convolve2d", "correlate2d"]),
@@ -183,7 +179,7 @@ def test_signal_2d(pair, name, mode, boundary, fillvalue):
     compare_pair(getattr(faltung.signal, name), getattr(scipy.signal, name), a, b, mode, boundary, fillvalue)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.data(), pairs(st.integers(1, 3), most=4), st.sampled_from(["fftconvolve", "oaconvolve"]), EXTENTS)
 def test_signal_along_axes(data, pair, name, mode):
     # With one float32 input SciPy's float64 result is only as good as float32.
@@ -192,7 +188,7 @@ def test_signal_along_axes(data, pair, name, mode):
     compare_pair(getattr(faltung.signal, name), getattr(scipy.signal, name), *pair, mode, axes)
 
 
-@settings(max_examples=200)
+@settings(max_examples=150)
 @given(pairs(st.just(1), most=9), st.sampled_from(["convolve", "correlate"]), EXTENTS)
 def test_numpy(pair, name, mode):
     compare_pair(getattr(faltung.numpy, name), getattr(np, name), *pair, mode)

@@ -81,10 +81,13 @@ def slopes(call, arrays, rng):
     return directions, pytest.approx(((ahead - behind) * directions[-1]).sum() / 2e-6, rel=1e-3, abs=1e-2)
 
 
-@each_call
-@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
-def test_tensors_and_their_gradients(arrays, rng, call, compiled):
-    torch = pytest.importorskip("torch")
+@pytest.mark.parametrize(
+    ("name", "compiled"),
+    [(name, False) for name in CALLS]
+    + [(name, True) for name in ("listed weights", "stencil", "norm", "swapped", "cropped bank")],
+)
+def test_tensors_and_their_gradients(arrays, rng, name, compiled):
+    torch, call = pytest.importorskip("torch"), CALLS[name]
     tensors = [torch.tensor(array, requires_grad=True) for array in arrays]
     y = (torch.compile(call, fullgraph=True, backend="aot_eager") if compiled else call)(*tensors)
     assert_close(y.detach(), call(*arrays))

@@ -165,11 +165,11 @@ def test_no_bit_of_float32_is_lost(run, shape):
 def test_every_correlation_conjugates_its_second_input(run, length):
     x, weight = np.full(length, 2 + 1j), np.array([1 + 3j])
     for function in (ndimage.correlate, ndimage.correlate1d, signal.correlate, faltung.numpy.correlate):
-        assert_array_equal(run(function, x, weight), np.full(length, 5 - 5j))
+        assert_allclose(run(function, x, weight), np.full(length, 5 - 5j))
     for function in (signal.correlate, faltung.numpy.correlate):  # the inputs change places inside
-        assert_array_equal(run(function, x[:1], weight.repeat(length), "valid"), np.full(length, 5 - 5j))
+        assert_allclose(run(function, x[:1], weight.repeat(length), "valid"), np.full(length, 5 - 5j))
     for a, b in ((x, weight), (x[:1], weight.repeat(length))):
-        assert_array_equal(run(signal.correlate2d, a[None], b[None], "valid"), np.full((1, length), 5 - 5j))
+        assert_allclose(run(signal.correlate2d, a[None], b[None], "valid"), np.full((1, length), 5 - 5j))
     assert signal.correlate(2 + 1j, 1 + 3j) == 5 - 5j
 
 

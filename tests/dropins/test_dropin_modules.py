@@ -46,8 +46,8 @@ def test_scipy_is_imported_only_for_its_own_names():
         "import sys, faltung\n"
         "faltung.signal.convolve, faltung.ndimage.sobel, faltung.numpy.correlate\n"
         "assert not {'scipy', 'numpy.ma'} & sys.modules.keys()\n"
-        "from faltung.signal import windows\n"
-        "assert windows is sys.modules['scipy.signal.windows']"
+        "from faltung.ndimage import label\n"
+        "assert label is sys.modules['scipy.ndimage'].label"
     )
     path = os.pathsep.join(sys.path)
     subprocess.run([sys.executable, "-c", program], check=True, env=os.environ | {"PYTHONPATH": path})
