@@ -69,7 +69,7 @@ class Case:
     nan: str = "propagate"
     method: str = "auto"
     view: str = "packed"
-    data: Callable[[Any], None] | None = None  # turns a copy of the noise into other data, in place
+    data: Callable[[NDArray[Any]], None] | None = None  # turns a host copy of the noise into other data
     entry: Callable[["Case", Any], Call] = by_function  # from an input like the others, the call to time
 
     @property
@@ -155,9 +155,10 @@ class Case:
         noise = site.noise(self.dtype, count * step)
         arrays = [noise[start : start + size].reshape(shape) for start in range(0, count * step, step)]
         if self.data:
-            arrays = [site.copy(array) for array in arrays]
-            for array in arrays:
+            hosted = [site.to_host(array).copy() for array in arrays]
+            for array in hosted:
                 self.data(array)
+            arrays = list(map(site.xp.asarray, hosted))
         return [view(array) for array in arrays]
 
     def __str__(self) -> str:

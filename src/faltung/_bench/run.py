@@ -9,6 +9,7 @@ from pathlib import Path
 
 import faltung
 from faltung._bench.peers import Peer
+from faltung._bench.peers.ahead import compiling_ahead
 from faltung._bench.race import fault
 from faltung._bench.result import Result
 from faltung._bench.row import Row
@@ -16,14 +17,15 @@ from faltung._bench.site import Site
 
 
 def results(site: Site, rows: Sequence[Row], peers: Sequence[Peer]) -> Iterator[Result]:
-    pool = ThreadPoolExecutor(site.cores, initializer=site.enter)
-    try:
-        prepared = deque(pool.submit(row.prepare, site, peers) for row in rows)
-        pool.shutdown()
-    finally:
-        pool.shutdown(cancel_futures=True)  # after Ctrl-C
+    threads = ThreadPoolExecutor(site.cores, initializer=site.enter)
+    with compiling_ahead(site, peers) as peers:
+        try:
+            prepared = deque(threads.submit(row.prepare, site, peers) for row in rows)
+            threads.shutdown()
+        finally:
+            threads.shutdown(cancel_futures=True)  # after Ctrl-C
     for row in rows:
-        site.tidy()
+        site.release(if_short=True)
         try:
             result = prepared.popleft().result()()
         except Exception as error:

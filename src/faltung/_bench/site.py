@@ -78,8 +78,8 @@ class Site:
         if hasattr(result, "block_until_ready"):  # JAX dispatches from a thread of its own
             result.block_until_ready()
 
-    def tidy(self) -> None:
-        """Between rows, gives back memory that libraries are holding for reuse."""
+    def release(self, *, if_short: bool = False) -> None:
+        """Gives back memory that the array library is holding for reuse."""
 
 
 class GpuSite(Site):
@@ -134,9 +134,9 @@ class GpuSite(Site):
         super().wait(result)
         self.device.synchronize()
 
-    def tidy(self) -> None:
+    def release(self, *, if_short: bool = False) -> None:
         free, total = self.device.mem_info
-        if free < total / 2:
+        if not if_short or free < total / 2:
             self.xp.fft.config.get_plan_cache().clear()
             self.xp.get_default_memory_pool().free_all_blocks()
 
