@@ -36,7 +36,8 @@ def draw(run: Run, path: Path) -> None:
         _dress(axes, int(name[0]), dense or separable)
         entries |= {line.get_label(): line for line in axes.lines}
     figure.text(0.012, 0.945, "Time of one convolution, by kernel size", size=15, weight="bold", color=INK)
-    figure.text(0.012, 0.9, f"{run.hardware}. float32; lower is better.", size=10, color=FAINT)
+    note = f"{run.hardware}. float32; lower is better. An arrow marks the widest lead over the fastest peer."
+    figure.text(0.012, 0.9, note, size=10, color=FAINT)
     labels = sorted(entries, key=lambda label: (not label.startswith("Faltung"), label == "a copy"))
     figure.legend(
         [entries[label] for label in labels],
