@@ -1,7 +1,8 @@
 // A thread for each input of a cube in shared memory, and weights in constant memory. In three dimensions the
-// halo is most of the tile: with 5 taps each way, only 64 of 512 threads have an output. Those in the block's
-// first corner take them, each the window that starts at its own sample. The middle ones would span twice as
-// many warps.
+// halo is most of the tile: with 5 taps each way, only 64 of 512 threads have an output.
+//
+// Those in the block's first corner take them, each the window that starts at its own sample. The middle
+// threads would span twice as many warps.
 //
 // Given: side, and what volume.cuh names.
 
