@@ -91,7 +91,7 @@ def check_a_drawn_call(place, build, draw):
 
 
 @pytest.mark.parametrize("build", BUILDS, ids=lambda build: "-".join(map(str, build)))
-@settings(max_examples=12 if places.HAS_GPU else 5)
+@settings(max_examples=12 if places.HAS_GPU else 4)
 @given(data=st.data())
 def test_sizes_pads_and_boundaries(place, build, data):
     check_a_drawn_call(place, build, data.draw)

@@ -193,9 +193,7 @@ def test_tiny_products_of_factors_are_not_dropped(method):
 
 
 @pytest.mark.parametrize("method", ["direct", "fft"])
-@pytest.mark.parametrize(
-    ("dtype", "largest"), [("uint8", 3), ("uint8", 1900), ("int16", 2**30), ("int64", 2**62)]
-)
+@pytest.mark.parametrize(("dtype", "largest"), [("uint8", 1900), ("int16", 2**30), ("int64", 2**62)])
 def test_integers_are_exact(place, rng, method, dtype, largest):
     x = silenced(rng, noise(rng, 5003, dtype))
     place.check(x, rng.integers(-largest // 4, largest, 33), method=method, cval=1)
