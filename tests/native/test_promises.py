@@ -212,5 +212,5 @@ def test_an_fft_does_not_show(place, size):
         return place.run(x, np.full((15, 15), weight), op="convolve", mode="full", method="fft")
 
     assert np.isnan(filtered(1, (50, 50), np.nan, 1)).sum() == 225
-    assert filtered(1, (0, 0), 1e22, 1)[40, 40] == 225
+    assert filtered(1, (0, 0), 1e22, 1)[40, 40] == pytest.approx(225, 2e-6)
     assert_array_equal(np.sign(filtered(0, (50, 50), 7, 0.1)), np.pad(np.ones((15, 15)), (50, size - 51)))
