@@ -72,9 +72,7 @@ def _shapes(frame: Frame, whole_warps: bool) -> Iterator[Shape]:
 
     whole = frame.problem.taps <= _MOST_TAPS_WHOLE
 
-    def fitted(
-        rows_per_thread: int, columns_per_thread: int, most_across: int, threads: int, registers: int = 0
-    ) -> Shape:
+    def fitted(rows_per_thread: int, columns_per_thread: int, most_across: int, threads: int) -> Shape:
         halo = min((columns.extent - 1) * frame.channels, 64)
         across = threads_for(frame.width, columns_per_thread, halo / 4 + 2 * chunk, window, most_across)
         down = threads_for(
@@ -82,29 +80,18 @@ def _shapes(frame: Frame, whole_warps: bool) -> Iterator[Shape]:
         )
         if whole_warps or not whole:
             down = max(down, cost.WARP // across)
-        # Left alone, the compiler spends registers on the repair routine that occupancy needs more.
-        lean = (
-            registers
-            and chunk == 4
-            and travels_by_value(frame.problem, frame.problem.taps)
-            and not whole_warps
-        )
-        blocks = min(65536 // (registers * max(across * down, 2 * cost.WARP)), 16) if lean and whole else 1
-        return Shape(across, down, rows_per_thread, columns_per_thread, max(blocks, 1))
+        return Shape(across, down, rows_per_thread, columns_per_thread)
 
-    plain = frame.channels * rows.stride * columns.stride * columns.dilation == 1 and frame.x_step == 1
     if rows.taps == 1 and columns.stride == 1:
         # Threads an odd number of chunks apart read shared memory without conflict.
-        if columns.taps <= 16:
-            yield fitted(1, 3 * chunk, _THREADS // 2, _THREADS // 2, 40 * plain)
-        else:
-            yield fitted(1, 5 * chunk, _THREADS // 2, _THREADS // 2, 80 * plain)
+        threads = _THREADS // 2 if whole else _THREADS
+        yield fitted(1, (5 if whole and columns.taps > 16 else 3) * chunk, threads, threads)
     if rows.sums > 1:
         if whole and rows.taps >= 4 * max(columns.taps, 3):
             yield fitted(8, chunk, 8, _THREADS // 2)
         if whole and (rows.taps >= 9 or frame.channels > 1):
             yield fitted(8, chunk, cost.WARP, _THREADS // 2)
-        yield fitted(4, chunk, cost.WARP, _THREADS, 64 * plain)
+        yield fitted(4, chunk, cost.WARP, _THREADS)
     if rows.stride * columns.stride > 1 or rows.sums < 4:
         yield fitted(min(rows.sums, 2), chunk, cost.WARP if rows.taps > 1 else _THREADS // 2, _THREADS // 2)
 
@@ -155,8 +142,12 @@ def launch(tile: Tile, cut: Cut, card: Card, marked_only: bool = False) -> Launc
     workspace = max(tile.patch_bytes, tile.turntable_bytes) + tile.staged_bytes(staged, by_value)
     tiles_per_block = max(2 * cost.WARP // shape.threads, 1) if shape.threads < cost.WARP else 1
 
+    words = shape.sums_per_thread * VECTOR_BYTES // 4 // tile.chunk
+    lean = 40 if shape.rows_per_thread == 1 and words <= 12 else 48 + words
+    registers = lean + words * ((pieces > 1) + 2 * (panels > 1)) + 32 * (not by_value) + 16 * marked_only
+
     config = {
-        **tile.config(by_value),
+        **tile.config(by_value, registers, shape.threads * tiles_per_block),
         **cut._asdict(),
         "many_panels": panels > 1,
         "marked_only": marked_only,
@@ -173,13 +164,12 @@ def launch(tile: Tile, cut: Cut, card: Card, marked_only: bool = False) -> Launc
         ),
         (1, tile.finishing()),
     )
-    words = shape.sums_per_thread * VECTOR_BYTES // 4 // tile.chunk
     return Launch(
         frame,
         Kernel("direct", config, (shape.threads, tiles_per_block), workspace * tiles_per_block),
         frame.tiling(1, tile.rows, tile.columns),
         effort,
-        registers=32 + words * (1 + (pieces > 1) + 2 * (panels > 1)) + 32 * (not by_value),
+        registers,
         waits=panels,
         summary=f"tiles of {tile.rows}x{tile.columns}" + f", the kernel in {pieces} pieces" * (pieces > 1),
         extra=(0,),

@@ -108,7 +108,7 @@ def _shapes(frame: Frame) -> Iterator[Shape]:
         for across in {
             threads_for(frame.width, columns, frame.columns.taps, 1, n) for n in (8, cost.WARP, widest)
         }:
-            yield Shape(across, _THREADS // across, rows, columns, blocks_per_multiprocessor=3)
+            yield Shape(across, _THREADS // across, rows, columns)
 
 
 def _launch(tile: Tile, piece: tuple[int, int], card: Card) -> _Launch:
@@ -119,7 +119,7 @@ def _launch(tile: Tile, piece: tuple[int, int], card: Card) -> _Launch:
     slices = _slices(targets, tiling.tiles, card)
     tiles_per_chain = _TERMS_PER_CHAIN // shape.sums_per_thread
     config = {
-        **tile.config(by_value=False),
+        **tile.config(by_value=False, registers=80),
         "piece_rows": piece[0],
         "piece_columns": piece[1],
         "tiles_per_chain": tiles_per_chain,

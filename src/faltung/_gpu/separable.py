@@ -57,7 +57,12 @@ def plane_launch(frame: Frame, shape: Shape, card: Card) -> Launch | None:
         return None
     weights = _factor_weights(frame)
     by_value = travels_by_value(problem, weights)
-    config = {**tile.config(by_value), "depth_taps": 1, "row_taps": rows, "column_taps": columns}
+    config = {
+        **tile.config(by_value, 80 + 48 * (not by_value)),
+        "depth_taps": 1,
+        "row_taps": rows,
+        "column_taps": columns,
+    }
     shared_bytes = max(tile.patch_bytes, tile.turntable_bytes) + tile.staged_bytes(weights, by_value)
     slots = cost.slots_per_tap(problem, card.limits)
     between = Effort(shape.rows_per_thread, shape.threads * shape.rows_per_thread * VECTOR_BYTES)

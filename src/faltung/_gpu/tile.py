@@ -8,7 +8,7 @@ from typing import NamedTuple
 from faltung._core import dtypes
 from faltung._core.problem import Problem
 from faltung._gpu import cost
-from faltung._gpu.arguments import problem_config
+from faltung._gpu.arguments import index_type, problem_config
 from faltung._gpu.frame import Frame
 from faltung._gpu.source import Config
 
@@ -65,7 +65,6 @@ class Shape(NamedTuple):
     threads_down: int
     rows_per_thread: int
     columns_per_thread: int
-    blocks_per_multiprocessor: int = 1  # at least; this caps a thread's registers
 
     @property
     def threads(self) -> int:
@@ -152,6 +151,13 @@ class Tile:
             and all(axis.out_step % count == 0 for axis in frame.outer_axes)
         )
 
+    def _needs_more_registers(self) -> bool:
+        """Whether staging, addressing or a wide window takes more than in the usual case."""
+        frame, problem = self.frame, self.frame.problem
+        converts_singly = problem.x_type != problem.sum_type and not self.x_aligned
+        spread = frame.x_step != 1 or frame.columns.stride * frame.columns.dilation > 1
+        return converts_singly or spread or index_type(problem) == "int64" or problem.sum_type == "int64"
+
     @property
     def is_possible(self) -> bool:
         return self.rows > 0 and self.columns > 0 and self.shape.threads <= 1024
@@ -168,12 +174,16 @@ class Tile:
     def staged_bytes(self, weights: int, by_value: bool) -> int:
         return VECTOR_BYTES if by_value else round_up(weights * weight_size(self.frame.problem), VECTOR_BYTES)
 
-    def config(self, by_value: bool) -> Config:
+    def config(self, by_value: bool, registers: int = 255, threads: int = 0) -> Config:
+        """`registers` is what the hot path needs. Uncapped, the repair routines would set the occupancy."""
         frame, shape = self.frame, self.shape
+        registers += 32 * self._needs_more_registers() + 16 * (self.chunk < 4)
+        blocks = 65536 // (registers * round_up(threads or shape.threads, cost.WARP))
         return {
             **problem_config(frame.problem),
             **drain_config(frame, self.rows, self.columns, shape.threads, self._stores_vectors(self.chunk)),
             **shape._asdict(),
+            "blocks_per_multiprocessor": min(max(blocks, 1), 16),
             "x_aligned": self.x_aligned,
             "lead": self.lead,
             "patch_rows": self.patch_rows,

@@ -48,7 +48,7 @@ class WindowSum {
   static constexpr int filtered = filtered_before(rank);
   static constexpr int innermost = last_filtered();
   // Taps whose loads are in flight together.
-  static constexpr int burst = filtered ? 4 : 1;
+  static constexpr int burst = filtered ? 4 : 1, long_burst = 8;
 
   const Problem& problem;
   const Weights& weights;
@@ -61,9 +61,9 @@ class WindowSum {
   }
 
   template <int axis>
-  DEVICE WideWeight weight_at(Index offset) const {
+  DEVICE Weight weight_at(Index offset) const {
     const StoredWeight stored = weights.arrays[Config::separable ? filtered_before(axis) : 0][offset];
-    return convert<WideWeight>(convert<Weight>(stored));
+    return convert<Weight>(stored);
   }
 
   // `factor` is the product of the outer axes' factors, if the weights are separable.
@@ -82,7 +82,7 @@ class WindowSum {
         const Index source = resolve(along, start(axis) + tap * along.dilation);
         const Input* line = x + source * along.x_step;
         if constexpr (Config::separable) {
-          const WideWeight weight = weight_at<axis>(tap * along.tap_step);
+          const WideWeight weight = convert<WideWeight>(weight_at<axis>(tap * along.tap_step));
           if (!is_zero(weight)) add_axis<axis + 1>(line, blank || source == outside, 0, factor * weight);
         } else {
           add_axis<axis + 1>(line, blank || source == outside, kernel + tap * along.tap_step, factor);
@@ -94,31 +94,53 @@ class WindowSum {
   DEVICE void add_line(const Input* x, bool blank, Index kernel, WideWeight factor) {
     const Axis& along = problem.axes[innermost];
     const Share across = shares.along[0];
+    const Index origin = start(innermost), stride = across.count;
+    Index tap = across.first;
+    // Inside x there is no boundary to resolve, and more loads can be in flight.
+    if (filtered && !blank && origin >= 0 && origin + (along.taps - 1) * along.dilation < along.length) {
+      const Index sample_step = along.dilation * along.x_step;
 #pragma unroll 1
-    for (Index first = across.first; first < along.taps && !is_nan(total.sum);
-         first += burst * across.count) {
-      Index taps[burst], sources[burst];
+      for (; tap + (long_burst - 1) * stride < along.taps && !is_nan(total.sum); tap += long_burst * stride) {
+        const Input* first = x + (origin * along.x_step + tap * sample_step);
+        add_burst<long_burst>(kernel + tap * along.tap_step, stride * along.tap_step, long_burst, factor,
+                              [&](int i) { return loaded(first[i * stride * sample_step]); });
+      }
+    }
+#pragma unroll 1
+    for (; tap < along.taps && !is_nan(total.sum); tap += burst * stride) {
+      Index sources[burst];
+      int count = 0;
 #pragma unroll
       for (int i = 0; i < burst; ++i) {
-        taps[i] = least<Index>(first + i * across.count, along.taps - 1);
-        sources[i] = filtered ? resolve(along, start(innermost) + taps[i] * along.dilation) : 0;
+        const bool exists = tap + i * stride < along.taps;
+        count += exists;
+        sources[i] = !exists || blank ? outside
+                     : filtered       ? resolve(along, origin + (tap + i * stride) * along.dilation)
+                                      : 0;
       }
-      Wide part = {};
+      add_burst<burst>(kernel + tap * along.tap_step, stride * along.tap_step, count, factor, [&](int i) {
+        return sources[i] == outside ? problem.cval : loaded(x[sources[i] * along.x_step]);
+      });
+    }
+  }
+
+  // Adds `count` taps, at most `most`, whose weights lie `step` apart from `first` on.
+  template <int most, class SampleAt>
+  DEVICE void add_burst(Index first, Index step, int count, WideWeight factor, SampleAt sample_at) {
+    Wide part = {};
 #pragma unroll
-      for (int i = 0; i < burst; ++i) {
-        WideWeight weight = weight_at<innermost>(kernel + taps[i] * along.tap_step);
-        const Sum sample =
-            blank || sources[i] == outside ? problem.cval : loaded(x[sources[i] * along.x_step]);
-        const bool counts = first + i * across.count < along.taps && !is_zero(weight);
-        if constexpr (Config::separable) weight = weight * factor;
-        part = counts ? multiply_add(weight, convert<Wide>(sample), part) : part;
-      }
-      // float64 has bits to spare for float32 data, however long the window.
-      if constexpr (sizeof(RealOf<Sum>) == 4 || is_integer<Sum>) {
-        total.sum = total.sum + part;
-      } else {
-        total.add(part);
-      }
+    for (int i = 0; i < most; ++i) {
+      const Weight weight = i < count ? weight_at<innermost>(first + i * step) : Weight{};
+      const Sum sample = sample_at(i);
+      WideWeight wide = convert<WideWeight>(weight);
+      if constexpr (Config::separable) wide = wide * factor;
+      part = is_zero(weight) ? part : multiply_add(wide, convert<Wide>(sample), part);
+    }
+    // float64 has bits to spare for float32 data, however long the window.
+    if constexpr (sizeof(RealOf<Sum>) == 4 || is_integer<Sum>) {
+      total.sum = total.sum + part;
+    } else {
+      total.add(part);
     }
   }
 };

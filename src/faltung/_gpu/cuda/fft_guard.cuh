@@ -20,7 +20,7 @@ struct alignas(16) Guard {
   double few_weights;  // where NaN is omitted, a sum of the weights used below this
   double quiet;        // results whose rms is below this, in a tile whose loud samples may have no result
   int32 crops[3][2];   // along each side: whether that can be so in the first tile, and in the last
-  int32 always_crops;
+  int32 always_crops, any_crops;
   Tiling direct_tiling;
 };
 
@@ -54,7 +54,7 @@ DEVICE Wide sum_slice(const Input* x, const Problem& problem, const Weights& wei
   return sum_lanes(WindowSum(problem, weights, position, shares)(x));
 }
 
-// A set of one thread's results: bit `2 * slot + which`.
+// A set of one thread's results: bit `32 * which + slot`.
 using Slots = uint64;
 
 struct Scale {
@@ -106,7 +106,12 @@ class Inspection {
         origin(origin),
         thread(thread),
         marks(marks),
-        suspects(suspects) {}
+        suspects(suspects) {
+    kept = tile(0).kept_slots(thread);
+    if (tiles_per_transform == 2) kept |= Slots(tile(1).kept_slots(thread)) << 32;
+  }
+
+  DEVICE bool keeps(int slot, int which) const { return uint32(kept >> 32 * which) >> slot & 1; }
 
   DEVICE FftTile tile(int which) const { return {problem, overlap, origin, which}; }
 
@@ -125,13 +130,9 @@ class Inspection {
     const Real threshold = Config::whole ? 0 : Real(guard.suspect) * local_noise(scale, peak);
     if (!hopeless && smallest >= threshold) return 0;
 
-    const FftTile tiles[] = {tile(0), tile(1)};
-    Slots found = 0;
-    for_results([&](int slot, int which) {
-      const bool suspect = (hopeless | (size(slot, which) < threshold)) & tiles[which].keeps(thread, slot);
-      found |= Slots(suspect) << (2 * slot + which);
-    });
-    return found;
+    uint32 small[2] = {};
+    for_results([&](int slot, int which) { small[which] |= size(slot, which) < threshold ? 1u << slot : 0; });
+    return hopeless ? kept : kept & (Slots(small[1]) << 32 | small[0]);
   }
 
   // Adds to the block's list, as far as there is room. `suspects.count` starts at zero.
@@ -190,8 +191,9 @@ class Inspection {
   const int thread;
   bool* const marks;
   Suspects& suspects;
+  Slots kept;
 
-  DEVICE int name(int bit) const { return 2 * (thread | TopPass::slot_bits(bit / 2)) + bit % 2; }
+  DEVICE int name(int bit) const { return 2 * (thread | TopPass::slot_bits(bit % 32)) + bit / 32; }
   DEVICE Position position(int name) const { return tile(name % 2).position(name / 2); }
 
   // Probing once in every direct tile's length along each side, and at the far end, meets them all.
@@ -216,6 +218,7 @@ class Inspection {
 
   // Whether a sample may weigh on this transform's noise, yet hardly on any result of the whole problem.
   DEVICE bool crops() const {
+    if (!guard.any_crops) return false;
     bool found = guard.always_crops;
 #pragma unroll
     for (int side = 0; side < 3; ++side) {
@@ -232,12 +235,11 @@ class Inspection {
 
   // Whether this warp's kept results are, taken together, too small beside the noise.
   DEVICE bool is_quiet(Points& points, Real scale) const {
-    const FftTile tiles[] = {tile(0), tile(1)};
     const Real floor = scale * Real(guard.quiet);
     Real excess = 0;
     for_results([&](int slot, int which) {
       const Real size = Config::mask_nan ? points[slot].re : size_of(part(points[slot], which), 1);
-      if (tiles[which].keeps(thread, slot)) excess += size * size - floor * floor;
+      if (keeps(slot, which)) excess += size * size - floor * floor;
     });
     return sum_lanes(excess) < 0;
   }

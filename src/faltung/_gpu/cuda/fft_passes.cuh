@@ -197,6 +197,6 @@ using TopPass = Pass<tile_bits - thread_bits, tile_bits>;
 
 // Sums of squares: of a tile's samples and of its circular results. For weights, only the first.
 template <class T>
-struct Energy {
+struct alignas(2 * sizeof(T)) Energy {
   T input, output;
 };

@@ -43,13 +43,12 @@ DEVICE void deliver(Points& points, const Inspection& inspection, int thread, Pl
                     Finish finish) {
 #pragma unroll
   for (int which = 0; which < tiles_per_transform; ++which) {
-    const FftTile tile = inspection.tile(which);
     const auto target = places(which);
 #pragma unroll
     for (int slot = 0; slot < points_per_thread; ++slot) {
       auto* place = &target.at(thread, slot);
       const auto result = finish(as_sum(part(points[slot], which)));
-      if (tile.keeps(thread, slot)) *place = result;
+      if (inspection.keeps(slot, which)) *place = result;
     }
   }
   __syncthreads();

@@ -30,9 +30,9 @@ DEVICE constexpr int side_stride(int side) {
   return side == 0 ? Config::depth_stride : side == 1 ? Config::row_stride : Config::column_stride;
 }
 
-// A point's coordinate is its thread's plus a constant, which becomes an instruction's immediate operand.
-DEVICE int coordinate(int thread, int slot, int side) {
-  return coordinate(thread, side) + coordinate(TopPass::slot_bits(slot), side);
+// Whether a thread's points differ along the side, as the top pass holds them.
+DEVICE constexpr bool varies(int side) {
+  return coordinate(TopPass::slot_bits(points_per_thread - 1), side) > 0;
 }
 
 template <class T = Sample>
@@ -68,15 +68,27 @@ struct FftTile {
     if (!exists) kept[0] = kept[1] = kept[2] = 0;
   }
 
-  DEVICE bool keeps(int thread, int slot) const {
-    bool inside = true;
+  // A bit for each of a thread's slots whose result is kept.
+  DEVICE uint32 kept_slots(int thread) const {
+    uint32 slots = ~0u >> (32 - points_per_thread);
 #pragma unroll
     for (int side = 0; side < 3; ++side) {
-      const int room = kept[side] * side_stride(side) - coordinate(thread, side);
-      inside &= coordinate(TopPass::slot_bits(slot), side) < room &&
-                coordinate(thread, slot, side) % side_stride(side) == 0;
+      const int own = coordinate(thread, side), room = kept[side] * side_stride(side) - own;
+      const int step = coordinate(TopPass::slot_bits(1), side);
+      if (!varies(side)) {
+        slots = room > 0 && own % side_stride(side) == 0 ? slots : 0;
+      } else if (side_stride(side) == 1 && step * points_per_thread == side_size(side)) {
+        slots &=
+            (1ull << clamp((room + step - 1) / greatest(step, 1), 0, 32)) - 1;  // slots run along this side
+      } else {
+#pragma unroll
+        for (int slot = 0; slot < points_per_thread; ++slot) {
+          const int beyond = coordinate(TopPass::slot_bits(slot), side);
+          if (beyond >= room || (own + beyond) % side_stride(side) != 0) slots &= ~(1u << slot);
+        }
+      }
     }
-    return inside;
+    return slots;
   }
 
   // Of the sum that the point at `index` holds, if it is kept.
@@ -151,7 +163,7 @@ class SampleLoader {
   DEVICE Source trace(Source source, int index) const {
 #pragma unroll
     for (int side = 0; side < 3; ++side) {
-      if ((coordinate(TopPass::slot_bits(points_per_thread - 1), side) > 0) != varying) continue;
+      if (varies(side) != varying) continue;
       const Index sample = resolve(problem.axes[depth_axis + side], first[side] + coordinate(index, side));
       source.offset += sample * step(side);
       source.wanted &= coordinate(index, side) < needed[side];
@@ -212,7 +224,8 @@ DEVICE void load_weights(Points& points, const Problem& problem, const Weights& 
 #pragma unroll
     for (int side = 0; side < 3; ++side) {
       const Axis& axis = problem.axes[depth_axis + side];
-      const int at = coordinate(thread, slot, side), tap = axis.dilation == 1 ? at : at / int(axis.dilation);
+      const int at = coordinate(thread | TopPass::slot_bits(slot), side),
+                tap = axis.dilation == 1 ? at : at / int(axis.dilation);
       is_tap &= tap < axis.taps && tap * axis.dilation == at;
       offset += tap * axis.tap_step;
     }

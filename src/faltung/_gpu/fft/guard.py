@@ -65,7 +65,9 @@ def _packed(transform: Transform, fallback: Launch) -> NDArray[Any]:
     unbalanced = problem.mask_nan and transform.bits > transform.block_bits
     always = unbalanced or any(axis.stride > 1 for axis in problem.axes)
     tiling = fallback.tiling.packed()
-    head = struct(np.array([suspect, quiet / 2, quiet]), np.array([*crops, always], np.int32))
+    head = struct(
+        np.array([suspect, quiet / 2, quiet]), np.array([*crops, always, always or any(crops)], np.int32)
+    )
     return struct(np.frombuffer(head.tobytes() + tiling.tobytes(), np.uint8))
 
 

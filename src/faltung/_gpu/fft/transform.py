@@ -130,7 +130,9 @@ class Transform:
         )
         # A block loads, computes and stores in turn, so it takes other blocks to keep memory busy meanwhile.
         exposed = 0.62 * cost.streaming(traffic, card.limits) / self.blocks_per_multiprocessor
-        return cost.seconds(work, card.limits) + exposed
+        # Rows of a tile start anywhere in a sector, which two blocks to a multiprocessor hide worst.
+        misaligned = {2: 1.18}.get(self.blocks_per_multiprocessor, 1.05) if self.side_bits[1] else 1
+        return (cost.seconds(work, card.limits) + exposed) * misaligned
 
     def edge_traffic(self) -> tuple[float, float]:
         """Bytes through the cache for each point, in loading and in storing."""
