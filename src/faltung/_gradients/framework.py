@@ -15,7 +15,7 @@ from faltung._gradients.lags import Lags
 class Framework(Protocol):
     """Operations that the framework records, so that it can differentiate, batch and compile them."""
 
-    xp: Any  # the module with `where`, `flip`, `moveaxis` and `broadcast_to`
+    xp: Any  # the module with `where`, `flip`, `moveaxis`, `concatenate` and `broadcast_to`
 
     def filter(self, filter: Filter, x: Any) -> Any: ...
 

@@ -13,6 +13,7 @@ from faltung._call.options import Options
 from faltung._call.spec import Spec, meta
 from faltung._core.problem import Axis
 from faltung._core.runs import runs
+from faltung._gradients import long_lags
 from faltung._gradients.framework import Framework, along, assembled, reach, summed_to
 from faltung._gradients.lags import Lags
 
@@ -115,7 +116,10 @@ def _in_dense(
     sizes = dict(zip(weight_axes, shape, strict=True))
     aligned = tuple(sizes.get(axis, 1) for axis in range(len(windows)))
     lags = Lags(aligned, along(options._replace(op="correlate"), windows, sorted(axes)))
-    gradient = framework.lags(lags, x, g)
+    if long_lags.pays(lags, g):
+        gradient = long_lags.by_correlation(framework, lags, x, g)
+    else:
+        gradient = framework.lags(lags, x, g)
     if options.op == "convolve":
         gradient = framework.xp.flip(gradient.conj(), tuple(axes))
     return framework.xp.moveaxis(gradient, tuple(weight_axes), tuple(range(len(shape)))).reshape(tuple(shape))
