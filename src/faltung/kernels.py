@@ -48,7 +48,8 @@ def disk(radius: float, *, ndim: int = 2) -> _NDArray[_np.float64]:
     """The mean over the samples within `radius` of the centre."""
     reach = int(_length("radius", radius))
     _check_size("radius", (2 * reach + 1) ** _options.integer("ndim", ndim, 1))
-    inside = sum(offsets**2 for offsets in _np.ogrid[(slice(-reach, reach + 1),) * ndim]) <= radius**2
+    squares = _np.arange(-reach, reach + 1) ** 2
+    inside = sum(squares.reshape((-1,) + (1,) * axis) for axis in range(ndim)) <= radius**2
     return _np.asarray(inside / _np.count_nonzero(inside))
 
 

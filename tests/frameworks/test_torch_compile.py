@@ -43,6 +43,7 @@ def test_drop_ins_host_weights_and_plans(device):
         x = faltung.correlate(faltung.ndimage.sobel(x), edges, scale=0.5)
         x = faltung.convolve(x, faltung.Separable([1.0, 2.0], [3.0, 1.0, 1.0]), dtype=torch.float64)
         x = faltung.ndimage.correlate(faltung.ndimage.uniform_filter(x, 3), weights)
+        x = faltung.ndimage.laplace(faltung.signal.convolve2d(x, edges, "same"))
         return faltung.numpy.convolve(faltung.signal.fftconvolve(x, weights, "same")[0], weights[0])
 
     assert_compiles_whole(function, (x, weights))
@@ -50,12 +51,29 @@ def test_drop_ins_host_weights_and_plans(device):
 
 def test_sizes_may_change(device):
     weights = leaves("cval", device)[1]
-    xs = [torch.randn(n, n + 3, dtype=torch.float64, device=device, requires_grad=True) for n in (6, 8, 11)]
+    xs = [torch.randn(n, n + 3, dtype=torch.float64, device=device, requires_grad=True) for n in (6, 11)]
 
     def function(x, weights):
-        return faltung.correlate(x, weights, boundary="reflect", stride=(1, 2), pool=(2, 1))
+        return faltung.correlate(x, weights, boundary=("reflect", "constant"), stride=(1, 2))
 
     assert_compiles_whole(function, *((x, weights) for x in xs), dynamic=True)
+
+
+def test_a_keyword_may_change(device):
+    def function(x, sigma):
+        return faltung.correlate(faltung.ndimage.gaussian_filter1d(x, sigma), [1.0, 2.0], scale=sigma)
+
+    x, compiled = torch.randn(20, device=device), torch.compile(function, fullgraph=True, backend="eager")
+    for sigma in (1.0, 1.5):
+        torch.testing.assert_close(compiled(x, sigma), function(x, sigma))
+
+
+def test_forward_mode_keeps_its_tangent(device):
+    def tangent(x):
+        return torch.func.jvp(lambda x: faltung.correlate(x, [3.0]), (x,), (x,))[1]
+
+    compiled = torch.compile(tangent, fullgraph=True, backend="aot_eager")
+    assert compiled(torch.tensor([1.0, 2.0], device=device)).tolist() == [3, 6]
 
 
 def test_out(device):

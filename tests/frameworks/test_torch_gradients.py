@@ -3,6 +3,8 @@ import pytest
 from gradient_cases import CALLS
 
 import faltung
+from faltung._gradients import long_lags
+from faltung._gradients.lags import Lags
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -39,6 +41,16 @@ def test_a_fused_layer_has_the_gradients_of_pytorchs_own(device, rng, layout):
     for actual, wanted in zip(*gradients, strict=True):
         assert actual.dtype == torch.float32
         torch.testing.assert_close(actual.to(wanted), wanted, rtol=0, atol=1e-5 * wanted.abs().max().item())
+
+
+@pytest.mark.parametrize(("x_shape", "shape"), [((2, 700), (2, 20)), ((40, 90), (5, 7)), ((1, 30), (3, 30))])
+def test_large_kernels_go_through_the_planner(device, rng, monkeypatch, x_shape, shape):
+    x, weights = leaves([rng.standard_normal(x_shape), rng.standard_normal(shape)], device)
+    y = faltung.convolve(x, weights, axes=None if shape == (5, 7) else 1, boundary="reflect")
+    (by_products,) = torch.autograd.grad(y, weights, y, retain_graph=True)
+    monkeypatch.setattr(long_lags, "_LEAST_TAPS", 20)
+    monkeypatch.delattr(Lags, "execute")
+    torch.testing.assert_close(torch.autograd.grad(y, weights, y)[0], by_products)
 
 
 def test_ties_share_the_gradient_of_a_maximum(device):
@@ -119,6 +131,12 @@ def test_per_sample_gradients_by_torch_func(device, name):
     mapped = torch.func.vmap(gradient, (1, *[None] * len(others)))(batch, *others)
     for index in range(3):
         torch.testing.assert_close([each[index] for each in mapped], list(gradient(batch[:, index], *others)))
+
+
+def test_a_hessian_by_torch_func(device):
+    x = torch.tensor([1.0, 2.0, 4.0], device=device)
+    hessian = torch.func.hessian(lambda weights: faltung.correlate(x, weights, mode="valid").square().sum())
+    assert hessian(x[:2]).tolist() == [[10, 20], [20, 40]]
 
 
 def test_what_cannot_be_differentiated_raises(device):

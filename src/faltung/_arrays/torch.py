@@ -25,7 +25,11 @@ def strides_in(order: Sequence[int], shape: Sequence[int]) -> list[int]:
 def carries_derivative(tensor: torch.Tensor) -> bool:
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+    if forward_ad._current_level < 0:
+        return False
+    # torch.func's wrappers cannot all be asked for their tangent.
+    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return is_wrapped or forward_ad.unpack_dual(tensor).tangent is not None
 
 
 class PyTorch(Kind):

@@ -58,7 +58,7 @@ def choice(argument: str, value: Any, allowed: Collection[str | None]) -> Any:
 
 
 def integer(argument: str, value: Any, least: int | None = None) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or not (isinstance(value, int) or hasattr(value, "__index__")):
         raise TypeError(f"{argument} is {value!r}; it takes integers")
     if least is not None and value < least:
         raise ValueError(f"{argument} is {value!r}; it takes integers of at least {least}")

@@ -10,7 +10,7 @@ from faltung._call.prepare import Prepared, prepare
 from faltung._call.spec import Spec, as_numpy, meta
 from faltung._core.method import Bid
 from faltung._core.problem import ALIGNMENT
-from faltung._routes import apply, runs_where_it_lies
+from faltung._routes import apply, is_compiling, runs_where_it_lies
 
 
 class _Pinned(Filter):
@@ -72,7 +72,7 @@ class Plan:
             self._heading += f" on {kind.layout(x).device}"
 
     def __call__(self, x: Any, out: Any = None) -> Any:
-        if not self._ranking:  # otherwise it is checked once for each layout
+        if not self._ranking or is_compiling():  # otherwise it is checked once for each layout
             self._filter.check(x)
         return apply(self._filter, x, out)
 

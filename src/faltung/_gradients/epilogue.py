@@ -12,32 +12,57 @@ from faltung._call.filter import Filter
 from faltung._call.options import Options
 from faltung._call.spec import Spec
 from faltung._core import dtypes
+from faltung._gradients import unpool
 from faltung._gradients.framework import Framework
 
 
 def is_linear(filter: Filter, spec: Spec) -> bool:
-    is_pooled = any(window.pool > 1 for window in spec.windows)
-    return filter.options.activation is None and not (is_pooled and filter.options.pool_op == "max")
+    return filter.options.activation is None and not _takes_maxima(filter, spec)
 
 
-class Epilogue:
+def _takes_maxima(filter: Filter, spec: Spec) -> bool:
+    return filter.options.pool_op == "max" and any(window.pool > 1 for window in spec.windows)
+
+
+def pull(framework: Framework, filter: Filter, spec: Spec, plain: Filter, x: Any, g: Any) -> Any:
+    """From the gradient of the result to that of z: the sums, as scale and bias leave them."""
+    z, activation = _sums(framework, filter, spec, plain, x), filter.options.activation
+    if (
+        _takes_maxima(filter, spec)
+        and activation != "abs"
+        and framework.is_unrecorded(z, g)
+        and unpool.applies(z, g)
+    ):
+        return unpool.over(z, g, relu=activation == "relu")
+    return _Linearized(framework, filter, spec, plain, z).pull(g)
+
+
+def push(framework: Framework, filter: Filter, spec: Spec, plain: Filter, x: Any, dz: Any) -> Any:
+    """From a change of z to that of the result."""
+    return _Linearized(framework, filter, spec, plain, _sums(framework, filter, spec, plain, x)).push(dz)
+
+
+def _sums(framework: Framework, filter: Filter, spec: Spec, plain: Filter, x: Any) -> Any:
+    """z; or None, without a look at x, where the derivative does not depend on it."""
+    if is_linear(filter, spec):
+        return None
+    return framework.filter(plain.replace(scale=filter.scale, bias=filter.bias), x)
+
+
+class _Linearized:
     """To first order, a result moves by `share` times the sum of `slope * dz` over its `live` sums."""
 
-    def __init__(self, framework: Framework, filter: Filter, spec: Spec, plain: Filter, x: Any) -> None:
-        """`x` is read only if the epilogue is not linear."""
+    def __init__(self, framework: Framework, filter: Filter, spec: Spec, plain: Filter, z: Any) -> None:
         self._framework, self._spec, self._type = framework, spec, plain.options.dtype
-        self._pool = prod(window.pool for window in spec.windows)
+        pool = prod(window.pool for window in spec.windows)
         self._slope: Any = None
         self._live: Any = None
-        self._share: Any = 1 / self._pool if self._pool > 1 else None
-        if is_linear(filter, spec):
-            return
+        self._share: Any = 1 / pool if pool > 1 else None
         where, activation = framework.xp.where, filter.options.activation
-        z = framework.filter(plain.replace(scale=filter.scale, bias=filter.bias), x)
         if activation == "abs":
             size = abs(z)
             self._slope, z = self._in_windows(z / where(size > 0, size, 1)), size
-        if self._pool > 1 and filter.options.pool_op == "max":
+        if _takes_maxima(filter, spec):
             # Not the call's own result: another tile or type may have rounded that differently.
             top = self._by_result(self._pooled(z, "max", filter.options))
             self._live = self._in_windows(z) >= top
@@ -47,7 +72,6 @@ class Epilogue:
             self._live = self._in_windows(z > 0)
 
     def pull(self, g: Any) -> Any:
-        """From the gradient of the result to that of the sums, as scale and bias leave them."""
         if self._slope is self._live is self._share is None:
             return g
         g = self._by_result(g)
@@ -61,7 +85,6 @@ class Epilogue:
         return self._framework.xp.broadcast_to(g, self._window_shape(whole=True)).reshape(sums)
 
     def push(self, dz: Any) -> Any:
-        """From a change of the sums, as scale and bias leave them, to that of the result."""
         dz = self._in_windows(dz)
         if self._slope is not None:
             dz = (dz * self._slope.conj()).real

@@ -21,6 +21,9 @@ class Framework(Protocol):
 
     def lags(self, lags: Lags, x: Any, g: Any) -> Any: ...
 
+    def is_unrecorded(self, *arrays: Any) -> bool:
+        """Whether the arrays are in memory, and a kernel may work on them behind the framework's back."""
+
     def cast(self, values: Any, dtype: str, beside: Any) -> Any:
         """An array or a number as the framework's array of this type, on the device of `beside`."""
 
@@ -41,7 +44,9 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float | complex)
 
 
-def check_differentiable(spec: Spec) -> None:
+def check_differentiable(filter: Filter, spec: Spec) -> None:
+    if filter.options.nan == "omit":
+        raise TypeError('nan is "omit", but the call was recorded without gradients; record it with them')
     if dtypes.is_integer(spec.dtype):
         raise TypeError(f"the result has type {spec.dtype}; a gradient takes a floating or complex dtype")
 

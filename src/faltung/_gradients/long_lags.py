@@ -1,6 +1,6 @@
 """The lags of a large kernel, as a correlation of x with g that the planner can give to an FFT.
 
-g is cut into blocks a few times as long as the kernel, and each block is the weights for the samples under it.
+g is cut into blocks a few times as long as the kernel, and each is the weights for the samples under it.
 Transforms then stay as small as the forward call's, however large x is.
 """
 
@@ -23,7 +23,12 @@ def pays(lags: Lags, g: Any) -> bool:
     options = lags.options
     sizes = prod(lags.shape[axis] for axis in options.axes), prod(g.shape[axis] for axis in options.axes)
     is_dense = all(step == 1 for step in (*options.stride, *options.dilation))
-    return is_dense and options.method != "direct" and len(options.axes) <= _MOST_AXES and min(sizes) >= _LEAST_TAPS
+    return (
+        is_dense
+        and options.method != "direct"
+        and len(options.axes) <= _MOST_AXES
+        and min(sizes) >= _LEAST_TAPS
+    )
 
 
 def by_correlation(framework: Framework, lags: Lags, x: Any, g: Any) -> Any:

@@ -13,8 +13,7 @@ from faltung._call.filter import Filter
 from faltung._call.given import parts
 from faltung._call.spec import Spec, meta
 from faltung._core import dtypes
-from faltung._gradients import sums
-from faltung._gradients.epilogue import Epilogue, is_linear
+from faltung._gradients import epilogue, sums
 from faltung._gradients.framework import (
     Framework,
     as_gradient_of,
@@ -29,12 +28,14 @@ from faltung._gradients.lags import Lags
 
 def reads_x(filter: Filter, spec: Spec, wanted: Sequence[bool]) -> bool:
     """Whether `pull` needs more of x than its shape and type."""
-    return any(wanted[1:-1]) or not is_linear(filter, spec)
+    return any(wanted[1:-1]) or not epilogue.is_linear(filter, spec)
 
 
-def pull(framework: Framework, filter: Filter, x: Any, g: Any, wanted: Sequence[bool]) -> list[Any]:
+def pull(
+    framework: Framework, filter: Filter, spec: Spec, x: Any, g: Any, wanted: Sequence[bool]
+) -> list[Any]:
     """The gradient of each input, from the result's."""
-    spec, inputs = filter.spec(x), (x, *filter.arrays)
+    inputs = x, *filter.arrays
     if 0 in spec.shape:
         gradients = [
             framework.xp.broadcast_to(framework.cast(0, "float32", g), each.shape) if want else None
@@ -58,7 +59,7 @@ def _gradients(
         x = of_rank(x, rank)
     if dtypes.is_complex(spec.dtype) and (not spec.is_complex or filter.options.activation == "abs"):
         g = g.real
-    g = Epilogue(framework, filter, spec, plain, x).pull(g)
+    g = epilogue.pull(framework, filter, spec, plain, x, g)
 
     in_x, *in_weights, in_scale, in_bias = (None,) * len(wanted)
     if wanted[-1]:
@@ -79,7 +80,7 @@ def _gradients(
 def push(framework: Framework, filter: Filter, x: Any, tangents: Sequence[Any]) -> Any:
     """The change of the result, from that of each input. At least one input has one."""
     spec = filter.spec(x)
-    check_differentiable(spec)
+    check_differentiable(filter, spec)
     if 0 in spec.shape:
         return framework.xp.broadcast_to(framework.cast(0, spec.dtype, x), spec.shape)
     filter, plain = _restated(filter, spec, x)
@@ -98,7 +99,7 @@ def push(framework: Framework, filter: Filter, x: Any, tangents: Sequence[Any]) 
     if dbias is not None:
         unpooled = tuple(window.sums for window in spec.windows)
         terms.append(framework.xp.broadcast_to(framework.cast(dbias, plain.options.dtype, x), unpooled))
-    return framework.cast(Epilogue(framework, filter, spec, plain, x).push(reduce(add, terms)), spec.dtype, x)
+    return framework.cast(epilogue.push(framework, filter, spec, plain, x, reduce(add, terms)), spec.dtype, x)
 
 
 def _restated(filter: Filter, spec: Spec, x: Any) -> tuple[Filter, Filter]:
@@ -123,7 +124,9 @@ def pull_lags(
 ) -> tuple[Any, Any]:
     """The gradients of x and g, from the gradient `h` of their lags: it takes the place of the weights."""
     (x, g), filter = inputs, Filter(h, 1, 0, lags.options)
-    in_x = pull(framework, filter, x, g, [True, False, False, False])[0] if wanted[0] else None
+    in_x = (
+        pull(framework, filter, filter.spec(x), x, g, [True, False, False, False])[0] if wanted[0] else None
+    )
     return in_x, as_gradient_of(framework, g, framework.filter(filter, x), h) if wanted[1] else None
 
 

@@ -31,9 +31,9 @@ _by_class: dict[type | tuple[type, type], Route] = {}
 def apply(filter: Filter, x: Any, out: Any = None) -> Any:
     """The one way in for every front end."""
     if is_compiling():
-        from faltung._routes.torch import while_compiling
+        import faltung._routes.torch.compiling as compiling
 
-        return while_compiling(filter, x, out)
+        return compiling.apply(filter, x, out)
     classes = type(x) if out is None else (type(x), type(out))
     route = _by_class.get(classes) or _by_class.setdefault(classes, _route_for(x, out))
     return route(filter, x, out)

@@ -88,6 +88,9 @@ class _Jax:
         options = lags.options._replace(dtype=_available(lags.options.dtype))
         return _lags_p.bind(x, g, call=lags._replace(options=options))
 
+    def is_unrecorded(self, *arrays: Any) -> bool:
+        return False
+
     def cast(self, values: Any, dtype: str, beside: Any) -> Any:
         return jnp.asarray(values).astype(_available(dtype))
 
@@ -197,11 +200,12 @@ def _transposing(pull: Callable[..., Sequence[Any]]) -> Callable[..., Any]:
 
 def _pull_filter(call: _Call, operands: Sequence[Any], g: Any, wanted: Sequence[bool]) -> list[Any]:
     filter, x = call.filter(operands), operands[0]
-    if not is_linear(filter, filter.spec(x)) or call.options.nan == "omit":
+    spec = filter.spec(x)
+    if not is_linear(filter, spec) or call.options.nan == "omit":
         raise TypeError(
             'a filter with an activation, a max pool or nan="omit" is not linear; it has no transpose'
         )
-    return call.by_operand(rules.pull(_JAX, filter, x, g, call.by_input(wanted)))
+    return call.by_operand(rules.pull(_JAX, filter, spec, x, g, call.by_input(wanted)))
 
 
 def _lags_jvp(operands: Sequence[Any], tangents: Sequence[Any], call: Lags) -> Any:

@@ -26,9 +26,10 @@ from faltung._cpu.threads import run_on, worker_count
 from faltung._gpu.driver import Driver
 from faltung._routes.boxes import Box, box_shape, boxes, piece
 
-#: For the samples and results of one box.
-BOX_BYTES = 9 << 20
-_MOST_THREADS = 12
+#: For the samples and results of one box, at most. Each box costs Python's time, which threads cannot share.
+BOX_BYTES = 36 << 20
+_LEAST_BOX_BYTES = 2 << 20
+_MOST_THREADS = 8
 
 _idle_streams: dict[Driver, list[int]] = {}
 
@@ -71,7 +72,8 @@ class _Pipeline:
         self._spec = filter.spec(x, out)
         added = out.ndim - x.ndim
         self._order, self._x_order = order, [axis - added for axis in order if axis >= added]
-        self._boxes = list(boxes(out.shape, box_shape(self._spec, x, BOX_BYTES)))[::-1]
+        budget = min(max((x.nbytes + out.nbytes) // _MOST_THREADS, _LEAST_BOX_BYTES), BOX_BYTES)
+        self._boxes = list(boxes(out.shape, box_shape(self._spec, x, budget)))[::-1]
         # The first box compiles the kernel for all of them.
         self._launching = threading.Lock()
 

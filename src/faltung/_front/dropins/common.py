@@ -29,7 +29,9 @@ def remembered(translate: Callable[..., T]) -> Callable[..., T]:
     @wraps(translate)
     def recall(*arguments: Any) -> T:
         if is_compiling():
-            return translate(*(_constant(_pinned(argument)) for argument in arguments))
+            from faltung._routes.torch.compiling import pinned
+
+            return translate(*(_constant(pinned(argument)) for argument in arguments))
         try:
             return known(*arguments)
         except TypeError:  # a list or an array; any other cause comes up again
@@ -50,16 +52,6 @@ def _constant(argument: Any) -> Any:
             "number, or build the weights from the parameter and pass them to correlate"
         )
     return hashable(argument)
-
-
-def _pinned(argument: Any) -> Any:
-    """torch.compile makes a symbol of a number that varies, but a sigma or a size shapes the weights."""
-    import torch
-    from torch.fx.experimental.symbolic_shapes import guard_scalar
-
-    if isinstance(argument, (list, tuple)) and not isinstance(argument, torch.Size):
-        return tuple(map(_pinned, argument))
-    return guard_scalar(argument) if isinstance(argument, (int, float)) else argument
 
 
 def as_array(value: Any) -> Any:

@@ -46,14 +46,20 @@ class Pairing(NamedTuple):
     swapped: Options | None
 
     def run(self, first: Any, second: Any) -> Any:
-        # An array of another library is never made the weights of a NumPy array: the result keeps its kind.
-        if self.swapped is None or (type(second) is np.ndarray and type(first) is not np.ndarray):
+        if self.swapped is None or _stays_x(first, second):
             return apply(Filter(second, 1, 0, self.straight), first)
         result = apply(Filter(first, 1, 0, self.swapped), second)
         if self.swapped.op == "convolve":
             return result
         result = _reversed(result)
         return result.conj() if dtypes.is_complex(self.swapped.dtype) else result
+
+
+def _stays_x(first: Any, second: Any) -> bool:
+    """Whether a swap would cost the result the first's library, or its GPU."""
+    if type(second) is np.ndarray:
+        return type(first) is not np.ndarray
+    return getattr(first, "is_cuda", False) and getattr(second, "is_cpu", False)
 
 
 def pairing(

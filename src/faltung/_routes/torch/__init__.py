@@ -1,8 +1,8 @@
 """PyTorch tensors. A call takes the shortest of three ways that keeps everything PyTorch is recording.
 
-nothing is recorded                          straight to the kernels
-autograd or a torch.func transform           `functions`, which come back here when they have unwrapped
-torch.compile, export, fake tensors, modes   the operators in `operators`
+nothing is recorded                    straight to the kernels, in `eager`
+autograd, or a torch.func transform    `functions`, whose rules make further calls
+fake tensors, export, dispatch modes   `operators`
 """
 
 from typing import Any
@@ -18,37 +18,29 @@ from faltung._routes.torch.framework import TORCH
 
 
 def apply(filter: Filter, x: Any, out: Any) -> Any:
-    if eager.is_unrecorded(filter, x, out):
+    if eager.has_memory(x) and not _is_differentiated(filter, x, out):
         return eager.run(filter, x, out)
-    tensors = [each for each in (x, *filter.arrays, out) if isinstance(each, torch.Tensor)]
-    is_differentiated = any(carries_derivative(each) for each in tensors)
     if out is not None:
-        return _into(out, filter, x, is_differentiated)
-    if not torch.compiler.is_dynamo_compiling():
-        filter.spec(x)  # names a bad argument before anything stumbles over it
-    if is_differentiated and filter.options.nan == "omit":
-        return omission.in_steps(TORCH, filter, x)
-    if torch.compiler.is_dynamo_compiling() or not (is_differentiated or eager.is_transformed()):
+        return copied_into(out, filter, x)
+    if not (eager.is_transformed() or _is_differentiated(filter, x, None)):
+        filter.spec(x)  # names a bad argument before it is encoded
         return operators.filter(filter, x)
+    if filter.options.nan == "omit":
+        return omission.in_steps(TORCH, filter, x)
     return functions.filter(filter, x)
 
 
-def while_compiling(filter: Filter, x: Any, out: Any) -> Any:
-    """Under torch.compile, any other kind of array leaves the graph."""
-    return (apply if isinstance(x, torch.Tensor) else _outside_the_graph)(filter, x, out)
+def _is_differentiated(filter: Filter, x: Any, out: Any) -> bool:
+    tensors = [each for each in (x, out, *filter.arrays) if hasattr(each, "requires_grad")]
+    return any(map(carries_derivative, tensors))
 
 
-@torch.compiler.disable(reason="x is not a tensor")  # type: ignore[untyped-decorator]
-def _outside_the_graph(filter: Filter, x: Any, out: Any) -> Any:
-    return _routes.apply(filter, x, out)
-
-
-def _into(out: Any, filter: Filter, x: Any, is_differentiated: bool) -> Any:
-    if is_differentiated:
-        raise ValueError("out is given, but a tensor requires a gradient; a differentiated call takes no out")
+def copied_into(out: Any, filter: Filter, x: Any) -> Any:
     if not isinstance(out, torch.Tensor):
         raise TypeError(f"out is a {type(out).__name__}; it takes a PyTorch tensor, as x is one")
-    result = apply(filter.replace(dtype=filter.options.dtype or out.dtype), x, None)
+    if _is_differentiated(filter, x, out):
+        raise ValueError("out is given, but a tensor requires a gradient; a differentiated call takes no out")
+    result = _routes.apply(filter.replace(dtype=filter.options.dtype or out.dtype), x)
     if (result.shape, result.dtype) != (out.shape, out.dtype):
         filter.spec(x, out)  # raises
     return out.copy_(result)

@@ -4,11 +4,9 @@ from collections.abc import Hashable
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
 from faltung import _routes
 from faltung._arrays.kind import Kind
-from faltung._arrays.torch import carries_derivative
 from faltung._call.filter import Filter
 from faltung._call.prepare import Prepared
 
@@ -20,23 +18,12 @@ is_transformed = torch._C._are_functorch_transforms_active
 def has_memory(x: torch.Tensor) -> bool:
     """Whether x is a real tensor, and no tracer or mode wants to see what is done with it."""
     return not (
-        torch.compiler.is_dynamo_compiling()
-        or type(x) not in _ORDINARY
+        type(x) not in _ORDINARY
         or x.is_meta
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_tracing()
         or is_transformed()
     )
-
-
-def is_unrecorded(filter: Filter, x: torch.Tensor, out: Any) -> bool:
-    if not has_memory(x):
-        return False
-    if torch.is_grad_enabled() or forward_ad._current_level >= 0:
-        for value in (x, out, *filter.arrays):
-            if hasattr(value, "requires_grad") and carries_derivative(value):
-                return False
-    return True
 
 
 def run(filter: Filter, x: torch.Tensor, out: Any = None) -> Any:

@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 
+from faltung._arrays.torch import carries_derivative
 from faltung._call.filter import Filter
 from faltung._gradients.framework import is_number
 from faltung._gradients.lags import Lags
 from faltung._routes import torch as route
+from faltung._routes.torch import eager
 
 
 class _Torch:
@@ -19,6 +21,9 @@ class _Torch:
 
     def lags(self, lags: Lags, x: Any, g: Any) -> Any:
         return route.functions.lags(lags, x, g)
+
+    def is_unrecorded(self, *arrays: Any) -> bool:
+        return all(eager.has_memory(each) and not carries_derivative(each) for each in arrays)
 
     def cast(self, values: Any, dtype: str, beside: Any) -> Any:
         if is_number(values):

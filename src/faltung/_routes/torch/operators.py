@@ -9,12 +9,10 @@ from functools import lru_cache
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from faltung._arrays.kind import Layout
 from faltung._arrays.torch import strides_in
 from faltung._call.filter import Filter
-from faltung._call.given import parts
 from faltung._call.lowering import memory_order
 from faltung._call.options import Options, hashable, type_name
 from faltung._gradients import rules
@@ -26,36 +24,32 @@ from faltung._routes.torch.saved import as_input, pull_filter, save_filter
 
 
 def filter(filter: Filter, x: torch.Tensor) -> Any:
-    weights = [torch.as_tensor(as_input(part)) for part in parts(filter.weights)]
-    affine = [as_input(filter.scale), as_input(filter.bias)]
-    scale, bias = (each if isinstance(each, torch.Tensor) else None for each in affine)
-    numbers = [None if isinstance(each, torch.Tensor) else each for each in affine]
-    return torch.ops.faltung.filter(x, weights, scale, bias, _text(filter.options, numbers))
+    *tensors, numbers = separated([as_input(each) for each in filter.arrays])
+    return torch.ops.faltung.filter(x, *tensors, encoded(filter.options, numbers))
 
 
 def lags(lags: Lags, x: torch.Tensor, g: torch.Tensor) -> Any:
-    return torch.ops.faltung.lags(x, g, _text(lags.options, lags.shape))
+    return torch.ops.faltung.lags(x, g, encoded(lags.options, lags.shape))
 
 
-def _text(options: Options, numbers: Sequence[Any]) -> str:
-    return _encoded(_fixed(tuple(options)), _fixed(numbers))
+def separated(arrays: Sequence[Any]) -> tuple[list[torch.Tensor], Any, Any, list[Any]]:
+    """`Filter.arrays` as the operator's weights, scale and bias, and the numbers that go into its string."""
+    scale, bias = (each if isinstance(each, torch.Tensor) else None for each in arrays[-2:])
+    numbers = [None if isinstance(each, torch.Tensor) else each for each in arrays[-2:]]
+    return [torch.as_tensor(part) for part in arrays[:-2]], scale, bias, numbers
 
 
-def _fixed(value: Any) -> Any:
-    """A keyword as a constant. Where it was symbolic, the graph is compiled for its present value."""
-    if isinstance(value, list | tuple | range):
-        return tuple([_fixed(each) for each in value])
-    return guard_scalar(value) if isinstance(value, int | float | torch.SymInt | torch.SymFloat) else value
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _encoded(fields: tuple[Any, ...], numbers: tuple[Any, ...]) -> str:
+def encoded(fields: Sequence[Any], numbers: Sequence[Any]) -> str:
+    """The options, and some numbers. A symbolic pad makes the graph hold for its present value only."""
     options = Options(*fields).frozen()
     options = options._replace(
         dtype=options.dtype if options.dtype is None else type_name(options.dtype),
         device=options.device if options.device is None else str(options.device),
     )
-    return json.dumps([options, numbers], default=lambda number: {"real": number.real, "imag": number.imag})
+    return json.dumps(
+        [options, numbers],
+        default=lambda n: {"real": n.real, "imag": n.imag} if isinstance(n, complex) else int(n),
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -64,7 +58,7 @@ def _decoded(text: str) -> tuple[Options, tuple[Any, ...]]:
     return Options(*fields), numbers
 
 
-def _filter_of(weights: Sequence[torch.Tensor], scale: Any, bias: Any, text: str) -> Filter:
+def filter_of(weights: Sequence[torch.Tensor], scale: Any, bias: Any, text: str) -> Filter:
     options, numbers = _decoded(text)
     affine = (
         number if tensor is None else tensor for tensor, number in zip((scale, bias), numbers, strict=True)
@@ -86,19 +80,19 @@ def _filter(
     text: str,
 ) -> torch.Tensor:
     with torch.no_grad():
-        return eager.run(_filter_of(weights, scale, bias, text), x)
+        return eager.run(filter_of(weights, scale, bias, text), x)
 
 
 @_filter.register_fake
 def _filter_shape(x: torch.Tensor, *rest: Any) -> torch.Tensor:
-    spec = _filter_of(*rest).spec(x)
+    spec = filter_of(*rest).spec(x)
     order = memory_order(spec, Layout(tuple(x.shape), x.stride(), "", ""))
     strides = strides_in(range(len(order)) if 0 in spec.shape else order, spec.shape)
     return x.new_empty_strided(spec.shape, strides, dtype=getattr(torch, spec.dtype))
 
 
 def _save_filter(ctx: Any, inputs: Sequence[Any], output: torch.Tensor) -> None:
-    filter = _filter_of(*inputs[1:])
+    filter = filter_of(*inputs[1:])
     save_filter(ctx, filter.options, [inputs[0], *filter.arrays])
 
 

@@ -1,4 +1,4 @@
-"""The kernels for the gradient in the weights, on each device."""
+"""The kernels that only gradients use: for the weights on each device, and for a max pool on the GPU."""
 
 import numpy as np
 import oracle
@@ -7,6 +7,7 @@ import pytest
 from faltung._call.options import Options
 from faltung._cpu import lags as cpu_lags
 from faltung._gpu import lags as gpu_lags
+from faltung._gradients import unpool
 from faltung._gradients.lags import Lags
 
 
@@ -117,3 +118,20 @@ def test_a_long_sum_of_equal_terms_stays_accurate(place):
     lags = Lags((3, 5), Options(axes=(0, 1), dtype="float32", boundary="wrap"))
     actual = place.get(lags.execute(place.put(x), place.put(x)))
     np.testing.assert_allclose(actual, x.size * float(x[0, 0]) ** 2, rtol=2e-6)
+
+
+@pytest.mark.parametrize(("pool", "relu"), [((2, 2), True), ((1, 3), False)])
+def test_ties_for_a_maximum_share_its_gradient(gpu, rng, pool, relu):
+    g = rng.standard_normal((3, 17, 23), np.float32).astype(np.float16)
+    windows = rng.integers(-2, 3, (3, 17, pool[0], 23, pool[1])).astype(np.float32)
+    windows[1, 2, 0, 3, 1] = np.nan
+    top = windows.max((2, 4), keepdims=True)
+    live = (windows == top) & (top > 0 if relu else True)
+    ties = np.maximum(live.sum((2, 4), np.float32, keepdims=True), 1)
+    z, on_gpu = (
+        gpu.put(windows.reshape(3, -1, 23 * pool[1]).transpose(2, 0, 1)),
+        gpu.put(g.transpose(2, 0, 1)),
+    )
+    assert unpool.applies(z, on_gpu)
+    actual = gpu.get(unpool.over(z, on_gpu, relu)).transpose(1, 2, 0)
+    np.testing.assert_array_equal(actual.reshape(windows.shape), live * g[:, :, None, :, None] / ties)
