@@ -33,7 +33,7 @@ def _as_input(value: Any) -> Any:
 
 
 def pinned(value: Any) -> Any:
-    """A keyword, but not a shape, as a constant. Where it was symbolic, the graph is compiled for its present value."""
+    """A keyword, but not a shape, as a constant. The graph then holds for its present value only."""
     if isinstance(value, list | tuple | range) and not isinstance(value, torch.Size):
         return tuple([pinned(each) for each in value])
     return guard_scalar(value) if isinstance(value, int | float) else value
