@@ -1,10 +1,14 @@
 """The kernels that only gradients use: for the weights on each device, and for a max pool on the GPU."""
 
+import re
+
 import numpy as np
 import oracle
 import pytest
+from gpu import nvrtc
 
 from faltung._call.options import Options
+from faltung._core import devices
 from faltung._cpu import lags as cpu_lags
 from faltung._gpu import lags as gpu_lags
 from faltung._gradients import unpool
@@ -135,3 +139,18 @@ def test_ties_for_a_maximum_share_its_gradient(gpu, rng, pool, relu):
     assert unpool.applies(z, on_gpu)
     actual = gpu.get(unpool.over(z, on_gpu, relu)).transpose(1, 2, 0)
     np.testing.assert_array_equal(actual.reshape(windows.shape), live * g[:, :, None, :, None] / ties)
+
+
+@pytest.mark.parametrize("architecture", [75, 90])
+def test_the_kernels_compile_without_spills(gpu, monkeypatch, architecture):
+    card, kernels = devices.named("cuda"), []
+    compile = card.compile
+    monkeypatch.setattr(card, "compile", lambda *new: (kernels.extend(new), compile(*new))[1])
+    # Sizes of their own, so that no earlier call has been prepared for them.
+    for x_shape, taps in (((architecture, 256), (7, 7)), ((architecture, 3, 3, 3), (2, 3, 2, 3))):
+        x = gpu.put(np.ones(x_shape, np.float32))
+        Lags(taps, Options(axes=tuple(range(x.ndim)), dtype="float32")).execute(x, x)
+    unpool.over(*(gpu.put(np.ones((architecture * n, n), np.float32)) for n in (2, 1)), relu=True)
+    assert {kernel.name for kernel in kernels} == {"lags_tiled", "lags_general", "lags_total", "unpool"}
+    for text in {kernel.text for kernel in kernels}:
+        assert set(re.findall(r"(\d+) bytes spill stores", nvrtc.compile_for(architecture, text)[1])) == {"0"}

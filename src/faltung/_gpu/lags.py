@@ -20,6 +20,8 @@ _THREADS = 128
 _WARPS = _THREADS // cost.WARP
 # Registers for a thread's taps, and for its block of g.
 _PIECE_WORDS, _BLOCK_WORDS = 64, 32
+# Those, a row of samples and the addresses. Three blocks then fit a multiprocessor.
+_REGISTERS = 168
 _PATCH_BYTES = 56 << 10
 _TERMS_PER_CHAIN = 128
 # Several waves, so that the last one, partly empty, counts for little.
@@ -119,7 +121,7 @@ def _launch(tile: Tile, piece: tuple[int, int], card: Card) -> _Launch:
     slices = _slices(targets, tiling.tiles, card)
     tiles_per_chain = _TERMS_PER_CHAIN // shape.sums_per_thread
     config = {
-        **tile.config(by_value=False, registers=80),
+        **tile.config(by_value=False, registers=_REGISTERS),
         "piece_rows": piece[0],
         "piece_columns": piece[1],
         "tiles_per_chain": tiles_per_chain,

@@ -75,22 +75,14 @@ def in_weights(
     framework: Framework, plain: Filter, spec: Spec, x: Any, g: Any, wanted: Sequence[bool]
 ) -> list[Any]:
     """For the weights, or for each of their factors; None where it is not wanted."""
-    factors, options = parts(plain.weights), plain.options
-    if len(factors) == 1:
-        return [
-            _in_dense(
-                framework, options, spec.windows, spec.axes, spec.weight_axes, plain.weights.shape, x, g
-            )
-        ]
+    factors, options, shape = parts(plain.weights), plain.options, plain.weights.shape
     # Beyond one axis, filtering along the others would turn cval into a value that only the device knows.
-    if spec.cval != 0 or prod(plain.weights.shape) <= _MOST_TAPS_AT_ONCE or len(factors) > len(spec.axes):
-        dense = _in_dense(
-            framework, options, spec.windows, spec.axes, spec.weight_axes, plain.weights.shape, x, g
-        )
-        return [
-            _contracted(framework, dense, factors, index) if want else None
-            for index, want in enumerate(wanted)
-        ]
+    by_factor = 1 < len(factors) == len(spec.axes) and spec.cval == 0 and prod(shape) > _MOST_TAPS_AT_ONCE
+    if not by_factor:
+        dense = _in_dense(framework, options, spec.windows, spec.axes, spec.weight_axes, shape, x, g)
+        if len(factors) == 1:
+            return [dense]
+        return [_contracted(framework, dense, factors, i) if want else None for i, want in enumerate(wanted)]
 
     def in_factor(index: int) -> Any:
         axis = spec.weight_axes[index]

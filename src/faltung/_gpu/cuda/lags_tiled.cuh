@@ -64,13 +64,9 @@ class Gradients {
 };
 
 DEVICE void add_products(Piece& piece, const Factors& factors, const Sum* corner) {
-  constexpr int chunks = ceil_div(Across::span, chunk);
 #pragma unroll
   for (int row = 0; row < Down::span; ++row) {
-    Packed<Sum, chunk> line[chunks];
-#pragma unroll
-    for (int i = 0; i < chunks; ++i) line[i] = packed<chunk>(corner + row * pitch + i * chunk);
-
+    const auto line = packed<round_up(Across::span, chunk)>(corner + row * pitch);
     Factors::for_each([&](int sum_row, int column) {
       const int reach = row - sum_row * Down::stride, tap_row = reach / Down::dilation;
       if (reach < 0 || reach % Down::dilation != 0 || tap_row >= Down::taps) return;
@@ -78,7 +74,7 @@ DEVICE void add_products(Piece& piece, const Factors& factors, const Sum* corner
       for (int tap = 0; tap < Across::taps; ++tap) {
         const int sample = Across::lead + column * Across::stride + tap * Across::dilation;
         Sum& sum = piece.at[tap_row][tap];
-        sum = multiply_add(factors.at[sum_row][column], line[sample / chunk].at[sample % chunk], sum);
+        sum = multiply_add(factors.at[sum_row][column], line.at[sample], sum);
       }
     });
   }
