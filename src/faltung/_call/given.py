@@ -11,6 +11,8 @@ from faltung._arrays.kind import Layout
 from faltung._call.separable import Separable, factors_of
 from faltung._call.spec import as_numpy
 
+_HASHED_BYTES = 1024
+
 
 class Resident(NamedTuple):
     """An array in a GPU's memory. Kernels read it when they run; the host never does."""
@@ -60,11 +62,27 @@ def parts(weights: Any) -> tuple[Any, ...]:
     return factors_of(weights) or (weights,)
 
 
+class _LongContent:
+    """Bytes that hash by a sample: comparing them all is ten times as fast as hashing them all."""
+
+    __slots__ = ("_content",)
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def __hash__(self) -> int:
+        return hash(self._content[:: len(self._content) // _HASHED_BYTES | 1])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _LongContent) and self._content == other._content
+
+
 def fingerprint(argument: str, value: Any) -> Hashable:
     """Equal for arguments that one prepared call serves: host values by content, resident ones by place."""
     cls: Any = type(value)
     if cls is np.ndarray:
-        return value.shape, value.dtype, value.tobytes()
+        content = value.tobytes()
+        return value.shape, value.dtype, content if len(content) <= _HASHED_BYTES else _LongContent(content)
     if cls is int or cls is float:
         return cls, value
     if cls is Separable:

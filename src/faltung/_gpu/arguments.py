@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from faltung._core import dtypes
 from faltung._core.method import Context, Program
 from faltung._core.problem import BOUNDARIES, Axis, Operand, Operands, Problem
 from faltung._gpu.card import Card, Constant
@@ -60,9 +61,19 @@ def struct(*members: NDArray[Any], alignment: int = 16) -> NDArray[Any]:
     return np.frombuffer(raw, f"V{len(raw)}")
 
 
-def _is_safe(weights: Operand) -> bool:
-    sizes = np.abs(weights)
-    return bool(sizes.all() and sizes.sum(dtype=np.float64) <= 1 + 2**-20)
+def _is_safe(problem: Problem, operands: Operands) -> bool:
+    """Whether a sum that is not finite is rightly so, and needs no repair."""
+    if problem.resident:
+        return False
+    sizes = [np.abs(weights) for weights in operands.weights]
+    gains = [float(size.sum(dtype=np.float64)) for size in sizes]
+    if (
+        dtypes.is_integer(problem.x_type)
+        and abs(operands.cval) < 2**64
+        and all(gain < 2**20 for gain in gains)
+    ):
+        return True  # no such sum can arise
+    return all(size.all() for size in sizes) and all(gain <= 1 + 2**-20 for gain in gains)
 
 
 class Arguments:
@@ -80,7 +91,7 @@ class Arguments:
                 scalars[index] = operand[0]
         axes = [(*axis[:6], BOUNDARIES.index(axis.boundary), *axis[7:]) for axis in problem.axes]
         cval = np.array([operands.cval]).astype(problem.sum_type)
-        safe = np.array([not problem.resident and all(map(_is_safe, operands.weights))], np.int32)
+        safe = np.array([_is_safe(problem, operands)], np.int32)
         self.problem = struct(cval, scalars, pointers, safe, np.array(axes, index_type(problem)))
         self._arrays = 3 if problem.separable else 1
 

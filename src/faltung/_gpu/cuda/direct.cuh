@@ -93,7 +93,7 @@ DEVICE Summed sum_whole(const Input* x, const Problem& problem, const Taps& taps
   __syncthreads();
   Summed piece;
   accumulate<Down, Across, pitch>(piece.sums, shared.own_corner(), weights);
-  if (Config::whole || piece.sums.is_finite() || problem.weights_are_safe) return piece;
+  if (Config::whole || problem.weights_are_safe || piece.sums.is_finite()) return piece;
   Summed redone;  // in local memory, unlike `piece`
   redo_piece(redone, shared.own_corner(), weights);
   return redone;

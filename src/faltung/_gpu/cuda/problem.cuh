@@ -28,7 +28,7 @@ struct alignas(16) Problem {
   Sum cval;
   Finished scale, bias;
   const Finished *scales, *biases;  // null where the scalar serves
-  // The weights hold no zero and amplify nothing, so a sum that is not finite is rightly so.
+  // A sum that is not finite is rightly so: no weight is zero, say, and none of them amplifies.
   int32 weights_are_safe;
   Axis axes[rank];
 };

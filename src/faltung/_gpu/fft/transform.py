@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import takewhile
-from math import prod
+from math import lcm, prod
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,7 @@ class Transform:
         self.point_bytes = 2 * dtypes.ITEMSIZE[real]
         self.kept = [_kept(axis, bits) for axis, bits in zip(self.problem.axes[-3:], side_bits, strict=True)]
         self.kept[0] = planes or self.kept[0]
+        self.kept[2] = _aligned(self.kept[2], frame.columns)
         self.weight_planes = frame.depth.taps if planes else 1
 
     @property
@@ -149,6 +150,16 @@ class Transform:
 def _kept(axis: Axis, bits: int) -> int:
     """Whole pooling windows of the sums whose windows lie in a side of 2**bits."""
     return max(((1 << bits) - axis.extent) // axis.stride + 1, 0) // axis.pool * axis.pool
+
+
+def _aligned(kept: int, columns: Axis) -> int:
+    """Slightly fewer columns, if that starts every tile's stores on a cache line or at least a sector."""
+    if kept < columns.sums:
+        for elements, affordable_loss in ((32, 0.01), (8, 0.025)):
+            unit = lcm(elements, columns.pool)
+            if kept % unit <= affordable_loss * kept:
+                return kept - kept % unit
+    return kept
 
 
 def block_sizes(real: str, card: Card) -> list[int]:
