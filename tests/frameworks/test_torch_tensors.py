@@ -116,7 +116,9 @@ def test_work_goes_to_the_callers_stream():
 def test_a_training_step_replays_from_a_cuda_graph():
     x = torch.randn(2, 3, 64, 64, device="cuda", requires_grad=True)
     weights = torch.randn(3, 3, 3, device="cuda", requires_grad=True)
-    blur = faltung.plan(x, np.arange(225.0).reshape(15, 15) / 225, axes=(2, 3))
+    blur = faltung.plan(
+        x, np.arange(225.0).reshape(15, 15) / 225, axes=(2, 3), scale=np.full((1, 3, 1, 1), 0.5)
+    )
 
     def step():
         y = faltung.correlate(blur(x), weights, axes=(2, 3), boundary="reflect", activation="relu", pool=2)

@@ -28,7 +28,7 @@ def runs(axis: Axis, begin: int, end: int) -> Iterator[Run]:
             run = Run(begin, min(begin + length - phase, end), phase, 1)
         else:
             stop = min(begin + period - phase, end)
-            run = Run(begin, stop, period - phase - (boundary == "reflect") - (stop - begin - 1), -1)
+            run = Run(begin, stop, period - phase - int(boundary == "reflect") - (stop - begin - 1), -1)
         if run.step or boundary != "constant":
             yield run
         begin = run.stop

@@ -11,6 +11,7 @@ from typing import Any
 
 from faltung._call.filter import Filter
 from faltung._call.given import parts
+from faltung._call.options import Options
 from faltung._call.spec import Spec, meta
 from faltung._core import dtypes
 from faltung._gradients import epilogue, sums
@@ -66,14 +67,13 @@ def _gradients(
         in_bias = framework.cast(g, plain.options.dtype, g)
     if wanted[-2]:
         in_scale = framework.filter(plain, x).conj() * g
-    if not (is_number(filter.scale) and filter.scale == 1):
-        g = _times(framework, framework.cast(g, plain.options.dtype, g), filter.scale, conjugate=True)
     if any(wanted[1:-2]):
-        in_weights = sums.in_weights(framework, plain, spec, x, g, wanted[1:-2])
+        scaled = _scaled(framework, plain, g, _conjugate(filter.scale))
+        in_weights = sums.in_weights(framework, plain, spec, x, scaled, wanted[1:-2])
     if wanted[0]:
         # With nothing left to add up, the kernel can round to x's type itself.
-        is_final = not (spec.is_complex or is_broadcast)
-        in_x = sums.in_x(framework, plain.replace(dtype=x_type) if is_final else plain, spec, g)
+        dtype = plain.options.dtype if spec.is_complex or is_broadcast else x_type
+        in_x = sums.in_x(framework, plain.replace(scale=_conjugate(filter.scale), dtype=dtype), spec, g)
     return [in_x, *in_weights, in_scale, in_bias]
 
 
@@ -92,10 +92,10 @@ def push(framework: Framework, filter: Filter, x: Any, tangents: Sequence[Any]) 
         if tangent is not None:
             varied = [*factors[:index], tangent, *factors[index + 1 :], 1, 0]
             terms.append(framework.filter(assembled(varied, plain.options), x))
-    if terms and not (is_number(filter.scale) and filter.scale == 1):
-        terms = [_times(framework, reduce(add, terms), filter.scale)]
+    if terms:
+        terms = [_scaled(framework, plain, reduce(add, terms), filter.scale)]
     if dscale is not None:
-        terms.append(_times(framework, framework.filter(plain, x), dscale))
+        terms.append(framework.filter(plain.replace(scale=of_rank(dscale, x.ndim)), x))
     if dbias is not None:
         unpooled = tuple(window.sums for window in spec.windows)
         terms.append(framework.xp.broadcast_to(framework.cast(dbias, plain.options.dtype, x), unpooled))
@@ -112,11 +112,16 @@ def _restated(filter: Filter, spec: Spec, x: Any) -> tuple[Filter, Filter]:
     )
 
 
-def _times(framework: Framework, values: Any, scale: Any, conjugate: bool = False) -> Any:
-    if is_number(scale):
-        return values * (scale.conjugate() if conjugate else scale)
-    scale = framework.cast(scale, meta("x", values).dtype, values)
-    return values * (scale.conj() if conjugate else scale)
+def _conjugate(scale: Any) -> Any:
+    return scale.conjugate() if is_number(scale) else scale.conj()
+
+
+def _scaled(framework: Framework, plain: Filter, values: Any, scale: Any) -> Any:
+    """By a filter, which unlike the framework takes a scale from the host without waiting for the GPU."""
+    if is_number(scale) and scale == 1:
+        return values
+    options = Options(axes=(), dtype=plain.options.dtype, workers=plain.options.workers)
+    return framework.filter(Filter(1, scale, 0, options), values)
 
 
 def pull_lags(

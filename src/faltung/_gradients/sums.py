@@ -38,7 +38,9 @@ def in_x(framework: Framework, plain: Filter, spec: Spec, g: Any) -> Any:
     )
     if any(span != (0, windows[axis].length) for axis, span in spans.items()):
         options = options._replace(dtype=_at_least_float32(options.dtype))
-    gradient = framework.filter(Filter(plain.weights, 1, 0, along(options, backwards, spec.axes)), g)
+    gradient = framework.filter(
+        Filter(plain.weights, plain.scale, 0, along(options, backwards, spec.axes)), g
+    )
     for axis, span in spans.items():
         gradient = _folded(framework, gradient, axis, windows[axis], *span)
     return gradient

@@ -24,7 +24,10 @@ def as_input(value: Any) -> Any:
     """Weights, a scale or a bias as a tensor, or as one of Python's own numbers."""
     if isinstance(value, torch.Tensor) or type(value) in (bool, int, float, complex):
         return value
-    return from_dlpack(value) if is_resident(value) else KIND.from_host(hosted("weights", value), "cpu")
+    if is_resident(value):
+        return from_dlpack(value)
+    values = hosted("weights", value)
+    return KIND.from_host(values, "cpu") if values.ndim else values.item()
 
 
 def save_filter(context: Any, options: Options, inputs: Sequence[Any]) -> None:
