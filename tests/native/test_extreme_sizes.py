@@ -60,6 +60,9 @@ def test_more_than_2_to_the_31_elements(method, shape):
     corner = (slice(-3, None),) * len(shape)
     np.testing.assert_array_equal(result[corner].get(), weights)
     result[corner] = 0
-    assert not result.any()
+    # A reduction this long takes CuPy seconds.
+    strays = cupy.zeros(1, np.int32)
+    cupy.ElementwiseKernel("uint8 value", "raw int32 found", "if (value) found[0] = 1;")(result, strays)
+    assert strays.item() == 0
     del x, result
     cupy.get_default_memory_pool().free_all_blocks()

@@ -9,7 +9,7 @@ from faltung._core.problem import Axis, Problem
 
 _MOST_POINTS = 2**29
 # The tiles tried, by their length over the kernel's. Longer ones spend less on the overlap, and more memory.
-_GROWTHS = (2, 3, 4, 6, 8, 12, 16, 32)
+_GROWTHS = (2, 3, 4, 6, 8, 10, 12, 16, 24)
 _SHORTEST_TILE = 64
 # A tile may always be this large; and, by its rank, so many times the kernel, up to a point.
 _SMALL_TILE_BYTES = 1 << 21
@@ -35,12 +35,12 @@ _KEPT_POINTS_PER_TAP = 8
 VALUES_PER_RUN = 8
 
 # Seconds on two cores. Those for a point are a real float32's, there and back.
-_PER_POINT_AND_LEVEL = 0.17e-9
-_PER_POINT_AND_AXIS = 0.35e-9
-_PER_POINT_GUARDED = 0.8e-9
+_PER_POINT_AND_LEVEL = 0.11e-9
+_PER_POINT_AND_AXIS = 1e-9
+_PER_POINT_GUARDED = 1.1e-9
 _PER_SUSPECT = 20e-9
 _PER_SUSPECT_TAP = 0.15e-9
-_PER_PIECE = 100e-6
+_PER_PIECE = 150e-6
 _FLOAT64_SLOWDOWN = 1.6
 _SLOWDOWN_PER_UNCACHED_LEVEL = 0.15
 
@@ -114,7 +114,7 @@ class Tiling(NamedTuple):
     def tile_seconds(self, precision: str) -> float:
         """For one tile of one part: forward, multiply, back, and the guard's look at it."""
         points, axes = prod(self.points), len(self.points)
-        transform = _PER_POINT_AND_LEVEL * log2(points) + _PER_POINT_AND_AXIS * (axes - 1)
+        transform = _PER_POINT_AND_LEVEL * log2(points) + _PER_POINT_AND_AXIS * axes
         if axes == 1 and prod(split.tiles for split in self.splits) * self.parts < _LINES_PER_VECTOR:
             transform *= 2
         slowdown = 1 + _SLOWDOWN_PER_UNCACHED_LEVEL * max(0, log2(self.piece_bytes / _MOST_PIECE_BYTES))
@@ -200,7 +200,7 @@ def _filled(tiling: Tiling) -> Tiling:
     lines = _LINES_PER_VECTOR // tiling.parts if len(tiling.points) == 1 else 1
     share = tiling.piece_bytes * tiling.pieces // _PIECES_WANTED
     piece_bytes = min(max(share, _LEAST_PIECE_BYTES), _MOST_PIECE_BYTES)
-    room = max(piece_bytes // tiling.piece_bytes // lines, 1) * lines
+    room = max(round(piece_bytes / tiling.piece_bytes / lines), 1) * lines
     splits = []
     for split in reversed(tiling.splits):
         # A piece is loaded whole, with any gaps that a long stride leaves between its tiles.
