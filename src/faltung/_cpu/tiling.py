@@ -17,9 +17,9 @@ from faltung._cpu.sums import BLOCK_ROWS, Block
 
 _UNIT = Axis(1, 1, x_step=1, out_step=1)
 _MOST_CHANNELS = 64
-# A tile's samples stay in the second-level cache while its sums are made; a line's, in the first.
+# A tile's samples stay in the second-level cache while its sums are made. A line gains nothing by length.
 _TILE_BYTES = 320 << 10
-_LINE_TILE_BYTES = 16 << 10
+_LINE_TILE_BYTES = 40 << 10
 # A small problem is still cut up for threads to share, down to tiles of a few dozen microseconds.
 _TILES_TO_SHARE = 64
 _PRODUCTS_PER_TILE = 1 << 21
