@@ -10,6 +10,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.setdefault("JAX_PLATFORMS", "" if places.HAS_GPU else "cpu")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 

@@ -98,6 +98,23 @@ def test_drop_ins_and_plans():
     check_grads(jax.jit(function), (x, weights), order=1, modes=["rev"])
 
 
+def test_a_python_number_as_scale():
+    assert jax.grad(lambda scale: faltung.correlate(jnp.ones(3), [2.0], scale=scale).sum())(1.0) == 6
+
+
+def test_shards_add_up_the_gradient_of_shared_weights(device):
+    devices, split = jax.devices(device)[:2], jax.sharding.PartitionSpec("batch")
+    x, weights = arrays("cval")
+
+    def call(x, weights):
+        return faltung.correlate(x, weights[0], axes=1, activation="relu")
+
+    mesh = jax.sharding.Mesh(np.array(devices), ("batch",))
+    sharded = jax.shard_map(call, mesh=mesh, in_specs=(split, jax.sharding.PartitionSpec()), out_specs=split)
+    gradients = [jax.jit(jax.grad(lambda w, f=f: f(x, w).sum()))(weights) for f in (sharded, call)]
+    np.testing.assert_allclose(*gradients, 1e-12)
+
+
 def test_a_linear_filter_has_a_transpose():
     x, weights = arrays("line")
     (transposed,) = jax.linear_transpose(lambda x: faltung.correlate(x, weights), x)(x)

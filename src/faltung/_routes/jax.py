@@ -31,7 +31,15 @@ def apply(filter: Filter, x: Any, out: Any) -> Any:
     spec = filter.spec(x)
     filter = filter.replace(dtype=_available(spec.dtype))
     operands = [each for each in filter.arrays if isinstance(each, jax.Array)]
-    return _filter_p.bind(x, *operands, call=_Call(filter))
+    return _filter_p.bind(*_varying_alike(x, *operands), call=_Call(filter))
+
+
+def _varying_alike(*operands: Any) -> list[Any]:
+    """Under `shard_map`, this is what sums the gradient of weights that all shards share."""
+    own = [jax.typeof(each).manual_axis_type.varying for each in operands]
+    missing = [tuple(frozenset().union(*own) - axes) for axes in own]
+    pairs = zip(operands, missing, strict=True)
+    return [jax.lax.pcast(each, axes, to="varying") if axes else each for each, axes in pairs]
 
 
 def _available(dtype: str) -> str:
@@ -86,7 +94,7 @@ class _Jax:
 
     def lags(self, lags: Lags, x: Any, g: Any) -> Any:
         options = lags.options._replace(dtype=_available(lags.options.dtype))
-        return _lags_p.bind(x, g, call=lags._replace(options=options))
+        return _lags_p.bind(*_varying_alike(x, g), call=lags._replace(options=options))
 
     def is_unrecorded(self, *arrays: Any) -> bool:
         return False
@@ -123,9 +131,13 @@ def _primitive(name: str, result: Callable[..., Any], execute: Callable[..., Any
     def eagerly(*operands: Any, call: Any) -> Any:
         return compiled(call)(*operands)
 
+    def abstractly(x: Any, *others: Any, call: Any) -> Any:
+        whole = jax.NamedSharding(x.sharding.mesh, jax.P())
+        return result(call, x, *others).update(sharding=whole, manual_axis_type=x.manual_axis_type)
+
     primitive = Primitive(f"faltung_{name}")
     primitive.def_impl(eagerly)
-    primitive.def_abstract_eval(lambda *operands, call: result(call, *operands))
+    primitive.def_abstract_eval(abstractly)
     mlir.register_lowering(primitive, mlir.lower_fun(staged, multiple_results=False))
     return primitive
 
@@ -166,10 +178,12 @@ _lags_p = _primitive(
 
 
 def _nonzero(tangents: Sequence[Any]) -> list[Any]:
-    return [None if type(each) is ad.Zero or each.dtype == jax.dtypes.float0 else each for each in tangents]
+    is_zero = [type(each) is ad.Zero or each.dtype == jax.dtypes.float0 for each in tangents]
+    return [None if zero else jnp.asarray(each) for each, zero in zip(tangents, is_zero, strict=True)]
 
 
 def _filter_jvp(operands: Sequence[Any], tangents: Sequence[Any], call: _Call) -> Any:
+    operands = [jnp.asarray(each) for each in operands]  # a scalar may come as one of Python's numbers
     result, tangents = _filter_p.bind(*operands, call=call), _nonzero(tangents)
     if all(each is None for each in tangents):
         return result, ad.Zero(jax.typeof(result).to_tangent_aval())
