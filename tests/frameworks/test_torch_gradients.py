@@ -133,6 +133,21 @@ def test_per_sample_gradients_by_torch_func(device, name):
         torch.testing.assert_close([each[index] for each in mapped], list(gradient(batch[:, index], *others)))
 
 
+def test_a_plan_checks_a_tensor_that_needs_a_gradient():
+    (x,) = leaves([np.ones(5)], "cpu")
+    with pytest.raises(ValueError, match="this plan takes"):
+        faltung.plan(x, [1.0])(x[1:])
+
+
+def test_a_subclass_of_tensor(device):
+    class Picture(torch.Tensor):
+        pass
+
+    x, weights = leaves([[1.0, 2.0, 4.0], [1.0, 1.0]], device)
+    faltung.correlate(x.as_subclass(Picture), weights, mode="valid", pool=2).sum().backward()
+    assert (x.grad.tolist(), weights.grad.tolist()) == ([0, 1, 1], [2, 4])
+
+
 def test_a_hessian_by_torch_func(device):
     x = torch.tensor([1.0, 2.0, 4.0], device=device)
     hessian = torch.func.hessian(lambda weights: faltung.correlate(x, weights, mode="valid").square().sum())

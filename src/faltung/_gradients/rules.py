@@ -107,9 +107,8 @@ def _restated(filter: Filter, spec: Spec, x: Any) -> tuple[Filter, Filter]:
     scale, bias = (
         each if is_number(each) else of_rank(each, len(spec.shape)) for each in (filter.scale, filter.bias)
     )
-    return filter.replace(scale=scale, bias=bias), Filter(
-        filter.weights, 1, 0, plain_options(filter, spec, x)
-    )
+    plain = Filter(filter.weights, 1, 0, plain_options(filter, spec, x))
+    return filter.replace(scale=scale, bias=bias), plain
 
 
 def _conjugate(scale: Any) -> Any:
@@ -129,10 +128,12 @@ def pull_lags(
 ) -> tuple[Any, Any]:
     """The gradients of x and g, from the gradient `h` of their lags: it takes the place of the weights."""
     (x, g), filter = inputs, Filter(h, 1, 0, lags.options)
-    in_x = (
-        pull(framework, filter, filter.spec(x), x, g, [True, False, False, False])[0] if wanted[0] else None
-    )
-    return in_x, as_gradient_of(framework, g, framework.filter(filter, x), h) if wanted[1] else None
+    in_x = in_g = None
+    if wanted[0]:
+        in_x, *_ = pull(framework, filter, filter.spec(x), x, g, [True, False, False, False])
+    if wanted[1]:
+        in_g = as_gradient_of(framework, g, framework.filter(filter, x), h)
+    return in_x, in_g
 
 
 def push_lags(framework: Framework, lags: Lags, x: Any, g: Any, dx: Any, dg: Any) -> Any:

@@ -27,6 +27,8 @@ def apply(filter: Filter, x: Any, out: Any) -> Any:
         return operators.filter(filter, x)
     if filter.options.nan == "omit":
         return omission.in_steps(TORCH, filter, x)
+    if type(filter) is not Filter:
+        filter.spec(x)  # a plan checks x here, as the function passes on only its values
     return functions.filter(filter, x)
 
 
