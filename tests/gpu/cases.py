@@ -22,11 +22,19 @@ class Case(NamedTuple):
     def forced(self):
         return {"method": self.method if self.method in ("separable", "fft") else "direct", **self.keywords}
 
-    def check(self, place, x, weights, driver=None):
-        """Holds the call to the oracle; returns the kernels that it used."""
-        with only(self.method, self.side_bits, driver) as kernels:
+    def check(self, place, x, weights, driver=None, fallback=True):
+        with only(self.method, self.side_bits, driver, fallback):
             place.check(x, weights, **self.forced)
-        return kernels
+
+    def check_clean(self, place, rng, driver=None):
+        """Random data needs no fallback. Under an FFT it gets a few silent windows, which must give zero."""
+        x, weights = self.arrays(rng)
+        if self.method == "fft" and x.ndim == len(self.taps):
+            pool, stride, dilation = (self.keywords.get(name, 1) for name in ("pool", "stride", "dilation"))
+            sides = (np.array(self.taps) - 1) * dilation + (2 * np.array(pool) - 1) * stride
+            for corner in np.linspace(sides, x.shape - 2 * sides, 3, dtype=int):
+                x[tuple(map(slice, corner, corner + sides))] = 0
+        self.check(place, x, weights, driver, fallback=False)
 
     def spoiled_arrays(self, rng):
         """With NaN and infinity under weights that have zeros, and a patch of silence."""

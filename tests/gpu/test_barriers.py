@@ -12,7 +12,8 @@ from faltung._gpu import source
 
 pytestmark = pytest.mark.skipif(places.HAS_GPU, reason="tests the host twin")
 
-BARRIER = re.compile(r"__syncthreads\(\);|__syncwarp\(\);|await_copies(<.*>)?\(\);")
+# The march's last wait, `await_copies<0>`, guards no result, and is left out.
+BARRIER = re.compile(r"__syncthreads\(\);|__syncwarp\(\);|await_copies(<[^0].*>)?\(\);")
 
 # For each barrier of each file, in order, a case that needs it. "!" asks for its spoiled data.
 NEEDED_BY = {
@@ -35,7 +36,7 @@ NEEDED_BY = {
     "fft_planes.cuh": ["fft-planes"],
     "fft_repair.cuh": ["fft-line-in-passes", "fft-line-in-passes"],
     "fft_spectrum.cuh": ["fft-line"],
-    "fft_store.cuh": ["fft-plane", "fft-line-pooled"],
+    "fft_store.cuh": ["fft-plane", "fft-plane-float64"],
     "fft_tile.cuh": ["fft-plane-holes", "fft-line-pooled"],
 }
 
@@ -44,14 +45,20 @@ def check(name, gpu, folder):
     from twin.driver import H100, Driver
 
     case, rng = CASES[name.lstrip("!")], np.random.default_rng(0)
-    # With one multiprocessor, blocks that loop over their work have several turns.
-    driver = Driver(H100._replace(multiprocessors=1), folder)
-    case.check(gpu, *(case.spoiled_arrays if name.startswith("!") else case.arrays)(rng), driver)
+    for backwards in (False, True):
+        # With one multiprocessor, blocks that loop over their work have several turns.
+        driver = Driver(H100._replace(multiprocessors=1), folder, orders=[backwards])
+        if name.startswith("!"):
+            case.check(gpu, *case.spoiled_arrays(rng), driver)
+        else:
+            case.check_clean(gpu, rng, driver)
 
 
-@pytest.mark.parametrize("file", NEEDED_BY)
-def test_every_barrier_is_listed(file):
-    assert len(BARRIER.findall((source.FOLDER / file).read_text())) == len(NEEDED_BY[file])
+def test_every_barrier_is_listed():
+    # The weight gradient's kernels have cases of their own.
+    files = [path for path in source.FOLDER.glob("*.cuh") if not path.name.startswith("lags")]
+    counts = {path.name: count for path in files if (count := len(BARRIER.findall(path.read_text())))}
+    assert counts == {file: len(names) for file, names in NEEDED_BY.items()}
 
 
 @pytest.mark.parametrize("name", sorted({name for names in NEEDED_BY.values() for name in names}))

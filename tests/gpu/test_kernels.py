@@ -11,7 +11,7 @@ FLOATING = [name for name, case in CASES.items() if case.dtype.startswith("float
 
 @pytest.mark.parametrize("name", CASES)
 def test_matches_the_oracle(gpu, rng, name):
-    CASES[name].check(gpu, *CASES[name].arrays(rng))
+    CASES[name].check_clean(gpu, rng)
 
 
 @pytest.mark.parametrize("name", FLOATING)

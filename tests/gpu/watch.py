@@ -11,14 +11,16 @@ from faltung._core import planner
 from faltung._core.recent import Recent
 from faltung._gpu import fft
 from faltung._gpu.card import Card
+from faltung._gpu.fft import guard
 from faltung._gpu.fft.transform import Transform
 
 
 @contextmanager
-def only(method, side_bits=None, driver=None):
+def only(method, side_bits=None, driver=None, fallback=True):
     """Calls inside it take bids from that one module of the back end. Yields the kernels they ask for.
 
-    `side_bits` fixes an FFT's tile; two of them stand for the route that transforms planes only.
+    `side_bits` fixes an FFT's tile; two of them stand for the route that transforms planes only. Without
+    its `fallback` to the direct kernel, a broken FFT cannot hide behind its guard.
     """
     card = Card(driver or faltung._gpu.open_driver(0), [import_module(f"faltung._gpu.{method}").bids])
     kernels, compile_ = [], card.compile
@@ -37,6 +39,11 @@ def only(method, side_bits=None, driver=None):
             else []
         )
 
+    class NoFallback(guard.Fallback):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.queue = lambda *arguments: None
+
     routes = fft.ROUTES
     if side_bits:
         route = (
@@ -53,5 +60,6 @@ def only(method, side_bits=None, driver=None):
         mock.patch.object(filter, "_prepared", Recent(0)),
         mock.patch.object(planner, "COMPOSITES", ()),
         mock.patch.object(fft, "ROUTES", routes),
+        mock.patch.object(guard, "Fallback", guard.Fallback if fallback else NoFallback),
     ):
         yield kernels

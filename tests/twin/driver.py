@@ -45,7 +45,6 @@ _ATTRIBUTES = {
 }
 
 _one_launch_at_a_time = threading.Lock()
-_backwards = itertools.cycle([False, True, True])
 
 
 class KernelFault(RuntimeError):
@@ -97,8 +96,8 @@ def _dimensions(sizes):
 
 
 class Module:
-    def __init__(self, library, limits):
-        self._library, self._limits = library, limits
+    def __init__(self, library, limits, orders):
+        self._library, self._limits, self._orders = library, limits, orders
 
     def launcher(self, name, shared_bytes):
         assert shared_bytes <= self._limits.shared_per_block
@@ -113,7 +112,7 @@ class Module:
             with _one_launch_at_a_time:
                 fault = _scheduler().launch(
                     entry, _dimensions(grid), _dimensions(block), ctypes.c_size_t(shared_bytes),
-                    pointers, sizes, len(values), next(_backwards),
+                    pointers, sizes, len(values), next(self._orders),
                 )  # fmt: skip
             if fault:
                 raise KernelFault(f"{name}: {fault.decode()}")
@@ -143,7 +142,9 @@ class Driver:
     index = 0
     own_stream = 0
 
-    def __init__(self, limits=H100, folder=source.FOLDER):
+    def __init__(self, limits=H100, folder=source.FOLDER, orders=(False, True, True)):
+        """Launches take `orders` in turn: whether the first block runs its threads backwards."""
+        self._orders = itertools.cycle(orders)
         self.limits, self._folder = limits, folder
         self.attributes, self.versions, self.arrays = dict(_ATTRIBUTES), {}, memory.Kind()
         self._streams, self._downloads = itertools.count(1), collections.defaultdict(list)
@@ -159,7 +160,7 @@ class Driver:
         # Static shared arrays have no guard page.
         flags = _FLAGS + _CHECKS + ["-fsanitize=bounds"] * ("__shared__" in text)
         library = _build(f'#include "hardware.h"\n{text}\n{calls}', flags, [HERE, self._folder])
-        return Module(library, self.limits)
+        return Module(library, self.limits, self._orders)
 
     def allocate(self, size):
         return memory.scratch(size)

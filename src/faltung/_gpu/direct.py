@@ -85,7 +85,7 @@ def _shapes(frame: Frame, whole_warps: bool) -> Iterator[Shape]:
     if rows.taps == 1 and columns.stride == 1:
         # Threads an odd number of chunks apart read shared memory without conflict.
         threads = _THREADS // 2 if whole else _THREADS
-        yield fitted(1, (5 if whole and columns.taps > 16 else 3) * chunk, threads, threads)
+        yield fitted(1, (5 if whole else 3) * chunk, threads, threads)
     if rows.sums > 1:
         if whole and rows.taps >= 4 * max(columns.taps, 3):
             yield fitted(8, chunk, 8, _THREADS // 2)
@@ -143,7 +143,9 @@ def launch(tile: Tile, cut: Cut, card: Card, marked_only: bool = False) -> Launc
     tiles_per_block = max(2 * cost.WARP // shape.threads, 1) if shape.threads < cost.WARP else 1
 
     words = shape.sums_per_thread * VECTOR_BYTES // 4 // tile.chunk
-    lean = 40 if shape.rows_per_thread == 1 and words <= 12 else 48 + words
+    # A pooled line is all reads, and needs the most blocks to keep enough of them in flight.
+    pooled_line = shape.rows_per_thread == 1 and problem.pool > 1 and problem.taps <= 16
+    lean = 48 if pooled_line else 64 if words <= 20 else 72 if frame.channels > 1 else 80
     registers = lean + words * ((pieces > 1) + 2 * (panels > 1)) + 32 * (not by_value) + 16 * marked_only
 
     config = {

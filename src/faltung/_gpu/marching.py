@@ -17,10 +17,16 @@ def can_march(frame: Frame) -> bool:
     return not depth.is_batch and depth.stride == depth.dilation == 1 and depth.taps <= MOST_PENDING
 
 
+def _is_ragged(frame: Frame) -> bool:
+    """Whether rows of the result start anywhere, so that tiles side by side write parts of one sector."""
+    return frame.rows.out_step % chunk_of(frame.problem) > 0
+
+
 def fitted(frame: Frame, rows_per_thread: int, most_across: int, threads: int) -> Shape:
     rows, columns, chunk = frame.rows, frame.columns, chunk_of(frame.problem)
     window = columns.pool * frame.channels if columns.pool > 1 else 1
-    across = threads_for(frame.width, chunk, columns.extent / 4 + 2 * chunk, window, most_across)
+    overhead = columns.extent / 4 + (8 if _is_ragged(frame) else 2) * chunk
+    across = threads_for(frame.width, chunk, overhead, window, most_across)
     down = threads_for(rows.sums, rows_per_thread, rows.extent / 4, rows.pool, max(threads // across, 1))
     return Shape(across, max(down, cost.WARP // across), rows_per_thread, chunk)
 
@@ -47,4 +53,7 @@ def launch(name: str, tile: Tile, config: Config, own_bytes: int, step: Effort, 
 
     runs = {round_up(-(-depth.sums // count), depth.pool) for count in (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)}
     runs |= {round_up(planes, depth.pool) for planes in (64, 256) if planes < depth.sums}
+    if _is_ragged(frame):
+        # On a long march neighbours drift apart, and a shared sector is evicted before both have written it.
+        runs = {min(planes, round_up(max(8 * (depth.taps - 1), 16), depth.pool)) for planes in runs}
     return best([in_runs_of(planes) for planes in sorted(runs) if planes < 2**30], card)

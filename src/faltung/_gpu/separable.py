@@ -35,7 +35,9 @@ def bids(problem: Problem, card: Card) -> list[Bid]:
 def _launches(frame: Frame, card: Card) -> Iterator[Launch | None]:
     if frame.depth.taps == frame.depth.pool == 1:
         chunk = chunk_of(frame.problem)
-        for across in (8, 16, 32, 64, 128):
+        halo = frame.columns.extent * frame.channels
+        # The widest tile has the fewest rows, and pays only under a halo that fills much of the next.
+        for across in (8, 16, 32, 64, 128) if 3 * halo > 64 * chunk else (8, 16, 32, 64):
             down = threads_for(frame.rows.sums, 8, frame.rows.extent / 2, frame.rows.pool, 256 // across)
             yield plane_launch(frame, Shape(across, max(down, cost.WARP // across), 8, chunk), card)
     elif marching.can_march(frame):
@@ -58,7 +60,7 @@ def plane_launch(frame: Frame, shape: Shape, card: Card) -> Launch | None:
     weights = _factor_weights(frame)
     by_value = travels_by_value(problem, weights)
     config = {
-        **tile.config(by_value, 80 + 48 * (not by_value)),
+        **tile.config(by_value, 48 + 8 * tile.chunk + 48 * (not by_value)),
         "depth_taps": 1,
         "row_taps": rows,
         "column_taps": columns,

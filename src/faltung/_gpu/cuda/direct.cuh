@@ -87,7 +87,6 @@ OUT_OF_LINE void redo_piece(Summed& piece, const Sum* corner, const Weight* weig
 DEVICE Summed sum_whole(const Input* x, const Problem& problem, const Taps& taps, const Position& origin,
                         Workspace& shared) {
   Samples(problem, origin).stage(shared.patch, Plane(x, problem, origin, 0));
-  commit_copies();
   const Weight* weights = dense_taps<1, Down::taps, Across::taps>(problem, taps, origin, shared.taps.at);
   await_copies();
   __syncthreads();
@@ -115,7 +114,6 @@ DEVICE Summed sum_panel(const Input* x, const Problem& problem, const Weights& w
                         const Position& origin, Index plane, Index row, Index column, Workspace& shared) {
   Samples(problem, origin, row * Down::dilation, column * Across::dilation)
       .stage(shared.patch, Plane(x, problem, origin, plane * problem.axes[depth_axis].dilation));
-  commit_copies();
   bool weights_finite = true;
   for (int n = threadIdx.x; n < pieces_down * pieces_across * piece_taps; n += threads_per_tile) {
     const int piece = n / piece_taps, tap = n % piece_taps;

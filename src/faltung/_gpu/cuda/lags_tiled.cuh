@@ -116,7 +116,6 @@ DEVICE void add_tile(Piece& piece, const Input* x, const Output* g, const Proble
   Samples(problem, origin, first_tap.along[row_axis] * Down::dilation,
           first_tap.along[column_axis] * Across::dilation)
       .stage(patch, plane);
-  commit_copies();
   const Gradients gradients(g, problem, origin);
   const Factors factors = gradients.all();
   await_copies();

@@ -29,10 +29,10 @@ DEVICE void march(const Input* x, Output* out, const Problem& problem, const Wei
   const Index remaining = problem.axes[depth_axis].outputs * Config::depth_pool - origin.along[depth_axis];
   const int planes = least<Index>(remaining, tiling.axes[depth_axis].advance.value) + depth_taps - 1;
   const Samples samples(problem, origin);
-  const auto fetch = [&](int plane, int buffer) {
-    if (plane < planes)
-      samples.stage(shared.patches[buffer], Plane(x, problem, origin, plane), plane >= buffers);
-    commit_copies();
+  const auto fetch = [&](int plane, int buffer, auto meanwhile) {
+    // Past the last plane it is cheaper to fetch one that nobody reads than to branch around `meanwhile`.
+    const Plane source(x, problem, origin, least(plane, planes - 1));
+    samples.stage(shared.patches[buffer], source, plane >= buffers, meanwhile);
   };
   const Epilogue epilogue(problem, origin);
   Target target(out, problem, origin);
@@ -40,13 +40,12 @@ DEVICE void march(const Input* x, Output* out, const Problem& problem, const Wei
   Results pooled;
 
 #pragma unroll 1
-  for (int plane = 0; plane < buffers - 1; ++plane) fetch(plane, plane);
+  for (int plane = 0; plane < buffers - 1; ++plane) fetch(plane, plane, [] {});
 #pragma unroll 1
   for (int plane = 0, buffer = 0, vacant = buffers - 1; plane < planes; ++plane) {
     await_copies<buffers - 2>();
     __syncthreads();  // this plane has arrived, and the last one is done with
-    fetch(plane + buffers - 1, vacant);
-    step(shared.patches[buffer].at, pending);
+    fetch(plane + buffers - 1, vacant, [&] { step(shared.patches[buffer].at, pending); });
     vacant = buffer;
     buffer = buffer + 1 < buffers ? buffer + 1 : 0;
 
@@ -65,4 +64,5 @@ DEVICE void march(const Input* x, Output* out, const Problem& problem, const Wei
     store(pooled, target, shared.turntable);
     target.corner += problem.axes[depth_axis].out_step;
   }
+  await_copies<0>();  // no copy may outlive the block's shared memory
 }

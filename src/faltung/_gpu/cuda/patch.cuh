@@ -52,12 +52,41 @@ class Patch {
     }
   }
 
-  // Starts the copies; they have arrived after `await_copies`. A buffer that has held this patch of another
-  // plane is `reused`: a constant margin is still there.
-  DEVICE void stage(Buffer& buffer, const Plane& plane, bool reused = false) const {
-    if (!plane.blank) copy_inside(buffer.at, plane.samples);
-    if (plane.blank || (has_blank_rows && !reused)) fill_blank_rows(buffer.at, plane.blank);
-    if (!plane.blank && side_columns() > 0 && (sides_vary || !reused)) fill_sides(buffer.at, plane.samples);
+  // Starts the copies, as one group; they have arrived after `await_copies`.
+  DEVICE void stage(Buffer& buffer, const Plane& plane) const {
+    stage(buffer, plane, false, [] {});
+  }
+
+  // The same, with `meanwhile()` run while samples that pass through registers are on their way. A buffer
+  // that has held this patch of another plane is `reused`: a constant margin is still there.
+  template <class Meanwhile>
+  DEVICE void stage(Buffer& buffer, const Plane& plane, bool reused, Meanwhile meanwhile) const {
+    using Samples = Packed<Sum, group>;
+    if constexpr (loads_verbatim) {
+      for_groups(buffer.at, plane, [](int, int, Sum* target, const Input* source, bool inside) {
+        // Through L1, a narrow halo costs no requests of its own, which is a tenth of a 3x3's time. The
+        // separable kernels' halos are whole sectors, and their patches leave little of L1.
+        copy_async<Config::separable>(reinterpret_cast<Samples*>(target),
+                                      reinterpret_cast<const Samples*>(source), inside);
+      });
+      fill_margin(buffer.at, plane, reused);
+      commit_copies();
+      meanwhile();
+    } else {
+      Bits<Input, group> raw[turns][passes];
+      for_groups(buffer.at, plane, [&](int turn, int pass, Sum*, const Input* source, bool inside) {
+        if (inside) raw[turn][pass].load(source);
+      });
+      meanwhile();
+      for_groups(buffer.at, plane, [&](int turn, int pass, Sum* target, const Input*, bool inside) {
+        if (!inside) return;
+        Samples samples;
+#pragma unroll
+        for (int i = 0; i < group; ++i) samples.at[i] = loaded(raw[turn][pass][i]);
+        packed<group>(target) = samples;
+      });
+      fill_margin(buffer.at, plane, reused);
+    }
   }
 
  private:
@@ -102,14 +131,14 @@ class Patch {
   // Calls visit(turn, pass, place in the buffer, place in x, whether that is inside x) for each of this
   // thread's groups.
   template <class Visit>
-  DEVICE void for_groups(Sum* buffer, const Input* plane, Visit visit) const {
+  DEVICE void for_groups(Sum* buffer, const Plane& plane, Visit visit) const {
     const Index step = x_column_step(problem);
 #pragma unroll
     for (int turn = 0; turn < turns; ++turn) {
       const int row = row_at(turn), column = column_at(turn);
-      const bool row_inside = (sources[turn] != outside) & has_row(turn);
+      const bool row_inside = (sources[turn] != outside) & has_row(turn) & !plane.blank;
       const Input* line =
-          plane + (sources[turn] * problem.axes[row_axis].x_step + (first_column + column) * step);
+          plane.samples + (sources[turn] * problem.axes[row_axis].x_step + (first_column + column) * step);
 #pragma unroll
       for (int pass = 0; pass < (turn < row_turns ? passes : 1); ++pass) {
         const int skip = pass * pass_width;
@@ -119,29 +148,9 @@ class Patch {
     }
   }
 
-  DEVICE void copy_inside(Sum* buffer, const Input* plane) const {
-    using Samples = Packed<Sum, group>;
-    if constexpr (loads_verbatim) {
-      for_groups(buffer, plane, [](int, int, Sum* target, const Input* source, bool inside) {
-        // Through L1, a narrow halo costs no requests of its own: 182 against 199 us for 3x3 on an H100. The
-        // separable kernels' halos are whole sectors, and their patches leave little of L1.
-        copy_async<Config::separable>(reinterpret_cast<Samples*>(target),
-                                      reinterpret_cast<const Samples*>(source), inside);
-      });
-    } else {
-      // Every load is issued before the first conversion waits for one.
-      Bits<Input, group> raw[turns][passes];
-      for_groups(buffer, plane, [&](int turn, int pass, Sum*, const Input* source, bool inside) {
-        if (inside) raw[turn][pass].load(source);
-      });
-      for_groups(buffer, plane, [&](int turn, int pass, Sum* target, const Input*, bool inside) {
-        if (!inside) return;
-        Samples samples;
-#pragma unroll
-        for (int i = 0; i < group; ++i) samples.at[i] = loaded(raw[turn][pass][i]);
-        packed<group>(target) = samples;
-      });
-    }
+  DEVICE void fill_margin(Sum* buffer, const Plane& plane, bool reused) const {
+    if (plane.blank || (has_blank_rows && !reused)) fill_blank_rows(buffer, plane.blank);
+    if (!plane.blank && side_columns() > 0 && (sides_vary || !reused)) fill_sides(buffer, plane.samples);
   }
 
   DEVICE void fill_blank_rows(Sum* buffer, bool all) const {

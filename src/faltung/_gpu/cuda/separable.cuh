@@ -31,7 +31,6 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   Sum* patch = shared.patch.at;
   const Position origin = tiling.origin(blockIdx.x);
   Samples(problem, origin).stage(shared.patch, Plane(x, problem, origin, 0));
-  commit_copies();
   const Weight* factors = factor_taps(problem, taps, shared.taps.at);
   await_copies();
   __syncthreads();
