@@ -12,8 +12,8 @@ from faltung._gpu import source
 
 pytestmark = pytest.mark.skipif(places.HAS_GPU, reason="tests the host twin")
 
-# The march's last wait, `await_copies<0>`, guards no result, and is left out.
-BARRIER = re.compile(r"__syncthreads\(\);|__syncwarp\(\);|await_copies(<[^0].*>)?\(\);")
+
+BARRIER = re.compile(r"__syncthreads\(\);|__syncwarp\(\);|await_copies(<.*>)?\(\);")
 
 # For each barrier of each file, in order, a case that needs it. "!" asks for its spoiled data.
 NEEDED_BY = {

@@ -38,6 +38,17 @@ void await_copies() {
 }
 
 inline int opaque(int value) { return value; }
+template <class To>
+To round_and_saturate(float value) {
+  constexpr float size = 1 << 8 * sizeof(To), low = To(-1) < 0 ? -size / 2 : 0;
+  return value != value ? 0 : __builtin_fminf(__builtin_fmaxf(__builtin_rintf(value), low), low + size - 1);
+}
+
+template <class Real>
+Real quotient(Real a, Real b) {
+  return a / b;
+}
+
 inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 inline unsigned short float_to_half(float value) {
   return __builtin_bit_cast(unsigned short, _Float16(value));
@@ -126,13 +137,16 @@ inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  unsigned result = 0;
+  for (int n = 0; n < 4; ++n)
+    result |= ((1ull * high << 32 | low) >> 8 * (selector >> 4 * n & 7) & 0xff) << 8 * n;
+  return result;
+}
+
 inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
-
-inline int __float2int_rn(float value) {
-  return value != value ? 0 : int(fmin(fmax(double(rint(value)), -0x1p31), 0x1p31 - 1));
-}
 
 // ---- Launching ----
 

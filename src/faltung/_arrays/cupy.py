@@ -1,6 +1,7 @@
 """CuPy arrays."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import cupy
@@ -47,7 +48,7 @@ class CuPy(Kind):
         self, shape: Sequence[int], order: Sequence[int], dtype: str, device: str
     ) -> Callable[[], Any]:
         element = numpy_dtype(dtype)
-        return strided(_on(_index(device), lambda stored: cupy.ndarray(stored, element)), shape, order)
+        return strided(_on(_index(device), partial(cupy.ndarray, dtype=element)), shape, order)
 
     def context(self, device: str, workers: int | None) -> Callable[[], Context]:
         index = _index(device)

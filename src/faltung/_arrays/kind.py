@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -80,5 +81,5 @@ def strided(allocate: Callable[..., Any], shape: Sequence[int], order: Sequence[
     stored = tuple(shape[axis] for axis in order)
     back = tuple(sorted(range(len(order)), key=order.__getitem__))
     if back == tuple(range(len(order))):
-        return lambda: allocate(stored)
+        return partial(allocate, stored)
     return lambda: allocate(stored).transpose(back)

@@ -10,7 +10,7 @@ from faltung._call.prepare import Prepared, prepare
 from faltung._call.spec import Spec, as_numpy, meta
 from faltung._core.method import Bid
 from faltung._core.problem import ALIGNMENT
-from faltung._routes import apply, is_compiling, runs_where_it_lies
+from faltung._routes import apply, in_memory, is_compiling, route_for, runs_where_it_lies
 
 
 class _Pinned(Filter):
@@ -53,13 +53,14 @@ class _Pinned(Filter):
 class Plan:
     """A correlation or convolution, prepared for arrays of one shape, type and device. Call it; print it."""
 
-    __slots__ = ("_filter", "_heading", "_ranking")
+    __slots__ = ("_direct_class", "_filter", "_heading", "_ranking")
 
     def __init__(self, filter: Filter, x: Any, out: Any) -> None:
         if not hasattr(x, "dtype"):
             x = as_numpy("x", x)
         self._filter = _Pinned(filter, x, out)
         self._ranking: tuple[Bid, ...] = ()
+        self._direct_class: type | None = None  # of arrays that need no route
         spec, source = self._filter.spec(x), meta("x", x)
         self._heading = (
             f"{filter.options.op} {source.dtype} {source.shape} with weights "
@@ -70,9 +71,13 @@ class Plan:
             arrays = kind.key(x), kind.address(x) % ALIGNMENT, None
             self._ranking = self._filter.prepared(arrays, kind, x, None).ranking
             self._heading += f" on {kind.layout(x).device}"
+            self._direct_class = type(x) if route_for(x, None) is in_memory else None
 
     def __call__(self, x: Any, out: Any = None) -> Any:
-        if not self._ranking or is_compiling():  # otherwise it is checked once for each layout
+        compiling = is_compiling()
+        if not compiling and out is None and type(x) is self._direct_class:
+            return self._filter.execute(x)
+        if compiling or not self._ranking:  # otherwise it is checked once for each layout
             self._filter.check(x)
         return apply(self._filter, x, out)
 

@@ -146,7 +146,9 @@ def launch(tile: Tile, cut: Cut, card: Card, marked_only: bool = False) -> Launc
     # A pooled line is all reads, and needs the most blocks to keep enough of them in flight.
     pooled_line = shape.rows_per_thread == 1 and problem.pool > 1 and problem.taps <= 16
     lean = 48 if pooled_line else 64 if words <= 20 else 72 if frame.channels > 1 else 80
-    registers = lean + words * ((pieces > 1) + 2 * (panels > 1)) + 32 * (not by_value) + 16 * marked_only
+    registers = lean + words * ((pieces > 1) + 2 * (panels > 1)) + 32 * (not by_value)
+    if words <= 16:
+        registers = min(registers, 128)
 
     config = {
         **tile.config(by_value, registers, shape.threads * tiles_per_block),

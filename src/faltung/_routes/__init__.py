@@ -35,7 +35,7 @@ def apply(filter: Filter, x: Any, out: Any = None) -> Any:
 
         return compiling.apply(filter, x, out)
     classes = type(x) if out is None else (type(x), type(out))
-    route = _by_class.get(classes) or _by_class.setdefault(classes, _route_for(x, out))
+    route = _by_class.get(classes) or _by_class.setdefault(classes, route_for(x, out))
     return route(filter, x, out)
 
 
@@ -44,7 +44,7 @@ def is_compiling() -> bool:
     return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
-def _route_for(x: Any, out: Any) -> Route:
+def route_for(x: Any, out: Any) -> Route:
     module = library_of(type(x), _ROUTES)
     if module is None and (stored.library(x) or stored.library(out)):
         module = "faltung._routes.slabs"

@@ -115,12 +115,14 @@ DEVICE Summed sum_panel(const Input* x, const Problem& problem, const Weights& w
   Samples(problem, origin, row * Down::dilation, column * Across::dilation)
       .stage(shared.patch, Plane(x, problem, origin, plane * problem.axes[depth_axis].dilation));
   bool weights_finite = true;
-  for (int n = threadIdx.x; n < pieces_down * pieces_across * piece_taps; n += threads_per_tile) {
+#pragma unroll 8
+  for (int first = 0; first < pieces_down * pieces_across * piece_taps; first += threads_per_tile) {
+    const int n = least<int>(first + threadIdx.x, pieces_down * pieces_across * piece_taps - 1);
     const int piece = n / piece_taps, tap = n % piece_taps;
     const Weight weight = weight_at(problem, weights, origin, plane,
                                     row + piece / pieces_across * Down::taps + tap / Across::taps,
                                     column + piece % pieces_across * Across::taps + tap % Across::taps);
-    shared.taps.at[piece * piece_pitch + tap] = weight;
+    if (n == first + threadIdx.x) shared.taps.at[piece * piece_pitch + tap] = weight;
     weights_finite &= is_finite(weight);
   }
   await_copies();

@@ -100,37 +100,37 @@ class WindowSum {
     if (filtered && !blank && origin >= 0 && origin + (along.taps - 1) * along.dilation < along.length) {
       const Index sample_step = along.dilation * along.x_step;
 #pragma unroll 1
-      for (; tap + (long_burst - 1) * stride < along.taps && !is_nan(total.sum); tap += long_burst * stride) {
+      for (; tap + burst * stride < along.taps && !is_nan(total.sum); tap += long_burst * stride) {
+        const auto exists = [&](int i) { return tap + i * stride < along.taps; };
         const Input* first = x + (origin * along.x_step + tap * sample_step);
-        add_burst<long_burst>(kernel + tap * along.tap_step, stride * along.tap_step, long_burst, factor,
-                              [&](int i) { return loaded(first[i * stride * sample_step]); });
+        add_burst<long_burst>(
+            kernel + tap * along.tap_step, stride * along.tap_step, exists, factor,
+            [&](int i) { return exists(i) ? loaded(first[i * stride * sample_step]) : Sum{}; });
       }
     }
 #pragma unroll 1
     for (; tap < along.taps && !is_nan(total.sum); tap += burst * stride) {
       Index sources[burst];
-      int count = 0;
+      const auto exists = [&](int i) { return tap + i * stride < along.taps; };
 #pragma unroll
       for (int i = 0; i < burst; ++i) {
-        const bool exists = tap + i * stride < along.taps;
-        count += exists;
-        sources[i] = !exists || blank ? outside
-                     : filtered       ? resolve(along, origin + (tap + i * stride) * along.dilation)
-                                      : 0;
+        sources[i] = !exists(i) || blank ? outside
+                     : filtered          ? resolve(along, origin + (tap + i * stride) * along.dilation)
+                                         : 0;
       }
-      add_burst<burst>(kernel + tap * along.tap_step, stride * along.tap_step, count, factor, [&](int i) {
+      add_burst<burst>(kernel + tap * along.tap_step, stride * along.tap_step, exists, factor, [&](int i) {
         return sources[i] == outside ? problem.cval : loaded(x[sources[i] * along.x_step]);
       });
     }
   }
 
-  // Adds `count` taps, at most `most`, whose weights lie `step` apart from `first` on.
-  template <int most, class SampleAt>
-  DEVICE void add_burst(Index first, Index step, int count, WideWeight factor, SampleAt sample_at) {
+  // Adds those of `most` taps that exist, whose weights lie `step` apart from `first` on.
+  template <int most, class Exists, class SampleAt>
+  DEVICE void add_burst(Index first, Index step, Exists exists, WideWeight factor, SampleAt sample_at) {
     Wide part = {};
 #pragma unroll
     for (int i = 0; i < most; ++i) {
-      const Weight weight = i < count ? weight_at<innermost>(first + i * step) : Weight{};
+      const Weight weight = exists(i) ? weight_at<innermost>(first + i * step) : Weight{};
       const Sum sample = sample_at(i);
       WideWeight wide = convert<WideWeight>(weight);
       if constexpr (Config::separable) wide = wide * factor;

@@ -157,17 +157,21 @@ class Inspection {
   // many, leaves both tiles to the direct kernel.
   template <class Deliver>
   DEVICE void repair(const Input* x, const Weights& weights, Deliver deliver) const {
-    const int count = suspects.count, warps = blockDim.x / warp_size;
+    constexpr int warps = threads_per_tile / warp_size;
+    const int count = suspects.count;
     if (count > most_suspects) mark_tiles();
     if (count == 0 || count > most_suspects) return;
     // With few suspects, several warps take a slice of each window.
-    const int slices = greatest(warps / count, 1);
+    int slice_bits = 0;
+    while (count << (slice_bits + 1) <= warps) ++slice_bits;
+    const int slices = 1 << slice_bits;
     for (int item = threadIdx.x / warp_size; item < count * slices; item += warps) {
-      const Wide sum = sum_slice(x, problem, weights, listed(item / slices), item % slices, slices);
+      const Wide sum =
+          sum_slice(x, problem, weights, listed(item >> slice_bits), item & (slices - 1), slices);
       if (threadIdx.x % warp_size == 0) suspects.parts[item] = sum;
     }
     __syncthreads();
-    for (int suspect = threadIdx.x; suspect < count; suspect += blockDim.x) {
+    for (int suspect = threadIdx.x; suspect < count; suspect += threads_per_tile) {
       Wide sum = {};
       for (int slice = 0; slice < slices; ++slice) sum = sum + suspects.parts[suspect * slices + slice];
       deliver(suspects.names[suspect] % 2, suspects.names[suspect] / 2, convert<Sum>(sum));

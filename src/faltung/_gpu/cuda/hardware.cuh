@@ -55,6 +55,21 @@ DEVICE int opaque(int value) {
   return value;
 }
 
+// Rounds half to even and saturates, in one instruction, to an 8- or 16-bit integer. NaN gives 0.
+template <class To>
+DEVICE To round_and_saturate(float value) {
+  int result;
+  if constexpr (sizeof(To) == 1 && To(-1) < 0) asm("cvt.rni.s8.f32 %0, %1;" : "=r"(result) : "f"(value));
+  if constexpr (sizeof(To) == 1 && To(-1) > 0) asm("cvt.rni.u8.f32 %0, %1;" : "=r"(result) : "f"(value));
+  if constexpr (sizeof(To) == 2 && To(-1) < 0) asm("cvt.rni.s16.f32 %0, %1;" : "=r"(result) : "f"(value));
+  if constexpr (sizeof(To) == 2 && To(-1) > 0) asm("cvt.rni.u16.f32 %0, %1;" : "=r"(result) : "f"(value));
+  return To(result);
+}
+
+// a / b, for float within two units of rounding and at a quarter of the instructions.
+DEVICE float quotient(float a, float b) { return __fdividef(a, b); }
+DEVICE double quotient(double a, double b) { return a / b; }
+
 DEVICE float half_to_float(unsigned short bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

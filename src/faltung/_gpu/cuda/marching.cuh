@@ -30,8 +30,8 @@ DEVICE void march(const Input* x, Output* out, const Problem& problem, const Wei
   const int planes = least<Index>(remaining, tiling.axes[depth_axis].advance.value) + depth_taps - 1;
   const Samples samples(problem, origin);
   const auto fetch = [&](int plane, int buffer, auto meanwhile) {
-    // Past the last plane it is cheaper to fetch one that nobody reads than to branch around `meanwhile`.
-    const Plane source(x, problem, origin, least(plane, planes - 1));
+    Plane source(x, problem, origin, plane);
+    source.wanted = plane < planes;
     samples.stage(shared.patches[buffer], source, plane >= buffers, meanwhile);
   };
   const Epilogue epilogue(problem, origin);
@@ -64,5 +64,4 @@ DEVICE void march(const Input* x, Output* out, const Problem& problem, const Wei
     store(pooled, target, shared.turntable);
     target.corner += problem.axes[depth_axis].out_step;
   }
-  await_copies<0>();  // no copy may outlive the block's shared memory
 }

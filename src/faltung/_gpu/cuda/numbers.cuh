@@ -105,9 +105,11 @@ class Bits {
  public:
   DEVICE void load(const T* first) { words = packed<count / per_word>(reinterpret_cast<const Word*>(first)); }
 
-  DEVICE T operator[](int i) const {
+  DEVICE auto operator[](int i) const {
     if constexpr (per_word == 1) {
       return words.at[i];
+    } else if constexpr (is_same<T, uint8>) {
+      return int(__byte_perm(words.at[i / 4], 0, 0x4440 + i % 4));  // an int converts at full rate
     } else {
       const uint32 bits = words.at[i / per_word] >> (i % per_word * 8 * sizeof(T));
       if constexpr (is_integer<T>) {

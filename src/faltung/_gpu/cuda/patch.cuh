@@ -13,6 +13,7 @@
 struct Plane {
   const Input* samples;
   bool blank;
+  bool wanted = true;
 
   // The plane `shift` after the first that the sums at `origin` read.
   DEVICE Plane(const Input* x, const Problem& problem, const Position& origin, Index shift) {
@@ -136,7 +137,7 @@ class Patch {
 #pragma unroll
     for (int turn = 0; turn < turns; ++turn) {
       const int row = row_at(turn), column = column_at(turn);
-      const bool row_inside = (sources[turn] != outside) & has_row(turn) & !plane.blank;
+      const bool row_inside = (sources[turn] != outside) & has_row(turn) & !plane.blank & plane.wanted;
       const Input* line =
           plane.samples + (sources[turn] * problem.axes[row_axis].x_step + (first_column + column) * step);
 #pragma unroll
@@ -149,6 +150,7 @@ class Patch {
   }
 
   DEVICE void fill_margin(Sum* buffer, const Plane& plane, bool reused) const {
+    if (!plane.wanted) return;
     if (plane.blank || (has_blank_rows && !reused)) fill_blank_rows(buffer, plane.blank);
     if (!plane.blank && side_columns() > 0 && (sides_vary || !reused)) fill_sides(buffer, plane.samples);
   }

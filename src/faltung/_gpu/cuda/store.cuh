@@ -34,7 +34,7 @@ struct Epilogue {
   template <class Summed>
   DEVICE Result operator()(Summed sum) const {
     if constexpr (Config::renormalize) {
-      return activate(sum.re / sum.im);
+      return activate(quotient(sum.re, sum.im));
     } else {
       return activate(sum);
     }
@@ -118,7 +118,7 @@ DEVICE To saturated(From value) {
   if constexpr (is_integer<From>) {
     return sizeof(To) == 8 ? To(value) : To(clamp<int64>(value, low, high));
   } else if constexpr (is_same<From, float> && sizeof(To) <= 2) {
-    return clamp<int>(__float2int_rn(value), low, high);  // the conversion saturates, and takes NaN to 0
+    return round_and_saturate<To>(value);
   } else {
     const double whole = rint(value);
     return is_nan(whole) ? 0 : whole <= double(low) ? low : whole >= double(high) ? high : To(whole);

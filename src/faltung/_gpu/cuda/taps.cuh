@@ -27,9 +27,10 @@ DEVICE Weight weight_at(const Problem& problem, const Weights& weights, const Po
                         Index row, Index column) {
   const Axis &depth = problem.axes[depth_axis], &down = problem.axes[row_axis],
              &across = problem.axes[column_axis];
-  if (row >= down.taps || column >= across.taps) return {};
+
   const Index tap = plane * depth.tap_step + row * down.tap_step + column * across.tap_step;
-  return convert<Weight>(weights.arrays[0][offset_of<&Axis::kernel_step>(problem, origin) + tap]);
+  const StoredWeight* stored = weights.arrays[0] + (offset_of<&Axis::kernel_step>(problem, origin) + tap);
+  return (row < down.taps) & (column < across.taps) ? convert<Weight>(*stored) : Weight{};
 }
 
 // ---- A whole dense kernel ----
