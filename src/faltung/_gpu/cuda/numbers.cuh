@@ -115,7 +115,7 @@ class Bits {
       if constexpr (is_integer<T>) {
         return T(Either<sizeof(T) == 1, uint8, uint16>(bits));
       } else {
-        return {uint16(bits)};
+        return T{uint16(bits)};
       }
     }
   }
