@@ -3,9 +3,9 @@
 import re
 
 import numpy as np
-import oracle
 import pytest
 from gpu import nvrtc
+from lag_oracle import check, gradient_for
 
 from faltung._call.options import Options
 from faltung._core import devices
@@ -13,38 +13,6 @@ from faltung._cpu import lags as cpu_lags
 from faltung._gpu import lags as gpu_lags
 from faltung._gradients import unpool
 from faltung._gradients.lags import Lags
-
-
-def by_definition(x, g, shape, axes, **window):
-    """Each lag is the sum of g against the correlation with a single weight of one."""
-    lags = np.zeros(shape, np.clongdouble)
-    taps = [length if axis in axes else 1 for axis, length in enumerate(shape)]
-    summed = tuple(axis for axis, length in enumerate(shape) if axis in axes or length == 1)
-    for tap in np.ndindex(*taps):
-        impulse = np.zeros(taps)
-        impulse[tap] = 1
-        products = np.where(g != 0, oracle.sums(x, impulse, axes=axes, **window)[0] * g.conj(), 0)
-        place = tuple(slice(at, at + 1) if axis in axes else slice(None) for axis, at in enumerate(tap))
-        lags[place] = products.sum(summed, keepdims=True)
-    return lags
-
-
-def gradient_for(rng, x, shape, axes, dtype="float32", **window):
-    g_shape = Lags(shape, Options(axes=axes, dtype=dtype, **window)).spec(x).shape
-    g = rng.standard_normal(g_shape) + (1j * rng.standard_normal(g_shape) if "complex" in dtype else 0)
-    return g.astype(dtype)
-
-
-def check(place, x, g, shape, axes, dtype="float32", **window):
-    lags = Lags(shape, Options(axes=axes, dtype=dtype, **window))
-    actual = place.get(lags.execute(place.put(x), place.put(g)))
-    with np.errstate(invalid="ignore"):
-        expected = by_definition(x, g, shape, axes, **window)
-    assert actual.dtype == dtype
-    size = np.sqrt(g.size / np.prod([n for axis, n in enumerate(shape) if axis not in axes]))
-    tolerance = 20 * np.finfo(dtype).eps
-    np.testing.assert_allclose(actual, expected, tolerance, tolerance * size * np.nanmax(np.abs(x * 1.0)))
-    return actual
 
 
 @pytest.fixture(autouse=True)

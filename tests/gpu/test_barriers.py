@@ -2,13 +2,17 @@
 
 import re
 import shutil
+from unittest import mock
 
+import lag_oracle
 import numpy as np
 import places
 import pytest
 from gpu.cases import CASES
+from gpu.watch import only
 
 from faltung._gpu import source
+from faltung._gradients import lags
 
 pytestmark = pytest.mark.skipif(places.HAS_GPU, reason="tests the host twin")
 
@@ -38,25 +42,46 @@ NEEDED_BY = {
     "fft_spectrum.cuh": ["fft-line"],
     "fft_store.cuh": ["fft-plane", "fft-plane-float64"],
     "fft_tile.cuh": ["fft-plane-holes", "fft-line-pooled"],
+    "lags_general.cuh": ["lags-four-axes"],
+    "lags_tiled.cuh": ["lags-plane", "!lags-plane", "lags-plane", "lags-plane"],
 }
+
+# For the gradient in the weights: the shapes of x and of the weights.
+LAG_CASES = {"lags-plane": ((40, 264), (3, 5)), "lags-four-axes": ((4, 5, 6, 7), (2, 3, 2, 3))}
+
+
+def check_lags(name, spoiled, gpu, rng, driver):
+    x_shape, taps = LAG_CASES[name]
+    x, axes = rng.standard_normal(x_shape, np.float32), tuple(range(len(taps)))
+    g = lag_oracle.gradient_for(rng, x, taps, axes)
+    if spoiled:
+        # A NaN that only gradients of zero meet: whoever fails to see it will multiply by it.
+        x[20, 100], g[18:23, 96:105] = np.nan, 0
+    with (
+        only("direct", driver=driver),
+        mock.patch.object(lags, "_prepared", lags._prepared.__wrapped__),
+        mock.patch("faltung._gpu.lags._slices", return_value=1),  # one block takes every tile in turn
+    ):
+        lag_oracle.check(gpu, x, g, taps, axes)
 
 
 def check(name, gpu, folder):
     from twin.driver import H100, Driver
 
-    case, rng = CASES[name.lstrip("!")], np.random.default_rng(0)
+    name, spoiled, rng = name.lstrip("!"), name.startswith("!"), np.random.default_rng(0)
     for backwards in (False, True):
         # With one multiprocessor, blocks that loop over their work have several turns.
         driver = Driver(H100._replace(multiprocessors=1), folder, orders=[backwards])
-        if name.startswith("!"):
-            case.check(gpu, *case.spoiled_arrays(rng), driver)
+        if name in LAG_CASES:
+            check_lags(name, spoiled, gpu, rng, driver)
+        elif spoiled:
+            CASES[name].check(gpu, *CASES[name].spoiled_arrays(rng), driver)
         else:
-            case.check_clean(gpu, rng, driver)
+            CASES[name].check_clean(gpu, rng, driver)
 
 
 def test_every_barrier_is_listed():
-    # The weight gradient's kernels have cases of their own.
-    files = [path for path in source.FOLDER.glob("*.cuh") if not path.name.startswith("lags")]
+    files = source.FOLDER.glob("*.cuh")
     counts = {path.name: count for path in files if (count := len(BARRIER.findall(path.read_text())))}
     assert counts == {file: len(names) for file, names in NEEDED_BY.items()}
 
