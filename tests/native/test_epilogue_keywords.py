@@ -92,3 +92,8 @@ def test_the_size_of_a_complex_sum_is_real(place, rng):
     x, weights = pair(rng, 1, "complex64")
     result = place.check(x, weights, scale=1j, bias=2 - 1j, activation="abs", pool=4)
     assert result.dtype == np.float32
+
+
+@pytest.mark.parametrize("pool", [2, 300])
+def test_pooling_integers_too_large_for_a_float(place, rng, pool):
+    place.check(rng.integers(-(2**58), 2**58, 2000), np.array([1, -2, 3]), pool=pool)

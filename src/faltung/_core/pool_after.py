@@ -76,6 +76,7 @@ def _split(problem: Problem, early: tuple[int, ...]) -> tuple[Problem, Problem]:
         real_of(between),
         between,
         problem.out_type,
+        whole=between == "int64",
         pool_op=problem.pool_op,
         rounding=problem.rounding,
         out_aligned=problem.out_aligned,
