@@ -31,6 +31,7 @@ VALUE_ERRORS = [
     ({"boundary": "edge"}, "boundary is 'edge'"),
     ({"boundary": None}, "boundary is None"),
     ({"boundary": {"wrap"}}, "boundary is"),
+    ({"cval": 10**400}, "cval is"),
     ({"stride": 0}, "stride is 0"),
     ({"stride": (1, 1, 1)}, r"stride is \(1, 1, 1\)"),
     ({"dilation": -1}, "dilation is -1"),

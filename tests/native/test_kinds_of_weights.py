@@ -157,3 +157,17 @@ def test_a_gaussian_with_other_corners_is_not_factored(rng, corner):
     oracle.assert_matches(faltung.correlate(x, weights), x, weights)
     with pytest.raises(ValueError, match='method is "separable"'):
         faltung.correlate(x, weights, method="separable")
+
+
+@pytest.mark.parametrize(("x_type", "factor_type"), [("float32", "float16"), ("float64", "float32")])
+def test_resident_factors_are_multiplied_out_as_precisely_as_the_sums(place, rng, x_type, factor_type):
+    x, factors = noise(rng, SHAPES[2], x_type), [noise(rng, taps, factor_type) for taps in TAPS[2]]
+    result = place.run(x, Separable(*factors), cval=2, resident=True)
+    oracle.assert_matches(result, x, np.outer(*(factor.astype(np.float64) for factor in factors)), cval=2)
+
+
+def test_unsigned_factors_of_64_bits():
+    assert np.asarray(Separable(np.uint64([2**63]), [0.5])) == 2.0**62
+    result = faltung.correlate([[2**60 + 1]], Separable(np.uint64([3]), np.int64([-1])))
+    assert result.dtype == np.int64
+    assert result == -3 * (2**60 + 1)

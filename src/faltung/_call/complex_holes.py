@@ -19,8 +19,7 @@ def applies(filter: "Filter", x_type: str) -> bool:
 
 def run(filter: "Filter", spec: Spec, kind: Kind, x: Any, out: Any) -> Any:
     """A sample with NaN in either part is a hole in both."""
-    wide = "float64" in (dtypes.float_for(kind.layout(x).dtype), dtypes.float_for(spec.dtype))
-    real = "float64" if wide else "float32"
+    real = dtypes.float_for(kind.layout(x).dtype, spec.dtype)
     sum_only = filter.replace(scale=1, bias=0, activation=None, pool=None, dtype=real)
     holes = x != x
 

@@ -2,6 +2,7 @@
 
 import numbers
 import operator
+import sys
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
@@ -70,6 +71,8 @@ def number(argument: str, value: Any) -> complex:
     plain = value.item() if getattr(value, "ndim", None) == 0 else value
     if not isinstance(plain, numbers.Complex):
         raise TypeError(f"{argument} is {value!r}; it takes a number")
+    if isinstance(plain, int) and abs(plain) > sys.float_info.max:
+        raise ValueError(f"{argument} is an integer of {plain.bit_length()} bits; it takes a float64's range")
     return plain if isinstance(plain, int | complex) else float(plain)  # type: ignore[arg-type]
 
 

@@ -31,7 +31,7 @@ def sum_type(
         return next((name for name, most in _WHOLE_UP_TO.items() if largest <= most), "int64"), True
 
     values = (*weights, *_extreme_products(weights), scale, bias, np.asarray(spec.cval * 1.0))
-    narrow = dtypes.float_for(x_type) == dtypes.float_for(spec.dtype) == "float32"
+    narrow = dtypes.float_for(x_type, spec.dtype) == "float32"
     real = "float32" if narrow and all(map(survives_float32, values)) else "float64"
     return real, largest_sum <= _WHOLE_UP_TO[real]
 

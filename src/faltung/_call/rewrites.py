@@ -40,7 +40,7 @@ def needed(filter: "Filter", spec: Spec, kind: Kind, x: Layout) -> Rewrite | Non
         dense_only = spec.cval != 0 or filter.options.nan == "omit" or 1 in filter.weights.shape
         dense_only |= len(factors) > len(spec.axes)  # one lies along a bank
         if len(factors) > 1 and (dense_only or filter.options.method in ("direct", "fft")):
-            return _densified
+            return lambda filter: _densified(filter, _product_type(common, x.dtype, spec), kind, x.device)
         if dtypes.is_complex(common) and filter.options.op == "correlate" and not filter.options.conjugated:
             return lambda filter: _each_factor(filter, lambda factor: factor.conj()).replace(conjugated=True)
 
@@ -95,11 +95,16 @@ def _each(filter: "Filter", change: Callable[[Any], Any]) -> "Filter":
     return _each_factor(filter, change).replace(scale=change(filter.scale), bias=change(filter.bias))
 
 
-def _densified(filter: "Filter") -> "Filter":
-    factors = parts(filter.weights)
-    kind = kind_of(factors[0])
-    if kind and dtypes.is_integer(kind.layout(factors[0]).dtype):
-        factors = tuple(kind.copy(factor, "int64") for factor in factors)
+def _product_type(factor_type: str, x_type: str, spec: Spec) -> str:
+    """The type in which factors can be multiplied out with no loss that the result would show."""
+    if spec.integral and dtypes.is_integer(spec.dtype):
+        return "int64"
+    real = dtypes.float_for(factor_type, x_type, spec.dtype)
+    return dtypes.complex_of(real) if dtypes.is_complex(factor_type) else real
+
+
+def _densified(filter: "Filter", dtype: str, kind: Kind, device: str) -> "Filter":
+    factors = [_resident(factor, dtype, kind, device) for factor in parts(filter.weights)]
     method = "auto" if filter.options.method == "separable" else filter.options.method
     return filter.replace(weights=outer(factors), method=method)
 

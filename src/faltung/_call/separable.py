@@ -41,7 +41,9 @@ class Separable:
         if copy is False:
             raise ValueError("a Separable cannot become an array without a copy")
         hosted = [kind.to_host(f) if (kind := kind_of(f)) else np.asarray(f) for f in self._factors]
-        return np.array(outer(hosted), dtype)
+        # Integers are widened so as not to wrap.
+        wide = np.int64 if all(f.dtype.kind in "biu" for f in hosted) else np.float64
+        return np.array(outer([f.astype(wide) if f.dtype.kind in "biu" else f for f in hosted]), dtype)
 
     def __repr__(self) -> str:
         return f"Separable({', '.join(map(repr, self._factors))})"
@@ -53,10 +55,9 @@ def factors_of(weights: Any) -> tuple[Any, ...] | None:
 
 
 def outer(factors: Any) -> Any:
-    """The outer product, in the factors' own array library. NumPy integers are widened so as not to wrap."""
-    if isinstance(factors[0], np.ndarray):
-        factors = [f.astype(np.int64) if f.dtype.kind in "biu" else f for f in factors]
-    return reduce(lambda product, factor: product[..., None] * factor, factors)
+    """The outer product, in the factors' own array library and types."""
+    with np.errstate(all="ignore"):
+        return reduce(lambda product, factor: product[..., None] * factor, factors)
 
 
 def factorize(weights: NDArray[Any], precision: str) -> tuple[NDArray[Any], ...] | None:

@@ -44,7 +44,9 @@ def as_numpy(argument: str, value: Any) -> Any:
 
 
 def _promoted(types: set[str]) -> str:
-    return np.result_type(*("float32" if name == "bfloat16" else name for name in types)).name
+    name = np.result_type(*("float32" if name == "bfloat16" else name for name in types)).name
+    # NumPy takes uint64 with a signed type to float64, but sums of integers are exact modulo 2^64.
+    return "int64" if name == "float64" and all(map(dtypes.is_integer, types)) else name
 
 
 class Spec(NamedTuple):

@@ -39,9 +39,9 @@ def complex_of(name: str) -> str:
     return "complex128" if real_of(name) == "float64" else "complex64"
 
 
-def float_for(name: str) -> str:
-    """The narrower of float32 and float64 that does justice to the type's values."""
-    fits_float32 = ITEMSIZE[real_of(name)] <= (2 if is_integer(name) else 4)
+def float_for(*names: str) -> str:
+    """The narrower of float32 and float64 that does justice to the values of all these types."""
+    fits_float32 = all(ITEMSIZE[real_of(name)] <= (2 if is_integer(name) else 4) for name in names)
     return "float32" if fits_float32 else "float64"
 
 
