@@ -1,11 +1,11 @@
 """The weights' spectra: made once for host weights, and on every call for resident ones, which may change."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from faltung._core.method import Context
-from faltung._core.problem import Operands
+from faltung._core.problem import Operands, Problem
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments
 from faltung._gpu.card import Card, Compiled
@@ -37,16 +37,7 @@ class Spectra:
         self._bytes = self._energies_at + count * ENERGY_BYTES
         self._constant = None
         if not problem.resident:
-            layout = [(a.taps, a.dilation, a.tap_step, a.kernel_step and a.outputs) for a in problem.axes]
-            values = np.asarray(operands.weights[0])[: problem.kernels * problem.taps]
-            key = (
-                transform.real,
-                transform.side_bits,
-                transform.block_bits,
-                *layout,
-                values.dtype,
-                values.tobytes(),
-            )
+            key = transform.real, transform.side_bits, transform.block_bits, _contents(problem, operands)
             self._constant = card.constant(key, self._bytes, self._make)
 
     def get(self, context: Context) -> tuple[int, int, object]:
@@ -59,6 +50,14 @@ class Spectra:
 
     def _make(self, address: int, context: Context) -> None:
         self._fill(address, address + self._energies_at, context)
+
+
+def _contents(problem: Problem, operands: Operands) -> Hashable:
+    """Equal for host weights that have the same spectra. A slab's kernels need not be adjacent."""
+    layout = [(a.taps, a.tap_step, a.outputs if a.kernel_step else 1, a.kernel_step) for a in problem.axes]
+    last = sum((taps - 1) * tap_step + (kernels - 1) * step for taps, tap_step, kernels, step in layout)
+    values = np.asarray(operands.weights[0])[: last + 1]
+    return *layout, *(axis.dilation for axis in problem.axes), values.dtype, values.tobytes()
 
 
 def in_one_kernel(
