@@ -9,7 +9,7 @@ from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments
 from faltung._gpu.card import Card
 from faltung._gpu.fft import guard, spectra
-from faltung._gpu.fft.transform import SCRATCH_BYTES, Transform, batches, block_transforms
+from faltung._gpu.fft.transform import Transform, batch_size, batches, block_transforms
 from faltung._gpu.frame import Frame
 from faltung._gpu.launch import Launch
 from faltung._gpu.source import Kernel
@@ -38,13 +38,13 @@ def _planes(transform: Transform) -> int:
     return transform.kept[0] + transform.weight_planes - 1
 
 
-def _batches(transform: Transform) -> dict[int, int]:
-    return batches(transform, SCRATCH_BYTES // (_planes(transform) * transform.size_bytes))
+def _batch_size(transform: Transform) -> int:
+    return batch_size(transform, _planes(transform) * transform.size_bytes)
 
 
 def seconds(transform: Transform, card: Card) -> float:
-    counts, points, taps = _batches(transform), 1 << transform.bits, transform.weight_planes
-    columns, total = counts[0], 0.0
+    columns, points, taps = _batch_size(transform), 1 << transform.bits, transform.weight_planes
+    total = 0.0
     for planes, edge in zip((_planes(transform), transform.kept[0]), transform.edge_traffic(), strict=True):
         traffic = columns * planes * points * (transform.point_bytes + edge)
         total += transform.block_seconds(columns * planes, 0.5, traffic, card)
@@ -75,7 +75,7 @@ def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -
     fallback = guard.Fallback(direct, marked, arguments, operands, card)
     filters = spectra.in_one_kernel(transform, spectrum, arguments, operands, card)
     fixed = guard.fixed_arguments(transform, direct, arguments)
-    counts, planes = _batches(transform), _planes(transform)
+    counts, planes = batches(transform, _batch_size(transform)), _planes(transform)
     blocks_per_column = planes, (1 << transform.bits) // _SUM_THREADS, transform.kept[0]
     queues = {
         count: [

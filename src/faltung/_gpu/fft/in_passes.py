@@ -13,7 +13,15 @@ from faltung._gpu.card import Card, Compiled
 from faltung._gpu.driver import Queue
 from faltung._gpu.fft import guard, spectra
 from faltung._gpu.fft.spectra import ENERGY_BYTES
-from faltung._gpu.fft.transform import SCRATCH_BYTES, Transform, batches, block_sizes, least_bits, shapes
+from faltung._gpu.fft.transform import (
+    SCRATCH_BYTES,
+    Transform,
+    batch_size,
+    batches,
+    block_sizes,
+    least_bits,
+    shapes,
+)
 from faltung._gpu.frame import Frame
 from faltung._gpu.launch import Launch
 from faltung._gpu.source import Kernel
@@ -47,10 +55,6 @@ def _outer_passes(transform: Transform) -> list[tuple[int, int]]:
     return [(edges[n], edges[n + 1] - edges[n]) for n in reversed(range(count))]
 
 
-def _batches(transform: Transform) -> dict[int, int]:
-    return batches(transform, SCRATCH_BYTES // transform.size_bytes)
-
-
 def _outer_registers(transform: Transform, bits: int) -> int:
     return min(max((transform.point_bytes // 2) << bits, 64), 256)
 
@@ -60,7 +64,8 @@ def passes(transform: Transform) -> int:
 
 
 def seconds(transform: Transform, card: Card) -> float:
-    problem, batch, point_bytes = transform.problem, _batches(transform)[0], transform.point_bytes
+    problem, point_bytes = transform.problem, transform.point_bytes
+    batch = batch_size(transform, transform.size_bytes)
     points = batch << transform.bits
     traffic = 2 * points * point_bytes + transform.size_bytes
     total = transform.block_seconds(points >> transform.block_bits, 0.85, traffic, card) + 8e-6
@@ -198,8 +203,9 @@ def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -
     launches = _Launches(transform, direct, kernels, arguments)
     fallback = guard.Fallback(direct, kernels.direct, arguments, operands, card)
     filters = spectra.Spectra(transform, operands, card, launches.for_weights())
-    counts = _batches(transform)
-    batch, runners = counts[0], {count: launches.for_batch(count, card) for count in set(counts.values())}
+    batch = batch_size(transform, transform.size_bytes)
+    counts = batches(transform, batch)
+    runners = {count: launches.for_batch(count, card) for count in set(counts.values())}
     *offsets, scratch_bytes = accumulate(
         [
             batch * transform.size_bytes,

@@ -199,8 +199,14 @@ def block_transforms(frame: Frame, real: str, card: Card, planes: int = 0) -> It
             yield Transform(frame, real, bits, sum(bits), planes)
 
 
-def batches(transform: Transform, most: int) -> dict[int, int]:
-    """The first transform of each batch, and how many it has: evenly, and `most` at a time if that is any."""
+def batch_size(transform: Transform, bytes_each: int) -> int:
+    """How many transforms go through the scratch buffer at a time: an even share, and at least one."""
     total = transform.tiling.tiles
-    size = -(-total // -(-total // max(most, 1)))
+    count = -(-total // max(SCRATCH_BYTES // bytes_each, 1))
+    return -(-total // count)
+
+
+def batches(transform: Transform, size: int) -> dict[int, int]:
+    """The first transform of each batch, and how many it has."""
+    total = transform.tiling.tiles
     return {first: min(size, total - first) for first in range(0, total, size)}
