@@ -49,6 +49,11 @@ Real quotient(Real a, Real b) {
   return a / b;
 }
 
+template <class Real>
+Real rough_sqrt(Real value) {
+  return __builtin_sqrt(value);
+}
+
 inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 inline unsigned short float_to_half(float value) {
   return __builtin_bit_cast(unsigned short, _Float16(value));

@@ -89,7 +89,7 @@ def _shapes(frame: Frame, whole_warps: bool) -> Iterator[Shape]:
     if rows.sums > 1:
         if whole and rows.taps >= 4 * max(columns.taps, 3):
             yield fitted(8, chunk, 8, _THREADS // 2)
-        if whole and (rows.taps >= 9 or frame.channels > 1):
+        if whole and (rows.taps >= 2 * max(columns.taps, 4) or frame.channels > 1):
             yield fitted(8, chunk, cost.WARP, _THREADS // 2)
         yield fitted(4, chunk, cost.WARP, _THREADS)
     if rows.stride * columns.stride > 1 or rows.sums < 4:

@@ -74,7 +74,7 @@ DEVICE Scale scale_of(Energy<double> spectral, double weight_energy) {
   // Whole numbers are recovered by rounding if even the sum of all the noise stays below a quarter.
   const bool roundable = !Config::whole || square * size < 0x1p95;
   const bool trusted = in_range && roundable && is_finite(spectral.output);
-  return {trusted ? sqrt(Real(square)) : Real(infinity), sqrt(Real(0.5 * spectral.output))};
+  return {trusted ? rough_sqrt(Real(square)) : Real(infinity), rough_sqrt(Real(0.5 * spectral.output))};
 }
 
 template <class T>
@@ -92,7 +92,8 @@ DEVICE Real size_of(T result, Real presence_weight) {
 // spike's own results. Fainter ones land in others, which can tell by being quiet beside the rms.
 DEVICE Real local_noise(Scale scale, Real thread_peak) {
   constexpr Real faint_ghosts = (1 << (tile_bits + 1) / 2) / 5.0;
-  return thread_peak < scale.results / 2 ? scale.noise * faint_ghosts : fmax(scale.noise, thread_peak / 3);
+  return thread_peak < scale.results / 2 ? scale.noise * faint_ghosts
+                                         : fmax(scale.noise, thread_peak * Real(1.0 / 3));
 }
 
 // One block's share of a transform's results, on their way through the guard.

@@ -70,6 +70,14 @@ DEVICE To round_and_saturate(float value) {
 DEVICE float quotient(float a, float b) { return __fdividef(a, b); }
 DEVICE double quotient(double a, double b) { return a / b; }
 
+// A square root good enough for a threshold; for float, one instruction.
+DEVICE float rough_sqrt(float value) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+DEVICE double rough_sqrt(double value) { return sqrt(value); }
+
 DEVICE float half_to_float(unsigned short bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
