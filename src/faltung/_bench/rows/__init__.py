@@ -16,10 +16,11 @@ GROUPS = (
     "frameworks",
     "memory",
     "startup",
+    "churn",
     "large",
 )
-#: These take minutes and gigabytes of disk, so a run without names leaves them out.
-ON_REQUEST = ("large",)
+#: These take minutes or gigabytes of disk, so a run without names leaves them out.
+ON_REQUEST = ("churn", "large")
 
 
 def grouped(site: Site) -> list[tuple[str, Row]]:
