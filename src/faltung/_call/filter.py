@@ -13,6 +13,8 @@ from faltung._call.spec import Spec, as_numpy, meta, resolve
 from faltung._core.problem import ALIGNMENT
 from faltung._core.recent import Recent
 
+_ARRAYS = ("weights", "scale", "bias")
+
 # Prepared calls are charged for what they may hold: a spectrum can be many times the size of its weights.
 _BYTES_PER_CALL = 1 << 18
 _BYTES_PER_WEIGHT = 256
@@ -31,13 +33,13 @@ class Filter:
 
     def replace(self, **changes: Any) -> "Filter":
         """A filter with other `weights`, `scale` or `bias`, or other options."""
-        arrays = [changes.pop(name, getattr(self, name)) for name in ("weights", "scale", "bias")]
-        return Filter(arrays[0], arrays[1], arrays[2], self.options._replace(**changes))
+        weights, scale, bias = (changes.pop(name, getattr(self, name)) for name in _ARRAYS)
+        return Filter(weights, scale, bias, self.options._replace(**changes))
 
     def snapshot(self) -> "Filter":
         """The same filter with its own copies of the values, on the host, for calls that run later."""
-        arrays = [copied(name, getattr(self, name)) for name in ("weights", "scale", "bias")]
-        return Filter(arrays[0], arrays[1], arrays[2], self.options.frozen())
+        weights, scale, bias = (copied(name, getattr(self, name)) for name in _ARRAYS)
+        return Filter(weights, scale, bias, self.options.frozen())
 
     @property
     def arrays(self) -> tuple[Any, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._arrays import kind_of
-from faltung._arrays.kind import Layout
+from faltung._arrays.kind import Kind, Layout
 from faltung._call.separable import Separable, factors_of
 from faltung._call.spec import as_numpy
 
@@ -28,9 +28,14 @@ class Resident(NamedTuple):
 Given: TypeAlias = NDArray[Any] | Resident
 
 
-def is_resident(value: Any) -> bool:
+def resident_kind(value: Any) -> Kind | None:
+    """The adapter of an array in a GPU's memory; None for anything else."""
     kind = kind_of(value)
-    return kind is not None and not kind.on_host(value)
+    return kind if kind and not kind.on_host(value) else None
+
+
+def is_resident(value: Any) -> bool:
+    return resident_kind(value) is not None
 
 
 def hosted(argument: str, value: Any) -> NDArray[Any]:
@@ -51,8 +56,7 @@ def copied(argument: str, value: Any) -> Any:
 
 
 def given(argument: str, value: Any) -> Given:
-    kind = kind_of(value)
-    if kind and not kind.on_host(value):
+    if kind := resident_kind(value):
         return Resident(kind.address(value), kind.layout(value))
     return hosted(argument, value)
 
@@ -87,8 +91,7 @@ def fingerprint(argument: str, value: Any) -> Hashable:
         return cls, value
     if cls is Separable:
         return cls, *[fingerprint(argument, factor) for factor in value._factors]
-    kind = kind_of(value)
-    if kind and not kind.on_host(value):
+    if kind := resident_kind(value):
         kind.check_constant(argument, value)
         return kind.key(value), kind.address(value)
     if factors := factors_of(value):

@@ -46,13 +46,11 @@ def survives_float32(values: Given) -> bool:
 
 def _extreme_products(factors: Sequence[Given]) -> list[Given]:
     """The least and the greatest size among an outer product's finite weights other than zero."""
-    sizes = [
-        np.abs(f.astype(np.complex128)) for f in factors if len(factors) > 1 and not isinstance(f, Resident)
-    ]
-    sizes = [size[(size > 0) & (size < np.inf)] for size in sizes]
-    return [
-        np.array(prod(float(pick(size)) for size in sizes if size.size) * 1.0) for pick in (np.min, np.max)
-    ]
+    if len(factors) == 1:
+        return []
+    sizes = [np.abs(f.astype(np.complex128)) for f in factors if not isinstance(f, Resident)]
+    sizes = [usable for size in sizes if (usable := size[(size > 0) & (size < np.inf)]).size]
+    return [np.array(prod(float(pick(size)) for size in sizes), float) for pick in (np.min, np.max)]
 
 
 def _is_integer(values: Given) -> bool:
