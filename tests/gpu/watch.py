@@ -39,10 +39,10 @@ def only(method, side_bits=None, driver=None, fallback=True):
             else []
         )
 
-    class NoFallback(guard.Fallback):
+    class NoFallback(guard.Guard):
         def __init__(self, *arguments):
             super().__init__(*arguments)
-            self.queue = lambda *arguments: None
+            self.redo = lambda *arguments: None
 
     routes = fft.ROUTES
     if side_bits:
@@ -60,6 +60,6 @@ def only(method, side_bits=None, driver=None, fallback=True):
         mock.patch.object(filter, "_prepared", Recent(0)),
         mock.patch.object(planner, "COMPOSITES", ()),
         mock.patch.object(fft, "ROUTES", routes),
-        mock.patch.object(guard, "Fallback", guard.Fallback if fallback else NoFallback),
+        mock.patch.object(guard, "Guard", guard.Guard if fallback else NoFallback),
     ):
         yield kernels

@@ -7,11 +7,11 @@ from faltung._core.problem import Problem
 from faltung._gpu.driver import Limits
 
 WARP = 32
+REGISTERS = 65536  # of a multiprocessor
 MOST_BLOCKS = 2**31 - 1
 
 _SECTOR_BYTES = 32
 _SCHEDULERS = 4
-_REGISTERS = 65536
 _RESIDENT_BLOCKS = 32
 _RESERVED_SHARED_BYTES = 1024
 _LAUNCH_SECONDS = 3e-6
@@ -44,7 +44,7 @@ def resident_blocks(work: Work, limits: Limits) -> int:
         _RESIDENT_BLOCKS,
         limits.threads_per_multiprocessor // work.threads,
         limits.shared_per_multiprocessor // (work.shared_bytes + _RESERVED_SHARED_BYTES),
-        _REGISTERS // (work.registers * work.threads),
+        REGISTERS // (work.registers * work.threads),
     )
 
 

@@ -68,13 +68,11 @@ def launches(frame: Frame, card: Card, marked_only: bool = False) -> Iterator[La
 
 def _shapes(frame: Frame, whole_warps: bool) -> Iterator[Shape]:
     rows, columns, chunk = frame.rows, frame.columns, chunk_of(frame.problem)
-    window = columns.pool * frame.channels if columns.pool > 1 else 1
-
     whole = frame.problem.taps <= _MOST_TAPS_WHOLE
 
     def fitted(rows_per_thread: int, columns_per_thread: int, most_across: int, threads: int) -> Shape:
         halo = min((columns.extent - 1) * frame.channels, 64)
-        across = threads_for(frame.width, columns_per_thread, halo / 4 + 2 * chunk, window, most_across)
+        across = threads_for(frame.width, columns_per_thread, halo / 4 + 2 * chunk, frame.window, most_across)
         down = threads_for(
             rows.sums, rows_per_thread, min(rows.extent, 64) / 4, rows.pool, max(threads // across, 1)
         )

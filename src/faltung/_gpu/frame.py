@@ -39,6 +39,11 @@ class Frame(NamedTuple):
         return self.columns.sums * self.channels
 
     @property
+    def window(self) -> int:
+        """Sums along a row that are pooled together, or interleaved with those that are."""
+        return self.columns.pool * self.channels if self.columns.pool > 1 else 1
+
+    @property
     def x_step(self) -> int:
         """From one element of a row to the next."""
         return self.problem.axes[-1].x_step

@@ -24,9 +24,8 @@ def _is_ragged(frame: Frame) -> bool:
 
 def fitted(frame: Frame, rows_per_thread: int, most_across: int, threads: int) -> Shape:
     rows, columns, chunk = frame.rows, frame.columns, chunk_of(frame.problem)
-    window = columns.pool * frame.channels if columns.pool > 1 else 1
     overhead = columns.extent / 4 + (8 if _is_ragged(frame) else 2) * chunk
-    across = threads_for(frame.width, chunk, overhead, window, most_across)
+    across = threads_for(frame.width, chunk, overhead, frame.window, most_across)
     down = threads_for(rows.sums, rows_per_thread, rows.extent / 4, rows.pool, max(threads // across, 1))
     return Shape(across, max(down, cost.WARP // across), rows_per_thread, chunk)
 

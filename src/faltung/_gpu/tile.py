@@ -109,7 +109,7 @@ class Tile:
         halo = (column_taps - 1) * columns.dilation * frame.channels
         lead = -columns.left * frame.channels % chunk
         room = ((span - lead - halo - 1) // columns.stride + 1) // chunk * chunk if narrow else span
-        window = columns.pool * frame.channels if columns.pool > 1 else 1
+        window = frame.window
         # A whole number of sectors, or at least of vectors, keeps every tile as aligned as the first.
         units = (lcm(window, 2 * chunk), lcm(window, chunk), window)
         self.columns = next(
@@ -137,9 +137,9 @@ class Tile:
         in_registers = (
             shape.columns_per_thread == chunk and chunk % window == shape.rows_per_thread % rows.pool == 0
         )
-        self.turns = not (in_registers and self._stores_vectors(chunk // window) and frame.out_step == 1)
-        if frame.channels > 1 and columns.pool > 1:
-            self.turns = True
+        pools_channels = frame.channels > 1 and columns.pool > 1
+        stores_directly = in_registers and self._stores_vectors(chunk // window) and frame.out_step == 1
+        self.turns = pools_channels or not stores_directly
 
     def _stores_vectors(self, count: int) -> bool:
         frame = self.frame
@@ -178,7 +178,7 @@ class Tile:
         """`registers` is what the hot path needs. Uncapped, the repair routines would set the occupancy."""
         frame, shape = self.frame, self.shape
         registers += 32 * self._needs_more_registers() + 16 * (self.chunk < 4)
-        blocks = 65536 // (registers * round_up(threads or shape.threads, cost.WARP))
+        blocks = cost.REGISTERS // (registers * round_up(threads or shape.threads, cost.WARP))
         return {
             **problem_config(frame.problem),
             **drain_config(frame, self.rows, self.columns, shape.threads, self._stores_vectors(self.chunk)),

@@ -6,7 +6,6 @@ from itertools import accumulate
 from faltung._core.method import Context, Program
 from faltung._core.problem import Operands
 from faltung._gpu import cost
-from faltung._gpu.arguments import Arguments
 from faltung._gpu.card import Card
 from faltung._gpu.fft import guard, spectra
 from faltung._gpu.fft.transform import Transform, batch_size, batches, block_transforms
@@ -71,31 +70,29 @@ def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -
         spectra.kernel(transform),
         direct.kernel,
     )
-    arguments = Arguments(transform.problem, operands, card)
-    fallback = guard.Fallback(direct, marked, arguments, operands, card)
-    filters = spectra.in_one_kernel(transform, spectrum, arguments, operands, card)
-    fixed = guard.fixed_arguments(transform, direct, arguments)
+    guarded = guard.Guard(transform, direct, marked, operands, card)
+    filters = spectra.in_one_kernel(transform, spectrum, guarded.arguments, operands, card)
     counts, planes = batches(transform, _batch_size(transform)), _planes(transform)
     blocks_per_column = planes, (1 << transform.bits) // _SUM_THREADS, transform.kept[0]
     queues = {
         count: [
-            stage.prepared(count * blocks, ..., ..., *fixed, *[...] * 6)
+            stage.prepared(count * blocks, ..., ..., *guarded.fixed, *[...] * 6)
             for stage, blocks in zip(stages, blocks_per_column, strict=True)
         ]
         for count in set(counts.values())
     }
     energies_at, marks_at, scratch_bytes = accumulate(
-        [counts[0] * planes * transform.size_bytes, counts[0] * planes * 8, fallback.marks_bytes]
+        [counts[0] * planes * transform.size_bytes, counts[0] * planes * 8, guarded.marks_bytes]
     )
 
     def run(x: int, out: int, context: Context) -> None:
         factors, weight_energies, _owner = filters.get(context)
         scratch, _scratch_owner = context.scratch(scratch_bytes)
         energies, marks = scratch + energies_at, scratch + marks_at
-        card.driver.clear(marks, fallback.marks_bytes, context.stream)
+        card.driver.clear(marks, guarded.marks_bytes, context.stream)
         for first, count in counts.items():
             for queue in queues[count]:
                 queue(context.stream, x, out, scratch, first, energies, factors, weight_energies, marks)
-        fallback.queue(context.stream, x, out, marks)
+        guarded.redo(context.stream, x, out, marks)
 
     return run

@@ -46,14 +46,8 @@ def _thresholds(transform: Transform) -> tuple[float, float]:
     return _SUSPECT[types], _QUIET[types]
 
 
-def fixed_arguments(transform: Transform, fallback: Launch, arguments: Arguments) -> tuple[NDArray[Any], ...]:
-    """What every guarded kernel takes after x and out."""
-    guard = _packed(transform, fallback)
-    return arguments.problem, transform.tiling.packed(), transform.overlap(), guard, arguments.weights()
-
-
 def _packed(transform: Transform, fallback: Launch) -> NDArray[Any]:
-    """`Guard`."""
+    """The kernels' `Guard`."""
     problem = transform.problem
     suspect, quiet = _thresholds(transform)
     # A sample that keeps less than half of its window's results, as at the edge in mode "valid", or that a
@@ -79,16 +73,24 @@ def seconds(transform: Transform, card: Card) -> float:
     return 5e-6 + slots / (card.limits.multiprocessors * 128 * card.limits.clock * 0.5)
 
 
-class Fallback:
-    """The direct kernel, for the tiles that the guard marks. There is a byte of marks for each."""
+class Guard:
+    """What a route's kernels are given, and the launch of the direct kernel for the tiles that they mark."""
 
     def __init__(
-        self, launch: Launch, compiled: Compiled, arguments: Arguments, operands: Operands, card: Card
+        self, transform: Transform, direct: Launch, compiled: Compiled, operands: Operands, card: Card
     ) -> None:
-        self.marks_bytes = tiles = launch.tiling.tiles
+        self.arguments = arguments = Arguments(transform.problem, operands, card)
+        # What every guarded kernel takes after x and out.
+        self.fixed = (
+            arguments.problem,
+            transform.tiling.packed(),
+            transform.overlap(),
+            _packed(transform, direct),
+            arguments.weights(),
+        )
+        self.marks_bytes = tiles = direct.tiling.tiles
         # As few whole waves of blocks as leave each at most a warp's worth of marks to look at.
         wave = card.limits.multiprocessors * max(compiled.resident_blocks, 1)
         blocks = min(tiles, -(-tiles // (cost.WARP * wave)) * wave)
-        rest = arguments.problem, launch.tiling.packed(), launch.taps(operands, arguments)
-        self.queue = compiled.prepared(blocks, ..., ..., *rest, ...)  # takes x, out and the marks
-        self._arguments = arguments  # owns what the launches point to
+        rest = arguments.problem, direct.tiling.packed(), direct.taps(operands, arguments)
+        self.redo = compiled.prepared(blocks, ..., ..., *rest, ...)  # takes x, out and the marks

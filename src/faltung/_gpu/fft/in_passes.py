@@ -8,7 +8,6 @@ from faltung._core import dtypes
 from faltung._core.method import Context, Program
 from faltung._core.problem import Operands
 from faltung._gpu import cost
-from faltung._gpu.arguments import Arguments
 from faltung._gpu.card import Card, Compiled
 from faltung._gpu.driver import Queue
 from faltung._gpu.fft import guard, spectra
@@ -91,7 +90,7 @@ def _outer_kernel(
 ) -> Kernel:
     config = {
         **transform.config(bits, _OUTER_THREADS),
-        "blocks_per_multiprocessor": 65536 // (_OUTER_THREADS * _outer_registers(transform, bits)),
+        "blocks_per_multiprocessor": cost.REGISTERS // (_OUTER_THREADS * _outer_registers(transform, bits)),
         "low_bit": low,
         "is_inverse": inverse,
         "of_weights": of_weights,
@@ -136,9 +135,9 @@ def _compile(transform: Transform, direct: Launch, card: Card) -> _Kernels:
 class _Launches:
     """Prepared launches for one problem."""
 
-    def __init__(self, transform: Transform, direct: Launch, kernels: _Kernels, arguments: Arguments) -> None:
+    def __init__(self, transform: Transform, kernels: _Kernels, guarded: guard.Guard) -> None:
         self._transform, self._kernels = transform, kernels
-        self._fixed = guard.fixed_arguments(transform, direct, arguments)
+        self._fixed = guarded.fixed
         self._problem, self._tiling, self._overlap, _, self._weights = self._fixed
         self.runs = 1 << transform.bits - transform.block_bits  # of points in a transform, a block for each
 
@@ -199,9 +198,9 @@ class _Buffers(NamedTuple):
 
 
 def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -> Program:
-    kernels, arguments = _compile(transform, direct, card), Arguments(transform.problem, operands, card)
-    launches = _Launches(transform, direct, kernels, arguments)
-    fallback = guard.Fallback(direct, kernels.direct, arguments, operands, card)
+    kernels = _compile(transform, direct, card)
+    guarded = guard.Guard(transform, direct, kernels.direct, operands, card)
+    launches = _Launches(transform, kernels, guarded)
     filters = spectra.Spectra(transform, operands, card, launches.for_weights())
     batch = batch_size(transform, transform.size_bytes)
     counts = batches(transform, batch)
@@ -212,7 +211,7 @@ def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -
             batch * launches.runs * ENERGY_BYTES,
             batch * ENERGY_BYTES,
             guard.backlog_bytes(transform, launches.outer_blocks(kernels.inverse[-1], batch)),
-            fallback.marks_bytes,
+            guarded.marks_bytes,
         ],
         initial=0,
     )
@@ -221,9 +220,9 @@ def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -
         factors, weight_energies, _owner = filters.get(context)
         scratch, _scratch_owner = context.scratch(scratch_bytes)
         at = _Buffers(factors, weight_energies, *(scratch + offset for offset in offsets))
-        card.driver.clear(at.marks, fallback.marks_bytes, context.stream)
+        card.driver.clear(at.marks, guarded.marks_bytes, context.stream)
         for first, count in counts.items():
             runners[count](x, out, first, at, context.stream)
-        fallback.queue(context.stream, x, out, at.marks)
+        guarded.redo(context.stream, x, out, at.marks)
 
     return run

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from faltung._core.method import Context, Program
 from faltung._core.problem import Operands
 from faltung._gpu import cost
-from faltung._gpu.arguments import Arguments
 from faltung._gpu.card import Card
 from faltung._gpu.fft import guard, spectra
 from faltung._gpu.fft.transform import Transform, block_transforms
@@ -42,18 +41,16 @@ def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -
         spectra.kernel(transform),
         direct.kernel,
     )
-    arguments = Arguments(transform.problem, operands, card)
-    fallback = guard.Fallback(direct, marked, arguments, operands, card)
-    filters = spectra.in_one_kernel(transform, spectrum, arguments, operands, card)
-    fixed = guard.fixed_arguments(transform, direct, arguments)
-    queue_tiles = tile.prepared(transform.tiling.tiles, ..., ..., *fixed, ..., ..., ...)
+    guarded = guard.Guard(transform, direct, marked, operands, card)
+    filters = spectra.in_one_kernel(transform, spectrum, guarded.arguments, operands, card)
+    queue_tiles = tile.prepared(transform.tiling.tiles, ..., ..., *guarded.fixed, ..., ..., ...)
     clear = card.driver.clear
 
     def run(x: int, out: int, context: Context) -> None:
         factors, energies, _owner = filters.get(context)
-        marks, _marks_owner = context.scratch(fallback.marks_bytes)
-        clear(marks, fallback.marks_bytes, context.stream)
+        marks, _marks_owner = context.scratch(guarded.marks_bytes)
+        clear(marks, guarded.marks_bytes, context.stream)
         queue_tiles(context.stream, x, out, factors, energies, marks)
-        fallback.queue(context.stream, x, out, marks)
+        guarded.redo(context.stream, x, out, marks)
 
     return run

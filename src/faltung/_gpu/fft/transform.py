@@ -126,7 +126,7 @@ class Transform:
             shared_traffic=(4 * exchanges * share + 3) * (self.point_bytes << self.block_bits),
             cache_traffic=(sum(self.edge_traffic()) + self.point_bytes) * (1 << self.block_bits),
             memory_traffic=traffic,
-            registers=65536 // (self.block_threads * self.blocks_per_multiprocessor),
+            registers=cost.REGISTERS // (self.block_threads * self.blocks_per_multiprocessor),
             waits=3,
         )
         # A block loads, computes and stores in turn, so it takes other blocks to keep memory busy meanwhile.
