@@ -97,7 +97,8 @@ class Chain:
         second = simplified(p.second._replace(x_step=step) for p, step in zip(pieces, steps, strict=True))
         x = out = weights = scale = bias = 0
         for (before, after), start in zip(self._links, starts, strict=True):
-            x += start * before.x_step * before.is_batch * ITEMSIZE[self._first.x_type]
+            if before.is_batch:  # along any other axis, the piece's `left` has moved instead
+                x += start * after.pool * before.x_step * ITEMSIZE[self._first.x_type]
             out += start * after.out_step * ITEMSIZE[self._second.out_type]
             weights += start * (before.kernel_step or after.kernel_step)
             scale += start * (before.scale_step or after.scale_step)
