@@ -14,13 +14,13 @@ from faltung._core.recent import Recent
 
 @pytest.fixture
 def check(place):
-    """`place.check`, with the whole call given to one method."""
+    """`place.check`, with the whole call given to one composite method."""
     device, solve = devices.named("cpu" if place.name == "cpu" else "cuda"), planner.solve
 
-    def check(method, *arguments, **keywords):
+    def check(composite, *arguments, **keywords):
         def only(device, problem):
             with mock.patch.object(planner, "solve", solve):
-                return list(method.bids(problem, device, partial(solve, device)))
+                return list(composite.bids(problem, device, partial(solve, device)))
 
         with (
             mock.patch.object(planner, "solve", only),
