@@ -144,7 +144,10 @@ def launch(tile: Tile, cut: Cut, card: Card, marked_only: bool = False) -> Launc
     # A pooled line is all reads, and needs the most blocks to keep enough of them in flight.
     pooled_line = shape.rows_per_thread == 1 and problem.pool > 1 and problem.taps <= 16
     lean = 48 if pooled_line else 64 if words <= 20 else 72 if frame.channels > 1 else 80
-    registers = lean + words * ((pieces > 1) + 2 * (panels > 1)) + 32 * (not by_value)
+    # Staged weights take a register each for as long as a row of sums still needs them.
+    live_weights = 0 if by_value else min(cut.piece_rows, shape.rows_per_thread) * cut.piece_columns
+    held = 0 if by_value else 16 if pieces == 1 and live_weights <= 28 else 32
+    registers = lean + words * ((pieces > 1) + 2 * (panels > 1)) + held
     if words <= 16:
         registers = min(registers, 128)
 

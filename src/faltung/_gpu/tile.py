@@ -13,6 +13,7 @@ from faltung._gpu.frame import Frame
 from faltung._gpu.source import Config
 
 VECTOR_BYTES = 16
+_LINE_BYTES = 128
 # Kernel parameters take 4 KB in all.
 _MOST_BYTES_BY_VALUE = 2048
 
@@ -205,7 +206,8 @@ class Tile:
         groups = self.patch_columns / (self.shape.threads_across * group)
         converting = group * 2 * (problem.x_type != problem.sum_type)
         traffic = self.patch_rows * self.patch_columns * cost.moved(problem.x_type, self.frame.x_step)
-        return Effort(20 + rows * (5 + groups * (2 + converting)), self.patch_bytes, traffic)
+        lines = self._scattered(self.patch_rows * self.patch_columns / group, group, problem.x_type)
+        return Effort(20 + rows * (5 + groups * (2 + converting)), self.patch_bytes + lines, traffic)
 
     def stencil(
         self, row_taps: int, column_taps: int, slots_per_tap: int, rows: int | None = None
@@ -228,7 +230,14 @@ class Tile:
         per_sum = 3 + 3 * (problem.out_type != problem.sum_type) + 4 * self.turns + 8 * problem.renormalize
         results = self.rows * self.columns / (self.frame.rows.pool * self.frame.columns.pool)
         traffic = results * cost.moved(problem.out_type, self.frame.out_step)
-        return Effort(30 + shape.sums_per_thread * per_sum, 2 * self.turntable_bytes, traffic)
+        group = self.chunk if self._stores_vectors(self.chunk) else 1
+        lines = self._scattered(results / group, group, problem.out_type)
+        return Effort(30 + shape.sums_per_thread * per_sum, 2 * self.turntable_bytes + lines, traffic)
+
+    def _scattered(self, accesses: float, group: int, dtype: str) -> float:
+        """What it costs, as shared traffic, that each row of threads touches a cache line of its own."""
+        run = self.shape.threads_across * group * dtypes.ITEMSIZE[dtype]
+        return accesses / self.shape.threads_across * _LINE_BYTES * (run < _LINE_BYTES // 2)
 
 
 class Effort(NamedTuple):

@@ -30,10 +30,10 @@ struct Target {
 
   // Writes `count` adjacent results, or those of them that exist.
   template <int count>
-  DEVICE void put(int row, int column, const Packed<Result, count>& results) const {
-    Packed<Output, count> values;
+  DEVICE void put(int row, int column, Packed<Result, count> results) const {
 #pragma unroll
-    for (int i = 0; i < count; ++i) values.at[i] = rounded(Pool<>::leave(results.at[i]));
+    for (int i = 0; i < count; ++i) results.at[i] = Pool<>::leave(results.at[i]);
+    const Packed<Output, count> values = rounded(results);
     Output* first = corner + (row * row_step + column * column_step);
     const bool whole = count == 1 || !Config::ragged ? column < columns : column + count <= columns;
     if (row < rows && whole) packed<count>(first) = values;

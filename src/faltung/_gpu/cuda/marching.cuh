@@ -30,9 +30,18 @@ DEVICE void march(const Input* x, Output* out, const Problem& problem, const Wei
   const int planes = least<Index>(remaining, tiling.axes[depth_axis].advance.value) + depth_taps - 1;
   const Samples samples(problem, origin);
   const auto fetch = [&](int plane, int buffer, auto meanwhile) {
-    Plane source(x, problem, origin, plane);
-    source.wanted = plane < planes;
-    samples.stage(shared.patches[buffer], source, plane >= buffers, meanwhile);
+    if constexpr (loads_verbatim) {
+      if (plane < planes) {
+        samples.stage(shared.patches[buffer], Plane(x, problem, origin, plane), plane >= buffers);
+      } else {
+        commit_copies();  // an empty group keeps the count
+      }
+      meanwhile();
+    } else {
+      // Past the end, fetching the last plane again is cheaper than a branch around loads held in registers.
+      const Plane source(x, problem, origin, least(plane, planes - 1));
+      samples.stage(shared.patches[buffer], source, plane >= buffers, meanwhile);
+    }
   };
   const Epilogue epilogue(problem, origin);
   Target target(out, problem, origin);

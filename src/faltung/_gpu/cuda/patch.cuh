@@ -13,7 +13,6 @@
 struct Plane {
   const Input* samples;
   bool blank;
-  bool wanted = true;
 
   // The plane `shift` after the first that the sums at `origin` read.
   DEVICE Plane(const Input* x, const Problem& problem, const Position& origin, Index shift) {
@@ -53,23 +52,24 @@ class Patch {
     }
   }
 
-  // Starts the copies, as one group; they have arrived after `await_copies`.
-  DEVICE void stage(Buffer& buffer, const Plane& plane) const {
-    stage(buffer, plane, false, [] {});
+  // Starts the copies, as one group; they have arrived after `await_copies`. A buffer that has held this
+  // patch of another plane is `reused`: a constant margin is still there.
+  DEVICE void stage(Buffer& buffer, const Plane& plane, bool reused = false) const {
+    stage(buffer, plane, reused, [] {});
   }
 
-  // The same, with `meanwhile()` run while samples that pass through registers are on their way. A buffer
-  // that has held this patch of another plane is `reused`: a constant margin is still there.
+  // The same, with `meanwhile()` run while the samples are on their way.
   template <class Meanwhile>
   DEVICE void stage(Buffer& buffer, const Plane& plane, bool reused, Meanwhile meanwhile) const {
     using Samples = Packed<Sum, group>;
     if constexpr (loads_verbatim) {
-      for_groups(buffer.at, plane, [](int, int, Sum* target, const Input* source, bool inside) {
-        // Through L1, a narrow halo costs no requests of its own, which is a tenth of a 3x3's time. The
-        // separable kernels' halos are whole sectors, and their patches leave little of L1.
-        copy_async<Config::separable>(reinterpret_cast<Samples*>(target),
-                                      reinterpret_cast<const Samples*>(source), inside);
-      });
+      if (!plane.blank)
+        for_groups(buffer.at, plane, [](int, int, Sum* target, const Input* source, bool inside) {
+          // Through L1, a narrow halo costs no requests of its own, which is a tenth of a 3x3's time. The
+          // separable kernels' halos are whole sectors, and their patches leave little of L1.
+          copy_async<Config::separable>(reinterpret_cast<Samples*>(target),
+                                        reinterpret_cast<const Samples*>(source), inside);
+        });
       fill_margin(buffer.at, plane, reused);
       commit_copies();
       meanwhile();
@@ -137,7 +137,7 @@ class Patch {
 #pragma unroll
     for (int turn = 0; turn < turns; ++turn) {
       const int row = row_at(turn), column = column_at(turn);
-      const bool row_inside = (sources[turn] != outside) & has_row(turn) & !plane.blank & plane.wanted;
+      const bool row_inside = (sources[turn] != outside) & has_row(turn) & (loads_verbatim || !plane.blank);
       const Input* line =
           plane.samples + (sources[turn] * problem.axes[row_axis].x_step + (first_column + column) * step);
 #pragma unroll
@@ -150,7 +150,6 @@ class Patch {
   }
 
   DEVICE void fill_margin(Sum* buffer, const Plane& plane, bool reused) const {
-    if (!plane.wanted) return;
     if (plane.blank || (has_blank_rows && !reused)) fill_blank_rows(buffer, plane.blank);
     if (!plane.blank && side_columns() > 0 && (sides_vary || !reused)) fill_sides(buffer, plane.samples);
   }

@@ -98,17 +98,28 @@ struct Pool {
 
 // ---- Rounding ----
 
-// Truncates, unless the value is a whole number but for rounding error; then keeps the low bits.
+// Wrapping truncates, unless the value is a whole number but for rounding error; then it keeps the low bits.
+template <class Real>
+constexpr Real snap = sizeof(Real) == 4 ? 0x1p-19 : 0x1p-46;
+
 template <class To, class Real>
-DEVICE To wrapped(Real value) {
-  constexpr Real snap = sizeof(Real) == 4 ? 0x1p-19 : 0x1p-46;
-  // While the slack is under half a level, stretching by it does the same in one conversion, not four.
-  if (fabs(value) < Real(0x1p18)) return To(int(value * (1 + snap)));
+OUT_OF_LINE To wrapped_large(Real value) {
   const Real near = rint(value);
-  const double whole = fabs(value - near) <= snap * fabs(value) ? near : trunc(value);
+  const double whole = fabs(value - near) <= snap<Real> * fabs(value) ? near : trunc(value);
   if (fabs(whole) < 0x1p63) return To(int64(whole));
   if (!is_finite(whole)) return 0;
   return To(uint64(whole - 0x1p64 * floor(whole * 0x1p-64)));
+}
+
+// While the slack is under half a level, stretching by it does the same in one conversion.
+template <class Real>
+DEVICE bool is_small(Real size) {
+  return size < Real(0x1p18);
+}
+
+template <class To, class Real>
+DEVICE To wrapped_small(Real value) {
+  return To(int(value * (1 + snap<Real>)));
 }
 
 template <class To, class From>
@@ -136,6 +147,25 @@ DEVICE To rounded(From value) {
   } else if constexpr (is_integer<From> || (Config::whole && !Config::affine && !Config::pool_mean)) {
     return To(int64(value));
   } else {
-    return wrapped<To>(value);
+    return is_small(fabs(value)) ? wrapped_small<To>(value) : wrapped_large<To>(value);
   }
+}
+
+// Adjacent results, which share one test of their size if they wrap.
+template <class To = Output, class From, int count>
+DEVICE Packed<To, count> rounded(const Packed<From, count>& values) {
+  Packed<To, count> results;
+  if constexpr (Config::wraps && is_integer<To> && !is_same<To, bool> && is_same<From, float>) {
+    float size = fabs(values.at[0]);
+#pragma unroll
+    for (int i = 1; i < count; ++i) size += fabs(values.at[i]);
+    if (is_small(size)) {
+#pragma unroll
+      for (int i = 0; i < count; ++i) results.at[i] = wrapped_small<To>(values.at[i]);
+      return results;
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < count; ++i) results.at[i] = rounded<To>(values.at[i]);
+  return results;
 }
