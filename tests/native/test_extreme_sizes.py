@@ -66,3 +66,9 @@ def test_more_than_2_to_the_31_elements(method, shape):
     assert strays.item() == 0
     del x, result
     cupy.get_default_memory_pool().free_all_blocks()
+
+
+def test_taps_more_than_2_to_the_32_samples_apart(place, rng):
+    x, weights = noise(rng, 2**16), noise(rng, 3)
+    keywords = {"boundary": "wrap", "stride": 2, "pool": 16}
+    oracle.assert_matches(place.run(x, weights, dilation=2**33 + 1, **keywords), x, weights, **keywords)

@@ -16,6 +16,8 @@ VECTOR_BYTES = 16
 _LINE_BYTES = 128
 # Kernel parameters take 4 KB in all.
 _MOST_BYTES_BY_VALUE = 2048
+# Kernels count a tap's distance from the first in an int.
+_LONGEST_REACH = 1 << 30
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -161,7 +163,9 @@ class Tile:
 
     @property
     def is_possible(self) -> bool:
-        return self.rows > 0 and self.columns > 0 and self.shape.threads <= 1024
+        frame = self.frame
+        reach = max(frame.rows.extent, frame.columns.extent * frame.channels)
+        return self.rows > 0 and self.columns > 0 and self.shape.threads <= 1024 and reach <= _LONGEST_REACH
 
     @property
     def patch_bytes(self) -> int:
