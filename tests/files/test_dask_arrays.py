@@ -110,3 +110,9 @@ def test_host_chunks_through_the_gpu(image, weights, gpu):
     expected = faltung.correlate(image, weights, boundary="wrap")
     through = faltung.correlate(da.from_array(image, 16), weights, boundary="wrap", device="cuda")
     assert_same(through.compute(), expected)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_real_result_of_complex_data_gives_no_warning():
+    result = faltung.correlate(da.full(6, 3 + 4j, chunks=3), [1, 1], mode="valid", activation="abs")
+    assert result.compute().tolist() == [10] * 5

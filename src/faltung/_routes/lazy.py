@@ -73,7 +73,7 @@ class _Job:
 
 
 def _filtered(filter: Filter, spec: Spec, x: Any) -> Any:
-    meta = meta_from_array(x, len(spec.shape), numpy_dtype(spec.dtype))
+    meta = np.zeros_like(meta_from_array(x, len(spec.shape)), dtype=numpy_dtype(spec.dtype))
     if 0 in spec.shape:
         return da.from_array(np.empty_like(meta, shape=spec.shape), chunks=-1, asarray=False)
     added = len(spec.shape) - len(x.shape)
