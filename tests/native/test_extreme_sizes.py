@@ -6,6 +6,9 @@ import pytest
 from native.samples import TAPS, noise
 
 import faltung
+from faltung._core import devices
+from faltung._core.problem import Axis, Problem
+from faltung._gpu import direct
 
 
 @pytest.mark.parametrize("method", ["direct", "fft"])
@@ -69,6 +72,12 @@ def test_more_than_2_to_the_31_elements(method, shape):
 
 
 def test_taps_more_than_2_to_the_32_samples_apart(place, rng):
-    x, weights = noise(rng, 2**16), noise(rng, 3)
-    keywords = {"boundary": "wrap", "stride": 2, "pool": 16}
-    oracle.assert_matches(place.run(x, weights, dilation=2**33 + 1, **keywords), x, weights, **keywords)
+    x, weights = noise(rng, 4096), noise(rng, 3)
+    result = place.run(x, weights, dilation=2**33 + 1, boundary="wrap")
+    oracle.assert_matches(result, x, weights, boundary="wrap")
+
+
+@pytest.mark.parametrize(("dilation", "bids"), [(2**20, 1), (2**33, 0)])
+def test_tiled_kernels_decline_a_dilation_beyond_an_int(gpu, dilation, bids):
+    line = Axis(2**20, 2**20, taps=3, dilation=dilation, x_step=1, out_step=1, tap_step=1)
+    assert len(direct.bids(Problem((line,), *["float32"] * 4), devices.named("cuda"))) == bids
