@@ -5,17 +5,13 @@
 // A small kernel is one unrolled piece. A large one is cut into panels, each staged with its own patch, and a
 // panel into pieces. Pieces and panels are summed apart, which keeps every chain of additions short.
 
-#include "finish.cuh"
 #include "patch.cuh"
+#include "piece.cuh"
 #include "taps.cuh"
 
-using Down = Sweep<rows_per_thread, Config::piece_rows, Config::row_stride, Config::row_dilation>;
-using Across = Sweep<columns_per_thread, Config::piece_columns, Config::column_stride,
-                     Config::column_dilation * channels, Config::lead>;
 using Samples = Patch<Config::patch_rows, Config::patch_columns>;
 
-constexpr int pitch = Config::patch_columns;
-constexpr int piece_taps = Down::taps * Across::taps, piece_pitch = round_up(piece_taps, weights_per_chunk);
+constexpr int piece_pitch = round_up(piece_taps, weights_per_chunk);
 constexpr int pieces_down = Config::pieces_down, pieces_across = Config::pieces_across;  // in a panel
 constexpr bool in_one_piece = pieces_down * pieces_across == 1 && !Config::many_panels;
 
@@ -34,55 +30,6 @@ struct Workspace {
 };
 
 using Shared = Workspace[Config::tiles_per_block];
-
-// A block of sums, and whether one that is not finite may be so by overflow alone.
-struct Summed {
-  Sums sums = {};
-  bool may_overflow = false;
-};
-
-template <class T>
-DEVICE bool is_huge(T value) {
-  if constexpr (is_complex<T>) {
-    return is_huge(value.re) || is_huge(value.im);
-  } else {
-    return is_finite(value) && magnitude(value) > T(sizeof(T) == 4 ? 0x1p46 : is_integer<T> ? 0 : 0x1p490);
-  }
-}
-
-template <class T>
-DEVICE bool is_moderate(T sum) {
-  if constexpr (is_complex<T>) {
-    return is_moderate(sum.re) & is_moderate(sum.im);
-  } else {
-    return magnitude(sum) <= T(sizeof(T) == 4 ? 0x1p104 : is_integer<T> ? 0 : 0x1p992);
-  }
-}
-
-// A piece that came out not finite, again from its patch, with zero weights (and padding) skipped. This
-// spares data with holes the far slower `resum`, which is left with true overflow.
-OUT_OF_LINE void redo_piece(Summed& piece, const Sum* corner, const Weight* weights) {
-  using Row = Sweep<Down::sums, 1, Down::stride>;
-  Sums sums = {};
-  bool huge = false;
-#pragma unroll 1
-  for (int row = 0; row < Down::taps; ++row) {
-    accumulate<Row, Across, pitch, true>(sums, corner + row * Down::dilation * pitch,
-                                         weights + row * Across::taps);
-  }
-#pragma unroll 4
-  for (int tap = 0; tap < piece_taps; ++tap) huge |= is_huge(weights[tap]);
-#pragma unroll 1
-  for (int row = 0; row < Down::span; ++row) {
-#pragma unroll 4
-    for (int column = 0; column < Across::span; column += chunk) {
-      const Packed<Sum, chunk> samples = packed<chunk>(corner + row * pitch + column);
-#pragma unroll
-      for (int i = 0; i < chunk; ++i) huge |= is_huge(samples.at[i]);
-    }
-  }
-  piece = {sums, huge};
-}
 
 DEVICE Summed sum_whole(const Input* x, const Problem& problem, const Taps& taps, const Position& origin,
                         Workspace& shared) {
@@ -109,22 +56,31 @@ DEVICE bool is_audible(const Workspace& shared, bool weights_finite) {
   return __syncthreads_or(audible);
 }
 
-// The panel whose first tap is (plane, row, column).
-DEVICE Summed sum_panel(const Input* x, const Problem& problem, const Weights& weights,
-                        const Position& origin, Index plane, Index row, Index column, Workspace& shared) {
-  Samples(problem, origin, row * Down::dilation, column * Across::dilation)
-      .stage(shared.patch, Plane(x, problem, origin, plane * problem.axes[depth_axis].dilation));
-  bool weights_finite = true;
+// The weights of the panel whose first tap is (plane, row, column), piece by piece. Returns whether this
+// thread's share of them is finite.
+DEVICE bool stage_weights(const Problem& problem, const Weights& weights, const Position& origin, Index plane,
+                          Index row, Index column, Workspace& shared) {
+  constexpr int count = pieces_down * pieces_across * piece_taps;
+  bool finite = true;
 #pragma unroll 8
-  for (int first = 0; first < pieces_down * pieces_across * piece_taps; first += threads_per_tile) {
-    const int n = least<int>(first + threadIdx.x, pieces_down * pieces_across * piece_taps - 1);
+  for (int first = 0; first < count; first += threads_per_tile) {
+    const int n = least<int>(first + threadIdx.x, count - 1);
     const int piece = n / piece_taps, tap = n % piece_taps;
     const Weight weight = weight_at(problem, weights, origin, plane,
                                     row + piece / pieces_across * Down::taps + tap / Across::taps,
                                     column + piece % pieces_across * Across::taps + tap % Across::taps);
     if (n == first + threadIdx.x) shared.taps.at[piece * piece_pitch + tap] = weight;
-    weights_finite &= is_finite(weight);
+    finite &= is_finite(weight);
   }
+  return finite;
+}
+
+// The panel whose first tap is (plane, row, column).
+DEVICE Summed sum_panel(const Input* x, const Problem& problem, const Weights& weights,
+                        const Position& origin, Index plane, Index row, Index column, Workspace& shared) {
+  Samples(problem, origin, row * Down::dilation, column * Across::dilation)
+      .stage(shared.patch, Plane(x, problem, origin, plane * problem.axes[depth_axis].dilation));
+  const bool weights_finite = stage_weights(problem, weights, origin, plane, row, column, shared);
   await_copies();
   __syncthreads();
 

@@ -1,0 +1,62 @@
+// A piece of a direct kernel, and its second chance: what happens when its sums come out not finite.
+
+#pragma once
+
+#include "finish.cuh"
+
+using Down = Sweep<rows_per_thread, Config::piece_rows, Config::row_stride, Config::row_dilation>;
+using Across = Sweep<columns_per_thread, Config::piece_columns, Config::column_stride,
+                     Config::column_dilation * channels, Config::lead>;
+
+constexpr int pitch = Config::patch_columns, piece_taps = Down::taps * Across::taps;
+
+// A block of sums, and whether one that is not finite may be so by overflow alone.
+struct Summed {
+  Sums sums = {};
+  bool may_overflow = false;
+};
+
+// If no weight or sample is huge, a panel's sum is moderate: at most 2^12 products of at most 2^92 each, in
+// float32. And 2^23 moderate panels can be added up without overflow.
+template <class T>
+DEVICE bool is_huge(T value) {
+  if constexpr (is_complex<T>) {
+    return is_huge(value.re) || is_huge(value.im);
+  } else {
+    return is_finite(value) && magnitude(value) > T(sizeof(T) == 4 ? 0x1p46 : is_integer<T> ? 0 : 0x1p490);
+  }
+}
+
+template <class T>
+DEVICE bool is_moderate(T sum) {
+  if constexpr (is_complex<T>) {
+    return is_moderate(sum.re) & is_moderate(sum.im);
+  } else {
+    return magnitude(sum) <= T(sizeof(T) == 4 ? 0x1p104 : is_integer<T> ? 0 : 0x1p992);
+  }
+}
+
+// A piece that came out not finite, again from its patch, with zero weights (and padding) skipped. This
+// spares data with holes the far slower `resum`, which is left with true overflow.
+OUT_OF_LINE void redo_piece(Summed& piece, const Sum* corner, const Weight* weights) {
+  using Row = Sweep<Down::sums, 1, Down::stride>;
+  Sums sums = {};
+  bool huge = false;
+#pragma unroll 1
+  for (int row = 0; row < Down::taps; ++row) {
+    accumulate<Row, Across, pitch, true>(sums, corner + row * Down::dilation * pitch,
+                                         weights + row * Across::taps);
+  }
+#pragma unroll 4
+  for (int tap = 0; tap < piece_taps; ++tap) huge |= is_huge(weights[tap]);
+#pragma unroll 1
+  for (int row = 0; row < Down::span; ++row) {
+#pragma unroll 4
+    for (int column = 0; column < Across::span; column += chunk) {
+      const Packed<Sum, chunk> samples = packed<chunk>(corner + row * pitch + column);
+#pragma unroll
+      for (int i = 0; i < chunk; ++i) huge |= is_huge(samples.at[i]);
+    }
+  }
+  piece = {sums, huge};
+}
