@@ -90,7 +90,7 @@ def _choose(forms: list[Form], device: Device, method: str) -> tuple[tuple[Bid, 
             return (winner, *(bid for bid, _ in offers if bid is not winner)), form
     needs = {
         "separable": "a Separable, or one kernel on the host that is an outer product",
-        "fft": "at most three filtered axes, and weights whose transform fits in memory",
+        "fft": "at most three filtered axes, and a stride, pool and weights that one transform can hold",
     }
     raise ValueError(f'method is "{method}", which cannot do this job; it takes {needs[method]}')
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from faltung._core.method import Bid, Context
 from faltung._core.problem import Problem
-from faltung._gpu.driver import Driver, Launcher, Module, Queue
+from faltung._gpu.driver import Driver, Module, Queue
 from faltung._gpu.source import Kernel
 
 # Constants that no plan needs any more may still be read by kernels queued on any stream. They are freed
@@ -22,7 +22,6 @@ _SMALLEST_ALLOCATION = 4096
 class Compiled(NamedTuple):
     kernel: Kernel
     module: Module
-    launch: Launcher
 
     def prepared(self, blocks: int, *arguments: Any) -> Queue:
         """A launch of that many blocks. Arguments given as `...` come with each call, after the stream."""
@@ -70,8 +69,7 @@ class Card:
             with ThreadPoolExecutor(len(new)) as pool:
                 modules = list(pool.map(self.driver.load, new))
             for (text, kernel), module in zip(new.items(), modules, strict=True):
-                launch = module.launcher(kernel.name, kernel.shared_bytes)
-                self._compiled.setdefault(text, Compiled(kernel, module, launch))
+                self._compiled.setdefault(text, Compiled(kernel, module))
         return [self._compiled[text] for text in texts]
 
     def constant(self, key: Hashable, size: int, fill: Callable[[int, Context], None]) -> Constant:
