@@ -22,7 +22,7 @@ _KINDS = (("direct", 7), ("direct", 600), ("fft", 600))
 def rows(site: Site) -> Iterator[Row]:
     if sys.platform == "linux":
         problem = f"growth over the second half of {_CALLS:,} new sizes and weights"
-        yield Measured("churn", problem, at_most(32e6), partial(_growth, site))
+        yield Measured("memory-churn", problem, at_most(32e6), partial(_growth, site))
 
 
 def _growth(site: Site) -> Result:
