@@ -13,7 +13,7 @@ from faltung._call.options import Options
 from faltung._call.spec import Spec
 from faltung._core import dtypes
 from faltung._gradients import unpool
-from faltung._gradients.framework import Framework
+from faltung._gradients.framework import Framework, unit_weight
 
 
 def is_linear(filter: Filter, spec: Spec) -> bool:
@@ -106,7 +106,9 @@ class _Linearized:
             method="direct",
             workers=options.workers,
         )
-        return self._framework.filter(Filter(np.ones((1,) * len(axes)), 1, 0, pooling), values)
+        return self._framework.filter(
+            Filter(unit_weight(self._framework, len(axes), values), 1, 0, pooling), values
+        )
 
     def _window_shape(self, whole: bool) -> tuple[int, ...]:
         """Each pooled axis as two: the windows, then the sums within one."""

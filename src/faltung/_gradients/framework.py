@@ -105,3 +105,8 @@ def as_gradient_of(framework: Framework, primal: Any, gradient: Any, beside: Any
     if dtypes.is_complex(meta("x", gradient).dtype) and not dtypes.is_complex(dtype):
         gradient = gradient.real
     return framework.cast(summed_to(gradient, shape), dtype, beside)
+
+
+def unit_weight(framework: Framework, rank: int, beside: Any) -> Any:
+    """A kernel of a single 1, on the device of `beside`: Inductor's CUDA graphs cannot hold host tensors."""
+    return framework.cast(1, "float32", beside).reshape((1,) * rank)

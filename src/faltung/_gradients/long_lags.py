@@ -7,11 +7,9 @@ Transforms then stay as small as the forward call's, however large x is.
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from faltung._call.filter import Filter
 from faltung._call.options import Options
-from faltung._gradients.framework import Framework, along, summed_to
+from faltung._gradients.framework import Framework, along, summed_to, unit_weight
 from faltung._gradients.lags import Lags
 
 # From here on, the copies and three transforms cost less than a product for every tap.
@@ -38,7 +36,8 @@ def by_correlation(framework: Framework, lags: Lags, x: Any, g: Any) -> Any:
     counts = {axis: -(-windows[axis].outputs // blocks[axis]) for axis in axes}
 
     # With its boundary, and with zeros after g, as far as whole blocks reach.
-    one, zeros = np.ones((1,) * len(axes)), Options(axes=axes, dtype=options.dtype, workers=options.workers)
+    one = unit_weight(framework, len(axes), g)
+    zeros = Options(axes=axes, dtype=options.dtype, workers=options.workers)
     ends = tuple((0, counts[axis] * blocks[axis] - g.shape[axis]) for axis in axes)
     g = framework.filter(Filter(one, 1, 0, zeros._replace(pad=ends)), g)
     for axis in axes:

@@ -7,7 +7,7 @@ import numpy as np
 from faltung._call.filter import Filter
 from faltung._call.options import Options
 from faltung._core import dtypes
-from faltung._gradients.framework import Framework, is_number, of_rank, plain_options
+from faltung._gradients.framework import Framework, is_number, of_rank, plain_options, unit_weight
 
 
 def in_steps(framework: Framework, filter: Filter, x: Any) -> Any:
@@ -31,4 +31,6 @@ def in_steps(framework: Framework, filter: Filter, x: Any) -> Any:
     rest = Options(axes=spec.axes, dtype=spec.dtype, workers=options.workers)._replace(
         activation=options.activation, pool=options.pool, pool_op=options.pool_op
     )
-    return framework.filter(Filter(np.ones((1,) * len(spec.axes)), scale, bias, rest), rescaled)
+    return framework.filter(
+        Filter(unit_weight(framework, len(spec.axes), rescaled), scale, bias, rest), rescaled
+    )

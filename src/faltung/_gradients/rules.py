@@ -23,6 +23,7 @@ from faltung._gradients.framework import (
     is_number,
     of_rank,
     plain_options,
+    unit_weight,
 )
 from faltung._gradients.lags import Lags
 
@@ -120,7 +121,7 @@ def _scaled(framework: Framework, plain: Filter, values: Any, scale: Any) -> Any
     if is_number(scale) and scale == 1:
         return values
     options = Options(axes=(), dtype=plain.options.dtype, workers=plain.options.workers)
-    return framework.filter(Filter(1, scale, 0, options), values)
+    return framework.filter(Filter(unit_weight(framework, 0, values), scale, 0, options), values)
 
 
 def pull_lags(
