@@ -2,23 +2,18 @@
 
     x --load--> staged --sum--> ... --sum--> sums --store--> out
 
-A tile that needs no conversion or boundary is read where it lies, and plain sums go straight to out. The
-steps are routines of their own, reached through the job, so this one serves every type and rank.
+A tile that needs no conversion or boundary is read where it lies, and plain sums go straight to out.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Iterator, Sequence
 
 from faltung._cpu.builder import WORD, Code, Operand, Value
-from faltung._cpu.load import first_position, sample_index
 from faltung._cpu.records import Job, Pass, Plane, Span, Team, TileAxis
+from faltung._cpu.tile import Tile
 
 DONE, MORE, OUT_OF_MEMORY = range(3)
 CACHE_LINE = 64
 _CLAIMS_PER_SHARE = 4
-
-# For one axis, how many planes there are along it, and how each cursor moves from one to the next.
-_Walk: TypeAlias = Callable[[Value, TileAxis[Value], Span[Value]], tuple[Value, Sequence[Value]]]
 
 
 def emit_driver(code: Code) -> None:
@@ -39,7 +34,7 @@ def emit_driver(code: Code) -> None:
         claim = ((job.tiles - claimed.value) // (_CLAIMS_PER_SHARE * team.workers)).max(1).min(left.value)
         first = team_address.fetch_and_add(claim)
         for number in code.range(first, (first + claim).min(job.tiles)):
-            _Tile(job_address, (memory + CACHE_LINE) & -CACHE_LINE, x, out, number).run()
+            _Summing(Tile(job_address, (memory + CACHE_LINE) & -CACHE_LINE, x, out, number)).run()
         left.value -= claim
         claimed.value = first + claim
     code.c_call("free", memory)
@@ -53,26 +48,16 @@ def _strips(width: Value, strip: Value) -> Iterator[tuple[Value, Value]]:
         yield start, (start == last).select(width - start, strip)
 
 
-class _Tile:
-    def __init__(self, job_address: Value, scratch: Value, x: Value, out: Value, number: Value) -> None:
-        code = self._code = job_address.code
-        job = self._job = job_address.record(Job)
-        self._job_address, self._scratch, self._x = job_address, scratch, x
-        cursors = [code.variable(first) for first in (x, out, 0, job.scale, job.bias)]
+class _Summing:
+    def __init__(self, tile: Tile) -> None:
+        code, job = tile.code, tile.job
+        self._tile, self._code, self._job, self._scratch = tile, code, job, tile.scratch
         is_inside, is_roomy = code.variable(job.reads_in_place != 0), code.flag(True)
-        for index in code.range(0, job.rank):
-            axis = job.axes.record(TileAxis, index)
-            cut = axis.cuts + number // axis.tile_step % axis.tiles * WORD
-            first, end = cut.load(), (cut + WORD).load()
-            scratch.put_record(Span(first, end - first), index)
-            start, last_start = (sum_ * axis.stride - axis.left for sum_ in (first, end - 1))
-            is_inside.value &= (start >= 0) & (last_start + axis.extent <= axis.length)
-            is_roomy.value &= end - first >= axis.least  # blocks overrun a smaller tile
-            moves = [start * axis.x_step, first // axis.pool * axis.out_step]
-            moves += [first * axis.kernel_step, first * axis.scale_step, first * axis.bias_step]
-            for cursor, move in zip(cursors, moves, strict=True):
-                cursor.value += move
-        self._corner, self._out, self._kernel, self._scale, self._bias = (cursor.value for cursor in cursors)
+        for _, axis, span in tile.axes(job.rank):
+            start = span.first * axis.stride - axis.left
+            end = start + (span.sums - 1) * axis.stride + axis.extent
+            is_inside.value &= (start >= 0) & (end <= axis.length)
+            is_roomy.value &= span.sums >= axis.least  # blocks overrun a smaller tile
         self._reads_in_place = is_inside.value & is_roomy.value
         self._writes_in_place = (job.writes_in_place != 0) & is_roomy.value
 
@@ -88,44 +73,23 @@ class _Tile:
         with code.loop(lambda: is_due.value):
             is_due.value = False
             with code.when(~in_place.value):
-                is_wild.value = self._load()
+                is_wild.value = self._tile.load(self._scratch + self._job.staged)
             with code.when(is_wild.value | ~has_sums.value):
                 is_due.value = self._sum(in_place.value, repairs=is_wild.value) & in_place.value
             in_place.value, has_sums.value = False, True
         with code.when(~self._writes_in_place):
-            self._store()
-
-    def _load(self) -> Value:
-        """Stages the tile, and tells whether it holds a wild sample."""
-        code, job = self._code, self._job
-        planes, is_wild = code.variable(1), code.variable(0)
-        for _, axis, span in self._axes(job.rank - 2):
-            planes.value *= axis.strands * (span.sums + axis.reach)
-        for plane in code.range(0, planes.value):
-            rest, source = code.variable(plane), code.variable(self._x)
-            target, is_outside = code.variable(self._scratch + job.staged), code.flag()
-            for _, axis, span in self._axes(job.rank - 2):
-                positions = span.sums + axis.reach
-                position, strand = rest.value % positions, rest.value // positions % axis.strands
-                rest.value //= positions * axis.strands
-                index = sample_index(axis, first_position(axis, span, strand) + position * axis.stride)
-                is_outside.value |= index < 0
-                source.value += index * axis.x_step
-                target.value += strand * axis.strand_step + position * axis.step
-            origin = is_outside.value.select(0, source.value)
-            is_wild.value |= job.load.call(self._job_address, self._scratch, origin, target.value)
-        return is_wild.value != 0
+            self._tile.store(self._scratch + self._job.sums)
 
     def _sum(self, reads_in_place: Value, repairs: Value) -> Value:
         """Runs every pass, and tells whether some sum may not be finite."""
         code, job = self._code, self._job
-        source = code.variable(reads_in_place.select(self._corner, self._scratch + job.staged))
+        source = code.variable(reads_in_place.select(self._tile.corner, self._scratch + job.staged))
         is_poisoned = code.variable(0)
         for number in code.range(0, job.pass_count):
             sweep = job.passes.record(Pass, number)
             from_x = reads_in_place & (number == 0)
             to_out = self._writes_in_place & (number == job.pass_count - 1)
-            target = to_out.select(self._out, self._scratch + sweep.target)
+            target = to_out.select(self._tile.out, self._scratch + sweep.target)
             for plane in self._pass_planes(sweep, source.value, from_x, target, to_out):
                 poisoned = sweep.sum.call(*plane)
                 with code.when((poisoned != 0) & repairs):
@@ -155,40 +119,8 @@ class _Tile:
         rows, across = positions(sweep.down), job.rank - 1
         width = positions(across) * job.axes.record(TileAxis, across).step
         columns = from_x.select(sweep.in_place_columns, sweep.staged_columns)
-        kernel = sweep.weights + self._kernel * job.kernel_bytes
-        for samples, sums, weights in self._planes(across, walk, source, target, kernel):
+        kernel = sweep.weights + self._tile.kernel * job.kernel_bytes
+        for samples, sums, weights in self._tile.planes(across, walk, source, target, kernel):
             table = weights, columns, sweep.column_count, sweep.columns_per_run
             for start, strip in _strips(width, sweep.strip_bytes):
                 yield Plane(samples + start, source_step, sums + start, target_step, rows, strip, *table)
-
-    def _store(self) -> None:
-        job = self._job
-
-        def walk(_: Value, axis: TileAxis[Value], span: Span[Value]) -> tuple[Value, Sequence[Value]]:
-            steps = axis.step * axis.pool, axis.out_step, axis.scale_step, axis.bias_step
-            return span.sums // axis.pool, steps
-
-        firsts = self._scratch + job.sums, self._out, self._scale, self._bias
-        for cursors in self._planes(job.rank - 2, walk, *firsts):
-            job.store.call(self._job_address, self._scratch, *cursors)
-
-    def _axes(self, count: Value) -> Iterator[tuple[Value, TileAxis[Value], Span[Value]]]:
-        """The first `count` axes, innermost first."""
-        for back in self._code.range(0, count):
-            index = count - 1 - back
-            yield index, self._job.axes.record(TileAxis, index), self._scratch.record(Span, index)
-
-    def _planes(self, rank: Value, walk: _Walk, *firsts: Value) -> Iterator[list[Value]]:
-        """The cursors for each plane: a loop nest over the first `rank` axes."""
-        code = self._code
-        planes = code.variable(1)
-        for axis in self._axes(rank):
-            planes.value *= walk(*axis)[0]
-        for plane in code.range(0, planes.value):
-            rest, cursors = code.variable(plane), [code.variable(first) for first in firsts]
-            for axis in self._axes(rank):
-                count, steps = walk(*axis)
-                for cursor, step in zip(cursors, steps, strict=True):
-                    cursor.value += rest.value % count * step
-                rest.value //= count
-            yield [cursor.value for cursor in cursors]

@@ -18,21 +18,21 @@ class Job(NamedTuple, Generic[T]):
     channels: T  # interleaved along the last axis
     channel_x_step: T
     channel_out_step: T
-    reads_in_place: T  # where a tile needs no boundary
-    writes_in_place: T
-    # Offsets into a worker's scratch memory, which begins with a Span for each axis:
-    borders: T
-    staged: T
-    sums: T
-    scratch_bytes: T
-    turned: T  # from a staged sample to i times that sample, for complex weights
-    load: T  # -> routine
-    store: T  # -> routine
-    window: T  # -> the offset of each vector of a pooling window
-    window_vectors: T
-    window_span: T  # how many of them lie side by side; 1 unless the window's width is whole vectors
-    window_ceiling: T  # a power of two, no less than the sums in a window
-    pass_count: T
+    borders: T  # an offset into a worker's scratch memory, which begins with a Span for each axis
+    load: T = _UNBOUND  # -> routine
+    turned: T = _UNBOUND  # from a staged sample to i times that sample, for complex weights
+    store: T = _UNBOUND  # -> routine
+    window: T = _UNBOUND  # -> the offset of each vector of a pooling window
+    window_vectors: T = _UNBOUND
+    window_span: T = _UNBOUND  # how many of them lie side by side; 1 unless the width is whole vectors
+    window_ceiling: T = _UNBOUND  # a power of two, no less than the sums in a window
+    # For direct summation:
+    reads_in_place: T = _UNBOUND  # where a tile needs no boundary
+    writes_in_place: T = _UNBOUND
+    staged: T = _UNBOUND  # offsets into scratch
+    sums: T = _UNBOUND
+    scratch_bytes: T = _UNBOUND
+    pass_count: T = _UNBOUND
     # Given with the operands:
     passes: T = _UNBOUND  # -> Pass for each
     kernel_bytes: T = _UNBOUND
@@ -54,6 +54,7 @@ class TileAxis(NamedTuple, Generic[T]):
     """An axis of the problem, how it is cut into tiles, and how a tile's samples are staged along it."""
 
     length: T
+    sums: T
     left: T
     stride: T
     extent: T
@@ -64,7 +65,9 @@ class TileAxis(NamedTuple, Generic[T]):
     kernel_step: T  # kernels
     scale_step: T
     bias_step: T
-    cuts: T  # -> the first sum of each tile, then the number of sums
+    first_cut: T  # see sides.Cuts
+    cut_spacing: T
+    last_cut: T
     tiles: T
     tile_step: T  # from the number of a tile to that of the next along this axis
     least: T  # sums that a register block covers, wanted or not

@@ -18,6 +18,14 @@ def rounded_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
 
 
+class Cuts(NamedTuple):
+    """Tiles begin every side's length from `first` on, but not before 0 or after `last`."""
+
+    first: int
+    last: int
+    tiles: int
+
+
 class Side(NamedTuple):
     """Samples are staged as `strands` that start `spacing` apart. Those of one strand lie `stride` apart."""
 
@@ -28,6 +36,7 @@ class Side(NamedTuple):
     strands: int
     spacing: int
     reach: int  # positions in a strand, beyond one for each sum
+    has_edges: bool = False  # the sums near a boundary get thin tiles of their own
 
     @classmethod
     def smallest(cls, axis: Axis, block: int, least: int) -> "Side":
@@ -81,15 +90,15 @@ class Side(NamedTuple):
         """Whether most sums lie in tiles that need no boundary."""
         return not self.overhang or self.is_worth_edges or self.axis.sums > 4 * self.sums
 
-    def cuts(self, edges: bool) -> list[int]:
-        """The first sum of each tile, then the number of sums. `edges` sets apart those near a boundary."""
+    @property
+    def cuts(self) -> Cuts:
         axis = self.axis
-        head, tail = 0, axis.sums
-        if edges and self.is_worth_edges:
-            head = rounded_up(max(0, -(-axis.left // axis.stride)), self.unit)
+        first, last = 0, axis.sums
+        if self.has_edges:
+            first = -(-rounded_up(max(0, -(-axis.left // axis.stride)), self.unit) % self.sums)
             inside = (axis.length + axis.left - axis.extent) // axis.stride + 1
-            tail -= rounded_up(max(0, axis.sums - inside), self.unit)
-        return sorted({0, *range(head, tail, self.sums), tail, axis.sums})
+            last = max(0, last - rounded_up(max(0, axis.sums - inside), self.unit))
+        return Cuts(first, last, (last and -(-(last - first) // self.sums)) + (last < axis.sums))
 
 
 def grown(smallest: Sequence[Side], row_starts: Sequence[float], budget: int, most_sums: int) -> list[Side]:

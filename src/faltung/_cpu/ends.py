@@ -1,0 +1,120 @@
+"""The part of a job that every method shares: how tiles are cut, loaded and stored."""
+
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from faltung._arrays.numpy import address
+from faltung._core.dtypes import ITEMSIZE, real_of
+from faltung._core.problem import BOUNDARIES, Operands, Problem
+from faltung._cpu import jit
+from faltung._cpu.builder import WORD
+from faltung._cpu.load import Load, emit_load
+from faltung._cpu.records import Job, Span, TileAxis
+from faltung._cpu.sides import Side
+from faltung._cpu.store import Store, emit_store
+
+
+class Memory(list[NDArray[Any]]):
+    """Keeps alive the arrays that tables point to."""
+
+    def hold(self, values: ArrayLike, dtype: str = "int64") -> int:
+        self.append(np.ascontiguousarray(values, dtype))
+        return address(self[-1])
+
+
+def tiled(problem: Problem, sides: Sequence[Side], steps: Sequence[int], memory: Memory) -> Job[int]:
+    """A job of one channel that only cuts tiles. `steps` are those of their buffers, in bytes."""
+    counts = [side.cuts.tiles for side in sides]
+    axes = [
+        _tile_axis(problem, side, step, prod(counts[index + 1 :]))
+        for index, (side, step) in enumerate(zip(sides, steps, strict=True))
+    ]
+    return Job(
+        rank=len(axes),
+        axes=memory.hold(axes),
+        tiles=prod(counts),
+        channels=1,
+        channel_x_step=ITEMSIZE[problem.x_type],
+        channel_out_step=axes[-1].out_step,
+        borders=len(axes) * len(Span._fields) * WORD,
+    )
+
+
+def table_bytes(job: Job[int], across: Side) -> int:
+    """The scratch memory that a tile needs beside its buffers: its spans, and the load step's borders."""
+    return job.borders + (across.sums + across.reach) * WORD
+
+
+def with_load(job: Job[int], problem: Problem, turns: bool = False) -> Job[int]:
+    load = Load(problem.x_type, problem.sum_type, problem.mask_nan, turns)
+    return job._replace(load=jit.routine(emit_load, load))
+
+
+def with_store(
+    job: Job[int], problem: Problem, sides: Sequence[Side], steps: Sequence[int], memory: Memory
+) -> Job[int]:
+    pool_op = problem.pool_op if problem.pool > 1 else None
+    epilogue = problem.renormalize, problem.affine, problem.activation, pool_op
+    lanes = jit.host().vector_bytes // ITEMSIZE[real_of(problem.sum_type)]
+    window, span = _window([side.axis.pool for side in sides], steps, lanes)
+    return job._replace(
+        store=jit.routine(emit_store, Store(problem.sum_type, problem.out_type, *epilogue, problem.rounding)),
+        window=memory.hold(window),
+        window_vectors=window.size,
+        window_span=span,
+        window_ceiling=1 << (problem.pool - 1).bit_length(),
+    )
+
+
+def with_operands(
+    job: Job[int], problem: Problem, operands: Operands, memory: Memory, tame: float = 0
+) -> Job[int]:
+    return job._replace(
+        cval=memory.hold(operands.cval, problem.sum_type),
+        tame=memory.hold(tame, real_of(problem.sum_type)),
+        scale=memory.hold(operands.scale, problem.finished_type),
+        bias=memory.hold(operands.bias, problem.finished_type),
+    )
+
+
+def _tile_axis(problem: Problem, side: Side, step: int, tile_step: int) -> TileAxis[int]:
+    axis, cuts = side.axis, side.cuts
+    return TileAxis(
+        length=axis.length,
+        sums=axis.sums,
+        left=axis.left,
+        stride=axis.stride,
+        extent=axis.extent,
+        boundary=BOUNDARIES.index(axis.boundary),
+        pool=axis.pool,
+        x_step=axis.x_step * ITEMSIZE[problem.x_type],
+        out_step=axis.out_step * ITEMSIZE[problem.out_type],
+        kernel_step=axis.kernel_step // problem.taps,
+        scale_step=axis.scale_step * ITEMSIZE[problem.finished_type],
+        bias_step=axis.bias_step * ITEMSIZE[problem.finished_type],
+        first_cut=cuts.first,
+        cut_spacing=side.sums,
+        last_cut=cuts.last,
+        tiles=cuts.tiles,
+        tile_step=tile_step,
+        least=side.least,
+        strands=side.strands,
+        strand_spacing=side.spacing,
+        reach=side.reach,
+        step=step,
+        strand_step=step * (side.sums + side.reach),
+    )
+
+
+def _window(pools: Sequence[int], steps: Sequence[int], lanes: int) -> tuple[NDArray[np.int64], int]:
+    """The offsets of a pooling window's vectors, and how many of them lie side by side."""
+    *rows, width = pools
+    span = 1 if width % lanes else width // lanes
+    counts, steps = (*rows, span), (*steps[:-1], lanes * steps[-1])
+    offsets = (np.arange(count) * step for count, step in zip(counts, steps, strict=True))
+    return reduce(np.add.outer, offsets).ravel(), span

@@ -1,0 +1,92 @@
+"""One tile of a job, in a routine being written: where it lies, and its way in from x and on to out.
+
+The load and store steps are routines of their own that take a plane at a time. They are reached through the
+job, so this code serves every type and rank.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+from faltung._cpu.builder import Value
+from faltung._cpu.load import first_position, sample_index
+from faltung._cpu.records import Job, Span, TileAxis
+
+# For one axis, how many planes there are along it, and how each cursor moves from one to the next.
+Walk: TypeAlias = Callable[[Value, TileAxis[Value], Span[Value]], tuple[Value, Sequence[Value]]]
+
+
+class Tile:
+    def __init__(self, job_address: Value, scratch: Value, x: Value, out: Value, number: Value) -> None:
+        code = self.code = job_address.code
+        job = self.job = job_address.record(Job)
+        self._job_address, self.scratch, self._x = job_address, scratch, x
+        cursors = [code.variable(first) for first in (x, out, 0, job.scale, job.bias)]
+        for index in code.range(0, job.rank):
+            axis = job.axes.record(TileAxis, index)
+            place = number // axis.tile_step % axis.tiles
+            first, end = _cut(axis, place), _cut(axis, place + 1)
+            scratch.put_record(Span(first, end - first), index)
+            moves = [(first * axis.stride - axis.left) * axis.x_step, first // axis.pool * axis.out_step]
+            moves += [first * axis.kernel_step, first * axis.scale_step, first * axis.bias_step]
+            for cursor, move in zip(cursors, moves, strict=True):
+                cursor.value += move
+        self.corner, self.out, self.kernel, self._scale, self._bias = (cursor.value for cursor in cursors)
+
+    def load(self, staged: Value) -> Value:
+        """Stages the samples, and tells whether one of them is wild."""
+        code, job = self.code, self.job
+        planes, is_wild = code.variable(1), code.variable(0)
+        for _, axis, span in self.axes(job.rank - 2):
+            planes.value *= axis.strands * (span.sums + axis.reach)
+        for plane in code.range(0, planes.value):
+            rest, source = code.variable(plane), code.variable(self._x)
+            target, is_outside = code.variable(staged), code.flag()
+            for _, axis, span in self.axes(job.rank - 2):
+                positions = span.sums + axis.reach
+                position, strand = rest.value % positions, rest.value // positions % axis.strands
+                rest.value //= positions * axis.strands
+                index = sample_index(axis, first_position(axis, span, strand) + position * axis.stride)
+                is_outside.value |= index < 0
+                source.value += index * axis.x_step
+                target.value += strand * axis.strand_step + position * axis.step
+            origin = is_outside.value.select(0, source.value)
+            is_wild.value |= job.load.call(self._job_address, self.scratch, origin, target.value)
+        return is_wild.value != 0
+
+    def store(self, sums: Value) -> None:
+        def walk(_: Value, axis: TileAxis[Value], span: Span[Value]) -> tuple[Value, Sequence[Value]]:
+            steps = axis.step * axis.pool, axis.out_step, axis.scale_step, axis.bias_step
+            return span.sums // axis.pool, steps
+
+        for cursors in self.planes(self.job.rank - 2, walk, sums, self.out, self._scale, self._bias):
+            self.job.store.call(self._job_address, self.scratch, *cursors)
+
+    def axis(self, index: Value) -> tuple[TileAxis[Value], Span[Value]]:
+        return self.job.axes.record(TileAxis, index), self.scratch.record(Span, index)
+
+    def axes(self, count: Value) -> Iterator[tuple[Value, TileAxis[Value], Span[Value]]]:
+        """The first `count` axes, innermost first."""
+        for back in self.code.range(0, count):
+            index = count - 1 - back
+            yield index, *self.axis(index)
+
+    def planes(self, rank: Value, walk: Walk, *firsts: Value) -> Iterator[list[Value]]:
+        """The cursors for each plane: a loop nest over the first `rank` axes."""
+        code = self.code
+        planes = code.variable(1)
+        for axis in self.axes(rank):
+            planes.value *= walk(*axis)[0]
+        for plane in code.range(0, planes.value):
+            rest, cursors = code.variable(plane), [code.variable(first) for first in firsts]
+            for axis in self.axes(rank):
+                count, steps = walk(*axis)
+                for cursor, step in zip(cursors, steps, strict=True):
+                    cursor.value += rest.value % count * step
+                rest.value //= count
+            yield [cursor.value for cursor in cursors]
+
+
+def _cut(axis: TileAxis[Value], place: Value) -> Value:
+    """The first sum of the tile at this place along the axis."""
+    regular = (axis.first_cut + place * axis.cut_spacing).max(0).min(axis.last_cut)
+    return (place == axis.tiles).select(axis.sums, regular)
