@@ -3,6 +3,12 @@ import pytest
 from faltung._call import filter
 from faltung._core import planner
 from faltung._core.recent import Recent
+from faltung._cpu.fft import exact, layout, tiling
+
+
+def _clear_caches():
+    for cached in (planner.solve, tiling.best_tiling, layout.layout_of, exact.direct_bid):
+        cached.cache_clear()
 
 
 @pytest.fixture
@@ -10,9 +16,9 @@ def forget(monkeypatch):
     """Drops all plans, for a test that changes how they are made: when called, and before and after it."""
 
     def drop():
-        planner.solve.cache_clear()
+        _clear_caches()
         monkeypatch.setattr(filter, "_prepared", Recent(0))
 
     drop()
     yield drop
-    planner.solve.cache_clear()
+    _clear_caches()

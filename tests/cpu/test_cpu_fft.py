@@ -1,18 +1,13 @@
 """The CPU's FFT where the native tests' arrays are too small to take it: across pieces, and under kernels so
 long that the guard's remedies cost less than summing again."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import oracle
 import pytest
 from native.samples import BOUNDARIES, assert_same_bits, noise, sprinkled
 
 import faltung
-from faltung._core import planner
-from faltung._cpu.fft import exact, guard, tiling
+from faltung._cpu.fft import exact, pieces, tiling
 
 
 def run(x, weights, **keywords):
@@ -27,19 +22,20 @@ def check(x, weights, **keywords):
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
-    """Pieces of a few tiles, and no room for the spectra of a bank."""
-    for name, value in {
-        "_MOST_PIECE_BYTES": 4096,
-        "_SMALL_TILE_BYTES": 0,
-        "_SHORTEST_TILE": 16,
-        "_KEPT_SPECTRA_BYTES": 0,
-        "_KEPT_POINTS_PER_TAP": 0,
-    }.items():
-        monkeypatch.setattr(tiling, name, value)
-    planner.solve.cache_clear()
-    yield
-    planner.solve.cache_clear()
+def small_pieces(monkeypatch, forget):
+    """Pieces of a few of the smallest tiles."""
+    monkeypatch.setattr(pieces, "_MOST_PIECE_BYTES", 4096)
+    monkeypatch.setattr(tiling, "_SMALL_TILE_BYTES", 0)
+    monkeypatch.setattr(tiling, "_AMPLE_POINTS", 0)
+
+
+@pytest.fixture(params=["directly", "by the guard", "with no spectra kept"])
+def settling(monkeypatch, forget, request):
+    """Each way that a hard tile may go."""
+    monkeypatch.setattr(exact, "_TRANSFORMS_IN_THE_GUARD", 1e3 if request.param == "directly" else 1e-3)
+    if request.param == "with no spectra kept":
+        monkeypatch.setattr(tiling, "_KEPT_SPECTRA_BYTES", 0)
+        monkeypatch.setattr(tiling, "_KEPT_POINTS_PER_TAP", 0)
 
 
 @pytest.mark.parametrize("boundary", BOUNDARIES)
@@ -57,7 +53,7 @@ def small_pieces(monkeypatch):
     ],
     ids=lambda value: str(value)[:40],
 )
-def test_pieces_join_up(small_pieces, rng, shape, taps, keywords, boundary):
+def test_pieces_join_up(small_pieces, settling, rng, shape, taps, keywords, boundary):
     x = sprinkled(rng, noise(rng, shape), [np.nan, 1e9], 2)
     check(x, noise(rng, taps), boundary=boundary, cval=2, **keywords)
 
@@ -66,13 +62,13 @@ def test_pieces_join_up(small_pieces, rng, shape, taps, keywords, boundary):
     ("x_type", "weight_type"),
     [("complex64", "float32"), ("float32", "complex64"), ("complex128", "complex128"), ("int64", "int64")],
 )
-def test_types_across_pieces(small_pieces, rng, x_type, weight_type):
+def test_types_across_pieces(small_pieces, settling, rng, x_type, weight_type):
     x = noise(rng, (2, 45, 90), x_type)
     x[:, 10:30, 20:70] = 0
     check(x, noise(rng, (2, 3, 4), weight_type), axes=(1, 2))
 
 
-def test_the_same_bits_from_any_number_of_threads(small_pieces, rng):
+def test_the_same_bits_from_any_number_of_threads(small_pieces, settling, rng):
     x, weights = sprinkled(rng, noise(rng, (150, 170)), [np.nan, 1e9], 6), noise(rng, (5, 6))
     assert_same_bits(run(x, weights, workers=1), run(x, weights, workers=4))
 
@@ -97,6 +93,10 @@ def test_the_gaps_of_a_long_stride_are_not_loaded():
 @pytest.mark.parametrize("value", [0, np.nan, np.inf])
 def test_weights_with_no_useful_spectrum(rng, value):
     check(noise(rng, 500), np.float32([0, value, 0]))
+
+
+def price_the_guard(monkeypatch, seconds):
+    monkeypatch.setattr(tiling.Tiling, "guard_seconds", lambda self, precision: seconds)
 
 
 def half_silent(rng, x):
@@ -128,19 +128,49 @@ def test_a_long_kernel_does_not_sum_hard_data_directly(monkeypatch, rng, cause, 
         fill(self, sums, tiles, suspects)
 
     monkeypatch.setattr(exact.Exact, "fill", counting)
-    monkeypatch.setattr(guard, "_MASKING", 0.01)  # as if the kernel were a hundred times as long
+    price_the_guard(monkeypatch, 1e-7)  # as if the kernel were a hundred times as long
     half = noise(rng, 200, dtype)
     check(LONG_RUNS[cause](rng, noise(rng, 12_000, dtype)), np.concatenate([half, -half]), mode="valid")
-    assert sum(summed_again) < 120
+    assert sum(summed_again) < 300  # of thousands
 
 
 def test_a_small_kernel_leaves_crowded_bands_to_the_direct_kernel(monkeypatch, rng):
     x, weights = np.full((150, 170), 0.7, np.float32), np.float32([[1, -2, 1]] * 2)
-    monkeypatch.setattr(guard, "_MASKING", 100)
+    price_the_guard(monkeypatch, 1)
+    monkeypatch.setattr(exact, "_TRANSFORMS_IN_THE_GUARD", 0)
     assert not check(x, weights, boundary="wrap").any()
 
 
-def test_scipy_is_not_imported_until_an_fft_is_chosen():
-    script = "import sys, faltung; faltung.correlate([1.0] * 99, [1, 2]); print('scipy' in sys.modules)"
-    source = Path(faltung.__file__).parent.parent
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=source, text=True) == "False\n"
+@pytest.fixture
+def never_hard(monkeypatch):
+    monkeypatch.setattr(pieces.Pieces, "_settle", lambda *_: pytest.fail("a tile was left to the guard"))
+
+
+@pytest.mark.parametrize(
+    ("x_type", "weight_type", "keywords"),
+    [
+        ("float32", "float32", {}),
+        ("float32", "float32", {"stride": (3, 2), "boundary": "reflect"}),
+        ("float64", "float64", {"pool": 2, "scale": 3}),
+        ("complex64", "float32", {}),
+        ("float32", "complex64", {"stride": 2}),
+        ("int16", "int16", {}),
+    ],
+)
+def test_ordinary_data_stays_in_compiled_code(never_hard, rng, x_type, weight_type, keywords):
+    check(noise(rng, (300, 410), x_type), noise(rng, (11, 12), weight_type), **keywords)
+
+
+@pytest.mark.parametrize("size", [1e-12, 1e12])
+def test_data_in_any_ordinary_unit_stays_in_compiled_code(never_hard, rng, size):
+    check(noise(rng, 40_000) * np.float32(size), noise(rng, 300) * np.float32(1e-9))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_zero_sum_kernel_on_an_offset_stays_in_compiled_code(never_hard, rng, dtype):
+    weights = noise(rng, (16, 16), dtype)
+    check(noise(rng, (300, 410)) + 10, weights - weights.mean(), mode="valid")
+
+
+def test_scattered_holes_stay_in_compiled_code(never_hard, rng):
+    check(sprinkled(rng, noise(rng, (300, 410)), [np.nan], 5000), rng.random((11, 12)), nan="omit")

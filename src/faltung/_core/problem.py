@@ -96,6 +96,12 @@ class Problem(NamedTuple):
         return real_of(self.sum_type) if self.renormalize else self.sum_type
 
     @property
+    def stores_sums(self) -> bool:
+        """Whether the sums are the results, as they are."""
+        has_epilogue = self.renormalize or self.affine or self.activation or self.pool > 1
+        return not has_epilogue and self.out_type == self.sum_type
+
+    @property
     def taps(self) -> int:
         return prod(axis.taps for axis in self.axes)
 

@@ -336,7 +336,11 @@ class CompensatedSum:
             self._lost.value += (before - (after - kept)) + (term - kept)
 
     @property
-    def value(self) -> Value:
+    def wide(self) -> Value:
         # After an infinity the correction is NaN, and the plain total is right.
         total, lost = self._total.value, self._lost.value
-        return lost.is_finite().select(total + lost, total).to(self._dtype)
+        return lost.is_finite().select(total + lost, total)
+
+    @property
+    def value(self) -> Value:
+        return self.wide.to(self._dtype)

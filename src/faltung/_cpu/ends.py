@@ -27,12 +27,19 @@ class Memory(list[NDArray[Any]]):
         return address(self[-1])
 
 
-def tiled(problem: Problem, sides: Sequence[Side], steps: Sequence[int], memory: Memory) -> Job[int]:
-    """A job of one channel that only cuts tiles. `steps` are those of their buffers, in bytes."""
-    counts = [side.cuts.tiles for side in sides]
+def tiled(
+    problem: Problem, sides: Sequence[Side], steps: Sequence[int], memory: Memory, order: Sequence[int] = ()
+) -> Job[int]:
+    """A job of one channel that only cuts tiles. `steps` are those of their buffers, in bytes.
+
+    Tiles are numbered along the last side first, or along that with the greatest `order`.
+    """
+    order, counts = order or range(len(sides)), [side.cuts.tiles for side in sides]
     axes = [
-        _tile_axis(problem, side, step, prod(counts[index + 1 :]))
-        for index, (side, step) in enumerate(zip(sides, steps, strict=True))
+        _tile_axis(
+            problem, side, step, prod(n for n, other in zip(counts, order, strict=True) if other > own)
+        )
+        for side, step, own in zip(sides, steps, order, strict=True)
     ]
     return Job(
         rank=len(axes),

@@ -1,5 +1,6 @@
 """From an emitter to the address of machine code, by way of the disk cache."""
 
+import ctypes
 import hashlib
 import inspect
 import os
@@ -60,6 +61,16 @@ def routine(emit: Emitter, *choices: Hashable) -> int:
         with _lock:
             _addresses[emit, choices] = _addresses.get((emit, choices)) or _load(emit, choices)
     return _addresses[emit, choices]
+
+
+def call(entry: int, *words: int) -> int:
+    """Runs the routine at this address, without the GIL."""
+    return _callable(entry, len(words))(*words)
+
+
+@cache
+def _callable(entry: int, arguments: int) -> Callable[..., int]:
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arguments)(entry)
 
 
 def optimized(processor: Processor, name: str, emit: Emitter, *choices: Hashable) -> Any:

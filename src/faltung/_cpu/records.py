@@ -6,7 +6,7 @@ Each field is an int64: an `int` on one side and a `Value` on the other. Steps a
 from typing import Any, Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
-_UNBOUND: Any = 0
+UNBOUND: Any = 0
 
 
 class Job(NamedTuple, Generic[T]):
@@ -19,27 +19,27 @@ class Job(NamedTuple, Generic[T]):
     channel_x_step: T
     channel_out_step: T
     borders: T  # an offset into a worker's scratch memory, which begins with a Span for each axis
-    load: T = _UNBOUND  # -> routine
-    turned: T = _UNBOUND  # from a staged sample to i times that sample, for complex weights
-    store: T = _UNBOUND  # -> routine
-    window: T = _UNBOUND  # -> the offset of each vector of a pooling window
-    window_vectors: T = _UNBOUND
-    window_span: T = _UNBOUND  # how many of them lie side by side; 1 unless the width is whole vectors
-    window_ceiling: T = _UNBOUND  # a power of two, no less than the sums in a window
+    load: T = UNBOUND  # -> routine
+    turned: T = UNBOUND  # from a staged sample to i times that sample, for complex weights
+    store: T = UNBOUND  # -> routine
+    window: T = UNBOUND  # -> the offset of each vector of a pooling window
+    window_vectors: T = UNBOUND
+    window_span: T = UNBOUND  # how many of them lie side by side; 1 unless the width is whole vectors
+    window_ceiling: T = UNBOUND  # a power of two, no less than the sums in a window
     # For direct summation:
-    reads_in_place: T = _UNBOUND  # where a tile needs no boundary
-    writes_in_place: T = _UNBOUND
-    staged: T = _UNBOUND  # offsets into scratch
-    sums: T = _UNBOUND
-    scratch_bytes: T = _UNBOUND
-    pass_count: T = _UNBOUND
+    reads_in_place: T = UNBOUND  # where a tile needs no boundary
+    writes_in_place: T = UNBOUND
+    staged: T = UNBOUND  # offsets into scratch
+    sums: T = UNBOUND
+    scratch_bytes: T = UNBOUND
+    pass_count: T = UNBOUND
     # Given with the operands:
-    passes: T = _UNBOUND  # -> Pass for each
-    kernel_bytes: T = _UNBOUND
-    cval: T = _UNBOUND  # -> a value of the sums' type
-    tame: T = _UNBOUND  # -> the size beyond which a sample is wild, and its sums may need repair
-    scale: T = _UNBOUND
-    bias: T = _UNBOUND
+    passes: T = UNBOUND  # -> Pass for each
+    kernel_bytes: T = UNBOUND
+    cval: T = UNBOUND  # -> a value of the sums' type
+    tame: T = UNBOUND  # -> the size beyond which a sample is wild, and its sums may need repair
+    scale: T = UNBOUND
+    bias: T = UNBOUND
 
 
 class Team(NamedTuple, Generic[T]):
@@ -96,11 +96,11 @@ class Pass(NamedTuple, Generic[T]):
     halos: T  # -> for each axis, the further positions that later passes need
     target: T  # an offset into scratch
     # Given with the operands:
-    weights: T = _UNBOUND
-    staged_columns: T = _UNBOUND  # -> Column for each
-    in_place_columns: T = _UNBOUND
-    column_count: T = _UNBOUND
-    columns_per_run: T = _UNBOUND
+    weights: T = UNBOUND
+    staged_columns: T = UNBOUND  # -> Column for each
+    in_place_columns: T = UNBOUND
+    column_count: T = UNBOUND
+    columns_per_run: T = UNBOUND
 
 
 class Column(NamedTuple, Generic[T]):

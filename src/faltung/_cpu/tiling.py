@@ -136,9 +136,7 @@ class Tiling:
 
     @cached_property
     def writes_in_place(self) -> bool:
-        problem = self.problem
-        is_plain = not (problem.renormalize or problem.affine or problem.activation or problem.pool > 1)
-        return is_plain and problem.out_type == problem.sum_type and self.writes_packed
+        return self.problem.stores_sums and self.writes_packed
 
     @property
     def reads_packed(self) -> bool:

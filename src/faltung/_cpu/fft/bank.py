@@ -1,24 +1,17 @@
 """Circular correlation of a stack of tiles with a bank of kernels, and how far off it may be."""
 
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import scipy.fft
 
-from faltung._core.dtypes import complex_of
-from faltung._cpu.fft.scans import Array, packed, survey
+from faltung._cpu.fft import noise
+from faltung._cpu.fft.scans import Array, aligned, survey
 from faltung._cpu.fft.tiling import Tiling
+from faltung._cpu.fft.transform import Transform, transform
 
-_EPSILON = {"float32": 2.0**-23, "float64": 2.0**-52}
-# Rounding noise, in epsilons. Its root mean square follows a tile's scale: the larger of
-# rms(samples) * norm(weights) and the rms of the circular sums. So does its peak, unless a few sums tower
-# over the rest: their errors do not spread, but land on a few others.
-_RMS_NOISE_PER_SCALE = 3
-_PEAK_NOISE_PER_SCALE = 20
-_PEAK_NOISE_PER_SUM = 5
 # Samples and weights that peak within 2 to the plus or minus this are transformed as they are.
-_SAFE_EXPONENT = 30
+_SAFE_EXPONENT = 20
 
 
 class Tiles(NamedTuple):
@@ -31,7 +24,7 @@ class Tiles(NamedTuple):
 
     @staticmethod
     def of(samples: Array, kernels: Array) -> "Tiles":
-        samples = packed(samples.astype(np.result_type(samples, np.float32), copy=False))
+        samples = np.ascontiguousarray(samples, np.result_type(samples, np.float32))
         return Tiles(samples, kernels, *survey(samples))
 
     def holding(self, samples: Array) -> "Tiles":
@@ -64,11 +57,6 @@ def per_tile(values: Array, like: Array) -> Array:
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
-def largest_whole(precision: str) -> float:
-    """The largest scale at which the noise stays under 0.25, so that whole sums can be rounded."""
-    return 0.25 / (_PEAK_NOISE_PER_SCALE * _EPSILON[precision])
-
-
 def _times_two_to(exponents: Array, stack: Array) -> Array:
     """`numpy.ldexp` for each tile, complex ones too, at the speed of a product."""
     while exponents.any():
@@ -84,58 +72,69 @@ class Bank:
 
     def __init__(self, tiling: Tiling, weights: Array) -> None:
         self._points, self._keeps_spectra = tiling.points, tiling.keeps_spectra
-        axes = [split.axis for split in tiling.filtered]
         self._transformed = (slice(None), *map(slice, self._points))
-        self._taps = (slice(None), *(slice(0, axis.extent, axis.dilation) for axis in axes))
-        self._kept = (slice(None), *(slice(0, split.hop, split.axis.stride) for split in tiling.filtered))
+        both = slice(None), slice(None)  # tiles and planes
+        self._taps = (*both, *(slice(0, split.axis.extent, split.axis.dilation) for split in tiling.splits))
+        self._kept = (*both, *(slice(0, split.hop, split.axis.stride) for split in tiling.splits))
         self._is_complex = weights.dtype.kind == "c"
         self._weights, self._exponents = Tiles.of(weights, np.arange(len(weights))).moderated()
+        self._transforms: dict[str, Transform] = {}
         self._spectra: dict[str, Array] = {}
+
+    @property
+    def energies_and_units(self) -> Array:
+        """For each kernel: its energy as it is transformed, and the power of two taken out of it for that."""
+        with np.errstate(over="ignore"):
+            return np.stack([self._weights.energies, np.ldexp(1.0, self._exponents)], 1)
+
+    def transform(self, precision: str) -> Transform:
+        found = self._transforms.get(precision)
+        return found or self._transforms.setdefault(
+            precision, transform(self._points, precision, self._is_complex)
+        )
+
+    def spectra(self, precision: str) -> Array:
+        if precision not in self._spectra:
+            self._spectra.setdefault(precision, self._spectra_of(self._weights.samples, precision))
+        return self._spectra[precision]
 
     def estimate(self, tiles: Tiles, precision: str) -> Estimate:
         """The window sums of finite tiles."""
         tiles, exponents = tiles.moderated()
-        spectrum = self._forward(tiles.samples[self._transformed].astype(self._type(precision), copy=False))
-        spectrum *= self._spectrum(tiles.kernels, precision)
-        circular = self._inverse(spectrum)
-        peaks, energies = survey(circular)
+        work = self._planes(len(tiles.samples), precision)
+        self._put(work, tiles.samples[self._transformed])
+        if self._keeps_spectra:
+            spectra, kernels = self.spectra(precision), tiles.kernels
+        else:
+            spectra, kernels = (
+                self._spectra_of(self._weights.samples[tiles.kernels], precision),
+                np.arange(len(work)),
+            )
+        self.transform(precision).correlate(work, spectra, kernels)
+        peaks, energies = survey(work)
         incoherent = tiles.energies * self._weights.energies[tiles.kernels]
-        scale, epsilon = np.sqrt(np.maximum(incoherent, energies) / prod(self._points)), _EPSILON[precision]
-        return Estimate(
-            circular[self._kept],
-            epsilon * _RMS_NOISE_PER_SCALE * scale,
-            epsilon * np.maximum(_PEAK_NOISE_PER_SCALE * scale, _PEAK_NOISE_PER_SUM * peaks),
-            exponents + self._exponents[tiles.kernels],
-        )
+        scale = np.sqrt(np.maximum(incoherent, energies) / prod(self._points))
+        rms_noise, peak_noise = noise.rms_and_peak(scale, peaks, precision, np.maximum)
+        kept = work[self._kept]
+        sums = kept[:, 0] + 1j * kept[:, 1] if self._is_complex else kept[:, 0]
+        return Estimate(sums, rms_noise, peak_noise, exponents + self._exponents[tiles.kernels])
 
     def whole_sums(self, tiles: Tiles, largest: float) -> Array:
         """The exact window sums of whole numbers, whose terms' sizes add up to `largest` at most."""
-        precision = "float32" if largest <= largest_whole("float32") else "float64"
+        precision = "float32" if largest <= noise.largest_whole("float32") else "float64"
         return np.rint(self.estimate(tiles, precision).restored())
 
-    def _type(self, precision: str) -> str:
-        return complex_of(precision) if self._is_complex else precision
+    def _spectra_of(self, weights: Array, precision: str) -> Array:
+        spectra = self._planes(len(weights), precision)
+        spectra[...] = 0
+        self._put(spectra[self._taps], weights.conj())
+        self.transform(precision).to_spectra(spectra)
+        return spectra
 
-    def _spectrum(self, kernels: Array, precision: str) -> Any:
-        if not self._keeps_spectra:
-            return self._spectra_of(kernels, precision)
-        if precision not in self._spectra:
-            self._spectra[precision] = self._spectra_of(self._weights.kernels, precision)
-        spectra = self._spectra[precision]
-        return spectra[kernels[0]] if len(spectra) == 1 or len(kernels) == 1 else spectra[kernels]
+    def _planes(self, tiles: int, precision: str) -> Array:
+        return aligned((tiles, 1 + self._is_complex, *self._points), precision)
 
-    def _spectra_of(self, kernels: Array, precision: str) -> Array:
-        padded = np.zeros((len(kernels), *self._points), self._type(precision))
-        padded[self._taps] = self._weights.samples[kernels].conj()
-        spectra = self._forward(padded)
-        return np.conjugate(spectra, out=spectra)
-
-    # `workers` is given because its default is the caller's to change, and threads here share out tiles.
-    def _forward(self, stack: Array) -> Array:
-        transform = scipy.fft.fftn if self._is_complex else scipy.fft.rfftn
-        return transform(stack, axes=range(1, stack.ndim), workers=1)
-
-    def _inverse(self, stack: Array) -> Array:
-        if in_place := range(1, stack.ndim - (not self._is_complex)):
-            stack = scipy.fft.ifftn(stack, axes=in_place, overwrite_x=True, workers=1)
-        return stack if self._is_complex else scipy.fft.irfft(stack, self._points[-1], workers=1)
+    def _put(self, planes: Array, values: Array) -> None:
+        planes[:, 0] = values.real
+        if self._is_complex:
+            planes[:, 1] = values.imag

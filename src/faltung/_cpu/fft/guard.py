@@ -1,9 +1,9 @@
 """Keeps a transform from showing in its results.
 
 A transform spreads its rounding noise over the whole tile, and a NaN too. So samples that are not finite are
-taken out first, and a sum that does not stand well clear of the noise is suspect. Most tiles have a few
-suspects, which are summed again exactly. Where there are so many that another transform costs less, the
-remedies below are tried in turn, each for one cause.
+taken out first, and a sum that does not stand well clear of the noise is suspect. A few suspects are
+summed again exactly. Where there are so many that another transform costs less, the remedies below are tried
+in turn, each for one cause. Under a small kernel none of that pays, and tiles are summed directly.
 """
 
 from collections.abc import Callable
@@ -14,35 +14,25 @@ import numpy as np
 from faltung._core.dtypes import real_of
 from faltung._cpu.fft.bank import Bank, Tiles, per_tile
 from faltung._cpu.fft.exact import Exact
+from faltung._cpu.fft.noise import SHARE_OF_A_SUM, SHARE_OF_THE_MAGNITUDE, THIN
 from faltung._cpu.fft.scans import Array, sift, survey
 from faltung._cpu.fft.tiling import Tiling
 
-# By the type of the sums. The noise is at most this share of any one sum,
-_SHARE_OF_A_SUM = {"float32": 1e-2, "float64": 1e-7}
-# and, in the L2 norm, this share of |weights| applied to |samples|.
-_SHARE_OF_THE_MAGNITUDE = {"float32": 1.5e-6, "float64": 8e-15}
 # Samples within this factor of a tile's largest count as loud.
 _LOUD = 2.0**-16
-# A remedy's masks and copies make each of its transforms cost this many.
-_MASKING = 1.3
-# With NaN omitted, a window is thin if it used less than this share of the most weight that any did.
-_THIN = 0.2
 
 # For tiles and their suspects: new sums, and which of the suspects they settle.
 Remedy: TypeAlias = Callable[[Tiles, Array], tuple[Array, Array]]
 
 
 class Guard:
-    def __init__(self, tiling: Tiling, weights: Array) -> None:
-        self._tiling, self._weights = tiling, weights
+    def __init__(self, tiling: Tiling, weights: Array, bank: Bank, exact: Exact) -> None:
+        self._tiling, self._weights, self._bank, self._exact = tiling, weights, bank, exact
         self._taps, self._real = tiling.problem.taps, real_of(tiling.problem.sum_type)
-        self._bank, self._exact = Bank(tiling, weights), Exact(tiling, weights)
         self._omits_nan = tiling.problem.mask_nan or tiling.problem.renormalize
-        self._share_of_a_suspect = (_SHARE_OF_THE_MAGNITUDE if self._omits_nan else _SHARE_OF_A_SUM)[
-            self._real
-        ]
+        self._share_of_a_suspect = (SHARE_OF_THE_MAGNITUDE if self._omits_nan else SHARE_OF_A_SUM)[self._real]
         self._derived: dict[Callable[[Array], Array], Bank] = {}
-        counting, wide = (tiling.tile_seconds(precision) * _MASKING for precision in ("float32", "float64"))
+        counting, wide = map(tiling.guard_seconds, ("float32", "float64"))
         self._remedies: list[tuple[Remedy, float]] = [
             (self._silent, counting),
             *[(self._wider, wide)] * (tiling.precision == "float32"),
@@ -52,6 +42,8 @@ class Guard:
 
     def sums(self, samples: Array, kernels: Array, wanted: Array) -> Array:
         """The window sums. Those that are not wanted may be anything."""
+        if self._exact.beats_the_guard:
+            return self._exact.everywhere(samples, kernels)
         tiles = Tiles.of(samples, kernels)
         spoiled = np.isinf(tiles.peaks) | np.isnan(tiles.energies)
         if not spoiled.any():
@@ -76,12 +68,12 @@ class Guard:
         return marks
 
     def _finite_sums(self, tiles: Tiles, wanted: Array) -> Array:
-        sums, suspects = self._judged(tiles, wanted, self._tiling.precision, _SHARE_OF_A_SUM[self._real])
+        sums, suspects = self._judged(tiles, wanted, self._tiling.precision, SHARE_OF_A_SUM[self._real])
         if self._omits_nan:
             # The second half of the stack holds the weight that each window used. Dividing by a small one
             # magnifies the noise in both halves.
             used = sums[len(sums) // 2 :]
-            thin = used < per_tile(survey(used)[0] * _THIN, used)
+            thin = used < per_tile(survey(used)[0] * THIN, used)
             suspects |= wanted & np.concatenate([thin, thin])
         return self._settled(tiles, sums, suspects)
 
@@ -106,7 +98,7 @@ class Guard:
         estimate = self._bank.estimate(tiles, precision)
         suspects, counts, energies = sift(estimate.sums, estimate.peak_noise / share, wanted)
         # A sum is no larger than its magnitude, so the sums alone usually show that the L2 error is small.
-        needed = counts * (estimate.rms_noise / _SHARE_OF_THE_MAGNITUDE[self._real]) ** 2
+        needed = counts * (estimate.rms_noise / SHARE_OF_THE_MAGNITUDE[self._real]) ** 2
         if (doubtful := energies < needed).any():
             sampled = self._sampled_energies(tiles, wanted & per_tile(doubtful, wanted), estimate.exponents)
             suspects |= wanted & per_tile(doubtful & (sampled < needed), wanted)
@@ -120,7 +112,7 @@ class Guard:
         """
         places = np.flatnonzero(wanted)[:: self._taps]
         owners = places // wanted[0].size
-        magnitudes = np.ldexp(self._exact.windows().sums(tiles, places, sizes=True), -exponents[owners])
+        magnitudes = np.ldexp(self._exact.windows.sums(tiles, places, sizes=True), -exponents[owners])
         return np.bincount(owners, magnitudes**2, len(wanted))
 
     def _silent(self, tiles: Tiles, suspects: Array) -> tuple[Array, Array]:
@@ -150,7 +142,7 @@ class Guard:
         estimate = self._bank.estimate(tiles, "float64")
         sizes = self._bank_of(np.abs).estimate(tiles.holding(np.abs(tiles.samples)), "float64")
         noise = np.ldexp(estimate.peak_noise, estimate.exponents - sizes.exponents)
-        least = noise / _SHARE_OF_THE_MAGNITUDE[self._real] + sizes.peak_noise
+        least = noise / SHARE_OF_THE_MAGNITUDE[self._real] + sizes.peak_noise
         return estimate.restored(), suspects & (sizes.sums > per_tile(least, suspects))
 
     def _count(self, tiles: Tiles, flags: Array) -> Array:

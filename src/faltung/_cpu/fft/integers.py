@@ -5,7 +5,8 @@ from math import log2
 
 import numpy as np
 
-from faltung._cpu.fft.bank import Bank, Tiles, largest_whole
+from faltung._cpu.fft.bank import Bank, Tiles
+from faltung._cpu.fft.noise import largest_whole
 from faltung._cpu.fft.scans import Array
 from faltung._cpu.fft.tiling import Tiling
 

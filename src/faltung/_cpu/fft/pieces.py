@@ -1,190 +1,164 @@
-"""Moves boxes of a problem through memory, one box to a thread at a time.
+"""Shares tiles out among threads, a piece at a time. A piece is a fixed run of tiles, whoever takes it."""
 
-Loading a box with its boundary, and storing its sums through the epilogue, are problems of one tap, which the
-direct kernels solve.
-"""
-
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+import threading
+from functools import cached_property
 from math import prod
-from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from faltung._arrays.numpy import address
-from faltung._core.dtypes import ITEMSIZE, real_of
-from faltung._core.method import Context, Program
-from faltung._core.problem import Axis, Operands, Problem, packed_steps, plain_operands, simplified
-from faltung._cpu.fft.borrowed import ON_THIS_THREAD, one_tap
-from faltung._cpu.fft.scans import Array
-from faltung._cpu.fft.tiling import Split, Tiling
+from faltung._core.dtypes import is_complex
+from faltung._core.method import Context
+from faltung._core.problem import Operands
+from faltung._cpu import ends, jit
+from faltung._cpu.builder import WORD, Code
+from faltung._cpu.fft import noise
+from faltung._cpu.fft.bank import Bank
+from faltung._cpu.fft.exact import Exact
+from faltung._cpu.fft.guard import Guard
+from faltung._cpu.fft.integers import Limbs
+from faltung._cpu.fft.layout import layout_of
+from faltung._cpu.fft.quick import LOUDEST, Quick, emit_quick
+from faltung._cpu.fft.scans import Array, aligned
+from faltung._cpu.fft.tiling import Tiling
+from faltung._cpu.fft.transform import emit_transform
 from faltung._cpu.threads import run_on, worker_count
+from faltung._cpu.tile import Tile
 
-# For a stack of tiles, the kernel that each takes, and which of their window sums are wanted: those sums.
-Summer: TypeAlias = Callable[[Array, Array, Array], Array]
-
-# A thread holds about this many copies of a piece. Together they stay within a budget, unless they are few.
-_COPIES_PER_THREAD = 6
-_BUDGET_BYTES = 48 << 20
+# A piece is long enough that Python's share of the time is small, and its hard tiles fit the cache together.
+# Small problems get smaller pieces, so that there are a few to share out.
+_MOST_PIECE_BYTES = 1 << 20
+_LEAST_PIECE_BYTES = 1 << 16
+_PIECES_WANTED = 16
+# The threads' buffers stay within a budget, unless the threads are few. So do the guard's copies of a piece.
+_BUDGET_BYTES = 32 << 20
 _THREADS_AT_ANY_PRICE = 4
-_PIECES_KEPT = 64
+_THREADS_IN_THE_GUARD = 4
 
 # glibc hands freed memory back to the system, beyond twice the largest block it has seen freed. Faulting the
 # buffers in again for every piece takes longer than transforming them, so show it a large block, untouched.
 np.empty(16 << 20, np.uint8)
 
 
-class Cut(NamedTuple):
-    """A piece's share of one axis."""
-
-    split: Split
-    start: int  # in sums
-    sums: int
-
-    def source(self) -> tuple[Axis, int]:
-        """The axis that loads the samples, and the element of x it starts from. All inner cuts share one."""
-        axis, samples = self.split.axis, self.split.span(self.sums)
-        stride = 1 if axis.taps > 1 else axis.stride
-        first, length = self.start * axis.stride - axis.left, (samples - 1) * stride + 1
-        load = Axis(axis.length, samples, 1, -first, stride, boundary=axis.boundary, x_step=axis.x_step)
-        if 0 <= first <= axis.length - length:
-            return load._replace(length=length, left=0), first * axis.x_step
-        return load, 0
-
-    def target(self) -> tuple[Axis, int]:
-        """The axis that stores the sums, and the element of out it starts from."""
-        axis = self.split.axis
-        store = Axis(self.sums, self.sums // axis.pool, pool=axis.pool, out_step=axis.out_step)
-        store = store._replace(scale_step=axis.scale_step, bias_step=axis.bias_step)
-        return store, self.start // axis.pool * axis.out_step
-
-
-class Box:
-    """A packed buffer with the problem's axes, which can be seen as a grid of tiles.
-
-    Along each axis it has `tiles` of `width` elements, `hop` apart. The grid's first axis is the part.
-    """
-
-    def __init__(self, tiling: Tiling, axes: Sequence[tuple[int, int, int]]) -> None:
-        self._type = tiling.problem.sum_type
-        self._part_type = real_of(self._type) if tiling.parts > 1 else self._type
-        self.shape = tuple((tiles - 1) * hop + width for tiles, hop, width in axes)
-        grid, inside = [(tiling.parts, ITEMSIZE[self._part_type])], []
-        for split, (tiles, hop, width), step in zip(
-            tiling.splits, axes, packed_steps(self.shape), strict=True
-        ):
-            grid.append((tiles, hop * step * ITEMSIZE[self._type]))
-            if split.axis.taps > 1:
-                inside.append((width, step * ITEMSIZE[self._type]))
-        self.tiled_shape, self._tiled_steps = zip(*grid, *inside, strict=True)
-        self.grid, self.tile = self.tiled_shape[: len(grid)], self.tiled_shape[len(grid) :]
-
-    def allocate(self, zeroed: bool = False) -> Array:
-        """New memory, seen as the grid."""
-        memory = (np.zeros if zeroed else np.empty)(self.shape, self._type)
-        return np.ndarray(self.tiled_shape, self._part_type, memory, strides=self._tiled_steps)
-
-
-class Layout(NamedTuple):
-    """What all pieces of one size share."""
-
-    samples: Box
-    sums: Box
-    is_ragged: bool  # the samples do not fill their tiles
-    wanted: Array  # by tile, the sums that lie inside the piece
-
-
-class Piece(NamedTuple):
-    layout: Layout
-    kernels: Array  # by tile
-    load: Program
-    x_offset: int  # bytes
-    store: Program
-    out_offset: int
-
-
 class Pieces:
-    def __init__(self, tiling: Tiling, operands: Operands, summer: Summer) -> None:
-        self._tiling, self._problem, self._operands, self._summer = tiling, tiling.problem, operands, summer
-        self._count = tiling.pieces
-        affordable = _BUDGET_BYTES // (_COPIES_PER_THREAD * tiling.piece_bytes)
-        self._most_workers = min(self._count, max(affordable, _THREADS_AT_ANY_PRICE))
-        remembered = lru_cache(_PIECES_KEPT)
-        self._piece, self._layout = remembered(self._plan_piece), remembered(self._plan_layout)
-        self._loader, self._storer = remembered(self._bind_load), remembered(self._bind_store)
+    def __init__(self, tiling: Tiling, operands: Operands, weights: Array) -> None:
+        self._tiling, self._weights, self._memory = tiling, weights, ends.Memory()
+        layout = self._layout = layout_of(tiling)
+        self._loader, self._storer = (
+            self._memory.hold(ends.with_operands(job, tiling.problem, operands, self._memory))
+            for job in (layout.loader, layout.storer)
+        )
+        self._bank, self._exact = Bank(tiling, weights), Exact(tiling, weights)
+        self._allowance = int(self._exact.spare_seconds / tiling.window_seconds)
+        buffers, self._scratch_bytes = layout.buffers(self._allowance)
+        self._quick = self._memory.hold(self._bind(buffers)) if tiling.keeps_spectra else 0
+        self._attempt = jit.routine(emit_quick, layout.kind)
+
+        tiles = layout.loader.tiles
+        piece_bytes = min(
+            max(tiles * tiling.tile_bytes // _PIECES_WANTED, _LEAST_PIECE_BYTES), _MOST_PIECE_BYTES
+        )
+        self._firsts = range(0, tiles, max(1, piece_bytes // tiling.tile_bytes))
+        affordable = max(_BUDGET_BYTES // self._scratch_bytes, _THREADS_AT_ANY_PRICE)
+        self._most_workers = min(len(self._firsts), affordable)
 
     def run(self, x: int, out: int, context: Context) -> None:
-        numbers = iter(range(self._count))
+        firsts, guarding = iter(self._firsts), threading.Semaphore(_THREADS_IN_THE_GUARD)
 
         def step() -> bool:
-            if (number := next(numbers, None)) is not None:
-                with np.errstate(all="ignore"):
-                    self._filter(self._piece(number), x, out)
-            return number is not None
+            if (first := next(firsts, None)) is None:
+                return False
+            hard = np.arange(first, min(first + self._firsts.step, self._firsts.stop))
+            if self._quick:
+                hard = self._left_over(hard, x, out)
+            if len(hard):
+                with guarding, np.errstate(all="ignore"):
+                    self._settle(hard, x, out)
+            return True
 
         run_on(min(worker_count(context.workers), self._most_workers), step)
 
-    def _filter(self, piece: Piece, x: int, out: int) -> None:
-        layout = piece.layout
-        samples = layout.samples.allocate(zeroed=layout.is_ragged)
-        piece.load(x + piece.x_offset, address(samples), ON_THIS_THREAD)
-        samples = samples.reshape(-1, *layout.samples.tile)
-        sums = self._summer(samples, piece.kernels, layout.wanted)
-        joined = layout.sums.allocate()
-        joined[...] = sums.reshape(joined.shape)
-        piece.store(address(joined), out + piece.out_offset, ON_THIS_THREAD)
+    def _left_over(self, numbers: Array, x: int, out: int) -> Array:
+        scratch = aligned((self._scratch_bytes,), "uint8")
+        count = jit.call(self._attempt, self._quick, address(scratch), x, out, address(numbers), len(numbers))
+        return numbers[:count]
 
-    def _plan_piece(self, number: int) -> Piece:
-        problem, cuts = self._problem, list[Cut]()
-        for split in reversed(self._tiling.splits):
-            number, index = divmod(number, split.pieces)
-            sums = split.sums * split.tiles
-            cuts.insert(0, Cut(split, index * sums, min(sums, split.axis.sums - index * sums)))
-        layout = self._layout(tuple(cut.sums for cut in cuts))
-        kernels = np.zeros(layout.sums.grid, np.int64)
-        for index, (split, start, sums) in enumerate(cuts, 1):
-            if step := split.axis.kernel_step // problem.taps:
-                kernels.swapaxes(index, -1)[...] += step * np.arange(start, start + sums)
-        sources, x_offsets = zip(*(cut.source() for cut in cuts), strict=True)
-        targets, out_offsets = zip(*(cut.target() for cut in cuts), strict=True)
-        scale = sum(cut.start * cut.split.axis.scale_step for cut in cuts)
-        bias = sum(cut.start * cut.split.axis.bias_step for cut in cuts)
-        return Piece(
-            layout,
-            kernels.ravel(),
-            self._loader(sources, layout.samples.shape),
-            sum(x_offsets) * ITEMSIZE[problem.x_type],
-            self._storer(targets, layout.sums.shape, scale, bias),
-            sum(out_offsets) * ITEMSIZE[problem.out_type],
+    def _bind(self, buffers: dict[str, int]) -> Quick[int]:
+        tiling, layout, kind, hold = self._tiling, self._layout, self._layout.kind, self._memory.hold
+        loudest = LOUDEST[kind.sample_type]
+        if kind.is_whole:
+            gain = np.abs(self._weights.astype(np.float64)).reshape(len(self._weights), -1).sum(1).max()
+            loudest = noise.largest_whole(kind.precision) / max(1, gain)
+        quick = Quick(
+            loader=self._loader,
+            storer=self._storer,
+            extents=hold(layout.extents),
+            writes_in_place=layout.writes_in_place,
+            **buffers,
+            sample_count=prod(layout.staged_shape),
+            point_count=prod(tiling.points),
+            sum_count=prod(layout.sums_shape),
+            transform=jit.routine(emit_transform),
+            passes=self._bank.transform(kind.precision).address,
+            spectra=address(self._bank.spectra(kind.precision)),
+            kernels=hold(self._bank.energies_and_units, "float64"),
+            loudest=hold(loudest, "float64"),
+        )
+        if kind.is_whole:
+            return quick
+        windows = self._exact.windows
+        return quick._replace(
+            allowance=self._allowance,
+            taps=tiling.problem.taps,
+            window_sums=windows.routine(sizes=False),
+            window_sizes=windows.routine(sizes=True),
+            runs=address(windows.runs),
+            run_count=len(windows.runs),
+            weights=address(windows.weights),
         )
 
-    def _plan_layout(self, counts: tuple[int, ...]) -> Layout:
-        axes = [
-            (split, count, -(-count // split.sums))
-            for split, count in zip(self._tiling.splits, counts, strict=True)
-        ]
-        samples = Box(self._tiling, [(tiles, split.hop, split.width) for split, _, tiles in axes])
-        sums = Box(self._tiling, [(tiles, split.sums, split.sums) for split, _, tiles in axes])
-        wanted, inner = np.ones(sums.tiled_shape, bool), len(sums.grid)
-        for outer, (split, count, tiles) in enumerate(axes, 1):
-            if split.axis.taps > 1:
-                wanted.swapaxes(0, outer).swapaxes(inner, -1)[-1, ..., count - (tiles - 1) * split.sums :] = (
-                    False
-                )
-                inner += 1
-        is_ragged = samples.shape != tuple(split.span(count) for split, count, _ in axes)
-        return Layout(samples, sums, is_ragged, wanted.reshape(prod(sums.grid), *sums.tile))
+    @cached_property
+    def _summer(self) -> Guard | Limbs:
+        if self._tiling.problem.whole:
+            return Limbs(self._tiling, self._weights)
+        return Guard(self._tiling, self._weights, self._bank, self._exact)
 
-    def _bind_load(self, axes: tuple[Axis, ...], shape: tuple[int, ...]) -> Program:
-        problem = self._problem
-        placed = (axis._replace(out_step=step) for axis, step in zip(axes, packed_steps(shape), strict=True))
-        types = problem.x_type, problem.weight_type, problem.sum_type, problem.sum_type
-        load = Problem(simplified(placed), *types, whole=problem.whole, mask_nan=problem.mask_nan)
-        return one_tap(load, plain_operands((), self._operands.cval, problem.sum_type))
+    def _settle(self, numbers: Array, x: int, out: int) -> None:
+        """Takes tiles through NumPy. Real weights take the two parts of complex samples as separate tiles."""
+        problem, layout = self._tiling.problem, self._layout
+        samples = np.zeros((len(numbers), *layout.staged_shape), problem.sum_type)
+        sums = np.zeros((len(numbers), *layout.sums_shape), problem.sum_type)
+        kernels, wanted = layout.kernels_and_wanted(numbers)
+        kept = sums[..., : wanted.shape[-1]]
+        self._move(self._loader, x, numbers, samples, loads=True)
+        if is_complex(problem.sum_type) and not is_complex(problem.weight_type):
+            both = (
+                np.concatenate(pair) for pair in [(samples.real, samples.imag), [kernels] * 2, [wanted] * 2]
+            )
+            kept.real, kept.imag = np.split(self._summer.sums(*both), 2)
+        else:
+            kept[...] = self._summer.sums(samples, kernels, wanted)
+        self._move(self._storer, out, numbers, sums, loads=False)
 
-    def _bind_store(self, axes: tuple[Axis, ...], shape: tuple[int, ...], scale: int, bias: int) -> Program:
-        problem, operands = self._problem, self._operands
-        assert not isinstance(operands.scale, int) and not isinstance(operands.bias, int)
-        placed = (axis._replace(x_step=step) for axis, step in zip(axes, packed_steps(shape), strict=True))
-        store = problem._replace(axes=simplified(placed), x_type=problem.sum_type, mask_nan=False)
-        return one_tap(store, Operands((), 0, operands.scale[scale:], operands.bias[bias:]))
+    def _move(self, job: int, array: int, numbers: Array, stack: Array, loads: bool) -> None:
+        tables = np.empty(self._layout.table_bytes, np.uint8)
+        move = jit.routine(_emit_move, loads)
+        jit.call(
+            move,
+            job,
+            address(tables),
+            array,
+            address(numbers),
+            len(numbers),
+            address(stack),
+            stack.strides[0],
+        )
+
+
+def _emit_move(code: Code, loads: bool) -> None:
+    """Loads tiles from x into a stack, or stores them from a stack to out."""
+    job, tables, array, numbers, count, stack, tile_bytes = code.arguments(7)
+    for index in code.range(0, count):
+        tile = Tile(job, tables, array, array, (numbers + index * WORD).load())
+        (tile.load if loads else tile.store)(stack + index * tile_bytes)
+    code.finish()

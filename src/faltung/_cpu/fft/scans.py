@@ -1,11 +1,10 @@
-"""The guard's passes over a stack of tiles, compiled: through NumPy they cost as much as the transforms.
+"""Compiled passes over tiles: through NumPy they would cost several times as much as the transforms.
 
-Every array has the tile as its first axis.
+Every array is a stack, with the tile as its first axis.
 """
 
-import ctypes
-from collections.abc import Callable, Hashable, Iterator
-from functools import cache, reduce
+from collections.abc import Callable, Iterator
+from math import prod
 from operator import add
 from typing import Any, TypeAlias
 
@@ -16,6 +15,7 @@ from faltung._arrays.numpy import address
 from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu import jit
 from faltung._cpu.builder import WORD, Code, CompensatedSum, Value
+from faltung._cpu.driver import CACHE_LINE
 
 Array: TypeAlias = NDArray[Any]
 
@@ -24,30 +24,52 @@ _REALS = {"f": "float32", "d": "float64", "F": "float32", "D": "float64"}
 _LANES = 16
 
 
-def packed(stack: Array) -> Array:
-    """The stack with no gaps inside a tile. Tiles may still overlap each other, which saves a copy."""
-    return stack if stack[0].flags.c_contiguous else stack.copy()
+def aligned(shape: tuple[int, ...], dtype: str) -> Array:
+    """New memory that starts on a cache line. A vector that straddles two takes twice as long."""
+    size = prod(shape) * ITEMSIZE[dtype]
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address(memory) % CACHE_LINE)
+
+
+class Energy:
+    """A sum of squares. It only measures, so it may round as it likes."""
+
+    def __init__(self, code: Code, real: str, lanes: int = _LANES) -> None:
+        self._total = code.variable(code.constant(0, real, lanes))
+
+    def add(self, squares: Value) -> None:
+        self._total.value += _filled(squares, self._total.value.lanes)
+
+    @property
+    def total(self) -> Value:
+        return _across(add, self._total.value).to("float64")
 
 
 def survey(stack: Array) -> tuple[Array, Array]:
     """Each tile's largest real or imaginary part in size, passing over NaN; and its sum of squares."""
-    stack, found = packed(stack), np.empty((len(stack), 2))
-    scan = _routine(_emit_survey, _REALS[stack.dtype.char])
-    scan(address(stack), len(stack), stack.strides[0], stack[0].nbytes, address(found))
+    stack, found = np.ascontiguousarray(stack), np.empty((len(stack), 2))
+    scan = jit.routine(_emit_survey, _REALS[stack.dtype.char])
+    jit.call(scan, address(stack), len(stack), stack[0].nbytes, address(found))
     return found[:, 0], found[:, 1]
 
 
 def _emit_survey(code: Code, real: str) -> None:
-    stack, tiles, tile_step, tile_bytes, found = code.arguments(5)
+    stack, tiles, tile_bytes, found = code.arguments(4)
     for tile in code.range(0, tiles):
-        peak, energy = (code.variable(code.constant(0, dtype, _LANES)) for dtype in (real, "float64"))
-        for start, lanes in _vectors(tile_bytes // ITEMSIZE[real]):
-            values = _filled((stack + tile * tile_step + start * ITEMSIZE[real]).load(real, lanes))
-            peak.value = abs(values).max(peak.value)
-            energy.value = energy.value.plus_product(values.to("float64"), values.to("float64"))
-        (found + 2 * WORD * tile).store(_across(Value.max, peak.value).to("float64"))
-        (found + 2 * WORD * tile + WORD).store(_across(add, energy.value))
+        peak_and_energy = surveyed(stack + tile * tile_bytes, tile_bytes // ITEMSIZE[real], real)
+        found.put_record(peak_and_energy, tile)
     code.finish()
+
+
+def surveyed(first: Value, count: Value, real: str) -> tuple[Value, Value]:
+    """What `survey` finds for one tile, as float64."""
+    code, width = first.code, 4 * first.code.lanes(real)
+    peak, energy = code.variable(code.constant(0, real, width)), Energy(code, real, width)
+    for start, lanes in vectors(count, (width, 1)):
+        values = (first + start * ITEMSIZE[real]).load(real, lanes)
+        peak.value = _filled(abs(values), width).max(peak.value)
+        energy.add(values * values)
+    return _across(Value.max, peak.value).to("float64"), energy.total
 
 
 def sift(sums: Array, limits: Array, wanted: Array) -> tuple[Array, Array, Array]:
@@ -57,7 +79,7 @@ def sift(sums: Array, limits: Array, wanted: Array) -> tuple[Array, Array, Array
     sums, wanted = sums[(slice(None), *[None] * (4 - sums.ndim))], np.ascontiguousarray(wanted)
     small, found = np.empty(wanted.shape, bool), np.empty((len(sums), 2))
     addresses = map(address, (sums, limits, wanted, small, found))
-    _routine(_emit_sift, _REALS[sums.dtype.char])(*addresses, *sums.shape, *sums.strides[:3])
+    jit.call(jit.routine(_emit_sift, _REALS[sums.dtype.char]), *addresses, *sums.shape, *sums.strides[:3])
     return small, found[:, 0], found[:, 1]
 
 
@@ -70,7 +92,7 @@ def _emit_sift(code: Code, real: str) -> None:
         for line in code.range(0, planes * rows):
             source = sums + tile * steps[0] + line // rows * steps[1] + line % rows * steps[2]
             flags = (tile * planes * rows + line) * width
-            for start, lanes in _vectors(width):
+            for start, lanes in vectors(width):
                 values = (source + start * ITEMSIZE[real]).load(real, lanes)
                 is_wanted = (wanted + flags + start).load("uint8", lanes).to("int32")
                 (small + flags + start).store((abs(values) < limit).select(is_wanted, 0).to("uint8"))
@@ -82,61 +104,43 @@ def _emit_sift(code: Code, real: str) -> None:
     code.finish()
 
 
-def dots(samples: Array, starts: Array, runs: Array, weights: Array, kernels: Array, sizes: bool) -> Array:
+def emit_dots(code: Code, real: str, lanes: int, sizes: bool) -> None:
     """Windows times weights, in float64; with `sizes`, the sum of the products' sizes.
 
-    A window is short runs of adjacent values, which begin at its start plus each of `runs`, in bytes.
+    A window is runs of `lanes` adjacent values, which begin at its start plus each of `runs`, in bytes.
     `weights` holds, for each kernel and run, a value for each of those.
     """
-    found = np.empty(len(starts))
-    addresses = map(address, (samples, starts, runs, weights, kernels, found))
-    _routine(_emit_dots, _REALS[weights.dtype.char], weights.shape[-1], sizes)(
-        *addresses, len(starts), len(runs)
-    )
-    return found
-
-
-def _emit_dots(code: Code, real: str, lanes: int, sizes: bool) -> None:
     samples, starts, runs, weights, kernels, found, windows, run_count = code.arguments(8)
     run_bytes = lanes * ITEMSIZE[real]
     for index in code.range(0, windows):
         window = samples + (starts + WORD * index).load()
         kernel = weights + (kernels + WORD * index).load() * run_count * run_bytes
-        total = CompensatedSum(code.constant(0, "float64", lanes))
+        total = CompensatedSum(code.constant(0, real, lanes))
         for run in code.range(0, run_count):
             values = (window + (runs + WORD * run).load()).load(real, lanes).to("float64")
             products = values * (kernel + run * run_bytes).load(real, lanes).to("float64")
             total.add(abs(products) if sizes else products)
-        (found + WORD * index).store(_across(add, total.value))
+        (found + WORD * index).store(_across(add, total.wide))
     code.finish()
 
 
-def _vectors(count: Value) -> Iterator[tuple[Value, int]]:
+def vectors(count: Value, widths: tuple[int, ...] = (_LANES, 4, 1)) -> Iterator[tuple[Value, int]]:
     """The starts and lengths of vectors that hold `count` values between them."""
     done: Value | int = 0
-    for lanes in (_LANES, 4, 1):
-        end = count // lanes * lanes
+    for lanes in widths:
+        end = count & -lanes
         for start in count.code.range(done, end, lanes):
             yield start, lanes
         done = end
 
 
-def _filled(values: Value) -> Value:
+def _filled(values: Value, lanes: int = _LANES) -> Value:
     """A vector, filled up with zeros."""
     zeros = values.code.constant(0, values.dtype, values.lanes)
-    return values.shuffled((min(lane, values.lanes) for lane in range(_LANES)), zeros)
+    return values.shuffled((min(lane, values.lanes) for lane in range(lanes)), zeros)
 
 
 def _across(combine: Callable[[Value, Value], Value], values: Value) -> Value:
-    return reduce(combine, (values[lane] for lane in range(values.lanes)))
-
-
-@cache
-def _routine(emit: jit.Emitter, *choices: Hashable) -> Callable[..., object]:
-    entry = jit.routine(emit, *choices)
-    return lambda *words: _signature(len(words))(entry)(*words)
-
-
-@cache
-def _signature(count: int) -> Any:
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * count)
+    while half := values.lanes // 2:
+        values = combine(values.shuffled(range(half)), values.shuffled(range(half, 2 * half)))
+    return values[0]

@@ -1,32 +1,27 @@
-"""How long the transforms are, how many a thread takes at a time, and what that costs."""
+"""How long the transforms are, and what that costs."""
 
-from itertools import product
-from math import log2, prod
-from typing import NamedTuple
+from functools import lru_cache, reduce
+from math import ceil, prod
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
 from faltung._core.problem import Axis, Problem
+from faltung._cpu import jit
+from faltung._cpu.fft.transform import radices, units
 
 _MOST_POINTS = 2**29
-# The tiles tried, by their length over the kernel's. Longer ones spend less on the overlap, and more memory.
-_GROWTHS = (2, 3, 4, 6, 8, 10, 12, 16, 24)
-_SHORTEST_TILE = 64
+_ODD_FACTORS = (1, 3, 5, 9, 15)
 # A tile may always be this large; and, by its rank, so many times the kernel, up to a point.
 _SMALL_TILE_BYTES = 1 << 21
 _AMPLE_GROWTH = {1: 8, 2: 20, 3: 80}
 _AMPLE_POINTS = 2**23
-# A piece holds whole pooling windows. Larger ones are left to a second pass.
+# A tile holds whole pooling windows. Larger ones are left to a second pass.
 _MOST_POOLED = 2**16
-# A piece's buffers stay in the cache, yet Python's share of the time is small. Small problems get smaller
-# pieces, so that there are a few to share out.
-_MOST_PIECE_BYTES = 1 << 20
-_LEAST_PIECE_BYTES = 1 << 18
-_PIECES_WANTED = 4
-# scipy.fft fills its vectors with this many lines. One line alone takes twice as long for each point.
-_LINES_PER_VECTOR = 4
 # The share of a float32 transform's sums that are suspect, if they are noise around zero. Under a long kernel
 # it costs more to sum them again than to transform in float64.
-_SUSPECT_SHARE = 3e-4
+_SUSPECT_SHARE = 2e-4
 _TAPS_SURELY_FLOAT32 = 2**12
 # The spectra of many kernels are kept up to this size, or a multiple of the weights'; else made as needed.
 _KEPT_SPECTRA_BYTES = 1 << 24
@@ -34,177 +29,165 @@ _KEPT_POINTS_PER_TAP = 8
 # A single window is read in runs of this many adjacent values.
 VALUES_PER_RUN = 8
 
-# Seconds on two cores. Those for a point are a real float32's, there and back.
-_PER_POINT_AND_LEVEL = 0.11e-9
-_PER_POINT_AND_AXIS = 1e-9
-_PER_POINT_GUARDED = 1.1e-9
-_PER_SUSPECT = 20e-9
-_PER_SUSPECT_TAP = 0.15e-9
-_PER_PIECE = 150e-6
-_FLOAT64_SLOWDOWN = 1.6
+# Nanoseconds on two Zen 3 cores. A point is a real float32's, and a pass goes there and back.
+_CALL = 30000.0
+_TILE = 300.0
+_ROW = 12.0
+_POINT = 0.35
+_POINT_AND_PASS = 0.06
+_SUM = 0.2
+_SAMPLE_APART = 0.5  # where those of a row are not adjacent in x
+_POINT_GUARDED = 2.0  # for each transform that the guard makes, through NumPy
+_SUSPECT = 20.0
+_SUSPECT_TAP = 0.08
+_CACHED_TILE_BYTES = 128 << 10
 _SLOWDOWN_PER_UNCACHED_LEVEL = 0.15
 
 
 class Split(NamedTuple):
-    """One axis, cut into tiles. Along an axis of one tap a tile is one sample, after the stride."""
+    """An axis of more than one tap, cut into tiles."""
 
     axis: Axis
-    points: int = 1  # of the transform
-    sums: int = 1  # that a tile yields
-    tiles: int = 1  # in a piece
+    points: int  # of the transform
+    sums: int  # that a tile yields
 
     @property
     def hop(self) -> int:
         """Samples from one tile to the next."""
-        return self.sums * self.axis.stride if self.axis.taps > 1 else 1
+        return self.sums * self.axis.stride
+
+    @property
+    def span(self) -> int:
+        """Samples under a tile's windows."""
+        return _span(self.axis, self.sums)
 
     @property
     def width(self) -> int:
-        """Samples in a tile. Any beyond the transform's length are padding, like those they wrap onto."""
-        return max(self.points, self.span(self.sums))
+        """Samples in a tile. Any beyond the transform's length are zeros, like those they wrap onto."""
+        return max(self.points, self.span)
 
     @property
-    def pieces(self) -> int:
-        return -(-self.axis.sums // (self.sums * self.tiles))
-
-    def span(self, sums: int) -> int:
-        """Samples under that many windows in a row."""
-        return (sums - 1) * self.axis.stride + self.axis.extent if self.axis.taps > 1 else sums
+    def tiles(self) -> int:
+        return -(-self.axis.sums // self.sums)
 
 
 class Tiling(NamedTuple):
     problem: Problem
-    splits: tuple[Split, ...]  # one for each axis
+    splits: tuple[Split, ...]
     precision: str  # the real type of a tile's first transform
-
-    @property
-    def filtered(self) -> list[Split]:
-        return [split for split in self.splits if split.axis.taps > 1]
+    seconds: float
 
     @property
     def points(self) -> tuple[int, ...]:
-        return tuple(split.points for split in self.filtered)
-
-    @property
-    def parts(self) -> int:
-        """Real weights take the two parts of a complex sample as separate real tiles."""
-        return 2 if is_complex(self.problem.sum_type) and not is_complex(self.problem.weight_type) else 1
+        return tuple(split.points for split in self.splits)
 
     @property
     def tile_bytes(self) -> int:
-        return prod(self.points) * ITEMSIZE[self.precision] * (1 + is_complex(self.problem.sum_type))
-
-    @property
-    def piece_bytes(self) -> int:
-        return self.tile_bytes * prod(split.tiles for split in self.splits)
-
-    @property
-    def pieces(self) -> int:
-        return prod(split.pieces for split in self.splits)
+        return prod(self.points) * _point_bytes(self.problem, self.precision)
 
     @property
     def keeps_spectra(self) -> bool:
-        kernels = self.problem.kernels
-        return (
-            kernels <= _LINES_PER_VECTOR
-            or kernels * self.tile_bytes <= _KEPT_SPECTRA_BYTES
-            or prod(self.points) <= _KEPT_POINTS_PER_TAP * self.problem.taps
-        )
+        return bool(_keeps_spectra(self.problem, self.precision, prod(self.points)))
 
-    def tile_seconds(self, precision: str) -> float:
-        """For one tile of one part: forward, multiply, back, and the guard's look at it."""
-        points, axes = prod(self.points), len(self.points)
-        transform = _PER_POINT_AND_LEVEL * log2(points) + _PER_POINT_AND_AXIS * axes
-        if axes == 1 and prod(split.tiles for split in self.splits) * self.parts < _LINES_PER_VECTOR:
-            transform *= 2
-        slowdown = 1 + _SLOWDOWN_PER_UNCACHED_LEVEL * max(0, log2(self.piece_bytes / _MOST_PIECE_BYTES))
-        slowdown *= _FLOAT64_SLOWDOWN if precision == "float64" else 1
-        return (
-            points * (transform + _PER_POINT_GUARDED) * slowdown * (1 + is_complex(self.problem.weight_type))
-        )
-
-    @property
-    def seconds(self) -> float:
-        tiles = self.parts * prod(-(-split.axis.sums // split.sums) for split in self.splits)
-        work = tiles * self.tile_seconds(self.precision) * (1 if self.keeps_spectra else 1.5)
-        if self.precision == "float32":
-            work += _SUSPECT_SHARE * self.problem.sums * self.parts * self.window_seconds
-        # One core idles through a lone piece, and through half of the last of many.
-        idle = 1 if self.pieces == 1 else 0.5
-        return (work / self.pieces + _PER_PIECE) * (self.pieces + idle)
+    def guard_seconds(self, precision: str) -> float:
+        """For one transform of a tile that the guard makes, and its look at the result."""
+        points, passes = prod(self.points), sum(len(radices(length)) for length in self.points)
+        per_point = _per_point(self.problem, precision, points, passes) + _POINT_GUARDED
+        return float(points * per_point * (1 + is_complex(self.problem.weight_type)) * 1e-9)
 
     @property
     def window_seconds(self) -> float:
-        """For summing one window again, on its own. The gaps between a row's taps are read too, if short."""
-        last = self.filtered[-1].axis
-        reads = (
-            self.problem.taps // last.taps * (min(last.extent, last.taps * VALUES_PER_RUN) + VALUES_PER_RUN)
-        )
-        return _PER_SUSPECT + _PER_SUSPECT_TAP * reads * (4 if is_complex(self.problem.weight_type) else 1)
+        return _window(self.problem) * 1e-9
 
 
-def best_tiling(problem: Problem) -> Tiling | None:
-    rank, least = sum(axis.taps > 1 for axis in problem.axes), prod(map(_least_points, problem.axes))
-    if rank not in _AMPLE_GROWTH or problem.pool > _MOST_POOLED or least > _MOST_POINTS:
+@lru_cache(maxsize=64)
+def best_tiling(problem: Problem, pads_with_zeros: bool) -> Tiling | None:
+    axes = [axis for axis in problem.axes if axis.taps > 1]
+    least = prod(_span(axis, axis.pool) for axis in axes)
+    pools_others = problem.pool > prod(axis.pool for axis in axes)
+    if len(axes) not in _AMPLE_GROWTH or pools_others or problem.pool > _MOST_POOLED or least > _MOST_POINTS:
         return None
-    choices = list(dict.fromkeys(tuple(_split(axis, growth) for axis in problem.axes) for growth in _GROWTHS))
+    # Tiles grow with the kernel, and never with the input.
+    ample = min(_AMPLE_GROWTH[len(axes)] * least, _AMPLE_POINTS)
+    longest = max(ample, _SMALL_TILE_BYTES // ITEMSIZE["float32"]) / least
+    choices = [
+        _splits(axis, unit, longest, pads_with_zeros)
+        for axis, unit in zip(axes, units(len(axes), jit.host().vector_bytes // 4), strict=True)
+    ]
     precisions = ["float64" if problem.whole else real_of(problem.sum_type)]
     if precisions == ["float32"] and problem.taps > _TAPS_SURELY_FLOAT32:
         precisions.append("float64")
-    # Tiles grow with the kernel, and never with the input.
-    ample = min(_AMPLE_GROWTH[rank] * least, _AMPLE_POINTS)
-    fitting = (
-        _filled(tiling)
-        for tiling in (Tiling(problem, *choice) for choice in product(choices, precisions))
-        if tiling.tile_bytes <= _SMALL_TILE_BYTES
-        or prod(tiling.points) <= ample
-        or tiling.splits is choices[0]
+    return min((_best(problem, choices, real, ample) for real in precisions), key=lambda best: best.seconds)
+
+
+def _best(problem: Problem, choices: list[list[Split]], precision: str, ample: int) -> Tiling:
+    """Prices every combination of the axes' choices at once."""
+    facts = [np.array([(s.points, s.tiles, len(radices(s.points))) for s in each], float) for each in choices]
+    points, tiles, passes = (
+        reduce(combine.outer, (each[:, column] for each in facts))
+        for column, combine in enumerate((np.multiply, np.multiply, np.add))
     )
-    return min(fitting, key=lambda tiling: tiling.seconds)
+    tiles = tiles * prod(axis.sums for axis in problem.axes if axis.taps == 1)
+    per_point = _per_point(problem, precision, points, passes) + _ROW / facts[-1][:, 0]
+    per_point += 2 * _POINT_GUARDED * ~_keeps_spectra(problem, precision, points)
+    per_point += _SAMPLE_APART * (abs(choices[-1][0].axis.x_step) > 1)
+    per_sum = _SUM + _SUSPECT_SHARE * _window(problem) * (precision == "float32")
+    work = (tiles * (_TILE + points * per_point) + problem.sums * per_sum) * (
+        1 + is_complex(problem.sum_type)
+    )
+    # One core idles through a lone tile, and through half of the last of many.
+    seconds = (_CALL + work * (1 + np.where(tiles == 1, 1, 0.5) / tiles)) * 1e-9
+    roomy = max(ample, _SMALL_TILE_BYTES // _point_bytes(problem, precision), 2 * points.min())
+    best = np.unravel_index(np.argmin(np.where(points <= roomy, seconds, np.inf)), points.shape)
+    splits = tuple(each[index] for each, index in zip(choices, best, strict=True))
+    return Tiling(problem, splits, precision, float(seconds[best]))
 
 
-def _least_points(axis: Axis) -> int:
-    """The samples under one pooling window."""
-    return Split(axis).span(axis.pool) if axis.taps > 1 else 1
+def _per_point(problem: Problem, precision: str, points: Any, passes: Any) -> Any:
+    levels = np.maximum(0, np.log2(points * _point_bytes(problem, precision) / _CACHED_TILE_BYTES))
+    width = ITEMSIZE[precision] // ITEMSIZE["float32"]
+    return (_POINT + _POINT_AND_PASS * passes) * width * (1 + _SLOWDOWN_PER_UNCACHED_LEVEL * levels)
 
 
-def _fast_length(least: int) -> int:
-    """The shortest even length of at least `least` among those that transform quickly."""
-    return min(odd << max(1, (-(-least // odd) - 1).bit_length()) for odd in (1, 3, 5, 9, 15))
+def _window(problem: Problem) -> float:
+    """For summing one window again, on its own. The gaps between a row's taps are read too, if short."""
+    last = [axis for axis in problem.axes if axis.taps > 1][-1]
+    reads = problem.taps // last.taps * (min(last.extent, last.taps * VALUES_PER_RUN) + VALUES_PER_RUN)
+    return _SUSPECT + _SUSPECT_TAP * reads * (4 if is_complex(problem.weight_type) else 1)
 
 
-def _split(axis: Axis, growth: int) -> Split:
-    """The axis cut into tiles of about `growth` times the least length, or left whole if it is no longer."""
-    if axis.taps == 1:
-        return Split(axis, tiles=axis.pool)
-    whole = Split(axis).span(axis.sums)
-    if axis.boundary == "constant":
+def _point_bytes(problem: Problem, precision: str) -> int:
+    return ITEMSIZE[precision] * (1 + is_complex(problem.sum_type))
+
+
+def _keeps_spectra(problem: Problem, precision: str, points: Any) -> Any:
+    spectra_bytes = problem.kernels * points * _point_bytes(problem, precision)
+    is_small = (spectra_bytes <= _KEPT_SPECTRA_BYTES) | (points <= _KEPT_POINTS_PER_TAP * problem.taps)
+    return is_small | (problem.kernels == 1)
+
+
+def _span(axis: Axis, sums: int) -> int:
+    return (sums - 1) * axis.stride + axis.extent
+
+
+def _splits(axis: Axis, unit: int, growth: float, pads_with_zeros: bool) -> list[Split]:
+    """For each number of tiles, the shortest transforms that do, up to `growth` times the least length."""
+    least, whole = _span(axis, axis.pool), _span(axis, axis.sums)
+    if axis.boundary == "constant" and pads_with_zeros:
         # The padding before x serves as that after it, as the transform wraps around.
         shared = max(0, min(axis.left, whole - axis.left - axis.length))
-        whole = max(whole - shared, axis.extent, axis.sums * axis.stride)
+        whole = max(whole - shared, axis.extent, _span(axis, axis.sums) - axis.extent + 1)
+    # Twice the length that is enough always has a choice below it, and some of those are quicker.
+    limit = 2 * max(unit, min(whole, ceil(max(growth / 2, 1) * least)))
+    lengths = (
+        unit * odd << twos for odd in _ODD_FACTORS for twos in range((limit // (unit * odd)).bit_length())
+    )
+    return [
+        Split(axis, points, axis.sums if points >= whole else _sums_from(axis, points))
+        for points in sorted(lengths)
+        if points >= min(least, whole)
+    ]
 
-    def outputs_from(points: int) -> int:
-        return ((points - axis.extent) // axis.stride + 1) // axis.pool
 
-    points = _fast_length(max(growth * _least_points(axis), _SHORTEST_TILE))
-    if points >= whole:
-        return Split(axis, _fast_length(whole), axis.sums)
-    # As many tiles as that length needs, but no longer than they then have to be.
-    tiles = -(-axis.outputs // outputs_from(points))
-    points = _fast_length(Split(axis).span(-(-axis.outputs // tiles) * axis.pool))
-    return Split(axis, points, outputs_from(points) * axis.pool)
-
-
-def _filled(tiling: Tiling) -> Tiling:
-    """The tiling with enough tiles to a piece, taken along the innermost axes first."""
-    lines = _LINES_PER_VECTOR // tiling.parts if len(tiling.points) == 1 else 1
-    share = tiling.piece_bytes * tiling.pieces // _PIECES_WANTED
-    piece_bytes = min(max(share, _LEAST_PIECE_BYTES), _MOST_PIECE_BYTES)
-    room = max(round(piece_bytes / tiling.piece_bytes / lines), 1) * lines
-    splits = []
-    for split in reversed(tiling.splits):
-        # A piece is loaded whole, with any gaps that a long stride leaves between its tiles.
-        times = max(1, min(room * split.width // max(split.hop, split.width), split.pieces))
-        splits.append(split._replace(tiles=split.tiles * times))
-        room //= times
-    return tiling._replace(splits=tuple(reversed(splits)))
+def _sums_from(axis: Axis, points: int) -> int:
+    return ((points - axis.extent) // axis.stride + 1) // axis.pool * axis.pool
