@@ -52,6 +52,11 @@ class Estimate(NamedTuple):
         return _times_two_to(self.exponents, self.sums)
 
 
+class Spectra(NamedTuple):
+    planes: Array
+    energies: Array  # of the kernels, as the noise sees them
+
+
 def per_tile(values: Array, like: Array) -> Array:
     """One value for each tile, shaped to broadcast against `like`."""
     return values.reshape(-1, *[1] * (like.ndim - 1))
@@ -77,15 +82,9 @@ class Bank:
         self._taps = (*both, *(slice(0, split.axis.extent, split.axis.dilation) for split in tiling.splits))
         self._kept = (*both, *(slice(0, split.hop, split.axis.stride) for split in tiling.splits))
         self._is_complex = weights.dtype.kind == "c"
-        self._weights, self._exponents = Tiles.of(weights, np.arange(len(weights))).moderated()
+        self._weights, self.exponents = Tiles.of(weights, np.arange(len(weights))).moderated()
         self._transforms: dict[str, Transform] = {}
-        self._spectra: dict[str, Array] = {}
-
-    @property
-    def energies_and_units(self) -> Array:
-        """For each kernel: its energy as it is transformed, and the power of two taken out of it for that."""
-        with np.errstate(over="ignore"):
-            return np.stack([self._weights.energies, np.ldexp(1.0, self._exponents)], 1)
+        self._spectra: dict[str, Spectra] = {}
 
     def transform(self, precision: str) -> Transform:
         found = self._transforms.get(precision)
@@ -93,9 +92,9 @@ class Bank:
             precision, transform(self._points, precision, self._is_complex)
         )
 
-    def spectra(self, precision: str) -> Array:
+    def spectra(self, precision: str) -> Spectra:
         if precision not in self._spectra:
-            self._spectra.setdefault(precision, self._spectra_of(self._weights.samples, precision))
+            self._spectra.setdefault(precision, self._spectra_of(self._weights, precision))
         return self._spectra[precision]
 
     def estimate(self, tiles: Tiles, precision: str) -> Estimate:
@@ -106,30 +105,29 @@ class Bank:
         if self._keeps_spectra:
             spectra, kernels = self.spectra(precision), tiles.kernels
         else:
-            spectra, kernels = (
-                self._spectra_of(self._weights.samples[tiles.kernels], precision),
-                np.arange(len(work)),
-            )
-        self.transform(precision).correlate(work, spectra, kernels)
+            spectra = self._spectra_of(self._weights.only(tiles.kernels), precision)
+            kernels = np.arange(len(work))
+        self.transform(precision).correlate(work, spectra.planes, kernels)
         peaks, energies = survey(work)
-        incoherent = tiles.energies * self._weights.energies[tiles.kernels]
+        incoherent = tiles.energies * spectra.energies[kernels]
         scale = np.sqrt(np.maximum(incoherent, energies) / prod(self._points))
         rms_noise, peak_noise = noise.rms_and_peak(scale, peaks, precision, np.maximum)
         kept = work[self._kept]
         sums = kept[:, 0] + 1j * kept[:, 1] if self._is_complex else kept[:, 0]
-        return Estimate(sums, rms_noise, peak_noise, exponents + self._exponents[tiles.kernels])
+        return Estimate(sums, rms_noise, peak_noise, exponents + self.exponents[tiles.kernels])
 
     def whole_sums(self, tiles: Tiles, largest: float) -> Array:
         """The exact window sums of whole numbers, whose terms' sizes add up to `largest` at most."""
         precision = "float32" if largest <= noise.largest_whole("float32") else "float64"
         return np.rint(self.estimate(tiles, precision).restored())
 
-    def _spectra_of(self, weights: Array, precision: str) -> Array:
-        spectra = self._planes(len(weights), precision)
-        spectra[...] = 0
-        self._put(spectra[self._taps], weights.conj())
-        self.transform(precision).to_spectra(spectra)
-        return spectra
+    def _spectra_of(self, weights: Tiles, precision: str) -> Spectra:
+        planes, transform = self._planes(len(weights.samples), precision), self.transform(precision)
+        planes[...] = 0
+        self._put(planes[self._taps], weights.samples.conj())
+        transform.to_spectra(planes)
+        gains = survey(planes)[0] * transform.gain
+        return Spectra(planes, np.maximum(weights.energies, (gains * noise.NORM_PER_GAIN) ** 2))
 
     def _planes(self, tiles: int, precision: str) -> Array:
         return aligned((tiles, 1 + self._is_complex, *self._points), precision)

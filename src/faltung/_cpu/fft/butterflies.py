@@ -9,11 +9,11 @@ The twiddles `w^j` are the same all along a block, so a pass is plain vector ari
 or more. The points inside one vector are left to the turn, which transposes a square of vectors first.
 """
 
-from cmath import rect
 from collections.abc import Sequence
 from functools import reduce
-from math import cos, sin, tau
 from typing import NamedTuple
+
+import numpy as np
 
 from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu.builder import Code, Operand, Value
@@ -139,15 +139,20 @@ def _dft(points: Sequence[Complex]) -> list[Complex]:
     if count % 2:
         return _odd_dft(points)
     evens = _dft(points[::2])
-    odds = [_rotated(each, k / count) for k, each in enumerate(_dft(points[1::2]))]
+    odds = [_rotated(each, k, count) for k, each in enumerate(_dft(points[1::2]))]
     return [*map(Complex.plus, evens, odds), *map(Complex.minus, evens, odds)]
 
 
-def _rotated(point: Complex, turns: float) -> Complex:
-    if turns >= 1 / 4:
-        return _rotated(point, turns - 1 / 4).times_i()
-    factor = rect(1, tau * turns)
-    return point.times(factor.real, factor.imag) if turns else point
+def _root(power: int, order: int) -> complex:
+    """A root of unity. Every point meets these, so an error in their last bit would add up pass by pass."""
+    return complex(np.exp(2j * np.arccos(np.longdouble(-1)) * (power % order) / order))
+
+
+def _rotated(point: Complex, power: int, order: int) -> Complex:
+    if 4 * power >= order:
+        return _rotated(point, power - order // 4, order).times_i()
+    factor = _root(power, order)
+    return point.times(factor.real, factor.imag) if power else point
 
 
 def _odd_dft(points: Sequence[Complex]) -> list[Complex]:
@@ -158,10 +163,10 @@ def _odd_dft(points: Sequence[Complex]) -> list[Complex]:
     for k in range(1, count // 2 + 1):
         results[k] = first
         for j, (total, _) in enumerate(pairs, 1):
-            results[k] = results[k].plus_product(total, cos(tau * (j * k % count) / count))
+            results[k] = results[k].plus_product(total, _root(j * k, count).real)
         results[-k] = results[k]
         for j, (_, difference) in enumerate(pairs, 1):
-            sine = sin(tau * (j * k % count) / count)
+            sine = _root(j * k, count).imag
             results[k] = results[k].plus_product(difference.times_i(), sine)
             results[-k] = results[-k].plus_product(difference.times_i(), -sine)
     return results

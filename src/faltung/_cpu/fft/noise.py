@@ -9,7 +9,10 @@ EPSILON = {"float32": 2.0**-23, "float64": 2.0**-52}
 # over the rest: their errors do not spread, but land on a few others.
 _RMS_PER_SCALE = 3
 _PEAK_PER_SCALE = 20
-_PEAK_PER_SUM = 5
+_PEAK_PER_SUM = 7
+# A tone's errors land on a few other frequencies in the same way, and the kernel may pass one of those far
+# better than most. So its norm counts as no less than this share of its greatest gain.
+NORM_PER_GAIN = 1 / 16
 
 # By the type of the sums. The noise is at most this share of any one sum,
 SHARE_OF_A_SUM = {"float32": 1e-2, "float64": 1e-7}

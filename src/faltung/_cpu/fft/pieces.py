@@ -85,10 +85,12 @@ class Pieces:
 
     def _bind(self, buffers: dict[str, int]) -> Quick[int]:
         tiling, layout, kind, hold = self._tiling, self._layout, self._layout.kind, self._memory.hold
-        loudest = LOUDEST[kind.sample_type]
+        spectra, loudest = self._bank.spectra(kind.precision), LOUDEST[kind.sample_type]
         if kind.is_whole:
             gain = np.abs(self._weights.astype(np.float64)).reshape(len(self._weights), -1).sum(1).max()
             loudest = noise.largest_whole(kind.precision) / max(1, gain)
+        with np.errstate(over="ignore"):
+            units = np.ldexp(1.0, self._bank.exponents)
         quick = Quick(
             loader=self._loader,
             storer=self._storer,
@@ -100,8 +102,8 @@ class Pieces:
             sum_count=prod(layout.sums_shape),
             transform=jit.routine(emit_transform),
             passes=self._bank.transform(kind.precision).address,
-            spectra=address(self._bank.spectra(kind.precision)),
-            kernels=hold(self._bank.energies_and_units, "float64"),
+            spectra=address(spectra.planes),
+            kernels=hold(np.stack([spectra.energies, units], 1), "float64"),
             loudest=hold(loudest, "float64"),
         )
         if kind.is_whole:

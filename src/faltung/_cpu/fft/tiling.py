@@ -21,7 +21,7 @@ _AMPLE_POINTS = 2**23
 _MOST_POOLED = 2**16
 # The share of a float32 transform's sums that are suspect, if they are noise around zero. Under a long kernel
 # it costs more to sum them again than to transform in float64.
-_SUSPECT_SHARE = 2e-4
+_SUSPECT_SHARE = 3e-4
 _TAPS_SURELY_FLOAT32 = 2**12
 # The spectra of many kernels are kept up to this size, or a multiple of the weights'; else made as needed.
 _KEPT_SPECTRA_BYTES = 1 << 24
