@@ -6,6 +6,21 @@ import oracle
 from faltung._call.options import Options
 from faltung._gradients.lags import Lags
 
+# The shapes of x and of the weights, the filtered axes, and the window.
+CASES = {
+    "line in pieces": ((5001,), (70,), (0,), {"mode": "full"}),
+    "a kernel for each channel": ((3, 4, 21, 45), (1, 4, 3, 3), (2, 3), {"boundary": "reflect"}),
+    "plane in pieces": ((33, 50), (10, 18), (0, 1), {"mode": "valid"}),
+    "volume": ((9, 12, 37), (3, 2, 3), (0, 1, 2), {"boundary": "wrap", "stride": (2, 1, 1)}),
+    "stride and dilation": ((41, 301), (3, 4), (0, 1), {"stride": (2, 3), "dilation": (3, 2), "pad": (5, 1)}),
+    "bank over one signal": ((1, 900), (5, 7), (1,), {"boundary": "mirror"}),
+    "first axis": ((90, 37), (5, 1), (0,), {"boundary": "nearest"}),
+    "channels last": ((20, 30, 3), (3, 3, 3), (0, 1), {}),
+    "four axes": ((4, 5, 6, 7), (2, 3, 2, 3), (0, 1, 2, 3), {"boundary": "reflect"}),
+    "longer than the axis": ((3, 2), (1, 17), (1,), {"boundary": "mirror"}),
+    "taps far apart": ((2, 40000), (2, 3), (1,), {"dilation": 15000, "stride": 7}),
+}
+
 
 def by_definition(x, g, shape, axes, **window):
     """Each lag is the sum of g against the correlation with a single weight of one."""

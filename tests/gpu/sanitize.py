@@ -6,22 +6,47 @@
 """
 
 import sys
+from functools import partial
 
 import cupy
+import lag_oracle
 import numpy as np
 import places
 from gpu.cases import CASES
 from gpu.watch import only
 
+from faltung._gradients import unpool
+
+
+def correlate(case, rng):
+    with only(case.method, case.side_bits):
+        places.gpu().run(*case.arrays(rng), **case.forced)
+        if case.dtype.startswith("float"):
+            places.gpu().run(*case.spoiled_arrays(rng), **case.forced)
+
+
+def weight_gradient(x_shape, shape, axes, window, rng):
+    x = rng.standard_normal(x_shape, np.float32)
+    g = lag_oracle.gradient_for(rng, x, shape, axes, **window)
+    lag_oracle.check(places.gpu(), x, g, shape, axes, **window)
+
+
+def pool_gradient(pool, rng):
+    shape = np.array([3, 17, 23])
+    sums, g = (cupy.asarray(rng.standard_normal(size, np.float32)) for size in (shape * pool, shape))
+    unpool.over(sums, g, relu=True).get()
+
+
+RUNS = [
+    *(partial(correlate, case) for case in CASES.values()),
+    *(partial(weight_gradient, *case) for case in lag_oracle.CASES.values()),
+    *(partial(pool_gradient, pool) for pool in [(1, 2, 2), (2, 1, 3)]),
+]
+
 if __name__ == "__main__":
     # Without the pool every buffer is an allocation of its own, whose ends the sanitizer knows.
     cupy.cuda.set_allocator(None)
     part, parts = map(int, (sys.argv[1] if len(sys.argv) > 1 else "0/1").split("/"))
-    names = list(CASES)[part::parts]
-    for name in names:
-        case, rng = CASES[name], np.random.default_rng(0)
-        with only(case.method, case.side_bits):
-            places.gpu().run(*case.arrays(rng), **case.forced)
-            if case.dtype.startswith("float"):
-                places.gpu().run(*case.spoiled_arrays(rng), **case.forced)
-    print(f"ran {len(names)} cases")
+    for run in RUNS[part::parts]:
+        run(np.random.default_rng(0))
+    print(f"ran {len(RUNS[part::parts])} cases")

@@ -32,6 +32,15 @@ _MOST_PRODUCTS = 4096
 # Leaves room for a few blocks on a multiprocessor, so that some compute while others wait.
 _PATCH_BYTES = 64 << 10
 _THREADS = 256
+_REGISTERS = {
+    "pooled line": 48,  # it is all reads, and needs the most blocks to keep enough of them in flight
+    "few sums": 64,
+    "colour": 72,
+    "many sums": 80,
+    # On top of those:
+    "few weights": 16,
+    "many weights": 32,
+}
 
 
 class Cut(NamedTuple):
@@ -128,6 +137,24 @@ def _cuts(frame: Frame, shape: Shape) -> Iterator[Cut]:
     yield from (Cut(down, across), Cut(1, across), Cut(1, min(across, chunk)), Cut(1, 1))
 
 
+def _registers(tile: Tile, cut: Cut, by_value: bool, pieces: int, panels: int) -> int:
+    """The fewest that do without spills. Left alone, the compiler takes more, and fewer blocks fit."""
+    shape, problem = tile.shape, tile.frame.problem
+    sums = shape.sums_per_thread * VECTOR_BYTES // 4 // tile.chunk
+    if shape.rows_per_thread == 1 and problem.pool > 1 and problem.taps <= 16:
+        base = _REGISTERS["pooled line"]
+    elif sums <= 20:
+        base = _REGISTERS["few sums"]
+    else:
+        base = _REGISTERS["colour" if tile.frame.channels > 1 else "many sums"]
+    # Pieces add up in a second set of sums, and panels in a third with its compensation.
+    totals = sums * ((pieces > 1) + 2 * (panels > 1))
+    # Staged weights take a register each for as long as a row of sums still needs them.
+    are_few = pieces == 1 and min(cut.piece_rows, shape.rows_per_thread) * cut.piece_columns <= 28
+    weights = 0 if by_value else _REGISTERS["few weights" if are_few else "many weights"]
+    return min(base + totals + weights, 128) if sums <= 16 else base + totals + weights
+
+
 def launch(tile: Tile, cut: Cut, card: Card, marked_only: bool = False) -> Launch:
     frame, shape, problem = tile.frame, tile.shape, tile.frame.problem
     panels = frame.depth.taps * -(-frame.rows.taps // cut.panel[0]) * -(-frame.columns.taps // cut.panel[1])
@@ -140,16 +167,7 @@ def launch(tile: Tile, cut: Cut, card: Card, marked_only: bool = False) -> Launc
     workspace = max(tile.patch_bytes, tile.turntable_bytes) + tile.staged_bytes(staged, by_value)
     tiles_per_block = max(2 * cost.WARP // shape.threads, 1) if shape.threads < cost.WARP else 1
 
-    words = shape.sums_per_thread * VECTOR_BYTES // 4 // tile.chunk
-    # A pooled line is all reads, and needs the most blocks to keep enough of them in flight.
-    pooled_line = shape.rows_per_thread == 1 and problem.pool > 1 and problem.taps <= 16
-    lean = 48 if pooled_line else 64 if words <= 20 else 72 if frame.channels > 1 else 80
-    # Staged weights take a register each for as long as a row of sums still needs them.
-    live_weights = 0 if by_value else min(cut.piece_rows, shape.rows_per_thread) * cut.piece_columns
-    held = 0 if by_value else 16 if pieces == 1 and live_weights <= 28 else 32
-    registers = lean + words * ((pieces > 1) + 2 * (panels > 1)) + held
-    if words <= 16:
-        registers = min(registers, 128)
+    registers = _registers(tile, cut, by_value, pieces, panels)
 
     config = {
         **tile.config(by_value, registers, shape.threads * tiles_per_block),

@@ -18,22 +18,23 @@ from faltung._bench.site import Site
 
 _IMPORT = "import numpy, time; t = time.perf_counter(); import faltung; print(time.perf_counter() - t)"
 _KERNEL_CACHES = ("FALTUNG_CACHE_DIR", "CUPY_CACHE_DIR")
-_CASE = Case((512, 512), dense(7, 7))
+_CASES = {"": Case((512, 512), dense(7, 7)), "-fft": Case((2048, 2048), dense(31, 31))}
 
 
 def rows(site: Site) -> Iterator[Row]:
     results = cache(partial(_measure, site))
 
-    def row(name: str, problem: str, target: Target | None) -> Row:
-        return Measured(name, problem, target, lambda: results()[name])
+    def row(name: str, kind: str, problem: str, target: Target | None) -> Row:
+        return Measured(name + kind, problem, target, lambda: results(kind)[name])
 
-    yield row("import", "import faltung, after NumPy", at_most(0.05))
-    yield row("first-call", f"{_CASE}, empty cache", at_most(3 if site.is_gpu else 0.5))
-    yield row("first-cached", "the same in a later process", None if site.is_gpu else at_most(0.15))
-    yield row("recompiled", "kernels which that compiled", at_most(0))
+    yield row("import", "", "import faltung, after NumPy", at_most(0.05))
+    for kind, case in _CASES.items():
+        yield row("first-call", kind, f"{case}, empty cache", at_most(3 if site.is_gpu else 0.5))
+        yield row("first-cached", kind, "the same in a later process", None if site.is_gpu else at_most(0.15))
+        yield row("recompiled", kind, "kernels which that compiled", at_most(0))
 
 
-def _measure(site: Site) -> dict[str, Result]:
+def _measure(site: Site, kind: str) -> dict[str, Result]:
     with TemporaryDirectory() as name:
         folder = Path(name)
         # An installed package has its bytecode, which a checkout may lack.
@@ -42,7 +43,7 @@ def _measure(site: Site) -> dict[str, Result]:
         caches = {each: str(folder / each) for each in (*_KERNEL_CACHES, "CUDA_CACHE_PATH")}
 
         def call() -> tuple[float, set[tuple[Path, int]]]:
-            seconds = fresh.output_of(fresh.printing(first_call, site.name), package, **caches)
+            seconds = fresh.output_of(fresh.printing(first_call, site.name, kind), package, **caches)
             stored = [
                 path for each in _KERNEL_CACHES for path in (folder / each).rglob("*") if path.is_file()
             ]
@@ -57,17 +58,18 @@ def _measure(site: Site) -> dict[str, Result]:
         }
 
 
-def first_call(device: str) -> float:
+def first_call(device: str, kind: str) -> float:
     """Includes loading the back end. The array is made without a kernel, so that none is compiled before."""
-    x = host = dense(*_CASE.shape)
+    case = _CASES[kind]
+    x = host = dense(*case.shape)
     if device != "cpu":
         import cupy
 
         cupy.cuda.Device(int(device.removeprefix("cuda:"))).use()
         x = cupy.asarray(host)
     start = perf_counter()
-    y = by_function(_CASE, x)(x)
+    y = by_function(case, x)(x)
     y = y if device == "cpu" else y.get()
     seconds = perf_counter() - start
-    Reference(Site(), _CASE, host).check(y)
+    Reference(Site(), case, host).check(y)
     return seconds

@@ -11,12 +11,12 @@ axis with their sign changed, which overlap-save does not mind, as it keeps none
 from collections.abc import Iterator
 from math import lcm, prod
 from typing import Generic, NamedTuple, TypeVar
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from faltung._arrays.numpy import address
 from faltung._core.dtypes import ITEMSIZE
+from faltung._core.recent import Recent
 from faltung._cpu import jit
 from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.ends import Memory
@@ -104,13 +104,14 @@ class Transform:
         return _Pass(forward, back, 0, block_bytes, part_bytes, twiddles, len(entries), entry_bytes)
 
 
-# A long transform's twiddles are as large as a tile, so they are shared only for as long as a plan has them.
-_in_use: WeakValueDictionary[object, Transform] = WeakValueDictionary()
+# A long line's twiddles are as large as a tile, and take longer to make than to use.
+_made: Recent[Transform] = Recent(16 << 20)
 
 
 def transform(points: tuple[int, ...], real: str, is_complex: bool) -> Transform:
     key = points, real, is_complex, jit.host().vector_bytes
-    return _in_use.get(key) or _in_use.setdefault(key, Transform(points, real, is_complex))
+    size = prod(points) * ITEMSIZE[real]
+    return _made.get(key) or _made.put(key, Transform(points, real, is_complex), size)
 
 
 def _twiddles(roots: Array, circle: int, radix: int) -> Array:
