@@ -3,6 +3,7 @@ import pytest
 from faltung._call import filter
 from faltung._core import planner
 from faltung._core.recent import Recent
+from faltung._cpu import jit
 from faltung._cpu.fft import exact, layout, tiling
 
 
@@ -22,3 +23,17 @@ def forget(monkeypatch):
     drop()
     yield drop
     _clear_caches()
+
+
+@pytest.fixture(params=[16, 32, 64], ids="{} bytes".format)
+def each_width(request, monkeypatch, forget):
+    """Vectors as wide as NEON's, AVX2's and AVX-512's. LLVM splits those too wide for this machine."""
+
+    class Processor(jit.Processor):
+        vector_bytes, registers = request.param, 16 if request.param == 32 else 32
+
+    Processor.__name__ += str(request.param)  # its `repr` is part of the disk cache's key
+    processor = Processor(*jit.host())
+    monkeypatch.setattr(jit, "host", lambda: processor)
+    monkeypatch.setattr(jit, "_addresses", {})
+    return request.param

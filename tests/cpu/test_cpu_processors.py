@@ -10,6 +10,8 @@ import pytest
 import faltung
 from faltung._cpu import jit
 from faltung._cpu.driver import emit_driver
+from faltung._cpu.fft.butterflies import emit_pass, emit_turn
+from faltung._cpu.fft.quick import Kind, emit_quick
 from faltung._cpu.load import Load, emit_load
 from faltung._cpu.repair import emit_repair
 from faltung._cpu.store import Store, emit_store
@@ -47,6 +49,10 @@ def test_every_routine_compiles_without_calling_a_support_library(name):
         (emit_driver,),
         (emit_repair, "float32"),
         (emit_sums, "int64", 0),
+        (emit_pass, "float32", 5, True),
+        (emit_turn, "float64"),
+        (emit_quick, Kind("int64", "float64", 1, True, False, False)),
+        (emit_quick, Kind("complex64", "float32", 2, False, False, True)),
         (emit_load, Load("float16", "complex64", True, False)),
         (emit_load, Load("uint64", "complex128", False, True)),
         (emit_store, Store("complex128", "float16", False, True, "abs", "max", "saturate")),
@@ -55,20 +61,7 @@ def test_every_routine_compiles_without_calling_a_support_library(name):
         assert not re.search(r"\b__[a-z]+\d\b", assembly(PROCESSORS[name][0], *routine))
 
 
-class Narrow(jit.Processor):
-    vector_bytes, registers = 16, 32
-
-
-class Wide(jit.Processor):
-    vector_bytes, registers = 64, 32
-
-
-@pytest.mark.parametrize("shape_of", [Narrow, Wide])
-def test_other_widths_give_right_answers(monkeypatch, forget, rng, shape_of):
-    """LLVM splits a vector that is wider than this machine's."""
-    processor = shape_of(*jit.host())
-    monkeypatch.setattr(jit, "host", lambda: processor)
-    monkeypatch.setattr(jit, "_addresses", {})
+def test_each_width_gives_right_answers(each_width, rng):
     cpu, x = places.cpu(), rng.standard_normal((21, 310, 3), np.float32)
     x[10, 100, 0] = np.inf
     cpu.check(x.ravel(), rng.standard_normal(90), method="direct")

@@ -53,7 +53,7 @@ def units(rank: int, lanes: int) -> tuple[int, ...]:
 
 
 def radices(length: int) -> list[int]:
-    """Four is the most whose points and twiddles fit 16 registers. Odd ones go first, and split no square."""
+    """Four is the most whose points and twiddles fit 16 registers. Odd ones go first, above the leaves."""
     for radix in (5, 3, 4, 2):
         if length % radix == 0:
             return [radix, *radices(length // radix)]
@@ -66,12 +66,13 @@ class Transform:
         self._lanes = jit.host().vector_bytes // ITEMSIZE[real]
         self._lengths = points if is_complex else (points[0] // 2, *points[1:])
         self.gain = prod(self._lengths)  # of a trip there and back
-        passes = list(self._passes(first_root=0 if is_complex else 1))
-        squares = [each.block_bytes for each in passes if each.block_bytes % passes[-1].block_bytes == 0]
-        leaf_bytes = next((size for size in squares if size <= _LEAF_BYTES), squares[-1])
-        table = [each._replace(run_bytes=max(each.block_bytes, leaf_bytes)) for each in passes]
+        *passes, turn = self._passes(first_root=0 if is_complex else 1)
+        # A leaf is a block of some pass, so that every later pass fits it; and whole squares, for the turn.
+        leaves = [each.block_bytes for each in passes if each.block_bytes % turn.block_bytes == 0]
+        leaf_bytes = next((size for size in leaves if size <= _LEAF_BYTES), leaves[-1])
+        table = [each._replace(run_bytes=max(each.block_bytes, leaf_bytes)) for each in (*passes, turn)]
         hold = self._memory.hold
-        self.address = hold(_Passes(self.gain * ITEMSIZE[real], leaf_bytes, len(table) - 1, hold(table)))
+        self.address = hold(_Passes(self.gain * ITEMSIZE[real], leaf_bytes, len(passes), hold(table)))
 
     def to_spectra(self, stack: Array) -> None:
         self._run(stack, np.zeros(len(stack), np.int64))

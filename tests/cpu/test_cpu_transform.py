@@ -1,0 +1,68 @@
+"""The FFT's arithmetic at every vector width, and its buffers flush against guard pages."""
+
+from math import prod
+
+import numpy as np
+import oracle
+import pytest
+from cpu.fences import fenced, fenced_copy
+from native.samples import noise, sprinkled
+
+import faltung
+from faltung._cpu.fft import bank, pieces, transform
+from faltung._cpu.fft import noise as bounds
+
+# Multiples of the least lengths: every radix, first and last, alone and above a leaf.
+MULTIPLES = [(1,), (2,), (15,), (72,), (1, 1), (1, 3), (9, 2), (4, 15), (1, 1, 1), (3, 5, 3), (2, 9, 4)]
+
+
+def by_numpy(x, kernel):
+    """A real tile wraps around its first axis with the sign changed."""
+    period = x.astype(np.clongdouble) if np.iscomplexobj(x) else np.concatenate([x, -x]).astype(np.longdouble)
+    spectrum = np.fft.fftn(kernel.astype(np.clongdouble), period.shape, range(x.ndim))
+    return np.fft.ifftn(np.fft.fftn(period) * spectrum.conj())[: len(x)]
+
+
+def planes(values):
+    return fenced_copy(np.array([[values.real, values.imag] if np.iscomplexobj(values) else [values]]), True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+def test_every_radix_correlates_within_the_noise_allowed_for(each_width, rng, dtype):
+    for multiples in MULTIPLES:
+        points = tuple(np.multiply(multiples, transform.units(len(multiples), each_width // 4)).tolist())
+        x, kernel = noise(rng, points, dtype), noise(rng, points, dtype)
+        real = x.real.dtype.name
+        made, work, spectrum = transform.Transform(points, real, dtype != real), planes(x), planes(kernel)
+        made.to_spectra(spectrum)
+        made.correlate(work, spectrum, np.zeros(1, np.int64))
+        expected = by_numpy(x, kernel)
+        error = np.abs(np.tensordot([1, 1j][: work.shape[1]], work[0], 1) - expected)
+        sizes = np.sqrt(np.mean(np.abs(expected) ** 2)), np.abs(expected).max()
+        rms, peak = bounds.rms_and_peak(*sizes, real, max)
+        assert np.sqrt(np.mean(error**2)) < rms and error.max() < peak, points
+
+
+def fenced_array(shape, dtype):
+    return fenced(prod(shape) * np.dtype(dtype).itemsize, at_the_end=True).view(dtype).reshape(shape)
+
+
+@pytest.mark.parametrize(
+    ("shape", "taps", "keywords"),
+    [
+        ((9001,), (70,), {"mode": "full"}),
+        ((131, 139), (9, 9), {"boundary": "reflect"}),
+        ((131, 139, 3), (4, 9), {"axes": (0, 1), "pool": (2, 3)}),
+        ((19, 35, 37), (3, 5, 4), {"stride": (2, 3, 1)}),
+        ((40, 50), (40, 50), {"mode": "full"}),
+    ],
+    ids=str,
+)
+def test_no_buffer_is_overrun(each_width, monkeypatch, rng, shape, taps, keywords):
+    for module in (pieces, bank):
+        monkeypatch.setattr(module, "aligned", fenced_array)
+    clean, weights = noise(rng, shape), noise(rng, taps)
+    for x, at_the_end in ((clean, True), (sprinkled(rng, clean, [np.nan], 1), False)):
+        planned = faltung.plan(x, weights, method="fft", **keywords)
+        out = planned(fenced_copy(x, at_the_end), out=fenced_copy(planned(x) * 0, at_the_end))
+        oracle.assert_matches(out, x, weights, **keywords)
