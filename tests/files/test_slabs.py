@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import faltung
-from faltung._routes import slabs
+from faltung._routes import slabs, stored
 
 
 @pytest.fixture(params=["memmap", "hdf5", "zarr"])
@@ -135,6 +135,27 @@ def test_zarr_still_stores_no_empty_chunk(image, weights):
     faltung.correlate(image, weights, out=out)
     assert out.nchunks_initialized == 10
     assert_same(out[...], faltung.correlate(image, weights))
+
+
+def test_zarr_in_memory_keeps_no_view_of_the_reused_results(image, weights, monkeypatch):
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 100)  # a chunk at a time
+    zarr = pytest.importorskip("zarr")
+    out = zarr.create_array({}, shape=image.shape, chunks=(8, 10), dtype="f8", compressors=None)
+    faltung.correlate(image, weights, out=out)
+    assert_same(out[...], faltung.correlate(image, weights))
+
+
+@pytest.mark.parametrize("shards", [None, (16, 20)])
+def test_large_zarr_chunks_go_one_by_one(tmp_path, image, weights, shards, monkeypatch):
+    monkeypatch.setattr(stored, "_LARGE_CHUNK_BYTES", 0)
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 15_000)
+    zarr = pytest.importorskip("zarr")
+    image[14:] = 0
+    x = zarr.create_array(tmp_path / "x", data=image, chunks=(4, 5), shards=shards)
+    out = zarr.create_array(tmp_path / "out", data=np.ones_like(image), chunks=(8, 10), shards=shards)
+    faltung.correlate(x, weights, boundary="reflect", out=out)
+    assert_same(out[...], faltung.correlate(image, weights, boundary="reflect"))
+    assert not (tmp_path / "out/c/2/0").exists()
 
 
 def test_changes_to_a_private_map_survive(tmp_path, image, weights):

@@ -2,14 +2,24 @@
 
 import mmap
 import os
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise, product
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from faltung._arrays import library_of
+from faltung._cpu.threads import worker_count
+from faltung._routes.boxes import Box, Shape
 
 _LIBRARIES = {"zarr": "zarr", "h5py": "h5py"}
+
+# Below this, a call to Zarr for each chunk costs more than it saves.
+_LARGE_CHUNK_BYTES = 1 << 20
+# As many as Zarr itself takes.
+_MOST_CHUNKS_AT_ONCE = 10
 
 
 def library(array: Any) -> str | None:
@@ -31,29 +41,68 @@ def check_out(out: Any) -> None:
         raise ValueError("out is read-only; it takes an array that can be written")
 
 
-def write_unit(array: Any) -> tuple[int, ...] | None:
+def write_unit(array: Any) -> Shape | None:
     """The shape of the blocks that are rewritten whole when any part of them changes."""
     return getattr(array, "shards", None) or getattr(array, "chunks", None)
 
 
-def read_into(target: Any, array: Any, box: tuple[slice, ...]) -> None:
+def read_into(target: Any, array: Any, box: Box) -> None:
     """Copies a box of `array` into a NumPy array; Zarr can, without an array in between."""
-    if hasattr(array, "get_basic_selection"):
+    if library(array) == "zarr":
         from zarr.buffer import cpu
 
-        array.get_basic_selection(box, out=cpu.NDBuffer.from_numpy_array(target))
+        def read(part: Box, place: Any) -> None:
+            array.get_basic_selection(part, out=cpu.NDBuffer.from_numpy_array(place))
+
+        _in_parts(read, array, box, target)
+    elif hasattr(array, "read_into"):  # a wrapper around an array of the kinds here
+        array.read_into(target, box)
     else:
         target[...] = array[box]
 
 
-def write(array: Any, box: tuple[slice, ...], values: Any) -> None:
-    """Assigns a box. Zarr stores no chunk of fill values, and looks for those very slowly."""
-    if library(array) == "zarr" and _no_chunk_is_empty(array, box, values):
-        array = array.with_config({"write_empty_chunks": True})
-    array[box] = values
+def write(array: Any, box: Box, values: Any) -> None:
+    """Assigns a box. The caller may then use the memory of `values` again."""
+    if library(array) != "zarr":
+        array[box] = values
+        return
+    # Zarr stores no chunk of fill values, and looks for those very slowly.
+    unchecked = array.with_config({"write_empty_chunks": True})
+
+    def assign(part: Box, values: Any) -> None:
+        target = unchecked if _no_chunk_is_empty(array, part, values) else array
+        # Zarr passes a single chunk on as it is, and a store in memory would keep that very memory.
+        target[part] = values.copy() if values.shape == array.chunks else values
+
+    _in_parts(assign, array, box, values)
 
 
-def _no_chunk_is_empty(array: Any, box: tuple[slice, ...], values: Any) -> bool:
+def _in_parts(transfer: Callable[[Box, Any], None], array: Any, box: Box, values: Any) -> None:
+    """Calls `transfer` with parts of a box of a Zarr array, and the views of `values` that go with them.
+
+    Given many chunks, Zarr allocates for ten at once, and malloc keeps handing that much back to the system.
+    About one for each core stays in pages that are already mapped. A remote store needs all ten.
+    """
+    unit = array.shards or array.chunks
+    on_disk = str(array.store_path).startswith("file://")
+    if not on_disk or prod(unit) * array.dtype.itemsize < _LARGE_CHUNK_BYTES:
+        transfer(box, values)
+        return
+
+    def transfer_part(part: Box) -> None:
+        within = (slice(p.start - b.start, p.stop - b.start) for p, b in zip(part, box, strict=True))
+        transfer(part, values[tuple(within)])
+
+    with ThreadPoolExecutor(min(worker_count(None) + 1, _MOST_CHUNKS_AT_ONCE)) as pool:
+        list(pool.map(transfer_part, product(*map(_cut_at_multiples, box, unit))))
+
+
+def _cut_at_multiples(run: slice, unit: int) -> list[slice]:
+    seams = range(run.start - run.start % unit + unit, run.stop, unit)
+    return [slice(*ends) for ends in pairwise([run.start, *seams, run.stop])]
+
+
+def _no_chunk_is_empty(array: Any, box: Box, values: Any) -> bool:
     """Judges by one value of each chunk."""
     if any(each.start % chunk for each, chunk in zip(box, array.chunks, strict=True)):
         return False

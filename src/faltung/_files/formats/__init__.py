@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 from faltung._call.options import type_name
 from faltung._files import limits
 from faltung._files.contents import Contents
+from faltung._routes import stored
+from faltung._routes.boxes import Box
 
 
 class Format(NamedTuple):
@@ -104,3 +106,7 @@ class Lazy:
     def __getitem__(self, index: Any) -> Any:
         with reading(self._path):
             return self._array[index]
+
+    def read_into(self, target: Any, box: Box) -> None:
+        with reading(self._path):
+            stored.read_into(target, self._array, box)

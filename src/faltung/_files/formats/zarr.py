@@ -9,7 +9,7 @@ import zarr
 
 from faltung._files import limits
 from faltung._files.contents import Contents, Wanted
-from faltung._files.formats import Lazy, reading
+from faltung._files.formats import Lazy
 from faltung._files.sink import Sink, sink_for
 
 _LETTERS = {
@@ -17,12 +17,6 @@ _LETTERS = {
     **dict.fromkeys(("channel", "channels", "band", "bands", "color", "colour", "rgb"), "C"),
     "time": "T",
 }
-
-
-class _Chunks(Lazy):
-    def get_basic_selection(self, box: Any, out: Any) -> None:
-        with reading(self._path):
-            self._array.get_basic_selection(box, out=out)
 
 
 @contextmanager
@@ -39,7 +33,7 @@ def read(path: Path) -> Iterator[Contents]:
     letters = "".join(
         _LETTERS.get(str(name).lower(), "Q") for name, _ in zip(names, array.shape, strict=True)
     )
-    yield Contents(_Chunks(path, array), letters, details={"zarr": array})
+    yield Contents(Lazy(path, array), letters, details={"zarr": array})
 
 
 @contextmanager
