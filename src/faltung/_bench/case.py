@@ -162,7 +162,7 @@ class Case:
         return [view(array) for array in arrays]
 
     def __str__(self) -> str:
-        words = [_times(self.shape), self.dtype, self.view, "*", _times(self.weights.shape)]
+        words = [spelt(self.shape), self.dtype, self.view, "*", spelt(self.weights.shape)]
         words = [word for word in words if word not in (Case.dtype, Case.view)]
         words += ["separable"] * (factors_of(self.weights) is not None)
         for name, value in self.keywords.items():
@@ -173,7 +173,7 @@ class Case:
         return " ".join(words)
 
 
-def _times(shape: Iterable[int]) -> str:
+def spelt(shape: Iterable[int]) -> str:
     return "x".join(f"2^{n.bit_length() - 1}" if n >= 2**20 and n & (n - 1) == 0 else str(n) for n in shape)
 
 

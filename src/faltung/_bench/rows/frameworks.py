@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import numpy as np
 
 import faltung
-from faltung._bench.case import Case, dense
+from faltung._bench.case import Case, dense, spelt
 from faltung._bench.check import Reference
 from faltung._bench.race import Contender, race
 from faltung._bench.result import COPY, Result, Target, faster
@@ -34,15 +34,11 @@ def rows(site: Site) -> Iterator[Row]:
     tiny = Case((256, 256), dense(3, 3))
     yield row("torch-call", f"{tiny}, as a tensor", Target(1, "own array", plus=8e-6), "call", tiny)
     pictures = (16, 3, 1024, 1024) if site.is_gpu else (2, 3, 512, 512)
-    yield row("torch-ssim", f"{_spelt(pictures)}, SSIM, forward and backward", faster(1.8), "ssim", pictures)
+    yield row("torch-ssim", f"{spelt(pictures)}, SSIM, forward and backward", faster(1.8), "ssim", pictures)
     maps = (32, 64, 256, 256) if site.is_gpu else (4, 32, 128, 128)
-    layer = f"{_spelt(maps)}, depthwise 7x7, bias, ReLU, pool 2x2"
+    layer = f"{spelt(maps)}, depthwise 7x7, bias, ReLU, pool 2x2"
     yield row("torch-layer", layer, faster(10), "layer", maps, False)
     yield row("torch-training", f"{layer}, forward and backward", faster(5), "layer", maps, True)
-
-
-def _spelt(shape: tuple[int, ...]) -> str:
-    return "x".join(map(str, shape))
 
 
 def _from_host(site: Site, case: Case) -> Result:
