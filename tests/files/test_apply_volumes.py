@@ -162,6 +162,41 @@ def test_an_array_in_an_ome_zarr_group(apply, zarr, rng):
     assert_smoothed(group["smooth"][...], values, (1, 2))
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_array_written_into_a_group_takes_its_version(apply, zarr, rng, version):
+    values = counts(rng, 9, 20, 30)
+    np.save("in.npy", values)
+    names = (
+        {"dimension_names": list("cyx")}
+        if version == 2
+        else {"attributes": {"_ARRAY_DIMENSIONS": list("cyx")}}
+    )
+    zarr.create_array("in.zarr", data=values, chunks=(4, 8, 8), zarr_format=5 - version, **names)
+    group = zarr.open_group("group.zarr", zarr_format=version)
+    apply("in.npy group.zarr/bare --kernel box:3")
+    apply("in.zarr group.zarr/named --kernel box:3")
+    assert_smoothed(group["bare"][...], values, (0, 1, 2))
+    assert_smoothed(group["named"][...], values, (1, 2))
+    assert (group["named"].chunks, group["named"].attrs["_ARRAY_DIMENSIONS"]) == ((4, 8, 8), list("cyx"))
+
+
+def test_a_group_may_hold_a_text_kernel_and_is_never_replaced(apply, zarr, image):
+    np.save("in.npy", image)
+    zarr.open_group("group.zarr")
+    Path("group.zarr/twice.txt").write_text("2")
+    apply("in.npy out.npy --kernel group.zarr/twice.txt --axes 0")
+    np.testing.assert_array_equal(np.load("out.npy"), 2 * image)
+    apply.refuses("in.npy group.zarr --kernel box:1 --force", "not a Zarr array")
+
+
+def test_a_type_that_cannot_hold_the_result_is_named(apply, image):
+    np.save("in.npy", image)
+    np.save("complex.npy", 1j * image[:3, :3])
+    apply.refuses("in.npy out.npy --kernel box:3 --dtype int24", "--dtype", "int24")
+    apply.refuses("in.npy out.npy --kernel complex.npy --dtype int16", "complex, and int16 cannot hold it")
+    apply("in.npy out.npy --kernel complex.npy --activation abs")
+
+
 def test_one_format_becomes_another(apply, zarr, nibabel, tifffile, rng):
     values = counts(rng, 9, 20, 30)
     np.save("0.npy", values)

@@ -1,6 +1,7 @@
 """Output that appears whole or not at all."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +22,9 @@ def check_free(path: Path, force: bool) -> None:
 
 def _holds_one_array(folder: Path) -> bool:
     has_members = any(next(folder.glob(f"*/{name}"), None) for name in _ZARR_HEADERS)
-    return not has_members and any((folder / name).is_file() for name in _ZARR_HEADERS)
+    headers = [(folder / name).read_bytes() for name in _ZARR_HEADERS if (folder / name).is_file()]
+    is_group = any(re.search(rb'"node_type"\s*:\s*"group"', header) for header in headers)
+    return bool(headers) and not (has_members or is_group)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 # Axes go by tifffile's letters: Z, Y and X are space, T is time, C and S are channels (S where they are the
@@ -53,6 +54,7 @@ class Wanted:
     """The result, as a writer has to know it before there is one."""
 
     source: Contents
+    folder: Path  # where it will lie in the end
     shape: tuple[int, ...]
     asked_type: str | None  # None keeps the source's
     steps: tuple[int, ...]  # by axis, the source's samples from one result to the next

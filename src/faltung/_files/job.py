@@ -53,7 +53,7 @@ def run(request: Request, reporter: Reporter) -> None:
         source = _with_channels_guessed(found, request.keywords.get("axes"))
         filter = _filter(request, source)
         spec = filter.spec(source.without_alpha)
-        wanted = _wanted(source, filter, spec, request.keywords.get("dtype"))
+        wanted = _wanted(request, source, filter, spec)
         with atomic.replacing(request.target, request.force) as draft, writer.write(draft, wanted) as sink:
             sink = replace(sink, dtype=np.dtype(_working_type(spec, source, sink)))
             with reporter.progress(prod(sink.shape)) as sink.tally.advance:
@@ -122,7 +122,7 @@ def _per_channel(name: str, value: Any, source: Contents) -> Any:
     return np.reshape(value, [-1 if axis == source.channel_axis else 1 for axis in range(len(source.shape))])
 
 
-def _wanted(source: Contents, filter: Filter, spec: Spec, dtype: str | None) -> Wanted:
+def _wanted(request: Request, source: Contents, filter: Filter, spec: Spec) -> Wanted:
     shape = [
         length + (source.alpha and axis == source.channel_axis) for axis, length in enumerate(spec.shape)
     ]
@@ -133,8 +133,15 @@ def _wanted(source: Contents, filter: Filter, spec: Spec, dtype: str | None) -> 
         centre - window.left + (window.pool - 1) * window.stride / 2
         for window, centre in zip(spec.windows, _centres(filter, spec), strict=True)
     )
-    asked = dtype if dtype in (None, "int24") else type_name(dtype, "--dtype")
-    return Wanted(source, tuple(shape), asked, tuple(map(step, spec.windows)), tuple(origins))
+    dtype, steps = request.keywords.get("dtype"), tuple(map(step, spec.windows))
+    asked = dtype if dtype is None or (dtype == "int24" and source.rate) else type_name(dtype, "--dtype")
+    wanted = Wanted(source, request.target.parent, tuple(shape), asked, steps, tuple(origins))
+    if dtypes.is_complex(spec.dtype) and not dtypes.is_complex(wanted.dtype):
+        raise ValueError(
+            f"the result is complex, and {wanted.dtype} cannot hold it; "
+            "it takes --dtype complex64 or complex128, or --activation abs"
+        )
+    return wanted
 
 
 def _centres(filter: Filter, spec: Spec) -> list[int]:

@@ -44,7 +44,8 @@ def format_of(path: Path) -> Format | None:
     for format in _FORMATS:
         if path.name.lower().endswith(format.suffixes):
             return format
-    return _FORMATS[-1] if any(parent.suffix == ".zarr" for parent in path.parents) else None
+    is_in_group = any(parent.suffix == ".zarr" for parent in path.parents)
+    return _FORMATS[-1] if is_in_group and not path.is_file() else None
 
 
 def module_for(path: Path) -> ModuleType:

@@ -40,6 +40,9 @@ def read(path: Path) -> Iterator[Contents]:
 def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
     like = wanted.source.details.get("zarr")
     layout = {} if like is None else _layout(like, like.dtype.name == wanted.dtype)
+    version = _version_of_group(wanted.folder)
+    if version not in (None, layout.get("zarr_format")):  # the group would not list the array
+        layout = _for_version(version, layout)
     yield sink_for(zarr.create_array(path, shape=wanted.shape, dtype=wanted.dtype, **layout))
 
 
@@ -66,3 +69,15 @@ def _layout(like: Any, same_type: bool) -> dict[str, Any]:
         "attributes": like.attrs.asdict(),
     }
     return layout | ({"fill_value": like.fill_value} if same_type else {})
+
+
+def _version_of_group(folder: Path) -> int | None:
+    return 3 if (folder / "zarr.json").is_file() else 2 if (folder / ".zgroup").is_file() else None
+
+
+def _for_version(version: int | None, layout: dict[str, Any]) -> dict[str, Any]:
+    """The two versions share no compressors, and only the third has shards and a field for axis names."""
+    kept = {name: layout[name] for name in ("chunks", "attributes", "fill_value") if name in layout}
+    if names := layout.get("dimension_names"):
+        kept["attributes"] |= {"_ARRAY_DIMENSIONS": list(names)}
+    return kept | {"zarr_format": version}
