@@ -13,7 +13,7 @@ from faltung._cpu.fft import bank, pieces, transform
 from faltung._cpu.fft import noise as bounds
 
 # Multiples of the least lengths: every radix, first and last, alone and above a leaf.
-MULTIPLES = [(1,), (2,), (15,), (72,), (1, 1), (1, 3), (9, 2), (4, 15), (1, 1, 1), (3, 5, 3), (2, 9, 4)]
+MULTIPLES = [(1,), (2,), (15,), (288,), (1, 1), (1, 3), (9, 2), (8, 15), (1, 1, 1), (3, 5, 3), (8, 9, 4)]
 
 
 def by_numpy(x, kernel):

@@ -6,7 +6,7 @@ modulo `t^m - w * u^k`, where `w^radix = c` and `u^radix = 1`:
     remainder[k] = sum over j of  u^(j * k) * w^j * part[j]
 
 The twiddles `w^j` are the same all along a block, so a pass is plain vector arithmetic while `m` is a vector
-or more. The points inside one vector are left to the turn, which transposes a square of vectors first.
+or more. Shorter parts are left to the turn, which shuffles them into vectors of their own first.
 """
 
 from collections.abc import Sequence
@@ -16,10 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 from faltung._core.dtypes import ITEMSIZE
-from faltung._cpu.builder import Code, Operand, Value
+from faltung._cpu.builder import Code, Value
 
 # x86 shuffles quickly within groups of this size, and moves whole groups between them.
 _SHUFFLE_BYTES = 16
+# The turn takes this many vectors of each plane at a time. More would not stay in 16 registers.
+TURN_VECTORS = 4
 
 
 class Complex(NamedTuple):
@@ -35,7 +37,7 @@ class Complex(NamedTuple):
     def plus_product(self, other: "Complex", factor: float) -> "Complex":
         return Complex(self.real.plus_product(other.real, factor), self.imag.plus_product(other.imag, factor))
 
-    def times(self, real: Operand, imag: Operand) -> "Complex":
+    def times(self, real: Value, imag: Value) -> "Complex":
         return Complex(
             (-(self.imag * imag)).plus_product(self.real, real),
             (self.real * imag).plus_product(self.imag, real),
@@ -69,29 +71,43 @@ def emit_pass(code: Code, real: str, radix: int, forward: bool) -> None:
     code.finish()
 
 
+def turn_stages(vector_bytes: int, real: str) -> list[tuple[int, int]]:
+    """The radix of each split inside a vector, and the lanes in each of its parts."""
+    groups, lanes = vector_bytes // _SHUFFLE_BYTES, _SHUFFLE_BYTES // ITEMSIZE[real]
+    return [(groups, lanes)] * (groups > 1) + [(lanes, 1)]
+
+
 def emit_turn(code: Code, real: str) -> None:
-    """The last pass forward, the product with a spectrum's conjugate, and the first pass back.
+    """The splits inside vectors, the product with a spectrum's conjugate, and the joins that undo them.
 
-    Each lane takes a block as long as a vector. With no spectrum the turn stops half way, and so makes one.
+    With no spectrum the turn stops half way, and so makes one.
     """
-    start, end, plane_bytes, first_spectrum, first_entry, table, table_end = code.arguments(7)
-    lanes, entry = code.lanes(real), code.variable(first_entry)
+    start, end, plane_bytes, spectrum, first_entry, table, table_end = code.arguments(7)
+    entry = code.variable(first_entry)
 
-    def square(address: Value) -> _Places:
-        return _Places([address + row * code.vector_bytes for row in range(lanes)], plane_bytes, real)
+    def at(address: Value) -> _Places:
+        return _Places([address + row * code.vector_bytes for row in range(TURN_VECTORS)], plane_bytes, real)
 
-    for address in code.range(start, end, lanes * code.vector_bytes):
-        twiddles = entry.value
-        entry.value += 2 * (lanes - 1) * code.vector_bytes
+    def twiddles(address: Value, radix: int) -> list[Complex]:
+        return _read(address, radix - 1, real, code.lanes(real))
+
+    for address in code.range(start, end, TURN_VECTORS * code.vector_bytes):
+        points, splits = at(address).load(), []
+        for radix, part in turn_stages(code.vector_bytes, real):
+            for first in range(0, TURN_VECTORS, radix):
+                rows = slice(first, first + radix)
+                splits.append((rows, radix, part, entry.value))
+                points[rows] = _split(_transposed(points[rows], part), twiddles(entry.value, radix))
+                entry.value += 2 * (radix - 1) * code.vector_bytes
         entry.value = (entry.value == table_end).select(table, entry.value)
-        points = _split(_transposed(square(address).load()), _read(twiddles, lanes - 1, real, lanes))
-        for has_spectrum in code.branches(first_spectrum != 0):
-            if not has_spectrum:
-                square(address).store(points)
-                continue
-            factors = square(first_spectrum + (address - start)).load()
-            products = [a.times(b.real, -b.imag) for a, b in zip(points, factors, strict=True)]
-            square(address).store(_transposed(_joined(products, _read(twiddles, lanes - 1, real, lanes))))
+        for has_spectrum in code.branches(spectrum != 0):
+            results = list(points)
+            if has_spectrum:
+                factors = at(spectrum + (address - start)).load()
+                results = [a.times(b.real, -b.imag) for a, b in zip(points, factors, strict=True)]
+                for rows, radix, part, again in reversed(splits):
+                    results[rows] = _transposed(_joined(results[rows], twiddles(again, radix)), part)
+            at(address).store(results)
     code.finish()
 
 
@@ -116,8 +132,9 @@ class _Places(NamedTuple):
 
 
 def _read(entry: Value, count: int, real: str, lanes: int) -> list[Complex]:
+    """Twiddles are read afresh for the way back, since keeping them would push points out of registers."""
     size = max(lanes, 1) * ITEMSIZE[real]
-    values = [(entry + index * size).load(real, lanes) for index in range(2 * count)]
+    values = [(entry + index * size).load(real, lanes, afresh=True) for index in range(2 * count)]
     return list(map(Complex, values[::2], values[1::2]))
 
 
@@ -135,24 +152,17 @@ def _twiddled(points: Sequence[Complex], twiddles: Sequence[Complex]) -> list[Co
 
 
 def _dft(points: Sequence[Complex]) -> list[Complex]:
-    count = len(points)
-    if count % 2:
+    """Of two or four points, or of an odd number."""
+    if len(points) % 2:
         return _odd_dft(points)
-    evens = _dft(points[::2])
-    odds = [_rotated(each, k, count) for k, each in enumerate(_dft(points[1::2]))]
+    evens, odds = _dft(points[::2]), _dft(points[1::2])
+    odds[1:] = [each.times_i() for each in odds[1:]]
     return [*map(Complex.plus, evens, odds), *map(Complex.minus, evens, odds)]
 
 
 def _root(power: int, order: int) -> complex:
     """A root of unity. Every point meets these, so an error in their last bit would add up pass by pass."""
     return complex(np.exp(2j * np.arccos(np.longdouble(-1)) * (power % order) / order))
-
-
-def _rotated(point: Complex, power: int, order: int) -> Complex:
-    if 4 * power >= order:
-        return _rotated(point, power - order // 4, order).times_i()
-    factor = _root(power, order)
-    return point.times(factor.real, factor.imag) if power else point
 
 
 def _odd_dft(points: Sequence[Complex]) -> list[Complex]:
@@ -172,16 +182,8 @@ def _odd_dft(points: Sequence[Complex]) -> list[Complex]:
     return results
 
 
-def _transposed(points: Sequence[Complex]) -> list[Complex]:
-    """Transposes the squares that lie within shuffle groups, and then the square of groups."""
-    planes = []
-    for plane in zip(*points, strict=True):
-        group = _SHUFFLE_BYTES // ITEMSIZE[plane[0].dtype]
-        rows = [row for at in range(0, len(plane), group) for row in _zipped(plane[at : at + group], 1)]
-        for at in range(group):
-            rows[at::group] = _zipped(rows[at::group], group)
-        planes.append(rows)
-    return list(map(Complex, *planes))
+def _transposed(points: Sequence[Complex], unit: int) -> list[Complex]:
+    return list(map(Complex, *(_zipped(plane, unit) for plane in zip(*points, strict=True))))
 
 
 def _zipped(rows: Sequence[Value], unit: int) -> list[Value]:

@@ -20,7 +20,7 @@ from faltung._core.recent import Recent
 from faltung._cpu import jit
 from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.ends import Memory
-from faltung._cpu.fft.butterflies import emit_pass, emit_turn
+from faltung._cpu.fft.butterflies import TURN_VECTORS, emit_pass, emit_turn, turn_stages
 from faltung._cpu.fft.scans import Array
 
 T = TypeVar("T")
@@ -48,8 +48,10 @@ class _Pass(NamedTuple, Generic[T]):
 
 
 def units(rank: int, lanes: int) -> tuple[int, ...]:
-    """What a tile's lengths must be multiples of, so that each of its planes is whole squares of vectors."""
-    return {1: (2 * lanes**2,), 2: (2 * lanes, lanes), 3: (lanes // 2, 4, lanes)}[rank]
+    """What a tile's lengths must be multiples of, so that rows are whole vectors, and planes whole turns."""
+    if rank == 1:
+        return (2 * TURN_VECTORS * lanes,)
+    return (2 * TURN_VECTORS, lanes) if rank == 2 else (2, TURN_VECTORS, lanes)
 
 
 def radices(length: int) -> list[int]:
@@ -67,7 +69,7 @@ class Transform:
         self._lengths = points if is_complex else (points[0] // 2, *points[1:])
         self.gain = prod(self._lengths)  # of a trip there and back
         *passes, turn = self._passes(first_root=0 if is_complex else 1)
-        # A leaf is a block of some pass, so that every later pass fits it; and whole squares, for the turn.
+        # A leaf is a block of some pass, so that every later pass fits it; and whole turns.
         leaves = [each.block_bytes for each in passes if each.block_bytes % turn.block_bytes == 0]
         leaf_bytes = next((size for size in leaves if size <= _LEAF_BYTES), leaves[-1])
         table = [each._replace(run_bytes=max(each.block_bytes, leaf_bytes)) for each in (*passes, turn)]
@@ -95,9 +97,21 @@ class Transform:
                 yield self._pass(forward, back, block_bytes, block_bytes // radix, twiddles)
                 roots, circle = np.add.outer(roots, circle * np.arange(radix)).ravel(), circle * radix
                 block_bytes //= radix
-        twiddles = _twiddles(np.tile(roots, lcm(len(roots), lanes) // len(roots)), circle, lanes)
-        by_square = twiddles.reshape(-1, lanes, 2 * (lanes - 1)).swapaxes(1, 2)
-        yield self._pass(jit.routine(emit_turn, real), 0, lanes * block_bytes, 0, by_square)
+        yield self._turn(np.tile(roots, lcm(len(roots), TURN_VECTORS) // len(roots)), circle)
+
+    def _turn(self, roots: Array, circle: int) -> _Pass[int]:
+        """Follows each lane's root through the turn's shuffles."""
+        lanes, turns, entries = self._lanes, len(roots) // TURN_VECTORS, []
+        vector_bytes, roots = lanes * ITEMSIZE[self._real], roots.repeat(lanes)
+        for radix, part in turn_stages(vector_bytes, self._real):
+            cells = roots.reshape(-1, radix, lanes // (radix * part), radix, part)
+            firsts = cells[:, :, :, 0, 0].swapaxes(1, 2).reshape(-1, lanes // part)
+            twiddles = _twiddles(firsts.ravel(), circle, radix).astype(self._real).reshape(*firsts.shape, -1)
+            entries.append(twiddles.swapaxes(1, 2).repeat(part, 2).reshape(turns, -1))
+            roots = firsts.repeat(part, 1)[:, None] + circle * np.arange(radix)[:, None]
+            circle *= radix
+        routine = jit.routine(emit_turn, self._real)
+        return self._pass(routine, 0, TURN_VECTORS * vector_bytes, 0, np.hstack(entries))
 
     def _pass(self, forward: int, back: int, block_bytes: int, part_bytes: int, entries: Array) -> _Pass[int]:
         twiddles = self._memory.hold(entries, self._real)
