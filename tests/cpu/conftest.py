@@ -31,6 +31,7 @@ def each_width(request, monkeypatch, forget):
 
     class Processor(jit.Processor):
         vector_bytes, registers = request.param, 16 if request.param == 32 else 32
+        register_class = ""
 
     Processor.__name__ += str(request.param)  # its `repr` is part of the disk cache's key
     processor = Processor(*jit.host())

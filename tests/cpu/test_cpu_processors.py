@@ -15,7 +15,7 @@ from faltung._cpu.fft.quick import Kind, emit_quick
 from faltung._cpu.load import Load, emit_load
 from faltung._cpu.repair import emit_repair
 from faltung._cpu.store import Store, emit_store
-from faltung._cpu.sums import emit_sums
+from faltung._cpu.sums import Panel, emit_sums
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 PROCESSORS = {
@@ -31,11 +31,11 @@ def assembly(processor, *routine):
     return processor.machine().emit_assembly(jit.optimized(processor, "routine", *routine))
 
 
-@pytest.mark.parametrize("fold", [0, 1, 3])
+@pytest.mark.parametrize(("fold", "panel"), [(0, None), (1, None), (3, None), (0, Panel(5, 4, 12))])
 @pytest.mark.parametrize("name", PROCESSORS)
-def test_the_hot_loop_uses_whole_vectors_and_keeps_its_sums_in_registers(name, fold):
+def test_the_hot_loop_uses_whole_vectors_and_keeps_its_sums_in_registers(name, fold, panel):
     processor, multiply_add = PROCESSORS[name]
-    blocks = re.split(r"\n\.?LBB\w+:", assembly(processor, emit_sums, "float32", fold))
+    blocks = re.split(r"\n\.?LBB\w+:", assembly(processor, emit_sums, "float32", fold, panel))
     hot = [block for block in blocks if len(re.findall(multiply_add, block)) >= 12]
     assert hot
     for block in hot:
@@ -48,7 +48,7 @@ def test_every_routine_compiles_without_calling_a_support_library(name):
     for routine in [
         (emit_driver,),
         (emit_repair, "float32"),
-        (emit_sums, "int64", 0),
+        (emit_sums, "int64", 0, None),
         (emit_pass, "float32", 5, True),
         (emit_turn, "float64"),
         (emit_quick, Kind("int64", "float64", 1, True, False, False)),

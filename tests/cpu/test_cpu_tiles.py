@@ -56,6 +56,7 @@ def layouts(monkeypatch, forget):
                 with monkeypatch.context() as patch:
                     patch.setattr(tiling, "_TILE_BYTES", tile_bytes)
                     patch.setattr(tiling, "_LINE_TILE_BYTES", min(tile_bytes, tiling._LINE_TILE_BYTES))
+                    patch.setattr(tiling, "_PRODUCTS_WORTH_A_PANEL", 1 << 24 if tile_bytes > 1 << 10 else 0)
                     patch.setattr(direct, "tilings", lambda *arguments, n=choice: only(n, *arguments))
                     forget()
                     yield

@@ -17,6 +17,7 @@ Operand: TypeAlias = "Value | float"
 R = TypeVar("R")
 
 WORD = 8  # bytes in an address, and in each field of a record
+CACHE_LINE = 64
 _FLOATS = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
@@ -127,6 +128,16 @@ class Value:
         packed = self.code.ir.bitcast(self.ir, ir.IntType(self.lanes))
         return self.like(self.code.ir.icmp_unsigned("!=", packed, packed.type(0)))
 
+    def pinned(self) -> "Value":
+        """This vector, finished by now and in a register. LLVM would put it off, and spill what it needs."""
+        if not self.code.register_class:
+            return self
+        signature, constraints = (
+            ir.FunctionType(self.ir.type, [self.ir.type]),
+            f"={self.code.register_class},0",
+        )
+        return self.like(self.code.ir.asm(signature, "", constraints, [self.ir], side_effect=True))
+
     def intrinsic(self, name: str, *others: "Value") -> "Value":
         """LLVM's function of this name, on floats of one type: "sqrt", "rint", "trunc"."""
         full_name = f"llvm.{name}.{f'v{self.lanes}' if self.lanes else ''}f{_bits(self.dtype)}"
@@ -162,6 +173,12 @@ class Value:
 
     def store(self, value: Operand) -> None:
         self.code.ir.store(self.code.matched(value)[0].ir, self._pointer(), align=1)
+
+    def prefetch(self) -> None:
+        """Starts this address's line on its way to the first-level cache. Any address will do."""
+        pointer, code = self.like(self._pointer()), self.code
+        hints = (code.constant(hint, "int32") for hint in (0, 3, 1))  # to read; locality; data
+        code.external("llvm.prefetch.p0", ir.VoidType(), pointer, *hints)
 
     def fetch_and_add(self, amount: Operand) -> "Value":
         """Atomically adds to the int64 at this address, and gives what was there."""
@@ -213,8 +230,9 @@ class Variable:
 class Code:
     """One routine being written, for a processor with `registers` vector registers of `vector_bytes` each."""
 
-    def __init__(self, name: str, vector_bytes: int, registers: int) -> None:
+    def __init__(self, name: str, vector_bytes: int, registers: int, register_class: str) -> None:
         self.name, self.vector_bytes, self.registers = name, vector_bytes, registers
+        self.register_class = register_class
         self.module = ir.Module()
         self.ir: Any = None
 

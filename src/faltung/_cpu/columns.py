@@ -20,6 +20,7 @@ class Columns(NamedTuple):
     staged: NDArray[np.int64]  # a Column for each, with offsets in the buffer
     in_place: NDArray[np.int64]  # and in x
     per_run: int
+    is_dense: bool  # no tap is left out
 
 
 class Lines:
@@ -69,7 +70,8 @@ class Lines:
         tables[..., 0] = self._starts[:, line] + row * self._row
         tables[..., 1] = ends - begins
         kept = lines.reshape(kernels, -1).compress(used[:, 1:-1].ravel(), axis=1)
-        return Columns(kept, tables[0], tables[1], TAPS_PER_RUN // int(tables[0, :, 1].max(initial=1)))
+        per_run = TAPS_PER_RUN // int(tables[0, :, 1].max(initial=1))
+        return Columns(kept, tables[0], tables[1], per_run, is_dense=kept.size == given.size)
 
     def _offsets(self, index: int, taps: NDArray[np.int64]) -> NDArray[np.int64]:
         """Where the samples of these taps along an axis lie: in the buffer, and in x."""

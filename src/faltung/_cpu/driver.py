@@ -7,12 +7,11 @@ A tile that needs no conversion or boundary is read where it lies, and plain sum
 
 from collections.abc import Iterator, Sequence
 
-from faltung._cpu.builder import WORD, Code, Operand, Value
+from faltung._cpu.builder import CACHE_LINE, WORD, Code, Operand, Value
 from faltung._cpu.records import Job, Pass, Plane, Span, Team, TileAxis
 from faltung._cpu.tile import Tile
 
 DONE, MORE, OUT_OF_MEMORY = range(3)
-CACHE_LINE = 64
 _CLAIMS_PER_SHARE = 4
 
 
@@ -122,5 +121,8 @@ class _Summing:
         kernel = sweep.weights + self._tile.kernel * job.kernel_bytes
         for samples, sums, weights in self._tile.planes(across, walk, source, target, kernel):
             table = weights, columns, sweep.column_count, sweep.columns_per_run
+            uncached = from_x.to("int64"), to_out.to("int64")
             for start, strip in _strips(width, sweep.strip_bytes):
-                yield Plane(samples + start, source_step, sums + start, target_step, rows, strip, *table)
+                yield Plane(
+                    samples + start, source_step, sums + start, target_step, rows, strip, *table, *uncached
+                )

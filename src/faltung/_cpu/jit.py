@@ -33,6 +33,11 @@ class Processor(NamedTuple):
     def registers(self) -> int:
         return 16 if self.triple.startswith("x86") and self.vector_bytes < 64 else 32
 
+    @property
+    def register_class(self) -> str:
+        """Inline assembly's letter for a vector register, where it is known."""
+        return {"x86_64": "v", "aarch64": "w", "arm64": "w"}.get(self.triple.partition("-")[0], "")
+
     def machine(self) -> Any:
         target = llvm.Target.from_triple(self.triple)
         return target.create_target_machine(self.name, self.features, opt=2, jit=True)
@@ -75,7 +80,7 @@ def _callable(entry: int, arguments: int) -> Callable[..., int]:
 
 def optimized(processor: Processor, name: str, emit: Emitter, *choices: Hashable) -> Any:
     """The routine as an LLVM module. Emitters vectorise and unroll for themselves, so few passes will do."""
-    code = Code(name, processor.vector_bytes, processor.registers)
+    code = Code(name, processor.vector_bytes, processor.registers, processor.register_class)
     emit(code, *choices)
     machine = processor.machine()
     module = llvm.parse_assembly(str(code.module), llvm.create_context())

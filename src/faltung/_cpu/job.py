@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from faltung._core.dtypes import ITEMSIZE, is_integer
 from faltung._core.problem import Operands
 from faltung._cpu import ends, jit
+from faltung._cpu.builder import CACHE_LINE
 from faltung._cpu.columns import Columns, Lines
-from faltung._cpu.driver import CACHE_LINE
 from faltung._cpu.ends import Memory
 from faltung._cpu.records import Pass
 from faltung._cpu.repair import emit_repair
@@ -68,15 +68,17 @@ class Blueprint:
             lines.columns(self._weights(operands, sweep), self._kernels)
             for lines, sweep in zip(self._lines, tiling.sweeps, strict=True)
         ]
+        panel = tiling.panel if tables[0].is_dense else None
         passes = [
             unbound._replace(
+                sum=jit.routine(emit_sums, tiling.lane_type, sweep.block.fold, panel),
                 weights=hold(table.weights, tiling.lane_type),
                 staged_columns=hold(table.staged),
                 in_place_columns=hold(table.in_place),
                 column_count=len(table.staged),
                 columns_per_run=table.per_run,
             )
-            for unbound, table in zip(self._passes, tables, strict=True)
+            for unbound, sweep, table in zip(self._passes, tiling.sweeps, tables, strict=True)
         ]
         job = self.job._replace(passes=hold(passes), kernel_bytes=tables[0].weights[0].nbytes)
         tame = _tame(tables, operands.cval, tiling.lane_type)
@@ -90,12 +92,11 @@ class Blueprint:
         return weights
 
     def _pass(self, sweep: Sweep, target: int) -> Pass[int]:
-        lane_type, fold = self._tiling.lane_type, sweep.block.fold
+        lane_type = self._tiling.lane_type
         halos = [
             (side.positions - side.sums) * (i in sweep.later) for i, side in enumerate(self._tiling.sides)
         ]
         return Pass(
-            sum=jit.routine(emit_sums, lane_type, fold),
             repair=0 if is_integer(lane_type) else jit.routine(emit_repair, lane_type),
             fold_bytes=sweep.block.fold_bytes,
             strip_bytes=self._tiling.strip_bytes(sweep),

@@ -9,7 +9,7 @@ that the sums see a stride of 1.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from faltung._core.dtypes import ITEMSIZE, is_integer, real_of
+from faltung._core.dtypes import ITEMSIZE, is_integer, limits, real_of
 from faltung._core.problem import BOUNDARIES
 from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.elements import gather, interleaved, part_count, separated, stored_type, widened
@@ -92,9 +92,14 @@ class _Loader:
         packed = self._x_step == job.channels * self._x_bytes
         self._is_contiguous = packed & (job.channel_x_step == self._x_bytes)
         self._cval = job.cval.load(self._lane_type, part_count(load.sum_type))
-        self._watches = not is_integer(load.sum_type)
+        # An integer type's largest is tame under any likely weights, which saves looking.
+        self._known_peak = max(map(abs, limits(load.x_type))) if is_integer(load.x_type) else 0
+        self._watches = not (is_integer(load.sum_type) or self._known_peak)
+        first_peak = 0 if is_integer(load.sum_type) else self._known_peak
         self._peaks = {
-            samples: code.variable(code.constant(0, self._lane_type, samples * part_count(load.x_type)))
+            samples: code.variable(
+                code.constant(first_peak, self._lane_type, samples * part_count(load.x_type))
+            )
             for samples in (1, self._lanes)
         }
 

@@ -88,7 +88,6 @@ class Span(NamedTuple, Generic[T]):
 class Pass(NamedTuple, Generic[T]):
     """One sweep of weights over a tile: the dense kernel, or a factor."""
 
-    sum: T  # -> routine
     repair: T  # -> routine
     fold_bytes: T  # from one row of a folded block to the next; else 0
     strip_bytes: T  # of a plane's width, to sum at a time
@@ -96,6 +95,7 @@ class Pass(NamedTuple, Generic[T]):
     halos: T  # -> for each axis, the further positions that later passes need
     target: T  # an offset into scratch
     # Given with the operands:
+    sum: T = UNBOUND  # -> routine
     weights: T = UNBOUND
     staged_columns: T = UNBOUND  # -> Column for each
     in_place_columns: T = UNBOUND
@@ -123,3 +123,5 @@ class Plane(NamedTuple, Generic[T]):
     columns: T
     column_count: T
     columns_per_run: T
+    reads_x: T  # and not a buffer, which is in the cache
+    writes_out: T

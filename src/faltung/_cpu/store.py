@@ -16,6 +16,9 @@ from faltung._cpu.records import Job, Span, TileAxis
 
 Parts: TypeAlias = list[Value]
 
+# So that narrow results fill a vector, and the loop has few branches for each sum.
+_VECTORS_AT_ONCE = 4
+
 
 class Store(NamedTuple):
     sum_type: str
@@ -33,24 +36,26 @@ def emit_store(code: Code, store: Store) -> None:
     job = job_address.record(Job)
     down, across = (job.axes.record(TileAxis, job.rank - back) for back in (2, 1))
     rows, columns = (scratch.record(Span, job.rank - back) for back in (2, 1))
-    row = _Row(code, store, job, scale, bias)
+    row, wide = (_Row(code, store, job, scale, bias, vectors) for vectors in (1, _VECTORS_AT_ONCE))
     results = columns.sums // across.pool * job.channels
     for index in code.range(0, rows.sums // down.pool):
         sums, out = source + index * down.pool * down.step, target + index * down.out_step
         if store.pool_op:
             row.pool(sums, out, results, across.pool)
         else:
-            row.copy(sums, out, results)
+            row.copy(sums, out, wide.copy_packed(sums, out, results), results)
     code.finish()
 
 
 class _Row:
     """Whole vectors are read and written in the buffer, past a row's end; nothing is written past out's."""
 
-    def __init__(self, code: Code, store: Store, job: Job[Value], scale: Value, bias: Value) -> None:
+    def __init__(
+        self, code: Code, store: Store, job: Job[Value], scale: Value, bias: Value, vectors: int
+    ) -> None:
         self._code, self._store, self._job = code, store, job
         self._lane_type = real_of(store.sum_type)
-        self._lanes = code.lanes(self._lane_type)
+        self._lanes = vectors * code.lanes(self._lane_type)
         scaled_type = self._lane_type if store.renormalize else store.sum_type
         self._pooled_type = self._lane_type if store.activation else scaled_type
         self._scale, self._bias = (
@@ -59,8 +64,16 @@ class _Row:
         # A power of two changes no digit, and keeps the total of a window finite.
         self._shrink = 1 / job.window_ceiling.to(self._lane_type) if store.pool_op == "mean" else 1
 
-    def copy(self, sums: Value, out: Value, results: Value) -> None:
-        for start in self._starts(results):
+    def copy_packed(self, sums: Value, out: Value, results: Value) -> Value:
+        """Finishes whole vectors, if the results are adjacent. Tells how many those hold."""
+        size = ITEMSIZE[self._store.out_type]
+        count = (self._job.channel_out_step == size).select(results & -self._lanes, 0)
+        for start in self._starts(count):
+            (out + start * size).store(self._elements(self._activated(sums, start)))
+        return count
+
+    def copy(self, sums: Value, out: Value, first: Value, results: Value) -> None:
+        for start in self._code.range(first, results, self._lanes):
             self._write(self._activated(sums, start), out, start, results)
 
     def pool(self, sums: Value, out: Value, results: Value, width: Value) -> None:
@@ -139,12 +152,16 @@ class _Row:
             met_nan.value |= (value != value).select(-1, self._code.constant(0, "int32"))
         return [(met_nan.value < 0).select(nan, greatest.value) if zero.is_float else greatest.value]
 
+    def _elements(self, parts: Parts) -> Value:
+        store = self._store
+        if len(parts) < part_count(store.out_type):
+            parts = [*parts, self._code.constant(0, self._lane_type, self._lanes)]
+        return narrowed(interleaved(parts), store.out_type, store.rounding)
+
     def _write(self, parts: Parts, out: Value, start: Value, results: Value) -> None:
         code, store, step = self._code, self._store, self._job.channel_out_step
         size, count = ITEMSIZE[store.out_type], part_count(store.out_type)
-        if len(parts) < count:
-            parts = [*parts, code.constant(0, self._lane_type, self._lanes)]
-        elements = narrowed(interleaved(parts), store.out_type, store.rounding)
+        elements = self._elements(parts)
         for is_whole in code.branches(start + self._lanes <= results):
             if is_whole:
                 self._write_vector(elements, out + start * step, step)

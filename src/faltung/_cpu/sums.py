@@ -12,6 +12,9 @@ lie one row apart, so that a loaded row feeds up to 4 rows of sums:
 The table holds all there is to know of the kernel's rank, shape, stride and dilation, so one compiled routine
 serves every kernel. A folded block takes consecutive vectors of one line as its rows, which gives a long 1-D
 kernel the same reuse.
+
+On a large array, a small dense kernel is worth a routine of its own. That takes all its columns as one panel,
+row by row, and so has done with each row of samples before the next ones can push it out of the cache.
 """
 
 from collections.abc import Iterator
@@ -21,12 +24,15 @@ from operator import add
 from typing import NamedTuple
 
 from faltung._core.dtypes import ITEMSIZE, is_integer
-from faltung._cpu.builder import WORD, Code, Value, Variable
+from faltung._cpu.builder import CACHE_LINE, WORD, Code, Value, Variable
 from faltung._cpu.records import Column, Plane
 
 BLOCK_ROWS = 4
 # Constant data errs by up to 2.2e-8 for each float32 added to a chain.
 TAPS_PER_RUN = 64
+# The processor's own prefetching falls behind on so many rows at once, so each block fetches for a later one.
+_BLOCKS_AHEAD = 2
+_FOLDED_BLOCKS_AHEAD = 5
 _COLUMN_BYTES = len(Column._fields) * WORD
 
 
@@ -57,7 +63,15 @@ class Block(NamedTuple):
         return [start + offset for start in range(0, width, self.narrow_bytes) for offset in row]
 
 
-def emit_sums(code: Code, lane_type: str, fold: int) -> None:
+class Panel(NamedTuple):
+    """A table whose columns are equally high and evenly spaced."""
+
+    height: int
+    columns: int
+    step: int  # bytes from one to the next
+
+
+def emit_sums(code: Code, lane_type: str, fold: int, panel: Panel | None) -> None:
     """Sums a `Plane`, or one block if the plane is smaller. Returns whether some sum may not be finite."""
     plane = Plane(*code.arguments(len(Plane._fields)))
     block = Block(code.vector_bytes, code.registers, fold)
@@ -66,9 +80,27 @@ def emit_sums(code: Code, lane_type: str, fold: int) -> None:
     narrow, wide = block.narrow_bytes, block.wide_bytes
     width = plane.width.max(narrow)
 
+    last = plane.columns.record(Column, (plane.column_count - 1).max(0))
+    newest = plane.source + last.offset + (last.height - 1) * (block.fold_bytes or plane.source_step)
+
+    def fetch_ahead(row: Value, offset: Value) -> None:
+        """Of the samples, only the rows that no block above has read."""
+        streams = (
+            (plane.reads_x, newest, plane.source_step),
+            (plane.writes_out, plane.target, plane.target_step),
+        )
+        start = offset + wide * (_FOLDED_BLOCKS_AHEAD if fold else _BLOCKS_AHEAD)
+        for is_uncached, first, step in streams:
+            with code.when(is_uncached != 0):
+                for down, line in product(range(1 if fold else BLOCK_ROWS), range(0, wide, CACHE_LINE)):
+                    (first + (row + down) * step + start + line).prefetch()
+
     def sum_block(row: Value, offset: Value, size: int) -> None:
-        sums = _Sums(plane, zero, block, size)
-        sums.sum(plane.source + row * plane.source_step + offset)
+        sums, source = _Sums(plane, zero, block, size), plane.source + row * plane.source_step + offset
+        if panel:
+            sums.add_panel(source, panel)
+        else:
+            sums.add_columns(source)
         sums.write(plane.target + row * plane.target_step + offset)
         if not is_integer(lane_type):
             poison.value = poison.value.plus_product(sums.checksum(), 0)
@@ -78,6 +110,7 @@ def emit_sums(code: Code, lane_type: str, fold: int) -> None:
     wide_part = ((rest > narrow) & (width > wide)).select(width, width - rest) if wide > narrow else width
     for row in code.range(0, plane.rows) if fold else code.covering(plane.rows.max(BLOCK_ROWS), BLOCK_ROWS):
         for offset in code.covering(wide_part, wide):
+            fetch_ahead(row, offset)
             sum_block(row, offset, wide)
         for offset in code.range(wide_part, width, narrow) if wide > narrow else ():
             sum_block(row, offset.min(width - narrow), narrow)
@@ -95,12 +128,20 @@ class _Sums:
         self._offsets = block.offsets(width)
         self._sums = [[Variable(zero) for _ in self._offsets] for _ in range(BLOCK_ROWS)]
 
-    def sum(self, source: Value) -> None:
+    def add_columns(self, source: Value) -> None:
         weights = self._code.variable(self._plane.weights)
         for entry in self._columns():
             column = entry.record(Column)
             self._add_column(source + column.offset, weights.value, column.height)
             weights.value += column.height * self._weight_bytes
+
+    def add_panel(self, samples: Value, panel: Panel) -> None:
+        for row in range(panel.height + BLOCK_ROWS - 1):
+            fed = range(max(0, row - panel.height + 1), min(row + 1, BLOCK_ROWS))
+            for column in range(panel.columns):
+                weight = self._plane.weights + (column * panel.height + row) * self._weight_bytes
+                self._feed(samples + column * panel.step, weight, fed, pins=True)
+            samples += self._source_step
 
     def write(self, target: Value) -> None:
         for row, (vector, offset) in product(range(BLOCK_ROWS), enumerate(self._offsets)):
@@ -166,13 +207,15 @@ class _Sums:
         for row in range(1, BLOCK_ROWS):
             feed(range(row, BLOCK_ROWS))
 
-    def _feed(self, samples: Value, weight: Value, rows: range) -> None:
+    def _feed(self, samples: Value, weight: Value, rows: range, pins: bool = False) -> None:
         """Adds one row of samples to `rows` of sums. Row 0 would take `weight`; each next, the one before."""
         vectors = [self._samples(samples + offset) for offset in self._offsets]
         for row in rows:
             factor = self._weight(weight - row * self._weight_bytes)
             for vector, loaded in enumerate(vectors):
                 self._add(row, vector, loaded, factor)
+            for each in self._sums[row] if pins else ():
+                each.value = each.value.pinned()
 
     def _add(self, row: int, vector: int, samples: Value, weight: Value) -> None:
         self._sums[row][vector].value = self._sums[row][vector].value.plus_product(samples, weight)

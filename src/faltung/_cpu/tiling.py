@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
 from faltung._core.problem import Axis, Problem
-from faltung._cpu.driver import CACHE_LINE
+from faltung._cpu.builder import CACHE_LINE
 from faltung._cpu.jit import Processor
 from faltung._cpu.sides import Side, grown, rounded_up
-from faltung._cpu.sums import BLOCK_ROWS, Block
+from faltung._cpu.sums import BLOCK_ROWS, TAPS_PER_RUN, Block, Panel
 
 _UNIT = Axis(1, 1, x_step=1, out_step=1)
 _MOST_CHANNELS = 64
@@ -31,6 +31,8 @@ _WAYS = 8
 # A block that reads this many rows sums from the buffer, in strips of this size.
 _ROWS_WORTH_STRIPS = 32
 _STRIP_BYTES = 64 << 10
+# A routine for one shape of kernel saves a tenth of the time, and takes a tenth of a second to compile.
+_PRODUCTS_WORTH_A_PANEL = 1 << 24
 
 
 class Sweep(NamedTuple):
@@ -111,6 +113,17 @@ class Tiling:
         return _odd_lines(self.steps[0] * self.sides[0].room)
 
     @cached_property
+    def panel(self) -> Panel | None:
+        """The shape of a small kernel that lies in the plane, with its taps side by side."""
+        problem, (*_, down, across) = self.problem, self.axes
+        is_plain = not (problem.separable or self.turns or self.sweeps[0].block.fold)
+        is_close = all(axis.stride == axis.dilation == 1 < axis.taps for axis in (down, across))
+        is_small = down.taps * across.taps == problem.taps <= TAPS_PER_RUN
+        if is_plain and is_close and is_small and problem.sums * problem.taps >= _PRODUCTS_WORTH_A_PANEL:
+            return Panel(down.taps, across.taps, self.position_bytes)
+        return None
+
+    @cached_property
     def reads_in_place(self) -> bool:
         """Whether tiles that need no boundary are summed straight from x."""
         problem, first, across = self.problem, self.sweeps[0], self.axes[-1]
@@ -122,7 +135,7 @@ class Tiling:
             and across.stride == 1
             and self.reads_packed
             and all(side.axis.stride == side.strands == 1 for side in later)
-            and self._rows_share_the_cache()
+            and (bool(self.panel) or self._rows_share_the_cache())
         )
 
     def _rows_share_the_cache(self) -> bool:

@@ -9,8 +9,7 @@ import numpy as np
 from faltung._core.dtypes import ITEMSIZE, is_complex
 from faltung._core.problem import Axis, packed_steps
 from faltung._cpu import ends, jit
-from faltung._cpu.builder import WORD
-from faltung._cpu.driver import CACHE_LINE
+from faltung._cpu.builder import CACHE_LINE, WORD
 from faltung._cpu.elements import part_count
 from faltung._cpu.fft.quick import RANK, Extent, Kind, Suspect
 from faltung._cpu.fft.scans import Array

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from faltung._arrays.numpy import address
 from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu import jit
-from faltung._cpu.builder import WORD, Code, CompensatedSum, Value
-from faltung._cpu.driver import CACHE_LINE
+from faltung._cpu.builder import CACHE_LINE, WORD, Code, CompensatedSum, Value
 
 Array: TypeAlias = NDArray[Any]
 
