@@ -18,6 +18,9 @@ from faltung._cpu.records import Job, Span, TileAxis
 from faltung._cpu.sides import Side
 from faltung._cpu.store import Store, emit_store
 
+# The load step fetches this far ahead, along the innermost axis that is a few times as long.
+_BYTES_AHEAD = 4096
+
 
 class Memory(list[NDArray[Any]]):
     """Keeps alive the arrays that tables point to."""
@@ -48,6 +51,7 @@ def tiled(
         channels=1,
         channel_x_step=ITEMSIZE[problem.x_type],
         channel_out_step=axes[-1].out_step,
+        ahead=_ahead(sides, steps[-1] // ITEMSIZE[problem.sum_type], ITEMSIZE[problem.x_type]),
         borders=len(axes) * len(Span._fields) * WORD,
     )
 
@@ -87,6 +91,18 @@ def with_operands(
         scale=memory.hold(operands.scale, problem.finished_type),
         bias=memory.hold(operands.bias, problem.finished_type),
     )
+
+
+def _ahead(sides: Sequence[Side], channels: int, itemsize: int) -> int:
+    """Some way along the row; or some rows or planes on, where those are too short."""
+    run_bytes, step = channels * itemsize, 0
+    for side in reversed(sides):
+        if side.positions > 1:
+            step = -(-_BYTES_AHEAD // run_bytes) * side.axis.x_step * side.axis.stride
+            run_bytes *= side.positions
+            if run_bytes >= 4 * _BYTES_AHEAD:
+                break
+    return step * itemsize
 
 
 def _tile_axis(problem: Problem, side: Side, step: int, tile_step: int) -> TileAxis[int]:

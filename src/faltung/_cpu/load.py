@@ -154,6 +154,7 @@ class _Loader:
         last = positions * self._job.channels - self._lanes
 
         def copy(start: Value | int) -> None:
+            (source + start * self._x_bytes + self._job.ahead).prefetch()
             stored = self._read(source + start * self._x_bytes, self._lanes)
             self._convert(stored, target + start * self._sum_bytes)
 

@@ -19,6 +19,7 @@ class Job(NamedTuple, Generic[T]):
     channel_x_step: T
     channel_out_step: T
     borders: T  # an offset into a worker's scratch memory, which begins with a Span for each axis
+    ahead: T  # from a sample of x to one that the load step will come to soon
     load: T = UNBOUND  # -> routine
     turned: T = UNBOUND  # from a staged sample to i times that sample, for complex weights
     store: T = UNBOUND  # -> routine

@@ -28,6 +28,7 @@ T = TypeVar("T")
 RANK = 3  # a tile has this many axes, of which the first may be one sample long
 # Between the inverse of this and this, the squares of a tile's samples add up without overflow or underflow.
 LOUDEST = {"float32": 2.0**45, "float64": 2.0**450}
+_ROWS_AHEAD = 4  # the processor does not foresee the next of a tile's short rows in out
 _EXPONENT_BITS = 0x7FF << 52
 
 
@@ -231,6 +232,7 @@ class _Attempt:
         count, energy = code.variable(0), Energy(code, kind.precision)
         factor, least_square = unit.to(kind.precision), (least * least).to(kind.precision)
         for planes, target, window in self._kept(part):
+            (target + _ROWS_AHEAD * self._target_steps[1]).prefetch()
             for plane, values in enumerate(planes):  # adding 0 turns -0 into 0
                 restored = code.constant(0, kind.precision).plus_product(values, factor)
                 (target + plane * job.sum_count * size).store(restored.to(kind.real))
