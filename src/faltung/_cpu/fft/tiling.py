@@ -1,6 +1,6 @@
 """How long the transforms are, and what that costs."""
 
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from math import ceil, prod
 from typing import Any, NamedTuple
 
@@ -29,19 +29,19 @@ _KEPT_POINTS_PER_TAP = 8
 # A single window is read in runs of this many adjacent values.
 VALUES_PER_RUN = 8
 
-# Nanoseconds on two Zen 3 cores. A point is a real float32's, and a pass goes there and back.
-_CALL = 30000.0
-_TILE = 300.0
-_ROW = 12.0
-_POINT = 0.35
-_POINT_AND_PASS = 0.06
-_SUM = 0.2
+# Nanoseconds on two Zen 3 cores, fitted over random tiles. A point is a real float32's.
+_CALL = 50000.0
+_TILE = 75.0
+_ROW = 8.0
+_POINT = 0.32
+_POINT_AND_PASS = 0.075  # there and back
+_POINT_AND_UNCACHED_LEVEL = 0.055
+_CACHED_TILE_BYTES = 128 << 10
+_SUM = 0.45
 _SAMPLE_APART = 0.5  # where those of a row are not adjacent in x
 _POINT_GUARDED = 2.0  # for each transform that the guard makes, through NumPy
-_SUSPECT = 20.0
-_SUSPECT_TAP = 0.08
-_CACHED_TILE_BYTES = 128 << 10
-_SLOWDOWN_PER_UNCACHED_LEVEL = 0.15
+_SUSPECT = 25.0
+_SUSPECT_TAP = 0.1
 
 
 class Split(NamedTuple):
@@ -91,7 +91,10 @@ class Tiling(NamedTuple):
 
     def guard_seconds(self, precision: str) -> float:
         """For one transform of a tile that the guard makes, and its look at the result."""
-        points, passes = prod(self.points), sum(len(radices(length)) for length in self.points)
+        points, passes = (
+            prod(self.points),
+            sum(map(_passes, self.points, _shrinkage(len(self.points), precision))),
+        )
         per_point = _per_point(self.problem, precision, points, passes) + _POINT_GUARDED
         return float(points * per_point * (1 + is_complex(self.problem.weight_type)) * 1e-9)
 
@@ -122,7 +125,10 @@ def best_tiling(problem: Problem, pads_with_zeros: bool) -> Tiling | None:
 
 def _best(problem: Problem, choices: list[list[Split]], precision: str, ample: int) -> Tiling:
     """Prices every combination of the axes' choices at once."""
-    facts = [np.array([(s.points, s.tiles, len(radices(s.points))) for s in each], float) for each in choices]
+    facts = [
+        np.array([(split.points, split.tiles, _passes(split.points, shrinkage)) for split in each], float)
+        for each, shrinkage in zip(choices, _shrinkage(len(choices), precision), strict=True)
+    ]
     points, tiles, passes = (
         reduce(combine.outer, (each[:, column] for each in facts))
         for column, combine in enumerate((np.multiply, np.multiply, np.add))
@@ -131,7 +137,9 @@ def _best(problem: Problem, choices: list[list[Split]], precision: str, ample: i
     per_point = _per_point(problem, precision, points, passes) + _ROW / facts[-1][:, 0]
     per_point += 2 * _POINT_GUARDED * ~_keeps_spectra(problem, precision, points)
     per_point += _SAMPLE_APART * (abs(choices[-1][0].axis.x_step) > 1)
-    per_sum = _SUM + _SUSPECT_SHARE * _window(problem) * (precision == "float32")
+    per_sum = _SUM * ITEMSIZE[real_of(problem.sum_type)] / 4 + _SUSPECT_SHARE * _window(problem) * (
+        precision == "float32"
+    )
     work = (tiles * (_TILE + points * per_point) + problem.sums * per_sum) * (
         1 + is_complex(problem.sum_type)
     )
@@ -146,7 +154,20 @@ def _best(problem: Problem, choices: list[list[Split]], precision: str, ample: i
 def _per_point(problem: Problem, precision: str, points: Any, passes: Any) -> Any:
     levels = np.maximum(0, np.log2(points * _point_bytes(problem, precision) / _CACHED_TILE_BYTES))
     width = ITEMSIZE[precision] // ITEMSIZE["float32"]
-    return (_POINT + _POINT_AND_PASS * passes) * width * (1 + _SLOWDOWN_PER_UNCACHED_LEVEL * levels)
+    return (_POINT + _POINT_AND_PASS * passes + _POINT_AND_UNCACHED_LEVEL * levels) * width
+
+
+def _shrinkage(rank: int, precision: str) -> list[int]:
+    """The factor of each length that takes no pass: a real tile's two halves, and a vector's lanes."""
+    factors = [2] + [1] * (rank - 1)
+    factors[-1] *= jit.host().vector_bytes // ITEMSIZE[precision]
+    return factors
+
+
+@cache
+def _passes(points: int, shrinkage: int) -> int:
+    """One of radix 5 spills, and counts twice."""
+    return sum(1 + (radix == 5) for radix in radices(points // shrinkage))
 
 
 def _window(problem: Problem) -> float:
@@ -171,13 +192,13 @@ def _span(axis: Axis, sums: int) -> int:
 
 
 def _splits(axis: Axis, unit: int, growth: float, pads_with_zeros: bool) -> list[Split]:
-    """For each number of tiles, the shortest transforms that do, up to `growth` times the least length."""
+    """The lengths worth pricing, up to about `growth` times the least."""
     least, whole = _span(axis, axis.pool), _span(axis, axis.sums)
     if axis.boundary == "constant" and pads_with_zeros:
         # The padding before x serves as that after it, as the transform wraps around.
         shared = max(0, min(axis.left, whole - axis.left - axis.length))
         whole = max(whole - shared, axis.extent, _span(axis, axis.sums) - axis.extent + 1)
-    # Twice the length that is enough always has a choice below it, and some of those are quicker.
+    # A little more than enough may take fewer passes.
     limit = 2 * max(unit, min(whole, ceil(max(growth / 2, 1) * least)))
     lengths = (
         unit * odd << twos for odd in _ODD_FACTORS for twos in range((limit // (unit * odd)).bit_length())
