@@ -68,6 +68,22 @@ def test_types_across_pieces(small_pieces, settling, rng, x_type, weight_type):
     check(x, noise(rng, (2, 3, 4), weight_type), axes=(1, 2))
 
 
+@pytest.mark.parametrize(
+    ("channels", "dtype", "keywords"),
+    [
+        (2, "int64", {}),
+        (3, "float32", {"nan": "omit"}),
+        (3, "float32", {"pool": (2, 1)}),
+        (4, "complex64", {}),
+    ],
+)
+def test_interleaved_channels_go_together(small_pieces, settling, rng, channels, dtype, keywords):
+    x, weights = noise(rng, (45, 90, channels), dtype), rng.integers(1, 9, (3, 4))
+    x[10:30, 20:70, 1] = 0 if dtype == "int64" else np.nan
+    check(x, weights, axes=(0, 1), boundary="mirror", **keywords)
+    check(x[..., ::-1], weights, axes=(0, 1), stride=2, **keywords)
+
+
 def test_the_same_bits_from_any_number_of_threads(small_pieces, settling, rng):
     x, weights = sprinkled(rng, noise(rng, (150, 170)), [np.nan, 1e9], 6), noise(rng, (5, 6))
     assert_same_bits(run(x, weights, workers=1), run(x, weights, workers=4))
@@ -128,10 +144,11 @@ def test_a_long_kernel_does_not_sum_hard_data_directly(monkeypatch, rng, cause, 
         fill(self, sums, tiles, suspects)
 
     monkeypatch.setattr(exact.Exact, "fill", counting)
+    monkeypatch.setattr(exact, "_LEAST_SUMS_PER_BAND", 512)
     price_the_guard(monkeypatch, 1e-7)  # as if the kernel were a hundred times as long
     half = noise(rng, 200, dtype)
     check(LONG_RUNS[cause](rng, noise(rng, 12_000, dtype)), np.concatenate([half, -half]), mode="valid")
-    assert sum(summed_again) < 300  # of thousands
+    assert sum(summed_again) < 120
 
 
 def test_a_small_kernel_leaves_crowded_bands_to_the_direct_kernel(monkeypatch, rng):

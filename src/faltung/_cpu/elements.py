@@ -24,9 +24,11 @@ def part_count(dtype: str) -> int:
 
 
 def interleaved(parts: list[Value]) -> Value:
-    lanes = parts[0].lanes
-    order = (lane + part * lanes for lane in range(lanes) for part in range(len(parts)))
-    return parts[0].shuffled(order, parts[-1])
+    count, lanes = len(parts), parts[0].lanes
+    while len(parts) > 1:
+        pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
+        parts = [a.shuffled(range(2 * a.lanes), b) for a, b in pairs]
+    return parts[0].shuffled(lane + part * lanes for lane in range(lanes) for part in range(count))
 
 
 def separated(vector: Value, count: int) -> list[Value]:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from faltung._arrays.numpy import address
 from faltung._core.dtypes import ITEMSIZE, real_of
-from faltung._core.problem import BOUNDARIES, Operands, Problem
+from faltung._core.problem import BOUNDARIES, Axis, Operands, Problem
 from faltung._cpu import jit
 from faltung._cpu.builder import WORD
 from faltung._cpu.load import Load, emit_load
@@ -31,9 +31,14 @@ class Memory(list[NDArray[Any]]):
 
 
 def tiled(
-    problem: Problem, sides: Sequence[Side], steps: Sequence[int], memory: Memory, order: Sequence[int] = ()
+    problem: Problem,
+    sides: Sequence[Side],
+    channels: Axis,
+    steps: Sequence[int],
+    memory: Memory,
+    order: Sequence[int] = (),
 ) -> Job[int]:
-    """A job of one channel that only cuts tiles. `steps` are those of their buffers, in bytes.
+    """A job that only cuts tiles. `steps` are those of their buffers, in bytes.
 
     Tiles are numbered along the last side first, or along that with the greatest `order`.
     """
@@ -48,10 +53,10 @@ def tiled(
         rank=len(axes),
         axes=memory.hold(axes),
         tiles=prod(counts),
-        channels=1,
-        channel_x_step=ITEMSIZE[problem.x_type],
-        channel_out_step=axes[-1].out_step,
-        ahead=_ahead(sides, steps[-1] // ITEMSIZE[problem.sum_type], ITEMSIZE[problem.x_type]),
+        channels=channels.outputs,
+        channel_x_step=channels.x_step * ITEMSIZE[problem.x_type],
+        channel_out_step=axes[-1].out_step // channels.outputs,
+        ahead=_ahead(sides, channels.outputs, ITEMSIZE[problem.x_type]),
         borders=len(axes) * len(Span._fields) * WORD,
     )
 

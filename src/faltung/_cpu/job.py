@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung._core.dtypes import ITEMSIZE, is_integer
+from faltung._core.dtypes import is_integer
 from faltung._core.problem import Operands
 from faltung._cpu import ends, jit
 from faltung._cpu.builder import CACHE_LINE
@@ -34,13 +34,13 @@ class Blueprint:
 
     def __init__(self, tiling: Tiling) -> None:
         self._tiling, self._memory = tiling, Memory()
-        problem, channels = tiling.problem, tiling.channels
+        problem = tiling.problem
         self._lines = [Lines(tiling, sweep) for sweep in tiling.sweeps]
         self._kernels = sum((a.outputs - 1) * a.kernel_step for a in problem.axes) // problem.taps + 1
 
         edged = tiling.reads_in_place
         sides = [side._replace(has_edges=edged and side.is_worth_edges) for side in tiling.sides]
-        job = ends.tiled(problem, sides, tiling.steps, self._memory)
+        job = ends.tiled(problem, sides, tiling.channels, tiling.steps, self._memory)
         job = ends.with_load(job, problem, tiling.turns)
         job = ends.with_store(job, problem, sides, tiling.steps, self._memory)
 
@@ -49,9 +49,6 @@ class Blueprint:
         targets = [(scratch.spare, scratch.staged)[number % 2] for number in range(len(tiling.sweeps) - 1)]
         self._passes = list(map(self._pass, tiling.sweeps, [*targets, scratch.sums]))
         self.job = job._replace(
-            channels=channels.outputs,
-            channel_x_step=channels.x_step * ITEMSIZE[problem.x_type],
-            channel_out_step=job.channel_out_step // channels.outputs,
             turned=tiling.buffer_bytes,
             reads_in_place=tiling.reads_in_place,
             writes_in_place=tiling.writes_in_place,

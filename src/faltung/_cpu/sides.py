@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from faltung._core.problem import Axis
 
+UNIT = Axis(1, 1, x_step=1, out_step=1)
+
 # A tile with a halo of more than this share of some side does better to spill into the next cache.
 _HEAVY_HALO = 0.3
 _HEAVY_GROWTH = 6
@@ -16,6 +18,16 @@ _TILES_WITHOUT_EDGES = 16
 
 def rounded_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
+
+
+def has_channels(axes: Sequence[Axis], most: int) -> bool:
+    """Whether the load and store steps can take the last axis as channels, riding along the one before."""
+    if len(axes) < 2:
+        return False
+    across, last = axes[-2:]
+    is_few = last.is_batch and last.is_uniform and last.outputs <= most
+    is_evenly_spaced = across.out_step == last.outputs * last.out_step
+    return is_few and is_evenly_spaced and across.is_uniform and across.pool == 1
 
 
 class Cuts(NamedTuple):

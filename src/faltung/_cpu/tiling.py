@@ -12,10 +12,9 @@ from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
 from faltung._core.problem import Axis, Problem
 from faltung._cpu.builder import CACHE_LINE
 from faltung._cpu.jit import Processor
-from faltung._cpu.sides import Side, grown, rounded_up
+from faltung._cpu.sides import UNIT, Side, grown, has_channels, rounded_up
 from faltung._cpu.sums import BLOCK_ROWS, TAPS_PER_RUN, Block, Panel
 
-_UNIT = Axis(1, 1, x_step=1, out_step=1)
 _MOST_CHANNELS = 64
 # A tile's samples stay in the second-level cache while its sums are made. A line gains nothing by length.
 _TILE_BYTES = 320 << 10
@@ -52,7 +51,7 @@ class Tiling:
     ) -> None:
         """`order` indexes the problem's axes, with -1 for a new one of length 1."""
         self.problem, self.order, self.channels = problem, order, channels
-        self.axes = tuple((*problem.axes, _UNIT)[index] for index in order)
+        self.axes = tuple((*problem.axes, UNIT)[index] for index in order)
         self.across = len(order) - 1
         self.lane_type = real_of(problem.sum_type)
         self.vector_bytes = processor.vector_bytes
@@ -193,7 +192,7 @@ def tilings(problem: Problem, processor: Processor) -> Iterator[Tiling]:
     for axes, channels in _interleavings(problem.axes):
         uniform = [index for index, axis in enumerate(axes) if axis.is_uniform]
         longest = sorted(uniform, key=lambda index: axes[index].sums)[-1:]
-        is_settled = channels is not _UNIT or (axes[-1].is_uniform and axes[-1].sums > _MOST_CHANNELS)
+        is_settled = channels is not UNIT or (axes[-1].is_uniform and axes[-1].sums > _MOST_CHANNELS)
         candidates = {*uniform[-1:]} if is_settled else {*uniform[-2:], *longest}
         for across in sorted(candidates, reverse=True) or [-1]:
             downs = (index for index in uniform if index != across)
@@ -205,13 +204,9 @@ def tilings(problem: Problem, processor: Processor) -> Iterator[Tiling]:
 
 def _interleavings(axes: tuple[Axis, ...]) -> Iterator[tuple[tuple[Axis, ...], Axis]]:
     """The axes as they are; and without the last, if that can ride along the one before as its channels."""
-    yield axes, _UNIT
-    if len(axes) > 1:
-        across, last = axes[-2:]
-        is_few = last.is_batch and last.is_uniform and last.outputs <= _MOST_CHANNELS
-        is_evenly_spaced = across.out_step == last.outputs * last.out_step
-        if is_few and is_evenly_spaced and across.is_uniform and across.pool == 1:
-            yield axes[:-1], last
+    yield axes, UNIT
+    if has_channels(axes, _MOST_CHANNELS):
+        yield axes[:-1], axes[-1]
 
 
 def _merit_as_rows(axis: Axis) -> tuple[int, int]:

@@ -7,17 +7,14 @@ from math import prod
 import numpy as np
 
 from faltung._core.dtypes import ITEMSIZE, is_complex
-from faltung._core.problem import Axis, packed_steps
+from faltung._core.problem import packed_steps
 from faltung._cpu import ends, jit
 from faltung._cpu.builder import CACHE_LINE, WORD
-from faltung._cpu.elements import part_count
 from faltung._cpu.fft.quick import RANK, Extent, Kind, Suspect
 from faltung._cpu.fft.scans import Array
-from faltung._cpu.fft.tiling import Split, Tiling
+from faltung._cpu.fft.tiling import Split, Tiling, channels_of
 from faltung._cpu.records import Job
-from faltung._cpu.sides import Side, rounded_up
-
-_UNIT = Axis(1, 1)
+from faltung._cpu.sides import UNIT, Side, rounded_up
 
 
 class Layout:
@@ -26,9 +23,11 @@ class Layout:
     def __init__(self, tiling: Tiling) -> None:
         problem, splits = tiling.problem, tiling.splits
         self._tiling, self._memory = tiling, ends.Memory()
+        self._channels = channels_of(problem)
         self.kind = Kind(
             problem.sum_type,
             tiling.precision,
+            self._channels.outputs,
             planes=1 + is_complex(problem.weight_type),
             is_whole=problem.whole,
             omits_nan=problem.mask_nan or problem.renormalize,
@@ -39,7 +38,8 @@ class Layout:
         self.staged_shape = tuple(split.width for split in splits)
         self.sums_shape = (*(split.sums for split in splits[:-1]), splits[-1].sums + slack)
 
-        axes = [_UNIT] * (RANK - len(problem.axes)) + list(problem.axes)
+        axes = list(problem.axes if self._channels is UNIT else problem.axes[:-1])
+        axes[:0] = [UNIT] * (RANK - len(axes))
         # Tiles are numbered in the order of x's axes, so that interleaved channels follow each other.
         self._order = sorted(range(len(axes)), key=lambda index: axes[index].taps > 1)
         self._others = [axis for axis in axes if axis.taps == 1]
@@ -54,7 +54,7 @@ class Layout:
     def writes_in_place(self) -> bool:
         problem = self._tiling.problem
         is_packed = self._tiling.splits[-1].axis.out_step == 1
-        return problem.stores_sums and is_packed and not is_complex(problem.sum_type)
+        return problem.stores_sums and is_packed and self.kind.parts == 1
 
     @property
     def extents(self) -> list[Extent[int]]:
@@ -68,14 +68,14 @@ class Layout:
 
     def buffers(self, allowance: int) -> tuple[dict[str, int], int]:
         """The offsets that a `Quick` names, and the bytes that they all take."""
-        kind, size = self.kind, ITEMSIZE[self.kind.sum_type]
+        kind, size = self.kind, self.kind.channels * ITEMSIZE[self.kind.sum_type]
         staged, sums = prod(self.staged_shape) * size, prod(self.sums_shape) * size
         sizes = {
             "storer_tables": self.storer.borders,
-            "samples": staged * (kind.sample_type != kind.sum_type),
+            "samples": staged * kind.splits,
             "staged": staged,
             "work": prod(self._tiling.points) * kind.planes * ITEMSIZE[kind.precision],
-            "planar": sums * (part_count(kind.sum_type) > 1),
+            "planar": sums * (kind.parts > 1),
             "sums": sums * (not self.writes_in_place),
             "suspects": (allowance + 1) * len(Suspect._fields) * WORD,
         }
@@ -101,11 +101,13 @@ class Layout:
         return [*(Side(axis, 1, 1, 1, 1, 1, 0) for axis in self._others), *split_sides]
 
     def _steps(self, shape: tuple[int, ...]) -> list[int]:
-        size = ITEMSIZE[self._tiling.problem.sum_type]
+        size = self.kind.channels * ITEMSIZE[self.kind.sum_type]
         return [0] * len(self._others) + [step * size for step in packed_steps(shape)]
 
     def _job(self, sides: list[Side], shape: tuple[int, ...]) -> Job[int]:
-        return ends.tiled(self._tiling.problem, sides, self._steps(shape), self._memory, self._order)
+        return ends.tiled(
+            self._tiling.problem, sides, self._channels, self._steps(shape), self._memory, self._order
+        )
 
 
 # New weights bind everything again, and laying a small problem out takes longer than solving it.

@@ -7,7 +7,6 @@ from math import prod
 import numpy as np
 
 from faltung._arrays.numpy import address
-from faltung._core.dtypes import is_complex
 from faltung._core.method import Context
 from faltung._core.problem import Operands
 from faltung._cpu import ends, jit
@@ -54,11 +53,9 @@ class Pieces:
         self._quick = self._memory.hold(self._bind(buffers)) if tiling.keeps_spectra else 0
         self._attempt = jit.routine(emit_quick, layout.kind)
 
-        tiles = layout.loader.tiles
-        piece_bytes = min(
-            max(tiles * tiling.tile_bytes // _PIECES_WANTED, _LEAST_PIECE_BYTES), _MOST_PIECE_BYTES
-        )
-        self._firsts = range(0, tiles, max(1, piece_bytes // tiling.tile_bytes))
+        tiles, tile_bytes = layout.loader.tiles, tiling.tile_bytes * layout.kind.channels
+        piece_bytes = min(max(tiles * tile_bytes // _PIECES_WANTED, _LEAST_PIECE_BYTES), _MOST_PIECE_BYTES)
+        self._firsts = range(0, tiles, max(1, piece_bytes // tile_bytes))
         affordable = max(_BUDGET_BYTES // self._scratch_bytes, _THREADS_AT_ANY_PRICE)
         self._most_workers = min(len(self._firsts), affordable)
 
@@ -126,20 +123,24 @@ class Pieces:
         return Guard(self._tiling, self._weights, self._bank, self._exact)
 
     def _settle(self, numbers: Array, x: int, out: int) -> None:
-        """Takes tiles through NumPy. Real weights take the two parts of complex samples as separate tiles."""
-        problem, layout = self._tiling.problem, self._layout
-        samples = np.zeros((len(numbers), *layout.staged_shape), problem.sum_type)
-        sums = np.zeros((len(numbers), *layout.sums_shape), problem.sum_type)
+        """Takes tiles through NumPy. Each channel is a tile there; under real weights, so is each part."""
+        layout, kind = self._layout, self._layout.kind
+        element, shape = kind.real if kind.planes == 1 else kind.sum_type, (kind.channels, -1)
+        count = kind.parts // kind.planes
+        samples = np.zeros((len(numbers), *layout.staged_shape, count), element)
+        sums = np.zeros((len(numbers), *layout.sums_shape, count), element)
         kernels, wanted = layout.kernels_and_wanted(numbers)
-        kept = sums[..., : wanted.shape[-1]]
+
+        def by_part(stack: Array) -> Array:
+            return np.moveaxis(stack.reshape(*stack.shape[:-1], *shape), (-1, -2), (0, 1))
+
         self._move(self._loader, x, numbers, samples, loads=True)
-        if is_complex(problem.sum_type) and not is_complex(problem.weight_type):
-            both = (
-                np.concatenate(pair) for pair in [(samples.real, samples.imag), [kernels] * 2, [wanted] * 2]
-            )
-            kept.real, kept.imag = np.split(self._summer.sums(*both), 2)
-        else:
-            kept[...] = self._summer.sums(samples, kernels, wanted)
+        tiles = by_part(samples).reshape(-1, *layout.staged_shape)
+        kept = by_part(sums)[..., : wanted.shape[-1]]
+        settled = self._summer.sums(
+            np.ascontiguousarray(tiles), np.tile(kernels, count), np.concatenate([wanted] * count)
+        )
+        kept[...] = settled.reshape(kept.shape)
         self._move(self._storer, out, numbers, sums, loads=False)
 
     def _move(self, job: int, array: int, numbers: Array, stack: Array, loads: bool) -> None:

@@ -2,9 +2,9 @@
 
     x --load--> staged --split--> samples --fill--> work --transform--> work --sift--> planar --join--> sums
 
-Real sums need no split or join, and plain ones are sifted straight into out. The sift notes the sums that do
-not stand well clear of the transform's noise, and a few of those are summed again from the samples. A tile
-with many, or with samples that are not finite or of extreme size, is left to the guard.
+A single real channel needs no split or join, and plain sums are sifted straight into out. The sift notes the
+sums that do not stand well clear of the transform's noise, and a few of those are summed again from the
+samples. A tile with many, or with samples that are not finite or of extreme size, is left to the guard.
 """
 
 from collections.abc import Iterator
@@ -37,6 +37,7 @@ class Kind(NamedTuple):
 
     sum_type: str
     precision: str
+    channels: int
     planes: int  # of one transform: 2 for complex weights. Real ones take complex samples part by part.
     is_whole: bool
     omits_nan: bool
@@ -45,6 +46,15 @@ class Kind(NamedTuple):
     @property
     def real(self) -> str:
         return real_of(self.sum_type)
+
+    @property
+    def parts(self) -> int:
+        """The real values at each position of a tile."""
+        return self.channels * part_count(self.sum_type)
+
+    @property
+    def splits(self) -> bool:
+        return self.parts > 1 or self.sample_type != self.sum_type
 
     @property
     def sample_type(self) -> str:
@@ -118,15 +128,15 @@ class _Attempt:
         self._extents = [job.extents.record(Extent, index) for index in range(RANK)]
         inner = [self._target.axis(self._target.job.rank - RANK + index) for index in range(RANK)]
         self._wanted = [span.sums for _, span in inner]
-        parts, in_place = part_count(kind.sum_type), job.writes_in_place != 0
-        self._target_steps = [in_place.select(axis.out_step, axis.step // parts) for axis, _ in inner]
+        in_place = job.writes_in_place != 0
+        self._target_steps = [in_place.select(axis.out_step, axis.step // kind.parts) for axis, _ in inner]
         self._first_target = in_place.select(self._target.out, scratch + job.planar)
         self._is_settled = code.flag(True)
 
     def run(self) -> Value:
         code, job, kind = self._code, self._job, self._kind
         self._load()
-        for part in code.range(0, part_count(kind.sum_type) // kind.planes):
+        for part in code.range(0, kind.parts, kind.planes):
             with code.when(self._is_settled.value):
                 self._filter(part)
         with code.when(self._is_settled.value & (job.writes_in_place == 0)):
@@ -135,29 +145,26 @@ class _Attempt:
 
     def _load(self) -> None:
         code, job, kind, source = self._code, self._job, self._kind, self._source
-        staged, size, loaded = self._scratch + job.staged, ITEMSIZE[kind.sum_type], code.variable(1)
+        staged, size, loaded = self._scratch + job.staged, kind.parts * ITEMSIZE[kind.real], code.variable(1)
         for _, axis, span in source.axes(source.job.rank):
             loaded.value *= span.sums + axis.reach
         with code.when(loaded.value < job.sample_count):
             code.c_call("memset", staged, code.constant(0), job.sample_count * size)
         source.load(staged)
-        if kind.sum_type == kind.sample_type:
-            return
-        parts = part_count(kind.sum_type)
-        for start, lanes in vectors(job.sample_count):
-            for part, values in enumerate(
-                separated((staged + start * size).load(kind.real, parts * lanes), parts)
-            ):
+        for start, lanes in vectors(job.sample_count, (code.lanes(kind.real), 1)) if kind.splits else ():
+            together = (staged + start * size).load(kind.real, kind.parts * lanes)
+            for part, values in enumerate(separated(together, kind.parts)):
                 (self._samples(part) + start * ITEMSIZE[kind.sample_type]).store(values.to(kind.sample_type))
 
     def _store(self) -> None:
         job, kind, size = self._job, self._kind, ITEMSIZE[self._kind.real]
-        planar, sums = self._scratch + job.planar, self._scratch + job.sums
-        for start, lanes in vectors(job.sum_count) if part_count(kind.sum_type) > 1 else ():
-            parts = [
-                (planar + (part * job.sum_count + start) * size).load(kind.real, lanes) for part in (0, 1)
-            ]
-            (sums + 2 * start * size).store(interleaved(parts))
+        planes = [self._scratch + job.planar + job.sum_count * part * size for part in range(kind.parts)]
+        sums = self._scratch + job.sums
+        for start, lanes in (
+            vectors(job.sum_count, (self._code.lanes(kind.real), 1)) if kind.parts > 1 else ()
+        ):
+            parts = [(plane + start * size).load(kind.real, lanes) for plane in planes]
+            (sums + start * kind.parts * size).store(interleaved(parts))
         self._target.store(sums)
 
     def _filter(self, part: Value) -> None:
@@ -209,9 +216,9 @@ class _Attempt:
         rms_noise, peak_noise = noise.rms_and_peak(scale, largest, kind.precision, Value.max)
         least, allowance = peak_noise / noise.SHARE_OF_A_SUM[kind.real], job.allowance
         if kind.omits_nan:
-            # The second part is the weight that each window used. A thin window needs both parts again.
-            least = (part == 1).select(least.max(largest * noise.THIN), least)
-            allowance = (part == 1).select(0, allowance)
+            # Every second part is the weight that each window used. A thin window needs both parts again.
+            least = (part % 2 == 1).select(least.max(largest * noise.THIN), least)
+            allowance = (part % 2 == 1).select(0, allowance)
         suspects, kept_energy = self._sift(part, unit, least, allowance)
         self._is_settled.value = suspects <= allowance
         # A sum is no larger than its magnitude, so the sums alone usually show that the L2 error is small.

@@ -1,7 +1,7 @@
 """How long the transforms are, and what that costs."""
 
 from functools import cache, lru_cache, reduce
-from math import ceil, prod
+from math import ceil, log2, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
 from faltung._core.problem import Axis, Problem
 from faltung._cpu import jit
 from faltung._cpu.fft.transform import radices, units
+from faltung._cpu.sides import UNIT, has_channels
 
 _MOST_POINTS = 2**29
 _ODD_FACTORS = (1, 3, 5, 9, 15)
@@ -26,6 +27,8 @@ _TAPS_SURELY_FLOAT32 = 2**12
 # The spectra of many kernels are kept up to this size, or a multiple of the weights'; else made as needed.
 _KEPT_SPECTRA_BYTES = 1 << 24
 _KEPT_POINTS_PER_TAP = 8
+# So many interleaved channels are loaded and stored together, and so by vectors.
+_MOST_CHANNELS = 4
 # A single window is read in runs of this many adjacent values.
 VALUES_PER_RUN = 8
 
@@ -37,8 +40,10 @@ _POINT = 0.32
 _POINT_AND_PASS = 0.075  # there and back
 _POINT_AND_UNCACHED_LEVEL = 0.055
 _CACHED_TILE_BYTES = 128 << 10
+_POINT_INTERLEAVED = 0.3  # with other channels, or with its imaginary part
 _SUM = 0.45
-_SAMPLE_APART = 0.5  # where those of a row are not adjacent in x
+_SAMPLE_APART = 0.5  # for each doubling of the step between those of a row in x
+_MOST_DOUBLINGS = 9
 _POINT_GUARDED = 2.0  # for each transform that the guard makes, through NumPy
 _SUSPECT = 25.0
 _SUSPECT_TAP = 0.1
@@ -103,6 +108,12 @@ class Tiling(NamedTuple):
         return _window(self.problem) * 1e-9
 
 
+def channels_of(problem: Problem) -> Axis:
+    axes = problem.axes
+    rides = has_channels(axes, _MOST_CHANNELS) and axes[-2].taps > 1 and not is_complex(problem.weight_type)
+    return axes[-1] if rides else UNIT
+
+
 @lru_cache(maxsize=64)
 def best_tiling(problem: Problem, pads_with_zeros: bool) -> Tiling | None:
     axes = [axis for axis in problem.axes if axis.taps > 1]
@@ -134,15 +145,19 @@ def _best(problem: Problem, choices: list[list[Split]], precision: str, ample: i
         for column, combine in enumerate((np.multiply, np.multiply, np.add))
     )
     tiles = tiles * prod(axis.sums for axis in problem.axes if axis.taps == 1)
+    channels = channels_of(problem).outputs
     per_point = _per_point(problem, precision, points, passes) + _ROW / facts[-1][:, 0]
     per_point += 2 * _POINT_GUARDED * ~_keeps_spectra(problem, precision, points)
-    per_point += _SAMPLE_APART * (abs(choices[-1][0].axis.x_step) > 1)
+    per_point += _POINT_INTERLEAVED * (channels > 1 or is_complex(problem.sum_type))
     per_sum = _SUM * ITEMSIZE[real_of(problem.sum_type)] / 4 + _SUSPECT_SHARE * _window(problem) * (
         precision == "float32"
     )
-    work = (tiles * (_TILE + points * per_point) + problem.sums * per_sum) * (
+    step = max(1, abs(choices[-1][0].axis.x_step) / channels)
+    apart = problem.samples * _SAMPLE_APART * min(log2(step), _MOST_DOUBLINGS)
+    work = apart + (tiles * (_TILE + points * per_point) + problem.sums * per_sum) * (
         1 + is_complex(problem.sum_type)
     )
+    tiles = tiles / channels
     # One core idles through a lone tile, and through half of the last of many.
     seconds = (_CALL + work * (1 + np.where(tiles == 1, 1, 0.5) / tiles)) * 1e-9
     roomy = max(ample, _SMALL_TILE_BYTES // _point_bytes(problem, precision), 2 * points.min())
