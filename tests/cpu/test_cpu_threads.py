@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import faltung
+from faltung._core.threads import run_on, worker_count
 from faltung._cpu import direct
-from faltung._cpu.threads import run_on, worker_count
 
 
 @pytest.mark.parametrize(

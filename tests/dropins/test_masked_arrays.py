@@ -6,8 +6,17 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import faltung
+from faltung._cpu import masks
+from faltung._routes import masked
 
 SHAPE = (70, 133)
+
+
+@pytest.fixture(autouse=True, params=[1 << 24, 1 << 13], ids=["whole", "in slabs"])
+def short_steps(monkeypatch, request):
+    """So that these small arrays go through the compiled passes, in several steps."""
+    monkeypatch.setattr(masks, "_VALUES_PER_STEP", 200)
+    monkeypatch.setattr(masked, "_SLAB_BYTES", request.param)
 
 
 @pytest.fixture
@@ -30,6 +39,14 @@ def test_masked_samples_count_as_nan(rng, holes, nan, dtype):
     assert_array_equal(y.mask, np.isnan(y.data))
     assert_array_equal(x.data, data)
     assert_array_equal(x.mask, holes)
+
+
+@pytest.mark.parametrize("orders", ["CF", "FC", "FF"])
+def test_data_and_mask_in_any_order(rng, holes, orders):
+    data, weights = rng.random(SHAPE), rng.random((3, 5))
+    y = faltung.correlate(np.ma.MaskedArray(data.copy(orders[0]), holes.copy(orders[1])), weights)
+    oracle.assert_matches(y.data, np.where(holes, np.nan, data), weights)
+    assert_array_equal(y.mask, np.isnan(y.data))
 
 
 def test_integer_results_stay_exact_and_are_masked_as_far_as_the_holes_reach(rng, holes):

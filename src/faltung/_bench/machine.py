@@ -11,8 +11,8 @@ import faltung
 from faltung import _gpu
 from faltung._bench.events import copy_seconds
 from faltung._bench.site import Site
-from faltung._core import disk_cache
-from faltung._cpu import jit, threads
+from faltung._core import disk_cache, threads
+from faltung._cpu import jit
 from faltung._gpu.driver import Driver
 
 Facts: TypeAlias = dict[str, str]

@@ -7,12 +7,12 @@ from functools import cache, partial
 from faltung._core.dtypes import is_complex
 from faltung._core.method import Bid, Context
 from faltung._core.problem import Operands, Problem
+from faltung._core.threads import run_on, worker_count
 from faltung._cpu import cost, jit
 from faltung._cpu.driver import MORE, OUT_OF_MEMORY, emit_driver
 from faltung._cpu.ends import Memory
 from faltung._cpu.job import Blueprint
 from faltung._cpu.records import Team
-from faltung._cpu.threads import run_on, worker_count
 from faltung._cpu.tiling import tilings
 
 # Waking a thread takes about this long, so each must get at least as much work.

@@ -22,9 +22,9 @@ from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
 from faltung._core.method import Context, Device
 from faltung._core.problem import Axis, Problem, packed_steps
 from faltung._core.runs import runs
+from faltung._core.threads import run_on, worker_count
 from faltung._cpu import jit
 from faltung._cpu.builder import WORD, Code, Value, Variable
-from faltung._cpu.threads import run_on, worker_count
 
 _BOX_SAMPLES = 1 << 18
 _TAPS_AT_ONCE = 4

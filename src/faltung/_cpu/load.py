@@ -73,13 +73,19 @@ def emit_load(code: Code, load: Load) -> None:
 
 
 class _Strand(NamedTuple):
-    """What all rows share. Positions from `begin` to `end` go by vectors; the others one by one."""
+    """What all rows share.
+
+    | cval | one by one | by vectors | one by one | cval |
+    0     low         begin         end         high   positions
+    """
 
     first: Value
     positions: Value
+    low: Value
     begin: Value
     end: Value
-    indices: Value  # -> the sample at each of the others
+    high: Value
+    indices: Value  # -> the sample at each position that goes one by one
 
 
 class _Loader:
@@ -111,14 +117,21 @@ class _Loader:
 
         begin, end = positions_below(0), positions_below(across.length)
         by_vectors = (end - begin) * self._is_contiguous.select(self._job.channels, 1) >= self._lanes
-        strand = _Strand(first, positions, begin, by_vectors.select(end, begin), indices)
+        is_constant = across.boundary == BOUNDARIES.index("constant")
+        low, high = is_constant.select(begin, 0), is_constant.select(end, positions)
+        strand = _Strand(first, positions, low, begin, by_vectors.select(end, begin), high, indices)
         for position in self._one_by_one(strand):
             (indices + position * WORD).store(sample_index(across, first + position * across.stride))
         return strand
 
     def fill(self, staged: Value, positions: Value) -> None:
-        for offset in self._code.range(0, positions * self._across.step, self._sum_bytes):
-            self._put(staged + offset, self._cval)
+        size, done = positions * self._across.step, self._code.constant(0)
+        for samples in (self._lanes, 1):
+            values = self._cval.shuffled(list(range(self._cval.lanes)) * samples)
+            end = size & -(samples * self._sum_bytes)
+            for offset in self._code.range(done, end, samples * self._sum_bytes):
+                self._put(staged + offset, values)
+            done = end
 
     def copy(self, row: Value, staged: Value, strand: _Strand) -> None:
         across = self._across
@@ -128,12 +141,10 @@ class _Loader:
             copy(source, staged + strand.begin * across.step, strand.end - strand.begin)
         for position in self._one_by_one(strand):
             index, target = (strand.indices + position * WORD).load(), staged + position * across.step
-            for is_outside in self._code.branches(index < 0):
-                for x_offset, offset in self._channels():
-                    if is_outside:
-                        self._put(target + offset, self._cval)
-                    else:
-                        self._convert(self._read(row + index * across.x_step + x_offset, 1), target + offset)
+            for x_offset, offset in self._channels():
+                self._convert(self._read(row + index * across.x_step + x_offset, 1), target + offset)
+        self.fill(staged, strand.low)
+        self.fill(staged + strand.high * across.step, strand.positions - strand.high)
 
     def met_wild_sample(self) -> Value:
         tame = self._job.tame.load(self._lane_type)
@@ -142,7 +153,7 @@ class _Loader:
 
     def _one_by_one(self, strand: _Strand) -> Iterator[Value]:
         skipped = strand.end - strand.begin
-        for count in self._code.range(0, strand.positions - skipped):
+        for count in self._code.range(strand.low, strand.high - skipped):
             yield count + (count < strand.begin).select(0, skipped)
 
     def _channels(self) -> Iterator[tuple[Value, Value]]:

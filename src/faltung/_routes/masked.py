@@ -5,33 +5,54 @@ from typing import Any
 import numpy as np
 
 from faltung import _routes
+from faltung._arrays import numpy
 from faltung._call.filter import Filter
+from faltung._call.lowering import memory_order
+from faltung._call.spec import Spec
 from faltung._core import dtypes
+from faltung._cpu import masks
+from faltung._routes.boxes import box_shape, boxes, piece
+
+# For the samples and results of a slab. It stays in the cache from one step to the next, in the same pages.
+_SLAB_BYTES = 12 << 20
 
 
 def apply(filter: Filter, x: Any, out: Any) -> Any:
     spec = filter.spec(x, out)
     if out is not None and not isinstance(out, np.ma.MaskedArray):
         raise TypeError(f"out is a {type(out).__name__}; it takes a masked array, as x is one")
+    workers = filter.options.workers
     target = None if out is None else out.data
     if dtypes.is_integer(spec.dtype):
         # Integers hold no NaN, so a floating stand-in for x shows how far the holes reach.
         holes = np.where(np.ma.getmaskarray(x) | np.isnan(x.data), np.float32(np.nan), np.float32(0))
         mask = np.isnan(_routes.apply(filter.replace(dtype="float32"), holes))
         values = _routes.apply(filter, x.filled(0), target)
+    elif out is None and x.mask is not np.ma.nomask and x.nbytes > _SLAB_BYTES and not filter.options.device:
+        values, mask = _in_slabs(filter, spec, x)
     else:
-        values = _routes.apply(filter.replace(dtype=spec.dtype), _with_nan(x), target)
-        mask = np.isnan(values)
+        values = _routes.apply(filter.replace(dtype=spec.dtype), _with_nan(x.data, x.mask, workers), target)
+        mask = np.empty_like(values, bool)
+        masks.mark_nan(values, mask, workers)
     if out is None:
         return np.ma.MaskedArray(values, mask, fill_value=x.fill_value if values.dtype == x.dtype else None)
     out.mask = mask
     return out
 
 
-def _with_nan(x: Any) -> Any:
-    if x.mask is np.ma.nomask:
-        return x.data
-    name = x.dtype.name
-    return np.where(
-        x.mask, np.array(np.nan, dtypes.float_for(name) if dtypes.is_integer(name) else name), x.data
-    )
+def _in_slabs(filter: Filter, spec: Spec, x: Any) -> tuple[Any, Any]:
+    order, workers = memory_order(spec, numpy.KIND.layout(x.data)), filter.options.workers
+    values, mask = (numpy.KIND.allocator(spec.shape, order, dtype, "cpu")() for dtype in (spec.dtype, "bool"))
+    for box in boxes(spec.shape, box_shape(spec, x.data, _SLAB_BYTES)):
+        part = piece(filter, spec, x.shape, box)
+        part.filter.execute(_with_nan(part.read(x.data), part.read(x.mask), workers), values[box])
+        masks.mark_nan(values[box], mask[box], workers)
+    return values, mask
+
+
+def _with_nan(data: Any, mask: Any, workers: int | None) -> Any:
+    if mask is np.ma.nomask:
+        return data
+    name = data.dtype.name
+    floats = data.astype(dtypes.float_for(name)) if dtypes.is_integer(name) else data
+    return masks.with_nan(floats, mask, workers)

@@ -22,7 +22,7 @@ from faltung._call.lowering import memory_order
 from faltung._call.prepare import check_out
 from faltung._call.spec import as_numpy
 from faltung._core import devices
-from faltung._cpu.threads import run_on, worker_count
+from faltung._core.threads import run_on, worker_count
 from faltung._gpu.driver import Driver
 from faltung._routes.boxes import Box, box_shape, boxes, piece
 

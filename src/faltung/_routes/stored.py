@@ -3,7 +3,6 @@
 import mmap
 import os
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise, product
 from math import prod
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from faltung._arrays import library_of
-from faltung._cpu.threads import worker_count
+from faltung._core.threads import run_on, worker_count
 from faltung._routes.boxes import Box, Shape
 
 _LIBRARIES = {"zarr": "zarr", "h5py": "h5py"}
@@ -89,12 +88,15 @@ def _in_parts(transfer: Callable[[Box, Any], None], array: Any, box: Box, values
         transfer(box, values)
         return
 
-    def transfer_part(part: Box) -> None:
-        within = (slice(p.start - b.start, p.stop - b.start) for p, b in zip(part, box, strict=True))
-        transfer(part, values[tuple(within)])
+    parts = product(*map(_cut_at_multiples, box, unit))
 
-    with ThreadPoolExecutor(min(worker_count(None) + 1, _MOST_CHUNKS_AT_ONCE)) as pool:
-        list(pool.map(transfer_part, product(*map(_cut_at_multiples, box, unit))))
+    def transfer_next() -> bool:
+        if (part := next(parts, None)) is not None:
+            within = (slice(p.start - b.start, p.stop - b.start) for p, b in zip(part, box, strict=True))
+            transfer(part, values[tuple(within)])
+        return part is not None
+
+    run_on(min(worker_count(None) + 1, _MOST_CHUNKS_AT_ONCE), transfer_next)
 
 
 def _cut_at_multiples(run: slice, unit: int) -> list[slice]:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import faltung
 from faltung._bench.site import Site
 from faltung._bench.table import figure
-from faltung._cpu.threads import worker_count
+from faltung._core.threads import worker_count
 from faltung._gpu.driver import Driver
 from faltung.ladder._climb import Climb, Rung
 

@@ -9,6 +9,7 @@ import numpy as np
 from faltung._arrays.numpy import address
 from faltung._core.method import Context
 from faltung._core.problem import Operands
+from faltung._core.threads import run_on, worker_count
 from faltung._cpu import ends, jit
 from faltung._cpu.builder import WORD, Code
 from faltung._cpu.fft import noise
@@ -21,7 +22,6 @@ from faltung._cpu.fft.quick import LOUDEST, Quick, emit_quick
 from faltung._cpu.fft.scans import Array, aligned
 from faltung._cpu.fft.tiling import Tiling
 from faltung._cpu.fft.transform import emit_transform
-from faltung._cpu.threads import run_on, worker_count
 from faltung._cpu.tile import Tile
 
 # A piece is long enough that Python's share of the time is small, and its hard tiles fit the cache together.

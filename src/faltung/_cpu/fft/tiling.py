@@ -44,7 +44,7 @@ _POINT_INTERLEAVED = 0.3  # with other channels, or with its imaginary part
 _SUM = 0.45
 _SAMPLE_APART = 0.5  # for each doubling of the step between those of a row in x
 _MOST_DOUBLINGS = 9
-_POINT_GUARDED = 2.0  # for each transform that the guard makes, through NumPy
+_POINT_GUARDED = 4.0  # for each transform that the guard makes, through NumPy
 _SUSPECT = 25.0
 _SUSPECT_TAP = 0.1
 
@@ -147,7 +147,7 @@ def _best(problem: Problem, choices: list[list[Split]], precision: str, ample: i
     tiles = tiles * prod(axis.sums for axis in problem.axes if axis.taps == 1)
     channels = channels_of(problem).outputs
     per_point = _per_point(problem, precision, points, passes) + _ROW / facts[-1][:, 0]
-    per_point += 2 * _POINT_GUARDED * ~_keeps_spectra(problem, precision, points)
+    per_point += _POINT_GUARDED * ~_keeps_spectra(problem, precision, points)
     per_point += _POINT_INTERLEAVED * (channels > 1 or is_complex(problem.sum_type))
     per_sum = _SUM * ITEMSIZE[real_of(problem.sum_type)] / 4 + _SUSPECT_SHARE * _window(problem) * (
         precision == "float32"
