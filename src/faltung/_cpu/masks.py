@@ -33,7 +33,7 @@ def mark_nan(values: NDArray[Any], mask: NDArray[np.bool_], workers: int | None)
 
 def _suit(values: NDArray[Any], mask: NDArray[np.bool_]) -> bool:
     """Whether both are packed in the same order, and worth a routine."""
-    in_order = any(values.flags[order] and mask.flags[order] for order in "CF")
+    in_order = values.flags.forc and mask.strides == tuple(step // values.itemsize for step in values.strides)
     return in_order and values.size >= _VALUES_PER_STEP and values.dtype in (np.float32, np.float64)
 
 
