@@ -17,23 +17,26 @@ On a large array, a small dense kernel is worth a routine of its own. That takes
 row by row, and so has done with each row of samples before the next ones can push it out of the cache.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import product
 from operator import add
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from faltung._core.dtypes import ITEMSIZE, is_integer
 from faltung._cpu.builder import CACHE_LINE, WORD, Code, Value, Variable
 from faltung._cpu.records import Column, Plane
 
 BLOCK_ROWS = 4
+RAMP = BLOCK_ROWS - 1  # rows of samples before a column reaches every row of sums
 # Constant data errs by up to 2.2e-8 for each float32 added to a chain.
 TAPS_PER_RUN = 64
 # The processor's own prefetching falls behind on so many rows at once, so each block fetches for a later one.
 _BLOCKS_AHEAD = 2
 _FOLDED_BLOCKS_AHEAD = 5
 _COLUMN_BYTES = len(Column._fields) * WORD
+
+_Feed: TypeAlias = Callable[[Value, Value, range], None]
 
 
 class Block(NamedTuple):
@@ -98,7 +101,7 @@ def emit_sums(code: Code, lane_type: str, fold: int, panel: Panel | None) -> Non
     def sum_block(row: Value, offset: Value, size: int) -> None:
         sums, source = _Sums(plane, zero, block, size), plane.source + row * plane.source_step + offset
         if panel:
-            sums.add_panel(source, panel)
+            sums.add_panel(source, panel, is_hot=size == wide)
         else:
             sums.add_columns(source)
         sums.write(plane.target + row * plane.target_step + offset)
@@ -135,13 +138,15 @@ class _Sums:
             self._add_column(source + column.offset, weights.value, column.height)
             weights.value += column.height * self._weight_bytes
 
-    def add_panel(self, samples: Value, panel: Panel) -> None:
-        for row in range(panel.height + BLOCK_ROWS - 1):
-            fed = range(max(0, row - panel.height + 1), min(row + 1, BLOCK_ROWS))
-            for column in range(panel.columns):
-                weight = self._plane.weights + (column * panel.height + row) * self._weight_bytes
-                self._feed(samples + column * panel.step, weight, fed, pins=True)
-            samples += self._source_step
+    def add_panel(self, first_samples: Value, panel: Panel, is_hot: bool) -> None:
+        """Only the wide blocks are worth writing out. The order of the terms is the same either way."""
+
+        def feed(samples: Value, weight: Value, rows: range) -> None:
+            for column in range(panel.columns) if is_hot else self._code.range(0, panel.columns):
+                own = weight + column * (panel.height * self._weight_bytes)
+                self._feed(samples + column * panel.step, own, rows, pins=is_hot)
+
+        self._descend(first_samples, self._plane.weights, panel.height, feed)
 
     def write(self, target: Value) -> None:
         for row, (vector, offset) in product(range(BLOCK_ROWS), enumerate(self._offsets)):
@@ -176,36 +181,36 @@ class _Sums:
 
     def _add_column(self, samples: Value, weights: Value, height: Value, least: int = 1) -> None:
         """Low columns are written out, each height for itself, with all their weights in registers."""
-        ramp = BLOCK_ROWS - 1
-        if least > ramp:
-            self._add_high_column(samples, weights, height)
+        if least > RAMP:
+            self._descend(samples, weights, height, self._feed)
             return
         for is_least in self._code.branches(height == least):
             if not is_least:
                 self._add_column(samples, weights, height, least + 1)
                 continue
             factors = [self._weight(weights + tap * self._weight_bytes) for tap in range(least)]
-            for row, (vector, offset) in product(range(least + ramp), enumerate(self._offsets)):
+            for row, (vector, offset) in product(range(least + RAMP), enumerate(self._offsets)):
                 loaded = self._samples(samples + row * self._source_step + offset)
                 for tap, factor in enumerate(factors):
                     if 0 <= row - tap < BLOCK_ROWS:
                         self._add(row - tap, vector, loaded, factor)
 
-    def _add_high_column(self, first_samples: Value, first_weight: Value, height: Value) -> None:
+    def _descend(self, first_samples: Value, first_weight: Value, height: Value | int, feed: _Feed) -> None:
+        """Feeds each row of samples to the rows of sums that it reaches. `height` is at least `RAMP`."""
         samples, weight = self._code.variable(first_samples), self._code.variable(first_weight)
 
-        def feed(rows: range) -> None:
-            self._feed(samples.value, weight.value, rows)
+        def next_row(rows: range) -> None:
+            feed(samples.value, weight.value, rows)
             samples.value += self._source_step
             weight.value += self._weight_bytes
 
         for row in range(1, BLOCK_ROWS):
-            feed(range(row))
+            next_row(range(row))
         end = first_weight + height * self._weight_bytes
         with self._code.loop(lambda: weight.value != end):
-            feed(range(BLOCK_ROWS))
+            next_row(range(BLOCK_ROWS))
         for row in range(1, BLOCK_ROWS):
-            feed(range(row, BLOCK_ROWS))
+            next_row(range(row, BLOCK_ROWS))
 
     def _feed(self, samples: Value, weight: Value, rows: range, pins: bool = False) -> None:
         """Adds one row of samples to `rows` of sums. Row 0 would take `weight`; each next, the one before."""
@@ -213,12 +218,11 @@ class _Sums:
         for row in rows:
             factor = self._weight(weight - row * self._weight_bytes)
             for vector, loaded in enumerate(vectors):
-                self._add(row, vector, loaded, factor)
-            for each in self._sums[row] if pins else ():
-                each.value = each.value.pinned()
+                self._add(row, vector, loaded, factor, pins)
 
-    def _add(self, row: int, vector: int, samples: Value, weight: Value) -> None:
-        self._sums[row][vector].value = self._sums[row][vector].value.plus_product(samples, weight)
+    def _add(self, row: int, vector: int, samples: Value, weight: Value, pins: bool = False) -> None:
+        total = self._sums[row][vector].value.plus_product(samples, weight)
+        self._sums[row][vector].value = total.pinned() if pins else total
 
     # Loads are made afresh, and so in the order written. LLVM would keep weights for the rows to come, and
     # spill sums to make room.

@@ -13,7 +13,7 @@ from faltung._core.problem import Axis, Problem
 from faltung._cpu.builder import CACHE_LINE
 from faltung._cpu.jit import Processor
 from faltung._cpu.sides import UNIT, Side, grown, has_channels, rounded_up
-from faltung._cpu.sums import BLOCK_ROWS, TAPS_PER_RUN, Block, Panel
+from faltung._cpu.sums import BLOCK_ROWS, RAMP, TAPS_PER_RUN, Block, Panel
 
 _MOST_CHANNELS = 64
 # A tile's samples stay in the second-level cache while its sums are made. A line gains nothing by length.
@@ -117,7 +117,7 @@ class Tiling:
         problem, (*_, down, across) = self.problem, self.axes
         is_plain = not (problem.separable or self.turns or self.sweeps[0].block.fold)
         is_close = all(axis.stride == axis.dilation == 1 < axis.taps for axis in (down, across))
-        is_small = down.taps * across.taps == problem.taps <= TAPS_PER_RUN
+        is_small = down.taps * across.taps == problem.taps <= TAPS_PER_RUN and down.taps >= RAMP
         if is_plain and is_close and is_small and problem.sums * problem.taps >= _PRODUCTS_WORTH_A_PANEL:
             return Panel(down.taps, across.taps, self.position_bytes)
         return None
