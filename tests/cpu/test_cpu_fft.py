@@ -160,7 +160,7 @@ def test_a_small_kernel_leaves_crowded_bands_to_the_direct_kernel(monkeypatch, r
 
 @pytest.fixture
 def never_hard(monkeypatch):
-    monkeypatch.setattr(pieces.Pieces, "_settle", lambda *_: pytest.fail("a tile was left to the guard"))
+    monkeypatch.setattr(pieces, "settle", lambda *_: pytest.fail("a tile was left to the guard"))
 
 
 @pytest.mark.parametrize(

@@ -15,17 +15,22 @@ x = np.ones((600, 600), np.float32)
 assert (faltung.correlate(x, np.eye(5), mode="valid", workers=2) == 5).all()
 """
 
+FFT = """
+assert np.allclose(faltung.correlate(x, np.eye(5), mode="valid", method="fft"), 5)
+"""
+
 WITHOUT_COMPILING = """
 from faltung._cpu import jit
 jit.optimized = None
 """
 
 FORKING = """
-import os, signal, threading
+import itertools, os, signal, threading
 
 def keep_busy():
-    for dtype in ["uint8", "int16", "float64", "float16"] * 10**6:
-        faltung.correlate(x.astype(dtype), np.eye(5), workers=3)
+    calls = zip(["uint8", "int16", "float64", "float16"], ["direct", "fft"] * 2)
+    for dtype, method in itertools.cycle(calls):
+        faltung.correlate(x.astype(dtype), np.eye(5), workers=3, method=method)
         if done:
             return
 
@@ -34,11 +39,11 @@ threads = [threading.Thread(target=keep_busy) for _ in range(2)]
 for thread in threads:
     thread.start()
 statuses = []
-for dtype in ["uint16", "float32", "int8", "float32", "float32", "float32"]:
+for dtype, method in zip(["uint16", "float32", "int8", *["float32"] * 3], ["direct", "fft"] * 3):
     if not (child := os.fork()):
         signal.alarm(120)
-        y = faltung.correlate(x.astype(dtype), np.eye(5), mode="valid", workers=2)
-        os._exit(0 if (y == 5).all() and threading.active_count() == 2 else 1)
+        y = faltung.correlate(x.astype(dtype), np.eye(5), mode="valid", workers=2, method=method)
+        os._exit(0 if np.allclose(y, 5) and threading.active_count() == 2 else 1)
     statuses.append(os.waitpid(child, 0)[1])
 done = True
 assert not any(statuses), statuses
@@ -54,8 +59,8 @@ def race(script, cache, processes=1):
 
 
 def test_racing_processes_fill_a_cold_cache_and_mend_a_corrupt_one(tmp_path):
-    race(CALL, tmp_path, processes=3)
-    race(WITHOUT_COMPILING + CALL, tmp_path)
+    race(CALL + FFT, tmp_path, processes=3)
+    race(WITHOUT_COMPILING + CALL + FFT, tmp_path)
 
     files = sorted((tmp_path / "cpu").iterdir())
     damages = [
@@ -66,8 +71,8 @@ def test_racing_processes_fill_a_cold_cache_and_mend_a_corrupt_one(tmp_path):
     assert len(files) >= len(damages)
     for number, file in enumerate(files):
         file.write_bytes(damages[number % len(damages)](file.read_bytes()))
-    race(CALL, tmp_path, processes=3)
-    race(WITHOUT_COMPILING + CALL, tmp_path)
+    race(CALL + FFT, tmp_path, processes=3)
+    race(WITHOUT_COMPILING + CALL + FFT, tmp_path)
     assert sorted((tmp_path / "cpu").iterdir()) == files
 
 

@@ -18,7 +18,11 @@ from faltung._bench.site import Site
 
 _IMPORT = "import numpy, time; t = time.perf_counter(); import faltung; print(time.perf_counter() - t)"
 _KERNEL_CACHES = ("FALTUNG_CACHE_DIR", "CUPY_CACHE_DIR")
-_CASES = {"": Case((512, 512), dense(7, 7)), "-fft": Case((2048, 2048), dense(31, 31))}
+_CASES = {
+    "": Case((512, 512), dense(7, 7)),
+    "-large": Case((2048, 2048), dense(7, 7)),
+    "-fft": Case((2048, 2048), dense(31, 31)),
+}
 
 
 def rows(site: Site) -> Iterator[Row]:

@@ -4,7 +4,7 @@
 
 `tiling` sizes the tiles, and `pieces` shares them out among threads. `quick` takes each tile through those
 steps in compiled code, with the arithmetic of `transform` and `butterflies` and the spectra of `bank`. It
-hands back the tiles whose rounding might show: `guard` settles those, or `integers` if the sums are whole.
+hands back the `hard` ones, whose rounding might show. `guard` settles those, or `integers` if sums are whole.
 """
 
 from collections.abc import Iterator

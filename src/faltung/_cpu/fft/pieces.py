@@ -11,18 +11,17 @@ from faltung._core.method import Context
 from faltung._core.problem import Operands
 from faltung._core.threads import run_on, worker_count
 from faltung._cpu import ends, jit
-from faltung._cpu.builder import WORD, Code
 from faltung._cpu.fft import noise
 from faltung._cpu.fft.bank import Bank
 from faltung._cpu.fft.exact import Exact
 from faltung._cpu.fft.guard import Guard
+from faltung._cpu.fft.hard import settle
 from faltung._cpu.fft.integers import Limbs
 from faltung._cpu.fft.layout import layout_of
 from faltung._cpu.fft.quick import LOUDEST, Quick, emit_quick
 from faltung._cpu.fft.scans import Array, aligned
 from faltung._cpu.fft.tiling import Tiling
 from faltung._cpu.fft.transform import emit_transform
-from faltung._cpu.tile import Tile
 
 # A piece is long enough that Python's share of the time is small, and its hard tiles fit the cache together.
 # Small problems get smaller pieces, so that there are a few to share out.
@@ -70,7 +69,7 @@ class Pieces:
                 hard = self._left_over(hard, x, out)
             if len(hard):
                 with guarding, np.errstate(all="ignore"):
-                    self._settle(hard, x, out)
+                    settle(self._layout, self._loader, self._storer, self._summer.sums, hard, x, out)
             return True
 
         run_on(min(worker_count(context.workers), self._most_workers), step)
@@ -121,47 +120,3 @@ class Pieces:
         if self._tiling.problem.whole:
             return Limbs(self._tiling, self._weights)
         return Guard(self._tiling, self._weights, self._bank, self._exact)
-
-    def _settle(self, numbers: Array, x: int, out: int) -> None:
-        """Takes tiles through NumPy. Each channel is a tile there; under real weights, so is each part."""
-        layout, kind = self._layout, self._layout.kind
-        element, shape = kind.real if kind.planes == 1 else kind.sum_type, (kind.channels, -1)
-        count = kind.parts // kind.planes
-        samples = np.zeros((len(numbers), *layout.staged_shape, count), element)
-        sums = np.zeros((len(numbers), *layout.sums_shape, count), element)
-        kernels, wanted = layout.kernels_and_wanted(numbers)
-
-        def by_part(stack: Array) -> Array:
-            return np.moveaxis(stack.reshape(*stack.shape[:-1], *shape), (-1, -2), (0, 1))
-
-        self._move(self._loader, x, numbers, samples, loads=True)
-        tiles = by_part(samples).reshape(-1, *layout.staged_shape)
-        kept = by_part(sums)[..., : wanted.shape[-1]]
-        settled = self._summer.sums(
-            np.ascontiguousarray(tiles), np.tile(kernels, count), np.concatenate([wanted] * count)
-        )
-        kept[...] = settled.reshape(kept.shape)
-        self._move(self._storer, out, numbers, sums, loads=False)
-
-    def _move(self, job: int, array: int, numbers: Array, stack: Array, loads: bool) -> None:
-        tables = np.empty(self._layout.table_bytes, np.uint8)
-        move = jit.routine(_emit_move, loads)
-        jit.call(
-            move,
-            job,
-            address(tables),
-            array,
-            address(numbers),
-            len(numbers),
-            address(stack),
-            stack.strides[0],
-        )
-
-
-def _emit_move(code: Code, loads: bool) -> None:
-    """Loads tiles from x into a stack, or stores them from a stack to out."""
-    job, tables, array, numbers, count, stack, tile_bytes = code.arguments(7)
-    for index in code.range(0, count):
-        tile = Tile(job, tables, array, array, (numbers + index * WORD).load())
-        (tile.load if loads else tile.store)(stack + index * tile_bytes)
-    code.finish()
