@@ -3,12 +3,12 @@ import pytest
 from faltung._call import filter
 from faltung._core import planner
 from faltung._core.recent import Recent
-from faltung._cpu import jit
-from faltung._cpu.fft import exact, layout, tiling
+from faltung._cpu import direct, jit
+from faltung._cpu.fft import layout, tiling
 
 
 def _clear_caches():
-    for cached in (planner.solve, tiling.best_tiling, layout.layout_of, exact.direct_bid):
+    for cached in (planner.solve, tiling.best_tiling, layout.layout_of, direct.remembered_bid):
         cached.cache_clear()
 
 

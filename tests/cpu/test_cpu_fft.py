@@ -7,7 +7,7 @@ import pytest
 from native.samples import BOUNDARIES, assert_same_bits, noise, sprinkled
 
 import faltung
-from faltung._cpu.fft import exact, pieces, tiling
+from faltung._cpu.fft import exact, hard, pieces, tiling
 
 
 def run(x, weights, **keywords):
@@ -32,7 +32,7 @@ def small_pieces(monkeypatch, forget):
 @pytest.fixture(params=["directly", "by the guard", "with no spectra kept"])
 def settling(monkeypatch, forget, request):
     """Each way that a hard tile may go."""
-    monkeypatch.setattr(exact, "_TRANSFORMS_IN_THE_GUARD", 1e3 if request.param == "directly" else 1e-3)
+    monkeypatch.setattr(hard, "_TRANSFORMS_IN_THE_GUARD", 1e3 if request.param == "directly" else 1e-3)
     if request.param == "with no spectra kept":
         monkeypatch.setattr(tiling, "_KEPT_SPECTRA_BYTES", 0)
         monkeypatch.setattr(tiling, "_KEPT_POINTS_PER_TAP", 0)
@@ -151,16 +151,25 @@ def test_a_long_kernel_does_not_sum_hard_data_directly(monkeypatch, rng, cause, 
     assert sum(summed_again) < 120
 
 
-def test_a_small_kernel_leaves_crowded_bands_to_the_direct_kernel(monkeypatch, rng):
+def test_a_small_kernel_sums_hard_tiles_directly(monkeypatch, rng):
+    monkeypatch.setattr(pieces, "settle", lambda *_: pytest.fail("a tile was left to the guard"))
+    x, weights = sprinkled(rng, noise(rng, (3, 300, 410)), [np.nan, 1e30], 9), noise(rng, (3, 11, 12))
+    planned = faltung.plan(x, weights, axes=(1, 2), method="fft")
+    first = planned(x)
+    oracle.assert_matches(first, x, weights, axes=(1, 2))
+    assert_same_bits(first, planned(x))
+
+
+def test_the_guard_leaves_crowded_bands_to_the_direct_kernel(monkeypatch, rng):
     x, weights = np.full((150, 170), 0.7, np.float32), np.float32([[1, -2, 1]] * 2)
     price_the_guard(monkeypatch, 1)
-    monkeypatch.setattr(exact, "_TRANSFORMS_IN_THE_GUARD", 0)
+    monkeypatch.setattr(hard, "_TRANSFORMS_IN_THE_GUARD", 0)
     assert not check(x, weights, boundary="wrap").any()
 
 
 @pytest.fixture
 def never_hard(monkeypatch):
-    monkeypatch.setattr(pieces, "settle", lambda *_: pytest.fail("a tile was left to the guard"))
+    monkeypatch.setattr(hard.Directly, "prepare", lambda *_: pytest.fail("a tile was hard"))
 
 
 @pytest.mark.parametrize(

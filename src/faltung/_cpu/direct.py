@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 from faltung._core.dtypes import is_complex
 from faltung._core.method import Bid, Context
@@ -30,7 +30,13 @@ def bids(problem: Problem) -> Iterator[Bid]:
     sides = " x ".join(str(side.sums) for side in tiling.sides if side.sums > 1) or "1"
     summary = f"{'all factors in one pass' if problem.separable else 'register blocks'}, tile {sides}"
     blueprint = cache(partial(Blueprint, tiling))
-    yield Bid(seconds, family, summary, lambda operands: _Program(blueprint(), operands, seconds))
+    yield Bid(seconds, family, summary, lambda operands: Summation(blueprint(), operands, seconds))
+
+
+# The FFT binds small problems again for all new weights, and planning one takes longer than solving it.
+@lru_cache(maxsize=1024)
+def remembered_bid(problem: Problem) -> Bid:
+    return next(bids(problem._replace(x_aligned=False, out_aligned=False)))
 
 
 @cache
@@ -38,10 +44,12 @@ def _driver() -> Callable[..., int]:
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)(jit.routine(emit_driver))
 
 
-class _Program:
+class Summation:
+    """A program. Compiled code may also pass its `job` to the driver."""
+
     def __init__(self, blueprint: Blueprint, operands: Operands, seconds: float) -> None:
         self._blueprint, self._memory, self._drive = blueprint, Memory(), _driver()
-        self._job = blueprint.bind(operands, self._memory)
+        self.job = blueprint.bind(operands, self._memory)
         tiles = blueprint.job.tiles
         self._most_workers = min(tiles, int(seconds / _SECONDS_PER_WORKER))
         self._quota = max(1, int(tiles * _SECONDS_PER_STEP / seconds))
@@ -55,7 +63,7 @@ class _Program:
         run_on(workers, partial(self._step, x, out, team))
 
     def _step(self, x: int, out: int, team: object) -> bool:
-        status = self._drive(self._job, x, out, team)
+        status = self._drive(self.job, x, out, team)
         if status == OUT_OF_MEMORY:
             size = self._blueprint.job.scratch_bytes
             raise MemoryError(f"there is no room for a tile's buffers, of {size:,} bytes")

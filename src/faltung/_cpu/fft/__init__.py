@@ -14,7 +14,7 @@ import numpy as np
 
 from faltung._core.method import Bid, Program
 from faltung._core.problem import Operands, Problem
-from faltung._cpu.fft.exact import direct_bid
+from faltung._cpu.direct import remembered_bid
 from faltung._cpu.fft.pieces import Pieces
 from faltung._cpu.fft.tiling import Tiling, best_tiling
 
@@ -23,7 +23,7 @@ def bids(problem: Problem) -> Iterator[Bid]:
     if problem.separable:
         return
     if problem.taps == 1:
-        yield direct_bid(problem)._replace(family="fft", summary="one point, whose transform is itself")
+        yield remembered_bid(problem)._replace(family="fft", summary="one point, whose transform is itself")
     elif tiling := best_tiling(problem, pads_with_zeros=True):
         tile = " x ".join(map(str, tiling.points))
         summary = f"overlap-save in {tiling.precision}, tile {tile}"
@@ -38,5 +38,5 @@ def _bind(tiling: Tiling, operands: Operands) -> Program:
     weights = flat[: last_kernel + problem.taps].reshape(-1, *taps)
     usable = best_tiling(problem, pads_with_zeros=False) if operands.cval != 0 else tiling
     if not (usable and np.isfinite(weights).all()):  # other weights have no spectrum
-        return direct_bid(problem).bind(operands)
+        return remembered_bid(problem).bind(operands)
     return Pieces(usable, operands, weights).run

@@ -1,6 +1,7 @@
 """Suspect sums, summed again without a transform: one by one where they are few, else band by band."""
 
-from functools import cached_property, lru_cache, partial, reduce
+from collections.abc import Sequence
+from functools import lru_cache, partial, reduce
 from math import prod
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from faltung._arrays.numpy import address, scratch
 from faltung._core.dtypes import is_complex, real_of
 from faltung._core.method import Bid, Context, Program
-from faltung._core.problem import Axis, Problem, packed_steps, plain_operands
+from faltung._core.problem import Axis, Problem, packed_steps, plain_operands, simplified
 from faltung._cpu import direct, jit
 from faltung._cpu.fft.bank import Tiles
 from faltung._cpu.fft.scans import Array, emit_dots
@@ -17,16 +18,8 @@ from faltung._cpu.fft.tiling import VALUES_PER_RUN, Tiling
 # A band is whole rows of a tile's sums: enough of them to fill the direct kernel's register blocks.
 _LEAST_SUMS_PER_BAND = 8192
 _LEAST_ROWS_PER_BAND = 8
-# The guard makes at least this many transforms of a hard tile: one to find its suspects, and a remedy.
-_TRANSFORMS_IN_THE_GUARD = 2
 
 _ON_THIS_THREAD = Context(scratch, workers=1)
-
-
-# New weights bind everything again, and planning a small problem takes longer than solving it.
-@lru_cache(maxsize=1024)
-def direct_bid(problem: Problem) -> Bid:
-    return next(direct.bids(problem._replace(x_aligned=False, out_aligned=False)))
 
 
 class Windows:
@@ -80,31 +73,15 @@ def _in_runs(offsets: Array, weights: Array) -> tuple[Array, Array]:
 
 
 class Exact:
-    def __init__(self, tiling: Tiling, weights: Array) -> None:
-        problem, self._splits, self._weights = tiling.problem, tiling.splits, weights
-        self._tiling, self._window_seconds = tiling, tiling.window_seconds
-        self._rows, *row = (split.sums for split in self._splits)
+    def __init__(self, tiling: Tiling, weights: Array, windows: Windows) -> None:
+        problem, self.windows, self._window_seconds = tiling.problem, windows, tiling.window_seconds
+        self._rows, *row = (split.sums for split in tiling.splits)
+        self._row_step = tiling.splits[0].axis.stride
         bands = max(1, self._rows // max(_LEAST_ROWS_PER_BAND, _LEAST_SUMS_PER_BAND // prod(row)))
         self._band = -(-self._rows // bands), *row
         self._type = problem.sum_type if is_complex(problem.weight_type) else real_of(problem.sum_type)
-        self._band_bid = direct_bid(self._band_problem())
-        self._band_program = lru_cache(maxsize=8)(partial(_bind_band, self._band_bid, weights))
-        directly = self._band_bid.seconds * bands / 2  # a band's bid is for one thread, not two
-        guarded = _TRANSFORMS_IN_THE_GUARD * tiling.guard_seconds(tiling.precision)
-        self.beats_the_guard = directly < guarded
-        self.spare_seconds = min(directly, guarded)  # what settling a hard tile costs at least
-
-    @cached_property
-    def windows(self) -> Windows:
-        return Windows(self._tiling, self._weights)
-
-    def everywhere(self, samples: Array, kernels: Array) -> Array:
-        """All the sums of a stack of tiles."""
-        sums = np.empty((len(samples), self._rows, *self._band[1:]), self._type)
-        for tile, band in np.ndindex(len(samples), -(-self._rows // self._band[0])):
-            rows = self._band_rows(band)
-            self._sum_band(samples[tile], kernels[tile], rows, sums[tile, rows])
-        return sums
+        self._band_bid = direct.remembered_bid(tile_problem(tiling, self._band, self._band, self._type))
+        self._band_program = lru_cache(maxsize=8)(partial(bind_kernel, self._band_bid, weights, self._type))
 
     def seconds(self, suspects: Array) -> Array:
         """What `fill` would cost, for each tile."""
@@ -118,9 +95,9 @@ class Exact:
         """Overwrites the suspects, and perhaps their neighbours."""
         if not self.are_few(suspects):
             for tile, band in np.argwhere(self._one_by_one(suspects) > self._band_bid.seconds).tolist():
-                rows, packed = self._band_rows(band), np.empty(self._band, self._type)
-                self._sum_band(tiles.samples[tile], tiles.kernels[tile], rows, packed)
-                sums[tile, rows], suspects[tile, rows] = packed, False
+                first = min(band * self._band[0], self._rows - self._band[0])
+                rows = tile, slice(first, first + self._band[0])
+                sums[rows], suspects[rows] = self._band_sums(tiles, tile, first), False
         if (places := np.flatnonzero(suspects)).size:
             sums.flat[places] = self.windows.sums(tiles, places)
 
@@ -130,25 +107,27 @@ class Exact:
         starts = np.arange(0, flags.shape[1], prod(self._band))
         return np.add.reduceat(flags, starts, 1, np.int32) * self._window_seconds
 
-    def _band_rows(self, band: int) -> slice:
-        first = min(band * self._band[0], self._rows - self._band[0])
-        return slice(first, first + self._band[0])
-
-    def _sum_band(self, tile: Array, kernel: Array, rows: slice, sums: Array) -> None:
-        samples = tile[rows.start * self._splits[0].axis.stride :]
-        self._band_program(int(kernel))(address(samples), address(sums), _ON_THIS_THREAD)
-
-    def _band_problem(self) -> Problem:
-        widths, taps = [split.width for split in self._splits], self._weights.shape[1:]
-        steps = zip(packed_steps(widths), packed_steps(self._band), packed_steps(taps), strict=True)
-        axes = []
-        for split, sums, (x_step, out_step, tap_step) in zip(self._splits, self._band, steps, strict=True):
-            windows = split.axis.taps, 0, split.axis.stride, split.axis.dilation
-            length = split._replace(sums=sums).span
-            axes.append(Axis(length, sums, *windows, x_step=x_step, out_step=out_step, tap_step=tap_step))
-        dtype = self._type
-        return Problem(tuple(axes), dtype, dtype, dtype, dtype)
+    def _band_sums(self, tiles: Tiles, tile: int, row: int) -> Array:
+        samples, sums = tiles.samples[tile, row * self._row_step :], np.empty(self._band, self._type)
+        self._band_program(int(tiles.kernels[tile]))(address(samples), address(sums), _ON_THIS_THREAD)
+        return sums
 
 
-def _bind_band(bid: Bid, weights: Array, kernel: int) -> Program:
-    return bid.bind(plain_operands((weights[kernel].ravel(),), 0, weights.dtype.name))
+def tile_problem(
+    tiling: Tiling, sums: Sequence[int], room: Sequence[int], dtype: str, channels: int = 1
+) -> Problem:
+    """From a tile's packed samples to its first `sums`, in a buffer of the shape `room`."""
+    shapes = [split.width for split in tiling.splits], room, [split.axis.taps for split in tiling.splits]
+    axes = []
+    for split, count, x_step, out_step, tap_step in zip(
+        tiling.splits, sums, *map(packed_steps, shapes), strict=True
+    ):
+        window = split.axis.taps, 0, split.axis.stride, split.axis.dilation
+        axis = Axis(split._replace(sums=count).span, count, *window, tap_step=tap_step)
+        axes.append(axis._replace(x_step=x_step * channels, out_step=out_step * channels))
+    axes.append(Axis(channels, channels, x_step=1, out_step=1))
+    return Problem(simplified(axes), dtype, tiling.problem.weight_type, dtype, dtype)
+
+
+def bind_kernel(bid: Bid, weights: Array, dtype: str, kernel: int) -> Program:
+    return bid.bind(plain_operands((weights[kernel].ravel(),), 0, dtype))

@@ -3,7 +3,7 @@
 A transform spreads its rounding noise over the whole tile, and a NaN too. So samples that are not finite are
 taken out first, and a sum that does not stand well clear of the noise is suspect. A few suspects are
 summed again exactly. Where there are so many that another transform costs less, the remedies below are tried
-in turn, each for one cause. Under a small kernel none of that pays, and tiles are summed directly.
+in turn, each for one cause.
 """
 
 from collections.abc import Callable
@@ -42,8 +42,6 @@ class Guard:
 
     def sums(self, samples: Array, kernels: Array, wanted: Array) -> Array:
         """The window sums. Those that are not wanted may be anything."""
-        if self._exact.beats_the_guard:
-            return self._exact.everywhere(samples, kernels)
         tiles = Tiles.of(samples, kernels)
         spoiled = np.isinf(tiles.peaks) | np.isnan(tiles.energies)
         if not spoiled.any():

@@ -1,4 +1,4 @@
-"""Takes hard tiles through NumPy: loads them into a stack, has their sums settled, and stores those."""
+"""The two ways of a hard tile: summed directly in compiled code, or settled through NumPy."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -6,20 +6,53 @@ from typing import TypeAlias
 import numpy as np
 
 from faltung._arrays.numpy import address
-from faltung._cpu import jit
+from faltung._cpu import direct, jit
 from faltung._cpu.builder import WORD, Code
+from faltung._cpu.driver import emit_driver
+from faltung._cpu.fft.exact import bind_kernel, tile_problem
 from faltung._cpu.fft.layout import Layout
 from faltung._cpu.fft.scans import Array
+from faltung._cpu.fft.tiling import Tiling
 from faltung._cpu.tile import Tile
 
 # For a stack of tiles, the kernel that each takes, and which of their window sums are wanted: those sums.
 Summer: TypeAlias = Callable[[Array, Array, Array], Array]
 
+# The guard makes at least this many transforms of a hard tile: one to find its suspects, and a remedy.
+_TRANSFORMS_IN_THE_GUARD = 2
+
+
+class Directly:
+    """The tables through which a quick attempt sums a tile directly. They are filled in on demand."""
+
+    def __init__(self, tiling: Tiling, layout: Layout, weights: Array) -> None:
+        self._layout, self._weights, kind = layout, weights, layout.kind
+        sums = [split.sums for split in tiling.splits]
+        problem = tile_problem(tiling, sums, layout.sums_shape, kind.sum_type, kind.channels)
+        self._bid = direct.remembered_bid(problem)
+        # That bid is for a thread on its own, and the other prices for two.
+        directly = self._bid.seconds / 2 / (kind.parts // kind.planes)
+        guarded = _TRANSFORMS_IN_THE_GUARD * tiling.guard_seconds(tiling.precision)
+        self._pays, self.seconds_for_a_hard_tile = directly < guarded, min(directly, guarded)
+        self._programs: dict[int, object] = {}
+        self.jobs, self.driver = np.zeros(len(weights), np.int64), np.zeros(1, np.int64)
+
+    def prepare(self, numbers: Array) -> bool:
+        """Fills the tables in for these tiles, if that pays."""
+        if self._pays:
+            self.driver[0] = jit.routine(emit_driver)
+            for kernel in set(self._layout.kernels_and_wanted(numbers)[0].tolist()):
+                new = bind_kernel(self._bid, self._weights, self._layout.kind.sum_type, kernel)
+                program = self._programs.setdefault(kernel, new)  # another thread may have been first
+                assert isinstance(program, direct.Summation)
+                self.jobs[kernel] = program.job
+        return self._pays
+
 
 def settle(
     layout: Layout, loader: int, storer: int, summer: Summer, numbers: Array, x: int, out: int
 ) -> None:
-    """The summer sees each channel as a tile of its own; and, under real weights, each part."""
+    """Loads, sums and stores a stack. Each channel is a tile there; under real weights, so is each part."""
     kind = layout.kind
     element, count = kind.real if kind.planes == 1 else kind.sum_type, kind.parts // kind.planes
     samples = np.zeros((len(numbers), *layout.staged_shape, count), element)

@@ -76,7 +76,7 @@ class Layout:
             "staged": staged,
             "work": prod(self._tiling.points) * kind.planes * ITEMSIZE[kind.precision],
             "planar": sums * (kind.parts > 1),
-            "sums": sums * (not self.writes_in_place),
+            "sums": sums,
             "suspects": (allowance + 1) * len(Suspect._fields) * WORD,
         }
         # A buffer of no size is the next one. The others lie an odd number of lines apart.

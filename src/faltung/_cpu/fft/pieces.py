@@ -13,9 +13,9 @@ from faltung._core.threads import run_on, worker_count
 from faltung._cpu import ends, jit
 from faltung._cpu.fft import noise
 from faltung._cpu.fft.bank import Bank
-from faltung._cpu.fft.exact import Exact
+from faltung._cpu.fft.exact import Exact, Windows
 from faltung._cpu.fft.guard import Guard
-from faltung._cpu.fft.hard import settle
+from faltung._cpu.fft.hard import Directly, settle
 from faltung._cpu.fft.integers import Limbs
 from faltung._cpu.fft.layout import layout_of
 from faltung._cpu.fft.quick import LOUDEST, Quick, emit_quick
@@ -46,8 +46,8 @@ class Pieces:
             self._memory.hold(ends.with_operands(job, tiling.problem, operands, self._memory))
             for job in (layout.loader, layout.storer)
         )
-        self._bank, self._exact = Bank(tiling, weights), Exact(tiling, weights)
-        self._allowance = int(self._exact.spare_seconds / tiling.window_seconds)
+        self._bank, self._directly = Bank(tiling, weights), Directly(tiling, layout, weights)
+        self._allowance = int(self._directly.seconds_for_a_hard_tile / tiling.window_seconds)
         buffers, self._scratch_bytes = layout.buffers(self._allowance)
         self._quick = self._memory.hold(self._bind(buffers)) if tiling.keeps_spectra else 0
         self._attempt = jit.routine(emit_quick, layout.kind)
@@ -67,6 +67,8 @@ class Pieces:
             hard = np.arange(first, min(first + self._firsts.step, self._firsts.stop))
             if self._quick:
                 hard = self._left_over(hard, x, out)
+                if len(hard) and self._directly.prepare(hard):
+                    hard = self._left_over(hard, x, out)
             if len(hard):
                 with guarding, np.errstate(all="ignore"):
                     settle(self._layout, self._loader, self._storer, self._summer.sums, hard, x, out)
@@ -101,10 +103,12 @@ class Pieces:
             spectra=address(spectra.planes),
             kernels=hold(np.stack([spectra.energies, units], 1), "float64"),
             loudest=hold(loudest, "float64"),
+            directs=address(self._directly.jobs),
+            driver=address(self._directly.driver),
         )
         if kind.is_whole:
             return quick
-        windows = self._exact.windows
+        windows = self._windows
         return quick._replace(
             allowance=self._allowance,
             taps=tiling.problem.taps,
@@ -116,7 +120,13 @@ class Pieces:
         )
 
     @cached_property
+    def _windows(self) -> Windows:
+        return Windows(self._tiling, self._weights)
+
+    @cached_property
     def _summer(self) -> Guard | Limbs:
         if self._tiling.problem.whole:
             return Limbs(self._tiling, self._weights)
-        return Guard(self._tiling, self._weights, self._bank, self._exact)
+        return Guard(
+            self._tiling, self._weights, self._bank, Exact(self._tiling, self._weights, self._windows)
+        )

@@ -4,7 +4,8 @@
 
 A single real channel needs no split or join, and plain sums are sifted straight into out. The sift notes the
 sums that do not stand well clear of the transform's noise, and a few of those are summed again from the
-samples. A tile with many, or with samples that are not finite or of extreme size, is left to the guard.
+samples. A tile with many, or with samples that are not finite or of extreme size, is hard. Under a small
+kernel it is summed directly instead, and under a large one left to the guard.
 """
 
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ import numpy as np
 
 from faltung._core.dtypes import ITEMSIZE, is_integer, real_of
 from faltung._cpu.builder import WORD, Code, Value
+from faltung._cpu.driver import DONE
 from faltung._cpu.elements import gather, interleaved, part_count, separated
 from faltung._cpu.fft import noise
 from faltung._cpu.fft.scans import Energy, surveyed, vectors
@@ -83,6 +85,8 @@ class Quick(NamedTuple, Generic[T]):
     spectra: T
     kernels: T  # -> for each, as float64: its energy, and the power of two that its spectrum leaves out
     loudest: T  # -> a float64
+    directs: T  # -> for each kernel, a Job from `staged` to `sums`; or null
+    driver: T  # -> where the routine for those will be
     # For summing single windows, which whole sums never need:
     allowance: T = UNBOUND  # of suspects in a tile
     taps: T = UNBOUND
@@ -139,8 +143,15 @@ class _Attempt:
         for part in code.range(0, kind.parts, kind.planes):
             with code.when(self._is_settled.value):
                 self._filter(part)
-        with code.when(self._is_settled.value & (job.writes_in_place == 0)):
-            self._store()
+        is_buffered = code.variable(self._is_settled.value & (job.writes_in_place == 0))
+        with code.when(is_buffered.value):
+            self._join()
+        direct, sums = (job.directs + self._target.kernel * WORD).load(), self._scratch + job.sums
+        with code.when(~self._is_settled.value & (direct != 0)):
+            is_done = job.driver.load().call(direct, self._scratch + job.staged, sums, 0) == DONE
+            is_buffered.value = self._is_settled.value = is_done
+        with code.when(is_buffered.value):
+            self._target.store(sums)
         return self._is_settled.value
 
     def _load(self) -> None:
@@ -156,7 +167,7 @@ class _Attempt:
             for part, values in enumerate(separated(together, kind.parts)):
                 (self._samples(part) + start * ITEMSIZE[kind.sample_type]).store(values.to(kind.sample_type))
 
-    def _store(self) -> None:
+    def _join(self) -> None:
         job, kind, size = self._job, self._kind, ITEMSIZE[self._kind.real]
         planes = [self._scratch + job.planar + job.sum_count * part * size for part in range(kind.parts)]
         sums = self._scratch + job.sums
@@ -165,7 +176,6 @@ class _Attempt:
         ):
             parts = [(plane + start * size).load(kind.real, lanes) for plane in planes]
             (sums + start * kind.parts * size).store(interleaved(parts))
-        self._target.store(sums)
 
     def _filter(self, part: Value) -> None:
         """Transforms are of samples that peak between 1 and 2, and `unit` gives their sums' true size."""
