@@ -12,7 +12,7 @@ from faltung._routes import masked
 SHAPE = (70, 133)
 
 
-@pytest.fixture(autouse=True, params=[1 << 24, 1 << 13], ids=["whole", "in slabs"])
+@pytest.fixture(autouse=True, params=[1 << 24, 1 << 14], ids=["whole", "in slabs"])
 def short_steps(monkeypatch, request):
     """So that these small arrays go through the compiled passes, in several steps."""
     monkeypatch.setattr(masks, "_VALUES_PER_STEP", 200)
@@ -47,6 +47,13 @@ def test_data_and_mask_in_any_order(rng, holes, orders):
     y = faltung.correlate(np.ma.MaskedArray(data.copy(orders[0]), holes.copy(orders[1])), weights)
     oracle.assert_matches(y.data, np.where(holes, np.nan, data), weights)
     assert_array_equal(y.mask, np.isnan(y.data))
+
+
+def test_a_slab_may_be_one_channel_of_interleaved_data():
+    x = np.ma.MaskedArray(np.ones((5000, 2), np.float32), False)
+    x[5, 0] = np.ma.masked
+    y = faltung.correlate(x, np.ones(3), axes=0, dilation=1500)
+    assert np.argwhere(y.mask).tolist() == np.argwhere(np.isnan(y.data)).tolist() == [[5, 0], [1505, 0]]
 
 
 def test_integer_results_stay_exact_and_are_masked_as_far_as_the_holes_reach(rng, holes):

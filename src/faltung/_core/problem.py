@@ -127,6 +127,15 @@ class Problem(NamedTuple):
         """How many different kernels the weights hold."""
         return prod(axis.outputs for axis in self.axes if axis.kernel_step)
 
+    @property
+    def kernels_spanned(self) -> int:
+        """Those from the first in the weights to the last, which a slab of a bank may not all use."""
+        return sum((axis.outputs - 1) * axis.kernel_step for axis in self.axes) // self.taps + 1
+
+    @property
+    def omits_nan(self) -> bool:
+        return self.mask_nan or self.renormalize
+
 
 # The relative error that "wrap" forgives, so that a sum of thirds does not truncate to the integer below.
 SNAP = {"float32": 2.0**-19, "float64": 2.0**-46}

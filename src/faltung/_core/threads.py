@@ -6,7 +6,10 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from math import sqrt
 from queue import SimpleQueue
+
+_SECONDS_PER_HELPER = 45e-6
 
 _current_core = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
 
@@ -24,6 +27,11 @@ def worker_count(workers: int | None) -> int:
     if outermost.isdecimal() and int(outermost) > 0:
         return int(outermost)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def workers_worth(seconds: float) -> int:
+    """For a job that takes so long on two cores. Helpers pass through the GIL one after another."""
+    return int(sqrt(2 * seconds / _SECONDS_PER_HELPER))
 
 
 class _Share:

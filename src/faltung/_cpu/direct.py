@@ -7,7 +7,7 @@ from functools import cache, lru_cache, partial
 from faltung._core.dtypes import is_complex
 from faltung._core.method import Bid, Context
 from faltung._core.problem import Operands, Problem
-from faltung._core.threads import run_on, worker_count
+from faltung._core.threads import run_on, worker_count, workers_worth
 from faltung._cpu import cost, jit
 from faltung._cpu.driver import MORE, OUT_OF_MEMORY, emit_driver
 from faltung._cpu.ends import Memory
@@ -15,8 +15,6 @@ from faltung._cpu.job import Blueprint
 from faltung._cpu.records import Team
 from faltung._cpu.tiling import tilings
 
-# Waking a thread takes about this long, so each must get at least as much work.
-_SECONDS_PER_WORKER = 50e-6
 # Workers come back to Python this often, where Ctrl-C can reach them.
 _SECONDS_PER_STEP = 0.05
 
@@ -51,7 +49,7 @@ class Summation:
         self._blueprint, self._memory, self._drive = blueprint, Memory(), _driver()
         self.job = blueprint.bind(operands, self._memory)
         tiles = blueprint.job.tiles
-        self._most_workers = min(tiles, int(seconds / _SECONDS_PER_WORKER))
+        self._most_workers = min(tiles, workers_worth(seconds))
         self._quota = max(1, int(tiles * _SECONDS_PER_STEP / seconds))
 
     def __call__(self, x: int, out: int, context: Context) -> None:

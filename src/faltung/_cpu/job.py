@@ -36,7 +36,6 @@ class Blueprint:
         self._tiling, self._memory = tiling, Memory()
         problem = tiling.problem
         self._lines = [Lines(tiling, sweep) for sweep in tiling.sweeps]
-        self._kernels = sum((a.outputs - 1) * a.kernel_step for a in problem.axes) // problem.taps + 1
 
         edged = tiling.reads_in_place
         sides = [side._replace(has_edges=edged and side.is_worth_edges) for side in tiling.sides]
@@ -62,7 +61,7 @@ class Blueprint:
         """The address of a whole `Job`, which is good for as long as `memory` and this blueprint live."""
         tiling, problem, hold = self._tiling, self._tiling.problem, memory.hold
         tables = [
-            lines.columns(self._weights(operands, sweep), self._kernels)
+            lines.columns(self._weights(operands, sweep), problem.kernels_spanned)
             for lines, sweep in zip(self._lines, tiling.sweeps, strict=True)
         ]
         panel = tiling.panel if tables[0].is_dense else None

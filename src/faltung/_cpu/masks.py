@@ -28,7 +28,7 @@ def mark_nan(values: NDArray[Any], mask: NDArray[np.bool_], workers: int | None)
     if _suit(values, mask):
         _run(_emit_mark_nan, workers, values, mask)
     else:
-        np.isnan(values, out=mask)
+        mask[...] = np.isnan(values)  # NumPy 2.4 gets `out=mask` wrong where that is strided
 
 
 def _suit(values: NDArray[Any], mask: NDArray[np.bool_]) -> bool:

@@ -5,6 +5,7 @@ from math import gcd, lcm, prod
 from typing import NamedTuple
 
 from faltung._core.problem import Axis
+from faltung._cpu.builder import CACHE_LINE
 
 UNIT = Axis(1, 1, x_step=1, out_step=1)
 
@@ -18,6 +19,11 @@ _TILES_WITHOUT_EDGES = 16
 
 def rounded_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
+
+
+def odd_lines(size: int) -> int:
+    """An odd number of cache lines spreads a buffer's rows over all of the cache's sets."""
+    return rounded_up(size, CACHE_LINE) | CACHE_LINE
 
 
 def has_channels(axes: Sequence[Axis], most: int) -> bool:

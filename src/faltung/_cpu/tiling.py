@@ -8,11 +8,11 @@ from math import gcd, prod
 from operator import mul
 from typing import NamedTuple
 
-from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
+from faltung._core.dtypes import ITEMSIZE, is_complex, is_integer, real_of
 from faltung._core.problem import Axis, Problem
 from faltung._cpu.builder import CACHE_LINE
 from faltung._cpu.jit import Processor
-from faltung._cpu.sides import UNIT, Side, grown, has_channels, rounded_up
+from faltung._cpu.sides import UNIT, Side, grown, has_channels, odd_lines, rounded_up
 from faltung._cpu.sums import BLOCK_ROWS, RAMP, TAPS_PER_RUN, Block, Panel
 
 _MOST_CHANNELS = 64
@@ -30,8 +30,9 @@ _WAYS = 8
 # A block that reads this many rows sums from the buffer, in strips of this size.
 _ROWS_WORTH_STRIPS = 32
 _STRIP_BYTES = 64 << 10
-# A routine for one shape of kernel saves a tenth of the time, and takes a tenth of a second to compile.
+# A routine for one shape of kernel saves a tenth of the time, and takes some tenths of a second to compile.
 _PRODUCTS_WORTH_A_PANEL = 1 << 24
+_LONGEST_PANEL_SIDE = 9  # a wider one outgrows the instruction cache, and a higher one gains nothing
 
 
 class Sweep(NamedTuple):
@@ -102,22 +103,25 @@ class Tiling:
         """For each axis, the bytes from one position to the next in a buffer."""
         # The store step works on whole vectors, and so needs some room past a row's end.
         row = self.sides[-1].room * self.position_bytes + 2 * self.vector_bytes
-        steps = [_odd_lines(row), self.position_bytes]
+        steps = [odd_lines(row), self.position_bytes]
         for side in reversed(self.sides[1:-1]):
-            steps.insert(0, _odd_lines(steps[0] * side.room))
+            steps.insert(0, odd_lines(steps[0] * side.room))
         return steps
 
     @property
     def buffer_bytes(self) -> int:
-        return _odd_lines(self.steps[0] * self.sides[0].room)
+        return odd_lines(self.steps[0] * self.sides[0].room)
 
     @cached_property
     def panel(self) -> Panel | None:
         """The shape of a small kernel that lies in the plane, with its taps side by side."""
         problem, (*_, down, across) = self.problem, self.axes
-        is_plain = not (problem.separable or self.turns or self.sweeps[0].block.fold)
+        is_plain = not (
+            problem.separable or self.turns or self.sweeps[0].block.fold or is_integer(self.lane_type)
+        )
         is_close = all(axis.stride == axis.dilation == 1 < axis.taps for axis in (down, across))
-        is_small = down.taps * across.taps == problem.taps <= TAPS_PER_RUN and down.taps >= RAMP
+        is_small = down.taps * across.taps == problem.taps <= TAPS_PER_RUN
+        is_small &= RAMP <= down.taps <= _LONGEST_PANEL_SIDE and across.taps <= _LONGEST_PANEL_SIDE
         if is_plain and is_close and is_small and problem.sums * problem.taps >= _PRODUCTS_WORTH_A_PANEL:
             return Panel(down.taps, across.taps, self.position_bytes)
         return None
@@ -180,11 +184,6 @@ class Tiling:
         positions, rest = divmod(sweep.block.fold_bytes, self.position_bytes) if sweep.block.fold else (1, 0)
         taps, miss = divmod(positions * side.axis.stride, side.axis.dilation)
         return index, taps if index in sweep.axes and side.reach and not (rest or miss) else 0
-
-
-def _odd_lines(size: int) -> int:
-    """An odd number of cache lines spreads a buffer's rows over all of the cache's sets."""
-    return rounded_up(size, CACHE_LINE) | CACHE_LINE
 
 
 def tilings(problem: Problem, processor: Processor) -> Iterator[Tiling]:

@@ -18,6 +18,9 @@ from faltung._cpu.direct import remembered_bid
 from faltung._cpu.fft.pieces import Pieces
 from faltung._cpu.fft.tiling import Tiling, best_tiling
 
+# Direct sums win a near tie, since hard data costs them nothing more.
+_PREMIUM = 1.1
+
 
 def bids(problem: Problem) -> Iterator[Bid]:
     if problem.separable:
@@ -27,16 +30,16 @@ def bids(problem: Problem) -> Iterator[Bid]:
     elif tiling := best_tiling(problem, pads_with_zeros=True):
         tile = " x ".join(map(str, tiling.points))
         summary = f"overlap-save in {tiling.precision}, tile {tile}"
-        yield Bid(tiling.seconds, "fft", summary, partial(_bind, tiling))
+        yield Bid(tiling.seconds * _PREMIUM, "fft", summary, partial(_bind, tiling))
 
 
 def _bind(tiling: Tiling, operands: Operands) -> Program:
     problem, (flat,) = tiling.problem, operands.weights
     assert not isinstance(flat, int)
-    last_kernel = sum((axis.outputs - 1) * axis.kernel_step for axis in problem.axes)
     taps = [split.axis.taps for split in tiling.splits]
-    weights = flat[: last_kernel + problem.taps].reshape(-1, *taps)
-    usable = best_tiling(problem, pads_with_zeros=False) if operands.cval != 0 else tiling
+    weights = flat[: problem.kernels_spanned * problem.taps].reshape(-1, *taps)
+    wraps_onto_cval = operands.cval != 0 and any(split.width > split.points for split in tiling.splits)
+    usable = best_tiling(problem, pads_with_zeros=False) if wraps_onto_cval else tiling
     if not (usable and np.isfinite(weights).all()):  # other weights have no spectrum
         return remembered_bid(problem).bind(operands)
     return Pieces(usable, operands, weights).run

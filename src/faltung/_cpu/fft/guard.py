@@ -29,7 +29,7 @@ class Guard:
     def __init__(self, tiling: Tiling, weights: Array, bank: Bank, exact: Exact) -> None:
         self._tiling, self._weights, self._bank, self._exact = tiling, weights, bank, exact
         self._taps, self._real = tiling.problem.taps, real_of(tiling.problem.sum_type)
-        self._omits_nan = tiling.problem.mask_nan or tiling.problem.renormalize
+        self._omits_nan = tiling.problem.omits_nan
         self._share_of_a_suspect = (SHARE_OF_THE_MAGNITUDE if self._omits_nan else SHARE_OF_A_SUM)[self._real]
         self._derived: dict[Callable[[Array], Array], Bank] = {}
         counting, wide = map(tiling.guard_seconds, ("float32", "float64"))

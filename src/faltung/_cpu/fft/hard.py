@@ -62,16 +62,16 @@ def settle(
     def by_part(stack: Array) -> Array:
         return np.moveaxis(stack.reshape(*stack.shape[:-1], kind.channels, -1), (-1, -2), (0, 1))
 
-    def move(job: int, array: int, stack: Array) -> None:
+    def move(job: int, array: int, stack: Array, loads: bool) -> None:
         tables = np.empty(layout.table_bytes, np.uint8)
         listed = address(numbers), len(numbers), address(stack), stack.strides[0]
-        jit.call(jit.routine(_emit_move, job == loader), job, address(tables), array, *listed)
+        jit.call(jit.routine(_emit_move, loads), job, address(tables), array, *listed)
 
-    move(loader, x, samples)
+    move(loader, x, samples, loads=True)
     tiles = np.ascontiguousarray(by_part(samples)).reshape(-1, *layout.staged_shape)
     kept = by_part(sums)[..., : wanted.shape[-1]]
     kept[...] = summer(tiles, np.tile(kernels, count), np.concatenate([wanted] * count)).reshape(kept.shape)
-    move(storer, out, sums)
+    move(storer, out, sums, loads=False)
 
 
 def _emit_move(code: Code, loads: bool) -> None:

@@ -9,12 +9,12 @@ import numpy as np
 from faltung._core.dtypes import ITEMSIZE, is_complex
 from faltung._core.problem import packed_steps
 from faltung._cpu import ends, jit
-from faltung._cpu.builder import CACHE_LINE, WORD
+from faltung._cpu.builder import WORD
 from faltung._cpu.fft.quick import RANK, Extent, Kind, Suspect
 from faltung._cpu.fft.scans import Array
 from faltung._cpu.fft.tiling import Split, Tiling, channels_of
 from faltung._cpu.records import Job
-from faltung._cpu.sides import UNIT, Side, rounded_up
+from faltung._cpu.sides import UNIT, Side, odd_lines
 
 
 class Layout:
@@ -30,7 +30,7 @@ class Layout:
             self._channels.outputs,
             planes=1 + is_complex(problem.weight_type),
             is_whole=problem.whole,
-            omits_nan=problem.mask_nan or problem.renormalize,
+            omits_nan=problem.omits_nan,
             is_strided=splits[-1].axis.stride > 1,
         )
         # The store step works on whole vectors, and so needs some room past a row's end.
@@ -68,22 +68,22 @@ class Layout:
 
     def buffers(self, allowance: int) -> tuple[dict[str, int], int]:
         """The offsets that a `Quick` names, and the bytes that they all take."""
-        kind, size = self.kind, self.kind.channels * ITEMSIZE[self.kind.sum_type]
-        staged, sums = prod(self.staged_shape) * size, prod(self.sums_shape) * size
+        kind, position = self.kind, self.kind.channels * ITEMSIZE[self.kind.sum_type]
+        staged, sums = prod(self.staged_shape) * position, prod(self.sums_shape) * position
         sizes = {
             "storer_tables": self.storer.borders,
-            "samples": staged * kind.splits,
+            "samples": staged * kind.unpacks,
             "staged": staged,
             "work": prod(self._tiling.points) * kind.planes * ITEMSIZE[kind.precision],
             "planar": sums * (kind.parts > 1),
             "sums": sums,
             "suspects": (allowance + 1) * len(Suspect._fields) * WORD,
         }
-        # A buffer of no size is the next one. The others lie an odd number of lines apart.
-        offsets, end = {}, rounded_up(self.table_bytes, CACHE_LINE)
+        # A buffer of no size is the next one.
+        offsets, end = {}, odd_lines(self.table_bytes)
         for name, size in sizes.items():
             offsets[name] = end
-            end += size and rounded_up(size, CACHE_LINE) | CACHE_LINE
+            end += size and odd_lines(size)
         return offsets, end
 
     def kernels_and_wanted(self, numbers: Array) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """Shares tiles out among threads, a piece at a time. A piece is a fixed run of tiles, whoever takes it."""
 
 import threading
-from functools import cached_property
+from functools import cache, cached_property
 from math import prod
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from faltung._arrays.numpy import address
 from faltung._core.method import Context
 from faltung._core.problem import Operands
-from faltung._core.threads import run_on, worker_count
+from faltung._core.threads import run_on, worker_count, workers_worth
 from faltung._cpu import ends, jit
 from faltung._cpu.fft import noise
 from faltung._cpu.fft.bank import Bank
@@ -33,13 +33,19 @@ _BUDGET_BYTES = 32 << 20
 _THREADS_AT_ANY_PRICE = 4
 _THREADS_IN_THE_GUARD = 4
 
-# glibc hands freed memory back to the system, beyond twice the largest block it has seen freed. Faulting the
-# buffers in again for every piece takes longer than transforming them, so show it a large block, untouched.
-np.empty(16 << 20, np.uint8)
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands freed memory back to the system, beyond twice the largest block it has seen freed.
+
+    Faulting buffers in again for every piece takes longer than transforming them. So show it a large block.
+    """
+    np.empty(16 << 20, np.uint8)
 
 
 class Pieces:
     def __init__(self, tiling: Tiling, operands: Operands, weights: Array) -> None:
+        _keep_freed_memory()
         self._tiling, self._weights, self._memory = tiling, weights, ends.Memory()
         layout = self._layout = layout_of(tiling)
         self._loader, self._storer = (
@@ -56,7 +62,7 @@ class Pieces:
         piece_bytes = min(max(tiles * tile_bytes // _PIECES_WANTED, _LEAST_PIECE_BYTES), _MOST_PIECE_BYTES)
         self._firsts = range(0, tiles, max(1, piece_bytes // tile_bytes))
         affordable = max(_BUDGET_BYTES // self._scratch_bytes, _THREADS_AT_ANY_PRICE)
-        self._most_workers = min(len(self._firsts), affordable)
+        self._most_workers = min(len(self._firsts), affordable, workers_worth(tiling.seconds))
 
     def run(self, x: int, out: int, context: Context) -> None:
         firsts, guarding = iter(self._firsts), threading.Semaphore(_THREADS_IN_THE_GUARD)

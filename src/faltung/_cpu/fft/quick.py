@@ -1,8 +1,8 @@
 """A tile's whole way from x to out in compiled code, for the tiles that give no trouble.
 
-    x --load--> staged --split--> samples --fill--> work --transform--> work --sift--> planar --join--> sums
+    x --load--> staged --unpack--> samples --fill, transform--> work --sift--> planar --join--> sums
 
-A single real channel needs no split or join, and plain sums are sifted straight into out. The sift notes the
+A single real channel needs no unpack or join, and plain sums are sifted straight into out. The sift notes the
 sums that do not stand well clear of the transform's noise, and a few of those are summed again from the
 samples. A tile with many, or with samples that are not finite or of extreme size, is hard. Under a small
 kernel it is summed directly instead, and under a large one left to the guard.
@@ -27,7 +27,7 @@ from faltung._cpu.tile import Tile
 
 T = TypeVar("T")
 
-RANK = 3  # a tile has this many axes, of which the first may be one sample long
+RANK = 3  # a tile has this many axes, the outer ones perhaps one sample long
 # Between the inverse of this and this, the squares of a tile's samples add up without overflow or underflow.
 LOUDEST = {"float32": 2.0**45, "float64": 2.0**450}
 _ROWS_AHEAD = 4  # the processor does not foresee the next of a tile's short rows in out
@@ -55,7 +55,7 @@ class Kind(NamedTuple):
         return self.channels * part_count(self.sum_type)
 
     @property
-    def splits(self) -> bool:
+    def unpacks(self) -> bool:
         return self.parts > 1 or self.sample_type != self.sum_type
 
     @property
@@ -162,7 +162,7 @@ class _Attempt:
         with code.when(loaded.value < job.sample_count):
             code.c_call("memset", staged, code.constant(0), job.sample_count * size)
         source.load(staged)
-        for start, lanes in vectors(job.sample_count, (code.lanes(kind.real), 1)) if kind.splits else ():
+        for start, lanes in vectors(job.sample_count, (code.lanes(kind.real), 1)) if kind.unpacks else ():
             together = (staged + start * size).load(kind.real, kind.parts * lanes)
             for part, values in enumerate(separated(together, kind.parts)):
                 (self._samples(part) + start * ITEMSIZE[kind.sample_type]).store(values.to(kind.sample_type))
@@ -196,15 +196,15 @@ class _Attempt:
                 self._judge(part, unit, energy / (power * power) * kernel.load("float64"))
 
     def _fill(self, part: Value, gain: Value) -> None:
-        code, kind, (planes, rows, row) = self._code, self._kind, self._extents
+        code, kind, (depth, rows, row) = self._code, self._kind, self._extents
         lanes = code.lanes(kind.precision)
         for plane in code.range(0, kind.planes):
-            for outer in code.range(0, planes.points):
+            for outer in code.range(0, depth.points):
                 for inner in code.range(0, rows.points):
                     source = (
-                        self._samples(part + plane) + outer * planes.sample_step + inner * rows.sample_step
+                        self._samples(part + plane) + outer * depth.sample_step + inner * rows.sample_step
                     )
-                    target = self._work(plane) + outer * planes.work_step + inner * rows.work_step
+                    target = self._work(plane) + outer * depth.work_step + inner * rows.work_step
                     for start in code.range(0, row.points, lanes):
                         values = (source + start * ITEMSIZE[kind.sample_type]).load(kind.sample_type, lanes)
                         (target + start * ITEMSIZE[kind.precision]).store(values.to(kind.precision) * gain)
@@ -271,7 +271,7 @@ class _Attempt:
 
     def _kept(self, part: Value) -> Iterator[tuple[list[Value], Value, Value]]:
         """Each vector of wanted sums: its planes, where it goes, and where its first window begins."""
-        code, kind, (planes, rows, row) = self._code, self._kind, self._extents
+        code, kind, (depth, rows, row) = self._code, self._kind, self._extents
         size, work_step = ITEMSIZE[kind.real], row.stride * row.work_step
 
         def read(first: Value, start: Value, lanes: int) -> Value:
@@ -281,7 +281,7 @@ class _Attempt:
 
         for outer in code.range(0, self._wanted[0]):
             for inner in code.range(0, self._wanted[1]):
-                work = outer * planes.stride * planes.work_step + inner * rows.stride * rows.work_step
+                work = outer * depth.stride * depth.work_step + inner * rows.stride * rows.work_step
                 target = outer * self._target_steps[0] + inner * self._target_steps[1]
                 target += self._first_target + part * self._job.sum_count * size
                 for start, lanes in vectors(self._wanted[2]):

@@ -144,22 +144,19 @@ def _best(problem: Problem, choices: list[list[Split]], precision: str, ample: i
         reduce(combine.outer, (each[:, column] for each in facts))
         for column, combine in enumerate((np.multiply, np.multiply, np.add))
     )
-    tiles = tiles * prod(axis.sums for axis in problem.axes if axis.taps == 1)
-    channels = channels_of(problem).outputs
+    channels, parts = channels_of(problem).outputs, 1 + is_complex(problem.sum_type)
+    tiles = tiles * prod(axis.sums for axis in problem.axes if axis.taps == 1) / channels
     per_point = _per_point(problem, precision, points, passes) + _ROW / facts[-1][:, 0]
-    per_point += _POINT_GUARDED * ~_keeps_spectra(problem, precision, points)
-    per_point += _POINT_INTERLEAVED * (channels > 1 or is_complex(problem.sum_type))
-    per_sum = _SUM * ITEMSIZE[real_of(problem.sum_type)] / 4 + _SUSPECT_SHARE * _window(problem) * (
-        precision == "float32"
-    )
+    per_point += np.where(_keeps_spectra(problem, precision, points), 0, _POINT_GUARDED)
+    per_point += _POINT_INTERLEAVED if channels * parts > 1 else 0
+    transforming = tiles * channels * parts * (_TILE + points * per_point)
+    storing = problem.sums * _SUM * ITEMSIZE[problem.sum_type] / ITEMSIZE["float32"]
+    repairing = problem.sums * parts * _SUSPECT_SHARE * _window(problem) if precision == "float32" else 0
     step = max(1, abs(choices[-1][0].axis.x_step) / channels)
-    apart = problem.samples * _SAMPLE_APART * min(log2(step), _MOST_DOUBLINGS)
-    work = apart + (tiles * (_TILE + points * per_point) + problem.sums * per_sum) * (
-        1 + is_complex(problem.sum_type)
-    )
-    tiles = tiles / channels
+    gathering = problem.samples * _SAMPLE_APART * min(log2(step), _MOST_DOUBLINGS)
     # One core idles through a lone tile, and through half of the last of many.
-    seconds = (_CALL + work * (1 + np.where(tiles == 1, 1, 0.5) / tiles)) * 1e-9
+    idling = 1 + np.where(tiles == 1, 1, 0.5) / tiles
+    seconds = (_CALL + (transforming + storing + repairing + gathering) * idling) * 1e-9
     roomy = max(ample, _SMALL_TILE_BYTES // _point_bytes(problem, precision), 2 * points.min())
     best = np.unravel_index(np.argmin(np.where(points <= roomy, seconds, np.inf)), points.shape)
     splits = tuple(each[index] for each, index in zip(choices, best, strict=True))
@@ -208,20 +205,20 @@ def _span(axis: Axis, sums: int) -> int:
 
 def _splits(axis: Axis, unit: int, growth: float, pads_with_zeros: bool) -> list[Split]:
     """The lengths worth pricing, up to about `growth` times the least."""
-    least, whole = _span(axis, axis.pool), _span(axis, axis.sums)
+    least, enough = _span(axis, axis.pool), _span(axis, axis.sums)
     if axis.boundary == "constant" and pads_with_zeros:
-        # The padding before x serves as that after it, as the transform wraps around.
-        shared = max(0, min(axis.left, whole - axis.left - axis.length))
-        whole = max(whole - shared, axis.extent, _span(axis, axis.sums) - axis.extent + 1)
+        # The padding before x serves as that after it, as the transform wraps around. It must still hold the
+        # kernel, and a place for each window's start.
+        shared = max(0, min(axis.left, enough - axis.left - axis.length))
+        enough = max(enough - shared, axis.extent, enough - axis.extent + 1)
     # A little more than enough may take fewer passes.
-    limit = 2 * max(unit, min(whole, ceil(max(growth / 2, 1) * least)))
-    lengths = (
-        unit * odd << twos for odd in _ODD_FACTORS for twos in range((limit // (unit * odd)).bit_length())
-    )
+    limit = 2 * max(unit, min(enough, ceil(max(growth / 2, 1) * least)))
+    bases = [unit * odd for odd in _ODD_FACTORS]
+    lengths = sorted(base << twos for base in bases for twos in range((limit // base).bit_length()))
     return [
-        Split(axis, points, axis.sums if points >= whole else _sums_from(axis, points))
-        for points in sorted(lengths)
-        if points >= min(least, whole)
+        Split(axis, points, axis.sums if points >= enough else _sums_from(axis, points))
+        for points in lengths
+        if points >= min(least, enough)
     ]
 
 
