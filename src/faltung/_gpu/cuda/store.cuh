@@ -112,11 +112,9 @@ OUT_OF_LINE To wrapped_large(Real value) {
 }
 
 // While the slack is under half a level, stretching by it does the same in one conversion.
-constexpr uint32 small_limit = 1 << 18;
-
 template <class Real>
 DEVICE bool is_small(Real size) {
-  return size < Real(small_limit);
+  return size < Real(0x1p18);
 }
 
 template <class To, class Real>
@@ -158,16 +156,6 @@ template <class To = Output, class From, int count>
 DEVICE Packed<To, count> rounded(const Packed<From, count>& values) {
   Packed<To, count> results;
   if constexpr (Config::wraps && is_integer<To> && !is_same<To, bool> && is_same<From, float>) {
-    if constexpr (To(-1) > 0) {
-      // Nearly always they are small and not negative, which the bits of the conversions show more cheaply.
-      uint32 bits = 0;
-#pragma unroll
-      for (int i = 0; i < count; ++i) {
-        const int whole = wrapped_small<int>(values.at[i]);
-        results.at[i] = To(whole), bits |= whole;
-      }
-      if (bits < small_limit) return results;
-    }
     float size = fabs(values.at[0]);
 #pragma unroll
     for (int i = 1; i < count; ++i) size += fabs(values.at[i]);
