@@ -93,6 +93,14 @@ CASES = {
     "colour-own-kernels": Case("direct", (70, 140, 3), (3, 3, 3), COLOUR),
     "tiny-images": Case("direct", (301, 8, 8), (3, 3), {"axes": (1, 2), **REFLECT}),
     "volume-in-panels": Case("direct", (6, 40, 132), (9, 10, 11), REFLECT),
+    "unstaged": Case("unstaged", (5, 37, 43), (3, 3), {"axes": (1, 2), "cval": 2.5, "bias": 1.0}),
+    "unstaged-lines": Case("unstaged", (19, 131), (6,), {"axes": 1, "dilation": 2, **REFLECT}, "uint16"),
+    "unstaged-own-kernels": Case(
+        "unstaged", (9, 13, 11, 6), (2, 3, 2, 6), {"axes": (0, 1, 2), "boundary": "wrap"}
+    ),
+    "unstaged-strided": Case("unstaged", (37, 41), (7, 5), {"stride": 2, "mode": "full", "resident": True}),
+    "unstaged-holes": Case("unstaged", (37, 41, 3), (3, 4), {**COLOUR, "nan": "omit"}, "float64"),
+    "unstaged-complex": Case("unstaged", (37, 41), (2, 3), {}, "complex64", weight_type="complex64"),
     "volume": Case("volume", (20, 35, 132), (3, 3, 3), {"cval": -2.0}),
     "volume-ragged": Case("volume", (20, 35, 133), (5, 4, 5), {"resident": True, **REFLECT}),
     "volume-planes-apart": Case("volume", (12, 20, 132), (7, 7, 7), {"mode": "full"}),

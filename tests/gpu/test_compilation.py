@@ -23,6 +23,8 @@ ON_HOPPER = [
     *(
         "plane-float64",
         "colour",
+        "unstaged",
+        "unstaged-strided",
         "volume-ragged",
         "volume-planes-apart",
         "factors",

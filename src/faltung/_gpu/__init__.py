@@ -6,7 +6,7 @@ from importlib import import_module
 from faltung._gpu.card import Card
 from faltung._gpu.driver import Driver
 
-_METHODS = ("general", "direct", "volume", "separable", "fft")
+_METHODS = ("general", "direct", "unstaged", "volume", "separable", "fft")
 _INSTALL = (
     'pip install "cupy-cuda13x[ctk]", or "cupy-cuda12x[ctk]" for CUDA 12 (the extras cuda13 and cuda12)'
 )

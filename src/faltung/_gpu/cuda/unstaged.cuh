@@ -1,0 +1,109 @@
+// Direct correlation with a few taps, straight from global memory.
+//
+// Staging a tile pays where rows are long, aligned and need no conversion. Elsewhere a tile's edges and its
+// barriers cost more than the loads that it saves. Here adjacent threads take adjacent results, whatever axes
+// those lie along, and the cache finds what they share. Each thread keeps a run of sums down one outer axis:
+//
+//     thread   0 1 2 3 4 5 ...     -> along memory: channels, then columns, then on to the next row or plane
+//     run      | | | | | |            a loaded sample feeds every sum of the run that needs it
+
+#include "load.cuh"
+#include "store.cuh"
+
+// The problem's last three axes. Those before them are batch axes.
+constexpr int plane_axis = rank - 3, run_axis = rank - 2, column_axis = rank - 1;
+constexpr int run = Config::run, run_taps = Config::run_taps, column_taps = Config::column_taps;
+constexpr int span = (run - 1) * Config::run_stride + run_taps;
+
+// Where a tap's sample lies along one axis.
+struct Place {
+  Index offset;
+  bool inside;
+
+  Place() = default;
+  DEVICE Place(const Problem& problem, const Position& origin, int along, Index tap) {
+    const Axis& axis = problem.axes[along];
+    const Index source = resolve(axis, origin.along[along] * axis.stride - axis.left + tap * axis.dilation);
+    offset = source * axis.x_step, inside = source != outside;
+  }
+};
+
+// A careful run is summed in a wide type, with zero weights skipped.
+template <bool careful>
+DEVICE auto sum_run(const Input* x, const Problem& problem, const Weights& weights, const Position& origin) {
+  using Total = Either<careful, WideOf<Sum>, Sum>;
+  using Factor = Either<careful, WideOf<Weight>, Weight>;
+  const Axis &planes = problem.axes[plane_axis], &down = problem.axes[run_axis],
+             &across = problem.axes[column_axis];
+  Place rows[span], columns[column_taps];
+#pragma unroll
+  for (int row = 0; row < span; ++row) rows[row] = {problem, origin, run_axis, row};
+#pragma unroll
+  for (int tap = 0; tap < column_taps; ++tap) columns[tap] = {problem, origin, column_axis, tap};
+  const Index corner = offset_of<&Axis::x_step, plane_axis>(problem, origin);
+  const StoredWeight* kernel = weights.arrays[0] + offset_of<&Axis::kernel_step>(problem, origin);
+
+  Packed<Total, run> sums = {};
+#pragma unroll 1
+  for (Index plane_tap = 0; plane_tap < planes.taps; ++plane_tap, kernel += planes.tap_step) {
+    const Place plane(problem, origin, plane_axis, plane_tap);
+#pragma unroll
+    for (int column = 0; column < column_taps; ++column) {
+      const Input* line = x + (corner + plane.offset + columns[column].offset);
+      Total samples[span];
+#pragma unroll
+      for (int row = 0; row < span; ++row) {
+        // An offset of zero is always safe, and a load that needs no branch can be issued early.
+        const bool inside = plane.inside & columns[column].inside & rows[row].inside;
+        const Sum sample = loaded(*(inside ? line + rows[row].offset : x));
+        samples[row] = convert<Total>(inside ? sample : problem.cval);
+      }
+#pragma unroll
+      for (int tap = 0; tap < run_taps; ++tap) {
+        const Weight weight = convert<Weight>(kernel[column * across.tap_step + tap * down.tap_step]);
+        if (careful && is_zero(weight)) continue;
+#pragma unroll
+        for (int n = 0; n < run; ++n) {
+          sums.at[n] =
+              multiply_add(convert<Factor>(weight), samples[n * Config::run_stride + tap], sums.at[n]);
+        }
+      }
+    }
+  }
+  return sums;
+}
+
+// The sums that are not finite, again. The others keep their bits, whatever their neighbours hold.
+OUT_OF_LINE void repair(Packed<Sum, run>& sums, const Input* x, const Problem& problem,
+                        const Weights& weights, const Tiling& runs, uint32 number) {
+  const auto careful = sum_run<true>(x, problem, weights, runs.origin(number));
+#pragma unroll
+  for (int n = 0; n < run; ++n) {
+    if (!is_finite(sums.at[n])) sums.at[n] = convert<Sum>(careful.at[n]);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_multiprocessor)
+    unstaged(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
+             const __grid_constant__ Tiling runs, const __grid_constant__ Weights weights) {
+  const uint32 number = blockIdx.x * Config::threads + threadIdx.x;
+  if (number >= runs.tiles) return;
+  const Position origin = runs.origin(number);
+  Packed<Sum, run> sums = sum_run<false>(x, problem, weights, origin);
+  Sum poison = {};
+#pragma unroll
+  for (int n = 0; n < run; ++n) poison = poison + sums.at[n];
+  if (!Config::whole && !problem.weights_are_safe && !is_finite(poison)) {
+    Packed<Sum, run> repaired = sums;  // in local memory, unlike `sums`
+    repair(repaired, x, problem, weights, runs, number);
+    sums = repaired;
+  }
+
+  const Axis& down = problem.axes[run_axis];
+  const Epilogue epilogue(problem, origin);
+  out += offset_of<&Axis::out_step>(problem, origin);
+#pragma unroll
+  for (int n = 0; n < run; ++n) {
+    if (origin.along[run_axis] + n < down.outputs) out[n * down.out_step] = rounded(epilogue(sums.at[n]));
+  }
+}

@@ -1,0 +1,104 @@
+"""A few taps on a layout that tiles suit badly, straight from global memory: see `cuda/unstaged.cuh`."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from faltung._core import dtypes
+from faltung._core.method import Bid, Program
+from faltung._core.problem import Axis, Operands, Problem
+from faltung._gpu import cost
+from faltung._gpu.arguments import Arguments, Tiling, problem_config
+from faltung._gpu.card import Card
+from faltung._gpu.source import Kernel
+
+_THREADS = 128
+_RUNS = (8, 4)
+_REGISTERS = 64
+# A sum is one chain of float32 additions.
+_MOST_TAPS = 121
+# A thread keeps the place of each of these in a register.
+_MOST_ROWS, _MOST_COLUMNS = 16, 16
+_UNIT = Axis(1, 1)
+
+
+def bids(problem: Problem, card: Card) -> Iterator[Bid]:
+    if problem.separable or problem.pool > 1 or problem.taps > _MOST_TAPS:
+        return
+    for arranged in _arrangements(problem):
+        *_, down, across = arranged.axes
+        for run in _RUNS:
+            runs = _runs(arranged, run)
+            fits = _rows(down, run) <= _MOST_ROWS and across.taps <= _MOST_COLUMNS
+            if fits and runs.tiles <= cost.MOST_BLOCKS:
+                seconds = cost.seconds(_work(arranged, run, runs.tiles, card), card.limits)
+                yield Bid(
+                    seconds, "direct", f"unstaged, in runs of {run}", partial(_bind, arranged, run, card)
+                )
+
+
+def _arrangements(problem: Problem) -> Iterator[Problem]:
+    """The axes as batch axes, planes, the run's and columns. A run never goes along memory."""
+    axes = problem.axes
+    windows = [index for index, axis in enumerate(axes) if not axis.is_batch]
+    usable = [index for index, axis in enumerate(axes[:-1]) if axis.is_uniform and axis.dilation == 1]
+    for down in [index for index in usable if index in windows] or usable[-1:]:
+        others = [axes[index] for index in windows if index != down]
+        if len(others) <= 2:
+            planes, across = [_UNIT, _UNIT, *others][-2:]
+            batch = (axis for index, axis in enumerate(axes) if index != down and axis.is_batch)
+            yield problem._replace(axes=(*batch, planes, axes[down], across))
+
+
+def _rows(down: Axis, run: int) -> int:
+    return (run - 1) * down.stride + down.taps
+
+
+def _runs(problem: Problem, run: int) -> Tiling:
+    """Numbered in the order of the results in memory."""
+    axes = problem.axes
+    advances = [run if index == len(axes) - 2 else 1 for index in range(len(axes))]
+    order = sorted(range(len(axes)), key=lambda index: abs(axes[index].out_step))
+    return Tiling.over(axes, [axis.outputs for axis in axes], advances)._replace(order=tuple(order))
+
+
+def _work(problem: Problem, run: int, threads: int, card: Card) -> cost.Work:
+    *_, planes, down, across = problem.axes
+    innermost = min(
+        (axis for axis in problem.axes if axis.outputs > 1),
+        key=lambda axis: abs(axis.out_step),
+        default=_UNIT,
+    )
+    sample_bytes = cost.moved(problem.x_type, innermost.x_step * innermost.stride)
+    loads = planes.taps * across.taps * _rows(down, run)
+    products = run * problem.taps * cost.slots_per_tap(problem, card.limits)
+    places = len(problem.axes) + _rows(down, run) + across.taps + planes.taps
+    return cost.Work(
+        -(-threads // _THREADS),
+        _THREADS,
+        instructions=10 * places + 6 * loads + 3 * problem.taps + products + 8 * run,
+        shared_traffic=_THREADS
+        * (loads * max(sample_bytes, 4) + 4 * problem.taps),  # the same unit serves L1
+        cache_traffic=_THREADS
+        * (loads / across.taps * sample_bytes + run * dtypes.ITEMSIZE[problem.out_type]),
+        memory_traffic=cost.compulsory_traffic(problem),
+        registers=_REGISTERS,
+        waits=1 + planes.taps,
+    )
+
+
+def _bind(problem: Problem, run: int, card: Card, operands: Operands) -> Program:
+    *_, down, across = problem.axes
+    registers = _REGISTERS * (1 + (dtypes.ITEMSIZE[problem.sum_type] > 4))
+    config = {
+        **problem_config(problem),
+        "threads": _THREADS,
+        "blocks_per_multiprocessor": cost.REGISTERS // (registers * _THREADS),
+        "run": run,
+        "run_taps": down.taps,
+        "run_stride": down.stride,
+        "column_taps": across.taps,
+    }
+    (compiled,) = card.compile(Kernel("unstaged", config, (_THREADS,)))
+    arguments, runs = Arguments(problem, operands, card), _runs(problem, run)
+    rest = arguments.problem, runs.packed(), arguments.weights()
+    return arguments.program(compiled.prepared(-(-runs.tiles // _THREADS), ..., ..., *rest))
