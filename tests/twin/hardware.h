@@ -38,6 +38,7 @@ void await_copies() {
 }
 
 inline int opaque(int value) { return value; }
+inline void issue_loads() {}
 template <class To>
 To round_and_saturate(float value) {
   constexpr float size = 1 << 8 * sizeof(To), low = To(-1) < 0 ? -size / 2 : 0;

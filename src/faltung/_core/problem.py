@@ -50,6 +50,12 @@ class Axis(NamedTuple):
         return self.outputs * self.pool
 
     @property
+    def overhang(self) -> int:
+        """Samples that the windows need from beyond the axis's two ends."""
+        right = (self.sums - 1) * self.stride + self.extent - self.left - self.length
+        return max(0, self.left) + max(0, right)
+
+    @property
     def is_batch(self) -> bool:
         """Whether result i comes from sample i alone."""
         return self.taps == self.stride == self.pool == 1 and self.left == 0 and self.outputs <= self.length

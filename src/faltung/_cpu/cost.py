@@ -60,7 +60,7 @@ def _load(tiling: Tiling) -> float:
     positions = across.sums + across.reach
     is_short = axis.length // axis.stride * tiling.position_bytes < tiling.vector_bytes
     has_no_vectors = is_short or (channels > 1 and not tiling.reads_packed)
-    alone = positions if has_no_vectors else across.overhang / axis.stride * across.sums / axis.sums
+    alone = positions if has_no_vectors else axis.overhang / axis.stride * across.sums / axis.sums
     row = _row(tiling, positions, tiling.reads_packed or has_no_vectors) + alone * channels * _ELEMENT_ALONE
     return runs + planes * (_PLANE + down.positions * row)
 

@@ -92,21 +92,14 @@ class Side(NamedTuple):
         return max(0, self.positions / (self.sums * min(axis.stride, axis.taps)) - 1)
 
     @property
-    def overhang(self) -> int:
-        """Samples that the windows need from beyond the axis's two ends."""
-        axis = self.axis
-        right = (axis.sums - 1) * axis.stride + axis.extent - axis.left - axis.length
-        return max(0, axis.left) + max(0, right)
-
-    @property
     def is_worth_edges(self) -> bool:
         is_middling = _BLOCKS_WORTH_EDGES * self.unit <= self.axis.sums < _TILES_WITHOUT_EDGES * self.sums
-        return is_middling and 0 < 2 * self.overhang < self.sums
+        return is_middling and 0 < 2 * self.axis.overhang < self.sums
 
     @property
     def is_mostly_inside(self) -> bool:
         """Whether most sums lie in tiles that need no boundary."""
-        return not self.overhang or self.is_worth_edges or self.axis.sums > 4 * self.sums
+        return not self.axis.overhang or self.is_worth_edges or self.axis.sums > 4 * self.sums
 
     @property
     def cuts(self) -> Cuts:

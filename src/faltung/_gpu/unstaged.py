@@ -7,13 +7,13 @@ from faltung._core import dtypes
 from faltung._core.method import Bid, Program
 from faltung._core.problem import Axis, Operands, Problem
 from faltung._gpu import cost
-from faltung._gpu.arguments import Arguments, Tiling, problem_config
+from faltung._gpu.arguments import Arguments, Tiling, index_type, problem_config
 from faltung._gpu.card import Card
 from faltung._gpu.source import Kernel
+from faltung._gpu.tile import round_up
 
 _THREADS = 128
 _RUNS = (8, 4)
-_REGISTERS = 64
 # A sum is one chain of float32 additions.
 _MOST_TAPS = 121
 # A thread keeps the place of each of these in a register.
@@ -53,12 +53,24 @@ def _rows(down: Axis, run: int) -> int:
     return (run - 1) * down.stride + down.taps
 
 
+def _meets_cval(problem: Problem) -> bool:
+    return any(axis.boundary == "constant" and axis.overhang for axis in problem.axes)
+
+
 def _runs(problem: Problem, run: int) -> Tiling:
     """Numbered in the order of the results in memory."""
     axes = problem.axes
     advances = [run if index == len(axes) - 2 else 1 for index in range(len(axes))]
     order = sorted(range(len(axes)), key=lambda index: abs(axes[index].out_step))
     return Tiling.over(axes, [axis.outputs for axis in axes], advances)._replace(order=tuple(order))
+
+
+def _registers(problem: Problem, run: int) -> int:
+    """Enough for the places, the sums, and two columns of samples in flight."""
+    *_, down, across = problem.axes
+    rows, words = _rows(down, run), dtypes.ITEMSIZE[problem.sum_type] // 4
+    places = (rows + across.taps) * dtypes.ITEMSIZE[index_type(problem)] // 4
+    return min(round_up(32 + places + (2 * rows + run) * words, 8), 255)
 
 
 def _work(problem: Problem, run: int, threads: int, card: Card) -> cost.Work:
@@ -81,18 +93,18 @@ def _work(problem: Problem, run: int, threads: int, card: Card) -> cost.Work:
         cache_traffic=_THREADS
         * (loads / across.taps * sample_bytes + run * dtypes.ITEMSIZE[problem.out_type]),
         memory_traffic=cost.compulsory_traffic(problem),
-        registers=_REGISTERS,
+        registers=_registers(problem, run),
         waits=1 + planes.taps,
     )
 
 
 def _bind(problem: Problem, run: int, card: Card, operands: Operands) -> Program:
     *_, down, across = problem.axes
-    registers = _REGISTERS * (1 + (dtypes.ITEMSIZE[problem.sum_type] > 4))
     config = {
         **problem_config(problem),
         "threads": _THREADS,
-        "blocks_per_multiprocessor": cost.REGISTERS // (registers * _THREADS),
+        "blocks_per_multiprocessor": cost.REGISTERS // (_registers(problem, run) * _THREADS),
+        "meets_cval": _meets_cval(problem),
         "run": run,
         "run_taps": down.taps,
         "run_stride": down.stride,

@@ -55,6 +55,10 @@ DEVICE int opaque(int value) {
   return value;
 }
 
+// The loads before this are issued before anything after it. ptxas would move each narrow load down to its
+// use, and so wait for them one by one. The whole warp must come here.
+DEVICE void issue_loads() { __syncwarp(); }
+
 // Rounds half to even and saturates, in one instruction, to an 8- or 16-bit integer. NaN gives 0.
 template <class To>
 DEVICE To round_and_saturate(float value) {

@@ -78,6 +78,7 @@ class Patch {
       for_groups(buffer.at, plane, [&](int turn, int pass, Sum*, const Input* source, bool inside) {
         if (inside) raw[turn][pass].load(source);
       });
+      if constexpr (group == 1) issue_loads();
       meanwhile();
       for_groups(buffer.at, plane, [&](int turn, int pass, Sum* target, const Input*, bool inside) {
         if (!inside) return;

@@ -15,16 +15,27 @@ constexpr int plane_axis = rank - 3, run_axis = rank - 2, column_axis = rank - 1
 constexpr int run = Config::run, run_taps = Config::run_taps, column_taps = Config::column_taps;
 constexpr int span = (run - 1) * Config::run_stride + run_taps;
 
-// Where a tap's sample lies along one axis.
-struct Place {
-  Index offset;
-  bool inside;
+// Where `count` taps in a row find their samples along one axis. Those outside x point at its first sample,
+// so that every load is safe and needs no branch.
+template <int count>
+struct Places {
+  Index offsets[count];
+  bool inside[count];
 
-  Place() = default;
-  DEVICE Place(const Problem& problem, const Position& origin, int along, Index tap) {
+  DEVICE Places(const Problem& problem, const Position& origin, int along, Index first_tap = 0) {
     const Axis& axis = problem.axes[along];
-    const Index source = resolve(axis, origin.along[along] * axis.stride - axis.left + tap * axis.dilation);
-    offset = source * axis.x_step, inside = source != outside;
+    const Index first = origin.along[along] * axis.stride - axis.left + first_tap * axis.dilation;
+#pragma unroll
+    for (int n = 0; n < count; ++n) offsets[n] = first + n * axis.dilation, inside[n] = true;
+    if (first < 0 || offsets[count - 1] >= axis.length) {
+#pragma unroll
+      for (int n = 0; n < count; ++n) {
+        const Index source = resolve(axis, offsets[n]);
+        inside[n] = source != outside, offsets[n] = greatest<Index>(source, 0);
+      }
+    }
+#pragma unroll
+    for (int n = 0; n < count; ++n) offsets[n] *= axis.x_step;
   }
 };
 
@@ -35,27 +46,24 @@ DEVICE auto sum_run(const Input* x, const Problem& problem, const Weights& weigh
   using Factor = Either<careful, WideOf<Weight>, Weight>;
   const Axis &planes = problem.axes[plane_axis], &down = problem.axes[run_axis],
              &across = problem.axes[column_axis];
-  Place rows[span], columns[column_taps];
-#pragma unroll
-  for (int row = 0; row < span; ++row) rows[row] = {problem, origin, run_axis, row};
-#pragma unroll
-  for (int tap = 0; tap < column_taps; ++tap) columns[tap] = {problem, origin, column_axis, tap};
+  const Places<span> rows(problem, origin, run_axis);
+  const Places<column_taps> columns(problem, origin, column_axis);
   const Index corner = offset_of<&Axis::x_step, plane_axis>(problem, origin);
   const StoredWeight* kernel = weights.arrays[0] + offset_of<&Axis::kernel_step>(problem, origin);
 
   Packed<Total, run> sums = {};
 #pragma unroll 1
   for (Index plane_tap = 0; plane_tap < planes.taps; ++plane_tap, kernel += planes.tap_step) {
-    const Place plane(problem, origin, plane_axis, plane_tap);
+    const Places<1> plane(problem, origin, plane_axis, plane_tap);
 #pragma unroll
     for (int column = 0; column < column_taps; ++column) {
-      const Input* line = x + (corner + plane.offset + columns[column].offset);
+      const Index line = corner + plane.offsets[0] + columns.offsets[column];
       Total samples[span];
 #pragma unroll
       for (int row = 0; row < span; ++row) {
-        // An offset of zero is always safe, and a load that needs no branch can be issued early.
-        const bool inside = plane.inside & columns[column].inside & rows[row].inside;
-        const Sum sample = loaded(*(inside ? line + rows[row].offset : x));
+        const bool inside =
+            !Config::meets_cval || (plane.inside[0] & columns.inside[column] & rows.inside[row]);
+        const Sum sample = loaded(x[line + rows.offsets[row]]);
         samples[row] = convert<Total>(inside ? sample : problem.cval);
       }
 #pragma unroll
