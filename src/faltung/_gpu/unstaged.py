@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from math import prod
 
 from faltung._core import dtypes
 from faltung._core.method import Bid, Program
@@ -75,23 +76,25 @@ def _registers(problem: Problem, run: int) -> int:
 
 def _work(problem: Problem, run: int, threads: int, card: Card) -> cost.Work:
     *_, planes, down, across = problem.axes
-    innermost = min(
-        (axis for axis in problem.axes if axis.outputs > 1),
-        key=lambda axis: abs(axis.out_step),
-        default=_UNIT,
-    )
+    inner = [axis for axis in problem.axes if 0 < abs(axis.out_step) < abs(down.out_step)]
+    innermost = min(inner, key=lambda axis: abs(axis.out_step), default=down)
     sample_bytes = cost.moved(problem.x_type, innermost.x_step * innermost.stride)
+    # A warp that spans several runs touches other lines for each. L1 is the same unit as shared memory.
+    lines = max(sample_bytes / 4, cost.WARP / prod(axis.outputs for axis in inner) / 2, 1)
     loads = planes.taps * across.taps * _rows(down, run)
     products = run * problem.taps * cost.slots_per_tap(problem, card.limits)
     places = len(problem.axes) + _rows(down, run) + across.taps + planes.taps
+    fetched = loads / across.taps * sample_bytes + run * dtypes.ITEMSIZE[problem.out_type]
     return cost.Work(
         -(-threads // _THREADS),
         _THREADS,
-        instructions=10 * places + 6 * loads + 3 * problem.taps + products + 8 * run,
-        shared_traffic=_THREADS
-        * (loads * max(sample_bytes, 4) + 4 * problem.taps),  # the same unit serves L1
-        cache_traffic=_THREADS
-        * (loads / across.taps * sample_bytes + run * dtypes.ITEMSIZE[problem.out_type]),
+        instructions=10 * places
+        + (4 + 2 * _meets_cval(problem)) * loads
+        + 3 * problem.taps
+        + products
+        + 8 * run,
+        shared_traffic=_THREADS * 4 * ((loads + run) * lines + problem.taps),
+        cache_traffic=_THREADS * fetched,
         memory_traffic=cost.compulsory_traffic(problem),
         registers=_registers(problem, run),
         waits=1 + planes.taps,
