@@ -100,6 +100,8 @@ CASES = {
     ),
     "unstaged-strided": Case("unstaged", (37, 41), (7, 5), {"stride": 2, "mode": "full", "resident": True}),
     "unstaged-holes": Case("unstaged", (37, 41, 3), (3, 4), {**COLOUR, "nan": "omit"}, "float64"),
+    "unstaged-pooled": Case("unstaged", (11, 20, 31), (1, 2, 5), {"pool": 3, "activation": "relu"}),
+    "unstaged-mean": Case("unstaged", (23, 31, 5), (3, 2), {**COLOUR, "pool": (2, 5), "pool_op": "mean"}),
     "unstaged-complex": Case("unstaged", (37, 41), (2, 3), {}, "complex64", weight_type="complex64"),
     "volume": Case("volume", (20, 35, 132), (3, 3, 3), {"cval": -2.0}),
     "volume-ragged": Case("volume", (20, 35, 133), (5, 4, 5), {"resident": True, **REFLECT}),

@@ -33,7 +33,15 @@ ON_HOPPER = [
     ),
     *("fft-plane", "fft-plane-large", "fft-planes", "fft-line-in-passes"),
 ]
-ON_TURING = ["plane", "plane-ragged", "plane-int64", "volume-pooled", "factors-holes", "fft-line-complex"]
+ON_TURING = [
+    "plane",
+    "plane-ragged",
+    "plane-int64",
+    "volume-pooled",
+    "unstaged-pooled",
+    "factors-holes",
+    "fft-line-complex",
+]
 
 
 def kernels_of(name, gpu):

@@ -59,7 +59,9 @@ class Cut(NamedTuple):
 def bids(problem: Problem, card: Card) -> list[Bid]:
     if problem.separable:
         return []
-    return offer([launch for frame in frames(problem) for launch in launches(frame, card)], card, "direct")
+    return offer(
+        problem, [launch for frame in frames(problem) for launch in launches(frame, card)], card, "direct"
+    )
 
 
 def launches(frame: Frame, card: Card, marked_only: bool = False) -> Iterator[Launch]:

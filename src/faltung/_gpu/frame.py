@@ -1,6 +1,7 @@
 """The ways to see a problem as batch axes, depth, rows and columns: the host's half of `cuda/frame.cuh`."""
 
 from collections.abc import Iterator, Sequence
+from math import exp
 from typing import NamedTuple
 
 from faltung._core.problem import Axis, Problem
@@ -9,6 +10,11 @@ from faltung._gpu.arguments import Tiling
 _UNIT = Axis(1, 1)
 # Beyond this, channels are better taken as the columns themselves.
 _MOST_CHANNELS = 8
+# The logarithms of slowdowns, fitted on an H100 over random problems: for samples that are converted one by
+# one, and for a tile at the end of a row. A short row has no other tiles.
+_CONVERTING = 0.25
+_RAGGED_EDGE, _EDGE_FROM_X, _EDGE_OF_A_VOLUME = 0.15, 0.3, 0.3
+_SHORT_ROW = 128
 
 
 class Frame(NamedTuple):
@@ -80,6 +86,21 @@ def frames(problem: Problem) -> Iterator[Frame]:
         if _interleaves(columns, last):
             yield from _framed(problem, outer, columns, last)
         yield from _framed(problem, [*outer, last], columns)
+
+
+def awkwardness(problem: Problem) -> float:
+    """How much longer than modelled any kernel in tiles takes, as it waits for loads one after another."""
+    *outer, row = problem.axes
+    width, is_dense = row.length, row.x_step == 1
+    if outer and row.is_batch and _interleaves(outer[-1], row):
+        row = outer.pop()
+        width *= row.length
+    is_aligned = problem.x_aligned and is_dense and all(axis.x_step % 4 == 0 for axis in outer)
+    edge = 0 if is_aligned and width.bit_count() == 1 else _RAGGED_EDGE
+    edge += 0 if row.boundary == "constant" else _EDGE_FROM_X
+    edge += _EDGE_OF_A_VOLUME if sum(not axis.is_batch for axis in outer) > 1 else 0
+    converting = 0 if is_aligned or problem.x_type == problem.sum_type else _CONVERTING
+    return exp(converting + edge * min(1, _SHORT_ROW / width) ** 2)
 
 
 def _interleaves(columns: Axis, channels: Axis) -> bool:

@@ -1,24 +1,19 @@
 """A tiled kernel that is ready to bid, and the program it becomes."""
 
-from math import exp, prod
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from faltung._core.method import Bid, Program
-from faltung._core.problem import Operands
+from faltung._core.problem import Operands, Problem
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments, Tiling, struct
 from faltung._gpu.card import Card
-from faltung._gpu.frame import Frame
+from faltung._gpu.frame import Frame, awkwardness
 from faltung._gpu.source import Kernel
 from faltung._gpu.tile import VECTOR_BYTES, Effort
-
-# The logarithms of slowdowns, fitted on an H100 over random problems: for samples converted one by one, and
-# for a tile whose sides have to be filled in.
-_CONVERTING = 0.25
-_EDGE, _EDGE_OF_A_MARCH, _EDGE_FROM_X = 0.15, 0.3, 0.3
 
 
 class Launch(NamedTuple):
@@ -55,18 +50,6 @@ class Launch(NamedTuple):
         )
         return cost.seconds(work, card.limits)
 
-    @property
-    def awkwardness(self) -> float:
-        """What the model of the card's units leaves out: loads that a tile waits for one after another."""
-        frame, config = self.frame, self.kernel.config
-        converts_singly = frame.problem.x_type != frame.problem.sum_type and not config["x_aligned"]
-        is_bounded = frame.columns.boundary != "constant"
-        if not (is_bounded or frame.width % self.tiling.advances[frame.column_axis]):
-            return exp(_CONVERTING * converts_singly)
-        at_an_edge = min(1, 3 / self.tiling.counts[frame.column_axis])  # a thin last tile makes two
-        per_edge = _EDGE + _EDGE_OF_A_MARCH * ("buffers" in config) + _EDGE_FROM_X * is_bounded
-        return exp(_CONVERTING * converts_singly + at_an_edge * per_edge)
-
     def bind(self, card: Card, operands: Operands) -> Program:
         (compiled,) = card.compile(self.kernel)
         arguments = Arguments(self.frame.problem, operands, card)
@@ -96,10 +79,10 @@ def best(launches: list[Launch], card: Card) -> Launch | None:
     return launch if seconds < np.inf else None
 
 
-def offer(launches: list[Launch], card: Card, family: str) -> list[Bid]:
+def offer(problem: Problem, launches: list[Launch], card: Card, family: str) -> list[Bid]:
     """The bid of the cheapest launch, if there is one."""
     launch = best(launches, card)
     if launch is None:
         return []
-    seconds = launch.seconds(card) * launch.awkwardness
+    seconds = launch.seconds(card) * awkwardness(problem)
     return [Bid(seconds, family, launch.summary, lambda operands: launch.bind(card, operands))]

@@ -29,7 +29,7 @@ def bids(problem: Problem, card: Card) -> list[Bid]:
     if not problem.separable or sum(axis.taps for axis in problem.axes if axis.taps > 1) > _MOST_TAPS:
         return []
     found = [launch for frame in frames(problem) for launch in _launches(frame, card)]
-    return offer([each for each in found if each], card, "separable")
+    return offer(problem, [each for each in found if each], card, "separable")
 
 
 def _launches(frame: Frame, card: Card) -> Iterator[Launch | None]:

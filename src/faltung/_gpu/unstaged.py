@@ -15,19 +15,20 @@ from faltung._gpu.tile import round_up
 
 _THREADS = 128
 _RUNS = (8, 4)
-# A sum is one chain of float32 additions.
+# A sum is one chain of float32 additions, and a mean another.
 _MOST_TAPS = 121
+_MOST_POOLED = 32
 # A thread keeps the place of each of these in a register.
 _MOST_ROWS, _MOST_COLUMNS = 16, 16
 _UNIT = Axis(1, 1)
 
 
 def bids(problem: Problem, card: Card) -> Iterator[Bid]:
-    if problem.separable or problem.pool > 1 or problem.taps > _MOST_TAPS:
+    if problem.separable or problem.pool > _MOST_POOLED or problem.taps > _MOST_TAPS:
         return
     for arranged in _arrangements(problem):
         *_, down, across = arranged.axes
-        for run in _RUNS:
+        for run in sorted({longest // down.pool * down.pool for longest in _RUNS} - {0}):
             runs = _runs(arranged, run)
             fits = _rows(down, run) <= _MOST_ROWS and across.taps <= _MOST_COLUMNS
             if fits and runs.tiles <= cost.MOST_BLOCKS:
@@ -61,7 +62,7 @@ def _meets_cval(problem: Problem) -> bool:
 def _runs(problem: Problem, run: int) -> Tiling:
     """Numbered in the order of the results in memory."""
     axes = problem.axes
-    advances = [run if index == len(axes) - 2 else 1 for index in range(len(axes))]
+    advances = [run // axis.pool if index == len(axes) - 2 else 1 for index, axis in enumerate(axes)]
     order = sorted(range(len(axes)), key=lambda index: abs(axes[index].out_step))
     return Tiling.over(axes, [axis.outputs for axis in axes], advances)._replace(order=tuple(order))
 
@@ -78,31 +79,29 @@ def _work(problem: Problem, run: int, threads: int, card: Card) -> cost.Work:
     *_, planes, down, across = problem.axes
     inner = [axis for axis in problem.axes if 0 < abs(axis.out_step) < abs(down.out_step)]
     innermost = min(inner, key=lambda axis: abs(axis.out_step), default=down)
-    sample_bytes = cost.moved(problem.x_type, innermost.x_step * innermost.stride)
+    sample_bytes = cost.moved(problem.x_type, innermost.x_step * innermost.stride * innermost.pool)
     # A warp that spans several runs touches other lines for each. L1 is the same unit as shared memory.
     lines = max(sample_bytes / 4, cost.WARP / prod(axis.outputs for axis in inner) / 2, 1)
+    members = planes.pool * across.pool
     loads = planes.taps * across.taps * _rows(down, run)
     products = run * problem.taps * cost.slots_per_tap(problem, card.limits)
     places = len(problem.axes) + _rows(down, run) + across.taps + planes.taps
+    per_load = 6 if _meets_cval(problem) else 4
     fetched = loads / across.taps * sample_bytes + run * dtypes.ITEMSIZE[problem.out_type]
     return cost.Work(
         -(-threads // _THREADS),
         _THREADS,
-        instructions=10 * places
-        + (4 + 2 * _meets_cval(problem)) * loads
-        + 3 * problem.taps
-        + products
-        + 8 * run,
-        shared_traffic=_THREADS * 4 * ((loads + run) * lines + problem.taps),
-        cache_traffic=_THREADS * fetched,
+        instructions=members * (10 * places + per_load * loads + 3 * problem.taps + products + 8 * run),
+        shared_traffic=_THREADS * 4 * members * ((loads + run) * lines + problem.taps),
+        cache_traffic=_THREADS * planes.pool * fetched,
         memory_traffic=cost.compulsory_traffic(problem),
         registers=_registers(problem, run),
-        waits=1 + planes.taps,
+        waits=1 + members * planes.taps,
     )
 
 
 def _bind(problem: Problem, run: int, card: Card, operands: Operands) -> Program:
-    *_, down, across = problem.axes
+    *_, planes, down, across = problem.axes
     config = {
         **problem_config(problem),
         "threads": _THREADS,
@@ -112,6 +111,9 @@ def _bind(problem: Problem, run: int, card: Card, operands: Operands) -> Program
         "run_taps": down.taps,
         "run_stride": down.stride,
         "column_taps": across.taps,
+        "plane_pool": planes.pool,
+        "row_pool": down.pool,
+        "column_pool": across.pool,
     }
     (compiled,) = card.compile(Kernel("unstaged", config, (_THREADS,)))
     arguments, runs = Arguments(problem, operands, card), _runs(problem, run)

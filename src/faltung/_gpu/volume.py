@@ -19,7 +19,7 @@ def bids(problem: Problem, card: Card) -> list[Bid]:
     if problem.separable:
         return []
     found = (launch(frame, shape, card) for frame in frames(problem) for shape in _shapes(frame))
-    return offer([each for each in found if each], card, "direct")
+    return offer(problem, [each for each in found if each], card, "direct")
 
 
 def _shapes(frame: Frame) -> Iterator[Shape]:

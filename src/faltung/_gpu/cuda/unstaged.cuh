@@ -14,6 +14,7 @@
 constexpr int plane_axis = rank - 3, run_axis = rank - 2, column_axis = rank - 1;
 constexpr int run = Config::run, run_taps = Config::run_taps, column_taps = Config::column_taps;
 constexpr int span = (run - 1) * Config::run_stride + run_taps;
+using Sums = Packed<Sum, run>;
 
 // Where `count` taps in a row find their samples along one axis. Those outside x point at its first sample,
 // so that every load is safe and needs no branch.
@@ -82,36 +83,57 @@ DEVICE auto sum_run(const Input* x, const Problem& problem, const Weights& weigh
 }
 
 // The sums that are not finite, again. The others keep their bits, whatever their neighbours hold.
-OUT_OF_LINE void repair(Packed<Sum, run>& sums, const Input* x, const Problem& problem,
-                        const Weights& weights, const Tiling& runs, uint32 number) {
-  const auto careful = sum_run<true>(x, problem, weights, runs.origin(number));
+OUT_OF_LINE void repair(Sums& sums, const Input* x, const Problem& problem, const Weights& weights,
+                        Position origin) {
+  const auto careful = sum_run<true>(x, problem, weights, origin);
 #pragma unroll
   for (int n = 0; n < run; ++n) {
     if (!is_finite(sums.at[n])) sums.at[n] = convert<Sum>(careful.at[n]);
   }
 }
 
-extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_multiprocessor)
-    unstaged(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
-             const __grid_constant__ Tiling runs, const __grid_constant__ Weights weights) {
-  const uint32 number = blockIdx.x * Config::threads + threadIdx.x;
-  if (number >= runs.tiles) return;
-  const Position origin = runs.origin(number);
-  Packed<Sum, run> sums = sum_run<false>(x, problem, weights, origin);
+DEVICE Sums sound_run(const Input* x, const Problem& problem, const Weights& weights,
+                      const Position& origin) {
+  const Sums sums = sum_run<false>(x, problem, weights, origin);
   Sum poison = {};
 #pragma unroll
   for (int n = 0; n < run; ++n) poison = poison + sums.at[n];
-  if (!Config::whole && !problem.weights_are_safe && !is_finite(poison)) {
-    Packed<Sum, run> repaired = sums;  // in local memory, unlike `sums`
-    repair(repaired, x, problem, weights, runs, number);
-    sums = repaired;
+  if (Config::whole || problem.weights_are_safe || is_finite(poison)) return sums;
+  Sums repaired = sums;  // in local memory, unlike `sums`
+  repair(repaired, x, problem, weights, origin);
+  return repaired;
+}
+
+// A pooling window is part of a run, and takes one run for each of its planes and columns.
+extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_multiprocessor)
+    unstaged(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
+             const __grid_constant__ Tiling runs, const __grid_constant__ Weights weights) {
+  constexpr int row_pool = Config::row_pool, column_pool = Config::column_pool;
+  const uint32 number = blockIdx.x * Config::threads + threadIdx.x;
+  if (number >= runs.tiles) return;
+  const Position first = runs.origin(number);  // among the results
+  const Epilogue epilogue(problem, first);
+
+  Result results[run / row_pool];
+#pragma unroll 1
+  for (int member = 0; member < Config::plane_pool * column_pool; ++member) {
+    Position origin = first;
+    origin.along[plane_axis] = first.along[plane_axis] * Config::plane_pool + member / column_pool;
+    origin.along[run_axis] = first.along[run_axis] * row_pool;
+    origin.along[column_axis] = first.along[column_axis] * column_pool + member % column_pool;
+    const Sums sums = sound_run(x, problem, weights, origin);
+#pragma unroll
+    for (int n = 0; n < run; ++n) {
+      const Result term = Pool<>::enter(epilogue(sums.at[n]));
+      Result& result = results[n / row_pool];
+      result = member == 0 && n % row_pool == 0 ? term : Pool<>::combine(result, term);
+    }
   }
 
   const Axis& down = problem.axes[run_axis];
-  const Epilogue epilogue(problem, origin);
-  out += offset_of<&Axis::out_step>(problem, origin);
+  out += offset_of<&Axis::out_step>(problem, first);
 #pragma unroll
-  for (int n = 0; n < run; ++n) {
-    if (origin.along[run_axis] + n < down.outputs) out[n * down.out_step] = rounded(epilogue(sums.at[n]));
+  for (int n = 0; n < run / row_pool; ++n) {
+    if (first.along[run_axis] + n < down.outputs) out[n * down.out_step] = rounded(Pool<>::leave(results[n]));
   }
 }

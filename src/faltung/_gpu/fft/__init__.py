@@ -9,7 +9,7 @@ from faltung._core.problem import Problem
 from faltung._gpu import cost, direct, launch
 from faltung._gpu.card import Card
 from faltung._gpu.fft import by_planes, in_passes, one_kernel
-from faltung._gpu.frame import frames
+from faltung._gpu.frame import awkwardness, frames
 
 ROUTES = (one_kernel, by_planes, in_passes)
 
@@ -30,5 +30,5 @@ def bids(problem: Problem, card: Card) -> Iterator[Bid]:
                 for transform in route.transforms(frame, real, card):
                     if transform.tiling.tiles <= cost.MOST_BLOCKS:
                         bind = partial(route.bind, transform, fallback, card)
-                        seconds = route.seconds(transform, card)
+                        seconds = route.seconds(transform, card) * awkwardness(problem)
                         yield Bid(seconds, "fft", transform.summary, bind, route.passes(transform))
