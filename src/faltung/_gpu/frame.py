@@ -11,8 +11,8 @@ _UNIT = Axis(1, 1)
 # Beyond this, channels are better taken as the columns themselves.
 _MOST_CHANNELS = 8
 # The logarithms of slowdowns, fitted on an H100 over random problems: for samples that are converted one by
-# one, and for a tile at the end of a row. A short row has no other tiles.
-_CONVERTING = 0.25
+# one, windows that straddle threads, and a tile at the end of a row. A short row has no other tiles.
+_CONVERTING, _ODD_POOL = 0.25, 0.3
 _RAGGED_EDGE, _EDGE_FROM_X, _EDGE_OF_A_VOLUME = 0.15, 0.3, 0.3
 _SHORT_ROW = 128
 
@@ -89,7 +89,7 @@ def frames(problem: Problem) -> Iterator[Frame]:
 
 
 def awkwardness(problem: Problem) -> float:
-    """How much longer than modelled any kernel in tiles takes, as it waits for loads one after another."""
+    """How much longer than modelled any kernel in tiles takes, from waits that nothing hides."""
     *outer, row = problem.axes
     width, is_dense = row.length, row.x_step == 1
     if outer and row.is_batch and _interleaves(outer[-1], row):
@@ -100,7 +100,8 @@ def awkwardness(problem: Problem) -> float:
     edge += 0 if row.boundary == "constant" else _EDGE_FROM_X
     edge += _EDGE_OF_A_VOLUME if sum(not axis.is_batch for axis in outer) > 1 else 0
     converting = 0 if is_aligned or problem.x_type == problem.sum_type else _CONVERTING
-    return exp(converting + edge * min(1, _SHORT_ROW / width) ** 2)
+    pooling = 0 if problem.pool.bit_count() == 1 else _ODD_POOL
+    return exp(converting + pooling + edge * min(1, _SHORT_ROW / width) ** 2)
 
 
 def _interleaves(columns: Axis, channels: Axis) -> bool:
