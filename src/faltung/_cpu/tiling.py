@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import product
 from math import gcd, prod
 from operator import mul
 from typing import NamedTuple
 
 from faltung._core.dtypes import ITEMSIZE, is_complex, is_integer, real_of
+from faltung._core.once import once
 from faltung._core.problem import Axis, Problem
 from faltung._cpu.builder import CACHE_LINE
 from faltung._cpu.jit import Processor
@@ -98,7 +98,7 @@ class Tiling:
         """Real products in each real sum of a pass."""
         return prod(self.axes[index].taps for index in sweep.axes) * (2 if self.turns else 1)
 
-    @cached_property
+    @once
     def steps(self) -> list[int]:
         """For each axis, the bytes from one position to the next in a buffer."""
         # The store step works on whole vectors, and so needs some room past a row's end.
@@ -112,7 +112,7 @@ class Tiling:
     def buffer_bytes(self) -> int:
         return odd_lines(self.steps[0] * self.sides[0].room)
 
-    @cached_property
+    @once
     def panel(self) -> Panel | None:
         """The shape of a small kernel that lies in the plane, with its taps side by side."""
         problem, (*_, down, across) = self.problem, self.axes
@@ -126,7 +126,7 @@ class Tiling:
             return Panel(down.taps, across.taps, self.position_bytes)
         return None
 
-    @cached_property
+    @once
     def reads_in_place(self) -> bool:
         """Whether tiles that need no boundary are summed straight from x."""
         problem, first, across = self.problem, self.sweeps[0], self.axes[-1]
@@ -150,7 +150,7 @@ class Tiling:
         offsets = (sum(map(mul, row, steps)) for row in product(*map(range, counts)))
         return max(Counter(offset % _WAY_BYTES // (2 * CACHE_LINE) for offset in offsets).values()) <= _WAYS
 
-    @cached_property
+    @once
     def writes_in_place(self) -> bool:
         return self.problem.stores_sums and self.writes_packed
 

@@ -1,13 +1,14 @@
 """Shares tiles out among threads, a piece at a time. A piece is a fixed run of tiles, whoever takes it."""
 
 import threading
-from functools import cache, cached_property
+from functools import cache
 from math import prod
 
 import numpy as np
 
 from faltung._arrays.numpy import address
 from faltung._core.method import Context
+from faltung._core.once import once
 from faltung._core.problem import Operands
 from faltung._core.threads import run_on, worker_count, workers_worth
 from faltung._cpu import ends, jit
@@ -125,11 +126,11 @@ class Pieces:
             weights=address(windows.weights),
         )
 
-    @cached_property
+    @once
     def _windows(self) -> Windows:
         return Windows(self._tiling, self._weights)
 
-    @cached_property
+    @once
     def _summer(self) -> Guard | Limbs:
         if self._tiling.problem.whole:
             return Limbs(self._tiling, self._weights)
