@@ -107,7 +107,7 @@ def test_rows_have_distinct_names(is_gpu):
 def test_start_up_rows_run_in_new_processes(bench):
     results = json.loads(bench("startup", "--json", "--peers", "none"))["results"]
     values = {result["name"]: result["value"] for result in results}
-    assert values.pop("recompiled") == 0
+    assert [values.pop(f"recompiled{kind}") for kind in ("", "-large", "-fft")] == [0, 0, 0]
     assert min(values.values()) > 0
 
 

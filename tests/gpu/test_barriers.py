@@ -81,7 +81,7 @@ def check(name, gpu, folder):
 
 
 def test_every_barrier_is_listed():
-    files = source.FOLDER.glob("*.cuh")
+    files = set(source.FOLDER.glob("*.cuh")) - {source.FOLDER / "hardware.cuh"}  # the twin has its own
     counts = {path.name: count for path in files if (count := len(BARRIER.findall(path.read_text())))}
     assert counts == {file: len(names) for file, names in NEEDED_BY.items()}
 
