@@ -330,6 +330,15 @@ class Code:
             yield index.value
             index.value += step
 
+    def vectors(self, count: Value, widths: Sequence[int]) -> Iterator[tuple[Value, int]]:
+        """The starts and lengths of vectors that hold `count` values. `widths` are falling powers of two."""
+        done: Operand = 0
+        for lanes in widths:
+            end = count & -lanes
+            for start in self.range(done, end, lanes):
+                yield start, lanes
+            done = end
+
     def covering(self, count: Value, size: int) -> Iterator[Value]:
         """The starts of pieces of `size` that cover `count`, which is no less. The last one may overlap."""
         for start in self.range(0, count, size):

@@ -7,7 +7,6 @@ A tap's lag is the dot product of g with the samples from that tap's offset on. 
 the samples has a buffer of its own. The boxes' lags are added in a fixed order, in float64.
 """
 
-import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import count, product
@@ -32,8 +31,6 @@ _VECTORS_AT_ONCE = 2
 _TERMS_PER_CHAIN = 64
 # Each kernel's g goes on for this many zeros, so that the routine needs no loop for a last, partial vector.
 _SLACK = 32
-
-_Dots = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 8)
 
 
 def emit_dots(code: Code, lane_type: str, careful: bool) -> None:
@@ -192,7 +189,8 @@ class _Boxes:
         kernels = prod(self.kernels)
         for careful in (False, True):
             totals = np.zeros((kernels, self._offsets.size))
-            _Dots(jit.routine(emit_dots, self._lane_type, careful))(
+            jit.call(
+                jit.routine(emit_dots, self._lane_type, careful),
                 address(samples), address(g), self._length, address(self._offsets), self._offsets.size,
                 kernels, g.nbytes // kernels, address(totals),
             )  # fmt: skip

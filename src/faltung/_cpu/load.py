@@ -99,9 +99,9 @@ class _Loader:
         self._is_contiguous = packed & (job.channel_x_step == self._x_bytes)
         self._cval = job.cval.load(self._lane_type, part_count(load.sum_type))
         # An integer type's largest is tame under any likely weights, which saves looking.
-        self._known_peak = max(map(abs, limits(load.x_type))) if is_integer(load.x_type) else 0
-        self._watches = not (is_integer(load.sum_type) or self._known_peak)
-        first_peak = 0 if is_integer(load.sum_type) else self._known_peak
+        known_peak = max(map(abs, limits(load.x_type))) if is_integer(load.x_type) else 0
+        self._watches = not (is_integer(load.sum_type) or known_peak)
+        first_peak = 0 if is_integer(load.sum_type) else known_peak
         self._peaks = {
             samples: code.variable(
                 code.constant(first_peak, self._lane_type, samples * part_count(load.x_type))
@@ -125,13 +125,9 @@ class _Loader:
         return strand
 
     def fill(self, staged: Value, positions: Value) -> None:
-        size, done = positions * self._across.step, self._code.constant(0)
-        for samples in (self._lanes, 1):
+        for start, samples in self._code.vectors(positions * self._job.channels, (self._lanes, 1)):
             values = self._cval.shuffled(list(range(self._cval.lanes)) * samples)
-            end = size & -(samples * self._sum_bytes)
-            for offset in self._code.range(done, end, samples * self._sum_bytes):
-                self._put(staged + offset, values)
-            done = end
+            self._put(staged + start * self._sum_bytes, values)
 
     def copy(self, row: Value, staged: Value, strand: _Strand) -> None:
         across = self._across

@@ -41,7 +41,7 @@ class Directly:
         """Fills the tables in for these tiles, if that pays."""
         if self._pays:
             self.driver[0] = jit.routine(emit_driver)
-            for kernel in set(self._layout.kernels_and_wanted(numbers)[0].tolist()):
+            for kernel in set(self._layout.kernels(numbers).tolist()):
                 new = bind_kernel(self._bid, self._weights, self._layout.kind.sum_type, kernel)
                 program = self._programs.setdefault(kernel, new)  # another thread may have been first
                 assert isinstance(program, direct.Summation)
@@ -57,7 +57,7 @@ def settle(
     element, count = kind.real if kind.planes == 1 else kind.sum_type, kind.parts // kind.planes
     samples = np.zeros((len(numbers), *layout.staged_shape, count), element)
     sums = np.zeros((len(numbers), *layout.sums_shape, count), element)
-    kernels, wanted = layout.kernels_and_wanted(numbers)
+    kernels, wanted = layout.kernels(numbers), layout.wanted(numbers)
 
     def by_part(stack: Array) -> Array:
         return np.moveaxis(stack.reshape(*stack.shape[:-1], kind.channels, -1), (-1, -2), (0, 1))

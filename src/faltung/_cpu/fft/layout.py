@@ -86,16 +86,23 @@ class Layout:
             end += size and odd_lines(size)
         return offsets, end
 
-    def kernels_and_wanted(self, numbers: Array) -> tuple[Array, Array]:
-        """For tiles by number: the kernel that each takes, and which of its sums lie inside the problem."""
-        sides = [self._sides[index] for index in np.argsort(self._order)]
-        kernels, wanted = np.zeros(len(numbers), np.int64), np.ones(len(numbers), bool)
-        for side, places in zip(sides, np.unravel_index(numbers, [s.cuts.tiles for s in sides]), strict=True):
-            kernels += places * (side.axis.kernel_step // self._tiling.problem.taps)
+    def kernels(self, numbers: Array) -> Array:
+        """The kernel that each of these tiles takes."""
+        offsets = [places * side.axis.kernel_step for side, places in self._places(numbers)]
+        return np.sum(offsets, 0) // self._tiling.problem.taps
+
+    def wanted(self, numbers: Array) -> Array:
+        """Which sums of each of these tiles lie inside the problem."""
+        wanted: Array = np.ones(len(numbers), bool)
+        for side, places in self._places(numbers):
             if side.axis.taps > 1:
                 inside = np.arange(side.sums) < (side.axis.sums - places * side.sums)[:, None]
                 wanted = wanted[..., None] & inside.reshape(len(numbers), *[1] * (wanted.ndim - 1), -1)
-        return kernels, wanted
+        return wanted
+
+    def _places(self, numbers: Array) -> Iterable[tuple[Side, Array]]:
+        sides = [self._sides[index] for index in np.argsort(self._order)]
+        return zip(sides, np.unravel_index(numbers, [side.cuts.tiles for side in sides]), strict=True)
 
     def _placed(self, split_sides: Iterable[Side]) -> list[Side]:
         return [*(Side(axis, 1, 1, 1, 1, 1, 0) for axis in self._others), *split_sides]

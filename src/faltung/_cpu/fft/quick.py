@@ -21,7 +21,7 @@ from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.driver import DONE
 from faltung._cpu.elements import gather, interleaved, part_count, separated
 from faltung._cpu.fft import noise
-from faltung._cpu.fft.scans import Energy, surveyed, vectors
+from faltung._cpu.fft.scans import ROW_WIDTHS, Energy, surveyed
 from faltung._cpu.records import UNBOUND
 from faltung._cpu.tile import Tile
 
@@ -162,7 +162,9 @@ class _Attempt:
         with code.when(loaded.value < job.sample_count):
             code.c_call("memset", staged, code.constant(0), job.sample_count * size)
         source.load(staged)
-        for start, lanes in vectors(job.sample_count, (code.lanes(kind.real), 1)) if kind.unpacks else ():
+        for start, lanes in (
+            code.vectors(job.sample_count, (code.lanes(kind.real), 1)) if kind.unpacks else ()
+        ):
             together = (staged + start * size).load(kind.real, kind.parts * lanes)
             for part, values in enumerate(separated(together, kind.parts)):
                 (self._samples(part) + start * ITEMSIZE[kind.sample_type]).store(values.to(kind.sample_type))
@@ -172,7 +174,7 @@ class _Attempt:
         planes = [self._scratch + job.planar + job.sum_count * part * size for part in range(kind.parts)]
         sums = self._scratch + job.sums
         for start, lanes in (
-            vectors(job.sum_count, (self._code.lanes(kind.real), 1)) if kind.parts > 1 else ()
+            self._code.vectors(job.sum_count, (self._code.lanes(kind.real), 1)) if kind.parts > 1 else ()
         ):
             parts = [(plane + start * size).load(kind.real, lanes) for plane in planes]
             (sums + start * kind.parts * size).store(interleaved(parts))
@@ -284,7 +286,7 @@ class _Attempt:
                 work = outer * depth.stride * depth.work_step + inner * rows.stride * rows.work_step
                 target = outer * self._target_steps[0] + inner * self._target_steps[1]
                 target += self._first_target + part * self._job.sum_count * size
-                for start, lanes in vectors(self._wanted[2]):
+                for start, lanes in code.vectors(self._wanted[2], ROW_WIDTHS):
                     values = [read(self._work(plane) + work, start, lanes) for plane in range(kind.planes)]
                     yield values, target + start * size, self._window_offset(outer, inner, start)
 

@@ -3,7 +3,7 @@
 Every array is a stack, with the tile as its first axis.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from math import prod
 from operator import add
 from typing import Any, TypeAlias
@@ -21,6 +21,7 @@ Array: TypeAlias = NDArray[Any]
 _REALS = {"f": "float32", "d": "float64", "F": "float32", "D": "float64"}
 # Several registers' worth at a time, so that additions do not wait for each other.
 _LANES = 16
+ROW_WIDTHS = (_LANES, 4, 1)
 
 
 def aligned(shape: tuple[int, ...], dtype: str) -> Array:
@@ -64,7 +65,7 @@ def surveyed(first: Value, count: Value, real: str) -> tuple[Value, Value]:
     """What `survey` finds for one tile, as float64."""
     code, width = first.code, 4 * first.code.lanes(real)
     peak, energy = code.variable(code.constant(0, real, width)), Energy(code, real, width)
-    for start, lanes in vectors(count, (width, 1)):
+    for start, lanes in code.vectors(count, (width, 1)):
         values = (first + start * ITEMSIZE[real]).load(real, lanes)
         peak.value = _filled(abs(values), width).max(peak.value)
         energy.add(values * values)
@@ -91,7 +92,7 @@ def _emit_sift(code: Code, real: str) -> None:
         for line in code.range(0, planes * rows):
             source = sums + tile * steps[0] + line // rows * steps[1] + line % rows * steps[2]
             flags = (tile * planes * rows + line) * width
-            for start, lanes in vectors(width):
+            for start, lanes in code.vectors(width, ROW_WIDTHS):
                 values = (source + start * ITEMSIZE[real]).load(real, lanes)
                 is_wanted = (wanted + flags + start).load("uint8", lanes).to("int32")
                 (small + flags + start).store((abs(values) < limit).select(is_wanted, 0).to("uint8"))
@@ -121,16 +122,6 @@ def emit_dots(code: Code, real: str, lanes: int, sizes: bool) -> None:
             total.add(abs(products) if sizes else products)
         (found + WORD * index).store(_across(add, total.wide))
     code.finish()
-
-
-def vectors(count: Value, widths: tuple[int, ...] = (_LANES, 4, 1)) -> Iterator[tuple[Value, int]]:
-    """The starts and lengths of vectors that hold `count` values between them."""
-    done: Value | int = 0
-    for lanes in widths:
-        end = count & -lanes
-        for start in count.code.range(done, end, lanes):
-            yield start, lanes
-        done = end
 
 
 def _filled(values: Value, lanes: int = _LANES) -> Value:
