@@ -1,9 +1,11 @@
 """What a file holds, and what is wanted of the one to write, in terms that every format shares."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from faltung._files import coding
 
 # Axes go by tifffile's letters: Z, Y and X are space, T is time, C and S are channels (S where they are the
 # colours of one pixel), and Q and I are axes that the file does not explain.
@@ -19,6 +21,22 @@ class Contents:
     rate: int | None = None  # of sound, in hertz
     # What a writer may want to keep, under names that belong to the formats.
     details: Mapping[str, Any] = field(default_factory=dict)
+    # All that it holds besides samples, in words for the user. A warning names those not in `Sink.kept`.
+    metadata: Collection[str] = ()
+    scaling: coding.Scaling | None = None
+    missing: float | None = None  # the stored sample that stands for no data
+    valid: Any = None  # a mask that broadcasts over the samples, and is 0 where there is no data
+
+    @property
+    def dtype(self) -> str:
+        """The type that holds the values."""
+        return self.scaling.dtype if self.scaling else self.samples.dtype.name
+
+    @property
+    def has_missing(self) -> bool:
+        """A marker that the samples' type cannot hold marks nothing."""
+        has_marker = self.missing is not None and coding.holds(self.samples.dtype.name, self.missing)
+        return has_marker or self.valid is not None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,7 +64,11 @@ class Contents:
 
     @property
     def without_alpha(self) -> Any:
-        return self.channels(slice(-1)) if self.alpha else self.samples
+        """The values to filter: in their real units, and NaN where they are missing."""
+        samples = self.channels(slice(-1)) if self.alpha else self.samples
+        if self.scaling or self.has_missing:
+            return coding.Values(samples, self.scaling, self.missing, self.valid)
+        return samples
 
 
 @dataclass(frozen=True)
@@ -62,7 +84,14 @@ class Wanted:
 
     @property
     def dtype(self) -> str:
-        return self.asked_type or self.source.samples.dtype.name
+        return self.asked_type or self.source.dtype
+
+    def missing(self, dtype: str | None = None) -> float | None:
+        """The marker for missing results, which is the source's where `dtype`, or the result's, holds it."""
+        if not self.source.has_missing:
+            return None
+        own = self.source.missing
+        return coding.marker_for(dtype or self.dtype, float("nan") if own is None else own)
 
     def step_along(self, letter: str) -> int:
         return dict(zip(self.source.letters, self.steps, strict=True)).get(letter, 1)

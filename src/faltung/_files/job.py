@@ -1,7 +1,8 @@
 """One run of `faltung apply`: checks everything that it can, then filters a file into another."""
 
+import gc
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
@@ -49,24 +50,45 @@ class Reporter(Protocol):
 def run(request: Request, reporter: Reporter) -> None:
     writer = formats.module_for(request.target)
     atomic.check_free(request.target, request.force)
+    with ExitStack() as until_renamed:
+        # Windows renames no file that is mapped, and replaces none. The maps go with this call's variables.
+        warnings = _write_draft(request, writer, reporter, until_renamed)
+        if request.scheduler is not None:
+            gc.collect()  # Dask's graphs have cycles
+    for warning in warnings:
+        reporter.warn(warning)
+
+
+def _write_draft(request: Request, writer: Any, reporter: Reporter, until_renamed: ExitStack) -> list[str]:
+    """Returns the warnings."""
     with formats.opened(request.source) as found:
         source = _with_channels_guessed(found, request.keywords.get("axes"))
         filter = _filter(request, source)
         spec = filter.spec(source.without_alpha)
         wanted = _wanted(request, source, filter, spec)
-        with atomic.replacing(request.target, request.force) as draft, writer.write(draft, wanted) as sink:
-            sink = replace(sink, dtype=np.dtype(_working_type(spec, source, sink)))
+        draft = until_renamed.enter_context(atomic.replacing(request.target, request.force))
+        with writer.write(draft, wanted) as declared:
+            sink = replace(declared, dtype=np.dtype(_working_type(spec, source, declared)))
+            if sink.levels and sink.missing is None and sink.valid is None:
+                sink = replace(sink, missing=wanted.missing(sink.array.dtype.name))
             with reporter.progress(prod(sink.shape)) as sink.tally.advance:
                 for part in _parts(source, filter, spec, sink):
                     _transfer(*part, source, request.scheduler)
+    warnings = []
     if source is not found and "axes" not in request.keywords:
         taken = " and ".join(map(str, source.axes_among("CS")))
-        reporter.warn(f"took axis {taken} of shape {source.shape} for channels; see --axes")
+        warnings.append(f"took axis {taken} of shape {source.shape} for channels; see --axes")
+    dropped = [name for name in dict.fromkeys(source.metadata) if name not in sink.kept]
+    if declared.missing is None and sink.missing is not None:
+        dropped.append(f"the note that {sink.missing} means missing data")
+    if dropped:
+        warnings.append(f"dropped from {request.target}: {', '.join(dropped)}")
     if sink.tally.clipped:
-        reporter.warn(
+        warnings.append(
             f"clipped {sink.tally.clipped:,} of {prod(sink.shape):,} results to fit {request.target}; "
             "see --dtype, --scale, --bias, --activation and --normalize"
         )
+    return warnings
 
 
 def _with_channels_guessed(source: Contents, axes: Any) -> Contents:
@@ -141,6 +163,12 @@ def _wanted(request: Request, source: Contents, filter: Filter, spec: Spec) -> W
             f"the result is complex, and {wanted.dtype} cannot hold it; "
             "it takes --dtype complex64 or complex128, or --activation abs"
         )
+    if wanted.dtype == "bfloat16":
+        raise ValueError(
+            "--dtype is bfloat16, which none of the formats can hold; it takes float16 or float32"
+        )
+    if wanted.dtype == "bool" and source.has_missing:
+        raise ValueError("the input declares missing data, and bool cannot mark it; it takes another --dtype")
     return wanted
 
 
@@ -151,9 +179,9 @@ def _centres(filter: Filter, spec: Spec) -> list[int]:
 
 def _working_type(spec: Spec, source: Contents, sink: Sink) -> str:
     """The type that results are computed in. The sink narrows them itself, to count those that clip."""
+    own = source.without_alpha.dtype.name
     if sink.levels is None:
-        return sink.dtype.name
-    own = source.samples.dtype.name
+        return own if sink.scaling else sink.dtype.name
     if dtypes.float_for(own) == "float32" and sink.levels.high < 2**16:
         return "float32"
     return "int64" if spec.integral and own != "uint64" else "float64"
@@ -163,7 +191,7 @@ def _parts(source: Contents, filter: Filter, spec: Spec, sink: Sink) -> Iterator
     """The calls to make. Alpha is not filtered, but it follows the pixels through pad, stride and pool."""
     axis = source.channel_axis
     if not source.alpha or axis is None:
-        yield filter, source.samples, sink
+        yield filter, source.without_alpha, sink
         return
     colours = spec.shape[axis]
     yield filter, source.without_alpha, sink.channels(axis, 0, colours)
@@ -187,6 +215,10 @@ def _transfer(filter: Filter, x: Any, sink: Sink, source: Contents, scheduler: s
             raise ValueError("--scheduler is given, and the input is a sound, which is filtered as a stream")
         _stream(filter.replace(dtype=filter.spec(x, sink).dtype, axes=0), x, sink)
     elif scheduler is not None:
+        if isinstance(source.samples, np.ndarray):
+            limits.check_at_once(
+                "with --scheduler, an input other than Zarr", source.shape, source.samples.dtype
+            )
         formats.library("distributed", "--scheduler")
         formats.library("faltung._files.cluster", "--scheduler").fill(scheduler, filter, x, sink)
     else:

@@ -1,10 +1,12 @@
 """The sizes that the command takes. Each is checked against a header, before any memory is taken."""
 
+import os
 import shutil
+import tempfile
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -39,6 +41,20 @@ def check_room(folder: Path | str, shape: Sequence[int], dtype: Any) -> None:
         raise OSError(
             f"shape {tuple(shape)} needs {size / 2**30:,.1f} GiB of disk, and {free / 2**30:,.1f} are free"
         )
+
+
+def reserve(file: IO[bytes], size: int) -> None:
+    """Takes the disk for a file that is to be mapped, so that no other program can fill it meanwhile."""
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(file.fileno(), 0, size)
+
+
+def scratch(folder: Path | str, shape: Sequence[int], dtype: Any) -> Any:
+    """A memory map of a nameless file, which goes when the array does."""
+    check_room(folder, shape, dtype)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        reserve(file, size_in_bytes(shape, dtype))
+        return np.memmap(file, dtype, "r+", shape=tuple(shape))
 
 
 def check_present(claimed: int, present: int) -> None:

@@ -1,6 +1,6 @@
 """Where results go: rounded and clipped to what the file can hold, and counted on the way."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._core import dtypes
+from faltung._files import coding
 from faltung._routes import stored
 from faltung._routes.boxes import Box
 
@@ -17,7 +18,7 @@ class Levels(NamedTuple):
 
     low: int
     high: int
-    per_unit: int = 1  # how many of them make a value of 1
+    per_unit: float = 1  # how many of them make a value of 1
 
 
 @dataclass
@@ -36,6 +37,10 @@ class Sink:
     dtype: np.dtype[Any]  # of the results that it takes
     corner: tuple[int, ...]  # where in `array` it starts
     tally: Tally = field(default_factory=Tally)
+    kept: Collection[str] = ()  # of the source's `metadata`
+    scaling: coding.Scaling | None = None  # as the file declares it
+    missing: float | None = None  # what NaN is stored as
+    valid: Any = None  # or an array of the same shape as `array`, which is told what is not NaN
 
     @property
     def chunks(self) -> tuple[int, ...] | None:
@@ -48,22 +53,34 @@ class Sink:
         return replace(self, shape=tuple(shape), corner=tuple(corner))
 
     def __setitem__(self, box: Box, results: NDArray[Any]) -> None:
-        if self.levels:
-            results, clipped = _quantized(results, self.levels, self.array.dtype)
-            self.tally.clipped += clipped
         places = zip(box, self.corner, strict=True)
-        stored.write(
-            self.array, tuple(slice(at + each.start, at + each.stop) for each, at in places), results
-        )
+        place = tuple(slice(at + each.start, at + each.stop) for each, at in places)
+        if self.valid is not None:
+            self.valid[place] = ~np.isnan(results)
+        if self.scaling:
+            slope, intercept = self.scaling.within(self.shape, box)
+            results = (results - intercept) / slope
+        stored.write(self.array, place, self._stored(results))
         stored.release_pages(self.array)
         self.tally.advance(results.size)
 
+    def _stored(self, results: NDArray[Any]) -> NDArray[Any]:
+        if self.levels is None:
+            samples = results.astype(self.array.dtype, copy=False)
+        else:
+            keeps_nan = self.missing is not None or self.valid is not None
+            numbers = np.where(np.isnan(results), 0, results) if keeps_nan else results
+            samples, clipped = _quantized(numbers, self.levels, self.array.dtype)
+            self.tally.clipped += clipped
+        return samples if self.missing is None else coding.marked(samples, results, self.missing)
 
-def sink_for(array: Any, levels: Levels | None = None) -> Sink:
-    """By default an integer array holds the whole range of its type."""
+
+def sink_for(array: Any, levels: Levels | None = None, **declared: Any) -> Sink:
+    """By default an integer array holds the whole range of its type. `declared` are fields of `Sink`."""
     if levels is None and dtypes.is_integer(array.dtype.name):
         levels = Levels(*dtypes.limits(array.dtype.name))
-    return Sink(array, levels, tuple(array.shape), np.dtype(array.dtype.name), (0,) * len(array.shape))
+    shape = tuple(array.shape)
+    return Sink(array, levels, shape, np.dtype(array.dtype.name), (0,) * len(shape), **declared)
 
 
 def _quantized(results: NDArray[Any], levels: Levels, dtype: np.dtype[Any]) -> tuple[NDArray[Any], int]:

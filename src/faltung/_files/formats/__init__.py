@@ -3,6 +3,9 @@
     read(path) gives Contents
     write(path, Wanted) gives a Sink, and the file is complete when the block ends
 
+A reader says in Contents what its samples stand for (`scaling`, `missing`) and names what else the file holds
+(`metadata`). A writer says in its Sink what it declared of the first, and which of the second it `kept`.
+
 A module, and so its library, is imported when a file of its format is first met.
 """
 

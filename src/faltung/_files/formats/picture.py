@@ -66,7 +66,9 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
         path.write_bytes(library("imagecodecs", "16-bit colour PNG").png_encode(pixels))
     else:
         quality: dict[str, Any] = {} if is_png else {"quality": _JPEG_QUALITY, "subsampling": "4:4:4"}
-        imageio.imwrite(path, pixels, plugin="pillow", is_batch=False, **_kept(wanted), **quality)
+        # Given a file, Pillow's JPEG encoder writes to its descriptor and ignores a short write.
+        keywords = {"extension": path.suffix.lower(), "is_batch": False, **_kept(wanted), **quality}
+        path.write_bytes(imageio.imwrite("<bytes>", pixels, plugin="pillow", **keywords))
 
 
 def _check_fits(format: str, wanted: Wanted) -> None:

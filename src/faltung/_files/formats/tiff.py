@@ -17,6 +17,7 @@ from faltung._files.formats import library
 from faltung._files.sink import Sink, sink_for
 
 _ORIENTATION_TAG = 274
+_ALIGNMENT = 64
 _WITHOUT_CODECS = (
     COMPRESSION.NONE,
     COMPRESSION.ADOBE_DEFLATE,
@@ -94,8 +95,7 @@ def _samples(path: Path, file: Any, series: Any) -> Any:
     if page.compression not in _WITHOUT_CODECS:
         library("imagecodecs", f"TIFF with {page.compression.name} compression")
     limits.check_at_once("a strip or tile", page.chunks, series.dtype)
-    limits.check_room(tempfile.gettempdir(), series.shape, series.dtype)
-    return series.asarray(out="memmap")
+    return series.asarray(out=limits.scratch(tempfile.gettempdir(), series.shape, series.dtype))
 
 
 def _details(file: Any, page: Any) -> dict[str, Any]:
@@ -141,15 +141,20 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
         )
     limits.check_room(path.parent, wanted.shape, wanted.dtype)
     keywords = _keywords(wanted)
-    if keywords.get("compression") is None:
-        array = tifffile.memmap(path, shape=wanted.shape, dtype=wanted.dtype, **keywords)
-        yield sink_for(array)
-        array.flush()
-        return
-    with tempfile.TemporaryFile(dir=path.parent) as file:
-        array = np.memmap(file, wanted.dtype, "w+", shape=wanted.shape)
-        yield sink_for(array)
-        tifffile.imwrite(path, array, **keywords)
+    # tifffile ignores an error in closing a file that it opened, and that is when the last bytes are written.
+    with path.open("wb+") as file:
+        if keywords.get("compression") is None:
+            offset, size = tifffile.imwrite(  # type: ignore[misc]
+                file, shape=wanted.shape, dtype=wanted.dtype, align=_ALIGNMENT, returnoffset=True, **keywords
+            )
+            limits.reserve(file, offset + size)
+            array = np.memmap(file, wanted.dtype, "r+", offset, wanted.shape)
+            yield sink_for(array)
+            array.flush()
+        else:
+            array = limits.scratch(path.parent, wanted.shape, wanted.dtype)
+            yield sink_for(array)
+            tifffile.imwrite(file, array, **keywords)
 
 
 def _keywords(wanted: Wanted) -> dict[str, Any]:
