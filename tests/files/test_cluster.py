@@ -8,6 +8,7 @@ import pytest
 from cut_calls import assert_same
 
 import faltung
+from faltung._routes import aliasing
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -34,6 +35,15 @@ def test_out_in_this_process_receives_what_the_workers_compute(cluster, image, w
     with distributed.Client(cluster):
         faltung.correlate(da.from_array(image, 25), weights, out=out)
     assert_same(out, faltung.correlate(image, weights))
+
+
+def test_chunks_held_by_workers_may_be_read_again_from_out(cluster, image, tmp_path):
+    out = pytest.importorskip("zarr").create_array(tmp_path, data=image, chunks=(20, 25))
+    with distributed.Client(cluster):
+        x = da.from_zarr(out).persist()
+        assert aliasing.graph_may_read(x.dask, out)  # as it would, once a worker is lost
+        faltung.correlate(x[::-1], [[2.0]], out=out)
+    assert_same(out[...], 2 * image[::-1])
 
 
 @pytest.mark.parametrize(("source", "target"), [("in.zarr", "out.zarr"), ("in.npy", "out.npy")])

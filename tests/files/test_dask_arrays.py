@@ -116,3 +116,12 @@ def test_host_chunks_through_the_gpu(image, weights, gpu):
 def test_a_real_result_of_complex_data_gives_no_warning():
     result = faltung.correlate(da.full(6, 3 + 4j, chunks=3), [1, 1], mode="valid", activation="abs")
     assert result.compute().tolist() == [10] * 5
+
+
+@pytest.mark.parametrize("boundary", ["constant", "reflect", "mirror", "nearest", "wrap"])
+@pytest.mark.parametrize("chunk", [7, 100])
+def test_strides_longer_than_the_kernel(rng, boundary, chunk):
+    x, weights = rng.standard_normal(100), rng.standard_normal(5)
+    for window in ({"stride": 30}, {"stride": 30, "pad": (9, 40)}, {"stride": 30, "pool": 3}):
+        lazy = faltung.correlate(da.from_array(x, chunk), weights, boundary=boundary, **window)
+        assert_same(lazy.compute(), faltung.correlate(x, weights, boundary=boundary, **window))

@@ -4,7 +4,8 @@ A result belongs to the chunk that holds its anchor, the sample that it lies ove
 that keeps the shape keeps the chunks, and stride and pool need no chunk of any particular length.
 """
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
@@ -16,7 +17,6 @@ import numpy as np
 from dask.array.overlap import overlap
 from dask.array.utils import meta_from_array
 from dask.delayed import delayed
-from dask.highlevelgraph import MaterializedLayer
 from dask.system import CPU_COUNT
 
 from faltung import _routes
@@ -25,7 +25,7 @@ from faltung._call.filter import Filter
 from faltung._call.given import hosted
 from faltung._call.spec import Spec
 from faltung._core.problem import Axis
-from faltung._routes import slabs, stored
+from faltung._routes import aliasing, slabs, stored
 from faltung._routes.boxes import Box, Shape, boxes, piece, span, step
 
 
@@ -44,7 +44,7 @@ def apply(filter: Filter, x: Any, out: Any) -> Any:
     stored.check_out(out)
     if 0 in spec.shape:
         return out
-    if any(stored.may_overlap(source, out) for source in _sources(x)):
+    if aliasing.graph_may_read(x.dask, out):
         slabs.by_way_of_a_file(partial(gather, result), out)
     elif workers_can_write(out):
         target: Any = _Target(out)
@@ -111,8 +111,11 @@ def _filter_chunk(samples: Any, job: _Job, block_id: Shape) -> Any:
     box = tuple(slice(*cut.result_seams[index : index + 2]) for cut, index in places)
     origins = [max(cut.seams[index] - cut.depth[0], 0) for cut, index in places[len(box) - samples.ndim :]]
     part = piece(job.filter, job.spec, job.x_shape, box)
-    within = (slice(run.start - at, run.stop - at) for (run,), at in zip(part.runs, origins, strict=True))
-    return _routes.apply(part.filter, samples[tuple(within)])
+    within = tuple(
+        tuple(slice(run.start - at, run.stop - at) for run in runs)
+        for runs, at in zip(part.runs, origins, strict=True)
+    )
+    return _routes.apply(part.filter, part._replace(runs=within).read(samples))
 
 
 def _overhang(window: Axis) -> tuple[int, int]:
@@ -159,7 +162,8 @@ class _Target:
 
 def workers_can_write(out: Any) -> bool:
     """Whether a copy of `out` in another process is the same array, and may be written side by side."""
-    return stored.library(out) == "zarr" and not str(out.store_path).startswith(("memory://", "zip://"))
+    url = stored.url(out) if stored.library(out) == "zarr" else None
+    return url is not None and ("://" in url or os.path.isabs(url))
 
 
 def aligned(array: Any, out: Any) -> Any:
@@ -182,13 +186,6 @@ def gather(array: Any, out: Any) -> None:
         box: Box = tuple(slice(at[each.start], at[each.stop]) for at, each in zip(seams, blocks, strict=True))
         _Target(out)[box] = array.blocks[blocks].compute()
         stored.release_pages(out)
-
-
-def _sources(array: Any) -> Iterator[Any]:
-    """The values that are in the graph as they are, such as the arrays given to `from_array`."""
-    for layer in array.dask.layers.values():
-        if isinstance(layer, MaterializedLayer):
-            yield from (getattr(value, "value", value) for value in layer.values())
 
 
 def _seams(chunks: Iterable[int]) -> Shape:

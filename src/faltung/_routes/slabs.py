@@ -1,11 +1,14 @@
 """Zarr arrays, HDF5 datasets and memory maps, as x or out: one box of results at a time."""
 
+import errno
+import pickle
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from math import prod
 from operator import gt
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -14,7 +17,7 @@ from faltung._arrays.numpy import numpy_dtype
 from faltung._call.filter import Filter
 from faltung._call.given import hosted
 from faltung._call.spec import Spec, as_numpy
-from faltung._routes import stored
+from faltung._routes import aliasing, stored
 from faltung._routes.boxes import Box, Piece, Shape, box_shape, boxes, piece, samples_under
 
 #: For the samples and results of one box. Reading ahead and the stores' own buffers take about as much again.
@@ -30,7 +33,7 @@ def apply(filter: Filter, x: Any, out: Any) -> Any:
         fill(filter, x, out)
         return out
     stored.check_out(out)
-    if stored.may_overlap(x, out):
+    if any(aliasing.may_overlap(source, out) for source in (x, *filter.arrays)):
         filter.spec(x, out)
         by_way_of_a_file(partial(fill, filter, x), out)
     else:
@@ -60,16 +63,32 @@ def fill(filter: Filter, x: Any, out: Any) -> None:
 
 
 def by_way_of_a_file(write: Callable[[Any], None], out: Any) -> None:
-    """Has `write` fill a temporary array, and copies that to `out`, which `write` may therefore read."""
-    if 0 in out.shape:
-        return
+    """Has `write` fill a temporary file, and copies that to `out`, which `write` may therefore read."""
+    folder = tempfile.gettempdir()
+    size, free = prod(out.shape) * out.dtype.itemsize, shutil.disk_usage(folder).free
+    if size > free:
+        raise OSError(
+            errno.ENOSPC,
+            f"x may read out, so the result needs {size:,} bytes in {folder}, which has {free:,} free; "
+            "TMPDIR names another folder",
+        )
     with tempfile.TemporaryFile() as file:
-        staged = np.memmap(file, out.dtype, "w+", shape=out.shape)
-        write(staged)
-        for box in boxes(out.shape, slab_of(out.shape, stored.write_unit(out), out.dtype.itemsize)):
-            stored.write(out, box, staged[box])
-            stored.release_pages(staged)
+        write(_Spool(file, out))
+        end = file.tell()
+        file.seek(0)
+        while file.tell() < end:
+            stored.write(out, *pickle.load(file))
             stored.release_pages(out)
+
+
+class _Spool:
+    """Stands in for `out`, and appends each box to a file. A memory map would die of a full disk."""
+
+    def __init__(self, file: IO[bytes], out: Any) -> None:
+        self._file, self.shape, self.dtype, self.chunks = file, out.shape, out.dtype, stored.write_unit(out)
+
+    def __setitem__(self, box: Box, values: Any) -> None:
+        pickle.dump((box, values), self._file, pickle.HIGHEST_PROTOCOL)
 
 
 def slab_of(shape: Shape, grains: Shape | None, itemsize: int) -> Shape:

@@ -2,7 +2,8 @@
 
 import mmap
 import os
-from collections.abc import Callable, Hashable
+import sys
+from collections.abc import Callable
 from itertools import pairwise, product
 from math import prod
 from typing import Any
@@ -14,6 +15,9 @@ from faltung._core.threads import run_on, worker_count
 from faltung._routes.boxes import Box, Shape
 
 _LIBRARIES = {"zarr": "zarr", "h5py": "h5py"}
+_LOWEST_ZARR = "3.1.6"
+# File systems of fsspec in which an array has one path. Others, such as caches, stand in front of another.
+_OBJECT_STORES = {"s3", "gs", "abfs"}
 
 # Below this, a call to Zarr for each chunk costs more than it saves.
 _LARGE_CHUNK_BYTES = 1 << 20
@@ -23,7 +27,15 @@ _MOST_CHUNKS_AT_ONCE = 10
 
 def library(array: Any) -> str | None:
     """Which of "zarr", "h5py" and "memmap" the array is; None for any other."""
-    return "memmap" if isinstance(array, np.memmap) else library_of(type(array), _LIBRARIES)
+    name = "memmap" if isinstance(array, np.memmap) else library_of(type(array), _LIBRARIES)
+    if name == "zarr":
+        check_zarr_version()
+    return name
+
+
+def check_zarr_version() -> None:
+    if np.lib.NumpyVersion(version := sys.modules["zarr"].__version__) < _LOWEST_ZARR:
+        raise ImportError(f"Zarr is version {version}; Faltung takes {_LOWEST_ZARR} or later")
 
 
 def check_out(out: Any) -> None:
@@ -112,23 +124,20 @@ def _no_chunk_is_empty(array: Any, box: Box, values: Any) -> bool:
     return bool(((firsts != (array.fill_value or 0)) & (firsts == firsts)).all())
 
 
-def location(array: Any) -> Hashable:
-    """Equal for arrays in the same storage, however each was opened; None for those in memory."""
-    match library(array):
-        case "memmap" if array.filename:
-            return os.path.realpath(array.filename)
-        case "h5py":
-            return array.id
-        case "zarr":
-            url = str(array.store_path)
-            return os.path.realpath(url.removeprefix("file://")) if url.startswith("file://") else url
+def url(array: Any) -> str | None:
+    """The local folder or the URL of a Zarr array; None if its store is of a kind that does not tell."""
+    from zarr.storage import FsspecStore, LocalStore
+
+    store = array.store
+    if type(store) is LocalStore:
+        return os.path.join(store.root, array.path)
+    if type(store) is FsspecStore:
+        protocols = {store.fs.protocol} if isinstance(store.fs.protocol, str) else set(store.fs.protocol)
+        path = f"{store.path}/{array.path}".rstrip("/")
+        if "file" in protocols:
+            return path
+        return next((f"{protocol}://{path}" for protocol in protocols & _OBJECT_STORES), None)
     return None
-
-
-def may_overlap(a: Any, b: Any) -> bool:
-    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b):
-        return True
-    return location(a) is not None and location(a) == location(b)
 
 
 def release_pages(array: Any) -> None:
