@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import faltung
+from faltung._core import cpu_quota
 from faltung._core.threads import run_on, worker_count
 from faltung._cpu import direct
 
@@ -21,7 +22,57 @@ def test_the_number_of_workers(monkeypatch, workers, own, openmp, expected):
     monkeypatch.setenv("FALTUNG_NUM_THREADS", own)
     monkeypatch.setenv("OMP_NUM_THREADS", openmp)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(11)), raising=False)
+    monkeypatch.setattr(cpu_quota, "cores", lambda: None)
     assert worker_count(workers) == expected
+
+
+@pytest.mark.parametrize(("own", "quota", "expected"), [("", 3, 3), ("", 20, 11), ("7", 3, 7)])
+def test_a_quota_caps_only_the_default(monkeypatch, own, quota, expected):
+    monkeypatch.setenv("FALTUNG_NUM_THREADS", own)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(11)), raising=False)
+    monkeypatch.setattr(cpu_quota, "cores", lambda: quota)
+    assert worker_count(None) == expected
+
+
+V1_PERIODS = {"cpu.cfs_period_us": "100000", "job/cpu.cfs_period_us": "50000"}
+# The process's group, the branch that is mounted and its file system, the files there, and the cores.
+CONTROL_GROUPS = {
+    "v2": ("0::/", "/", "cgroup2", {"cpu.max": "250000 100000"}, 3),
+    "v2 without a limit": ("0::/", "/", "cgroup2", {"cpu.max": "max 100000"}, None),
+    "v2 under a tighter parent": (
+        "0::/pod/job/task",
+        "/",
+        "cgroup2",
+        {"pod/cpu.max": "20000 100000", "pod/job/cpu.max": "400000 100000"},
+        1,
+    ),
+    "v1 inside a container's branch": (
+        "5:memory:/other\n4:cpu,cpuacct:/docker/abc/job\n0::/",
+        "/docker/abc",
+        "cgroup",
+        {"cpu.cfs_quota_us": "800000", "job/cpu.cfs_quota_us": "100000", **V1_PERIODS},
+        2,
+    ),
+    "v1 without a limit": ("4:cpu:/", "/", "cgroup", {"cpu.cfs_quota_us": "-1", **V1_PERIODS}, None),
+    "another's branch": ("0::/own", "/other", "cgroup2", {"cpu.max": "100000 100000"}, None),
+}
+
+
+@pytest.mark.parametrize("name", CONTROL_GROUPS)
+def test_the_quota_of_a_control_group(tmp_path, name):
+    listing, branch, file_system, files, expected = CONTROL_GROUPS[name]
+    mounts = (
+        f"1 0 8:1 / / rw - ext4 /dev/sda1 rw\n2 1 0:9 {branch} {tmp_path} rw shared:4 - {file_system} none rw"
+    )
+    for path, text in {"cgroup": listing, "mountinfo": mounts, **files}.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text + "\n")
+    assert cpu_quota.cores(tmp_path) == expected
+
+
+def test_a_system_without_control_groups_has_no_quota(tmp_path):
+    assert cpu_quota.cores(tmp_path) is None
 
 
 @pytest.mark.parametrize("text", ["0", "-1", "two"])

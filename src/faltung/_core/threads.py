@@ -9,6 +9,8 @@ from contextlib import suppress
 from math import sqrt
 from queue import SimpleQueue
 
+from faltung._core import cpu_quota
+
 _SECONDS_PER_HELPER = 45e-6
 
 _current_core = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
@@ -26,7 +28,8 @@ def worker_count(workers: int | None) -> int:
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if outermost.isdecimal() and int(outermost) > 0:
         return int(outermost)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, cpu_quota.cores() or cores)
 
 
 def workers_worth(seconds: float) -> int:
