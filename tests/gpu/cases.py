@@ -134,3 +134,12 @@ CASES = {
         "general", (6, 6, 7, 8), (2, 1, 2, 3), {"pool": (3, 2, 3, 4), "pool_op": "mean"}
     ),
 }
+
+# Transforms in float64, by the route that they take. Their blocks differ most from card to card.
+WIDE_FFTS = {
+    "line": ("one_kernel", Case("fft", (9000,), (200,), REFLECT, "complex128", weight_type="complex128")),
+    "plane": ("one_kernel", Case("fft", (130, 150), (13, 13), {"pool": (2, 3)}, "float64")),
+    "volume": ("one_kernel", Case("fft", (20, 25, 40), (3, 5, 4), {}, "int32", weight_type="int64")),
+    "planes": ("by_planes", Case("fft", (23, 70, 130), (5, 6, 7), {"cval": 1.0}, "float64")),
+    "plane-in-passes": ("in_passes", Case("fft", (130, 150), (13, 13), REFLECT, "float64")),
+}

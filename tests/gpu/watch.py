@@ -1,6 +1,7 @@
 """Steering a call to one of the GPU's methods, and seeing which kernels it then uses."""
 
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from types import SimpleNamespace
 from unittest import mock
@@ -12,7 +13,7 @@ from faltung._core.recent import Recent
 from faltung._gpu import fft
 from faltung._gpu.card import Card
 from faltung._gpu.fft import guard
-from faltung._gpu.fft.transform import Transform
+from faltung._gpu.fft.transform import Transform, block_sizes
 
 
 @contextmanager
@@ -31,13 +32,12 @@ def only(method, side_bits=None, driver=None, fallback=True):
 
     card.compile = record
 
-    def fixed(frame, real, card):
-        bits, planes = sum(side_bits), 9 * (route is fft.by_planes)
-        return (
-            [Transform(frame, real, (0, *side_bits)[-3:], bits if bits <= 14 else 12, planes)]
-            if real == "float32"
-            else []
-        )
+    def fixed(route, frame, real, card):
+        bits, sizes = sum(side_bits), block_sizes(real, card)
+        fitting = fft.by_planes if len(side_bits) == 2 else fft.one_kernel if bits in sizes else fft.in_passes
+        if route is fitting and real == "float32":
+            block_bits = bits if bits in sizes else sizes[0]
+            yield Transform(frame, real, (0, *side_bits)[-3:], block_bits, 9 * (route is fft.by_planes))
 
     class NoFallback(guard.Guard):
         def __init__(self, *arguments):
@@ -46,14 +46,7 @@ def only(method, side_bits=None, driver=None, fallback=True):
 
     routes = fft.ROUTES
     if side_bits:
-        route = (
-            fft.by_planes
-            if len(side_bits) == 2
-            else fft.one_kernel
-            if sum(side_bits) <= 14
-            else fft.in_passes
-        )
-        routes = [SimpleNamespace(**vars(route) | {"transforms": fixed})]
+        routes = [SimpleNamespace(**vars(route) | {"transforms": partial(fixed, route)}) for route in routes]
 
     with (
         mock.patch.object(faltung._gpu, "device", lambda index: card),
@@ -63,3 +56,8 @@ def only(method, side_bits=None, driver=None, fallback=True):
         mock.patch.object(guard, "Guard", guard.Guard if fallback else NoFallback),
     ):
         yield kernels
+
+
+def through(route):
+    """FFTs inside it take that one route, with whatever tile it offers."""
+    return mock.patch.object(fft, "ROUTES", [getattr(fft, route)])

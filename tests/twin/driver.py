@@ -32,6 +32,15 @@ _KERNEL_NAME = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s+)?
 
 # An H100's, so that the planner chooses as it would there.
 H100 = Limits("host twin", 90, 132, 2048, 232448, 233472, 1.98e9, 3.35e12, 2)
+T4 = Limits("T4", 75, 40, 1024, 65536, 65536, 1.59e9, 3.2e11, 32)
+# One for each architecture from Turing to Hopper, from NVIDIA's data sheets.
+CARDS = (
+    T4,
+    Limits("A100", 80, 108, 2048, 166912, 167936, 1.41e9, 1.555e12, 2),
+    Limits("RTX 3090", 86, 82, 1536, 101376, 102400, 1.695e9, 9.36e11, 64),
+    Limits("L4", 89, 58, 1536, 101376, 102400, 2.04e9, 3e11, 64),
+    H100,
+)
 _ATTRIBUTES = {
     "MaxThreadsPerBlock": 1024,
     "MaxBlocksPerMultiprocessor": 32,
@@ -148,9 +157,9 @@ class Driver:
         self.limits, self._folder = limits, folder
         self.attributes, self.versions, self.arrays = dict(_ATTRIBUTES), {}, memory.Kind()
         self._streams, self._downloads = itertools.count(1), collections.defaultdict(list)
-        _scheduler()
 
     def load(self, text):
+        _scheduler()  # kernels link against it
         included = re.findall(r'#include "(.+)"', text)
         own_code = text + "".join((self._folder / name).read_text() for name in included)
         calls = "".join(

@@ -19,7 +19,9 @@ from faltung._gpu.source import Config
 from faltung._gpu.tile import drain_config
 
 # By a block's bits: the bits that each thread holds, and the blocks that share a multiprocessor's registers.
-BLOCKS = {"float32": {12: (4, 4), 13: (5, 2), 14: (5, 1)}, "float64": {12: (4, 2), 13: (4, 1)}}
+BLOCKS = {"float32": {12: (4, 4), 13: (5, 2), 14: (5, 1)}, "float64": {11: (4, 1), 12: (4, 2), 13: (4, 1)}}
+# A smaller block wastes more of its tile on the halo. It is for cards with 64 KB of shared memory.
+_PREFERRED_BITS = 12
 MOST_BITS = 29  # a point's index, doubled, is an int
 # Lanes read adjacent columns; 16 of them make whole sectors of almost every access.
 _COALESCED_BITS = 4
@@ -165,11 +167,9 @@ def _aligned(kept: int, columns: Axis) -> int:
 def block_sizes(real: str, card: Card) -> list[int]:
     """The bits of the blocks that fit this card."""
     point_bytes = 2 * dtypes.ITEMSIZE[real]
-    return [
-        b
-        for b in BLOCKS[real]
-        if (point_bytes << b) * 17 // 16 + _GUARD_BYTES <= card.limits.shared_per_block
-    ]
+    room = card.limits.shared_per_block - _GUARD_BYTES
+    fitting = [bits for bits in BLOCKS[real] if (point_bytes << bits) * 17 // 16 <= room]
+    return [bits for bits in fitting if bits >= _PREFERRED_BITS] or fitting
 
 
 def least_bits(axis: Axis) -> int:
