@@ -1,17 +1,47 @@
 """CuPy arrays."""
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+import ctypes
+import sys
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 import cupy
+import numpy as np
+from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
 from faltung._arrays.kind import Kind, Layout, strided
 from faltung._arrays.numpy import numpy_dtype
 from faltung._core.method import Context
 
-_current_device = cupy.cuda.runtime.getDevice
+
+@cache
+def _primary_context(index: int) -> int | None:
+    """The context that every library on CUDA's runtime uses for that GPU. CuPy has no call for it."""
+    cuda, context = ctypes.CDLL("nvcuda" if sys.platform == "win32" else "libcuda.so.1"), ctypes.c_void_p()
+    driver.check_status(cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), index))
+    return context.value
+
+
+@contextmanager
+def current(index: int) -> Iterator[None]:
+    """Makes a GPU and its context current, and touches no other GPU.
+
+    A new thread is on GPU 0 without a context. `cupy.cuda.Device` goes back there by `cudaSetDevice`, which
+    makes one, of some 500 MB. So this switches contexts instead.
+    """
+    device, context = runtime.getDevice(), driver.ctxGetCurrent()
+    driver.ctxSetCurrent(_primary_context(index))
+    try:
+        yield
+    finally:
+        # CuPy counts on a context staying with a thread for as long as its GPU does.
+        if device != index:
+            driver.ctxSetCurrent(context)
+            if runtime.getDevice() != device:  # without a context, it is the last that anyone set
+                runtime.setDevice(device)
 
 
 def _index(device: str) -> int:
@@ -22,9 +52,9 @@ def _on(index: int, function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, called with GPU `index` current."""
 
     def call(*arguments: Any) -> Any:
-        if _current_device() == index:
+        if runtime.getDevice() == index:
             return function(*arguments)
-        with cupy.cuda.Device(index):
+        with current(index):
             return function(*arguments)
 
     return call
@@ -61,14 +91,20 @@ class CuPy(Kind):
         return lambda: Context(scratch, current_stream(index).ptr)
 
     def copy(self, array: Any, dtype: str | None = None) -> Any:
-        with array.device:
+        with current(array.data.device_id):
             return array.astype(numpy_dtype(dtype) if dtype else array.dtype)
 
     def to_host(self, array: Any) -> NDArray[Any]:
-        return array.get()
+        # `array.get` would call `cudaSetDevice`.
+        values = np.empty(array.shape, array.dtype)
+        with current(array.data.device_id):
+            packed, stream = cupy.ascontiguousarray(array), cupy.cuda.get_current_stream()
+            packed.data.copy_to_host_async(values.ctypes.data, values.nbytes, stream)
+            stream.synchronize()
+        return values
 
     def from_host(self, values: NDArray[Any], device: str) -> Any:
-        with cupy.cuda.Device(_index(device)):
+        with current(_index(device)):
             return cupy.asarray(values)
 
     def on_host(self, array: Any) -> bool:

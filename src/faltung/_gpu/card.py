@@ -1,7 +1,6 @@
 """One GPU, as methods see it: its limits, its compiled kernels, and memory for what a plan keeps there."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from math import prod
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary, finalize
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from faltung._core.method import Bid, Context
 from faltung._core.problem import Problem
+from faltung._core.threads import run_on
 from faltung._gpu.driver import Driver, Module, Queue
 from faltung._gpu.source import Kernel
 
@@ -65,11 +65,16 @@ class Card:
         new = {
             text: kernel for text, kernel in zip(texts, kernels, strict=True) if text not in self._compiled
         }
-        if new:
-            with ThreadPoolExecutor(len(new)) as pool:
-                modules = list(pool.map(self.driver.load, new))
-            for (text, kernel), module in zip(new.items(), modules, strict=True):
-                self._compiled.setdefault(text, Compiled(kernel, module))
+
+        def load_next() -> bool:
+            try:
+                text, kernel = new.popitem()
+            except KeyError:
+                return False
+            self._compiled.setdefault(text, Compiled(kernel, self.driver.load(text)))
+            return True
+
+        run_on(len(new), load_next)
         return [self._compiled[text] for text in texts]
 
     def constant(self, key: Hashable, size: int, fill: Callable[[int, Context], None]) -> Constant:

@@ -13,7 +13,7 @@ import numpy as np
 from cupy.cuda import compiler, driver, nvrtc, runtime
 from numpy.typing import DTypeLike, NDArray
 
-from faltung._arrays.cupy import KIND
+from faltung._arrays.cupy import KIND, current
 from faltung._arrays.kind import Kind
 from faltung._arrays.numpy import address
 from faltung._core import disk_cache
@@ -43,11 +43,10 @@ class _Stream(int):
 
 
 def _limits(index: int) -> Limits:
-    device = cupy.cuda.Device(index)
-    attribute = device.attributes
+    attribute, properties = cupy.cuda.Device(index).attributes, runtime.getDeviceProperties(index)
     return Limits(
-        model=runtime.getDeviceProperties(index)["name"].decode(),
-        architecture=int(device.compute_capability),
+        model=properties["name"].decode(),
+        architecture=10 * properties["major"] + properties["minor"],
         multiprocessors=attribute["MultiProcessorCount"],
         threads_per_multiprocessor=attribute["MaxThreadsPerMultiProcessor"],
         shared_per_block=attribute["MaxSharedMemoryPerBlockOptin"],
@@ -67,22 +66,26 @@ def _versions() -> dict[str, str]:
     }
 
 
-@contextmanager
-def _current(index: int) -> Iterator[None]:
-    """Makes a GPU current, and its context too: a new thread has none."""
-    before = runtime.getDevice()
-    runtime.setDevice(index)
-    try:
-        yield
-    finally:
-        runtime.setDevice(before)
+def _target(index: int, limits: Limits) -> int:
+    """The architecture to compile for. Machine code also runs on the later ones of its major version."""
+    if limits.architecture < _OLDEST_ARCHITECTURE:
+        raise ValueError(f"cuda:{index} is a {limits.model}; Faltung takes compute capability 7.5 or later")
+    runnable = range(limits.architecture // 10 * 10, limits.architecture + 1)
+    if targets := set(runnable).intersection(nvrtc.getSupportedArchs()):
+        return max(targets)
+    raise ValueError(f"cuda:{index} is a {limits.model}; it takes a later NVRTC than {_versions()['NVRTC']}")
+
+
+def compile_for(architecture: int, text: str) -> bytes:
+    # CuPy's RawModule would do, but that it always flushes denormals to zero, and so drops tiny weights.
+    return compiler.compile_using_nvrtc(text, (*source.OPTIONS, f"-I{source.FOLDER}"), str(architecture))[0]
 
 
 class _Module:
     def __init__(self, cubin: bytes, index: int) -> None:
         self._module, self._index = cupy.cuda.Module(), index
         self._functions: dict[tuple[str, int], Any] = {}
-        with _current(index):
+        with current(index):
             self._module.load(cubin)
             self._context = driver.ctxGetCurrent()
 
@@ -118,7 +121,7 @@ class _Module:
                 if driver.ctxGetCurrent() == context:
                     launch(stream, parameters, 0)
                 else:
-                    with _current(self._index):
+                    with current(self._index):
                         launch(stream, parameters, 0)
 
         queue.memory = values, table  # type: ignore[attr-defined]
@@ -126,16 +129,16 @@ class _Module:
 
     def resident_blocks(self, name: str, threads: int, shared_bytes: int) -> int:
         function = self._function(name, shared_bytes)
-        with _current(self._index):
+        with current(self._index):
             return driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, threads, shared_bytes)
 
     def symbol(self, name: str) -> int:
-        with _current(self._index):
+        with current(self._index):
             return self._module.get_global_var(name)
 
     def _function(self, name: str, shared_bytes: int) -> Any:
         if (name, shared_bytes) not in self._functions:
-            with _current(self._index):
+            with current(self._index):
                 function = self._module.get_function(name)
                 limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 if shared_bytes > driver.funcGetAttribute(limit, function.ptr):
@@ -149,27 +152,20 @@ class _Driver:
 
     def __init__(self, index: int) -> None:
         self.index, self.limits = index, _limits(index)
-        if self.limits.architecture < _OLDEST_ARCHITECTURE:
-            raise ValueError(
-                f"cuda:{index} is a {self.limits.model}; Faltung takes compute capability 7.5 or later"
-            )
-        with cupy.cuda.Device(index):
+        self._target = _target(index, self.limits)
+        with current(index):
             self._stream = cupy.cuda.Stream(non_blocking=True)
         self.own_stream: int = self._stream.ptr
         self.attributes: Mapping[str, int] = cupy.cuda.Device(index).attributes
         self.versions: Mapping[str, str] = _versions()
 
     def load(self, text: str) -> _Module:
-        # CuPy's RawModule would do, but that it always flushes denormals to zero, and so drops tiny weights.
-        def build() -> bytes:
-            return compiler.compile_using_nvrtc(text, (*source.OPTIONS, f"-I{source.FOLDER}"))[0]
-
-        key = f"{nvrtc.getVersion()} {self.limits.architecture} {source.OPTIONS} {source.digest()} {text}"
-        with cupy.cuda.Device(self.index):
-            return _Module(disk_cache.fetch("cuda", key, build), self.index)
+        build = partial(compile_for, self._target, text)
+        key = f"{nvrtc.getVersion()} {self._target} {source.OPTIONS} {source.digest()} {text}"
+        return _Module(disk_cache.fetch("cuda", key, build), self.index)
 
     def allocate(self, size: int) -> tuple[int, object]:
-        with cupy.cuda.Device(self.index), self._stream:
+        with current(self.index), self._stream:
             memory = cupy.cuda.alloc(size)
         return memory.ptr, memory
 
@@ -194,22 +190,23 @@ class _Driver:
             self._call(runtime.streamSynchronize, stream)
 
     def mark(self, stream: int) -> Any:
-        with cupy.cuda.Device(self.index):
+        with current(self.index):
             event = cupy.cuda.Event()
             runtime.eventRecord(event.ptr, stream)
         return event
 
     def seconds_between(self, first: Any, second: Any) -> float:
-        second.synchronize()
-        return cupy.cuda.get_elapsed_time(first, second) / 1e3
+        with current(self.index):
+            second.synchronize()
+            return cupy.cuda.get_elapsed_time(first, second) / 1e3
 
     def new_stream(self) -> int:
-        with cupy.cuda.Device(self.index):
+        with current(self.index):
             return runtime.streamCreateWithFlags(runtime.streamNonBlocking)
 
     @contextmanager
     def using(self, stream: int) -> Iterator[None]:
-        with cupy.cuda.Device(self.index), cupy.cuda.Stream.from_external(_Stream(stream)):
+        with current(self.index), cupy.cuda.Stream.from_external(_Stream(stream)):
             yield
 
     def array(self, address: int, shape: Sequence[int], dtype: DTypeLike) -> Any:
@@ -217,14 +214,14 @@ class _Driver:
         return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
 
     def pinned(self, size: int) -> NDArray[Any]:
-        with cupy.cuda.Device(self.index):
+        with current(self.index):
             return np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
 
     def _call(self, function: Callable[..., None], *arguments: int) -> None:
         if runtime.getDevice() == self.index:
             function(*arguments)
         else:
-            with cupy.cuda.Device(self.index):
+            with current(self.index):
                 function(*arguments)
 
 

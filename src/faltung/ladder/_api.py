@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from faltung._arrays import kind_of
 from faltung._arrays.kind import Kind
+from faltung._bench.events import current_context
 from faltung._call.spec import as_numpy, meta
 from faltung._core.problem import ALIGNMENT
 from faltung._gpu.driver import Driver
@@ -59,7 +60,9 @@ def run(
         on_gpu = driver.arrays.from_host(_on_host("x", x), f"cuda:{driver.index}")
         return driver.arrays.to_host(_result(driver, STAGES[stage], job, on_gpu, weights))
     driver = open_gpu(int(kind.layout(x).device.removeprefix("cuda:")))
-    return _result(driver, STAGES[stage], job, _packed(driver.arrays, x), weights)
+    with driver.using(current_context(driver).stream):  # CuPy reshapes onto whichever GPU is current
+        packed = _packed(driver.arrays, x)
+    return _result(driver, STAGES[stage], job, packed, weights)
 
 
 def _result(driver: Driver, stage: Stage, job: Job, x: Any, weights: Any) -> Any:
