@@ -3,11 +3,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= all
+NVRTC ?= 12.0 12.8 13.0
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 NATIVE_SOURCES = $(shell find src tests examples -name '*.cuh' -o -name '*.cu' -o -name '*.h' -o -name '*.cpp')
 
-.PHONY: demo test lint frameworks install-check
+.PHONY: demo test lint frameworks install-check compile
 
 demo: $(VENV)/.group-demo
 	$(BIN)/python examples/demo.py
@@ -28,6 +29,13 @@ frameworks: $(VENV)/.group-frameworks
 install-check: $(VENV)/.project
 	.ci/install-check $(BIN)/python
 
+# Every kind of kernel, through CuPy, under each NVRTC. It needs no GPU. See tests/gpu/compile_all.py for flags.
+compile: $(VENV)/.cupy $(NVRTC:%=$(VENV)/.nvrtc-%)
+	for release in $(NVRTC); do \
+	  PYTHONPATH=src:tests $(VENV)/cupy/bin/python tests/gpu/compile_all.py \
+	    --nvrtc $(VENV)/nvrtc-$$release $(COMPILE_FLAGS) || exit; \
+	done
+
 # Dependency groups need pip 25.1.
 $(VENV)/.project: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -41,4 +49,14 @@ $(VENV)/.group-%: $(VENV)/.project
 
 $(VENV)/.extras-%: $(VENV)/.project
 	$(INSTALL) --editable '.[$*]'
+	@touch $@
+
+# An environment of its own, so that this CuPy never meets one that a GPU needs.
+$(VENV)/.cupy: $(VENV)/.project
+	$(PYTHON) -m venv $(VENV)/cupy
+	$(BIN)/python -m pip --python $(VENV)/cupy install --quiet --editable . --group compile
+	@touch $@
+
+$(VENV)/.nvrtc-%: | $(VENV)/.project
+	$(INSTALL) --target $(VENV)/nvrtc-$* 'nvidia-cuda-nvrtc$(if $(filter 12.%,$*),-cu12)==$*.*'
 	@touch $@

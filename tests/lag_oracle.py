@@ -42,9 +42,13 @@ def gradient_for(rng, x, shape, axes, dtype="float32", **window):
     return g.astype(dtype)
 
 
-def check(place, x, g, shape, axes, dtype="float32", **window):
+def run(place, x, g, shape, axes, dtype="float32", **window):
     lags = Lags(shape, Options(axes=axes, dtype=dtype, **window))
-    actual = place.get(lags.execute(place.put(x), place.put(g)))
+    return place.get(lags.execute(place.put(x), place.put(g)))
+
+
+def check(place, x, g, shape, axes, dtype="float32", **window):
+    actual = run(place, x, g, shape, axes, dtype, **window)
     with np.errstate(invalid="ignore"):
         expected = by_definition(x, g, shape, axes, **window)
     assert actual.dtype == dtype

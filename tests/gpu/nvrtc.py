@@ -31,7 +31,8 @@ def _read(program, what):
 
 def compile_for(architecture, text):
     """The cubin, and the compiler's log with the assembler's report on registers and spills."""
-    options = [*source.OPTIONS, f"-I{source.FOLDER}", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
+    added_by_cupy = f"-arch=sm_{architecture}", "--device-as-default-execution-space"
+    options = [*source.OPTIONS, f"-I{source.FOLDER}", *added_by_cupy, "--ptxas-options=-v"]
     program = ctypes.c_void_p()
     _library().nvrtcCreateProgram(ctypes.byref(program), text.encode(), b"kernel.cu", 0, None, None)
     encoded = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import oracle
 import pytest
+from gpu.every_kernel import ladder_source
 from gpu.nvrtc import compile_for
 
 import faltung
@@ -200,18 +201,9 @@ def test_the_library_loads_the_ladder_only_when_asked(monkeypatch):
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-# The commands' windows; blocks of 1024 threads leave each the fewest registers, and need the largest tile.
-_COMPILED = {
-    "1d": _job.checked("1d", (9999,), (2047,), threads=1024),
-    "pool": _job.checked("pool", (9999,), (5,), pool=256),
-    "2d": _job.checked("2d", (99, 99), (3, 3)),
-    "3d": _job.checked("3d", (99, 99, 99), (5, 5, 5), normalize=True),
-}
-
-
 @pytest.mark.parametrize("architecture", [75, 90])
 @pytest.mark.parametrize("stage", LINE + POOL + IMAGE + VOLUME)
 def test_compiles_and_stays_in_registers(stage, architecture):
-    _, log = compile_for(architecture, _stages.STAGES[stage].source(_COMPILED[_stages.ladder_of(stage)]))
+    _, log = compile_for(architecture, ladder_source(stage))
     local_bytes = re.findall(r"(\d+) bytes (?:stack frame|spill)", log)
     assert set(local_bytes) == {"0"}, log

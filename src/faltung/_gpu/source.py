@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 FOLDER = Path(__file__).parent / "cuda"
-OPTIONS = ("--std=c++17", "--device-as-default-execution-space")
+# CuPy adds the architecture and `--device-as-default-execution-space`. Before 12.9, NVRTC refuses a repeat.
+OPTIONS = ("--std=c++17",)
 
 # A str names a type.
 Config: TypeAlias = Mapping[str, bool | int | str]
