@@ -81,4 +81,4 @@ def _split(problem: Problem, early: tuple[int, ...]) -> tuple[Problem, Problem]:
         rounding=problem.rounding,
         out_aligned=problem.out_aligned,
     )
-    return problem._replace(axes=tuple(before), out_type=between), rest
+    return problem._replace(axes=tuple(before), out_type=between, pooled_later=True), rest

@@ -95,6 +95,7 @@ class Problem(NamedTuple):
     rounding: str = "saturate"
     x_aligned: bool = True
     out_aligned: bool = True
+    pooled_later: bool = False  # another problem pools these results, so one NaN may hide many others
 
     @property
     def finished_type(self) -> str:
