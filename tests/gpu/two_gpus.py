@@ -59,6 +59,9 @@ class Device:
     def __init__(self, index):
         self._index, self.attributes = index, defaultdict(lambda: 65536)
 
+    def use(self):
+        set_device(self._index)
+
     def __enter__(self):
         self._before = get_device()
         set_device(self._index)
@@ -107,7 +110,7 @@ def install():
     cuda.Module.return_value.load = _runtime_call()
     runtime.getDevice, runtime.setDevice = get_device, set_device
     runtime.getDeviceCount.return_value, runtime.driverGetVersion.return_value = 2, 12000
-    runtime.getDeviceProperties.return_value = {"name": b"stand-in", "major": 7, "minor": 5}
+    runtime.getDeviceProperties.return_value = {"name": b"stand-in", "major": 7, "minor": 5, "l2CacheSize": 0}
     for name in ("memcpyAsync", "memsetAsync", "streamSynchronize", "streamCreateWithFlags"):
         setattr(runtime, name, _runtime_call(0))
     driver.ctxGetCurrent = lambda: _thread.context
