@@ -1,6 +1,5 @@
 """`faltung apply`: its flags, and what it shows while it works. The work is in `faltung._files`."""
 
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -63,7 +62,7 @@ def apply(
     scheduler: Annotated[str | None, _compute("Run on this dask.distributed cluster.", "ADDRESS")] = None,
 ) -> None:
     """Filter a sound, picture, volume or array in a file, along time or space and never across channels."""
-    from faltung._files import job
+    from faltung._files import job, signals
 
     keywords = {
         "op": op,
@@ -86,7 +85,7 @@ def apply(
         "workers": workers,
     }
     given = {name: value for name, value in keywords.items() if value is not None}
-    with _unwinding_when_terminated():
+    with signals.unwinding():
         job.run(job.Request(source, target, kernel, given, normalize, scheduler, force), _Terminal())
 
 
@@ -106,16 +105,6 @@ def _number(text: str | float) -> float:
     """An integer where it is whole, which keeps sums of integers exact."""
     value = float(text)
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
-
-
-@contextmanager
-def _unwinding_when_terminated() -> Iterator[None]:
-    """SIGTERM then removes the unfinished output, as Ctrl-C does."""
-    earlier = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, earlier)
 
 
 class _Terminal:

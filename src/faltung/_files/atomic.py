@@ -2,18 +2,27 @@
 
 import os
 import re
+import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
+
+from faltung._files import permissions, signals
+
+#: Given the finished draft, gives the new contents of the other files that describe it.
+Records = Callable[[Path], AbstractContextManager[Mapping[Path, bytes]]]
 
 _ZARR_HEADERS = ("zarr.json", ".zarray")
 
 
 def check_free(path: Path, force: bool) -> None:
     """Raises unless `path` may be written."""
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
+    for folder in (path.parent, path.resolve().parent):
+        if not folder.is_dir():
+            raise FileNotFoundError(f"cannot write {path}: there is no folder {folder}")
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise OSError(f"{path} is a device, a pipe or a socket; it takes the name of a file")
     if path.exists() and not force:
         raise FileExistsError(f"{path} exists; --force replaces it")
     if path.is_dir() and not _holds_one_array(path):
@@ -28,29 +37,102 @@ def _holds_one_array(folder: Path) -> bool:
 
 
 @contextmanager
-def replacing(path: Path, force: bool) -> Iterator[Path]:
-    """A path to write, in a hidden folder beside `path`. It moves to `path` if the block ends well."""
+def replacing(path: Path, force: bool, records: Records | None = None) -> Iterator[Path]:
+    """A path to write. If the block ends well, it moves to where `path` leads."""
     final = path.resolve()
-    with tempfile.TemporaryDirectory(
-        ".partial", ".faltung-", final.parent, ignore_cleanup_errors=True
-    ) as folder:
-        draft = Path(folder, path.name)
-        yield draft
-        if draft.is_file():
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
-        check_free(path, force)
+    try:
+        with _draft_beside(final, path.name) as draft:
+            yield draft
+            _finish(draft, final)
+            with records(draft) if records else nullcontext({}) as others, signals.postponed():
+                check_free(path, force)
+                _commit(draft, final, others)
+    except OSError as error:
+        if not error.strerror:
+            raise
+        raise OSError(f"cannot write {path}: {error.strerror}") from error
+
+
+@contextmanager
+def _draft_beside(final: Path, name: str) -> Iterator[Path]:
+    """A path in a hidden folder that only this user can enter."""
+    with ExitStack() as stack:
+        with signals.postponed():
+            folder = tempfile.TemporaryDirectory(
+                ".partial", ".faltung-", final.parent, ignore_cleanup_errors=True
+            )
+            stack.callback(_discard, folder, Path(folder.name, name))
+        yield Path(folder.name, name)
+
+
+def _discard(folder: "tempfile.TemporaryDirectory[str]", draft: Path) -> None:
+    """Threads and workers may still be writing chunks. Once the draft has moved they can start no more."""
+    with signals.postponed():
+        with suppress(OSError):
+            draft.rename(f"{draft}~")
+        folder.cleanup()
+        folder.cleanup()  # for a chunk that was begun just before
+
+
+def _finish(draft: Path, final: Path) -> None:
+    """Puts the draft on the disk, and gives it the permissions of what it replaces."""
+    if draft.is_file():
+        _sync(draft)
+        if final.is_file():
+            permissions.copy(final, draft)
+    elif final.exists():  # to wait for each chunk is slow, and worth it only where there is something to lose
+        header = next((final / name for name in _ZARR_HEADERS if (final / name).is_file()), final)
+        for folder, _, names in os.walk(draft, topdown=False):
+            for name in names:
+                _finish(Path(folder, name), header)
+            if final.is_dir():
+                permissions.copy(final, Path(folder))
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def _commit(draft: Path, final: Path, records: Mapping[Path, bytes]) -> None:
+    """Everything is written before the first rename, and a rename that fails undoes the earlier ones."""
+    with ExitStack() as drafts, ExitStack() as undo:
+        versions = [
+            (record, _drafted(drafts, record, text), _drafted(drafts, record, record.read_bytes()))
+            for record, text in records.items()
+        ]
+        for record, new, old in versions:
+            new.replace(record)
+            undo.callback(old.replace, record)
         if draft.is_dir() and final.exists():
-            _swap(draft, final, Path(folder, "earlier"))
+            _swap(draft, final)
         else:
             draft.replace(final)
+        undo.pop_all()
 
 
-def _swap(draft: Path, final: Path, aside: Path) -> None:
+def _drafted(drafts: ExitStack, final: Path, text: bytes) -> Path:
+    draft = drafts.enter_context(_draft_beside(final, final.name))
+    draft.write_bytes(text)
+    _finish(draft, final)
+    return draft
+
+
+def _swap(draft: Path, final: Path) -> None:
     """No portable call replaces a folder that has files in it."""
+    aside = draft.parent.with_suffix(".earlier")  # not in the draft's folder, which goes whatever happens
+    final.rename(aside)
     try:
-        final.rename(aside)
         draft.rename(final)
-    finally:
-        if not final.exists():
+    except OSError as error:
+        try:
             aside.rename(final)
+        except OSError:
+            raise OSError(
+                f"cannot write {final}: {error.strerror}; the earlier one is now {aside}"
+            ) from error
+        raise
+    if aside.is_dir():
+        shutil.rmtree(aside, ignore_errors=True)
+    else:
+        aside.unlink()

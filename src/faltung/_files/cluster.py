@@ -13,7 +13,7 @@ from faltung import _routes
 from faltung._call.filter import Filter
 from faltung._files import limits
 from faltung._files.sink import Sink, Tally
-from faltung._routes import lazy
+from faltung._routes import lazy, stored
 
 _SECONDS_TO_CONNECT = 10
 
@@ -26,7 +26,7 @@ def fill(address: str, filter: Filter, x: Any, sink: Sink) -> None:
     chunked = da.from_array(x, name=False, meta=np.empty((0,) * x.ndim, x.dtype))
     result = _routes.apply(filter.replace(dtype=filter.spec(x, sink).dtype), chunked)
     with Client(address, timeout=_SECONDS_TO_CONNECT) as client:
-        if not lazy.workers_can_write(sink.array):
+        if stored.library(sink.array) != "zarr":
             lazy.gather(result, sink)
             return
         blocks = lazy.aligned(result, sink.array)

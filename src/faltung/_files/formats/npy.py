@@ -28,5 +28,7 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
     samples = wanted.source.samples
     by_columns = hasattr(samples, "flags") and samples.flags.fnc
     array = npy.open_memmap(path, "w+", wanted.dtype, wanted.shape, by_columns)
+    with path.open("rb+") as file:
+        limits.reserve(file, path.stat().st_size)
     yield sink_for(array)
     array.flush()

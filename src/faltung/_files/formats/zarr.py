@@ -1,13 +1,16 @@
 """Zarr arrays. The result keeps their chunks, shards, compression, axis names and attributes."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import zarr
+from zarr.storage import LocalStore
 
-from faltung._files import limits
+from faltung._files import limits, signals
 from faltung._files.contents import Contents, Wanted
 from faltung._files.formats import Lazy
 from faltung._files.sink import Sink, sink_for
@@ -17,6 +20,21 @@ _LETTERS = {
     **dict.fromkeys(("channel", "channels", "band", "bands", "color", "colour", "rgb"), "C"),
     "time": "T",
 }
+
+
+class _Draft(LocalStore):
+    """Zarr's threads and a cluster's workers write on after a failure. They do not make the folder again."""
+
+    async def set(self, key: str, value: Any) -> None:
+        await asyncio.to_thread(self._write, Path(key), value)
+
+    def _write(self, key: Path, value: Any) -> None:
+        for folder in reversed(key.parents[:-1]):
+            (self.root / folder).mkdir(exist_ok=True)
+        # A worker that was given up for lost may be writing the same chunk.
+        unfinished = self.root / key.with_name(uuid4().hex)
+        unfinished.write_bytes(value.as_buffer_like())
+        unfinished.replace(self.root / key)
 
 
 @contextmanager
@@ -43,7 +61,9 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
     version = _version_of_group(wanted.folder)
     if version not in (None, layout.get("zarr_format")):  # the group would not list the array
         layout = _for_version(version, layout)
-    yield sink_for(zarr.create_array(path, shape=wanted.shape, dtype=wanted.dtype, **layout))
+    with signals.postponed():  # another thread makes the folder
+        array = zarr.create_array(_Draft(path), shape=wanted.shape, dtype=wanted.dtype, **layout)
+    yield sink_for(array)
 
 
 def _axis_names(array: Any) -> Any:
