@@ -89,6 +89,15 @@ def test_the_same_bits_from_any_number_of_threads(small_pieces, settling, rng):
     assert_same_bits(run(x, weights, workers=1), run(x, weights, workers=4))
 
 
+@pytest.mark.parametrize(
+    ("spoiler", "nan"), [(np.nan, "propagate"), (np.nan, "omit"), (-np.inf, "propagate")]
+)
+def test_an_outlier_that_a_nan_in_its_tile_hides_by_pooling(settling, spoiler, nan):
+    x = np.full(3000, 1.3)
+    x[1050], x[1100:1141] = 3e6, spoiler
+    check(x, np.ones(40), mode="valid", pool=250, nan=nan)
+
+
 @pytest.mark.parametrize("cval", [0, 3, np.nan])
 @pytest.mark.parametrize("mode", ["same", "full"])
 def test_two_inputs_of_equal_size_share_their_padding(rng, mode, cval):

@@ -108,6 +108,24 @@ def test_an_outlier_that_few_windows_hold(place, rng, method, shape, taps, dtype
         place.check(x, weights, mode="valid", method=method)
 
 
+@pytest.mark.parametrize(
+    ("pool", "outlier_at", "nan_at", "nan"),
+    [(30_000, 30_210, 59_000, "propagate"), (30_000, 30_210, 59_000, "omit"), (250, 20_050, 20_100, "omit")],
+)
+def test_an_outlier_that_a_nan_hides_by_pooling(place, pool, outlier_at, nan_at, nan):
+    """Its results are lost with their pooling window, but its noise reaches the windows beside that."""
+    x, weights = np.full(61_000, 1.3), np.ones(min(pool // 6, 200))
+    x[outlier_at], x[nan_at : nan_at + weights.size] = 3e6, np.nan
+    place.check(x, weights, mode="valid", pool=pool, nan=nan, method="fft")
+
+
+@pytest.mark.parametrize("end", [0, -1])
+def test_an_outlier_at_the_edge_that_meets_only_a_faint_tail(place, end):
+    x, weights = np.full(9000, 1.3), np.exp(-np.arange(200) / 7)
+    x[end] = 3e6
+    place.check(x, weights if end else weights[::-1], method="fft")
+
+
 def faint_corner(shape):
     return np.where(np.arange(np.prod(shape)).reshape(shape) == 0, np.float32(1e-6), np.float32(1))
 

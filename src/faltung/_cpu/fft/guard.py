@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from faltung._core.dtypes import real_of
-from faltung._cpu.fft.bank import Bank, Tiles, per_tile
+from faltung._cpu.fft.bank import Bank, Estimate, Tiles, per_tile
 from faltung._cpu.fft.exact import Exact
 from faltung._cpu.fft.noise import SHARE_OF_A_SUM, SHARE_OF_THE_MAGNITUDE, THIN
 from faltung._cpu.fft.scans import Array, sift, survey
@@ -26,11 +26,13 @@ Remedy: TypeAlias = Callable[[Tiles, Array], tuple[Array, Array]]
 
 
 class Guard:
-    def __init__(self, tiling: Tiling, weights: Array, bank: Bank, exact: Exact) -> None:
+    def __init__(self, tiling: Tiling, weights: Array, bank: Bank, exact: Exact, strict: bool) -> None:
+        """A `strict` guard holds each sum to the L2 bound, and not only each tile's sums together."""
         self._tiling, self._weights, self._bank, self._exact = tiling, weights, bank, exact
         self._taps, self._real = tiling.problem.taps, real_of(tiling.problem.sum_type)
         self._omits_nan = tiling.problem.omits_nan
-        self._share_of_a_suspect = (SHARE_OF_THE_MAGNITUDE if self._omits_nan else SHARE_OF_A_SUM)[self._real]
+        self._share = (SHARE_OF_THE_MAGNITUDE if strict else SHARE_OF_A_SUM)[self._real]
+        self._share_of_a_suspect = SHARE_OF_THE_MAGNITUDE[self._real] if self._omits_nan else self._share
         self._derived: dict[Callable[[Array], Array], Bank] = {}
         counting, wide = map(tiling.guard_seconds, ("float32", "float64"))
         self._remedies: list[tuple[Remedy, float]] = [
@@ -50,7 +52,7 @@ class Guard:
         marks[spoiled] = self._non_finite_sums(tiles.only(spoiled))
         unmarked = marks == 0
         cleaned = tiles.holding(np.where(np.isfinite(samples), samples, 0))
-        return np.where(unmarked, self._finite_sums(cleaned, wanted & unmarked), marks)
+        return np.where(unmarked, self._finite_sums(cleaned, wanted & unmarked, ~unmarked), marks)
 
     def _non_finite_sums(self, tiles: Tiles) -> Array:
         """NaN or an infinity for the windows that hold one, and zero for the others."""
@@ -65,15 +67,30 @@ class Guard:
             marks += np.where(terms, np.where(np.abs(net) == terms, net * np.inf, np.nan), 0)
         return marks
 
-    def _finite_sums(self, tiles: Tiles, wanted: Array) -> Array:
-        sums, suspects = self._judged(tiles, wanted, self._tiling.precision, SHARE_OF_A_SUM[self._real])
+    def _finite_sums(self, tiles: Tiles, wanted: Array, lost: Array | None = None) -> Array:
+        """`lost` flags the windows that held a sample that was not finite."""
+        estimate = self._bank.estimate(tiles, self._tiling.precision)
+        suspects = self._suspects(tiles, estimate, wanted, self._share)
+        sums = estimate.restored().astype(tiles.samples.dtype, copy=False)
         if self._omits_nan:
             # The second half of the stack holds the weight that each window used. Dividing by a small one
             # magnifies the noise in both halves.
             used = sums[len(sums) // 2 :]
             thin = used < per_tile(survey(used)[0] * THIN, used)
-            suspects |= wanted & np.concatenate([thin, thin])
+            thin = wanted & np.concatenate([thin, thin])
+            suspects |= thin
+            lost = thin if lost is None else lost | thin  # an empty window gives NaN
+        if self._tiling.problem.pool > 1 and lost is not None and lost.any():
+            # Pooling may hide an outlier's results behind a NaN, so the others must pass without them.
+            suspects |= self._suspects(tiles, estimate, wanted & ~self._pooled(lost), self._share)
         return self._settled(tiles, sums, suspects)
+
+    def _pooled(self, flags: Array) -> Array:
+        """The sums that share a pooling window with a flagged one."""
+        for index, split in enumerate(self._tiling.splits, 1):
+            if (pool := split.axis.pool) > 1:
+                flags = np.logical_or.reduceat(flags, range(0, split.sums, pool), index).repeat(pool, index)
+        return flags
 
     def _settled(self, tiles: Tiles, sums: Array, suspects: Array) -> Array:
         # Never more is spent on remedies than the exact sums would cost.
@@ -91,16 +108,20 @@ class Guard:
         self._exact.fill(sums, tiles, suspects)
         return sums
 
-    def _judged(self, tiles: Tiles, wanted: Array, precision: str, share: float) -> tuple[Array, Array]:
-        """The sums by a transform, and which of the wanted ones are suspect."""
-        estimate = self._bank.estimate(tiles, precision)
+    def _judged(self, tiles: Tiles, wanted: Array) -> tuple[Array, Array]:
+        """The sums by a float64 transform, and which of the wanted ones are still suspect."""
+        estimate = self._bank.estimate(tiles, "float64")
+        suspects = self._suspects(tiles, estimate, wanted, self._share_of_a_suspect)
+        return estimate.restored().astype(tiles.samples.dtype, copy=False), suspects
+
+    def _suspects(self, tiles: Tiles, estimate: Estimate, wanted: Array, share: float) -> Array:
         suspects, counts, energies = sift(estimate.sums, estimate.peak_noise / share, wanted)
         # A sum is no larger than its magnitude, so the sums alone usually show that the L2 error is small.
         needed = counts * (estimate.rms_noise / SHARE_OF_THE_MAGNITUDE[self._real]) ** 2
         if (doubtful := energies < needed).any():
             sampled = self._sampled_energies(tiles, wanted & per_tile(doubtful, wanted), estimate.exponents)
             suspects |= wanted & per_tile(doubtful & (sampled < needed), wanted)
-        return estimate.restored().astype(tiles.samples.dtype, copy=False), suspects
+        return suspects
 
     def _sampled_energies(self, tiles: Tiles, wanted: Array, exponents: Array) -> Array:
         """A lower bound on the squared magnitudes of each tile's windows, from about one tap for each.
@@ -121,7 +142,7 @@ class Guard:
 
     def _wider(self, tiles: Tiles, suspects: Array) -> tuple[Array, Array]:
         """Sums that a float64 transform can resolve."""
-        sums, still = self._judged(tiles, suspects, "float64", self._share_of_a_suspect)
+        sums, still = self._judged(tiles, suspects)
         return sums, suspects & ~still
 
     def _quiet(self, tiles: Tiles, suspects: Array) -> tuple[Array, Array]:
@@ -131,9 +152,7 @@ class Guard:
         if not settled.any():
             return np.zeros(()), settled
         quiet = tiles.holding(np.where(loud, 0, tiles.samples))
-        return self._settled(
-            quiet, *self._judged(quiet, settled, "float64", self._share_of_a_suspect)
-        ), settled
+        return self._settled(quiet, *self._judged(quiet, settled)), settled
 
     def _cancelling(self, tiles: Tiles, suspects: Array) -> tuple[Array, Array]:
         """Sums that are small because large terms cancel, and that direct summation would know no better."""

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from faltung._arrays.numpy import address
+from faltung._arrays.numpy import address, view
 from faltung._core.method import Context
 from faltung._core.once import once
 from faltung._core.problem import Operands
@@ -16,7 +16,7 @@ from faltung._cpu.fft import noise
 from faltung._cpu.fft.bank import Bank
 from faltung._cpu.fft.exact import Exact, Windows
 from faltung._cpu.fft.guard import Guard
-from faltung._cpu.fft.hard import Directly, settle
+from faltung._cpu.fft.hard import Directly, Summer, settle
 from faltung._cpu.fft.integers import Limbs
 from faltung._cpu.fft.layout import layout_of
 from faltung._cpu.fft.quick import LOUDEST, Quick, emit_quick
@@ -58,6 +58,7 @@ class Pieces:
         buffers, self._scratch_bytes = layout.buffers(self._allowance)
         self._quick = self._memory.hold(self._bind(buffers)) if tiling.keeps_spectra else 0
         self._attempt = jit.routine(emit_quick, layout.kind)
+        self._summers: dict[bool, Summer] = {}
 
         tiles, tile_bytes = layout.loader.tiles, tiling.tile_bytes * layout.kind.channels
         piece_bytes = min(max(tiles * tile_bytes // _PIECES_WANTED, _LEAST_PIECE_BYTES), _MOST_PIECE_BYTES)
@@ -66,27 +67,38 @@ class Pieces:
         self._most_workers = min(len(self._firsts), affordable, workers_worth(tiling.seconds))
 
     def run(self, x: int, out: int, context: Context) -> None:
+        """Noise may pass beside an outlier, whose results dominate the L2 norm; unless a NaN hides those."""
+        problem = self._tiling.problem
+        if self._filter(x, out, context, strict=False) and problem.pooled_later and not problem.whole:
+            shape, steps = zip(*((axis.outputs, axis.out_step) for axis in problem.axes), strict=True)
+            if not np.isfinite(view(out, np.dtype(problem.out_type), shape, steps)).all():
+                self._filter(x, out, context, strict=True)
+
+    def _filter(self, x: int, out: int, context: Context, strict: bool) -> bool:
+        """Tells whether any tile was hard."""
         firsts, guarding = iter(self._firsts), threading.Semaphore(_THREADS_IN_THE_GUARD)
+        any_hard = np.array([not self._quick], np.int64)
 
         def step() -> bool:
             if (first := next(firsts, None)) is None:
                 return False
             hard = np.arange(first, min(first + self._firsts.step, self._firsts.stop))
-            if self._quick:
-                hard = self._left_over(hard, x, out)
+            if self._quick and not strict:
+                hard = self._left_over(hard, x, out, any_hard)
                 if len(hard) and self._directly.prepare(hard):
-                    hard = self._left_over(hard, x, out)
+                    hard = self._left_over(hard, x, out, any_hard)
             if len(hard):
                 with guarding, np.errstate(all="ignore"):
-                    settle(self._layout, self._loader, self._storer, self._summer.sums, hard, x, out)
+                    settle(self._layout, self._loader, self._storer, self._summer(strict), hard, x, out)
             return True
 
         run_on(min(worker_count(context.workers), self._most_workers), step)
+        return bool(any_hard[0])
 
-    def _left_over(self, numbers: Array, x: int, out: int) -> Array:
+    def _left_over(self, numbers: Array, x: int, out: int, any_hard: Array) -> Array:
         scratch = aligned((self._scratch_bytes,), "uint8")
-        count = jit.call(self._attempt, self._quick, address(scratch), x, out, address(numbers), len(numbers))
-        return numbers[:count]
+        listed = address(numbers), len(numbers), address(any_hard)
+        return numbers[: jit.call(self._attempt, self._quick, address(scratch), x, out, *listed)]
 
     def _bind(self, buffers: dict[str, int]) -> Quick[int]:
         tiling, layout, kind, hold = self._tiling, self._layout, self._layout.kind, self._memory.hold
@@ -130,10 +142,11 @@ class Pieces:
     def _windows(self) -> Windows:
         return Windows(self._tiling, self._weights)
 
-    @once
-    def _summer(self) -> Guard | Limbs:
-        if self._tiling.problem.whole:
-            return Limbs(self._tiling, self._weights)
-        return Guard(
-            self._tiling, self._weights, self._bank, Exact(self._tiling, self._weights, self._windows)
-        )
+    def _summer(self, strict: bool) -> Summer:
+        if strict not in self._summers:
+            tiling, weights = self._tiling, self._weights
+            if tiling.problem.whole:
+                return self._summers.setdefault(strict, Limbs(tiling, weights).sums)
+            exact = Exact(tiling, weights, self._windows)
+            self._summers.setdefault(strict, Guard(tiling, weights, self._bank, exact, strict).sums)
+        return self._summers[strict]

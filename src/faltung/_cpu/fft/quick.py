@@ -110,12 +110,15 @@ class Suspect(NamedTuple, Generic[T]):
 
 
 def emit_quick(code: Code, kind: Kind) -> None:
-    """Filters a list of tiles. Moves those that it could not to the list's front, and counts them."""
-    quick, scratch, x, out, numbers, count = code.arguments(6)
+    """Filters a list of tiles. Moves those that it could not to the list's front, and counts them.
+
+    Sets the word at `any_hard` if a tile was hard, even one that it then summed directly.
+    """
+    quick, scratch, x, out, numbers, count, any_hard = code.arguments(7)
     hard = code.variable(0)
     for index in code.range(0, count):
         number = (numbers + index * WORD).load()
-        with code.when(~_Attempt(kind, quick.record(Quick), scratch, x, out, number).run()):
+        with code.when(~_Attempt(kind, quick.record(Quick), scratch, x, out, number).run(any_hard)):
             (numbers + hard.value * WORD).store(number)
             hard.value += 1
     code.finish(hard.value)
@@ -137,12 +140,14 @@ class _Attempt:
         self._first_target = in_place.select(self._target.out, scratch + job.planar)
         self._is_settled = code.flag(True)
 
-    def run(self) -> Value:
+    def run(self, any_hard: Value) -> Value:
         code, job, kind = self._code, self._job, self._kind
         self._load()
         for part in code.range(0, kind.parts, kind.planes):
             with code.when(self._is_settled.value):
                 self._filter(part)
+        with code.when(~self._is_settled.value):
+            any_hard.store(1)
         is_buffered = code.variable(self._is_settled.value & (job.writes_in_place == 0))
         with code.when(is_buffered.value):
             self._join()

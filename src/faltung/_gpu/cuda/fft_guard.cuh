@@ -8,6 +8,12 @@
 //
 // Where a transform holds a NaN or an infinity, or its squares leave the type's range, every result is
 // suspect.
+//
+// Noise beside an outlier may pass, since the outlier's own results dominate the L2 norm. But pooling can
+// hide those behind a NaN from another transform. With `Config::nan_hides_results`, the results that rely on
+// an outlier get provisional marks, which `fft_marks` confirms if any transform met a NaN or an infinity:
+//
+//     marks:  | one for each direct tile | a provisional one for each | whether a result is not finite |
 
 #pragma once
 
@@ -129,11 +135,10 @@ class Inspection {
       peak = fmax(peak, size(slot, which));
     });
     const Real threshold = Config::whole ? 0 : Real(guard.suspect) * local_noise(scale, peak);
+    if constexpr (Config::nan_hides_results) mark_provisionally(points, scale);
     if (!hopeless && smallest >= threshold) return 0;
-
-    uint32 small[2] = {};
-    for_results([&](int slot, int which) { small[which] |= size(slot, which) < threshold ? 1u << slot : 0; });
-    return hopeless ? kept : kept & (Slots(small[1]) << 32 | small[0]);
+    const Slots small = where([&](int slot, int which) { return size(slot, which) < threshold; });
+    return hopeless ? kept : kept & small;
   }
 
   // Adds to the block's list, as far as there is room. `suspects.count` starts at zero.
@@ -145,9 +150,9 @@ class Inspection {
   }
 
   // Marks the direct kernel's tile under each of these results.
-  DEVICE void mark(Slots found) const {
+  DEVICE void mark(Slots found, Index first_mark = 0) const {
     for (; found; found &= found - 1)
-      marks[guard.direct_tiling.tile_of(position(name(__ffsll(found) - 1)))] = true;
+      marks[first_mark + guard.direct_tiling.tile_of(position(name(__ffsll(found) - 1)))] = true;
   }
 
   // After a barrier: how many are listed, unless they overflowed the list.
@@ -187,6 +192,13 @@ class Inspection {
 #pragma unroll
       for (int slot = 0; slot < points_per_thread; ++slot) visit(slot, which);
     }
+  }
+
+  template <class Test>
+  DEVICE static Slots where(Test test) {
+    uint32 found[2] = {};
+    for_results([&](int slot, int which) { found[which] |= test(slot, which) ? 1u << slot : 0; });
+    return Slots(found[1]) << 32 | found[0];
   }
 
   const Problem& problem;
@@ -238,12 +250,29 @@ class Inspection {
     return found;
   }
 
+  // A lone small result has only cancelled. Where adjacent lanes all hold one, something louder set the
+  // noise.
+  DEVICE void mark_provisionally(Points& points, Scale scale) const {
+    const Index tiles = guard.direct_tiling.tiles;
+    const Real floor = scale.results * Real(guard.quiet);
+    const Slots small = where([&](int slot, int which) { return value_size(points, slot, which) < floor; });
+    mark(kept & reduce_lanes<8>(small | ~kept, [](Slots a, Slots b) { return a & b; }), tiles);
+    // Where NaN is omitted, an empty window gives one.
+    const Real least_weight = scale.noise * Real(guard.few_weights);
+    const auto is_thin = [&](int slot, int) { return fabs(points[slot].im) < least_weight; };
+    if (!is_finite(scale.noise) || (Config::mask_nan && (kept & where(is_thin)))) marks[2 * tiles] = true;
+  }
+
+  DEVICE static Real value_size(Points& points, int slot, int which) {
+    return Config::mask_nan ? fabs(points[slot].re) : size_of(part(points[slot], which), 1);
+  }
+
   // Whether this warp's kept results are, taken together, too small beside the noise.
   DEVICE bool is_quiet(Points& points, Real scale) const {
     const Real floor = scale * Real(guard.quiet);
     Real excess = 0;
     for_results([&](int slot, int which) {
-      const Real size = Config::mask_nan ? points[slot].re : size_of(part(points[slot], which), 1);
+      const Real size = value_size(points, slot, which);
       if (keeps(slot, which)) excess += size * size - floor * floor;
     });
     return sum_lanes(excess) < 0;

@@ -6,18 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._core import dtypes
-from faltung._core.problem import Operands
+from faltung._core.problem import Operands, Problem
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments, index_type, struct
 from faltung._gpu.card import Card, Compiled
 from faltung._gpu.fft.transform import Transform
 from faltung._gpu.launch import Launch
+from faltung._gpu.source import Kernel
 
 # A transform's noise peaks near 1e-6 of its scale in float32, and 2e-15 in float64. By the transform's type
 # and the sums': the result of which that is 1% (1e-7 for float64 sums), and the size of results at which its
 # rms comes near the promised L2 error.
 _SUSPECT = {("float32", "float32"): 2**-13, ("float64", "float32"): 2**-41, ("float64", "float64"): 2**-25}
 _QUIET = {("float32", "float32"): 2**-3, ("float64", "float32"): 2**-28, ("float64", "float64"): 2**-4}
+_FAINT_SHARE = 1 / 4  # of the weights' energy
+_MARKS_PER_BLOCK = 256
 
 
 def wide_bytes(transform: Transform) -> int:
@@ -46,17 +49,33 @@ def _thresholds(transform: Transform) -> tuple[float, float]:
     return _SUSPECT[types], _QUIET[types]
 
 
-def _packed(transform: Transform, fallback: Launch) -> NDArray[Any]:
+def _crops(problem: Problem, operands: Operands) -> list[bool]:
+    """For both ends of the last three axes: whether a sample there has few of its results, or faint ones.
+
+    It may then add more to the noise than to the results that the L2 error is measured against.
+    """
+    (weights,), crops = operands.weights, []
+    for axis in problem.axes[-3:]:
+        right = (axis.sums - 1) * axis.stride + axis.extent - axis.left - axis.length
+        few = [2 * margin < axis.extent - 2 for margin in (axis.left, right)]
+        if not isinstance(weights, int) and axis.taps > 1 and not all(few):
+            kernels = weights[: problem.kernels_spanned * problem.taps]
+            sizes = np.abs(kernels).reshape(problem.kernels_spanned, -1, axis.taps, axis.tap_step)
+            energies = np.einsum("kitj,kitj->kt", sizes, sizes, dtype=float)
+            for end, (margin, inward) in enumerate(((axis.left, energies), (right, energies[:, ::-1]))):
+                reached = inward[:, : margin // axis.dilation + 1].sum(1)
+                few[end] |= bool((reached < _FAINT_SHARE * inward.sum(1)).any())
+        crops += few
+    return crops
+
+
+def _packed(transform: Transform, fallback: Launch, operands: Operands) -> NDArray[Any]:
     """The kernels' `Guard`."""
     problem = transform.problem
     suspect, quiet = _thresholds(transform)
-    # A sample that keeps less than half of its window's results, as at the edge in mode "valid", or that a
-    # stride can skip, may add more to the noise than to the results that the L2 error is measured against.
-    crops = []
-    for axis in problem.axes[-3:]:
-        right = (axis.sums - 1) * axis.stride + axis.extent - axis.left - axis.length
-        crops += [2 * margin < axis.extent - 2 for margin in (axis.left, right)]
+    crops = _crops(problem, operands)
     unbalanced = problem.mask_nan and transform.bits > transform.block_bits
+    # A stride can skip a sample anywhere.
     always = unbalanced or any(axis.stride > 1 for axis in problem.axes)
     tiling = fallback.tiling.packed()
     head = struct(
@@ -85,12 +104,22 @@ class Guard:
             arguments.problem,
             transform.tiling.packed(),
             transform.overlap(),
-            _packed(transform, direct),
+            _packed(transform, direct, operands),
             arguments.weights(),
         )
-        self.marks_bytes = tiles = direct.tiling.tiles
+        tiles = direct.tiling.tiles
+        self.marks_bytes = 2 * tiles + 1 if transform.nan_hides_results else tiles
         # As few whole waves of blocks as leave each at most a warp's worth of marks to look at.
         wave = card.limits.multiprocessors * max(compiled.resident_blocks, 1)
         blocks = min(tiles, -(-tiles // (cost.WARP * wave)) * wave)
         rest = arguments.problem, direct.tiling.packed(), direct.taps(operands, arguments)
-        self.redo = compiled.prepared(blocks, ..., ..., *rest, ...)  # takes x, out and the marks
+        self.redo = redo = compiled.prepared(blocks, ..., ..., *rest, ...)  # takes x, out and the marks
+        if transform.nan_hides_results:
+            (kernel,) = card.compile(Kernel("fft_marks", {"threads": _MARKS_PER_BLOCK}, (_MARKS_PER_BLOCK,)))
+            confirm = kernel.prepared(-(-tiles // _MARKS_PER_BLOCK), ..., tiles)
+
+            def confirm_and_redo(stream: int, x: int, out: int, marks: int) -> None:
+                confirm(stream, marks)
+                redo(stream, x, out, marks)
+
+            self.redo = confirm_and_redo

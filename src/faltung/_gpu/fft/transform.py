@@ -55,6 +55,12 @@ class Transform:
         )
 
     @property
+    def nan_hides_results(self) -> bool:
+        """Whether pooling can spread a NaN that does not spoil this whole transform over its results."""
+        problem = self.problem
+        return not problem.whole and (problem.pooled_later or (problem.mask_nan and problem.pool > 1))
+
+    @property
     def size_bytes(self) -> int:
         return self.point_bytes << self.bits
 
@@ -98,6 +104,7 @@ class Transform:
             **problem_config(self.problem),
             **drain_config(frame, rows, columns, threads, out_aligned=False),
             "ragged": False,
+            "nan_hides_results": self.nan_hides_results,
             "Real": self.real,
             "tile_bits": self.bits,
             "row_bits": row_bits,
