@@ -29,6 +29,12 @@ def box(pixels):
     return ndimage.uniform_filter(pixels * 1.0, 5, axes=(0, 1))
 
 
+def box_by_alpha(pixels):
+    colours, alpha = pixels[..., :-1], pixels[..., -1:] / 255
+    cover = box(alpha)
+    return np.divide(box(colours * alpha), cover, out=box(colours), where=cover > 1e-9)
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.real_gpu)])
 @pytest.mark.parametrize("kernel", SCIPY)
 def test_a_photograph_matches_scipy(apply, kernel, device):
@@ -57,7 +63,7 @@ def test_alpha_is_left_as_it_is(apply, rng, channels, output):
     apply(f"in.png {output} --kernel box:5")
     apply(f"{output} again.png --kernel box:5")
     result = imageio.imread(output)
-    assert_rounded(result[..., :-1], box(pixels[..., :-1]))
+    assert_rounded(result[..., :-1], box_by_alpha(pixels))
     np.testing.assert_array_equal(imageio.imread("again.png")[..., -1], pixels[..., -1])
 
 
@@ -66,7 +72,7 @@ def test_alpha_follows_the_pixels(apply, rng):
     imageio.imwrite("in.png", pixels)
     apply("in.png out.png --kernel box:5 --mode valid --stride 2")
     result = imageio.imread("out.png")
-    assert_rounded(result[..., :3], box(pixels[..., :3])[2:-2:2, 2:-2:2])
+    assert_rounded(result[..., :3], box_by_alpha(pixels)[2:-2:2, 2:-2:2])
     np.testing.assert_array_equal(result[..., 3], pixels[2:-2:2, 2:-2:2, 3])
 
 
@@ -89,7 +95,9 @@ def test_palettes_and_bitmaps_are_filtered_as_they_look(apply, mode, keywords, s
     apply("in.png out.png --kernel box:5")
     with Image.open("in.png") as source, Image.open("out.png") as result:
         assert result.mode == seen
-        assert_rounded(np.atleast_3d(result)[..., :3], box(np.atleast_3d(source.convert(seen))[..., :3]))
+        shown = np.atleast_3d(source.convert(seen))
+        exact = box_by_alpha(shown) if seen == "RGBA" else box(shown)
+        assert_rounded(np.atleast_3d(result)[..., :3], exact)
 
 
 @pytest.mark.parametrize("output", ["out.jpg", "out.png", "out.tif"])

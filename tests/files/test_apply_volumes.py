@@ -214,3 +214,73 @@ def test_a_short_axis_of_a_bare_array_is_taken_for_channels(apply, rng, shape):
     assert_smoothed(np.load("out.npy"), values, [each for each in range(3) if each != axis])
     apply("in.npy all.npy --kernel box:3 --axes 0,1,2")
     assert_smoothed(np.load("all.npy"), values, (0, 1, 2))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "intercept"), [("int16", 0), ("uint8", -25), ("int32", 0), ("uint16", -25)]
+)
+def test_a_scaled_niftis_zero_stays_zero(apply, nibabel, rng, dtype, intercept):
+    samples = np.full((20, 9, 8), -4 * intercept, dtype)
+    samples[:5] += rng.integers(-90, 90, (5, 9, 8)).astype(dtype)
+    image = nibabel.Nifti1Image(samples, AFFINE)
+    image.header.set_slope_inter(0.25 if intercept else 0.37, intercept)
+    image.to_filename("in.nii")
+    values = nibabel.load("in.nii").get_fdata()
+    apply("in.nii same.nii --kernel box:1")
+    np.testing.assert_array_equal(nibabel.load("same.nii").get_fdata(), values)
+    for scale in (1, 1e-3, -1e4):
+        apply(f"in.nii out.nii --kernel box:3 --scale {scale} --force")
+        result, exact = nibabel.load("out.nii", mmap=False), ndimage.uniform_filter(values, 3) * scale
+        assert result.get_data_dtype() == dtype and not result.get_fdata()[6:].any()
+        np.testing.assert_allclose(
+            result.get_fdata(), exact, atol=1.01 * abs(exact).max() / np.iinfo(dtype).max
+        )
+
+
+def test_a_niftis_times_follow_the_grid_and_its_place_is_missed_elsewhere(apply, nibabel, rng):
+    image = nibabel.Nifti1Image(counts(rng, 5, 6, 7, 8), AFFINE)
+    image.header.set_zooms((1.5, 2, 3, 0.5))
+    image.header.set_dim_info(slice=2)
+    image.header["slice_code"] = 1
+    image.to_filename("in.nii")
+    apply("in.nii out.nii --kernel box:3 --axes 2,3 --mode valid --stride 2", warns="out.nii: slice timing")
+    header = nibabel.load("out.nii").header
+    assert (header["toffset"], header.get_zooms()[3], header["slice_code"]) == (0.5, 1, 0)
+    apply("in.nii out.npy --kernel box:1", warns="place in the scanner, voxel size")
+
+
+def test_an_ome_tiff_that_lists_images_in_other_files(apply, tifffile, rng):
+    def write(planes):
+        sizes = f'SizeX="9" SizeY="8" SizeZ="{planes}" SizeC="1" SizeT="1" PhysicalSizeX="0.5"'
+        start = f'<Image><Pixels DimensionOrder="XYZCT" Type="uint16" {sizes}>'
+        places = ("<TiffData/>", '<TiffData><UUID FileName="other.ome.tif">urn:uuid:2</UUID></TiffData>')
+        images = "".join(f"{start}{place}</Pixels></Image>" for place in places)
+        tifffile.imwrite(
+            "in.tif", plane, description=f'<?xml version="1.0"?><OME>{images}</OME>', metadata=None
+        )
+
+    plane = counts(rng, 8, 9)
+    write(planes=1)
+    apply("in.tif out.tif --kernel box:3", warns="out.tif: other OME images")
+    with tifffile.TiffFile("out.tif") as result:
+        assert_smoothed(result.asarray(), plane, (0, 1))
+        assert 'PhysicalSizeX="0.5"' in result.ome_metadata
+    write(planes=2)
+    apply.refuses("in.tif more.tif --kernel box:3", "planes are missing")
+
+
+def test_imagejs_calibration_and_origin(apply, tifffile, rng):
+    samples = counts(rng, 8, 9) + np.uint16(31_000)
+    metadata = {"cf": 0, "c0": -32768.0, "c1": 1.0, "xorigin": 6, "Labels": ["first"]}
+    tifffile.imwrite("in.tif", samples, imagej=True, metadata=metadata)
+    for flags, offset in {"": 32768, "--dtype float32": 0}.items():
+        apply(f"in.tif out.tif --kernel box:1 --scale -1 --stride 2 --force {flags}", warns="ImageJ Labels")
+        with tifffile.TiffFile("out.tif") as result:
+            np.testing.assert_array_equal(result.asarray(), 32768.0 - samples[::2, ::2] + offset)
+            assert (result.imagej_metadata.get("c0", 0), result.imagej_metadata["xorigin"]) == (-offset, 3)
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".nii", ".png"])
+def test_no_format_holds_bfloat16(apply, image, suffix):
+    np.save("in.npy", image)
+    apply.refuses(f"in.npy out{suffix} --kernel box:1 --dtype bfloat16", "it takes float16 or float32")

@@ -1,5 +1,6 @@
 """How a file's stored samples stand for values: a linear scaling, and a marker or a mask for missing data."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,23 @@ class Values:
         return values
 
 
+class Derived:
+    """An element-wise function, worked out for each slice. Of its arrays, those of NumPy may broadcast."""
+
+    def __init__(self, function: Callable[..., Any], dtype: Any, *arrays: Any) -> None:
+        self._function, self._arrays, self.dtype = function, arrays, np.dtype(dtype)
+        self.shape = np.broadcast_shapes(*(array.shape for array in arrays))
+        self.ndim = len(self.shape)
+
+    def __getitem__(self, index: Any) -> NDArray[Any]:
+        whole = (a if a.shape == self.shape else np.broadcast_to(a, self.shape) for a in self._arrays)
+        with np.errstate(all="ignore"):
+            values = self._function(*(np.asarray(array[index], self.dtype) for array in whole))
+        for array in self._arrays:
+            stored.release_pages(array)
+        return values
+
+
 def holds(dtype: str, marker: float) -> bool:
     """Whether a sample of this type can be the marker. A float is rounded to the type first."""
     if dtypes.is_integer(dtype):
@@ -67,21 +85,21 @@ def marker_for(dtype: str, preferred: float) -> float:
     return int(preferred) if holds(dtype, preferred) else max(dtypes.limits(dtype), key=abs)
 
 
-def marked(samples: NDArray[Any], results: NDArray[Any], marker: float) -> NDArray[Any]:
+def marked(samples: NDArray[Any], results: NDArray[Any], marker: float, levels: Any) -> NDArray[Any]:
     """`samples`, which are the `results` as stored, with the marker for NaN and for nothing else."""
     taken = _is_marker(samples, marker)
     if samples.dtype.kind in "fc":
         taken |= np.isclose(samples, marker, rtol=_NEAR, atol=0)
     if taken.any():
-        below, above = (np.array(each, samples.dtype) for each in _neighbours(samples.dtype, marker))
+        below, above = np.array(_neighbours(samples.dtype, marker, levels), samples.dtype)
         samples = np.where(taken, np.where(results.real < marker, below, above), samples)
     return np.where(np.isnan(results), np.array(marker, samples.dtype), samples)
 
 
-def _neighbours(dtype: np.dtype[Any], marker: float) -> tuple[float, float]:
+def _neighbours(dtype: np.dtype[Any], marker: float, levels: Any) -> tuple[float, float]:
     """The nearest samples below and above that no reader takes for the marker. At a type's end, one twice."""
-    if dtypes.is_integer(dtype.name):
-        low, high = dtypes.limits(dtype.name)
+    if levels is not None:
+        low, high = levels.low, levels.high
         return marker + 1 if marker == low else marker - 1, marker - 1 if marker == high else marker + 1
     floats = np.finfo(dtype)
     if _is_extreme(dtype, marker) or np.isinf(marker):

@@ -2,9 +2,13 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from faltung._core import dtypes
 from faltung._files import coding
 
 # Axes go by tifffile's letters: Z, Y and X are space, T is time, C and S are channels (S where they are the
@@ -26,6 +30,8 @@ class Contents:
     scaling: coding.Scaling | None = None
     missing: float | None = None  # the stored sample that stands for no data
     valid: Any = None  # a mask that broadcasts over the samples, and is 0 where there is no data
+    bits: int | None = None  # of a picture's samples, where they have fewer than their type
+    premultiplied: bool = False  # each colour is stored times its opacity
 
     @property
     def dtype(self) -> str:
@@ -63,11 +69,30 @@ class Contents:
         return self.samples[(*[slice(None)] * (self.channel_axis or 0), which)]
 
     @property
+    def opacity(self) -> Any:
+        return self.channels(slice(-1, None))
+
+    @cached_property
+    def opaque(self) -> int:
+        """The alpha that hides all behind it. Floats that were made from integers still have their range."""
+        if self.bits:
+            return 2**self.bits - 1
+        if dtypes.is_integer(self.samples.dtype.name):
+            return dtypes.limits(self.samples.dtype.name)[1]
+        most = np.fmax.reduce(self.opacity.real, None)
+        return 2**16 - 1 if most >= 2**8 else 2**8 - 1 if most >= 2 else 1
+
+    @property
     def without_alpha(self) -> Any:
-        """The values to filter: in their real units, and NaN where they are missing."""
+        """The values to filter: in their real units, NaN where they are missing, and not premultiplied."""
         samples = self.channels(slice(-1)) if self.alpha else self.samples
         if self.scaling or self.has_missing:
-            return coding.Values(samples, self.scaling, self.missing, self.valid)
+            samples = coding.Values(samples, self.scaling, self.missing, self.valid)
+        if self.premultiplied:
+            opaque, dtype = self.opaque, np.promote_types(samples.dtype, dtypes.float_for(samples.dtype.name))
+            return coding.Derived(
+                lambda c, a: np.where(a > 0, c * (opaque / a), c), dtype, samples, self.opacity
+            )
         return samples
 
 
@@ -95,3 +120,10 @@ class Wanted:
 
     def step_along(self, letter: str) -> int:
         return dict(zip(self.source.letters, self.steps, strict=True)).get(letter, 1)
+
+    def origin_along(self, letter: str) -> float:
+        return dict(zip(self.source.letters, self.origins, strict=True)).get(letter, 0)
+
+    def resolution(self, source: Any) -> tuple[float, float]:
+        """The results to a unit of length along X and Y, from the source's samples to it."""
+        return float(source[0]) / self.step_along("X"), float(source[1]) / self.step_along("Y")

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,7 +16,7 @@ from faltung._call.filter import Filter
 from faltung._call.options import Options, type_name
 from faltung._call.spec import Spec
 from faltung._core import dtypes
-from faltung._files import atomic, formats, kernel, limits
+from faltung._files import atomic, formats, kernel, limits, transparency
 from faltung._files.contents import Contents, Wanted
 from faltung._files.sink import Sink
 from faltung._front.stream import Blocks
@@ -72,17 +73,24 @@ def _write_draft(request: Request, writer: Any, reporter: Reporter, until_rename
             if sink.levels and sink.missing is None and sink.valid is None:
                 sink = replace(sink, missing=wanted.missing(sink.array.dtype.name))
             with reporter.progress(prod(sink.shape)) as sink.tally.advance:
-                for part in _parts(source, filter, spec, sink):
-                    _transfer(*part, source, request.scheduler)
+                transfer = partial(_transfer, source=source, scheduler=request.scheduler)
+                if source.alpha:
+                    transparency.fill(wanted, transfer, *_parts(source, filter, spec, sink))
+                else:
+                    transfer(filter, source.without_alpha, sink)
     warnings = []
     if source is not found and "axes" not in request.keywords:
         taken = " and ".join(map(str, source.axes_among("CS")))
         warnings.append(f"took axis {taken} of shape {source.shape} for channels; see --axes")
     dropped = [name for name in dict.fromkeys(source.metadata) if name not in sink.kept]
+    if request.source.resolve() != request.target.resolve():
+        dropped += [f"what {each.name} says" for each in formats.sidecars(request.source)]
     if declared.missing is None and sink.missing is not None:
         dropped.append(f"the note that {sink.missing} means missing data")
     if dropped:
         warnings.append(f"dropped from {request.target}: {', '.join(dropped)}")
+    if stale := [each.name for each in formats.sidecars(request.target)]:
+        warnings.append(f"left as they were, and may not fit the new {request.target}: {', '.join(stale)}")
     if sink.tally.clipped:
         warnings.append(
             f"clipped {sink.tally.clipped:,} of {prod(sink.shape):,} results to fit {request.target}; "
@@ -188,11 +196,8 @@ def _working_type(spec: Spec, source: Contents, sink: Sink) -> str:
 
 
 def _parts(source: Contents, filter: Filter, spec: Spec, sink: Sink) -> Iterator[tuple[Filter, Any, Sink]]:
-    """The calls to make. Alpha is not filtered, but it follows the pixels through pad, stride and pool."""
-    axis = source.channel_axis
-    if not source.alpha or axis is None:
-        yield filter, source.without_alpha, sink
-        return
+    """The calls for colour and for alpha, which only follows the pixels through pad, stride and pool."""
+    axis = source.channel_axis or 0
     colours = spec.shape[axis]
     yield filter, source.without_alpha, sink.channels(axis, 0, colours)
     centres, pads = _centres(filter, spec), []
@@ -200,13 +205,12 @@ def _parts(source: Contents, filter: Filter, spec: Spec, sink: Sink) -> Iterator
         window = spec.windows[each]
         left = window.left - centres[each]
         pads.append((left, (window.sums - 1) * window.stride + 1 - left - window.length))
-    own = source.samples.dtype.name
-    opaque = sink.levels.high / dtypes.limits(own)[1] if sink.levels and dtypes.is_integer(own) else 1
+    opaque = sink.levels.high / source.opaque if sink.levels else 1
     carry = filter.replace(
         weights=np.ones((1,) * len(spec.axes)), scale=opaque, bias=0, mode="same", pad=tuple(pads), crop=True
     )
     carry = carry.replace(boundary="nearest", activation=None, pool_op="mean", nan="propagate", method="auto")
-    yield carry, source.channels(slice(-1, None)), sink.channels(axis, colours, 1)
+    yield carry, source.opacity, replace(sink.channels(axis, colours, 1), scaling=None, missing=None)
 
 
 def _transfer(filter: Filter, x: Any, sink: Sink, source: Contents, scheduler: str | None) -> None:

@@ -15,6 +15,7 @@ MOST_WEIGHTS = 2**26
 #: For what is decoded or encoded in one piece: a picture, a NIfTI image, a chunk.
 MOST_BYTES_AT_ONCE = 2**32
 MOST_TEXT_BYTES = 2**24
+_MOST_SCRATCH_IN_MEMORY = 2**25
 
 
 def size_in_bytes(shape: Sequence[int], dtype: Any) -> int:
@@ -50,7 +51,9 @@ def reserve(file: IO[bytes], size: int) -> None:
 
 
 def scratch(folder: Path | str, shape: Sequence[int], dtype: Any) -> Any:
-    """A memory map of a nameless file, which goes when the array does."""
+    """Zeros. Many of them are a memory map of a nameless file, which goes when the array does."""
+    if size_in_bytes(shape, dtype) <= _MOST_SCRATCH_IN_MEMORY:
+        return np.zeros(shape, dtype)
     check_room(folder, shape, dtype)
     with tempfile.TemporaryFile(dir=folder) as file:
         reserve(file, size_in_bytes(shape, dtype))

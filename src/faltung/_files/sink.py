@@ -41,6 +41,7 @@ class Sink:
     scaling: coding.Scaling | None = None  # as the file declares it
     missing: float | None = None  # what NaN is stored as
     valid: Any = None  # or an array of the same shape as `array`, which is told what is not NaN
+    premultiplied: bool = False  # the file stores each colour times its opacity
 
     @property
     def chunks(self) -> tuple[int, ...] | None:
@@ -72,7 +73,7 @@ class Sink:
             numbers = np.where(np.isnan(results), 0, results) if keeps_nan else results
             samples, clipped = _quantized(numbers, self.levels, self.array.dtype)
             self.tally.clipped += clipped
-        return samples if self.missing is None else coding.marked(samples, results, self.missing)
+        return samples if self.missing is None else coding.marked(samples, results, self.missing, self.levels)
 
 
 def sink_for(array: Any, levels: Levels | None = None, **declared: Any) -> Sink:

@@ -9,6 +9,7 @@ A reader says in Contents what its samples stand for (`scaling`, `missing`) and 
 A module, and so its library, is imported when a file of its format is first met.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
@@ -39,6 +40,7 @@ _FORMATS = (
     Format("a NumPy array", "npy", (".npy",)),
     Format("Zarr", "zarr", (".zarr",)),
 )
+_WORLD_FILES = {".tif": ".tfw", ".tiff": ".tfw", ".png": ".pgw", ".jpg": ".jgw", ".jpeg": ".jgw"}
 _PACKAGE_OF = {"PIL": "pillow"}
 
 
@@ -49,6 +51,14 @@ def format_of(path: Path) -> Format | None:
             return format
     is_in_group = any(parent.suffix == ".zarr" for parent in path.parents)
     return _FORMATS[-1] if is_in_group and not path.is_file() else None
+
+
+def sidecars(path: Path) -> list[Path]:
+    """The files in which map programs keep a picture's statistics, overviews, mask and place."""
+    names = [path.name + ending for ending in (".aux.xml", ".ovr", ".msk")]
+    if world := _WORLD_FILES.get(path.suffix.lower()):
+        names += [path.stem + ending for ending in (world, path.suffix + "w", ".wld")]
+    return [path.parent / name for name in names if os.path.isfile(path.parent / name)]
 
 
 def module_for(path: Path) -> ModuleType:

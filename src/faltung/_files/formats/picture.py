@@ -1,77 +1,104 @@
-"""PNG and JPEG, through imageio. Pixels stay in stored order, under the same orientation tag."""
+"""PNG and JPEG, through Pillow. Pixels stay in stored order, under the same orientation tag."""
 
+import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import imageio.v3 as imageio
 import numpy as np
 from PIL import Image
 
 from faltung._files import limits
+from faltung._files.coding import Scaling
 from faltung._files.contents import Contents, Wanted
-from faltung._files.formats import library
+from faltung._files.formats import appearance, exif, png
 from faltung._files.sink import Sink, sink_for
 
-_ORIENTATION_TAG = 274
 _JPEG_QUALITY = 95
-# Pillow would read these with 8 bits, and cannot write them.
-_DEEP_COLOUR = ("RGB;16B", "RGBA;16B", "LA;16B")
-_WITH_ALPHA = {"1": "LA", "L": "LA", "P": "RGBA", "RGB": "RGBA"}
+_JPEG_LONGEST_SIDE = 65_500
+_JPEG_MOST_EXIF_BYTES = 65_533
+# By how a JPEG's segments start. The first few are read by Pillow, and written anew.
+_SEGMENTS = {
+    (b"JFIF", b"Exif", b"ICC_PROFILE", b"Adobe"): None,
+    (b"JFXX",): "thumbnail",
+    (b"http://ns.adobe.com/",): "XMP",
+    (b"Photoshop",): "Photoshop and IPTC data",
+    (b"MPF",): "further pictures",
+}
 
 
 @contextmanager
 def read(path: Path) -> Iterator[Contents]:
     with warnings.catch_warnings():
-        # Pillow refuses a header that claims twice as many pixels as it warns of.
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        with Image.open(path, formats=("PNG", "JPEG")) as header:
-            if header.format == "PNG" and getattr(header, "n_frames", 1) > 1:
-                raise ValueError("it is an animation; it takes a single picture")
-            is_deep = header.tile[0][3] in _DEEP_COLOUR
-            mode, details = _mode(header), _details(header)
-        if is_deep:
-            pixels = library("imagecodecs", "16-bit colour PNG").png_decode(path.read_bytes())
-        else:
-            pixels = imageio.imread(path, plugin="pillow", index=0, mode=mode)
-    alpha = pixels.ndim == 3 and pixels.shape[2] in (2, 4) and not details["cmyk"]
-    yield Contents(pixels, "YXS"[: pixels.ndim], alpha, details=details)
+        # Pillow warns of faults in EXIF that it reads past, and of half as many pixels as it refuses.
+        warnings.simplefilter("ignore")
+        with Image.open(path, formats=("PNG", "JPEG")) as image:
+            pixels, details, names = png.decoded(path, image) if image.format == "PNG" else _jpeg(image)
+            from_exif, exif_names = exif.read(image)
+    details |= from_exif | {name: image.info.get(name) for name in ("icc_profile", "dpi")}
+    alpha = pixels.ndim == 3 and pixels.shape[2] in (2, 4) and not details.get("cmyk")
+    names = [*appearance.names(details), *exif_names, *names]
+    yield Contents(pixels, "YXS"[: pixels.ndim], alpha, details=details, metadata=names)
 
 
-def _mode(header: Any) -> str | None:
-    """The mode to convert to: sums of palette indices or of single bits would mean nothing."""
-    if "transparency" in header.info:
-        return _WITH_ALPHA.get(header.mode)
-    return {"1": "L", "P": "RGB"}.get(header.mode)
-
-
-def _details(header: Any) -> dict[str, Any]:
-    details = {name: header.info.get(name) for name in ("exif", "icc_profile", "dpi")}
-    exif = Image.Exif()
-    exif.load(details["exif"] or b"")
-    return details | {"orientation": exif.get(_ORIENTATION_TAG), "cmyk": header.mode == "CMYK"}
+def _jpeg(image: Any) -> tuple[Any, dict[str, Any], list[str]]:
+    found = (
+        next((name for starts, name in _SEGMENTS.items() if body.startswith(starts)), f"segment {marker}")
+        for marker, body in image.applist
+        if marker != "COM"
+    )
+    details = {"cmyk": image.mode == "CMYK", "comment": image.info.get("comment")}
+    if image.info.get("jfif_unit") == 0 and len(set(image.info["jfif_density"])) > 1:
+        details["aspect"] = image.info["jfif_density"]
+    return np.asarray(image), details, [*filter(None, found), *["comment"] * bool(details["comment"])]
 
 
 @contextmanager
 def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
-    is_png = path.suffix.lower() == ".png"
-    _check_fits("PNG" if is_png else "JPEG", wanted)
-    pixels = np.empty(wanted.shape, wanted.dtype)
-    yield sink_for(pixels)
+    source, is_png = wanted.source, path.suffix.lower() == ".png"
+    is_stretched = source.bits is not None and wanted.asked_type is None
+    dtype = "uint8" if is_stretched and wanted.dtype == "bool" else wanted.dtype
+    _check_fits("PNG" if is_png else "JPEG", wanted, dtype)
+    pixels = np.empty(wanted.shape, dtype)
+    tags, profile = exif.encoded(wanted), None if is_png else appearance.profile(source)
+    kept = [*appearance.KEPT, "EXIF", *(png.KEPT if is_png else ["comment"])]
+    if not is_png and len(tags) > _JPEG_MOST_EXIF_BYTES:
+        raise ValueError(f"JPEG cannot hold {len(tags):,} bytes of EXIF; PNG can")
+    yield sink_for(pixels, **_shades(source, dtype, is_stretched, kept))
     if pixels.shape[2:] == (1,):
         pixels = pixels[..., 0]
-    if pixels.ndim == 3 and pixels.itemsize == 2:
-        path.write_bytes(library("imagecodecs", "16-bit colour PNG").png_encode(pixels))
-    else:
-        quality: dict[str, Any] = {} if is_png else {"quality": _JPEG_QUALITY, "subsampling": "4:4:4"}
-        # Given a file, Pillow's JPEG encoder writes to its descriptor and ignores a short write.
-        keywords = {"extension": path.suffix.lower(), "is_batch": False, **_kept(wanted), **quality}
-        path.write_bytes(imageio.imwrite("<bytes>", pixels, plugin="pillow", **keywords))
+    # Given a file, Pillow's JPEG encoder writes to its descriptor and ignores a short write.
+    path.write_bytes(png.encoded(pixels, wanted, tags) if is_png else _as_jpeg(pixels, wanted, tags, profile))
 
 
-def _check_fits(format: str, wanted: Wanted) -> None:
+def _shades(source: Contents, dtype: str, is_stretched: bool, kept: list[str]) -> dict[str, Any]:
+    """Both formats have black at zero, and white at the top of the type."""
+    top = np.iinfo(dtype).max
+    white = 2**source.bits - 1 if source.bits and is_stretched else top
+    scaling = Scaling(-white / top, white) if source.details.get("inverted") else Scaling(white / top, 0)
+    return {"scaling": None if scaling.slope == 1 else scaling, "kept": kept + ["bit depth"] * is_stretched}
+
+
+def _as_jpeg(pixels: Any, wanted: Wanted, tags: bytes, profile: bytes | None) -> bytes:
+    details, file = wanted.source.details, io.BytesIO()
+    is_cmyk = details.get("cmyk")
+    image = Image.frombytes("CMYK", pixels.shape[1::-1], pixels) if is_cmyk else Image.fromarray(pixels)
+    image.save(
+        file,
+        "JPEG",
+        quality=_JPEG_QUALITY,
+        subsampling="4:4:4",
+        exif=tags,
+        icc_profile=profile,
+        comment=details.get("comment"),
+        dpi=wanted.resolution(details.get("dpi") or (0, 0)),
+    )
+    return file.getvalue()
+
+
+def _check_fits(format: str, wanted: Wanted, dtype: str) -> None:
     source, shape = wanted.source, wanted.shape
     cmyk = source.details.get("cmyk")
     channels = [1, 2, 3, 4] if format == "PNG" else [1, 4 if cmyk else 3]
@@ -82,18 +109,10 @@ def _check_fits(format: str, wanted: Wanted) -> None:
         raise ValueError(
             f"{format} cannot hold shape {shape}; it takes (rows, columns) or (rows, columns, colours)"
         )
-    if wanted.dtype not in types:
-        raise ValueError(f"{format} cannot hold {wanted.dtype}; --dtype takes {' or '.join(types)}")
-    limits.check_at_once("the result", shape, wanted.dtype)
-
-
-def _kept(wanted: Wanted) -> dict[str, Any]:
-    """Pillow's keywords for what the source said about its pixels."""
-    details = wanted.source.details
-    kept = {name: details[name] for name in ("exif", "icc_profile") if details.get(name)}
-    if details.get("orientation") and "exif" not in kept:
-        kept["exif"] = Image.Exif()
-        kept["exif"][_ORIENTATION_TAG] = details["orientation"]
-    if dpi := details.get("dpi"):
-        kept["dpi"] = dpi[0] / wanted.step_along("X"), dpi[1] / wanted.step_along("Y")
-    return kept | ({"mode": "CMYK"} if details.get("cmyk") else {})
+    if other := source.details.get("other_channels"):
+        raise ValueError(f"{format} cannot hold {other}; TIFF can")
+    if format == "JPEG" and max(shape) > _JPEG_LONGEST_SIDE:
+        raise ValueError(f"JPEG cannot hold shape {shape}; it takes sides of {_JPEG_LONGEST_SIDE:,} at most")
+    if dtype not in types:
+        raise ValueError(f"{format} cannot hold {dtype}; --dtype takes {' or '.join(types)}")
+    limits.check_at_once("the result", shape, dtype)

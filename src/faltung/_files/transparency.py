@@ -1,0 +1,104 @@
+"""Pictures with alpha. Under non-negative weights a colour counts by its opacity:
+
+    sum(weights) * filter(alpha * colour) / filter(alpha)
+
+Where a window holds only clear pixels, it takes the plain sum of their colours.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from faltung._call.filter import Filter
+from faltung._call.separable import factors_of
+from faltung._files import limits
+from faltung._files.coding import Derived
+from faltung._files.contents import Wanted
+from faltung._files.sink import Sink, sink_for
+
+Call = tuple[Filter, Any, Sink]
+
+
+def fill(wanted: Wanted, transfer: Callable[[Filter, Any, Sink], None], colour: Call, alpha: Call) -> None:
+    """Makes the two calls through `transfer`, and has the first heed the alpha that the second carries."""
+    (filter, x, sink), (carry, opacity, _) = colour, alpha
+    transfer(*alpha)
+    source, total = wanted.source, _total(filter)
+    is_weighted = total is not None and x.dtype.kind != "c" and not opacity.min() >= source.opaque
+    if not (is_weighted or sink.premultiplied):
+        transfer(*colour)
+        return
+    is_narrow = source.samples.dtype.itemsize == 1 and sink.array.dtype.itemsize <= 4
+    passes = _Passes(wanted, transfer, "float32" if is_narrow else "float64")
+    carry = carry.replace(scale=1 / source.opaque)
+    copy = carry.replace(scale=1, pad=None, stride=1, pool=None)
+    if is_weighted:
+        sums = filter.replace(scale=1, bias=0, activation=None, pool=None)
+        x = passes.weighted(sums, total, x, opacity, source.opaque)
+        filter = copy.replace(scale=filter.scale, bias=filter.bias, activation=filter.options.activation)
+        if (pool := colour[0].options.pool) is not None:
+            pooling = copy.replace(pool=pool, pool_op=colour[0].options.pool_op)
+            x = passes.pooled(pooling, passes.run(filter, x), passes.run(carry.replace(pool=None), opacity))
+            filter = copy
+    if sink.premultiplied:
+        x = Derived(_premultiplied, passes.dtype, passes.run(filter, x), passes.run(carry, opacity))
+        filter = copy
+    transfer(filter, x, sink)
+
+
+def _total(filter: Filter) -> Any:
+    """The sum of each channel's weights; None unless they are all real, and none is negative."""
+    factors = factors_of(filter.weights)
+    if any(np.iscomplexobj(each) or not (each >= 0).all() for each in factors or [filter.weights]):
+        return None
+    if factors:
+        return np.asarray(prod(each.sum(dtype=float) for each in factors))
+    axes = filter.options.axes
+    per_channel = filter.weights.ndim > len(axes)
+    return np.asarray(filter.weights.sum(axes if per_channel else None, float, keepdims=per_channel))
+
+
+def _premultiplied(colour: Any, alpha: Any) -> Any:
+    return np.where(np.isnan(colour) | (alpha > 0), colour * alpha, 0)
+
+
+@dataclass(frozen=True)
+class _Passes:
+    """Steps whose results wait in scratch arrays for the next."""
+
+    wanted: Wanted
+    transfer: Callable[[Filter, Any, Sink], None]
+    dtype: str
+
+    def run(self, filter: Filter, x: Any) -> Any:
+        results = limits.scratch(self.wanted.folder, filter.spec(x).shape, self.dtype)
+        self.transfer(filter, x, sink_for(results))
+        return results
+
+    def weighted(self, linear: Filter, total: Any, x: Any, alpha: Any, opaque: int = 1) -> Derived:
+        # A constant boundary is opaque. Alpha is missing wherever its colour is, so both sums omit the same.
+        cover = linear.replace(cval=np.nan if np.isnan(linear.options.cval) else 1)
+        return Derived(
+            lambda colour, cover, plain, total: np.where(cover > 0, colour / cover * total, plain),
+            self.dtype,
+            self.run(linear, Derived(lambda c, a: c * (a / opaque), self.dtype, x, alpha)),
+            self.run(cover, Derived(lambda c, a: np.where(np.isnan(c), c, a / opaque), self.dtype, x, alpha)),
+            self.run(linear, x),
+            total,
+        )
+
+    def pooled(self, pooling: Filter, x: Any, alpha: Any) -> Derived:
+        # Alpha comes without the ragged end that pooling drops.
+        x = x[tuple(slice(n if axis in pooling.options.axes else None) for axis, n in enumerate(alpha.shape))]
+        if pooling.options.pool_op == "mean":
+            return self.weighted(pooling, np.ones(()), x, alpha)
+        visible = self.run(pooling, Derived(lambda c, a: np.where(a > 0, c, -np.inf), self.dtype, x, alpha))
+        return Derived(
+            lambda visible, plain: np.where(visible == -np.inf, plain, visible),
+            self.dtype,
+            visible,
+            self.run(pooling, x),
+        )
