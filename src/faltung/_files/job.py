@@ -67,7 +67,8 @@ def _write_draft(request: Request, writer: Any, reporter: Reporter, until_rename
         filter = _filter(request, source)
         spec = filter.spec(source.without_alpha)
         wanted = _wanted(request, source, filter, spec)
-        draft = until_renamed.enter_context(atomic.replacing(request.target, request.force))
+        records = partial(writer.records, wanted) if hasattr(writer, "records") else None
+        draft = until_renamed.enter_context(atomic.replacing(request.target, request.force, records))
         with writer.write(draft, wanted) as declared:
             sink = replace(declared, dtype=np.dtype(_working_type(spec, source, declared)))
             if sink.levels and sink.missing is None and sink.valid is None:
@@ -78,7 +79,7 @@ def _write_draft(request: Request, writer: Any, reporter: Reporter, until_rename
                     transparency.fill(wanted, transfer, *_parts(source, filter, spec, sink))
                 else:
                     transfer(filter, source.without_alpha, sink)
-    warnings = []
+    warnings = list(sink.warnings)
     if source is not found and "axes" not in request.keywords:
         taken = " and ".join(map(str, source.axes_among("CS")))
         warnings.append(f"took axis {taken} of shape {source.shape} for channels; see --axes")

@@ -38,6 +38,7 @@ class Sink:
     corner: tuple[int, ...]  # where in `array` it starts
     tally: Tally = field(default_factory=Tally)
     kept: Collection[str] = ()  # of the source's `metadata`
+    warnings: Collection[str] = ()
     scaling: coding.Scaling | None = None  # as the file declares it
     missing: float | None = None  # what NaN is stored as
     valid: Any = None  # or an array of the same shape as `array`, which is told what is not NaN

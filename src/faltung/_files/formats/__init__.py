@@ -5,6 +5,7 @@
 
 A reader says in Contents what its samples stand for (`scaling`, `missing`) and names what else the file holds
 (`metadata`). A writer says in its Sink what it declared of the first, and which of the second it `kept`.
+One whose files are also described in other files has `records(Wanted, draft)`: see `atomic.Records`.
 
 A module, and so its library, is imported when a file of its format is first met.
 """

@@ -1,6 +1,8 @@
 """Zarr arrays. The result keeps their chunks, shards, compression, axis names and attributes."""
 
 import asyncio
+import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,9 +14,12 @@ from zarr.storage import LocalStore
 
 from faltung._files import limits, signals
 from faltung._files.contents import Contents, Wanted
-from faltung._files.formats import Lazy
+from faltung._files.formats import Lazy, zarr_cf, zarr_groups, zarr_ome
+from faltung._files.formats.zarr_groups import NAMES
 from faltung._files.sink import Sink, sink_for
 
+# Attributes that name other arrays, which place the samples of the source's grid.
+_OF_THE_GRID = ("coordinates", "grid_mapping", "cell_measures", "ancillary_variables")
 _LETTERS = {
     **{letter.lower(): letter for letter in "ZYXTC"},
     **dict.fromkeys(("channel", "channels", "band", "bands", "color", "colour", "rgb"), "C"),
@@ -40,64 +45,120 @@ class _Draft(LocalStore):
 @contextmanager
 def read(path: Path) -> Iterator[Contents]:
     # A cluster's workers open the same path, from working directories of their own.
-    array = zarr.open(path.resolve(), mode="r")
+    place = path.resolve()
+    array = zarr.open(place, mode="r")
     if isinstance(array, zarr.Group):
         members = ", ".join(str(path / name) for name in sorted(array.keys())) or "it has none"
         raise ValueError(f"it is a group; name one of its arrays: {members}")
     limits.check_at_once("a chunk", array.shards or array.chunks, array.dtype)
-    names: Any = (
-        _axis_names(array) or array.attrs.get("_ARRAY_DIMENSIONS") or _ome_names(path) or [None] * array.ndim
+    attributes: dict[str, Any] = array.attrs.asdict()
+    names, image = zarr_groups.axis_names(place), zarr_ome.image_of(place)
+    metadata = [f"attribute {name}" for name in attributes if name not in (NAMES, *zarr_cf.CODING)]
+    if (level := zarr_ome.level(place)) and level.dataset.keys() - {"path"}:
+        metadata.append("OME-Zarr scale and position")
+    if array.metadata.zarr_format == 2 and names and _fill_is_marker(place, array.fill_value):
+        attributes["_FillValue"] = array.fill_value.real.item()
+    yield Contents(
+        letters=_letters(names or (zarr_ome.axis_names(image) if image else []), array.ndim),
+        details={"zarr": array, "zarr path": place},
+        metadata=metadata,
+        **zarr_cf.declared(Lazy(path, array), attributes),
     )
-    letters = "".join(
-        _LETTERS.get(str(name).lower(), "Q") for name, _ in zip(names, array.shape, strict=True)
-    )
-    yield Contents(Lazy(path, array), letters, details={"zarr": array})
+
+
+def _fill_is_marker(place: Path, fill: Any) -> bool:
+    """In version 2 xarray takes it so. But 0 is also Zarr's default, and xarray writes only groups."""
+    return fill is not None and not zarr_ome.image_of(place) and bool(fill != 0 or zarr_groups.around(place))
+
+
+def _letters(names: list[Any], rank: int) -> str:
+    stems = (re.sub(r"(_\d+)+$", "", str(name).lower()) for name in names)
+    return "".join(_LETTERS.get(stem, "Q") for stem in stems) if len(names) == rank else "Q" * rank
 
 
 @contextmanager
 def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
-    like = wanted.source.details.get("zarr")
-    layout = {} if like is None else _layout(like, like.dtype.name == wanted.dtype)
-    version = _version_of_group(wanted.folder)
-    if version not in (None, layout.get("zarr_format")):  # the group would not list the array
-        layout = _for_version(version, layout)
+    target, like = (wanted.folder / path.name).resolve(), wanted.source.details.get("zarr")
+    level = zarr_ome.level(target)
+    zarr_ome.moved(target, wanted)
+    # A group lists only arrays of its own version.
+    version = zarr_groups.version(target.parent) or (3 if like is None else like.metadata.zarr_format)
+    dtype, scaling, marker = zarr_cf.storage(wanted)
+    names, warnings = _axis_names(target, wanted)
+    attributes = _attributes(like, wanted) | zarr_cf.attributes_for(dtype, scaling, marker, version)
+    if marker is not None and like is not None and "missing_value" in like.attrs:
+        attributes["missing_value"] = marker
+    layout = {} if like is None else _layout(like, dtype, version)
+    if names and (version == 2 or NAMES in attributes):
+        attributes[NAMES] = names
+    if marker is not None or (
+        version == 2 and names and _fill_is_marker(target, layout.get("fill_value", 0))
+    ):
+        layout["fill_value"] = marker
+    if version == 3:
+        layout["dimension_names"] = names
+    kept = [f"attribute {name}" for name in attributes]
+    if level:
+        kept.append("OME-Zarr scale and position")
+        if level.others:
+            warnings.append(f"the other levels of {level.group} are as they were: {', '.join(level.others)}")
+    layout |= {"shape": wanted.shape, "dtype": dtype, "zarr_format": version, "attributes": attributes}
     with signals.postponed():  # another thread makes the folder
-        array = zarr.create_array(_Draft(path), shape=wanted.shape, dtype=wanted.dtype, **layout)
-    yield sink_for(array)
+        array = zarr.create_array(_Draft(path), **layout)
+    yield sink_for(array, scaling=scaling, missing=marker, kept=kept, warnings=warnings)
 
 
-def _axis_names(array: Any) -> Any:
-    return getattr(array.metadata, "dimension_names", None)
+@contextmanager
+def records(wanted: Wanted, draft: Path) -> Iterator[dict[Path, bytes]]:
+    named = wanted.folder.resolve() / draft.name
+    target = named.resolve()
+    with zarr_groups.locked(target):
+        changed = zarr_ome.moved(target, wanted)
+        for place in {target, named}:  # a link is a member of its own group too
+            changed = zarr_groups.consolidated(place, draft, changed)
+        yield {path: json.dumps(content, indent=2).encode() for path, content in changed.items()}
 
 
-def _ome_names(path: Path) -> list[str] | None:
-    """An OME-Zarr image names the axes of its arrays in their group."""
-    try:
-        attributes: Any = zarr.open_group(path.resolve().parent, mode="r").attrs
-        return [axis["name"] for axis in attributes["multiscales"][0]["axes"]]
-    except (FileNotFoundError, LookupError, TypeError):
-        return None
-
-
-def _layout(like: Any, same_type: bool) -> dict[str, Any]:
-    layout = {
-        "chunks": like.chunks,
+def _layout(like: Any, dtype: str, version: int) -> dict[str, Any]:
+    layout = {"chunks": like.chunks} | ({"fill_value": like.fill_value} if like.dtype.name == dtype else {})
+    if version != like.metadata.zarr_format:  # the two share no compressors, and only the third has shards
+        return layout
+    keys = {"name": "v2", "separator": like.metadata.dimension_separator} if version == 2 else None
+    return layout | {
         "shards": like.shards,
         "compressors": like.compressors or None,
-        "zarr_format": like.metadata.zarr_format,
-        "dimension_names": _axis_names(like),
-        "attributes": like.attrs.asdict(),
+        "chunk_key_encoding": keys,
     }
-    return layout | ({"fill_value": like.fill_value} if same_type else {})
 
 
-def _version_of_group(folder: Path) -> int | None:
-    return 3 if (folder / "zarr.json").is_file() else 2 if (folder / ".zgroup").is_file() else None
+def _attributes(like: Any, wanted: Wanted) -> dict[str, Any]:
+    """Those of the source that are still true."""
+    stale = zarr_cf.CODING + zarr_cf.RANGES + _OF_THE_GRID * (wanted.shape != wanted.source.shape)
+    return {} if like is None else {name: value for name, value in like.attrs.items() if name not in stale}
 
 
-def _for_version(version: int | None, layout: dict[str, Any]) -> dict[str, Any]:
-    """The two versions share no compressors, and only the third has shards and a field for axis names."""
-    kept = {name: layout[name] for name in ("chunks", "attributes", "fill_value") if name in layout}
-    if names := layout.get("dimension_names"):
-        kept["attributes"] |= {"_ARRAY_DIMENSIONS": list(names)}
-    return kept | {"zarr_format": version}
+def _axis_names(target: Path, wanted: Wanted) -> tuple[list[Any] | None, list[str]]:
+    """With warnings. xarray opens a group only if all its axes have names, and each name one length."""
+    source = wanted.source.details.get("zarr path")
+    names = source and zarr_groups.axis_names(source)
+    earlier = zarr_groups.axis_names(target)
+    if zarr_ome.level(target):  # all levels have the image's names
+        return earlier or names, []
+    lengths, warnings = zarr_groups.axis_lengths(target), []
+    if not lengths:
+        return names, []
+    if not names and zarr_groups.shape(target) == wanted.shape:
+        names = earlier
+    if not names and (image := zarr_ome.image_of(target)):
+        names = zarr_ome.axis_names(image)
+    names = list(names) if names and len(names) == len(wanted.shape) else [None] * len(wanted.shape)
+    for axis, (own, length) in enumerate(zip(list(names), wanted.shape, strict=True)):
+        name = own or f"dim_{axis}"
+        while length not in lengths.get(name, {length}):
+            name += f"_{length}"
+        if own and name != own:
+            warnings.append(
+                f"named axis {axis} {name}, with no coordinates: the group's {own} has another length"
+            )
+        names[axis] = name
+    return names, warnings
