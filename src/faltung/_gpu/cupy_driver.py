@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from faltung._arrays.cupy import KIND, current
 from faltung._arrays.kind import Kind
 from faltung._arrays.numpy import address
-from faltung._core import disk_cache
+from faltung._core import disk_cache, versions
 from faltung._gpu import source
 from faltung._gpu.driver import Driver, Launcher, Limits, Queue
 
@@ -25,7 +25,10 @@ _OLDEST_ARCHITECTURE = 75
 
 def open_driver(index: int | None) -> Driver:
     try:
+        versions.check("cupy")
         count = runtime.getDeviceCount()
+    except ImportError as error:
+        raise ValueError(f'device is "cuda", but {error}') from None
     except runtime.CUDARuntimeError as error:
         raise ValueError(
             f'device is "cuda", but CUDA finds no GPU ({error}); it needs NVIDIA\'s driver'

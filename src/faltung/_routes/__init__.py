@@ -41,7 +41,10 @@ def apply(filter: Filter, x: Any, out: Any = None) -> Any:
 
 def is_compiling() -> bool:
     """Whether torch.compile is tracing: it cannot read values, and would guard on every cache it saw."""
-    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+    try:
+        return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+    except AttributeError:  # an old PyTorch must not get in the way of other arrays
+        return False
 
 
 def route_for(x: Any, out: Any) -> Route:

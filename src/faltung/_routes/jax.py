@@ -1,5 +1,10 @@
 """JAX arrays and tracers: the filter and its lags as primitives, which XLA runs by calling back."""
 
+# ruff: noqa: E402
+from faltung._core import versions
+
+versions.check("jax")  # first, since older ones fail in the imports below
+
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial

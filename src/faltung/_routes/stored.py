@@ -2,7 +2,6 @@
 
 import mmap
 import os
-import sys
 from collections.abc import Callable
 from itertools import pairwise, product
 from math import prod
@@ -11,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from faltung._arrays import library_of
+from faltung._core import versions
 from faltung._core.threads import run_on, worker_count
 from faltung._routes.boxes import Box, Shape
 
 _LIBRARIES = {"zarr": "zarr", "h5py": "h5py"}
-_LOWEST_ZARR = "3.1.6"
 # File systems of fsspec in which an array has one path. Others, such as caches, stand in front of another.
 _OBJECT_STORES = {"s3", "gs", "abfs"}
 
@@ -29,13 +28,8 @@ def library(array: Any) -> str | None:
     """Which of "zarr", "h5py" and "memmap" the array is; None for any other."""
     name = "memmap" if isinstance(array, np.memmap) else library_of(type(array), _LIBRARIES)
     if name == "zarr":
-        check_zarr_version()
+        versions.check(name)
     return name
-
-
-def check_zarr_version() -> None:
-    if np.lib.NumpyVersion(version := sys.modules["zarr"].__version__) < _LOWEST_ZARR:
-        raise ImportError(f"Zarr is version {version}; Faltung takes {_LOWEST_ZARR} or later")
 
 
 def check_out(out: Any) -> None:

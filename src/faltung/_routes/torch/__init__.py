@@ -5,6 +5,11 @@ autograd, or a torch.func transform    `functions`, whose rules make further cal
 fake tensors, export, dispatch modes   `operators`
 """
 
+# ruff: noqa: E402
+from faltung._core import versions
+
+versions.check("torch")  # first, since older ones fail in the imports below
+
 from typing import Any
 
 import torch
