@@ -19,16 +19,22 @@ _FITS_ANY_TILE = 4
 
 
 def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
+    for early in early_pools(problem):
+        yield from _offers(problem, Chain(*_split(problem, early), device.slab_bytes), solve)
+
+
+def early_pools(problem: Problem) -> list[tuple[int, ...]]:
+    """The windows that the first pass may pool by. There are none if the pooling cannot be split."""
     if problem.pool == 1:
-        return
+        return []
     limit = _FITS_A_TILE.get(sum(axis.pool > 1 for axis in problem.axes), _FITS_ANY_TILE)
     most = tuple(max(n for n in range(1, limit + 1) if axis.pool % n == 0) for axis in problem.axes)
     none = (1,) * len(most)
     whole = tuple(axis.pool for axis in problem.axes)
     # With one tap, leaving all of the pooling for later would be the same problem again.
-    for early in dict.fromkeys((most, none)):
-        if early != whole and (early != none or problem.taps > 1):
-            yield from _offers(problem, Chain(*_split(problem, early), device.slab_bytes), solve)
+    return [
+        each for each in dict.fromkeys((most, none)) if each != whole and (each != none or problem.taps > 1)
+    ]
 
 
 def _offers(problem: Problem, chain: Chain, solve: Solve) -> Iterator[Bid]:

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar, copy_context
 from math import sqrt
 from queue import SimpleQueue
 
@@ -14,6 +15,18 @@ from faltung._core import cpu_quota
 _SECONDS_PER_HELPER = 45e-6
 
 _current_core = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
+# The errors so far of each `run_on` that this thread is working for, outermost first.
+_errors: ContextVar[tuple[list[BaseException], ...]] = ContextVar("errors", default=())
+
+
+class _CancelledError(Exception):
+    """Ends a step early. `run_on` raises the error that caused it instead."""
+
+
+def check_cancelled() -> None:
+    """Long steps call this now and then, because Ctrl-C reaches only the main thread."""
+    if any(_errors.get()):
+        raise _CancelledError
 
 
 def worker_count(workers: int | None) -> int:
@@ -93,18 +106,30 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _Helpers.__init__(_helpers))
 
 
+def _repeat(step: Callable[[], object]) -> None:
+    check_cancelled()
+    while step():
+        check_cancelled()
+
+
 def run_on(workers: int, step: Callable[[], object]) -> None:
     """Calls `step` on up to `workers` threads, this one included, on each until it returns something false.
 
     `step` claims its own work, since a helper that is busy elsewhere may never join in. An exception on any
-    thread, Ctrl-C included, stops them all after their current step. None is still running on return.
+    thread, Ctrl-C included, stops them all after their current step, or at its next `check_cancelled`. None
+    is still running on return.
     """
+    if workers < 2:
+        _repeat(step)
+        return
     errors: list[BaseException] = []
+    nested = *_errors.get(), errors
 
     def work() -> None:
         try:
-            while not errors and step():
-                pass
+            context = copy_context()  # so that the thread's next call does not see this one's errors
+            context.run(_errors.set, nested)
+            context.run(_repeat, step)
         except BaseException as error:
             errors.append(error)
 

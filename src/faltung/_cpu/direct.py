@@ -1,4 +1,4 @@
-"""Direct summation in tiles, of dense weights or of their factors in turn. It takes every dense problem."""
+"""Direct summation in tiles, of dense weights or of their factors in turn."""
 
 import ctypes
 from collections.abc import Callable, Iterator
@@ -6,6 +6,7 @@ from functools import cache, lru_cache, partial
 
 from faltung._core.dtypes import is_complex
 from faltung._core.method import Bid, Context
+from faltung._core.pool_after import early_pools
 from faltung._core.problem import Operands, Problem
 from faltung._core.threads import run_on, worker_count, workers_worth
 from faltung._cpu import cost, jit
@@ -13,28 +14,40 @@ from faltung._cpu.driver import MORE, OUT_OF_MEMORY, emit_driver
 from faltung._cpu.ends import Memory
 from faltung._cpu.job import Blueprint
 from faltung._cpu.records import Team
-from faltung._cpu.tiling import tilings
+from faltung._cpu.tiling import MOST_TILE_WORK, Tiling, tilings
 
-# Workers come back to Python this often, where Ctrl-C can reach them.
-_SECONDS_PER_STEP = 0.05
+# Workers come back to Python this often, where Ctrl-C can reach them. A step that needs repair throughout
+# takes some thirty times as long.
+_SECONDS_PER_STEP = 0.01
 
 
 def bids(problem: Problem) -> Iterator[Bid]:
     if problem.separable and (is_complex(problem.weight_type) or problem.kernels > 1):
         return
+    seconds, tiling = _cheapest(problem)
+    can_split = problem.separable or early_pools(problem)  # into passes with shorter tiles
+    if tiling.work(tiling.sides) <= MOST_TILE_WORK or not can_split:
+        yield _bid(seconds, tiling)
+
+
+def _cheapest(problem: Problem) -> tuple[float, Tiling]:
     costed = ((cost.seconds(tiling), tiling) for tiling in tilings(problem, jit.host()))
-    seconds, tiling = min(costed, key=lambda each: each[0])
+    return min(costed, key=lambda each: each[0])
+
+
+def _bid(seconds: float, tiling: Tiling) -> Bid:
+    problem = tiling.problem
     family = "separable" if problem.separable else "direct"
     sides = " x ".join(str(side.sums) for side in tiling.sides if side.sums > 1) or "1"
     summary = f"{'all factors in one pass' if problem.separable else 'register blocks'}, tile {sides}"
     blueprint = cache(partial(Blueprint, tiling))
-    yield Bid(seconds, family, summary, lambda operands: Summation(blueprint(), operands, seconds))
+    return Bid(seconds, family, summary, lambda operands: Summation(blueprint(), operands, seconds))
 
 
 # The FFT binds small problems again for all new weights, and planning one takes longer than solving it.
 @lru_cache(maxsize=1024)
 def remembered_bid(problem: Problem) -> Bid:
-    return next(bids(problem._replace(x_aligned=False, out_aligned=False)))
+    return _bid(*_cheapest(problem._replace(x_aligned=False, out_aligned=False)))
 
 
 @cache

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import llvmlite.binding as llvm
 
 from faltung._core import disk_cache, dtypes, problem
+from faltung._core.threads import check_cancelled
 from faltung._cpu.builder import Code
 
 # Writes one routine into the `Code` it gets first. Its other arguments are the compile-time choices.
@@ -70,6 +71,7 @@ def routine(emit: Emitter, *choices: Hashable) -> int:
 
 def call(entry: int, *words: int) -> int:
     """Runs the routine at this address, without the GIL."""
+    check_cancelled()
     return _callable(entry, len(words))(*words)
 
 

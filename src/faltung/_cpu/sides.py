@@ -1,6 +1,6 @@
 """A tile along one axis: how many sums it makes, how their samples are staged, and where tiles begin."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
@@ -112,10 +112,17 @@ class Side(NamedTuple):
         return Cuts(first, last, (last and -(-(last - first) // self.sums)) + (last < axis.sums))
 
 
-def grown(smallest: Sequence[Side], row_starts: Sequence[float], budget: int, most_sums: int) -> list[Side]:
+def grown(
+    smallest: Sequence[Side],
+    row_starts: Sequence[float],
+    budget: int,
+    most_sums: int,
+    is_allowed: Callable[[Sequence[Side]], bool],
+) -> list[Side]:
     """Doubles the side with the most overhead, while the tile keeps to `budget` positions and `most_sums`.
 
-    Along each axis, a tile's start costs as much as `row_starts` more positions.
+    Along each axis, a tile's start costs as much as `row_starts` more positions. A heavy halo
+    loosens both limits, but never `is_allowed`.
     """
     sides = list(smallest)
     budget = max(budget, _size(sides))
@@ -125,6 +132,7 @@ def grown(smallest: Sequence[Side], row_starts: Sequence[float], budget: int, mo
         leeway = _HEAVY_GROWTH if any(sides[other].halo_share > _HEAVY_HALO for other in growing) else 1
         larger = [side.resized(2 * side.sums) if at == index else side for at, side in enumerate(sides)]
         fits = _size(larger) <= budget * leeway and prod(side.sums for side in larger) <= most_sums * leeway
+        fits = fits and is_allowed(larger)
         if fits:
             sides = larger
         if not fits or sides[index].sums == sides[index].axis.sums:

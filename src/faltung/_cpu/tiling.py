@@ -22,6 +22,10 @@ _LINE_TILE_BYTES = 40 << 10
 # A small problem is still cut up for threads to share, down to tiles of a few dozen microseconds.
 _TILES_TO_SHARE = 64
 _PRODUCTS_PER_TILE = 1 << 21
+# Ctrl-C cannot interrupt a tile. This much work takes some 30 ms, or half a second if every sum needs repair.
+MOST_TILE_WORK = 1 << 32
+# Pooling a sum, with its share of a huge tile's fresh memory, takes as long as this many products.
+_PRODUCTS_PER_POOLED_SUM = 64
 # Starting on a new row of x costs about as much as reading this many more bytes of it: prefetching restarts.
 _ROW_START_BYTES = 8192
 # The first-level cache: addresses a multiple of its way's size apart compete for a few lines.
@@ -92,7 +96,18 @@ class Tiling:
         most_sums = max(
             self.problem.sums // _TILES_TO_SHARE, _PRODUCTS_PER_TILE // sum(map(self.taps, self.sweeps))
         )
-        return grown(smallest, row_starts, budget, most_sums // self.channels.outputs)
+        most_sums //= self.channels.outputs
+        return grown(
+            smallest, row_starts, budget, most_sums, lambda sides: self.work(sides) <= MOST_TILE_WORK
+        )
+
+    def work(self, sides: Sequence[Side]) -> int:
+        """The products in a tile with these sides, times the bytes of each."""
+        products = prod(side.sums for side in sides) * _PRODUCTS_PER_POOLED_SUM * (self.problem.pool > 1)
+        for sweep in self.sweeps:
+            counts = (side.positions if i in sweep.later else side.sums for i, side in enumerate(sides))
+            products += prod(counts) * self.taps(sweep)
+        return products * self.position_bytes
 
     def taps(self, sweep: Sweep) -> int:
         """Real products in each real sum of a pass."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from faltung._core.method import Bid, Program
 from faltung._core.problem import Operands, Problem
-from faltung._cpu.direct import remembered_bid
+from faltung._cpu import direct
 from faltung._cpu.fft.pieces import Pieces
 from faltung._cpu.fft.tiling import Tiling, best_tiling
 
@@ -26,7 +26,8 @@ def bids(problem: Problem) -> Iterator[Bid]:
     if problem.separable:
         return
     if problem.taps == 1:
-        yield remembered_bid(problem)._replace(family="fft", summary="one point, whose transform is itself")
+        for bid in direct.bids(problem):
+            yield bid._replace(family="fft", summary="one point, whose transform is itself")
     elif tiling := best_tiling(problem, pads_with_zeros=True):
         tile = " x ".join(map(str, tiling.points))
         summary = f"overlap-save in {tiling.precision}, tile {tile}"
@@ -41,5 +42,5 @@ def _bind(tiling: Tiling, operands: Operands) -> Program:
     wraps_onto_cval = operands.cval != 0 and any(split.width > split.points for split in tiling.splits)
     usable = best_tiling(problem, pads_with_zeros=False) if wraps_onto_cval else tiling
     if not (usable and np.isfinite(weights).all()):  # other weights have no spectrum
-        return remembered_bid(problem).bind(operands)
+        return direct.remembered_bid(problem).bind(operands)
     return Pieces(usable, operands, weights).run

@@ -10,6 +10,7 @@ from faltung._arrays.numpy import address, scratch
 from faltung._core.dtypes import is_complex, real_of
 from faltung._core.method import Bid, Context, Program
 from faltung._core.problem import Axis, Problem, packed_steps, plain_operands, simplified
+from faltung._core.threads import check_cancelled
 from faltung._cpu import direct, jit
 from faltung._cpu.fft.bank import Tiles
 from faltung._cpu.fft.scans import Array, emit_dots
@@ -18,6 +19,8 @@ from faltung._cpu.fft.tiling import VALUES_PER_RUN, Tiling
 # A band is whole rows of a tile's sums: enough of them to fill the direct kernel's register blocks.
 _LEAST_SUMS_PER_BAND = 8192
 _LEAST_ROWS_PER_BAND = 8
+# Single windows are summed this many products at a time, so that Ctrl-C is heard in between.
+_PRODUCTS_PER_CALL = 1 << 26
 
 _ON_THIS_THREAD = Context(scratch, workers=1)
 
@@ -55,8 +58,13 @@ class Windows:
 
     def _dots(self, samples: Array, starts: Array, kernels: Array, sizes: bool) -> Array:
         found = np.empty(len(starts))
-        addresses = map(address, (samples, starts, self.runs, self.weights, kernels, found))
-        jit.call(self.routine(sizes), *addresses, len(starts), len(self.runs))
+        count = max(1, _PRODUCTS_PER_CALL // self.weights[0].size)
+        for first in range(0, len(starts), count):
+            now = slice(first, first + count)
+            addresses = map(
+                address, (samples, starts[now], self.runs, self.weights, kernels[now], found[now])
+            )
+            jit.call(self.routine(sizes), *addresses, len(starts[now]), len(self.runs))
         return found
 
 
@@ -95,6 +103,7 @@ class Exact:
         """Overwrites the suspects, and perhaps their neighbours."""
         if not self.are_few(suspects):
             for tile, band in np.argwhere(self._one_by_one(suspects) > self._band_bid.seconds).tolist():
+                check_cancelled()
                 first = min(band * self._band[0], self._rows - self._band[0])
                 rows = tile, slice(first, first + self._band[0])
                 sums[rows], suspects[rows] = self._band_sums(tiles, tile, first), False

@@ -1,5 +1,6 @@
 """Shares tiles out among threads, a piece at a time. A piece is a fixed run of tiles, whoever takes it."""
 
+import ctypes
 import threading
 from functools import cache
 from math import prod
@@ -77,7 +78,7 @@ class Pieces:
     def _filter(self, x: int, out: int, context: Context, strict: bool) -> bool:
         """Tells whether any tile was hard."""
         firsts, guarding = iter(self._firsts), threading.Semaphore(_THREADS_IN_THE_GUARD)
-        any_hard = np.array([not self._quick], np.int64)
+        any_hard = ctypes.c_int64(not self._quick)
 
         def step() -> bool:
             if (first := next(firsts, None)) is None:
@@ -93,11 +94,11 @@ class Pieces:
             return True
 
         run_on(min(worker_count(context.workers), self._most_workers), step)
-        return bool(any_hard[0])
+        return bool(any_hard.value)
 
-    def _left_over(self, numbers: Array, x: int, out: int, any_hard: Array) -> Array:
+    def _left_over(self, numbers: Array, x: int, out: int, any_hard: ctypes.c_int64) -> Array:
         scratch = aligned((self._scratch_bytes,), "uint8")
-        listed = address(numbers), len(numbers), address(any_hard)
+        listed = address(numbers), len(numbers), ctypes.addressof(any_hard)
         return numbers[: jit.call(self._attempt, self._quick, address(scratch), x, out, *listed)]
 
     def _bind(self, buffers: dict[str, int]) -> Quick[int]:

@@ -1,0 +1,97 @@
+"""Ctrl-C is heard only between calls of compiled code, so the work in each is bounded."""
+
+import threading
+from math import prod
+
+import numpy as np
+import oracle
+import pytest
+from native.samples import noise
+
+import faltung
+from faltung._core.threads import run_on
+from faltung._cpu import direct, jit, tiling
+from faltung._cpu.fft import exact, hard
+
+
+def ones(*shape):
+    return np.broadcast_to(np.float32(1), shape)
+
+
+@pytest.mark.parametrize(
+    ("shape", "taps", "keywords"),
+    [
+        ((2000, 2000), (1001, 1001), {}),
+        ((2000, 2000), (1001, 1001), {"pool": 500}),
+        ((2000, 2000), (301, 301), {"pool": 1999, "pool_op": "mean"}),
+        ((8_000_000,), (1_000_000,), {}),
+        ((200, 200, 200), (75, 75, 75), {}),
+        ((9000, 9000), (3001, 3001), {"method": "separable"}),
+        ((1 << 28,), (1,), {"pool": 1 << 28}),
+        ((1 << 28,), (1,), {"pool": 1 << 28, "method": "fft"}),
+    ],
+    ids=str,
+)
+def test_a_step_of_direct_sums_is_bounded(monkeypatch, forget, rng, shape, taps, keywords):
+    steps = []
+
+    def record(self, x, out, context):
+        sides, problem = self._blueprint._tiling.sides, self._blueprint._tiling.problem
+        tiles = self._quota if self._most_workers > 1 else self._blueprint.job.tiles
+        sums = min(tiles * prod(side.sums for side in sides), problem.sums)
+        steps.append((sums, sum(axis.taps for axis in problem.axes) if problem.separable else problem.taps))
+
+    monkeypatch.setattr(direct.Summation, "__call__", record)
+    keywords = {"method": "direct"} | keywords
+    if is_separable := keywords["method"] == "separable":
+        monkeypatch.setattr(faltung._cpu, "METHODS", (direct.bids,))  # or its passes would be FFTs
+    weights = faltung.Separable(*map(ones, taps)) if is_separable else noise(rng, taps)
+    faltung.correlate(ones(*shape), weights, **keywords)
+    assert max(sums * taps for sums, taps in steps) <= 2**32
+    assert max(sums for sums, _ in steps) <= 2**25
+
+
+@pytest.mark.parametrize("pool", [None, (40, 50)])
+def test_tiles_cut_down_to_the_bound_give_right_results(monkeypatch, forget, rng, pool):
+    for module in (tiling, direct):
+        monkeypatch.setattr(module, "MOST_TILE_WORK", 1 << 16)
+    x, weights = noise(rng, (90, 130)), noise(rng, (9, 11))
+    oracle.assert_matches(faltung.correlate(x, weights, pool=pool, method="direct"), x, weights, pool=pool)
+
+
+def test_suspects_are_summed_again_a_few_at_a_time(monkeypatch, forget, rng):
+    counts, call = [], jit.call
+    routine = jit.routine(exact.emit_dots, "float32", 8, False)
+
+    def counting(entry, *words):
+        counts.extend(words[-2:-1] if entry == routine else ())
+        return call(entry, *words)
+
+    monkeypatch.setattr(jit, "call", counting)
+    monkeypatch.setattr(hard, "_TRANSFORMS_IN_THE_GUARD", 0)
+    monkeypatch.setattr(exact, "_PRODUCTS_PER_CALL", 3 * 64)
+    x, weights = noise(rng, 3000), noise(rng, 64)
+    x[1000:1080] = 0
+    oracle.assert_matches(faltung.correlate(x, weights, method="fft"), x, weights)
+    assert max(counts) == 3 < sum(counts)
+
+
+@pytest.mark.parametrize("inner", ["routines", "direct sums"])
+def test_ctrl_c_stops_a_helper_in_the_middle_of_its_step(rng, inner):
+    """As when a helper is deep in an FFT tile's fallback."""
+    caller, meeting, finished = threading.get_ident(), threading.Barrier(2, timeout=60), []
+    x, weights = noise(rng, (300, 400)), noise(rng, (15, 15))
+    planned = faltung.plan(x, weights, method="direct", workers=1)
+
+    def step():
+        meeting.wait()
+        if threading.get_ident() == caller:
+            raise KeyboardInterrupt
+        for _ in range(10_000):
+            planned(x) if inner == "direct sums" else exact.Tiles.of(x, np.zeros(len(x)))
+        finished.append(True)
+
+    with pytest.raises(KeyboardInterrupt):
+        run_on(2, step)
+    assert not finished
+    oracle.assert_matches(planned(x), x, weights)
