@@ -9,8 +9,8 @@ from cpu.fences import fenced, fenced_copy
 from native.samples import noise, sprinkled
 
 import faltung
+from faltung._core.guard import Noise
 from faltung._cpu.fft import bank, pieces, transform
-from faltung._cpu.fft import noise as bounds
 
 # Multiples of the least lengths: every radix, first and last, alone and above a leaf.
 MULTIPLES = [(1,), (2,), (15,), (288,), (1, 1), (1, 3), (9, 2), (8, 15), (1, 1, 1), (3, 5, 3), (8, 9, 4)]
@@ -39,7 +39,7 @@ def test_every_radix_correlates_within_the_noise_allowed_for(each_width, rng, dt
         expected = by_numpy(x, kernel)
         error = np.abs(np.tensordot([1, 1j][: work.shape[1]], work[0], 1) - expected)
         sizes = np.sqrt(np.mean(np.abs(expected) ** 2)), np.abs(expected).max()
-        rms, peak = bounds.rms_and_peak(*sizes, real, max)
+        rms, peak = Noise.of(*sizes, real, max)
         assert np.sqrt(np.mean(error**2)) < rms and error.max() < peak, points
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import llvmlite.binding as llvm
 
-from faltung._core import disk_cache, dtypes, problem
+from faltung._core import disk_cache, dtypes, guard, problem
 from faltung._core.threads import check_cancelled
 from faltung._cpu.builder import Code
 
@@ -113,7 +113,7 @@ def _load(emit: Emitter, choices: tuple[Hashable, ...]) -> int:
 def _digest(folder: Path) -> str:
     """Stands for all the source that an emitter in `folder` may draw on."""
     files = {*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")}
-    files |= {Path(inspect.getfile(module)) for module in (dtypes, problem)}
+    files |= {Path(inspect.getfile(module)) for module in (dtypes, guard, problem)}
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
 
 

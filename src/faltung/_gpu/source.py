@@ -11,7 +11,7 @@ FOLDER = Path(__file__).parent / "cuda"
 OPTIONS = ("--std=c++17",)
 
 # A str names a type.
-Config: TypeAlias = Mapping[str, bool | int | str]
+Config: TypeAlias = Mapping[str, bool | int | float | str]
 
 
 class Kernel(NamedTuple):
@@ -29,11 +29,13 @@ class Kernel(NamedTuple):
         return f'#include "numbers.cuh"\nstruct Config {{\n{members}}};\n#include "{self.name}.cuh"\n{check}'
 
 
-def _member(name: str, value: bool | int | str) -> str:
+def _member(name: str, value: bool | int | float | str) -> str:
     if isinstance(value, str):
         return f"using {name} = {value}"
     if isinstance(value, bool):
         return f"static constexpr bool {name} = {str(value).lower()}"
+    if isinstance(value, float):
+        return f"static constexpr double {name} = {value!r}"
     return f"static constexpr {'int' if value < 2**31 else 'int64'} {name} = {value}"
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from faltung._cpu.fft import noise
+from faltung._core.guard import NORM_PER_GAIN, Noise, largest_exact_scale
 from faltung._cpu.fft.scans import Array, aligned, survey
 from faltung._cpu.fft.tiling import Tiling
 from faltung._cpu.fft.transform import Transform, transform
@@ -44,8 +44,7 @@ class Estimate(NamedTuple):
     """A transform's result, in units of 2**exponent for each tile."""
 
     sums: Array
-    rms_noise: Array
-    peak_noise: Array
+    noise: Noise
     exponents: Array
 
     def restored(self) -> Array:
@@ -111,14 +110,14 @@ class Bank:
         peaks, energies = survey(work)
         incoherent = tiles.energies * spectra.energies[kernels]
         scale = np.sqrt(np.maximum(incoherent, energies) / prod(self._points))
-        rms_noise, peak_noise = noise.rms_and_peak(scale, peaks, precision, np.maximum)
+        noise = Noise.of(scale, peaks, precision, np.maximum)
         kept = work[self._kept]
         sums = kept[:, 0] + 1j * kept[:, 1] if self._is_complex else kept[:, 0]
-        return Estimate(sums, rms_noise, peak_noise, exponents + self.exponents[tiles.kernels])
+        return Estimate(sums, noise, exponents + self.exponents[tiles.kernels])
 
     def whole_sums(self, tiles: Tiles, largest: float) -> Array:
         """The exact window sums of whole numbers, whose terms' sizes add up to `largest` at most."""
-        precision = "float32" if largest <= noise.largest_whole("float32") else "float64"
+        precision = "float32" if largest <= largest_exact_scale("float32") else "float64"
         return np.rint(self.estimate(tiles, precision).restored())
 
     def _spectra_of(self, weights: Tiles, precision: str) -> Spectra:
@@ -127,7 +126,7 @@ class Bank:
         self._put(planes[self._taps], weights.samples.conj())
         transform.to_spectra(planes)
         gains = survey(planes)[0] * transform.gain
-        return Spectra(planes, np.maximum(weights.energies, (gains * noise.NORM_PER_GAIN) ** 2))
+        return Spectra(planes, np.maximum(weights.energies, (gains * NORM_PER_GAIN) ** 2))
 
     def _planes(self, tiles: int, precision: str) -> Array:
         return aligned((tiles, 1 + self._is_complex, *self._points), precision)

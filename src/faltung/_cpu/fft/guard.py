@@ -12,14 +12,11 @@ from typing import TypeAlias
 import numpy as np
 
 from faltung._core.dtypes import real_of
+from faltung._core.guard import LEAST_WEIGHT_USED, OUTLIER_SHARE, SHARE_OF_A_SUM, SHARE_OF_THE_MAGNITUDE
 from faltung._cpu.fft.bank import Bank, Estimate, Tiles, per_tile
 from faltung._cpu.fft.exact import Exact
-from faltung._cpu.fft.noise import SHARE_OF_A_SUM, SHARE_OF_THE_MAGNITUDE, THIN
 from faltung._cpu.fft.scans import Array, sift, survey
 from faltung._cpu.fft.tiling import Tiling
-
-# Samples within this factor of a tile's largest count as loud.
-_LOUD = 2.0**-16
 
 # For tiles and their suspects: new sums, and which of the suspects they settle.
 Remedy: TypeAlias = Callable[[Tiles, Array], tuple[Array, Array]]
@@ -76,7 +73,7 @@ class Guard:
             # The second half of the stack holds the weight that each window used. Dividing by a small one
             # magnifies the noise in both halves.
             used = sums[len(sums) // 2 :]
-            thin = used < per_tile(survey(used)[0] * THIN, used)
+            thin = used < per_tile(survey(used)[0] * LEAST_WEIGHT_USED, used)
             thin = wanted & np.concatenate([thin, thin])
             suspects |= thin
             lost = thin if lost is None else lost | thin  # an empty window gives NaN
@@ -115,9 +112,8 @@ class Guard:
         return estimate.restored().astype(tiles.samples.dtype, copy=False), suspects
 
     def _suspects(self, tiles: Tiles, estimate: Estimate, wanted: Array, share: float) -> Array:
-        suspects, counts, energies = sift(estimate.sums, estimate.peak_noise / share, wanted)
-        # A sum is no larger than its magnitude, so the sums alone usually show that the L2 error is small.
-        needed = counts * (estimate.rms_noise / SHARE_OF_THE_MAGNITUDE[self._real]) ** 2
+        suspects, counts, energies = sift(estimate.sums, estimate.noise.least_sum(share), wanted)
+        needed = estimate.noise.least_energy(counts, self._real)
         if (doubtful := energies < needed).any():
             sampled = self._sampled_energies(tiles, wanted & per_tile(doubtful, wanted), estimate.exponents)
             suspects |= wanted & per_tile(doubtful & (sampled < needed), wanted)
@@ -147,7 +143,7 @@ class Guard:
 
     def _quiet(self, tiles: Tiles, suspects: Array) -> tuple[Array, Array]:
         """Windows drowned by loud samples that they do not hold."""
-        loud = np.abs(tiles.samples) > per_tile(tiles.peaks * _LOUD, tiles.samples)
+        loud = np.abs(tiles.samples) > per_tile(tiles.peaks * OUTLIER_SHARE, tiles.samples)
         settled = suspects & (self._count(tiles, loud) == 0)
         if not settled.any():
             return np.zeros(()), settled
@@ -158,8 +154,8 @@ class Guard:
         """Sums that are small because large terms cancel, and that direct summation would know no better."""
         estimate = self._bank.estimate(tiles, "float64")
         sizes = self._bank_of(np.abs).estimate(tiles.holding(np.abs(tiles.samples)), "float64")
-        noise = np.ldexp(estimate.peak_noise, estimate.exponents - sizes.exponents)
-        least = noise / SHARE_OF_THE_MAGNITUDE[self._real] + sizes.peak_noise
+        noise = np.ldexp(estimate.noise.peak, estimate.exponents - sizes.exponents)
+        least = noise / SHARE_OF_THE_MAGNITUDE[self._real] + sizes.noise.peak
         return estimate.restored(), suspects & (sizes.sums > per_tile(least, suspects))
 
     def _count(self, tiles: Tiles, flags: Array) -> Array:

@@ -5,8 +5,8 @@ from math import log2
 
 import numpy as np
 
+from faltung._core.guard import largest_exact_scale
 from faltung._cpu.fft.bank import Bank, Tiles
-from faltung._cpu.fft.noise import largest_whole
 from faltung._cpu.fft.scans import Array
 from faltung._cpu.fft.tiling import Tiling
 
@@ -16,12 +16,12 @@ _WORD_BITS = 64
 class Limbs:
     def __init__(self, tiling: Tiling, weights: Array) -> None:
         # The weights take half of the bits that a sum can spare. What they do not need goes to the samples.
-        spare_bits = int(log2(largest_whole("float64") / tiling.problem.taps))
+        spare_bits = int(log2(largest_exact_scale("float64") / tiling.problem.taps))
         self._banks = [
             (shift, Bank(tiling, limb), max(1.0, float(np.abs(limb).reshape(len(limb), -1).sum(1).max())))
             for shift, limb in _limbs(weights, spare_bits // 2)
         ]
-        self._sample_bits = int(log2(largest_whole("float64") / max(gain for *_, gain in self._banks)))
+        self._sample_bits = int(log2(largest_exact_scale("float64") / max(gain for *_, gain in self._banks)))
 
     def sums(self, samples: Array, kernels: Array, wanted: Array) -> Array:
         total = np.zeros(wanted.shape, np.int64)

@@ -8,19 +8,19 @@ from math import prod
 import numpy as np
 
 from faltung._arrays.numpy import address, view
+from faltung._core.guard import LARGEST_SAMPLE, largest_exact_scale
 from faltung._core.method import Context
 from faltung._core.once import once
 from faltung._core.problem import Operands
 from faltung._core.threads import run_on, worker_count, workers_worth
 from faltung._cpu import ends, jit
-from faltung._cpu.fft import noise
 from faltung._cpu.fft.bank import Bank
 from faltung._cpu.fft.exact import Exact, Windows
 from faltung._cpu.fft.guard import Guard
 from faltung._cpu.fft.hard import Directly, Summer, settle
 from faltung._cpu.fft.integers import Limbs
 from faltung._cpu.fft.layout import layout_of
-from faltung._cpu.fft.quick import LOUDEST, Quick, emit_quick
+from faltung._cpu.fft.quick import Quick, emit_quick
 from faltung._cpu.fft.scans import Array, aligned
 from faltung._cpu.fft.tiling import Tiling
 from faltung._cpu.fft.transform import emit_transform
@@ -103,10 +103,10 @@ class Pieces:
 
     def _bind(self, buffers: dict[str, int]) -> Quick[int]:
         tiling, layout, kind, hold = self._tiling, self._layout, self._layout.kind, self._memory.hold
-        spectra, loudest = self._bank.spectra(kind.precision), LOUDEST[kind.sample_type]
+        spectra, loudest = self._bank.spectra(kind.precision), LARGEST_SAMPLE[kind.sample_type]
         if kind.is_whole:
             gain = np.abs(self._weights.astype(np.float64)).reshape(len(self._weights), -1).sum(1).max()
-            loudest = noise.largest_whole(kind.precision) / max(1, gain)
+            loudest = largest_exact_scale(kind.precision) / max(1, gain)
         with np.errstate(over="ignore"):
             units = np.ldexp(1.0, self._bank.exponents)
         quick = Quick(

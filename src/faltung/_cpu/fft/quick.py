@@ -17,10 +17,10 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from faltung._core.dtypes import ITEMSIZE, is_integer, real_of
+from faltung._core.guard import LARGEST_SAMPLE, LEAST_WEIGHT_USED, SHARE_OF_A_SUM, Noise
 from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.driver import DONE
 from faltung._cpu.elements import gather, interleaved, part_count, separated
-from faltung._cpu.fft import noise
 from faltung._cpu.fft.scans import ROW_WIDTHS, Energy, surveyed
 from faltung._cpu.records import UNBOUND
 from faltung._cpu.tile import Tile
@@ -28,8 +28,6 @@ from faltung._cpu.tile import Tile
 T = TypeVar("T")
 
 RANK = 3  # a tile has this many axes, the outer ones perhaps one sample long
-# Between the inverse of this and this, the squares of a tile's samples add up without overflow or underflow.
-LOUDEST = {"float32": 2.0**45, "float64": 2.0**450}
 _ROWS_AHEAD = 4  # the processor does not foresee the next of a tile's short rows in out
 _EXPONENT_BITS = 0x7FF << 52
 
@@ -191,7 +189,7 @@ class _Attempt:
         peak, energy = surveyed(self._samples(part), kind.planes * job.sample_count, kind.sample_type)
         power = (peak == 0).select(1, (peak.view("int64") & _EXPONENT_BITS).view("float64"))
         unit, limits = power * (kernel + WORD).load("float64"), np.finfo(kind.precision)
-        is_moderate = (peak <= job.loudest.load("float64")) & (power >= 1 / LOUDEST[kind.sample_type])
+        is_moderate = (peak <= job.loudest.load("float64")) & (power >= 1 / LARGEST_SAMPLE[kind.sample_type])
         is_moderate &= (energy < inf) & (unit >= float(limits.tiny)) & (unit <= float(limits.max))
         self._is_settled.value = is_moderate
         with code.when(is_moderate):
@@ -230,17 +228,15 @@ class _Attempt:
         code, job, kind = self._code, self._job, self._kind
         largest, energy = surveyed(self._work(0), kind.planes * job.point_count, kind.precision)
         scale = (energy.max(incoherent_energy) / job.point_count.to("float64")).intrinsic("sqrt")
-        rms_noise, peak_noise = noise.rms_and_peak(scale, largest, kind.precision, Value.max)
-        least, allowance = peak_noise / noise.SHARE_OF_A_SUM[kind.real], job.allowance
+        noise = Noise.of(scale, largest, kind.precision, Value.max)
+        least, allowance = noise.least_sum(SHARE_OF_A_SUM[kind.real]), job.allowance
         if kind.omits_nan:
             # Every second part is the weight that each window used. A thin window needs both parts again.
-            least = (part % 2 == 1).select(least.max(largest * noise.THIN), least)
+            least = (part % 2 == 1).select(least.max(largest * LEAST_WEIGHT_USED), least)
             allowance = (part % 2 == 1).select(0, allowance)
         suspects, kept_energy = self._sift(part, unit, least, allowance)
         self._is_settled.value = suspects <= allowance
-        # A sum is no larger than its magnitude, so the sums alone usually show that the L2 error is small.
-        floor = rms_noise / noise.SHARE_OF_THE_MAGNITUDE[kind.real]
-        needed = reduce(mul, self._wanted).to("float64") * floor * floor
+        needed = noise.least_energy(reduce(mul, self._wanted).to("float64"), kind.real)
         with code.when(self._is_settled.value & (kept_energy < needed)):
             self._is_settled.value = self._magnitudes_reach(part, unit, needed)
         for index in code.range(0, self._is_settled.value.select(suspects, 0)):

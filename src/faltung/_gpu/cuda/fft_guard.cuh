@@ -7,7 +7,7 @@
 //     many             their tiles of the direct kernel are marked, and a later launch filters those anew
 //
 // Where a transform holds a NaN or an infinity, or its squares leave the type's range, every result is
-// suspect.
+// suspect. The thresholds in `Config` come from `_core/guard.py`.
 //
 // Noise beside an outlier may pass, since the outlier's own results dominate the L2 norm. But pooling can
 // hide those behind a NaN from another transform. With `Config::nan_hides_results`, the results that rely on
@@ -20,17 +20,14 @@
 #include "exact.cuh"
 #include "fft_tiles.cuh"
 
-// Thresholds, as shares of a tile's scale. `fft/guard.py` gives the reasons for their values.
 struct alignas(16) Guard {
-  double suspect;      // a result below this
-  double few_weights;  // where NaN is omitted, a sum of the weights used below this
-  double quiet;        // results whose rms is below this, in a tile whose loud samples may have no result
-  int32 crops[3][2];   // along each side: whether that can be so in the first tile, and in the last
+  // Along each side, for the first tile and the last: whether it has samples with hardly any result.
+  int32 crops[3][2];
   int32 always_crops, any_crops;
   Tiling direct_tiling;
 };
 
-constexpr int most_suspects = tile_bits == Config::block_bits ? 256 : 64;
+constexpr int most_suspects = Config::most_suspects;
 
 struct alignas(16) Suspects {
   Wide parts[most_suspects];
@@ -71,14 +68,13 @@ struct Scale {
 };
 
 DEVICE Scale scale_of(Energy<double> spectral, double weight_energy) {
-  constexpr double size = 1ll << tile_bits, tiny = sizeof(Real) == 4 ? 1e-30 : 1e-280, huge = 1 / tiny;
+  constexpr double size = 1ll << tile_bits, tiny = Config::least_square, huge = 1 / tiny;
   const double infinity = __uint_as_float(0x7f800000);
   const double samples = spectral.input * (0.5 / size / size);
   const double square = greatest(samples * weight_energy, 0.5 * spectral.output);
   if (spectral.input == 0 && is_finite(weight_energy)) return {0, 0};
   const bool in_range = samples > tiny && square > tiny && square < huge && weight_energy > tiny * tiny;
-  // Whole numbers are recovered by rounding if even the sum of all the noise stays below a quarter.
-  const bool roundable = !Config::whole || square * size < 0x1p95;
+  const bool roundable = !Config::whole || square * size < Config::most_exact_energy;
   const bool trusted = in_range && roundable && is_finite(spectral.output);
   return {trusted ? rough_sqrt(Real(square)) : Real(infinity), rough_sqrt(Real(0.5 * spectral.output))};
 }
@@ -97,9 +93,9 @@ DEVICE Real size_of(T result, Real presence_weight) {
 // A spike's noise is not even: each pass leaves ghosts of it. The strongest land in the thread that holds the
 // spike's own results. Fainter ones land in others, which can tell by being quiet beside the rms.
 DEVICE Real local_noise(Scale scale, Real thread_peak) {
-  constexpr Real faint_ghosts = (1 << (tile_bits + 1) / 2) / 5.0;
+  constexpr Real faint_ghosts = (1 << (tile_bits + 1) / 2) * Config::faint_ghosts;
   return thread_peak < scale.results / 2 ? scale.noise * faint_ghosts
-                                         : fmax(scale.noise, thread_peak * Real(1.0 / 3));
+                                         : fmax(scale.noise, thread_peak * Real(Config::strong_ghosts));
 }
 
 // One block's share of a transform's results, on their way through the guard.
@@ -124,8 +120,9 @@ class Inspection {
 
   // The suspects among this thread's results. The whole warp must call it.
   DEVICE Slots find(Points& points, Scale scale) const {
-    const bool hopeless = !is_finite(scale.noise) || (crops() && is_quiet(points, scale.noise));
-    const Real presence_weight = Config::mask_nan ? guard.suspect / guard.few_weights : 0;
+    const bool hopeless =
+        !is_finite(scale.noise) || (!Config::whole && crops() && is_quiet(points, scale.noise));
+    const Real presence_weight = Config::mask_nan ? Config::suspect / Config::few_weights : 0;
     const auto size = [&](int slot, int which) {
       return size_of(part(points[slot], which), presence_weight);
     };
@@ -134,7 +131,7 @@ class Inspection {
       smallest = fmin(smallest, size(slot, which));
       peak = fmax(peak, size(slot, which));
     });
-    const Real threshold = Config::whole ? 0 : Real(guard.suspect) * local_noise(scale, peak);
+    const Real threshold = Config::whole ? 0 : Real(Config::suspect) * local_noise(scale, peak);
     if constexpr (Config::nan_hides_results) mark_provisionally(points, scale);
     if (!hopeless && smallest >= threshold) return 0;
     const Slots small = where([&](int slot, int which) { return size(slot, which) < threshold; });
@@ -254,11 +251,11 @@ class Inspection {
   // noise.
   DEVICE void mark_provisionally(Points& points, Scale scale) const {
     const Index tiles = guard.direct_tiling.tiles;
-    const Real floor = scale.results * Real(guard.quiet);
+    const Real floor = scale.results * Real(Config::quiet);
     const Slots small = where([&](int slot, int which) { return value_size(points, slot, which) < floor; });
     mark(kept & reduce_lanes<8>(small | ~kept, [](Slots a, Slots b) { return a & b; }), tiles);
     // Where NaN is omitted, an empty window gives one.
-    const Real least_weight = scale.noise * Real(guard.few_weights);
+    const Real least_weight = scale.noise * Real(Config::few_weights);
     const auto is_thin = [&](int slot, int) { return fabs(points[slot].im) < least_weight; };
     if (!is_finite(scale.noise) || (Config::mask_nan && (kept & where(is_thin)))) marks[2 * tiles] = true;
   }
@@ -269,7 +266,7 @@ class Inspection {
 
   // Whether this warp's kept results are, taken together, too small beside the noise.
   DEVICE bool is_quiet(Points& points, Real scale) const {
-    const Real floor = scale * Real(guard.quiet);
+    const Real floor = scale * Real(Config::quiet);
     Real excess = 0;
     for_results([&](int slot, int which) {
       const Real size = value_size(points, slot, which);

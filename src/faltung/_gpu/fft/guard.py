@@ -1,4 +1,4 @@
-"""The host's half of `fft_guard.cuh`: its thresholds, its cost, and the launch that redoes marked tiles."""
+"""The host's half of `fft_guard.cuh`: its arguments, its cost, and the launch that redoes marked tiles."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._core import dtypes
+from faltung._core.guard import LEAST_ENERGY_AT_AN_EDGE
 from faltung._core.problem import Operands, Problem
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments, index_type, struct
@@ -14,12 +15,6 @@ from faltung._gpu.fft.transform import Transform
 from faltung._gpu.launch import Launch
 from faltung._gpu.source import Kernel
 
-# A transform's noise peaks near 1e-6 of its scale in float32, and 2e-15 in float64. By the transform's type
-# and the sums': the result of which that is 1% (1e-7 for float64 sums), and the size of results at which its
-# rms comes near the promised L2 error.
-_SUSPECT = {("float32", "float32"): 2**-13, ("float64", "float32"): 2**-41, ("float64", "float64"): 2**-25}
-_QUIET = {("float32", "float32"): 2**-3, ("float64", "float32"): 2**-28, ("float64", "float64"): 2**-4}
-_FAINT_SHARE = 1 / 4  # of the weights' energy
 _MARKS_PER_BLOCK = 256
 
 
@@ -27,26 +22,13 @@ def wide_bytes(transform: Transform) -> int:
     return 16 if dtypes.is_complex(transform.problem.sum_type) else 8
 
 
-def most_suspects(transform: Transform) -> int:
-    """The lone suspects that a block lists. With more, the direct kernel is cheaper or the list too large."""
-    return 256 if transform.bits == transform.block_bits else 64
-
-
 def suspects_bytes(transform: Transform) -> int:
-    return most_suspects(transform) * (wide_bytes(transform) + 4) + 16
+    return transform.most_suspects * (wide_bytes(transform) + 4) + 16
 
 
 def backlog_bytes(transform: Transform, blocks: int) -> int:
     problem = transform.problem
-    return 16 + blocks * most_suspects(transform) * len(problem.axes) * dtypes.ITEMSIZE[index_type(problem)]
-
-
-def _thresholds(transform: Transform) -> tuple[float, float]:
-    problem = transform.problem
-    if problem.whole:
-        return 0, 0
-    types = transform.real, dtypes.real_of(problem.sum_type)
-    return _SUSPECT[types], _QUIET[types]
+    return 16 + blocks * transform.most_suspects * len(problem.axes) * dtypes.ITEMSIZE[index_type(problem)]
 
 
 def _crops(problem: Problem, operands: Operands) -> list[bool]:
@@ -64,7 +46,7 @@ def _crops(problem: Problem, operands: Operands) -> list[bool]:
             energies = np.einsum("kitj,kitj->kt", sizes, sizes, dtype=float)
             for end, (margin, inward) in enumerate(((axis.left, energies), (right, energies[:, ::-1]))):
                 reached = inward[:, : margin // axis.dilation + 1].sum(1)
-                few[end] |= bool((reached < _FAINT_SHARE * inward.sum(1)).any())
+                few[end] |= bool((reached < LEAST_ENERGY_AT_AN_EDGE * inward.sum(1)).any())
         crops += few
     return crops
 
@@ -72,22 +54,20 @@ def _crops(problem: Problem, operands: Operands) -> list[bool]:
 def _packed(transform: Transform, fallback: Launch, operands: Operands) -> NDArray[Any]:
     """The kernels' `Guard`."""
     problem = transform.problem
-    suspect, quiet = _thresholds(transform)
     crops = _crops(problem, operands)
     unbalanced = problem.mask_nan and transform.bits > transform.block_bits
     # A stride can skip a sample anywhere.
     always = unbalanced or any(axis.stride > 1 for axis in problem.axes)
     tiling = fallback.tiling.packed()
-    head = struct(
-        np.array([suspect, quiet / 2, quiet]), np.array([*crops, always, always or any(crops)], np.int32)
-    )
+    head = struct(np.array([*crops, always, always or any(crops)], np.int32))
     return struct(np.frombuffer(head.tobytes() + tiling.tobytes(), np.uint8))
 
 
 def seconds(transform: Transform, card: Card) -> float:
     """The expected cost on zero-mean data: summing lone suspects again, and two small launches."""
     problem = transform.problem
-    suspects = 0.8 * _thresholds(transform)[0] * problem.sums * (not dtypes.is_complex(problem.sum_type))
+    has_suspects = not (problem.whole or dtypes.is_complex(problem.sum_type))
+    suspects = 0.8 * transform.thresholds["suspect"] * problem.sums * has_suspects
     slots = suspects * (problem.taps * (26 + 2 * card.limits.float64_slowdown) + 10_000)
     return 5e-6 + slots / (card.limits.multiprocessors * 128 * card.limits.clock * 0.5)
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._core import dtypes
+from faltung._core.guard import gpu_thresholds
 from faltung._core.problem import Axis, packed_steps
 from faltung._gpu import cost
 from faltung._gpu.arguments import Tiling, index_type, problem_config, struct
@@ -53,6 +54,18 @@ class Transform:
         return f"overlap-save in {self.real}, tiles of {sides}" + ", summed along the depth" * (
             self.weight_planes > 1
         )
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """The guard's. Integer sums have no suspects, so any will do for them."""
+        return gpu_thresholds(
+            self.real, self.real if self.problem.whole else dtypes.real_of(self.problem.sum_type)
+        )
+
+    @property
+    def most_suspects(self) -> int:
+        """The lone suspects that a block lists. With more, the direct kernel is cheaper."""
+        return 256 if self.bits == self.block_bits else 64
 
     @property
     def nan_hides_results(self) -> bool:
@@ -103,6 +116,8 @@ class Transform:
         return {
             **problem_config(self.problem),
             **drain_config(frame, rows, columns, threads, out_aligned=False),
+            **self.thresholds,
+            "most_suspects": self.most_suspects,
             "ragged": False,
             "nan_hides_results": self.nan_hides_results,
             "Real": self.real,

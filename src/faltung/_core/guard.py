@@ -1,0 +1,87 @@
+"""The thresholds of the FFT's guard on every device: how large the rounding noise is, and how much may pass.
+
+Noise follows a tile's *scale*: the larger of rms(samples) * norm(weights) and the rms of the circular sums.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+# By the type of the sums. The noise is at most this share of any one sum,
+SHARE_OF_A_SUM = {"float32": 1e-2, "float64": 1e-7}
+# and, in the L2 norm, this share of |weights| applied to |samples|.
+SHARE_OF_THE_MAGNITUDE = {"float32": 1.5e-6, "float64": 8e-15}
+
+# On the CPU:
+
+_EPSILON = {"float32": 2.0**-23, "float64": 2.0**-52}
+# Rounding noise, in epsilons. Its peak follows the scale too, unless a few sums are far larger than the rest:
+# their errors do not spread, but land on a few others.
+_RMS_PER_SCALE = 3
+_PEAK_PER_SCALE = 20
+_PEAK_PER_SUM = 7
+# A tone's errors land on a few other frequencies in the same way, and the kernel may pass one of those far
+# better than most. So its norm counts as no less than this share of its greatest gain.
+NORM_PER_GAIN = 1 / 16
+# With NaN omitted, a sum is suspect if it used less than this share of the most weight that any did.
+LEAST_WEIGHT_USED = 0.2
+# Samples above this share of a tile's largest are left out when it is transformed again without outliers.
+OUTLIER_SHARE = 2.0**-16
+# Between the inverse of this and this, the squares of a tile's samples add up without overflow or underflow.
+LARGEST_SAMPLE = {"float32": 2.0**45, "float64": 2.0**450}
+
+
+class Noise(NamedTuple):
+    """The CPU's test of a tile. The values are NumPy's arrays, or scalars in a routine being written."""
+
+    rms: Any
+    peak: Any
+
+    @staticmethod
+    def of(scale: Any, largest_sum: Any, precision: str, maximum: Callable[[Any, Any], Any]) -> "Noise":
+        peak = maximum(scale * _PEAK_PER_SCALE, largest_sum * _PEAK_PER_SUM)
+        return Noise(scale * (_EPSILON[precision] * _RMS_PER_SCALE), peak * _EPSILON[precision])
+
+    def least_sum(self, share: float) -> Any:
+        """A smaller sum is suspect, if the noise may be only `share` of it."""
+        return self.peak / share
+
+    def least_energy(self, sums: Any, real: str) -> Any:
+        """All of that many sums are suspect if their magnitudes' squares add up to less.
+
+        A sum is no larger than its magnitude, so the squares of the sums themselves usually reach it.
+        """
+        floor = self.rms / SHARE_OF_THE_MAGNITUDE[real]
+        return sums * floor * floor
+
+
+def largest_exact_scale(precision: str) -> float:
+    """The largest scale at which the noise stays under 0.25, so that integer sums can be rounded."""
+    return 0.25 / (_PEAK_PER_SCALE * _EPSILON[precision])
+
+
+# On the GPU:
+
+# Noise peaks near 1e-6 of the scale in float32, and 2e-15 in float64. By the transform's type and the sums':
+# the share of the scale at which a sum meets `SHARE_OF_A_SUM`, and an rms `SHARE_OF_THE_MAGNITUDE`.
+_SUSPECT = {("float32", "float32"): 2**-13, ("float64", "float32"): 2**-41, ("float64", "float64"): 2**-25}
+_QUIET = {("float32", "float32"): 2**-3, ("float64", "float32"): 2**-28, ("float64", "float64"): 2**-4}
+# A sample at the edge is cropped if the weights that reach it hold less than this share of their energy.
+LEAST_ENERGY_AT_AN_EDGE = 1 / 4
+
+
+def gpu_thresholds(precision: str, real: str) -> dict[str, float]:
+    """Members of an FFT kernel's `Config`, for the types of its transform and its sums."""
+    quiet = _QUIET[precision, real]
+    return {
+        # Shares of the scale:
+        "suspect": _SUSPECT[precision, real],  # a result below this
+        "few_weights": quiet / 2,  # where NaN is omitted, a sum of the weights used below this
+        "quiet": quiet,  # results whose rms is below this, where an outlier may have no result of its own
+        # A mean square outside this and its inverse may have overflowed or underflowed.
+        "least_square": 1e-30 if precision == "float32" else 1e-280,
+        # Up to this energy in a tile, even the sum of all the noise stays below a quarter.
+        "most_exact_energy": 2.0**95,
+        # The ghosts of a spike: as a share of its result, and of the scale times the root of the tile's size.
+        "strong_ghosts": 1 / 3,
+        "faint_ghosts": 1 / 5,
+    }
