@@ -8,7 +8,7 @@ from faltung._cpu.fft import layout, tiling
 
 
 def _clear_caches():
-    for cached in (planner.solve, tiling.best_tiling, layout.layout_of, direct.remembered_bid):
+    for cached in (planner.solve, tiling.best_tiling, layout.layout_of, direct.cached_bid):
         cached.cache_clear()
 
 

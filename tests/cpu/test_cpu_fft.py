@@ -1,4 +1,4 @@
-"""The CPU's FFT where the native tests' arrays are too small to take it: across pieces, and under kernels so
+"""The CPU's FFT where the native tests' arrays are too small to take it: across chunks, and under kernels so
 long that the guard's remedies cost less than summing again."""
 
 import numpy as np
@@ -7,7 +7,7 @@ import pytest
 from native.samples import BOUNDARIES, assert_same_bits, noise, sprinkled
 
 import faltung
-from faltung._cpu.fft import exact, hard, pieces, tiling
+from faltung._cpu.fft import fallback, program, recompute, tiling
 
 
 def run(x, weights, **keywords):
@@ -22,17 +22,17 @@ def check(x, weights, **keywords):
 
 
 @pytest.fixture
-def small_pieces(monkeypatch, forget):
-    """Pieces of a few of the smallest tiles."""
-    monkeypatch.setattr(pieces, "_MOST_PIECE_BYTES", 4096)
+def small_chunks(monkeypatch, forget):
+    """Chunks of a few of the smallest tiles."""
+    monkeypatch.setattr(program, "_MOST_CHUNK_BYTES", 4096)
     monkeypatch.setattr(tiling, "_SMALL_TILE_BYTES", 0)
     monkeypatch.setattr(tiling, "_AMPLE_POINTS", 0)
 
 
 @pytest.fixture(params=["directly", "by the guard", "with no spectra kept"])
-def settling(monkeypatch, forget, request):
-    """Each way that a hard tile may go."""
-    monkeypatch.setattr(hard, "_TRANSFORMS_IN_THE_GUARD", 1e3 if request.param == "directly" else 1e-3)
+def fallbacks(monkeypatch, forget, request):
+    """Each way that a rejected tile may go."""
+    monkeypatch.setattr(fallback, "_TRANSFORMS_IN_THE_GUARD", 1e3 if request.param == "directly" else 1e-3)
     if request.param == "with no spectra kept":
         monkeypatch.setattr(tiling, "_KEPT_SPECTRA_BYTES", 0)
         monkeypatch.setattr(tiling, "_KEPT_POINTS_PER_TAP", 0)
@@ -53,7 +53,7 @@ def settling(monkeypatch, forget, request):
     ],
     ids=lambda value: str(value)[:40],
 )
-def test_pieces_join_up(small_pieces, settling, rng, shape, taps, keywords, boundary):
+def test_chunks_join_up(small_chunks, fallbacks, rng, shape, taps, keywords, boundary):
     x = sprinkled(rng, noise(rng, shape), [np.nan, 1e9], 2)
     check(x, noise(rng, taps), boundary=boundary, cval=2, **keywords)
 
@@ -62,7 +62,7 @@ def test_pieces_join_up(small_pieces, settling, rng, shape, taps, keywords, boun
     ("x_type", "weight_type"),
     [("complex64", "float32"), ("float32", "complex64"), ("complex128", "complex128"), ("int64", "int64")],
 )
-def test_types_across_pieces(small_pieces, settling, rng, x_type, weight_type):
+def test_types_across_chunks(small_chunks, fallbacks, rng, x_type, weight_type):
     x = noise(rng, (2, 45, 90), x_type)
     x[:, 10:30, 20:70] = 0
     check(x, noise(rng, (2, 3, 4), weight_type), axes=(1, 2))
@@ -77,14 +77,14 @@ def test_types_across_pieces(small_pieces, settling, rng, x_type, weight_type):
         (4, "complex64", {}),
     ],
 )
-def test_interleaved_channels_go_together(small_pieces, settling, rng, channels, dtype, keywords):
+def test_interleaved_channels_go_together(small_chunks, fallbacks, rng, channels, dtype, keywords):
     x, weights = noise(rng, (45, 90, channels), dtype), rng.integers(1, 9, (3, 4))
     x[10:30, 20:70, 1] = 0 if dtype == "int64" else np.nan
     check(x, weights, axes=(0, 1), boundary="mirror", **keywords)
     check(x[..., ::-1], weights, axes=(0, 1), stride=2, **keywords)
 
 
-def test_the_same_bits_from_any_number_of_threads(small_pieces, settling, rng):
+def test_the_same_bits_from_any_number_of_threads(small_chunks, fallbacks, rng):
     x, weights = sprinkled(rng, noise(rng, (150, 170)), [np.nan, 1e9], 6), noise(rng, (5, 6))
     assert_same_bits(run(x, weights, workers=1), run(x, weights, workers=4))
 
@@ -92,7 +92,7 @@ def test_the_same_bits_from_any_number_of_threads(small_pieces, settling, rng):
 @pytest.mark.parametrize(
     ("spoiler", "nan"), [(np.nan, "propagate"), (np.nan, "omit"), (-np.inf, "propagate")]
 )
-def test_an_outlier_that_a_nan_in_its_tile_hides_by_pooling(settling, spoiler, nan):
+def test_an_outlier_that_a_nan_in_its_tile_hides_by_pooling(fallbacks, spoiler, nan):
     x = np.full(3000, 1.3)
     x[1050], x[1100:1141] = 3e6, spoiler
     check(x, np.ones(40), mode="valid", pool=250, nan=nan)
@@ -106,7 +106,7 @@ def test_two_inputs_of_equal_size_share_their_padding(rng, mode, cval):
 
 
 @pytest.mark.parametrize("pool", [2**17, 2**17 - 1])
-def test_a_pool_larger_than_a_piece_holds(rng, pool):
+def test_a_pool_larger_than_a_tile_holds(rng, pool):
     check(noise(rng, 2**18 + 9), noise(rng, 3), pool=pool)
 
 
@@ -144,24 +144,24 @@ LONG_RUNS = {
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
 @pytest.mark.parametrize("cause", LONG_RUNS)
-def test_a_long_kernel_does_not_sum_hard_data_directly(monkeypatch, rng, cause, dtype):
+def test_a_long_kernel_does_not_sum_suspects_directly(monkeypatch, rng, cause, dtype):
     summed_again = []
-    fill = exact.Exact.fill
+    fill = recompute.Recompute.fill
 
     def counting(self, sums, tiles, suspects):
         summed_again.append(np.count_nonzero(suspects))
         fill(self, sums, tiles, suspects)
 
-    monkeypatch.setattr(exact.Exact, "fill", counting)
-    monkeypatch.setattr(exact, "_LEAST_SUMS_PER_BAND", 512)
+    monkeypatch.setattr(recompute.Recompute, "fill", counting)
+    monkeypatch.setattr(recompute, "_LEAST_SUMS_PER_BAND", 512)
     price_the_guard(monkeypatch, 1e-7)  # as if the kernel were a hundred times as long
     half = noise(rng, 200, dtype)
     check(LONG_RUNS[cause](rng, noise(rng, 12_000, dtype)), np.concatenate([half, -half]), mode="valid")
     assert sum(summed_again) < 120
 
 
-def test_a_small_kernel_sums_hard_tiles_directly(monkeypatch, rng):
-    monkeypatch.setattr(pieces, "settle", lambda *_: pytest.fail("a tile was left to the guard"))
+def test_a_small_kernel_sums_rejected_tiles_directly(monkeypatch, rng):
+    monkeypatch.setattr(program, "run_fallback", lambda *_: pytest.fail("a tile was left to the guard"))
     x, weights = sprinkled(rng, noise(rng, (3, 300, 410)), [np.nan, 1e30], 9), noise(rng, (3, 11, 12))
     planned = faltung.plan(x, weights, axes=(1, 2), method="fft")
     first = planned(x)
@@ -172,13 +172,13 @@ def test_a_small_kernel_sums_hard_tiles_directly(monkeypatch, rng):
 def test_the_guard_leaves_crowded_bands_to_the_direct_kernel(monkeypatch, rng):
     x, weights = np.full((150, 170), 0.7, np.float32), np.float32([[1, -2, 1]] * 2)
     price_the_guard(monkeypatch, 1)
-    monkeypatch.setattr(hard, "_TRANSFORMS_IN_THE_GUARD", 0)
+    monkeypatch.setattr(fallback, "_TRANSFORMS_IN_THE_GUARD", 0)
     assert not check(x, weights, boundary="wrap").any()
 
 
 @pytest.fixture
-def never_hard(monkeypatch):
-    monkeypatch.setattr(hard.Directly, "prepare", lambda *_: pytest.fail("a tile was hard"))
+def no_fallback(monkeypatch):
+    monkeypatch.setattr(fallback.DirectFallback, "prepare", lambda *_: pytest.fail("a tile was rejected"))
 
 
 @pytest.mark.parametrize(
@@ -192,20 +192,20 @@ def never_hard(monkeypatch):
         ("int16", "int16", {}),
     ],
 )
-def test_ordinary_data_stays_in_compiled_code(never_hard, rng, x_type, weight_type, keywords):
+def test_ordinary_data_stays_in_compiled_code(no_fallback, rng, x_type, weight_type, keywords):
     check(noise(rng, (300, 410), x_type), noise(rng, (11, 12), weight_type), **keywords)
 
 
 @pytest.mark.parametrize("size", [1e-12, 1e12])
-def test_data_in_any_ordinary_unit_stays_in_compiled_code(never_hard, rng, size):
+def test_data_in_any_ordinary_unit_stays_in_compiled_code(no_fallback, rng, size):
     check(noise(rng, 40_000) * np.float32(size), noise(rng, 300) * np.float32(1e-9))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
-def test_a_zero_sum_kernel_on_an_offset_stays_in_compiled_code(never_hard, rng, dtype):
+def test_a_zero_sum_kernel_on_an_offset_stays_in_compiled_code(no_fallback, rng, dtype):
     weights = noise(rng, (16, 16), dtype)
     check(noise(rng, (300, 410)) + 10, weights - weights.mean(), mode="valid")
 
 
-def test_scattered_holes_stay_in_compiled_code(never_hard, rng):
+def test_scattered_holes_stay_in_compiled_code(no_fallback, rng):
     check(sprinkled(rng, noise(rng, (300, 410)), [np.nan], 5000), rng.random((11, 12)), nan="omit")

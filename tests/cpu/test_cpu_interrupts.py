@@ -11,7 +11,7 @@ from native.samples import noise
 import faltung
 from faltung._core.threads import run_on
 from faltung._cpu import direct, jit, tiling
-from faltung._cpu.fft import exact, hard
+from faltung._cpu.fft import fallback, recompute
 
 
 def ones(*shape):
@@ -36,12 +36,12 @@ def test_a_step_of_direct_sums_is_bounded(monkeypatch, forget, rng, shape, taps,
     steps = []
 
     def record(self, x, out, context):
-        sides, problem = self._blueprint._tiling.sides, self._blueprint._tiling.problem
-        tiles = self._quota if self._most_workers > 1 else self._blueprint.job.tiles
-        sums = min(tiles * prod(side.sums for side in sides), problem.sums)
+        dims, problem = self._unbound._tiling.dims, self._unbound._tiling.problem
+        tiles = self._quota if self._most_workers > 1 else self._unbound.params.tiles
+        sums = min(tiles * prod(dim.sums for dim in dims), problem.sums)
         steps.append((sums, sum(axis.taps for axis in problem.axes) if problem.separable else problem.taps))
 
-    monkeypatch.setattr(direct.Summation, "__call__", record)
+    monkeypatch.setattr(direct.DirectProgram, "__call__", record)
     keywords = {"method": "direct"} | keywords
     if is_separable := keywords["method"] == "separable":
         monkeypatch.setattr(faltung._cpu, "METHODS", (direct.bids,))  # or its passes would be FFTs
@@ -61,15 +61,15 @@ def test_tiles_cut_down_to_the_bound_give_right_results(monkeypatch, forget, rng
 
 def test_suspects_are_summed_again_a_few_at_a_time(monkeypatch, forget, rng):
     counts, call = [], jit.call
-    routine = jit.routine(exact.emit_dots, "float32", 8, False)
+    routine = jit.routine(recompute.emit_dots, "float32", 8, False)
 
     def counting(entry, *words):
         counts.extend(words[-2:-1] if entry == routine else ())
         return call(entry, *words)
 
     monkeypatch.setattr(jit, "call", counting)
-    monkeypatch.setattr(hard, "_TRANSFORMS_IN_THE_GUARD", 0)
-    monkeypatch.setattr(exact, "_PRODUCTS_PER_CALL", 3 * 64)
+    monkeypatch.setattr(fallback, "_TRANSFORMS_IN_THE_GUARD", 0)
+    monkeypatch.setattr(recompute, "_PRODUCTS_PER_CALL", 3 * 64)
     x, weights = noise(rng, 3000), noise(rng, 64)
     x[1000:1080] = 0
     oracle.assert_matches(faltung.correlate(x, weights, method="fft"), x, weights)
@@ -88,7 +88,7 @@ def test_ctrl_c_stops_a_helper_in_the_middle_of_its_step(rng, inner):
         if threading.get_ident() == caller:
             raise KeyboardInterrupt
         for _ in range(10_000):
-            planned(x) if inner == "direct sums" else exact.Tiles.of(x, np.zeros(len(x)))
+            planned(x) if inner == "direct sums" else recompute.Tiles.of(x, np.zeros(len(x)))
         finished.append(True)
 
     with pytest.raises(KeyboardInterrupt):

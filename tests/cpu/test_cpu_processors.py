@@ -10,8 +10,8 @@ import pytest
 import faltung
 from faltung._cpu import jit
 from faltung._cpu.driver import emit_driver
-from faltung._cpu.fft.butterflies import emit_pass, emit_turn
-from faltung._cpu.fft.quick import Kind, emit_quick
+from faltung._cpu.fft.butterflies import emit_inner_pass, emit_pass
+from faltung._cpu.fft.fast_path import Variant, emit_fast_path
 from faltung._cpu.load import Load, emit_load
 from faltung._cpu.repair import emit_repair
 from faltung._cpu.store import Store, emit_store
@@ -50,9 +50,9 @@ def test_every_routine_compiles_without_calling_a_support_library(name):
         (emit_repair, "float32"),
         (emit_sums, "int64", 0, None),
         (emit_pass, "float32", 5, True),
-        (emit_turn, "float64"),
-        (emit_quick, Kind("int64", "float64", 3, 1, True, False, False)),
-        (emit_quick, Kind("complex64", "float32", 1, 2, False, False, True)),
+        (emit_inner_pass, "float64"),
+        (emit_fast_path, Variant("int64", "float64", 3, 1, True, False, False)),
+        (emit_fast_path, Variant("complex64", "float32", 1, 2, False, False, True)),
         (emit_load, Load("float16", "complex64", True, False)),
         (emit_load, Load("uint64", "complex128", False, True)),
         (emit_store, Store("complex128", "float16", False, True, "abs", "max", "saturate")),

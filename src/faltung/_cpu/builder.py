@@ -164,10 +164,10 @@ class Value:
         second = self.ir if other is None else other.ir
         return self.like(self.code.ir.shuffle_vector(self.ir, second, _llvm_type("int32", len(picks))(picks)))
 
-    def load(self, dtype: str = "int64", lanes: int = 0, *, afresh: bool = False) -> "Value":
-        """What lies at this address. `afresh` stops LLVM from keeping it in a register for a later use."""
+    def load(self, dtype: str = "int64", lanes: int = 0, *, volatile: bool = False) -> "Value":
+        """What lies at this address. `volatile` stops LLVM from keeping it in a register for a later use."""
         load = self.code.ir.load(self._pointer(), typ=_llvm_type(dtype, lanes), align=1)
-        if afresh:
+        if volatile:
             load.__class__ = _VolatileLoad
         return Value(self.code, load, dtype)
 
@@ -340,7 +340,7 @@ class Code:
             done = end
 
     def covering(self, count: Value, size: int) -> Iterator[Value]:
-        """The starts of pieces of `size` that cover `count`, which is no less. The last one may overlap."""
+        """The starts of blocks of `size` that cover `count`, which is no less. The last one may overlap."""
         for start in self.range(0, count, size):
             yield start.min(count - size)
 

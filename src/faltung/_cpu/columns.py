@@ -32,17 +32,19 @@ class Lines:
         taps = tiling.axes[along].taps if along in sweep.axes else 1
         self._period = min(period or taps, taps)
         length = -(-taps // self._period)
-        self._pieces = -(-length // TAPS_PER_RUN)
-        self._height = -(-length // self._pieces)
+        self._segments = -(-length // TAPS_PER_RUN)
+        self._height = -(-length // self._segments)
 
         # Weights come in the order of the problem's axes, with their real and imaginary parts last.
         axes = sorted(sweep.axes, key=tiling.order.__getitem__)
-        self._parts = 2 if tiling.turns else 1
+        self._parts = 2 if tiling.complex_weights else 1
         before = prod(tiling.axes[index].taps for index in axes[: axes.index(along)]) if taps > 1 else 1
         after = prod(tiling.axes[index].taps for index in axes) // (before * taps) * self._parts
         self._shape = before, taps, after
 
-        firsts = np.add.outer(np.arange(self._pieces) * self._height * self._period, np.arange(self._period))
+        firsts = np.add.outer(
+            np.arange(self._segments) * self._height * self._period, np.arange(self._period)
+        )
         terms = [self._offsets(i, np.arange(tiling.axes[i].taps)) for i in axes if i != along]
         terms += [
             np.outer((tiling.buffer_bytes, 0), range(self._parts)),
@@ -57,7 +59,7 @@ class Lines:
         """The table for that many kernels, end to end in `weights`. It leaves out taps that all leave out."""
         before, taps, after = self._shape
         given = weights.view(self._tiling.lane_type)[: kernels * before * taps * after]
-        padded = np.zeros((kernels, before, after, self._pieces * self._height * self._period), given.dtype)
+        padded = np.zeros((kernels, before, after, self._segments * self._height * self._period), given.dtype)
         padded[..., :taps] = given.reshape(kernels, before, taps, after).swapaxes(2, 3)
         by_line = padded.reshape(kernels, -1, self._height, self._period).swapaxes(2, 3)
         lines = by_line.reshape(kernels, -1, self._height)
@@ -75,8 +77,8 @@ class Lines:
 
     def _offsets(self, index: int, taps: NDArray[np.int64]) -> NDArray[np.int64]:
         """Where the samples of these taps along an axis lie: in the buffer, and in x."""
-        side = self._tiling.sides[index]
-        samples = taps * side.axis.dilation
-        position, phase = np.divmod(samples, side.axis.stride) if side.reach else (0, samples)
-        staged = (phase // side.spacing * (side.sums + side.reach) + position) * self._tiling.steps[index]
-        return np.array([staged, samples * (side.axis.x_step * ITEMSIZE[self._tiling.problem.x_type])])
+        dim = self._tiling.dims[index]
+        samples = taps * dim.axis.dilation
+        position, phase = np.divmod(samples, dim.axis.stride) if dim.halo else (0, samples)
+        staged = (phase // dim.spacing * (dim.sums + dim.halo) + position) * self._tiling.steps[index]
+        return np.array([staged, samples * (dim.axis.x_step * ITEMSIZE[self._tiling.problem.x_type])])

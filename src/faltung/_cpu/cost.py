@@ -32,7 +32,7 @@ _LEAST_VECTORS = 8  # a narrow block waits on its few sums, and takes as long as
 
 def seconds(tiling: Tiling) -> float:
     problem = tiling.problem
-    tiles = [side.axis.sums / side.sums for side in tiling.sides]
+    tiles = [dim.axis.sums / dim.sums for dim in tiling.dims]
     tile = _load(tiling) + sum(_sum(tiling, sweep) for sweep in tiling.sweeps) + _store(tiling)
     moved = problem.samples * ITEMSIZE[problem.x_type] + problem.outputs * ITEMSIZE[problem.out_type]
     shared = prod(tiles) * tile + moved * _BYTE_MOVED + max(0, moved - _LAST_CACHE_BYTES) * _BYTE_UNCACHED
@@ -51,13 +51,13 @@ def _vectors(tiling: Tiling, positions: int) -> int:
 
 
 def _load(tiling: Tiling) -> float:
-    *outer, down, across = tiling.sides
+    *outer, down, across = tiling.dims
     axis, channels = across.axis, tiling.channels.outputs
-    planes = prod(side.positions for side in outer) * across.strands
+    planes = prod(dim.positions for dim in outer) * across.components
     runs = planes * down.positions * _RUN_OF_MEMORY * (across.sums < axis.sums)
-    if tiling.reads_in_place and all(side.is_mostly_inside for side in tiling.sides):
+    if tiling.reads_in_place and all(dim.is_mostly_inside for dim in tiling.dims):
         return runs
-    positions = across.sums + across.reach
+    positions = across.sums + across.halo
     is_short = axis.length // axis.stride * tiling.position_bytes < tiling.vector_bytes
     has_no_vectors = is_short or (channels > 1 and not tiling.reads_packed)
     alone = positions if has_no_vectors else axis.overhang / axis.stride * across.sums / axis.sums
@@ -66,18 +66,16 @@ def _load(tiling: Tiling) -> float:
 
 
 def _store(tiling: Tiling) -> float:
-    *outer, down, across = tiling.sides
-    if tiling.writes_in_place and all(side.sums >= side.least for side in tiling.sides):
+    *outer, down, across = tiling.dims
+    if tiling.writes_in_place and all(dim.sums >= dim.least for dim in tiling.dims):
         return 0
     pooling = _vectors(tiling, across.sums) * _VECTOR_POOLED * (tiling.problem.pool > 1)
     row = _row(tiling, across.sums // across.axis.pool, tiling.writes_packed) / down.axis.pool + pooling
-    return prod(side.sums for side in outer) * (_PLANE + down.sums * row)
+    return prod(dim.sums for dim in outer) * (_PLANE + down.sums * row)
 
 
 def _sum(tiling: Tiling, sweep: Sweep) -> float:
-    *counts, width = (
-        side.positions if i in sweep.later else side.sums for i, side in enumerate(tiling.sides)
-    )
+    *counts, width = (dim.positions if i in sweep.later else dim.sums for i, dim in enumerate(tiling.dims))
     rows = counts.pop(sweep.down)
     blocks_down = rows if sweep.block.fold else ceil(rows / BLOCK_ROWS)
     taps, (along, period) = tiling.taps(sweep), tiling.period(sweep)

@@ -10,10 +10,10 @@ from faltung._core.pool_after import early_pools
 from faltung._core.problem import Operands, Problem
 from faltung._core.threads import run_on, worker_count, workers_worth
 from faltung._cpu import cost, jit
+from faltung._cpu.direct_params import UnboundParams
 from faltung._cpu.driver import MORE, OUT_OF_MEMORY, emit_driver
-from faltung._cpu.ends import Memory
-from faltung._cpu.job import Blueprint
-from faltung._cpu.records import Team
+from faltung._cpu.load_store import Memory
+from faltung._cpu.records import WorkQueue
 from faltung._cpu.tiling import MOST_TILE_WORK, Tiling, tilings
 
 # Workers come back to Python this often, where Ctrl-C can reach them. A step that needs repair throughout
@@ -26,7 +26,7 @@ def bids(problem: Problem) -> Iterator[Bid]:
         return
     seconds, tiling = _cheapest(problem)
     can_split = problem.separable or early_pools(problem)  # into passes with shorter tiles
-    if tiling.work(tiling.sides) <= MOST_TILE_WORK or not can_split:
+    if tiling.work(tiling.dims) <= MOST_TILE_WORK or not can_split:
         yield _bid(seconds, tiling)
 
 
@@ -38,15 +38,15 @@ def _cheapest(problem: Problem) -> tuple[float, Tiling]:
 def _bid(seconds: float, tiling: Tiling) -> Bid:
     problem = tiling.problem
     family = "separable" if problem.separable else "direct"
-    sides = " x ".join(str(side.sums) for side in tiling.sides if side.sums > 1) or "1"
-    summary = f"{'all factors in one pass' if problem.separable else 'register blocks'}, tile {sides}"
-    blueprint = cache(partial(Blueprint, tiling))
-    return Bid(seconds, family, summary, lambda operands: Summation(blueprint(), operands, seconds))
+    shape = " x ".join(str(dim.sums) for dim in tiling.dims if dim.sums > 1) or "1"
+    summary = f"{'all factors in one pass' if problem.separable else 'register blocks'}, tile {shape}"
+    unbound = cache(partial(UnboundParams, tiling))
+    return Bid(seconds, family, summary, lambda operands: DirectProgram(unbound(), operands, seconds))
 
 
 # The FFT binds small problems again for all new weights, and planning one takes longer than solving it.
 @lru_cache(maxsize=1024)
-def remembered_bid(problem: Problem) -> Bid:
+def cached_bid(problem: Problem) -> Bid:
     return _bid(*_cheapest(problem._replace(x_aligned=False, out_aligned=False)))
 
 
@@ -55,13 +55,13 @@ def _driver() -> Callable[..., int]:
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)(jit.routine(emit_driver))
 
 
-class Summation:
-    """A program. Compiled code may also pass its `job` to the driver."""
+class DirectProgram:
+    """The FFT's direct fallback does not call this, but passes its `params` to the driver."""
 
-    def __init__(self, blueprint: Blueprint, operands: Operands, seconds: float) -> None:
-        self._blueprint, self._memory, self._drive = blueprint, Memory(), _driver()
-        self.job = blueprint.bind(operands, self._memory)
-        tiles = blueprint.job.tiles
+    def __init__(self, unbound: UnboundParams, operands: Operands, seconds: float) -> None:
+        self._unbound, self._memory, self._drive = unbound, Memory(), _driver()
+        self.params = unbound.bind(operands, self._memory)
+        tiles = unbound.params.tiles
         self._most_workers = min(tiles, workers_worth(seconds))
         self._quota = max(1, int(tiles * _SECONDS_PER_STEP / seconds))
 
@@ -70,12 +70,12 @@ class Summation:
             self._step(x, out, None)
             return
         workers = min(worker_count(context.workers), self._most_workers)
-        team = (ctypes.c_int64 * len(Team._fields))(*Team(0, workers, self._quota))
-        run_on(workers, partial(self._step, x, out, team))
+        queue = (ctypes.c_int64 * len(WorkQueue._fields))(*WorkQueue(0, workers, self._quota))
+        run_on(workers, partial(self._step, x, out, queue))
 
-    def _step(self, x: int, out: int, team: object) -> bool:
-        status = self._drive(self.job, x, out, team)
+    def _step(self, x: int, out: int, queue: object) -> bool:
+        status = self._drive(self.params, x, out, queue)
         if status == OUT_OF_MEMORY:
-            size = self._blueprint.job.scratch_bytes
+            size = self._unbound.params.scratch_bytes
             raise MemoryError(f"there is no room for a tile's buffers, of {size:,} bytes")
         return status == MORE

@@ -8,7 +8,7 @@ A tile that needs no conversion or boundary is read where it lies, and plain sum
 from collections.abc import Iterator, Sequence
 
 from faltung._cpu.builder import CACHE_LINE, WORD, Code, Operand, Value
-from faltung._cpu.records import Job, Pass, Plane, Span, Team, TileAxis
+from faltung._cpu.records import Params, Plane, Span, SweepParams, TileAxis, WorkQueue
 from faltung._cpu.tile import Tile
 
 DONE, MORE, OUT_OF_MEMORY = range(3)
@@ -16,28 +16,28 @@ _CLAIMS_PER_SHARE = 4
 
 
 def emit_driver(code: Code) -> None:
-    """Works through a quota of the tiles that a `Team` has left; or through all, if the team is null.
+    """Works through a quota of the tiles that a `WorkQueue` has left; or through all, if the queue is null.
 
     Claims shrink as the tiles run out: long ones keep threads off each other's pages, and short ones let them
     finish together.
     """
-    job_address, x, out, team_address = code.arguments(4)
-    job = job_address.record(Job)
-    alone = code.stack(len(Team._fields) * WORD)
-    alone.put_record(Team[Operand](claimed=0, workers=1, quota=job.tiles))
-    team_address = (team_address == 0).select(alone, team_address)
-    team = team_address.record(Team)
-    memory = code.c_call("malloc", job.scratch_bytes + CACHE_LINE)
-    left, claimed = code.variable(team.quota), code.variable(team_address.fetch_and_add(0))
-    with code.loop(lambda: (memory != 0) & (left.value > 0) & (claimed.value < job.tiles)):
-        claim = ((job.tiles - claimed.value) // (_CLAIMS_PER_SHARE * team.workers)).max(1).min(left.value)
-        first = team_address.fetch_and_add(claim)
-        for number in code.range(first, (first + claim).min(job.tiles)):
-            _Summing(Tile(job_address, (memory + CACHE_LINE) & -CACHE_LINE, x, out, number)).run()
+    params_address, x, out, queue_address = code.arguments(4)
+    params = params_address.record(Params)
+    alone = code.stack(len(WorkQueue._fields) * WORD)
+    alone.put_record(WorkQueue[Operand](claimed=0, workers=1, quota=params.tiles))
+    queue_address = (queue_address == 0).select(alone, queue_address)
+    queue = queue_address.record(WorkQueue)
+    memory = code.c_call("malloc", params.scratch_bytes + CACHE_LINE)
+    left, claimed = code.variable(queue.quota), code.variable(queue_address.fetch_and_add(0))
+    with code.loop(lambda: (memory != 0) & (left.value > 0) & (claimed.value < params.tiles)):
+        claim = ((params.tiles - claimed.value) // (_CLAIMS_PER_SHARE * queue.workers)).max(1).min(left.value)
+        first = queue_address.fetch_and_add(claim)
+        for number in code.range(first, (first + claim).min(params.tiles)):
+            _DirectTile(Tile(params_address, (memory + CACHE_LINE) & -CACHE_LINE, x, out, number)).run()
         left.value -= claim
         claimed.value = first + claim
     code.c_call("free", memory)
-    code.finish((memory == 0).select(OUT_OF_MEMORY, (claimed.value < job.tiles).select(MORE, DONE)))
+    code.finish((memory == 0).select(OUT_OF_MEMORY, (claimed.value < params.tiles).select(MORE, DONE)))
 
 
 def _strips(width: Value, strip: Value) -> Iterator[tuple[Value, Value]]:
@@ -47,61 +47,61 @@ def _strips(width: Value, strip: Value) -> Iterator[tuple[Value, Value]]:
         yield start, (start == last).select(width - start, strip)
 
 
-class _Summing:
+class _DirectTile:
     def __init__(self, tile: Tile) -> None:
-        code, job = tile.code, tile.job
-        self._tile, self._code, self._job, self._scratch = tile, code, job, tile.scratch
-        is_inside, is_roomy = code.variable(job.reads_in_place != 0), code.flag(True)
-        for _, axis, span in tile.axes(job.rank):
+        code, params = tile.code, tile.params
+        self._tile, self._code, self._params, self._scratch = tile, code, params, tile.scratch
+        is_inside, holds_a_block = code.variable(params.reads_in_place != 0), code.flag(True)
+        for _, axis, span in tile.axes(params.rank):
             start = span.first * axis.stride - axis.left
             end = start + (span.sums - 1) * axis.stride + axis.extent
             is_inside.value &= (start >= 0) & (end <= axis.length)
-            is_roomy.value &= span.sums >= axis.least  # blocks overrun a smaller tile
-        self._reads_in_place = is_inside.value & is_roomy.value
-        self._writes_in_place = (job.writes_in_place != 0) & is_roomy.value
+            holds_a_block.value &= span.sums >= axis.least  # blocks overrun a smaller tile
+        self._reads_in_place = is_inside.value & holds_a_block.value
+        self._writes_in_place = (params.writes_in_place != 0) & holds_a_block.value
 
     def run(self) -> None:
         """Sums the tile in place if it can, and from the buffer otherwise.
 
-        Sums that are not finite are right as they stand, unless the tile holds a wild sample. Only the load
-        step looks for those, so a tile that was read in place then goes round a second time.
+        Sums that are not finite are right as they stand, unless a sample exceeds the overflow bound. Only
+        the load step checks that, so a tile that was read in place is then loaded and summed again.
         """
         code = self._code
-        in_place, has_sums, is_wild = code.variable(self._reads_in_place), code.flag(), code.flag()
+        in_place, has_sums, may_overflow = code.variable(self._reads_in_place), code.flag(), code.flag()
         is_due = code.flag(True)
         with code.loop(lambda: is_due.value):
             is_due.value = False
             with code.when(~in_place.value):
-                is_wild.value = self._tile.load(self._scratch + self._job.staged)
-            with code.when(is_wild.value | ~has_sums.value):
-                is_due.value = self._sum(in_place.value, repairs=is_wild.value) & in_place.value
+                may_overflow.value = self._tile.load(self._scratch + self._params.staged)
+            with code.when(may_overflow.value | ~has_sums.value):
+                is_due.value = self._sum(in_place.value, repairs=may_overflow.value) & in_place.value
             in_place.value, has_sums.value = False, True
         with code.when(~self._writes_in_place):
-            self._tile.store(self._scratch + self._job.sums)
+            self._tile.store(self._scratch + self._params.sums)
 
     def _sum(self, reads_in_place: Value, repairs: Value) -> Value:
-        """Runs every pass, and tells whether some sum may not be finite."""
-        code, job = self._code, self._job
-        source = code.variable(reads_in_place.select(self._tile.corner, self._scratch + job.staged))
-        is_poisoned = code.variable(0)
-        for number in code.range(0, job.pass_count):
-            sweep = job.passes.record(Pass, number)
+        """Runs every sweep, and tells whether some sum may not be finite."""
+        code, params = self._code, self._params
+        source = code.variable(reads_in_place.select(self._tile.corner, self._scratch + params.staged))
+        any_non_finite = code.variable(0)
+        for number in code.range(0, params.sweep_count):
+            sweep = params.sweeps.record(SweepParams, number)
             from_x = reads_in_place & (number == 0)
-            to_out = self._writes_in_place & (number == job.pass_count - 1)
+            to_out = self._writes_in_place & (number == params.sweep_count - 1)
             target = to_out.select(self._tile.out, self._scratch + sweep.target)
-            for plane in self._pass_planes(sweep, source.value, from_x, target, to_out):
-                poisoned = sweep.sum.call(*plane)
-                with code.when((poisoned != 0) & repairs):
+            for plane in self._sweep_planes(sweep, source.value, from_x, target, to_out):
+                non_finite = sweep.sum.call(*plane)
+                with code.when((non_finite != 0) & repairs):
                     tap_step = (sweep.fold_bytes > 0).select(sweep.fold_bytes, plane.source_step)
                     sweep.repair.call(tap_step, *plane)
-                is_poisoned.value |= poisoned
+                any_non_finite.value |= non_finite
             source.value = target
-        return is_poisoned.value != 0
+        return any_non_finite.value != 0
 
-    def _pass_planes(
-        self, sweep: Pass[Value], source: Value, from_x: Value, target: Value, to_out: Value
+    def _sweep_planes(
+        self, sweep: SweepParams[Value], source: Value, from_x: Value, target: Value, to_out: Value
     ) -> Iterator[Plane[Value]]:
-        job = self._job
+        params = self._params
 
         def positions(index: Value) -> Value:
             return self._scratch.record(Span, index).sums + (sweep.halos + index * WORD).load()
@@ -112,13 +112,13 @@ class _Summing:
 
         def walk(index: Value, axis: TileAxis[Value], _: Span[Value]) -> tuple[Value, Sequence[Value]]:
             planes = (index == sweep.down).select(1, positions(index))
-            return planes, (*steps(axis), axis.kernel_step * job.kernel_bytes)
+            return planes, (*steps(axis), axis.kernel_step * params.kernel_bytes)
 
-        source_step, target_step = steps(job.axes.record(TileAxis, sweep.down))
-        rows, across = positions(sweep.down), job.rank - 1
-        width = positions(across) * job.axes.record(TileAxis, across).step
+        source_step, target_step = steps(params.axes.record(TileAxis, sweep.down))
+        rows, across = positions(sweep.down), params.rank - 1
+        width = positions(across) * params.axes.record(TileAxis, across).step
         columns = from_x.select(sweep.in_place_columns, sweep.staged_columns)
-        kernel = sweep.weights + self._tile.kernel * job.kernel_bytes
+        kernel = sweep.weights + self._tile.kernel * params.kernel_bytes
         for samples, sums, weights in self._tile.planes(across, walk, source, target, kernel):
             table = weights, columns, sweep.column_count, sweep.columns_per_run
             uncached = from_x.to("int64"), to_out.to("int64")

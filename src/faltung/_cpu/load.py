@@ -1,7 +1,7 @@
 """The load step: one plane of a tile, from x into a buffer of the sums' type, with its boundary filled in.
 
-Along each axis the samples are staged as strands: the positions of a strand lie `stride` samples apart, so
-that the sums see a stride of 1.
+Along each axis the samples are staged as polyphase components: the positions of one lie `stride` samples
+apart, so that the sums see a stride of 1.
 
     x, stride 2    a b c d e f g h    ->    a c e g | b d f h
 """
@@ -13,14 +13,14 @@ from faltung._core.dtypes import ITEMSIZE, is_integer, limits, real_of
 from faltung._core.problem import BOUNDARIES
 from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.elements import gather, interleaved, part_count, separated, stored_type, widened
-from faltung._cpu.records import Job, Span, TileAxis
+from faltung._cpu.records import Params, Span, TileAxis
 
 
 class Load(NamedTuple):
     x_type: str
     sum_type: str
     mask_nan: bool
-    turns: bool  # also stage i times each sample, which the weights' imaginary parts apply to
+    complex_weights: bool  # also stage i times each sample, which the weights' imaginary parts apply to
 
 
 def sample_index(axis: TileAxis[Value], position: Value) -> Value:
@@ -38,42 +38,44 @@ def sample_index(axis: TileAxis[Value], position: Value) -> Value:
     return index.value
 
 
-def first_position(axis: TileAxis[Value], span: Span[Value], strand: Value) -> Value:
-    return span.first * axis.stride - axis.left + strand * axis.strand_spacing
+def first_position(axis: TileAxis[Value], span: Span[Value], component: Value) -> Value:
+    return span.first * axis.stride - axis.left + component * axis.component_spacing
 
 
 def emit_load(code: Code, load: Load) -> None:
     """Stages the plane whose sample (0, 0) is at `source`, or nothing but cval if that is null.
 
-    Returns whether some sample is wild: large enough to overflow a sum, or infinite.
+    Returns whether some sample exceeds the overflow bound, as an infinity does.
     """
-    job_address, scratch, source, target = code.arguments(4)
-    job = job_address.record(Job)
-    down, across = (job.axes.record(TileAxis, job.rank - back) for back in (2, 1))
-    rows, columns = (scratch.record(Span, job.rank - back) for back in (2, 1))
-    loader = _Loader(code, load, job, across)
+    params_address, scratch, source, target = code.arguments(4)
+    params = params_address.record(Params)
+    down, across = (params.axes.record(TileAxis, params.rank - back) for back in (2, 1))
+    rows, columns = (scratch.record(Span, params.rank - back) for back in (2, 1))
+    loader = _Loader(code, load, params, across)
 
     def staged_rows() -> Iterator[tuple[Value, Value]]:
-        for strand in code.range(0, down.strands):
-            first = first_position(down, rows, strand)
-            for row in code.range(0, rows.sums + down.reach):
+        for component in code.range(0, down.components):
+            first = first_position(down, rows, component)
+            for row in code.range(0, rows.sums + down.halo):
                 index = sample_index(down, first + row * down.stride)
-                yield index, target + strand * down.strand_step + row * down.step
+                yield index, target + component * down.component_step + row * down.step
 
-    for number in code.range(0, across.strands):
+    for number in code.range(0, across.components):
         first = first_position(across, columns, number)
-        strand = loader.survey(first, columns.sums + across.reach, scratch + job.borders)
+        component = loader.component(first, columns.sums + across.halo, scratch + params.borders)
         for index, staged in staged_rows():
             for is_outside in code.branches((index < 0) | (source == 0)):
                 if is_outside:
-                    loader.fill(staged + number * across.strand_step, strand.positions)
+                    loader.fill(staged + number * across.component_step, component.positions)
                 else:
-                    loader.copy(source + index * down.x_step, staged + number * across.strand_step, strand)
-    code.finish(loader.met_wild_sample())
+                    loader.copy(
+                        source + index * down.x_step, staged + number * across.component_step, component
+                    )
+    code.finish(loader.exceeds_overflow_bound())
 
 
-class _Strand(NamedTuple):
-    """What all rows share.
+class _Component(NamedTuple):
+    """A polyphase component across, which is copied the same way in every row.
 
     | cval | one by one | by vectors | one by one | cval |
     0     low         begin         end         high   positions
@@ -89,18 +91,18 @@ class _Strand(NamedTuple):
 
 
 class _Loader:
-    def __init__(self, code: Code, load: Load, job: Job[Value], across: TileAxis[Value]) -> None:
-        self._code, self._load, self._job, self._across = code, load, job, across
+    def __init__(self, code: Code, load: Load, params: Params[Value], across: TileAxis[Value]) -> None:
+        self._code, self._load, self._params, self._across = code, load, params, across
         self._lane_type = real_of(load.sum_type)
         self._lanes = code.lanes(self._lane_type)
         self._x_bytes, self._sum_bytes = ITEMSIZE[load.x_type], ITEMSIZE[load.sum_type]
         self._x_step = across.x_step * across.stride
-        packed = self._x_step == job.channels * self._x_bytes
-        self._is_contiguous = packed & (job.channel_x_step == self._x_bytes)
-        self._cval = job.cval.load(self._lane_type, part_count(load.sum_type))
-        # An integer type's largest is tame under any likely weights, which saves looking.
+        packed = self._x_step == params.channels * self._x_bytes
+        self._is_contiguous = packed & (params.channel_x_step == self._x_bytes)
+        self._cval = params.cval.load(self._lane_type, part_count(load.sum_type))
+        # An integer type's largest stands for its samples' peak, which saves looking.
         known_peak = max(map(abs, limits(load.x_type))) if is_integer(load.x_type) else 0
-        self._watches = not (is_integer(load.sum_type) or known_peak)
+        self._tracks_peak = not (is_integer(load.sum_type) or known_peak)
         first_peak = 0 if is_integer(load.sum_type) else known_peak
         self._peaks = {
             samples: code.variable(
@@ -109,59 +111,59 @@ class _Loader:
             for samples in (1, self._lanes)
         }
 
-    def survey(self, first: Value, positions: Value, indices: Value) -> _Strand:
+    def component(self, first: Value, positions: Value, indices: Value) -> _Component:
         across = self._across
 
         def positions_below(sample: Value | int) -> Value:
             return ((sample - first + across.stride - 1) // across.stride).max(0).min(positions)
 
         begin, end = positions_below(0), positions_below(across.length)
-        by_vectors = (end - begin) * self._is_contiguous.select(self._job.channels, 1) >= self._lanes
+        by_vectors = (end - begin) * self._is_contiguous.select(self._params.channels, 1) >= self._lanes
         is_constant = across.boundary == BOUNDARIES.index("constant")
         low, high = is_constant.select(begin, 0), is_constant.select(end, positions)
-        strand = _Strand(first, positions, low, begin, by_vectors.select(end, begin), high, indices)
-        for position in self._one_by_one(strand):
+        component = _Component(first, positions, low, begin, by_vectors.select(end, begin), high, indices)
+        for position in self._one_by_one(component):
             (indices + position * WORD).store(sample_index(across, first + position * across.stride))
-        return strand
+        return component
 
     def fill(self, staged: Value, positions: Value) -> None:
-        for start, samples in self._code.vectors(positions * self._job.channels, (self._lanes, 1)):
+        for start, samples in self._code.vectors(positions * self._params.channels, (self._lanes, 1)):
             values = self._cval.shuffled(list(range(self._cval.lanes)) * samples)
             self._put(staged + start * self._sum_bytes, values)
 
-    def copy(self, row: Value, staged: Value, strand: _Strand) -> None:
+    def copy(self, row: Value, staged: Value, component: _Component) -> None:
         across = self._across
-        source = row + strand.first * across.x_step + strand.begin * self._x_step
+        source = row + component.first * across.x_step + component.begin * self._x_step
         for is_contiguous in self._code.branches(self._is_contiguous):
             copy = self._copy_contiguous if is_contiguous else self._copy_strided
-            copy(source, staged + strand.begin * across.step, strand.end - strand.begin)
-        for position in self._one_by_one(strand):
-            index, target = (strand.indices + position * WORD).load(), staged + position * across.step
+            copy(source, staged + component.begin * across.step, component.end - component.begin)
+        for position in self._one_by_one(component):
+            index, target = (component.indices + position * WORD).load(), staged + position * across.step
             for x_offset, offset in self._channels():
                 self._convert(self._read(row + index * across.x_step + x_offset, 1), target + offset)
-        self.fill(staged, strand.low)
-        self.fill(staged + strand.high * across.step, strand.positions - strand.high)
+        self.fill(staged, component.low)
+        self.fill(staged + component.high * across.step, component.positions - component.high)
 
-    def met_wild_sample(self) -> Value:
-        tame = self._job.tame.load(self._lane_type)
-        single, vector = ((peak.value > tame).any() for peak in self._peaks.values())
+    def exceeds_overflow_bound(self) -> Value:
+        overflow_bound = self._params.overflow_bound.load(self._lane_type)
+        single, vector = ((peak.value > overflow_bound).any() for peak in self._peaks.values())
         return single | vector
 
-    def _one_by_one(self, strand: _Strand) -> Iterator[Value]:
-        skipped = strand.end - strand.begin
-        for count in self._code.range(strand.low, strand.high - skipped):
-            yield count + (count < strand.begin).select(0, skipped)
+    def _one_by_one(self, component: _Component) -> Iterator[Value]:
+        skipped = component.end - component.begin
+        for count in self._code.range(component.low, component.high - skipped):
+            yield count + (count < component.begin).select(0, skipped)
 
     def _channels(self) -> Iterator[tuple[Value, Value]]:
-        for channel in self._code.range(0, self._job.channels):
-            yield channel * self._job.channel_x_step, channel * self._sum_bytes
+        for channel in self._code.range(0, self._params.channels):
+            yield channel * self._params.channel_x_step, channel * self._sum_bytes
 
     def _copy_contiguous(self, source: Value, target: Value, positions: Value) -> None:
         """Stores that straddle a vector's alignment take twice as long, so only the two at the ends do."""
-        last = positions * self._job.channels - self._lanes
+        last = positions * self._params.channels - self._lanes
 
         def copy(start: Value | int) -> None:
-            (source + start * self._x_bytes + self._job.ahead).prefetch()
+            (source + start * self._x_bytes + self._params.ahead).prefetch()
             stored = self._read(source + start * self._x_bytes, self._lanes)
             self._convert(stored, target + start * self._sum_bytes)
 
@@ -174,7 +176,7 @@ class _Loader:
 
     def _copy_strided(self, source: Value, target: Value, positions: Value) -> None:
         code, step = self._code, self._across.step
-        for has_channels in code.branches(self._job.channels > 1):
+        for has_channels in code.branches(self._params.channels > 1):
             if has_channels:
                 for x_offset, offset in self._channels():
                     for position in code.range(0, positions):
@@ -195,7 +197,7 @@ class _Loader:
         samples = stored.lanes // part_count(load.x_type)
         value = widened(stored, load.x_type, self._lane_type)
         zero = self._code.constant(0, self._lane_type, value.lanes)
-        if self._watches:
+        if self._tracks_peak:
             self._peaks[samples].value = abs(value).max(self._peaks[samples].value)
         if load.mask_nan:
             known = value == value
@@ -206,6 +208,6 @@ class _Loader:
 
     def _put(self, target: Value, value: Value) -> None:
         target.store(value)
-        if self._load.turns:
+        if self._load.complex_weights:
             real, imaginary = separated(value, 2)
-            (target + self._job.turned).store(interleaved([-imaginary, real]))
+            (target + self._params.times_i_offset).store(interleaved([-imaginary, real]))

@@ -1,6 +1,6 @@
 """The tables that Python fills in and the generated routines read.
 
-Each field is an int64: an `int` on one side and a `Value` on the other. Steps and offsets count bytes.
+Each field is an int64: an `int` in Python and a `Value` in a routine. Steps and offsets count bytes.
 """
 
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -9,8 +9,8 @@ T = TypeVar("T")
 UNBOUND: Any = 0
 
 
-class Job(NamedTuple, Generic[T]):
-    """A bound problem. Its last axis runs across a plane, along the vectors; the one before it runs down."""
+class Params(NamedTuple, Generic[T]):
+    """A bound problem. Its last axis runs `across` a plane, along the vectors; the one before runs `down`."""
 
     rank: T
     axes: T  # -> TileAxis for each
@@ -21,7 +21,7 @@ class Job(NamedTuple, Generic[T]):
     borders: T  # an offset into a worker's scratch memory, which begins with a Span for each axis
     ahead: T  # from a sample of x to one that the load step will come to soon
     load: T = UNBOUND  # -> routine
-    turned: T = UNBOUND  # from a staged sample to i times that sample, for complex weights
+    times_i_offset: T = UNBOUND  # from a staged sample to i times that sample, for complex weights
     store: T = UNBOUND  # -> routine
     window: T = UNBOUND  # -> the offset of each vector of a pooling window
     window_vectors: T = UNBOUND
@@ -33,17 +33,17 @@ class Job(NamedTuple, Generic[T]):
     staged: T = UNBOUND  # offsets into scratch
     sums: T = UNBOUND
     scratch_bytes: T = UNBOUND
-    pass_count: T = UNBOUND
+    sweep_count: T = UNBOUND
     # Given with the operands:
-    passes: T = UNBOUND  # -> Pass for each
+    sweeps: T = UNBOUND  # -> SweepParams for each
     kernel_bytes: T = UNBOUND
     cval: T = UNBOUND  # -> a value of the sums' type
-    tame: T = UNBOUND  # -> the size beyond which a sample is wild, and its sums may need repair
+    overflow_bound: T = UNBOUND  # -> the largest sample that cannot overflow a sum
     scale: T = UNBOUND
     bias: T = UNBOUND
 
 
-class Team(NamedTuple, Generic[T]):
+class WorkQueue(NamedTuple, Generic[T]):
     """What the threads of one call share."""
 
     claimed: T  # tiles so far; first, since they add to it atomically
@@ -66,17 +66,17 @@ class TileAxis(NamedTuple, Generic[T]):
     kernel_step: T  # kernels
     scale_step: T
     bias_step: T
-    first_cut: T  # see sides.Cuts
+    first_cut: T  # see dims.Cuts
     cut_spacing: T
     last_cut: T
     tiles: T
     tile_step: T  # from the number of a tile to that of the next along this axis
     least: T  # sums that a register block covers, wanted or not
-    strands: T
-    strand_spacing: T  # samples
-    reach: T  # positions in a strand, beyond one for each sum
+    components: T  # polyphase components: see dims.TileDim
+    component_spacing: T  # samples
+    halo: T  # positions in a component, beyond one for each sum
     step: T  # from one position to the next, in every buffer
-    strand_step: T
+    component_step: T
 
 
 class Span(NamedTuple, Generic[T]):
@@ -86,14 +86,14 @@ class Span(NamedTuple, Generic[T]):
     sums: T
 
 
-class Pass(NamedTuple, Generic[T]):
+class SweepParams(NamedTuple, Generic[T]):
     """One sweep of weights over a tile: the dense kernel, or a factor."""
 
     repair: T  # -> routine
     fold_bytes: T  # from one row of a folded block to the next; else 0
     strip_bytes: T  # of a plane's width, to sum at a time
     down: T  # the axis that a block's rows lie along
-    halos: T  # -> for each axis, the further positions that later passes need
+    halos: T  # -> for each axis, the further positions that later sweeps need
     target: T  # an offset into scratch
     # Given with the operands:
     sum: T = UNBOUND  # -> routine

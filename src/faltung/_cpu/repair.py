@@ -1,4 +1,4 @@
-"""The one repair routine: sums that came out non-finite are summed again, with care.
+"""The one repair routine: sums that came out non-finite are summed again in float64.
 
 The hot loop multiplies unconditionally, in the sums' own type. It may have overflowed on the way, met a zero
 weight with a NaN, or lost an infinity in its partial sums. Here zero weights are skipped, and the total is a
@@ -21,12 +21,12 @@ def emit_repair(code: Code, lane_type: str) -> None:
             sums = target.load(lane_type, lanes)
             with code.when((~sums.is_finite()).any()):
                 source = plane.source + row * plane.source_step + offset
-                careful = _careful_sums(plane, source, tap_step, lane_type)
-                target.store(sums.is_finite().select(sums, careful.to(lane_type)))
+                wide = _float64_sums(plane, source, tap_step, lane_type)
+                target.store(sums.is_finite().select(sums, wide.to(lane_type)))
     code.finish()
 
 
-def _careful_sums(plane: Plane[Value], source: Value, tap_step: Value, lane_type: str) -> Value:
+def _float64_sums(plane: Plane[Value], source: Value, tap_step: Value, lane_type: str) -> Value:
     code, lanes = source.code, source.code.lanes(lane_type)
     zero = code.constant(0, "float64", lanes)
     total, next_weight = CompensatedSum(zero), code.variable(plane.weights)

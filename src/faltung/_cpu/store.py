@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from faltung._core.dtypes import ITEMSIZE, limits, real_of
 from faltung._cpu.builder import WORD, Code, CompensatedSum, Value
 from faltung._cpu.elements import gather, interleaved, narrowed, part_count, separated
-from faltung._cpu.records import Job, Span, TileAxis
+from faltung._cpu.records import Params, Span, TileAxis
 
 Parts: TypeAlias = list[Value]
 
@@ -32,12 +32,12 @@ class Store(NamedTuple):
 
 def emit_store(code: Code, store: Store) -> None:
     """Finishes the plane of sums at `source`, which it may overwrite, into the results at `target`."""
-    job_address, scratch, source, target, scale, bias = code.arguments(6)
-    job = job_address.record(Job)
-    down, across = (job.axes.record(TileAxis, job.rank - back) for back in (2, 1))
-    rows, columns = (scratch.record(Span, job.rank - back) for back in (2, 1))
-    row, wide = (_Row(code, store, job, scale, bias, vectors) for vectors in (1, _VECTORS_AT_ONCE))
-    results = columns.sums // across.pool * job.channels
+    params_address, scratch, source, target, scale, bias = code.arguments(6)
+    params = params_address.record(Params)
+    down, across = (params.axes.record(TileAxis, params.rank - back) for back in (2, 1))
+    rows, columns = (scratch.record(Span, params.rank - back) for back in (2, 1))
+    row, wide = (_Row(code, store, params, scale, bias, vectors) for vectors in (1, _VECTORS_AT_ONCE))
+    results = columns.sums // across.pool * params.channels
     for index in code.range(0, rows.sums // down.pool):
         sums, out = source + index * down.pool * down.step, target + index * down.out_step
         if store.pool_op:
@@ -51,9 +51,9 @@ class _Row:
     """Whole vectors are read and written in the buffer, past a row's end; nothing is written past out's."""
 
     def __init__(
-        self, code: Code, store: Store, job: Job[Value], scale: Value, bias: Value, vectors: int
+        self, code: Code, store: Store, params: Params[Value], scale: Value, bias: Value, vectors: int
     ) -> None:
-        self._code, self._store, self._job = code, store, job
+        self._code, self._store, self._params = code, store, params
         self._lane_type = real_of(store.sum_type)
         self._lanes = vectors * code.lanes(self._lane_type)
         scaled_type = self._lane_type if store.renormalize else store.sum_type
@@ -62,12 +62,12 @@ class _Row:
             [part[0] for part in self._read(at, scaled_type, 1)] for at in (scale, bias)
         )
         # A power of two changes no digit, and keeps the total of a window finite.
-        self._shrink = 1 / job.window_ceiling.to(self._lane_type) if store.pool_op == "mean" else 1
+        self._shrink = 1 / params.window_ceiling.to(self._lane_type) if store.pool_op == "mean" else 1
 
     def copy_packed(self, sums: Value, out: Value, results: Value) -> Value:
         """Finishes whole vectors, if the results are adjacent. Tells how many those hold."""
         size = ITEMSIZE[self._store.out_type]
-        count = (self._job.channel_out_step == size).select(results & -self._lanes, 0)
+        count = (self._params.channel_out_step == size).select(results & -self._lanes, 0)
         for start in self._starts(count):
             (out + start * size).store(self._elements(self._activated(sums, start)))
         return count
@@ -78,8 +78,8 @@ class _Row:
 
     def pool(self, sums: Value, out: Value, results: Value, width: Value) -> None:
         """Pools in place: a window's vectors into one; its lanes by pairs, while they are even; the rest."""
-        code, job, size = self._code, self._job, ITEMSIZE[self._pooled_type]
-        left = code.variable(width // job.window_span)
+        code, params, size = self._code, self._params, ITEMSIZE[self._pooled_type]
+        left = code.variable(width // params.window_span)
         for start in self._starts(results * left.value):
             self._keep(sums, start, self._pooled(self._window_vectors(sums, start)))
         with code.loop(lambda: (left.value & 1) == 0):
@@ -92,14 +92,14 @@ class _Row:
                 self._keep(sums, start, self._pooled(self._window_lanes(sums, start, results, left.value)))
             parts = self._read(sums + start * size, self._pooled_type, self._lanes)
             if self._store.pool_op == "mean":
-                count = (job.window_vectors * width // job.window_span).to(self._lane_type)
+                count = (params.window_vectors * width // params.window_span).to(self._lane_type)
                 parts = [part / (count * self._shrink) for part in parts]
             self._write(parts, out, start, results)
 
     def _window_vectors(self, sums: Value, start: Value) -> Iterator[Parts]:
-        job = self._job
-        for index in self._code.range(0, job.window_vectors):
-            parts = self._activated(sums + (job.window + index * WORD).load(), start * job.window_span)
+        params = self._params
+        for index in self._code.range(0, params.window_vectors):
+            parts = self._activated(sums + (params.window + index * WORD).load(), start * params.window_span)
             yield [part * self._shrink for part in parts] if self._store.pool_op == "mean" else parts
 
     def _window_lanes(self, sums: Value, start: Value, results: Value, width: Value) -> Iterator[Parts]:
@@ -159,7 +159,7 @@ class _Row:
         return narrowed(interleaved(parts), store.out_type, store.rounding)
 
     def _write(self, parts: Parts, out: Value, start: Value, results: Value) -> None:
-        code, store, step = self._code, self._store, self._job.channel_out_step
+        code, store, step = self._code, self._store, self._params.channel_out_step
         size, count = ITEMSIZE[store.out_type], part_count(store.out_type)
         elements = self._elements(parts)
         for is_whole in code.branches(start + self._lanes <= results):

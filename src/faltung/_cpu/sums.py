@@ -44,7 +44,7 @@ class Block(NamedTuple):
 
     vector_bytes: int
     registers: int
-    fold: int  # vectors from one row to the next, if they are pieces of one line; else 0
+    fold: int  # vectors from one row to the next, if they are parts of one line; else 0
 
     @property
     def fold_bytes(self) -> int:
@@ -79,7 +79,7 @@ def emit_sums(code: Code, lane_type: str, fold: int, panel: Panel | None) -> Non
     plane = Plane(*code.arguments(len(Plane._fields)))
     block = Block(code.vector_bytes, code.registers, fold)
     zero = code.constant(0, lane_type, code.lanes(lane_type))
-    poison = code.variable(zero)
+    non_finite = code.variable(zero)
     narrow, wide = block.narrow_bytes, block.wide_bytes
     width = plane.width.max(narrow)
 
@@ -106,7 +106,7 @@ def emit_sums(code: Code, lane_type: str, fold: int, panel: Panel | None) -> Non
             sums.add_columns(source)
         sums.write(plane.target + row * plane.target_step + offset)
         if not is_integer(lane_type):
-            poison.value = poison.value.plus_product(sums.checksum(), 0)
+            non_finite.value = non_finite.value.plus_product(sums.checksum(), 0)
 
     # A narrow block waits on its few sums, so one is all that is cheaper than a wide one that overlaps.
     rest = width % wide
@@ -117,7 +117,7 @@ def emit_sums(code: Code, lane_type: str, fold: int, panel: Panel | None) -> Non
             sum_block(row, offset, wide)
         for offset in code.range(wide_part, width, narrow) if wide > narrow else ():
             sum_block(row, offset.min(width - narrow), narrow)
-    code.finish((poison.value != 0).any())
+    code.finish((non_finite.value != 0).any())
 
 
 class _Sums:
@@ -172,12 +172,12 @@ class _Sums:
             with code.when(run + run_bytes < end):
                 # What the addition rounds away stays behind and starts the next run, as in Kahan's sum.
                 for each, total in totals:
-                    before = total.load(self._zero.dtype, self._zero.lanes, afresh=True)
+                    before = total.load(self._zero.dtype, self._zero.lanes, volatile=True)
                     total.store(after := before + each.value)
                     each.value -= after - before
         with code.when(has_runs):
             for each, total in totals:
-                each.value += total.load(self._zero.dtype, self._zero.lanes, afresh=True)
+                each.value += total.load(self._zero.dtype, self._zero.lanes, volatile=True)
 
     def _add_column(self, samples: Value, weights: Value, height: Value, least: int = 1) -> None:
         """Low columns are written out, each height for itself, with all their weights in registers."""
@@ -224,10 +224,10 @@ class _Sums:
         total = self._sums[row][vector].value.plus_product(samples, weight)
         self._sums[row][vector].value = total.pinned() if pins else total
 
-    # Loads are made afresh, and so in the order written. LLVM would keep weights for the rows to come, and
-    # spill sums to make room.
+    # Loads are volatile, and so stay in the order written. LLVM would keep weights for the rows to come,
+    # and spill sums to make room.
     def _weight(self, address: Value) -> Value:
-        return self._code.matched(address.load(self._zero.dtype, afresh=True), self._zero)[0]
+        return self._code.matched(address.load(self._zero.dtype, volatile=True), self._zero)[0]
 
     def _samples(self, address: Value) -> Value:
-        return address.load(self._zero.dtype, self._zero.lanes, afresh=True)
+        return address.load(self._zero.dtype, self._zero.lanes, volatile=True)

@@ -1,7 +1,7 @@
-"""One tile of a job, in a routine being written: where it lies, and its way in from x and on to out.
+"""One tile, in a routine being written: where it lies, how it is loaded from x and how it is stored to out.
 
-The load and store steps are routines of their own that take a plane at a time. They are reached through the
-job, so this code serves every type and rank.
+The load and store steps are routines of their own that take a plane at a time. They are reached through
+`Params`, so this code serves every type and rank.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -9,20 +9,20 @@ from typing import TypeAlias
 
 from faltung._cpu.builder import Value
 from faltung._cpu.load import first_position, sample_index
-from faltung._cpu.records import Job, Span, TileAxis
+from faltung._cpu.records import Params, Span, TileAxis
 
 # For one axis, how many planes there are along it, and how each cursor moves from one to the next.
 Walk: TypeAlias = Callable[[Value, TileAxis[Value], Span[Value]], tuple[Value, Sequence[Value]]]
 
 
 class Tile:
-    def __init__(self, job_address: Value, scratch: Value, x: Value, out: Value, number: Value) -> None:
-        code = self.code = job_address.code
-        job = self.job = job_address.record(Job)
-        self._job_address, self.scratch, self._x = job_address, scratch, x
-        cursors = [code.variable(first) for first in (x, out, 0, job.scale, job.bias)]
-        for index in code.range(0, job.rank):
-            axis = job.axes.record(TileAxis, index)
+    def __init__(self, params_address: Value, scratch: Value, x: Value, out: Value, number: Value) -> None:
+        code = self.code = params_address.code
+        params = self.params = params_address.record(Params)
+        self._params_address, self.scratch, self._x = params_address, scratch, x
+        cursors = [code.variable(first) for first in (x, out, 0, params.scale, params.bias)]
+        for index in code.range(0, params.rank):
+            axis = params.axes.record(TileAxis, index)
             place = number // axis.tile_step % axis.tiles
             first, end = _cut(axis, place), _cut(axis, place + 1)
             scratch.put_record(Span(first, end - first), index)
@@ -33,36 +33,36 @@ class Tile:
         self.corner, self.out, self.kernel, self._scale, self._bias = (cursor.value for cursor in cursors)
 
     def load(self, staged: Value) -> Value:
-        """Stages the samples, and tells whether one of them is wild."""
-        code, job = self.code, self.job
-        planes, is_wild = code.variable(1), code.variable(0)
-        for _, axis, span in self.axes(job.rank - 2):
-            planes.value *= axis.strands * (span.sums + axis.reach)
+        """Stages the samples, and tells whether one of them exceeds the overflow bound."""
+        code, params = self.code, self.params
+        planes, may_overflow = code.variable(1), code.variable(0)
+        for _, axis, span in self.axes(params.rank - 2):
+            planes.value *= axis.components * (span.sums + axis.halo)
         for plane in code.range(0, planes.value):
             rest, source = code.variable(plane), code.variable(self._x)
             target, is_outside = code.variable(staged), code.flag()
-            for _, axis, span in self.axes(job.rank - 2):
-                positions = span.sums + axis.reach
-                position, strand = rest.value % positions, rest.value // positions % axis.strands
-                rest.value //= positions * axis.strands
-                index = sample_index(axis, first_position(axis, span, strand) + position * axis.stride)
+            for _, axis, span in self.axes(params.rank - 2):
+                positions = span.sums + axis.halo
+                position, component = rest.value % positions, rest.value // positions % axis.components
+                rest.value //= positions * axis.components
+                index = sample_index(axis, first_position(axis, span, component) + position * axis.stride)
                 is_outside.value |= index < 0
                 source.value += index * axis.x_step
-                target.value += strand * axis.strand_step + position * axis.step
+                target.value += component * axis.component_step + position * axis.step
             origin = is_outside.value.select(0, source.value)
-            is_wild.value |= job.load.call(self._job_address, self.scratch, origin, target.value)
-        return is_wild.value != 0
+            may_overflow.value |= params.load.call(self._params_address, self.scratch, origin, target.value)
+        return may_overflow.value != 0
 
     def store(self, sums: Value) -> None:
         def walk(_: Value, axis: TileAxis[Value], span: Span[Value]) -> tuple[Value, Sequence[Value]]:
             steps = axis.step * axis.pool, axis.out_step, axis.scale_step, axis.bias_step
             return span.sums // axis.pool, steps
 
-        for cursors in self.planes(self.job.rank - 2, walk, sums, self.out, self._scale, self._bias):
-            self.job.store.call(self._job_address, self.scratch, *cursors)
+        for cursors in self.planes(self.params.rank - 2, walk, sums, self.out, self._scale, self._bias):
+            self.params.store.call(self._params_address, self.scratch, *cursors)
 
     def axis(self, index: Value) -> tuple[TileAxis[Value], Span[Value]]:
-        return self.job.axes.record(TileAxis, index), self.scratch.record(Span, index)
+        return self.params.axes.record(TileAxis, index), self.scratch.record(Span, index)
 
     def axes(self, count: Value) -> Iterator[tuple[Value, TileAxis[Value], Span[Value]]]:
         """The first `count` axes, innermost first."""

@@ -1,4 +1,4 @@
-"""How a problem is laid onto tiles: which axis the vectors run along, the passes over a tile, its buffers."""
+"""How a problem is laid onto tiles: which axis the vectors run along, the sweeps over a tile, its buffers."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,8 @@ from faltung._core.dtypes import ITEMSIZE, is_complex, is_integer, real_of
 from faltung._core.once import once
 from faltung._core.problem import Axis, Problem
 from faltung._cpu.builder import CACHE_LINE
+from faltung._cpu.dims import UNIT_AXIS, TileDim, grown, has_channels, padded_pitch, rounded_up
 from faltung._cpu.jit import Processor
-from faltung._cpu.sides import UNIT, Side, grown, has_channels, odd_lines, rounded_up
 from faltung._cpu.sums import BLOCK_ROWS, RAMP, TAPS_PER_RUN, Block, Panel
 
 _MOST_CHANNELS = 64
@@ -40,10 +40,10 @@ _LONGEST_PANEL_SIDE = 9  # a wider one outgrows the instruction cache, and a hig
 
 
 class Sweep(NamedTuple):
-    """The shape of one pass over a tile."""
+    """One application of weights to a tile: the dense kernel, or a factor."""
 
     axes: tuple[int, ...]  # whose taps it applies
-    later: tuple[int, ...]  # whose taps later passes apply
+    later: tuple[int, ...]  # whose taps later sweeps apply
     down: int
     block: Block
 
@@ -56,14 +56,14 @@ class Tiling:
     ) -> None:
         """`order` indexes the problem's axes, with -1 for a new one of length 1."""
         self.problem, self.order, self.channels = problem, order, channels
-        self.axes = tuple((*problem.axes, UNIT)[index] for index in order)
+        self.axes = tuple((*problem.axes, UNIT_AXIS)[index] for index in order)
         self.across = len(order) - 1
         self.lane_type = real_of(problem.sum_type)
         self.vector_bytes = processor.vector_bytes
         self.position_bytes = channels.outputs * ITEMSIZE[problem.sum_type]
-        self.turns = is_complex(problem.weight_type)
+        self.complex_weights = is_complex(problem.weight_type)
         self.sweeps = self._sweeps(processor, folds)
-        self.sides = self._sides()
+        self.dims = self._dims()
 
     def _sweeps(self, processor: Processor, folds: bool) -> list[Sweep]:
         plain = Block(processor.vector_bytes, processor.registers, 0)
@@ -74,20 +74,20 @@ class Tiling:
         filtered = tuple(index for index, axis in enumerate(self.axes) if axis.taps > 1)
         if not self.problem.separable:
             return [Sweep(filtered, (), down, folded)]
-        # The factor across goes last: until then the halo is carried along the side where it is thinnest.
+        # The factor across goes last: until then the halo is carried along the axis where it is thinnest.
         return [
             Sweep((index,), filtered[done:], min(index, down), folded if index == self.across else plain)
             for done, index in enumerate(filtered, 1)
         ]
 
-    def _sides(self) -> list[Side]:
+    def _dims(self) -> list[TileDim]:
         *outer, across = self.axes
         block, size = self.sweeps[-1].block, self.position_bytes
         downs = {sweep.down for sweep in self.sweeps if not sweep.block.fold}
         rows = [BLOCK_ROWS if index in downs else 1 for index in range(len(outer))]
-        smallest = [Side.smallest(axis, count, count) for axis, count in zip(outer, rows, strict=True)]
+        smallest = [TileDim.smallest(axis, count, count) for axis, count in zip(outer, rows, strict=True)]
         whole_block = block.wide_bytes // gcd(block.wide_bytes, size)
-        smallest.append(Side.smallest(across, whole_block, -(-block.narrow_bytes // size)))
+        smallest.append(TileDim.smallest(across, whole_block, -(-block.narrow_bytes // size)))
 
         nearest = min((abs(axis.x_step) for axis in self.axes if axis.x_step and axis.length > 1), default=0)
         row_starts = [_ROW_START_BYTES / size * (abs(axis.x_step) == nearest) for axis in self.axes]
@@ -97,42 +97,43 @@ class Tiling:
             self.problem.sums // _TILES_TO_SHARE, _PRODUCTS_PER_TILE // sum(map(self.taps, self.sweeps))
         )
         most_sums //= self.channels.outputs
-        return grown(
-            smallest, row_starts, budget, most_sums, lambda sides: self.work(sides) <= MOST_TILE_WORK
-        )
+        return grown(smallest, row_starts, budget, most_sums, lambda dims: self.work(dims) <= MOST_TILE_WORK)
 
-    def work(self, sides: Sequence[Side]) -> int:
-        """The products in a tile with these sides, times the bytes of each."""
-        products = prod(side.sums for side in sides) * _PRODUCTS_PER_POOLED_SUM * (self.problem.pool > 1)
+    def work(self, dims: Sequence[TileDim]) -> int:
+        """The products in a tile of this shape, times the bytes of each."""
+        products = prod(dim.sums for dim in dims) * _PRODUCTS_PER_POOLED_SUM * (self.problem.pool > 1)
         for sweep in self.sweeps:
-            counts = (side.positions if i in sweep.later else side.sums for i, side in enumerate(sides))
+            counts = (dim.positions if i in sweep.later else dim.sums for i, dim in enumerate(dims))
             products += prod(counts) * self.taps(sweep)
         return products * self.position_bytes
 
     def taps(self, sweep: Sweep) -> int:
-        """Real products in each real sum of a pass."""
-        return prod(self.axes[index].taps for index in sweep.axes) * (2 if self.turns else 1)
+        """Real products in each real sum of a sweep."""
+        return prod(self.axes[index].taps for index in sweep.axes) * (2 if self.complex_weights else 1)
 
     @once
     def steps(self) -> list[int]:
         """For each axis, the bytes from one position to the next in a buffer."""
         # The store step works on whole vectors, and so needs some room past a row's end.
-        row = self.sides[-1].room * self.position_bytes + 2 * self.vector_bytes
-        steps = [odd_lines(row), self.position_bytes]
-        for side in reversed(self.sides[1:-1]):
-            steps.insert(0, odd_lines(steps[0] * side.room))
+        row = self.dims[-1].room * self.position_bytes + 2 * self.vector_bytes
+        steps = [padded_pitch(row), self.position_bytes]
+        for dim in reversed(self.dims[1:-1]):
+            steps.insert(0, padded_pitch(steps[0] * dim.room))
         return steps
 
     @property
     def buffer_bytes(self) -> int:
-        return odd_lines(self.steps[0] * self.sides[0].room)
+        return padded_pitch(self.steps[0] * self.dims[0].room)
 
     @once
     def panel(self) -> Panel | None:
         """The shape of a small kernel that lies in the plane, with its taps side by side."""
         problem, (*_, down, across) = self.problem, self.axes
         is_plain = not (
-            problem.separable or self.turns or self.sweeps[0].block.fold or is_integer(self.lane_type)
+            problem.separable
+            or self.complex_weights
+            or self.sweeps[0].block.fold
+            or is_integer(self.lane_type)
         )
         is_close = all(axis.stride == axis.dilation == 1 < axis.taps for axis in (down, across))
         is_small = down.taps * across.taps == problem.taps <= TAPS_PER_RUN
@@ -145,14 +146,14 @@ class Tiling:
     def reads_in_place(self) -> bool:
         """Whether tiles that need no boundary are summed straight from x."""
         problem, first, across = self.problem, self.sweeps[0], self.axes[-1]
-        # What the first pass leaves for later ones must be laid out as if it had been staged.
-        later = (self.sides[index] for index in first.later)
+        # What the first sweep leaves for later ones must be laid out as if it had been staged.
+        later = (self.dims[index] for index in first.later)
         return (
             problem.x_type == problem.sum_type
-            and not self.turns
+            and not self.complex_weights
             and across.stride == 1
             and self.reads_packed
-            and all(side.axis.stride == side.strands == 1 for side in later)
+            and all(dim.axis.stride == dim.components == 1 for dim in later)
             and (bool(self.panel) or self._rows_share_the_cache())
         )
 
@@ -171,7 +172,7 @@ class Tiling:
 
     @property
     def reads_packed(self) -> bool:
-        """Whether the samples of a strand across are adjacent in x."""
+        """Whether the samples of a component across are adjacent in x."""
         across = self.axes[-1]
         return across.x_step * across.stride == self.channels.outputs and self.channels.x_step == 1
 
@@ -195,10 +196,10 @@ class Tiling:
     def period(self, sweep: Sweep) -> tuple[int, int]:
         """The axis that a sweep's columns run along, and the taps from one row to the next, or else 0."""
         index = self.across if sweep.block.fold else sweep.down
-        side = self.sides[index]
+        dim = self.dims[index]
         positions, rest = divmod(sweep.block.fold_bytes, self.position_bytes) if sweep.block.fold else (1, 0)
-        taps, miss = divmod(positions * side.axis.stride, side.axis.dilation)
-        return index, taps if index in sweep.axes and side.reach and not (rest or miss) else 0
+        taps, miss = divmod(positions * dim.axis.stride, dim.axis.dilation)
+        return index, taps if index in sweep.axes and dim.halo and not (rest or miss) else 0
 
 
 def tilings(problem: Problem, processor: Processor) -> Iterator[Tiling]:
@@ -206,8 +207,8 @@ def tilings(problem: Problem, processor: Processor) -> Iterator[Tiling]:
     for axes, channels in _interleavings(problem.axes):
         uniform = [index for index, axis in enumerate(axes) if axis.is_uniform]
         longest = sorted(uniform, key=lambda index: axes[index].sums)[-1:]
-        is_settled = channels is not UNIT or (axes[-1].is_uniform and axes[-1].sums > _MOST_CHANNELS)
-        candidates = {*uniform[-1:]} if is_settled else {*uniform[-2:], *longest}
+        is_obvious = channels is not UNIT_AXIS or (axes[-1].is_uniform and axes[-1].sums > _MOST_CHANNELS)
+        candidates = {*uniform[-1:]} if is_obvious else {*uniform[-2:], *longest}
         for across in sorted(candidates, reverse=True) or [-1]:
             downs = (index for index in uniform if index != across)
             down = max(downs, key=lambda index: (*_merit_as_rows(axes[index]), index), default=-1)
@@ -217,8 +218,8 @@ def tilings(problem: Problem, processor: Processor) -> Iterator[Tiling]:
 
 
 def _interleavings(axes: tuple[Axis, ...]) -> Iterator[tuple[tuple[Axis, ...], Axis]]:
-    """The axes as they are; and without the last, if that can ride along the one before as its channels."""
-    yield axes, UNIT
+    """The axes as they are; and without the last, if that can be interleaved channels of the one before."""
+    yield axes, UNIT_AXIS
     if has_channels(axes, _MOST_CHANNELS):
         yield axes[:-1], axes[-1]
 

@@ -1,10 +1,11 @@
 """Overlap-save: a tile's circular correlation is right wherever the window does not wrap around.
 
-    x --load--> samples --transform--> circular sums --sift--> sums --store--> out
+    x --load--> samples --transform--> circular sums --check--> sums --store--> out
 
-`tiling` sizes the tiles, and `pieces` shares them out among threads. `quick` takes each tile through those
-steps in compiled code, with the arithmetic of `transform` and `butterflies` and the spectra of `bank`. It
-hands back the `hard` ones, whose rounding might show. `guard` settles those, or `integers` if sums are whole.
+`tiling` sizes the tiles, and `program` shares them out among threads. `fast_path` takes each tile through
+those steps in compiled code, with the arithmetic of `transform` and `butterflies` and the spectra of
+`correlator`. It rejects tiles whose rounding noise might show. `fallback` sums those directly, or hands them
+to `guard`, or to `integers` if the sums must be exact.
 """
 
 from collections.abc import Iterator
@@ -15,10 +16,10 @@ import numpy as np
 from faltung._core.method import Bid, Program
 from faltung._core.problem import Operands, Problem
 from faltung._cpu import direct
-from faltung._cpu.fft.pieces import Pieces
+from faltung._cpu.fft.program import OverlapSave
 from faltung._cpu.fft.tiling import Tiling, best_tiling
 
-# Direct sums win a near tie, since hard data costs them nothing more.
+# Direct sums win a near tie, since NaN, silence and outliers cost them nothing more.
 _PREMIUM = 1.1
 
 
@@ -37,10 +38,10 @@ def bids(problem: Problem) -> Iterator[Bid]:
 def _bind(tiling: Tiling, operands: Operands) -> Program:
     problem, (flat,) = tiling.problem, operands.weights
     assert not isinstance(flat, int)
-    taps = [split.axis.taps for split in tiling.splits]
+    taps = [dim.axis.taps for dim in tiling.dims]
     weights = flat[: problem.kernels_spanned * problem.taps].reshape(-1, *taps)
-    wraps_onto_cval = operands.cval != 0 and any(split.width > split.points for split in tiling.splits)
+    wraps_onto_cval = operands.cval != 0 and any(dim.width > dim.points for dim in tiling.dims)
     usable = best_tiling(problem, pads_with_zeros=False) if wraps_onto_cval else tiling
     if not (usable and np.isfinite(weights).all()):  # other weights have no spectrum
-        return direct.remembered_bid(problem).bind(operands)
-    return Pieces(usable, operands, weights).run
+        return direct.cached_bid(problem).bind(operands)
+    return OverlapSave(usable, operands, weights).run

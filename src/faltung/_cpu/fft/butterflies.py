@@ -6,7 +6,7 @@ modulo `t^m - w * u^k`, where `w^radix = c` and `u^radix = 1`:
     remainder[k] = sum over j of  u^(j * k) * w^j * part[j]
 
 The twiddles `w^j` are the same all along a block, so a pass is plain vector arithmetic while `m` is a vector
-or more. Shorter parts are left to the turn, which shuffles them into vectors of their own first.
+or more. Shorter parts are left to the inner pass, which shuffles them into vectors of their own first.
 """
 
 from collections.abc import Sequence
@@ -20,8 +20,8 @@ from faltung._cpu.builder import Code, Value
 
 # x86 shuffles quickly within groups of this size, and moves whole groups between them.
 _SHUFFLE_BYTES = 16
-# The turn takes this many vectors of each plane at a time. More would not stay in 16 registers.
-TURN_VECTORS = 4
+# The inner pass takes this many vectors of each plane at a time. More would not stay in 16 registers.
+INNER_VECTORS = 4
 
 
 class Complex(NamedTuple):
@@ -71,30 +71,30 @@ def emit_pass(code: Code, real: str, radix: int, forward: bool) -> None:
     code.finish()
 
 
-def turn_stages(vector_bytes: int, real: str) -> list[tuple[int, int]]:
+def inner_splits(vector_bytes: int, real: str) -> list[tuple[int, int]]:
     """The radix of each split inside a vector, and the lanes in each of its parts."""
     groups, lanes = vector_bytes // _SHUFFLE_BYTES, _SHUFFLE_BYTES // ITEMSIZE[real]
     return [(groups, lanes)] * (groups > 1) + [(lanes, 1)]
 
 
-def emit_turn(code: Code, real: str) -> None:
+def emit_inner_pass(code: Code, real: str) -> None:
     """The splits inside vectors, the product with a spectrum's conjugate, and the joins that undo them.
 
-    With no spectrum the turn stops half way, and so makes one.
+    With no spectrum it stops half way, and so makes one.
     """
     start, end, plane_bytes, spectrum, first_entry, table, table_end = code.arguments(7)
     entry = code.variable(first_entry)
 
     def at(address: Value) -> _Places:
-        return _Places([address + row * code.vector_bytes for row in range(TURN_VECTORS)], plane_bytes, real)
+        return _Places([address + row * code.vector_bytes for row in range(INNER_VECTORS)], plane_bytes, real)
 
     def twiddles(address: Value, radix: int) -> list[Complex]:
         return _read(address, radix - 1, real, code.lanes(real))
 
-    for address in code.range(start, end, TURN_VECTORS * code.vector_bytes):
+    for address in code.range(start, end, INNER_VECTORS * code.vector_bytes):
         points, splits = at(address).load(), []
-        for radix, part in turn_stages(code.vector_bytes, real):
-            for first in range(0, TURN_VECTORS, radix):
+        for radix, part in inner_splits(code.vector_bytes, real):
+            for first in range(0, INNER_VECTORS, radix):
                 rows = slice(first, first + radix)
                 splits.append((rows, radix, part, entry.value))
                 points[rows] = _split(_transposed(points[rows], part), twiddles(entry.value, radix))
@@ -132,9 +132,9 @@ class _Places(NamedTuple):
 
 
 def _read(entry: Value, count: int, real: str, lanes: int) -> list[Complex]:
-    """Twiddles are read afresh for the way back, since keeping them would push points out of registers."""
+    """Twiddles are read again for the way back, since keeping them would push points out of registers."""
     size = max(lanes, 1) * ITEMSIZE[real]
-    values = [(entry + index * size).load(real, lanes, afresh=True) for index in range(2 * count)]
+    values = [(entry + index * size).load(real, lanes, volatile=True) for index in range(2 * count)]
     return list(map(Complex, values[::2], values[1::2]))
 
 

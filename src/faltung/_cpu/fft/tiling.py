@@ -9,8 +9,8 @@ import numpy as np
 from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
 from faltung._core.problem import Axis, Problem
 from faltung._cpu import jit
+from faltung._cpu.dims import UNIT_AXIS, has_channels
 from faltung._cpu.fft.transform import radices, units
-from faltung._cpu.sides import UNIT, has_channels
 
 _MOST_POINTS = 2**29
 _ODD_FACTORS = (1, 3, 5, 9, 15)
@@ -49,8 +49,8 @@ _SUSPECT = 25.0
 _SUSPECT_TAP = 0.1
 
 
-class Split(NamedTuple):
-    """An axis of more than one tap, cut into tiles."""
+class FftDim(NamedTuple):
+    """A tile along an axis of more than one tap."""
 
     axis: Axis
     points: int  # of the transform
@@ -78,13 +78,13 @@ class Split(NamedTuple):
 
 class Tiling(NamedTuple):
     problem: Problem
-    splits: tuple[Split, ...]
+    dims: tuple[FftDim, ...]
     precision: str  # the real type of a tile's first transform
     seconds: float
 
     @property
     def points(self) -> tuple[int, ...]:
-        return tuple(split.points for split in self.splits)
+        return tuple(dim.points for dim in self.dims)
 
     @property
     def tile_bytes(self) -> int:
@@ -110,8 +110,8 @@ class Tiling(NamedTuple):
 
 def channels_of(problem: Problem) -> Axis:
     axes = problem.axes
-    rides = has_channels(axes, _MOST_CHANNELS) and axes[-2].taps > 1 and not is_complex(problem.weight_type)
-    return axes[-1] if rides else UNIT
+    has_few = has_channels(axes, _MOST_CHANNELS) and axes[-2].taps > 1
+    return axes[-1] if has_few and not is_complex(problem.weight_type) else UNIT_AXIS
 
 
 @lru_cache(maxsize=64)
@@ -125,7 +125,7 @@ def best_tiling(problem: Problem, pads_with_zeros: bool) -> Tiling | None:
     ample = min(_AMPLE_GROWTH[len(axes)] * least, _AMPLE_POINTS)
     longest = max(ample, _SMALL_TILE_BYTES // ITEMSIZE["float32"]) / least
     choices = [
-        _splits(axis, unit, longest, pads_with_zeros)
+        _dim_choices(axis, unit, longest, pads_with_zeros)
         for axis, unit in zip(axes, units(len(axes), jit.host().vector_bytes // 4), strict=True)
     ]
     precisions = ["float64" if problem.whole else real_of(problem.sum_type)]
@@ -134,10 +134,10 @@ def best_tiling(problem: Problem, pads_with_zeros: bool) -> Tiling | None:
     return min((_best(problem, choices, real, ample) for real in precisions), key=lambda best: best.seconds)
 
 
-def _best(problem: Problem, choices: list[list[Split]], precision: str, ample: int) -> Tiling:
+def _best(problem: Problem, choices: list[list[FftDim]], precision: str, ample: int) -> Tiling:
     """Prices every combination of the axes' choices at once."""
     facts = [
-        np.array([(split.points, split.tiles, _passes(split.points, shrinkage)) for split in each], float)
+        np.array([(dim.points, dim.tiles, _passes(dim.points, shrinkage)) for dim in each], float)
         for each, shrinkage in zip(choices, _shrinkage(len(choices), precision), strict=True)
     ]
     points, tiles, passes = (
@@ -159,8 +159,8 @@ def _best(problem: Problem, choices: list[list[Split]], precision: str, ample: i
     seconds = (_CALL + (transforming + storing + repairing + gathering) * idling) * 1e-9
     roomy = max(ample, _SMALL_TILE_BYTES // _point_bytes(problem, precision), 2 * points.min())
     best = np.unravel_index(np.argmin(np.where(points <= roomy, seconds, np.inf)), points.shape)
-    splits = tuple(each[index] for each, index in zip(choices, best, strict=True))
-    return Tiling(problem, splits, precision, float(seconds[best]))
+    dims = tuple(each[index] for each, index in zip(choices, best, strict=True))
+    return Tiling(problem, dims, precision, float(seconds[best]))
 
 
 def _per_point(problem: Problem, precision: str, points: Any, passes: Any) -> Any:
@@ -203,7 +203,7 @@ def _span(axis: Axis, sums: int) -> int:
     return (sums - 1) * axis.stride + axis.extent
 
 
-def _splits(axis: Axis, unit: int, growth: float, pads_with_zeros: bool) -> list[Split]:
+def _dim_choices(axis: Axis, unit: int, growth: float, pads_with_zeros: bool) -> list[FftDim]:
     """The lengths worth pricing, up to about `growth` times the least."""
     least, enough = _span(axis, axis.pool), _span(axis, axis.sums)
     if axis.boundary == "constant" and pads_with_zeros:
@@ -216,7 +216,7 @@ def _splits(axis: Axis, unit: int, growth: float, pads_with_zeros: bool) -> list
     bases = [unit * odd for odd in _ODD_FACTORS]
     lengths = sorted(base << twos for base in bases for twos in range((limit // base).bit_length()))
     return [
-        Split(axis, points, axis.sums if points >= enough else _sums_from(axis, points))
+        FftDim(axis, points, axis.sums if points >= enough else _sums_from(axis, points))
         for points in lengths
         if points >= min(least, enough)
     ]

@@ -1,4 +1,4 @@
-"""Circular correlation of a tile in place: passes forward, the turn, and the same passes back.
+"""Circular correlation of a tile in place: passes forward, the inner pass, and the same passes back.
 
 Nothing is reordered, since a kernel's spectrum comes from the same passes. A tile of several axes takes each
 axis's passes in turn over its flat index.
@@ -19,9 +19,9 @@ from faltung._core.dtypes import ITEMSIZE
 from faltung._core.recent import Recent
 from faltung._cpu import jit
 from faltung._cpu.builder import WORD, Code, Value
-from faltung._cpu.ends import Memory
-from faltung._cpu.fft.butterflies import TURN_VECTORS, emit_pass, emit_turn, turn_stages
-from faltung._cpu.fft.scans import Array
+from faltung._cpu.fft.butterflies import INNER_VECTORS, emit_inner_pass, emit_pass, inner_splits
+from faltung._cpu.fft.reductions import Array
+from faltung._cpu.load_store import Memory
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ class _Passes(NamedTuple, Generic[T]):
     plane_bytes: T
     leaf_bytes: T
     levels: T
-    table: T  # -> _Pass for each, and then for the turn
+    table: T  # -> _Pass for each, and then for the inner pass
 
 
 class _Pass(NamedTuple, Generic[T]):
@@ -48,10 +48,10 @@ class _Pass(NamedTuple, Generic[T]):
 
 
 def units(rank: int, lanes: int) -> tuple[int, ...]:
-    """What a tile's lengths must be multiples of, so that rows are whole vectors, and planes whole turns."""
+    """What a tile's lengths must be multiples of, for rows of whole vectors and whole inner-pass blocks."""
     if rank == 1:
-        return (2 * TURN_VECTORS * lanes,)
-    return (2 * TURN_VECTORS, lanes) if rank == 2 else (2, TURN_VECTORS, lanes)
+        return (2 * INNER_VECTORS * lanes,)
+    return (2 * INNER_VECTORS, lanes) if rank == 2 else (2, INNER_VECTORS, lanes)
 
 
 def radices(length: int) -> list[int]:
@@ -68,11 +68,11 @@ class Transform:
         self._lanes = jit.host().vector_bytes // ITEMSIZE[real]
         self._lengths = points if is_complex else (points[0] // 2, *points[1:])
         self.gain = prod(self._lengths)  # of a trip there and back
-        *passes, turn = self._passes(first_root=0 if is_complex else 1)
-        # A leaf is a block of some pass, so that every later pass fits it; and whole turns.
-        leaves = [each.block_bytes for each in passes if each.block_bytes % turn.block_bytes == 0]
+        *passes, inner = self._passes(first_root=0 if is_complex else 1)
+        # A leaf is a block of some pass, so that every later pass fits it, the inner pass included.
+        leaves = [each.block_bytes for each in passes if each.block_bytes % inner.block_bytes == 0]
         leaf_bytes = next((size for size in leaves if size <= _LEAF_BYTES), leaves[-1])
-        table = [each._replace(run_bytes=max(each.block_bytes, leaf_bytes)) for each in (*passes, turn)]
+        table = [each._replace(run_bytes=max(each.block_bytes, leaf_bytes)) for each in (*passes, inner)]
         hold = self._memory.hold
         self.address = hold(_Passes(self.gain * ITEMSIZE[real], leaf_bytes, len(passes), hold(table)))
 
@@ -87,7 +87,7 @@ class Transform:
         jit.call(jit.routine(emit_transform), self.address, address(stack), address(spectra), len(stack))
 
     def _passes(self, first_root: int) -> Iterator[_Pass[int]]:
-        """Each block has a root `c` on the unit circle. `roots` counts them in `1 / circle` of a turn."""
+        """Each block has a root `c` on the unit circle. `roots` counts angles in `2 pi / circle`."""
         real, lanes, block_bytes = self._real, self._lanes, self.gain * ITEMSIZE[self._real]
         for axis, length in enumerate((*self._lengths[:-1], self._lengths[-1] // lanes)):
             roots, circle = np.array([0 if axis else first_root]), 4
@@ -97,21 +97,21 @@ class Transform:
                 yield self._pass(forward, back, block_bytes, block_bytes // radix, twiddles)
                 roots, circle = np.add.outer(roots, circle * np.arange(radix)).ravel(), circle * radix
                 block_bytes //= radix
-        yield self._turn(np.tile(roots, lcm(len(roots), TURN_VECTORS) // len(roots)), circle)
+        yield self._inner_pass(np.tile(roots, lcm(len(roots), INNER_VECTORS) // len(roots)), circle)
 
-    def _turn(self, roots: Array, circle: int) -> _Pass[int]:
-        """Follows each lane's root through the turn's shuffles."""
-        lanes, turns, entries = self._lanes, len(roots) // TURN_VECTORS, []
+    def _inner_pass(self, roots: Array, circle: int) -> _Pass[int]:
+        """Follows each lane's root through the inner pass's shuffles."""
+        lanes, groups, entries = self._lanes, len(roots) // INNER_VECTORS, []
         vector_bytes, roots = lanes * ITEMSIZE[self._real], roots.repeat(lanes)
-        for radix, part in turn_stages(vector_bytes, self._real):
+        for radix, part in inner_splits(vector_bytes, self._real):
             cells = roots.reshape(-1, radix, lanes // (radix * part), radix, part)
             firsts = cells[:, :, :, 0, 0].swapaxes(1, 2).reshape(-1, lanes // part)
             twiddles = _twiddles(firsts.ravel(), circle, radix).astype(self._real).reshape(*firsts.shape, -1)
-            entries.append(twiddles.swapaxes(1, 2).repeat(part, 2).reshape(turns, -1))
+            entries.append(twiddles.swapaxes(1, 2).repeat(part, 2).reshape(groups, -1))
             roots = firsts.repeat(part, 1)[:, None] + circle * np.arange(radix)[:, None]
             circle *= radix
-        routine = jit.routine(emit_turn, self._real)
-        return self._pass(routine, 0, TURN_VECTORS * vector_bytes, 0, np.hstack(entries))
+        routine = jit.routine(emit_inner_pass, self._real)
+        return self._pass(routine, 0, INNER_VECTORS * vector_bytes, 0, np.hstack(entries))
 
     def _pass(self, forward: int, back: int, block_bytes: int, part_bytes: int, entries: Array) -> _Pass[int]:
         twiddles = self._memory.hold(entries, self._real)
@@ -160,8 +160,8 @@ def _transform(passes: _Passes[Value], tile: Value, spectrum: Value) -> None:
             each = passes.table.record(_Pass, index)
             with code.when(leaf % each.run_bytes == 0):
                 run(each.forward, each, leaf, each.part_bytes)
-        turn = passes.table.record(_Pass, passes.levels)
-        run(turn.forward, turn, leaf, (spectrum == 0).select(0, spectrum + leaf))
+        inner = passes.table.record(_Pass, passes.levels)
+        run(inner.forward, inner, leaf, (spectrum == 0).select(0, spectrum + leaf))
         for back in code.range(0, (spectrum == 0).select(0, passes.levels)):
             each = passes.table.record(_Pass, passes.levels - 1 - back)
             with code.when((leaf + passes.leaf_bytes) % each.run_bytes == 0):

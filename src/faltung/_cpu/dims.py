@@ -7,9 +7,9 @@ from typing import NamedTuple
 from faltung._core.problem import Axis
 from faltung._cpu.builder import CACHE_LINE
 
-UNIT = Axis(1, 1, x_step=1, out_step=1)
+UNIT_AXIS = Axis(1, 1, x_step=1, out_step=1)
 
-# A tile with a halo of more than this share of some side does better to spill into the next cache.
+# A tile with a halo of more than this share of its length does better to spill into the next cache.
 _HEAVY_HALO = 0.3
 _HEAVY_GROWTH = 6
 # Along an axis of this many blocks but few tiles, thin tiles at the two ends let the rest be read in place.
@@ -21,13 +21,13 @@ def rounded_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
 
 
-def odd_lines(size: int) -> int:
+def padded_pitch(size: int) -> int:
     """An odd number of cache lines spreads a buffer's rows over all of the cache's sets."""
     return rounded_up(size, CACHE_LINE) | CACHE_LINE
 
 
 def has_channels(axes: Sequence[Axis], most: int) -> bool:
-    """Whether the load and store steps can take the last axis as channels, riding along the one before."""
+    """Whether the load and store steps can take the last axis as interleaved channels of the one before."""
     if len(axes) < 2:
         return False
     across, last = axes[-2:]
@@ -37,48 +37,48 @@ def has_channels(axes: Sequence[Axis], most: int) -> bool:
 
 
 class Cuts(NamedTuple):
-    """Tiles begin every side's length from `first` on, but not before 0 or after `last`."""
+    """Tiles begin a tile's length apart from `first` on, but not before 0 or after `last`."""
 
     first: int
     last: int
     tiles: int
 
 
-class Side(NamedTuple):
-    """Samples are staged as `strands` that start `spacing` apart. Those of one strand lie `stride` apart."""
+class TileDim(NamedTuple):
+    """Samples are staged as polyphase `components`, which start `spacing` apart and step by the stride."""
 
     axis: Axis
     sums: int
     unit: int  # whole blocks and whole pooling windows, where both can be had
     least: int  # sums that the smallest block covers, wanted or not
-    strands: int
+    components: int
     spacing: int
-    reach: int  # positions in a strand, beyond one for each sum
+    halo: int  # positions in a component, beyond one for each sum
     has_edges: bool = False  # the sums near a boundary get thin tiles of their own
 
     @classmethod
-    def smallest(cls, axis: Axis, block: int, least: int) -> "Side":
+    def smallest(cls, axis: Axis, block: int, least: int) -> "TileDim":
         unit = lcm(axis.pool, block) if axis.pool < block else axis.pool
         return cls(axis, 0, unit, least, 0, 0, 0).resized(unit)
 
-    def resized(self, sums: int) -> "Side":
-        """One strand for each phase of the stride; or, where the taps lie far apart, one for each tap."""
+    def resized(self, sums: int) -> "TileDim":
+        """One component for each phase of the stride; or, where the taps lie far apart, one for each tap."""
         axis = self.axis
         sums, spacing = min(sums, axis.sums), gcd(axis.stride, axis.dilation)
-        phases, reach = axis.stride // spacing, (axis.extent - 1) // axis.stride
-        is_sparse = axis.taps * sums < phases * (sums + reach)
-        strands = (axis.taps, axis.dilation, 0) if is_sparse else (phases, spacing, reach)
-        return Side(axis, sums, self.unit, self.least, *strands)
+        phases, halo = axis.stride // spacing, (axis.extent - 1) // axis.stride
+        is_sparse = axis.taps * sums < phases * (sums + halo)
+        components = (axis.taps, axis.dilation, 0) if is_sparse else (phases, spacing, halo)
+        return TileDim(axis, sums, self.unit, self.least, *components)
 
-    def evened(self) -> "Side":
-        """The shortest side that needs no more tiles."""
+    def evened(self) -> "TileDim":
+        """The shortest length that needs no more tiles."""
         tiles = -(-self.axis.sums // self.sums)
         return self.resized(rounded_up(-(-self.axis.sums // tiles), self.unit))
 
     @property
     def positions(self) -> int:
         """Staged samples."""
-        return self.strands * (self.sums + self.reach)
+        return self.components * (self.sums + self.halo)
 
     @property
     def room(self) -> int:
@@ -87,7 +87,7 @@ class Side(NamedTuple):
 
     @property
     def halo_share(self) -> float:
-        """Samples that a longer side would stage less often, for each sum."""
+        """Samples that a longer tile would stage less often, for each sum."""
         axis = self.axis
         return max(0, self.positions / (self.sums * min(axis.stride, axis.taps)) - 1)
 
@@ -113,33 +113,33 @@ class Side(NamedTuple):
 
 
 def grown(
-    smallest: Sequence[Side],
+    smallest: Sequence[TileDim],
     row_starts: Sequence[float],
     budget: int,
     most_sums: int,
-    is_allowed: Callable[[Sequence[Side]], bool],
-) -> list[Side]:
-    """Doubles the side with the most overhead, while the tile keeps to `budget` positions and `most_sums`.
+    is_allowed: Callable[[Sequence[TileDim]], bool],
+) -> list[TileDim]:
+    """Doubles the length with the most overhead, while the tile keeps to `budget` positions and `most_sums`.
 
     Along each axis, a tile's start costs as much as `row_starts` more positions. A heavy halo
     loosens both limits, but never `is_allowed`.
     """
-    sides = list(smallest)
-    budget = max(budget, _size(sides))
-    growing = {index for index, side in enumerate(sides) if side.sums < side.axis.sums}
+    dims = list(smallest)
+    budget = max(budget, _size(dims))
+    growing = {index for index, dim in enumerate(dims) if dim.sums < dim.axis.sums}
     while growing:
-        index = max(growing, key=lambda i: (sides[i].halo_share + row_starts[i] / sides[i].sums, i))
-        leeway = _HEAVY_GROWTH if any(sides[other].halo_share > _HEAVY_HALO for other in growing) else 1
-        larger = [side.resized(2 * side.sums) if at == index else side for at, side in enumerate(sides)]
-        fits = _size(larger) <= budget * leeway and prod(side.sums for side in larger) <= most_sums * leeway
+        index = max(growing, key=lambda i: (dims[i].halo_share + row_starts[i] / dims[i].sums, i))
+        leeway = _HEAVY_GROWTH if any(dims[other].halo_share > _HEAVY_HALO for other in growing) else 1
+        larger = [dim.resized(2 * dim.sums) if at == index else dim for at, dim in enumerate(dims)]
+        fits = _size(larger) <= budget * leeway and prod(dim.sums for dim in larger) <= most_sums * leeway
         fits = fits and is_allowed(larger)
         if fits:
-            sides = larger
-        if not fits or sides[index].sums == sides[index].axis.sums:
+            dims = larger
+        if not fits or dims[index].sums == dims[index].axis.sums:
             growing.remove(index)
-    return [side.evened() for side in sides]
+    return [dim.evened() for dim in dims]
 
 
-def _size(sides: Sequence[Side]) -> int:
-    row = sides[-1].room + sides[-1].least  # rows are padded
-    return row * prod(side.room for side in sides[:-1])
+def _size(dims: Sequence[TileDim]) -> int:
+    row = dims[-1].room + dims[-1].least  # rows are padded
+    return row * prod(dim.room for dim in dims[:-1])

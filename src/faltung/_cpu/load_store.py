@@ -1,4 +1,4 @@
-"""The part of a job that every method shares: how tiles are cut, loaded and stored."""
+"""The `Params` that every method needs: how tiles are cut, loaded and stored."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -13,9 +13,9 @@ from faltung._core.dtypes import ITEMSIZE, real_of
 from faltung._core.problem import BOUNDARIES, Axis, Operands, Problem
 from faltung._cpu import jit
 from faltung._cpu.builder import WORD
+from faltung._cpu.dims import TileDim
 from faltung._cpu.load import Load, emit_load
-from faltung._cpu.records import Job, Span, TileAxis
-from faltung._cpu.sides import Side
+from faltung._cpu.records import Params, Span, TileAxis
 from faltung._cpu.store import Store, emit_store
 
 # The load step fetches this far ahead, along the innermost axis that is a few times as long.
@@ -32,53 +32,51 @@ class Memory(list[NDArray[Any]]):
 
 def tiled(
     problem: Problem,
-    sides: Sequence[Side],
+    dims: Sequence[TileDim],
     channels: Axis,
     steps: Sequence[int],
     memory: Memory,
     order: Sequence[int] = (),
-) -> Job[int]:
-    """A job that only cuts tiles. `steps` are those of their buffers, in bytes.
+) -> Params[int]:
+    """`Params` that only cut tiles. `steps` are those of their buffers, in bytes.
 
-    Tiles are numbered along the last side first, or along that with the greatest `order`.
+    Tiles are numbered along the last axis first, or along that with the greatest `order`.
     """
-    order, counts = order or range(len(sides)), [side.cuts.tiles for side in sides]
+    order, counts = order or range(len(dims)), [dim.cuts.tiles for dim in dims]
     axes = [
-        _tile_axis(
-            problem, side, step, prod(n for n, other in zip(counts, order, strict=True) if other > own)
-        )
-        for side, step, own in zip(sides, steps, order, strict=True)
+        _tile_axis(problem, dim, step, prod(n for n, other in zip(counts, order, strict=True) if other > own))
+        for dim, step, own in zip(dims, steps, order, strict=True)
     ]
-    return Job(
+    return Params(
         rank=len(axes),
         axes=memory.hold(axes),
         tiles=prod(counts),
         channels=channels.outputs,
         channel_x_step=channels.x_step * ITEMSIZE[problem.x_type],
         channel_out_step=axes[-1].out_step // channels.outputs,
-        ahead=_ahead(sides, channels.outputs, ITEMSIZE[problem.x_type]),
+        ahead=_ahead(dims, channels.outputs, ITEMSIZE[problem.x_type]),
         borders=len(axes) * len(Span._fields) * WORD,
     )
 
 
-def table_bytes(job: Job[int], across: Side) -> int:
+def table_bytes(params: Params[int], across: TileDim) -> int:
     """The scratch memory that a tile needs beside its buffers: its spans, and the load step's borders."""
-    return job.borders + (across.sums + across.reach) * WORD
+    return params.borders + (across.sums + across.halo) * WORD
 
 
-def with_load(job: Job[int], problem: Problem, turns: bool = False) -> Job[int]:
-    load = Load(problem.x_type, problem.sum_type, problem.mask_nan, turns)
-    return job._replace(load=jit.routine(emit_load, load))
+def with_load(params: Params[int], problem: Problem, complex_weights: bool = False) -> Params[int]:
+    load = Load(problem.x_type, problem.sum_type, problem.mask_nan, complex_weights)
+    return params._replace(load=jit.routine(emit_load, load))
 
 
 def with_store(
-    job: Job[int], problem: Problem, sides: Sequence[Side], steps: Sequence[int], memory: Memory
-) -> Job[int]:
+    params: Params[int], problem: Problem, dims: Sequence[TileDim], steps: Sequence[int], memory: Memory
+) -> Params[int]:
     pool_op = problem.pool_op if problem.pool > 1 else None
     epilogue = problem.renormalize, problem.affine, problem.activation, pool_op
     lanes = jit.host().vector_bytes // ITEMSIZE[real_of(problem.sum_type)]
-    window, span = _window([side.axis.pool for side in sides], steps, lanes)
-    return job._replace(
+    window, span = _window([dim.axis.pool for dim in dims], steps, lanes)
+    return params._replace(
         store=jit.routine(emit_store, Store(problem.sum_type, problem.out_type, *epilogue, problem.rounding)),
         window=memory.hold(window),
         window_vectors=window.size,
@@ -88,30 +86,30 @@ def with_store(
 
 
 def with_operands(
-    job: Job[int], problem: Problem, operands: Operands, memory: Memory, tame: float = 0
-) -> Job[int]:
-    return job._replace(
+    params: Params[int], problem: Problem, operands: Operands, memory: Memory, overflow_bound: float = 0
+) -> Params[int]:
+    return params._replace(
         cval=memory.hold(operands.cval, problem.sum_type),
-        tame=memory.hold(tame, real_of(problem.sum_type)),
+        overflow_bound=memory.hold(overflow_bound, real_of(problem.sum_type)),
         scale=memory.hold(operands.scale, problem.finished_type),
         bias=memory.hold(operands.bias, problem.finished_type),
     )
 
 
-def _ahead(sides: Sequence[Side], channels: int, itemsize: int) -> int:
+def _ahead(dims: Sequence[TileDim], channels: int, itemsize: int) -> int:
     """Some way along the row; or some rows or planes on, where those are too short."""
     run_bytes, step = channels * itemsize, 0
-    for side in reversed(sides):
-        if side.positions > 1:
-            step = -(-_BYTES_AHEAD // run_bytes) * side.axis.x_step * side.axis.stride
-            run_bytes *= side.positions
+    for dim in reversed(dims):
+        if dim.positions > 1:
+            step = -(-_BYTES_AHEAD // run_bytes) * dim.axis.x_step * dim.axis.stride
+            run_bytes *= dim.positions
             if run_bytes >= 4 * _BYTES_AHEAD:
                 break
     return step * itemsize
 
 
-def _tile_axis(problem: Problem, side: Side, step: int, tile_step: int) -> TileAxis[int]:
-    axis, cuts = side.axis, side.cuts
+def _tile_axis(problem: Problem, dim: TileDim, step: int, tile_step: int) -> TileAxis[int]:
+    axis, cuts = dim.axis, dim.cuts
     return TileAxis(
         length=axis.length,
         sums=axis.sums,
@@ -126,16 +124,16 @@ def _tile_axis(problem: Problem, side: Side, step: int, tile_step: int) -> TileA
         scale_step=axis.scale_step * ITEMSIZE[problem.finished_type],
         bias_step=axis.bias_step * ITEMSIZE[problem.finished_type],
         first_cut=cuts.first,
-        cut_spacing=side.sums,
+        cut_spacing=dim.sums,
         last_cut=cuts.last,
         tiles=cuts.tiles,
         tile_step=tile_step,
-        least=side.least,
-        strands=side.strands,
-        strand_spacing=side.spacing,
-        reach=side.reach,
+        least=dim.least,
+        components=dim.components,
+        component_spacing=dim.spacing,
+        halo=dim.halo,
         step=step,
-        strand_step=step * (side.sums + side.reach),
+        component_step=step * (dim.sums + dim.halo),
     )
 
 

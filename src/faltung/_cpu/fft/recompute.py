@@ -12,8 +12,8 @@ from faltung._core.method import Bid, Context, Program
 from faltung._core.problem import Axis, Problem, packed_steps, plain_operands, simplified
 from faltung._core.threads import check_cancelled
 from faltung._cpu import direct, jit
-from faltung._cpu.fft.bank import Tiles
-from faltung._cpu.fft.scans import Array, emit_dots
+from faltung._cpu.fft.correlator import Tiles
+from faltung._cpu.fft.reductions import Array, emit_dots
 from faltung._cpu.fft.tiling import VALUES_PER_RUN, Tiling
 
 # A band is whole rows of a tile's sums: enough of them to fill the direct kernel's register blocks.
@@ -25,17 +25,15 @@ _PRODUCTS_PER_CALL = 1 << 26
 _ON_THIS_THREAD = Context(scratch, workers=1)
 
 
-class Windows:
+class WindowSums:
     """Single windows of a stack of tiles, by their flat index among its sums."""
 
     def __init__(self, tiling: Tiling, weights: Array) -> None:
-        splits = tiling.splits
-        self._sums = tuple(split.sums for split in splits)
-        steps = [weights.itemsize * step for step in packed_steps(split.width for split in splits)]
-        self._steps = [step * split.axis.stride for step, split in zip(steps, splits, strict=True)]
-        taps = [
-            np.arange(s.axis.taps) * s.axis.dilation * step for step, s in zip(steps, splits, strict=True)
-        ]
+        dims = tiling.dims
+        self._sums = tuple(dim.sums for dim in dims)
+        steps = [weights.itemsize * step for step in packed_steps(dim.width for dim in dims)]
+        self._steps = [step * dim.axis.stride for step, dim in zip(steps, dims, strict=True)]
+        taps = [np.arange(s.axis.taps) * s.axis.dilation * step for step, s in zip(steps, dims, strict=True)]
         self._is_complex = weights.dtype.kind == "c"
         if self._is_complex:
             # Each part of a complex sum is a real one over both parts of the samples.
@@ -44,19 +42,21 @@ class Windows:
         offsets = reduce(np.add.outer, taps).ravel()
         self.runs, self.weights = _in_runs(offsets, weights.reshape(-1, offsets.size))
 
-    def routine(self, sizes: bool) -> int:
-        return jit.routine(emit_dots, self.weights.dtype.name, self.weights.shape[-1], sizes)
+    def routine(self, magnitudes: bool) -> int:
+        return jit.routine(emit_dots, self.weights.dtype.name, self.weights.shape[-1], magnitudes)
 
-    def sums(self, tiles: Tiles, places: Array, sizes: bool = False) -> Array:
-        """With `sizes`, |weights| applied to |samples|; for complex values, no more than that."""
+    def sums(self, tiles: Tiles, places: Array, magnitudes: bool = False) -> Array:
+        """With `magnitudes`, |weights| applied to |samples|; for complex values, no more than that."""
         index = np.unravel_index(places, (len(tiles.samples), *self._sums))
         starts, kernels = np.dot([tiles.samples.strides[0], *self._steps], index), tiles.kernels[index[0]]
         if not self._is_complex:
-            return self._dots(tiles.samples, starts, kernels, sizes)
-        parts = self._dots(tiles.samples, starts.repeat(2), np.add.outer(2 * kernels, [0, 1]).ravel(), sizes)
-        return parts.reshape(-1, 2).max(1) if sizes else parts.view(np.complex128)
+            return self._dots(tiles.samples, starts, kernels, magnitudes)
+        parts = self._dots(
+            tiles.samples, starts.repeat(2), np.add.outer(2 * kernels, [0, 1]).ravel(), magnitudes
+        )
+        return parts.reshape(-1, 2).max(1) if magnitudes else parts.view(np.complex128)
 
-    def _dots(self, samples: Array, starts: Array, kernels: Array, sizes: bool) -> Array:
+    def _dots(self, samples: Array, starts: Array, kernels: Array, magnitudes: bool) -> Array:
         found = np.empty(len(starts))
         count = max(1, _PRODUCTS_PER_CALL // self.weights[0].size)
         for first in range(0, len(starts), count):
@@ -64,7 +64,7 @@ class Windows:
             addresses = map(
                 address, (samples, starts[now], self.runs, self.weights, kernels[now], found[now])
             )
-            jit.call(self.routine(sizes), *addresses, len(starts[now]), len(self.runs))
+            jit.call(self.routine(magnitudes), *addresses, len(starts[now]), len(self.runs))
         return found
 
 
@@ -80,15 +80,15 @@ def _in_runs(offsets: Array, weights: Array) -> tuple[Array, Array]:
     return starts[opens], packed
 
 
-class Exact:
-    def __init__(self, tiling: Tiling, weights: Array, windows: Windows) -> None:
+class Recompute:
+    def __init__(self, tiling: Tiling, weights: Array, windows: WindowSums) -> None:
         problem, self.windows, self._window_seconds = tiling.problem, windows, tiling.window_seconds
-        self._rows, *row = (split.sums for split in tiling.splits)
-        self._row_step = tiling.splits[0].axis.stride
+        self._rows, *row = (dim.sums for dim in tiling.dims)
+        self._row_step = tiling.dims[0].axis.stride
         bands = max(1, self._rows // max(_LEAST_ROWS_PER_BAND, _LEAST_SUMS_PER_BAND // prod(row)))
         self._band = -(-self._rows // bands), *row
         self._type = problem.sum_type if is_complex(problem.weight_type) else real_of(problem.sum_type)
-        self._band_bid = direct.remembered_bid(tile_problem(tiling, self._band, self._band, self._type))
+        self._band_bid = direct.cached_bid(tile_problem(tiling, self._band, self._band, self._type))
         self._band_program = lru_cache(maxsize=8)(partial(bind_kernel, self._band_bid, weights, self._type))
 
     def seconds(self, suspects: Array) -> Array:
@@ -126,13 +126,13 @@ def tile_problem(
     tiling: Tiling, sums: Sequence[int], room: Sequence[int], dtype: str, channels: int = 1
 ) -> Problem:
     """From a tile's packed samples to its first `sums`, in a buffer of the shape `room`."""
-    shapes = [split.width for split in tiling.splits], room, [split.axis.taps for split in tiling.splits]
+    shapes = [dim.width for dim in tiling.dims], room, [dim.axis.taps for dim in tiling.dims]
     axes = []
-    for split, count, x_step, out_step, tap_step in zip(
-        tiling.splits, sums, *map(packed_steps, shapes), strict=True
+    for dim, count, x_step, out_step, tap_step in zip(
+        tiling.dims, sums, *map(packed_steps, shapes), strict=True
     ):
-        window = split.axis.taps, 0, split.axis.stride, split.axis.dilation
-        axis = Axis(split._replace(sums=count).span, count, *window, tap_step=tap_step)
+        window = dim.axis.taps, 0, dim.axis.stride, dim.axis.dilation
+        axis = Axis(dim._replace(sums=count).span, count, *window, tap_step=tap_step)
         axes.append(axis._replace(x_step=x_step * channels, out_step=out_step * channels))
     axes.append(Axis(channels, channels, x_step=1, out_step=1))
     return Problem(simplified(axes), dtype, tiling.problem.weight_type, dtype, dtype)

@@ -1,4 +1,4 @@
-"""Compiled passes over tiles: through NumPy they would cost several times as much as the transforms.
+"""Compiled reductions over tiles: through NumPy they would cost several times as much as the transforms.
 
 Every array is a stack, with the tile as its first axis.
 """
@@ -45,24 +45,24 @@ class Energy:
         return _across(add, self._total.value).to("float64")
 
 
-def survey(stack: Array) -> tuple[Array, Array]:
+def peaks_and_energies(stack: Array) -> tuple[Array, Array]:
     """Each tile's largest real or imaginary part in size, passing over NaN; and its sum of squares."""
     stack, found = np.ascontiguousarray(stack), np.empty((len(stack), 2))
-    scan = jit.routine(_emit_survey, _REALS[stack.dtype.char])
+    scan = jit.routine(_emit_peaks_and_energies, _REALS[stack.dtype.char])
     jit.call(scan, address(stack), len(stack), stack[0].nbytes, address(found))
     return found[:, 0], found[:, 1]
 
 
-def _emit_survey(code: Code, real: str) -> None:
+def _emit_peaks_and_energies(code: Code, real: str) -> None:
     stack, tiles, tile_bytes, found = code.arguments(4)
     for tile in code.range(0, tiles):
-        peak_and_energy = surveyed(stack + tile * tile_bytes, tile_bytes // ITEMSIZE[real], real)
-        found.put_record(peak_and_energy, tile)
+        both = peak_and_energy(stack + tile * tile_bytes, tile_bytes // ITEMSIZE[real], real)
+        found.put_record(both, tile)
     code.finish()
 
 
-def surveyed(first: Value, count: Value, real: str) -> tuple[Value, Value]:
-    """What `survey` finds for one tile, as float64."""
+def peak_and_energy(first: Value, count: Value, real: str) -> tuple[Value, Value]:
+    """What `peaks_and_energies` finds for one tile, as float64."""
     code, width = first.code, 4 * first.code.lanes(real)
     peak, energy = code.variable(code.constant(0, real, width)), Energy(code, real, width)
     for start, lanes in code.vectors(count, (width, 1)):
@@ -72,18 +72,20 @@ def surveyed(first: Value, count: Value, real: str) -> tuple[Value, Value]:
     return _across(Value.max, peak.value).to("float64"), energy.total
 
 
-def sift(sums: Array, limits: Array, wanted: Array) -> tuple[Array, Array, Array]:
+def find_suspects(sums: Array, limits: Array, wanted: Array) -> tuple[Array, Array, Array]:
     """Which wanted sums are under their tile's limit; and by tile, the wanted ones' count and energy."""
     if sums.dtype.kind == "c" or sums.strides[-1] != sums.itemsize:
         sums = np.abs(sums, order="C")
     sums, wanted = sums[(slice(None), *[None] * (4 - sums.ndim))], np.ascontiguousarray(wanted)
     small, found = np.empty(wanted.shape, bool), np.empty((len(sums), 2))
     addresses = map(address, (sums, limits, wanted, small, found))
-    jit.call(jit.routine(_emit_sift, _REALS[sums.dtype.char]), *addresses, *sums.shape, *sums.strides[:3])
+    jit.call(
+        jit.routine(_emit_find_suspects, _REALS[sums.dtype.char]), *addresses, *sums.shape, *sums.strides[:3]
+    )
     return small, found[:, 0], found[:, 1]
 
 
-def _emit_sift(code: Code, real: str) -> None:
+def _emit_find_suspects(code: Code, real: str) -> None:
     sums, limits, wanted, small, found, tiles, planes, rows, width, *steps = code.arguments(12)
     for tile in code.range(0, tiles):
         limit = (limits + WORD * tile).load("float64").to(real)
@@ -104,8 +106,8 @@ def _emit_sift(code: Code, real: str) -> None:
     code.finish()
 
 
-def emit_dots(code: Code, real: str, lanes: int, sizes: bool) -> None:
-    """Windows times weights, in float64; with `sizes`, the sum of the products' sizes.
+def emit_dots(code: Code, real: str, lanes: int, magnitudes: bool) -> None:
+    """Windows times weights, in float64; with `magnitudes`, the sum of the products' absolute values.
 
     A window is runs of `lanes` adjacent values, which begin at its start plus each of `runs`, in bytes.
     `weights` holds, for each kernel and run, a value for each of those.
@@ -119,7 +121,7 @@ def emit_dots(code: Code, real: str, lanes: int, sizes: bool) -> None:
         for run in code.range(0, run_count):
             values = (window + (runs + WORD * run).load()).load(real, lanes).to("float64")
             products = values * (kernel + run * run_bytes).load(real, lanes).to("float64")
-            total.add(abs(products) if sizes else products)
+            total.add(abs(products) if magnitudes else products)
         (found + WORD * index).store(_across(add, total.wide))
     code.finish()
 

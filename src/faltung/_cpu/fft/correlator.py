@@ -1,4 +1,4 @@
-"""Circular correlation of a stack of tiles with a bank of kernels, and how far off it may be."""
+"""Circular correlation of a stack of tiles with their kernels, and the size of its rounding noise."""
 
 from math import prod
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from faltung._core.guard import NORM_PER_GAIN, Noise, largest_exact_scale
-from faltung._cpu.fft.scans import Array, aligned, survey
+from faltung._cpu.fft.reductions import Array, aligned, peaks_and_energies
 from faltung._cpu.fft.tiling import Tiling
 from faltung._cpu.fft.transform import Transform, transform
 
@@ -18,14 +18,14 @@ class Tiles(NamedTuple):
     """A stack of packed tiles. Every array here and in the guard has the tile as its first axis."""
 
     samples: Array
-    kernels: Array  # which of the bank's each tile takes
+    kernels: Array  # which kernel each tile takes
     peaks: Array
     energies: Array
 
     @staticmethod
     def of(samples: Array, kernels: Array) -> "Tiles":
         samples = np.ascontiguousarray(samples, np.result_type(samples, np.float32))
-        return Tiles(samples, kernels, *survey(samples))
+        return Tiles(samples, kernels, *peaks_and_energies(samples))
 
     def holding(self, samples: Array) -> "Tiles":
         return Tiles.of(samples, self.kernels)
@@ -33,7 +33,7 @@ class Tiles(NamedTuple):
     def only(self, chosen: Array) -> "Tiles":
         return Tiles(*(field[chosen] for field in self))
 
-    def moderated(self) -> tuple["Tiles", Array]:
+    def normalized(self) -> tuple["Tiles", Array]:
         """Tiles whose transforms neither overflow nor underflow, and the powers of two taken out of them."""
         exponents = np.frexp(self.peaks)[1]
         exponents *= np.abs(exponents) > _SAFE_EXPONENT
@@ -71,17 +71,17 @@ def _times_two_to(exponents: Array, stack: Array) -> Array:
     return stack
 
 
-class Bank:
+class Correlator:
     """Finite kernels, with their spectra in each precision that has been asked for."""
 
     def __init__(self, tiling: Tiling, weights: Array) -> None:
         self._points, self._keeps_spectra = tiling.points, tiling.keeps_spectra
         self._transformed = (slice(None), *map(slice, self._points))
         both = slice(None), slice(None)  # tiles and planes
-        self._taps = (*both, *(slice(0, split.axis.extent, split.axis.dilation) for split in tiling.splits))
-        self._kept = (*both, *(slice(0, split.hop, split.axis.stride) for split in tiling.splits))
+        self._taps = (*both, *(slice(0, dim.axis.extent, dim.axis.dilation) for dim in tiling.dims))
+        self._kept = (*both, *(slice(0, dim.hop, dim.axis.stride) for dim in tiling.dims))
         self._is_complex = weights.dtype.kind == "c"
-        self._weights, self.exponents = Tiles.of(weights, np.arange(len(weights))).moderated()
+        self._weights, self.exponents = Tiles.of(weights, np.arange(len(weights))).normalized()
         self._transforms: dict[str, Transform] = {}
         self._spectra: dict[str, Spectra] = {}
 
@@ -98,7 +98,7 @@ class Bank:
 
     def estimate(self, tiles: Tiles, precision: str) -> Estimate:
         """The window sums of finite tiles."""
-        tiles, exponents = tiles.moderated()
+        tiles, exponents = tiles.normalized()
         work = self._planes(len(tiles.samples), precision)
         self._put(work, tiles.samples[self._transformed])
         if self._keeps_spectra:
@@ -107,7 +107,7 @@ class Bank:
             spectra = self._spectra_of(self._weights.only(tiles.kernels), precision)
             kernels = np.arange(len(work))
         self.transform(precision).correlate(work, spectra.planes, kernels)
-        peaks, energies = survey(work)
+        peaks, energies = peaks_and_energies(work)
         incoherent = tiles.energies * spectra.energies[kernels]
         scale = np.sqrt(np.maximum(incoherent, energies) / prod(self._points))
         noise = Noise.of(scale, peaks, precision, np.maximum)
@@ -115,8 +115,8 @@ class Bank:
         sums = kept[:, 0] + 1j * kept[:, 1] if self._is_complex else kept[:, 0]
         return Estimate(sums, noise, exponents + self.exponents[tiles.kernels])
 
-    def whole_sums(self, tiles: Tiles, largest: float) -> Array:
-        """The exact window sums of whole numbers, whose terms' sizes add up to `largest` at most."""
+    def integer_sums(self, tiles: Tiles, largest: float) -> Array:
+        """The exact window sums of integers, whose magnitudes are `largest` at most."""
         precision = "float32" if largest <= largest_exact_scale("float32") else "float64"
         return np.rint(self.estimate(tiles, precision).restored())
 
@@ -125,7 +125,7 @@ class Bank:
         planes[...] = 0
         self._put(planes[self._taps], weights.samples.conj())
         transform.to_spectra(planes)
-        gains = survey(planes)[0] * transform.gain
+        gains = peaks_and_energies(planes)[0] * transform.gain
         return Spectra(planes, np.maximum(weights.energies, (gains * NORM_PER_GAIN) ** 2))
 
     def _planes(self, tiles: int, precision: str) -> Array:
