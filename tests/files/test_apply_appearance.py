@@ -206,6 +206,18 @@ def test_signed_weights_take_the_colours_as_they_are(apply, rng):
     )
 
 
+def test_light_that_associated_alpha_adds_is_kept(apply, rng):
+    pixels = rng.integers(0, 9, (20, 30, 4), "u1")
+    tifffile.imwrite("in.tif", pixels, extrasamples=["assocalpha"])
+    apply("in.tif out.tif --kernel box:1")
+    np.testing.assert_array_equal(tifffile.imread("out.tif"), pixels)
+
+
+def test_a_resolution_too_fine_for_jpeg_is_named(apply):
+    tifffile.imwrite("in.tif", np.zeros((8, 9), "u1"), resolution=(1e5, 1e5))
+    apply("in.tif out.jpg --kernel box:1", warns="out.jpg: resolution")
+
+
 def test_associated_alpha_stays_so_in_tiff_and_is_divided_out_for_png(apply, rng):
     alpha = rng.integers(0, 6, (20, 30, 1))
     pixels = (alpha * [40, 20, 10, 51]).astype("u1")

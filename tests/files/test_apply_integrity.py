@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from faltung._files import limits
+from faltung._files import job, limits
 
 nibabel = pytest.importorskip("nibabel")
 tifffile = pytest.importorskip("tifffile")
@@ -57,6 +57,26 @@ def test_a_compressed_tiff_too_long_for_32_bit_offsets_is_a_bigtiff(apply, sampl
         with tifffile.TiffFile("out.tif") as file:
             assert (file.is_bigtiff, file.is_imagej) == (not imagej, imagej)
             np.testing.assert_array_equal(file.asarray(), stack)
+
+
+@pytest.mark.parametrize("name", ["masked.tif", "narrow.tif"])
+def test_a_tiff_that_is_not_mapped_reports_a_short_write(apply, samples, monkeypatch, name):
+    resource = pytest.importorskip("resource")
+    write_masked(samples)
+    tifffile.imwrite("narrow.tif", samples.astype("u2"), bitspersample=12)
+    apply(f"{name} out.tif --kernel box:1")
+    whole, usual = os.path.getsize("out.tif"), resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def limited(*arguments, run=job.run):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, usual[1]))
+        try:
+            run(*arguments)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+
+    monkeypatch.setattr(job, "run", limited)
+    for size in (0, whole // 2, whole - 300, whole - 1):  # noqa: B007
+        apply.refuses(f"{name} {name} --kernel box:1 --force", "File too large")
 
 
 def test_a_side_too_long_for_jpeg_is_refused(apply):

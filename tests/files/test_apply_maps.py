@@ -112,6 +112,28 @@ def test_each_band_is_filtered_in_its_own_units(apply, rng):
     assert "SENSOR" in tags[METADATA] and "role" not in tags[METADATA]
 
 
+def test_what_gdal_keeps_beside_a_tiff_is_honoured(apply):
+    write(np.array([[-9, 4, 6]] * 2, "i2"), {NODATA: "4"})
+    band = "<NoDataValue>-9.0E+00</NoDataValue><Offset>1</Offset><Scale>0.5</Scale>"
+    Path("in.tif.aux.xml").write_text(
+        f'<PAMDataset><PAMRasterBand band="1">{band}</PAMRasterBand></PAMDataset>'
+    )
+    write(np.array([[255] * 3, [255, 255, 0]], "u1"), {}, "in.tif.msk")
+    apply("in.tif out.tif --kernel box:1", warns="the file in.tif.aux.xml")
+    apply("out.tif out.npy --kernel box:1")
+    np.testing.assert_array_equal(np.load("out.npy"), [[np.nan, 3, 4], [np.nan, 3, np.nan]])
+
+
+def test_a_mask_inside_lerc_is_not_read_as_zeros(apply):
+    imagecodecs = pytest.importorskip("imagecodecs")
+    heights = np.full((16, 16), 7, "f4")
+    write(heights, {}, compression="lerc")
+    apply("in.tif out.tif --kernel box:1")
+    strips = iter([imagecodecs.lerc_encode(heights, masks=np.eye(16) == 0)])
+    write(strips, {}, shape=(16, 16), dtype="f4", compression="lerc")
+    apply.refuses("in.tif masked.tif --kernel box:1", "masks missing data")
+
+
 def on_the_map(tags, shape):
     """Eastings and northings of the pixels' centres."""
     rows, columns = np.indices(shape) + (0.5 if tags[KEYS][7] == 1 else 0)
@@ -155,7 +177,7 @@ def test_a_sensor_model_follows_the_grid(apply):
 def test_one_warning_names_all_that_is_dropped(apply):
     write(np.ones((8, 9), "u1"), {SCALE: (1, 1, 0), 315: "Artist", 65000: "private"})
     Path("in.tfw").write_text("1")
-    apply("in.tif out.png --kernel box:1", warns="georeferencing, text tags, tag 65000, what in.tfw says\n")
+    apply("in.tif out.png --kernel box:1", warns="georeferencing, text tags, tag 65000, the file in.tfw\n")
     Path("out.tif.ovr").write_text("earlier")
     apply("in.tif out.tif --kernel box:1", warns="may not fit the new out.tif: out.tif.ovr")
     assert read()[1][315] == "Artist"

@@ -48,6 +48,16 @@ def test_a_tiff_stack_is_a_volume(apply, tifffile, rng, keywords):
         assert result.pages[0].compression == source.pages[0].compression
 
 
+def test_a_stack_keeps_its_description_and_not_its_layout(apply, tifffile, rng):
+    stack = counts(rng, 9, 20, 30)
+    tifffile.imwrite("in.tif", stack, description="Cells", truncate=True)
+    apply("in.tif out.tif --kernel box:3")
+    apply("out.tif again.tif --kernel box:1")
+    with tifffile.TiffFile("again.tif") as result:
+        assert_smoothed(result.asarray(), stack, (0, 1, 2))
+        assert result.pages[0].description == "Cells"
+
+
 def test_a_stack_written_page_by_page_is_one_volume(apply, tifffile, rng):
     stack = counts(rng, 9, 20, 30)
     for plane in stack:

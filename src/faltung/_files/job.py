@@ -85,7 +85,7 @@ def _write_draft(request: Request, writer: Any, reporter: Reporter, until_rename
         warnings.append(f"took axis {taken} of shape {source.shape} for channels; see --axes")
     dropped = [name for name in dict.fromkeys(source.metadata) if name not in sink.kept]
     if request.source.resolve() != request.target.resolve():
-        dropped += [f"what {each.name} says" for each in formats.sidecars(request.source)]
+        dropped += [f"the file {each.name}" for each in formats.sidecars(request.source)]
     if declared.missing is None and sink.missing is not None:
         dropped.append(f"the note that {sink.missing} means missing data")
     if dropped:

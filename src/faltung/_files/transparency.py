@@ -44,8 +44,10 @@ def fill(wanted: Wanted, transfer: Callable[[Filter, Any, Sink], None], colour: 
             x = passes.pooled(pooling, passes.run(filter, x), passes.run(carry.replace(pool=None), opacity))
             filter = copy
     if sink.premultiplied:
-        x = Derived(_premultiplied, passes.dtype, passes.run(filter, x), passes.run(carry, opacity))
-        filter = copy
+        # A clear pixel that has a colour adds light to what is behind it. That is copied, as alpha is.
+        glow = Derived(lambda c, a: np.where(a > 0, 0, c), passes.dtype, colour[1], opacity)
+        terms = passes.run(filter, x), passes.run(carry, opacity), passes.run(carry.replace(scale=1), glow)
+        x, filter = Derived(lambda c, a, glow: c * a + glow, passes.dtype, *terms), copy
     transfer(filter, x, sink)
 
 
@@ -59,10 +61,6 @@ def _total(filter: Filter) -> Any:
     axes = filter.options.axes
     per_channel = filter.weights.ndim > len(axes)
     return np.asarray(filter.weights.sum(axes if per_channel else None, float, keepdims=per_channel))
-
-
-def _premultiplied(colour: Any, alpha: Any) -> Any:
-    return np.where(np.isnan(colour) | (alpha > 0), colour * alpha, 0)
 
 
 @dataclass(frozen=True)

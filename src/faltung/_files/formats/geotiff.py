@@ -1,7 +1,10 @@
-"""A TIFF's place on the map, and GDAL's tags for missing data, scale and offset."""
+"""A TIFF's place on the map, and what GDAL notes of missing data, scale and offset."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
+from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
@@ -40,21 +43,45 @@ def read(page: Any) -> tuple[dict[int, Any], list[str]]:
 
 
 def _items(page: Any) -> list[ElementTree.Element]:
+    """GDAL's metadata. A scale or offset in the file beside the TIFF overrides that in its tag."""
+    items = {
+        (item.get("role") or at, item.get("sample"), item.get("domain")): item
+        for at, item in enumerate(_parsed(page.tags.valueof(_GDAL_METADATA), "GDAL_METADATA tag"))
+    }
+    for band, role in product(_bands_beside(page), _SCALING_ROLES):
+        if text := band.findtext(role.title()):
+            sample = str(int(band.get("band", 1)) - 1)
+            item = ElementTree.Element("Item", name=role.upper(), sample=sample, role=role)
+            item.text, items[role, sample, None] = text, item
+    return list(items.values())
+
+
+def _bands_beside(page: Any) -> list[ElementTree.Element]:
+    path = Path(page.parent.filehandle.path + ".aux.xml")
+    return _parsed(path.read_bytes(), path.name).findall("PAMRasterBand") if os.path.isfile(path) else []
+
+
+def _parsed(xml: str | bytes | None, what: str) -> ElementTree.Element:
     try:
-        return list(ElementTree.fromstring(page.tags.valueof(_GDAL_METADATA) or "<GDALMetadata/>"))
+        return ElementTree.fromstring(xml or "<Nothing/>")
     except ElementTree.ParseError as error:
-        raise ValueError(f"its GDAL_METADATA tag, which may scale its values, is no XML: {error}") from None
+        raise ValueError(f"its {what}, which may scale its values, is no XML: {error}") from None
 
 
 def missing(page: Any) -> float | None:
     """Also has tifffile fill the tiles that a sparse file leaves out with it."""
-    text = str(page.tags.valueof(_GDAL_NODATA, "")).replace(",", ".").strip()
+    beside = {text for band in _bands_beside(page) if (text := band.findtext("NoDataValue"))}
+    if len(beside) > 1:
+        raise ValueError(
+            f"its bands have the nodata values {', '.join(sorted(beside))}; it takes one for all"
+        )
+    text = str(beside.pop() if beside else page.tags.valueof(_GDAL_NODATA, "")).replace(",", ".").strip()
     if not text:
         return None
     try:
         marker: float = float(text)
     except ValueError:
-        raise ValueError(f"its GDAL_NODATA tag is {text!r}; it takes a number") from None
+        raise ValueError(f"its nodata value is {text!r}; it takes a number") from None
     with suppress(ValueError):
         marker = int(text)  # a float cannot hold every 64-bit marker
     if coding.holds(page.dtype.name, marker):

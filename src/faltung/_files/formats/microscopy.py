@@ -35,7 +35,8 @@ def read(file: Any, series: Any) -> tuple[dict[str, Any], list[str], list[str]]:
         metadata = {key: own[key] for key in own if key not in (*_IMAGEJ_DERIVED, *_IMAGEJ_DROPPED)}
         dropped = [f"ImageJ {key}" for key in _IMAGEJ_DROPPED if key in own]
     elif series.kind == "shaped":
-        metadata = {key: value for key, value in file.shaped_metadata[0].items() if key != "shape"}
+        own = file.shaped_metadata[0]
+        metadata = {key: own[key] for key in own if key not in ("shape", "truncated")}
     elif len(series) == 1:  # its tags tell its shape
         metadata = None
     keywords = {
@@ -44,7 +45,7 @@ def read(file: Any, series: Any) -> tuple[dict[str, Any], list[str], list[str]]:
         "metadata": metadata,
         "colormap": series.keyframe.colormap if file.is_imagej else None,
     }
-    return keywords, [name] * bool(set(metadata or ()) - {"axes", "mode", "loop", "truncated"}), dropped
+    return keywords, [name] * bool(set(metadata or ()) - {"axes", "mode", "loop"}), dropped
 
 
 def _ome(file: Any, series: Any) -> tuple[dict[str, Any], list[str]]:

@@ -66,6 +66,8 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
     kept = [*appearance.KEPT, "EXIF", *(png.KEPT if is_png else ["comment"])]
     if not is_png and len(tags) > _JPEG_MOST_EXIF_BYTES:
         raise ValueError(f"JPEG cannot hold {len(tags):,} bytes of EXIF; PNG can")
+    if not is_png and not any(_jpeg_dpi(wanted)):
+        kept.remove("resolution")
     yield sink_for(pixels, **_shades(source, dtype, is_stretched, kept))
     if pixels.shape[2:] == (1,):
         pixels = pixels[..., 0]
@@ -93,9 +95,15 @@ def _as_jpeg(pixels: Any, wanted: Wanted, tags: bytes, profile: bytes | None) ->
         exif=tags,
         icc_profile=profile,
         comment=details.get("comment"),
-        dpi=wanted.resolution(details.get("dpi") or (0, 0)),
+        dpi=_jpeg_dpi(wanted),
     )
     return file.getvalue()
+
+
+def _jpeg_dpi(wanted: Wanted) -> tuple[float, float]:
+    """Zeros unless it fits 16 bits, as a microscope's may not."""
+    dpi = wanted.resolution(wanted.source.details.get("dpi") or (0, 0))
+    return dpi if all(0 < round(each) < 2**16 for each in dpi) else (0, 0)
 
 
 def _check_fits(format: str, wanted: Wanted, dtype: str) -> None:

@@ -1,6 +1,7 @@
 """TIFF pictures and stacks, through tifffile and memory maps: the pages, and what their samples stand for."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -71,6 +72,9 @@ def read(path: Path) -> Iterator[Contents]:
         for mask in masks:
             if mask is not series and not mask.keyframe.is_reduced:
                 contents, other_pages = replace(contents, valid=_valid(mask, series)), other_pages - len(mask)
+        if contents.valid is None and os.path.isfile(beside := f"{path}.msk"):
+            mask = stack.enter_context(tifffile.TiffFile(beside)).series[0]
+            contents = replace(contents, valid=_valid(mask, series))
         if series.keyframe.subifds or other_pages > 0:
             contents = replace(contents, metadata=[*contents.metadata, "overviews or other pages"])
     yield contents
@@ -171,6 +175,11 @@ def _samples(series: Any) -> Any:
         if page.compression != COMPRESSION.NONE:
             ends = map(sum, zip(each.dataoffsets, each.databytecounts, strict=False))
             limits.check_present(max(ends, default=0), each.parent.filehandle.size)
+        if page.compression == COMPRESSION.LERC and series.dtype.kind == "f":
+            decode = library("imagecodecs", "LERC").lerc_decode
+            pieces = each.parent.filehandle.read_segments(each.dataoffsets, each.databytecounts)
+            if any(piece and decode(piece, masks=True)[1] is not None for piece, _ in pieces):
+                raise ValueError("its LERC compression masks missing data; it takes another compression")
     return series.asarray(out=limits.scratch(tempfile.gettempdir(), series.shape, series.dtype))
 
 

@@ -39,15 +39,17 @@ def read(series: Any) -> tuple[dict[str, Any], list[str]]:
     """Details, and the names of the tags that no result keeps. `tiff_names` are those that a TIFF does."""
     page = series.keyframe
     geo, kept = geotiff.read(page)
-    copied, dropped = [], []
+    copied, dropped, description = [], [], None
     for tag in page.tags:
         name = _COPIED.get(tag.name)
-        if tag.name == "ImageDescription" and tag.value:
+        if tag.name == "ImageDescription" and tag.value and isinstance(tag.value, str):
             if tag.value in (page.shaped_description, page.imagej_description) or tag.value[-4:] == "OME>":
                 continue
             # A stack's planes have one each, and a vendor's describes the layout.
-            if series.kind in ("generic", "uniform") and len(series) == 1:
-                name = "description"
+            if series.kind == "shaped" or (series.kind in ("generic", "uniform") and len(series) == 1):
+                description = tag.value.encode()
+                kept.append("description")
+                continue
         if name:
             copied.append(_as_written(tag))
             kept.append(name)
@@ -59,6 +61,7 @@ def read(series: Any) -> tuple[dict[str, Any], list[str]]:
         "icc_profile": page.iccprofile,
         "geo": geo,
         "tiff_tags": copied,
+        "tiff_description": description,
         "tiff_names": kept,
     }
     if "XResolution" in page.tags and min(resolution) > 0:
@@ -85,7 +88,8 @@ def keywords(wanted: Wanted) -> dict[str, Any]:
     tags = list(details.get("tiff_tags", ()))
     if orientation := details.get("orientation"):
         tags.append((TIFF.TAGS["Orientation"], "H", 1, int(orientation), False))
-    found = {"extratags": tags, "iccprofile": appearance.profile(wanted.source)}
+    found: dict[str, Any] = {"extratags": tags, "iccprofile": appearance.profile(wanted.source)}
+    found["description"] = details.get("tiff_description")
     resolution, unit = details.get("tiff_resolution") or (details.get("dpi"), RESUNIT.INCH)
     if not resolution:
         resolution, unit = details.get("aspect", (1, 1)), RESUNIT.NONE
