@@ -93,7 +93,8 @@ def test_nothing_is_mapped_or_open_at_the_rename(apply, samples, monkeypatch, tm
 
     def noted(*paths):
         files = [os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()]
-        held.append([f for f in files + Path("/proc/self/maps").read_text().split() if f.endswith(name)])
+        files += Path("/proc/self/maps").read_text().split()
+        held.append([each for each in files if each.startswith(str(tmp_path)) and each.endswith(name)])
         replace(*paths)
 
     monkeypatch.setattr(os, "replace", noted)

@@ -86,8 +86,9 @@ def has_colours(page: Any) -> bool:
 def keywords(wanted: Wanted, dtype: str, is_as_stored: bool) -> dict[str, Any]:
     source = wanted.source
     own = source.details.get("tiff", {})
-    if own.get("imagej") and dtype not in _IMAGEJ_TYPES:
-        raise ValueError(f"an ImageJ TIFF cannot hold {dtype}; --dtype takes {', '.join(_IMAGEJ_TYPES)}")
+    types = _IMAGEJ_TYPES[:1] if "S" in source.letters else _IMAGEJ_TYPES
+    if own.get("imagej") and dtype not in types:
+        raise ValueError(f"an ImageJ TIFF cannot hold {dtype}; --dtype takes {', '.join(types)}")
     if own.get("metadata", {}) is None:
         return {}
     metadata = dict(own.get("metadata", {}))

@@ -113,7 +113,7 @@ def _fitted(values: NDArray[Any], stored: np.dtype[Any], own: Scaling) -> Scalin
     return Scaling(slope, -zero * slope)
 
 
-def _are_levels(samples: NDArray[Any], levels: np.iinfo[Any]) -> bool:
+def _are_levels(samples: NDArray[Any], levels: Any) -> bool:
     return bool(np.allclose(samples, np.rint(samples).clip(levels.min, levels.max), rtol=0, atol=_ON_A_LEVEL))
 
 

@@ -241,13 +241,22 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
         array = limits.scratch(path.parent, wanted.shape, dtype)
         yield sink_for(array, **declared)
         with tifffile.TiffWriter(file, bigtiff=is_big, **flavour) as writer:
-            # Uncompressed arrays go through NumPy, which misses a short write; bytes go through `file`.
-            is_plain = not (keywords.get("compression") or keywords.get("bitspersample"))
-            rows = (array[row].tobytes() for row in np.ndindex(array.shape[:-2] or array.shape[:1]))
-            writer.write(rows if is_plain else array, shape=array.shape, dtype=dtype, **keywords)
+            rows = _rows(array, wanted.source.letters, keywords.get("bitspersample"))
+            writer.write(
+                array if keywords["compression"] else rows, shape=array.shape, dtype=dtype, **keywords
+            )
             if "valid" in declared:
                 valid = declared["valid"].all(wanted.source.axes_among("S"))
                 writer.write(valid, subfiletype=FILETYPE.MASK, compression="zlib", metadata=None)
+
+
+def _rows(array: Any, letters: str, bits: int | None) -> Iterator[bytes]:
+    """tifffile would write an uncompressed array through NumPy, which misses a short write."""
+    for row in array.reshape(-1, prod(array.shape[-2 if letters.endswith("S") else -1 :])):
+        if bits:  # imagecodecs packs only from 2026.3 on
+            wide = row.astype(row.dtype.newbyteorder(">"))[:, None].view(np.uint8)
+            row = np.packbits(np.unpackbits(wide, 1)[:, -bits:])
+        yield row.tobytes()
 
 
 def _coding(wanted: Wanted) -> tuple[str, dict[str, Any]]:
@@ -275,7 +284,7 @@ def _keywords(wanted: Wanted, dtype: str, declared: dict[str, Any]) -> dict[str,
     keywords |= microscopy.keywords(wanted, dtype, is_as_stored) | tiff_tags.keywords(wanted)
     keywords["extratags"] += geotiff.tags(wanted, declared["missing"], is_as_stored)
     if "levels" in declared:  # tifffile compresses whole bytes only
-        keywords |= {"bitspersample": source.bits, "compression": None}
+        keywords |= {"bitspersample": source.bits, "compression": None, "rowsperstrip": 1}
     if not is_as_stored:
         if keywords["photometric"] in _GREYS and not source.details.get("inverted"):
             keywords |= {"colormap": None, "photometric": PHOTOMETRIC.MINISBLACK}
