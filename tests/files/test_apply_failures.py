@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import faltung
 from faltung._files import job
+from faltung._files.contents import Contents, Wanted
+from faltung._files.formats import npy
 
 resource = pytest.importorskip("resource")
 
@@ -125,8 +129,6 @@ def test_a_map_that_cannot_be_flushed(apply, image, monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs posix_fallocate")
 def test_a_map_has_its_disk_before_it_is_written(tmp_path):
-    from faltung._files.contents import Contents, Wanted
-    from faltung._files.formats import npy
 
     wanted = Wanted(Contents(np.ones(1), "Q"), tmp_path, (100_000,), None, (1,), (0,))
     with npy.write(tmp_path / "a.npy", wanted):
@@ -146,3 +148,13 @@ def test_an_array_that_cannot_be_moved_back_is_not_deleted(apply, image, monkeyp
     status, said = apply._run("a.zarr a.zarr --kernel box:3 --force")
     assert status == 1
     np.testing.assert_array_equal(zarr.open_array(said.split("is now ")[1].strip())[...], image)
+
+
+def test_chunks_that_are_abandoned_add_nothing_to_the_message(apply, image):
+    pytest.importorskip("zarr").create_array("a.zarr", data=np.tile(image, (9, 9)), chunks=(20, 20))
+    command = [sys.executable, "-m", "faltung", "apply", "a.zarr", "b.zarr", "--kernel", "box:1"]
+    environment = os.environ | {"PYTHONPATH": str(Path(faltung.__file__).parents[1])}
+    with files_limited_to(2000):
+        done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert (done.returncode, done.stderr) == (1, "faltung: cannot write b.zarr: File too large\n")
+    assert os.listdir() == ["a.zarr"]

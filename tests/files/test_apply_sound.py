@@ -189,3 +189,9 @@ def test_a_speaker_layout_is_kept_or_named(apply):
     wav = Path("in.wav").read_bytes()
     Path("in.wav").write_bytes(wav[:40] + b"\x0f\x06" + wav[42:])
     apply("in.wav other.wav --kernel 1", warns="speaker layout 0x60f")
+
+
+@pytest.mark.parametrize(("channels", "rate"), [(9, 8000), (1, 768_000)])
+def test_what_flac_cannot_hold_is_named(apply, channels, rate):
+    soundfile.write("in.wav", np.zeros((99, channels)), rate)
+    apply.refuses("in.wav out.flac --kernel 1", f"{channels} channels at {rate} Hz; FLAC holds")

@@ -5,7 +5,9 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from itertools import islice, repeat
 from pathlib import Path
 
 from faltung._files import permissions, signals
@@ -14,6 +16,8 @@ from faltung._files import permissions, signals
 Records = Callable[[Path], AbstractContextManager[Mapping[Path, bytes]]]
 
 _ZARR_HEADERS = ("zarr.json", ".zarray")
+# A file system serves those that wait together with one flush of the disk.
+_SYNCS_AT_ONCE = 32
 
 
 def check_free(path: Path, force: bool) -> None:
@@ -82,11 +86,12 @@ def _finish(draft: Path, final: Path) -> None:
             permissions.copy(final, draft)
     elif final.exists():  # to wait for each chunk is slow, and worth it only where there is something to lose
         header = next((final / name for name in _ZARR_HEADERS if (final / name).is_file()), final)
-        for folder, _, names in os.walk(draft, topdown=False):
-            for name in names:
-                _finish(Path(folder, name), header)
-            if final.is_dir():
-                permissions.copy(final, Path(folder))
+        files = (path for path in draft.rglob("*") if path.is_file())
+        with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
+            while batch := list(islice(files, 16 * _SYNCS_AT_ONCE)):
+                list(pool.map(_finish, batch, repeat(header)))
+        for folder, _, _ in os.walk(draft, topdown=False) if final.is_dir() else ():
+            permissions.copy(final, Path(folder))
 
 
 def _sync(path: Path) -> None:

@@ -29,6 +29,7 @@ _FLOATS = {"FLOAT": "float32", "DOUBLE": "float64"}
 _BITS = {"PCM_S8": 8, "PCM_U8": 8, "PCM_24": 24, "PCM_32": 32}
 _MOST_WAV_BYTES = 2**32 - 2**16
 _MOST_FLAC_CHANNELS = 8
+_HIGHEST_FLAC_RATE = 655_350
 _UNCOUNTED = 2**63 - 1
 
 
@@ -169,9 +170,10 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
             container = "RF64"
         elif wanted.source.details["container"] == "WAVEX":
             container = "WAVEX"
-    elif channels > _MOST_FLAC_CHANNELS:
+    elif channels > _MOST_FLAC_CHANNELS or rate > _HIGHEST_FLAC_RATE:
         raise ValueError(
-            f"the result has {channels} channels; FLAC holds {_MOST_FLAC_CHANNELS}, and WAV more"
+            f"the result has {channels} channels at {rate} Hz; FLAC holds at most {_MOST_FLAC_CHANNELS} "
+            f"at {_HIGHEST_FLAC_RATE} Hz, and WAV more"
         )
     kept: list[str] = []
     with _Bytes(path, "w+") as target:

@@ -10,6 +10,7 @@ from typing import Any
 from uuid import uuid4
 
 import zarr
+from zarr.core.sync import sync
 from zarr.storage import LocalStore
 
 from faltung._files import limits, signals
@@ -43,6 +44,23 @@ class _Draft(LocalStore):
 
 
 @contextmanager
+def _cancelling_on_failure() -> Iterator[None]:
+    """Zarr would go on with the other chunks, and print a complaint for each one left at exit."""
+
+    async def cancel() -> None:
+        while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    try:
+        yield
+    except BaseException:
+        sync(cancel())
+        raise
+
+
+@contextmanager
 def read(path: Path) -> Iterator[Contents]:
     # A cluster's workers open the same path, from working directories of their own.
     place = path.resolve()
@@ -56,14 +74,20 @@ def read(path: Path) -> Iterator[Contents]:
     metadata = [f"attribute {name}" for name in attributes if name not in (NAMES, *zarr_cf.CODING)]
     if (level := zarr_ome.level(place)) and level.dataset.keys() - {"path"}:
         metadata.append("OME-Zarr scale and position")
-    if array.metadata.zarr_format == 2 and names and _fill_is_marker(place, array.fill_value):
+    if (
+        array.metadata.zarr_format == 2
+        and names
+        and array.dtype.kind in "iufc"
+        and _fill_is_marker(place, array.fill_value)
+    ):
         attributes["_FillValue"] = array.fill_value.real.item()
-    yield Contents(
-        letters=_letters(names or (zarr_ome.axis_names(image) if image else []), array.ndim),
-        details={"zarr": array, "zarr path": place},
-        metadata=metadata,
-        **zarr_cf.declared(Lazy(path, array), attributes),
-    )
+    with _cancelling_on_failure():
+        yield Contents(
+            letters=_letters(names or (zarr_ome.axis_names(image) if image else []), array.ndim),
+            details={"zarr": array, "zarr path": place},
+            metadata=metadata,
+            **zarr_cf.declared(Lazy(path, array), attributes),
+        )
 
 
 def _fill_is_marker(place: Path, fill: Any) -> bool:
@@ -105,7 +129,8 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
     layout |= {"shape": wanted.shape, "dtype": dtype, "zarr_format": version, "attributes": attributes}
     with signals.postponed():  # another thread makes the folder
         array = zarr.create_array(_Draft(path), **layout)
-    yield sink_for(array, scaling=scaling, missing=marker, kept=kept, warnings=warnings)
+    with _cancelling_on_failure():
+        yield sink_for(array, scaling=scaling, missing=marker, kept=kept, warnings=warnings)
 
 
 @contextmanager
