@@ -1,6 +1,7 @@
 """What torch.compile traces. It is a file of its own because importing the compiler takes seconds.
 
 A call becomes one node, which takes its usual way when that node is run with fake tensors.
+PyTorch 2.8 cannot trace a union of types, so `isinstance` gets tuples.
 """
 
 from typing import Any
@@ -27,16 +28,16 @@ def apply(filter: Filter, x: Any, out: Any) -> Any:
 def _as_input(value: Any) -> Any:
     return (
         value
-        if isinstance(value, torch.Tensor | int | float | complex)
+        if isinstance(value, (torch.Tensor, int, float, complex))
         else torch.as_tensor(np.asarray(value))
     )
 
 
 def pinned(value: Any) -> Any:
     """A keyword, but not a shape, as a constant. The graph then holds for its present value only."""
-    if isinstance(value, list | tuple | range) and not isinstance(value, torch.Size):
+    if isinstance(value, (list, tuple, range)) and not isinstance(value, torch.Size):
         return tuple([pinned(each) for each in value])
-    return guard_scalar(value) if isinstance(value, int | float) else value
+    return guard_scalar(value) if isinstance(value, (int, float)) else value
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
