@@ -8,13 +8,19 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 NATIVE_SOURCES = $(shell find src tests examples -name '*.cuh' -o -name '*.cu' -o -name '*.h' -o -name '*.cpp')
 
-.PHONY: demo test lint frameworks install-check compile
+.PHONY: demo test test-oldest lint frameworks install-check compile
 
 demo: $(VENV)/.group-demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.group-test $(VENV)/.extras-$(EXTRAS)
 	$(BIN)/python -m pytest -n auto --dist worksteal $(PYTEST_FLAGS)
+
+# The same tests, with every library at the lowest version that pyproject.toml declares.
+test-oldest:
+	mkdir -p $(VENV)
+	grep -oE '"[^" ]+>=[0-9.]+"' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' >$(VENV)/oldest.txt
+	PIP_CONSTRAINT=$(abspath $(VENV)/oldest.txt) $(MAKE) test VENV=$(VENV)/oldest EXTRAS=$(EXTRAS),jax,torch
 
 # mypy reads the types of every library that the source imports.
 lint: $(VENV)/.group-lint $(VENV)/.group-test $(VENV)/.extras-$(EXTRAS) frameworks
