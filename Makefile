@@ -27,6 +27,7 @@ lint: $(VENV)/.group-lint $(VENV)/.group-test $(VENV)/.extras-$(EXTRAS) framewor
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES) </dev/null
 
 # PyTorch and JAX are large, so `make test` leaves them out, and skips their tests until they are here.

@@ -5,6 +5,12 @@ import places
 import pytest
 from hypothesis import HealthCheck, settings
 
+from faltung._core import planner
+from faltung._core.cache import LRUCache
+from faltung._cpu import direct
+from faltung._cpu.fft import layout, tiling
+from faltung._execute import executor, plans
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -34,3 +40,21 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("real_gpu") and not places.HAS_GPU:
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+def _clear_caches():
+    for cached in (plans.choose, planner.solve, tiling.best_tiling, layout.layout_of, direct.cached_bid):
+        cached.cache_clear()
+
+
+@pytest.fixture
+def forget(monkeypatch):
+    """Drops all plans, for a test that changes how they are made: when called, and before and after it."""
+
+    def drop():
+        _clear_caches()
+        monkeypatch.setattr(executor, "launches", LRUCache(0))
+
+    drop()
+    yield drop
+    _clear_caches()

@@ -5,9 +5,9 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 import faltung
-from faltung._call.filter import Filter
 from faltung._call.options import Options
-from faltung._core.problem import BOUNDARIES
+from faltung._call.resolve import resolve
+from faltung._core.axis import BOUNDARIES
 
 # Each of these compiles a kernel, so there are few: (taps, stride, dilation, pool).
 WINDOWS = [
@@ -46,14 +46,14 @@ def calls(draw):
     if kernels:
         keywords |= {name: rng.standard_normal((3,) + (1,) * count) for name in ("scale", "bias")}
     try:
-        assume(0 not in as_filter(weights, **keywords).spec(x).shape)
+        assume(0 not in as_filter(x, weights, **keywords).spec.shape)
     except ValueError:
         assume(False)
     return x, weights, keywords
 
 
-def as_filter(weights, *, scale=1, bias=0, **keywords):
-    return Filter(weights, scale, bias, Options(**keywords))
+def as_filter(x, weights, *, scale=1, bias=0, **keywords):
+    return resolve(x, None, Options(**keywords), weights, scale, bias)
 
 
 def run(x, weights, *, op="correlate", **keywords):

@@ -4,7 +4,8 @@ import numpy as np
 import oracle
 
 from faltung._call.options import Options
-from faltung._gradients.lags import Lags
+from faltung._call.resolve import resolve
+from faltung._execute import auxiliary
 
 # The shapes of x and of the weights, the filtered axes, and the window.
 CASES = {
@@ -36,15 +37,27 @@ def by_definition(x, g, shape, axes, **window):
     return lags
 
 
+def spec_of(x, shape, axes, dtype="float32", **window):
+    return resolve(x, None, Options(axes=axes, dtype=dtype, **window), np.empty(shape, dtype)).spec
+
+
+def unpool(sums, g, relu):
+    """The gradient of the sums of a max pool, by the device's own kernel."""
+    pool = tuple(n // m for n, m in zip(sums.shape, g.shape, strict=True))
+    spec = spec_of(sums, (1,) * sums.ndim, None, pool=pool, activation="relu" if relu else None)
+    assert auxiliary.unpool(spec, sums, g)
+    return sums
+
+
 def gradient_for(rng, x, shape, axes, dtype="float32", **window):
-    g_shape = Lags(shape, Options(axes=axes, dtype=dtype, **window)).spec(x).shape
+    g_shape = spec_of(x, shape, axes, dtype, **window).shape
     g = rng.standard_normal(g_shape) + (1j * rng.standard_normal(g_shape) if "complex" in dtype else 0)
     return g.astype(dtype)
 
 
 def run(place, x, g, shape, axes, dtype="float32", **window):
-    lags = Lags(shape, Options(axes=axes, dtype=dtype, **window))
-    return place.get(lags.execute(place.put(x), place.put(g)))
+    spec = spec_of(x, shape, axes, dtype, **window)
+    return place.get(auxiliary.weight_gradient(spec, shape, place.put(x), place.put(g)))
 
 
 def check(place, x, g, shape, axes, dtype="float32", **window):

@@ -36,9 +36,9 @@ class Place:
             array = array.astype(array.dtype.newbyteorder("="))
         return self._upload(array)
 
-    def run(self, x, weights, *, op="correlate", resident=False, **keywords):
-        """One call on the device, from and to NumPy. `resident` puts weights, scale and bias there too."""
-        if resident:
+    def run(self, x, weights, *, op="correlate", device_weights=False, **keywords):
+        """One call on the device, from and to NumPy. `device_weights` puts the operands there too."""
+        if device_weights:
             if isinstance(weights, faltung.Separable):
                 weights = faltung.Separable(*map(self.put, weights._factors))
             else:
@@ -46,9 +46,9 @@ class Place:
             keywords |= {k: self.put(keywords[k]) for k in ("scale", "bias") if np.ndim(keywords.get(k))}
         return self.get(getattr(faltung, op)(self.put(x), weights, **keywords))
 
-    def check(self, x, weights, *, resident=False, **keywords):
+    def check(self, x, weights, *, device_weights=False, **keywords):
         """Runs a call, holds it to the oracle, and returns the result."""
-        result = self.run(x, weights, resident=resident, **keywords)
+        result = self.run(x, weights, device_weights=device_weights, **keywords)
         oracle.assert_matches(result, x, np.asarray(weights), **keywords)
         return result
 

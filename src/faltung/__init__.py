@@ -5,11 +5,12 @@ import typing as _typing
 
 from faltung import kernels
 from faltung._call.separable import Separable
+from faltung._core.versions import __version__ as __version__
 from faltung._front.native import convolve, correlate, plan
+from faltung._front.plan import Plan
 from faltung._front.stream import Stream
 
-__version__ = "0.1.0"
-__all__ = ["Separable", "Stream", "convolve", "correlate", "kernels", "plan"]
+__all__ = ["Plan", "Separable", "Stream", "convolve", "correlate", "kernels", "plan"]
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -7,8 +7,9 @@ import pytest
 
 from faltung._bench import peers, run, table
 from faltung._bench.case import Case, blur, dense
-from faltung._bench.check import Reference, WrongResult
+from faltung._bench.check import Reference
 from faltung._bench.random_problems import random_case
+from faltung._bench.result import WrongResult
 from faltung._bench.row import Timed
 from faltung._bench.rows.hard_data import holes, ten_nans
 from faltung._bench.site import Site, site_named

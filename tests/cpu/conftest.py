@@ -1,28 +1,6 @@
 import pytest
 
-from faltung._call import filter
-from faltung._core import planner
-from faltung._core.recent import Recent
-from faltung._cpu import direct, jit
-from faltung._cpu.fft import layout, tiling
-
-
-def _clear_caches():
-    for cached in (planner.solve, tiling.best_tiling, layout.layout_of, direct.cached_bid):
-        cached.cache_clear()
-
-
-@pytest.fixture
-def forget(monkeypatch):
-    """Drops all plans, for a test that changes how they are made: when called, and before and after it."""
-
-    def drop():
-        _clear_caches()
-        monkeypatch.setattr(filter, "_prepared", Recent(0))
-
-    drop()
-    yield drop
-    _clear_caches()
+from faltung._cpu import jit
 
 
 @pytest.fixture(params=[16, 32, 64], ids="{} bytes".format)

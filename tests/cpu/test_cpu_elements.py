@@ -33,15 +33,15 @@ def test_16_bit_floats_round_half_to_even(dtype):
     np.testing.assert_array_equal(converted(x, dtype).astype(np.float32), expected)
 
 
-@pytest.mark.parametrize("x_type", [np.float32, np.float64])
+@pytest.mark.parametrize("x_dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
-def test_integers_saturate_around_every_power_of_two(x_type, dtype):
-    powers = x_type(2) ** np.arange(-2, 70, dtype=x_type)
+def test_integers_saturate_around_every_power_of_two(x_dtype, dtype):
+    powers = x_dtype(2) ** np.arange(-2, 70, dtype=x_dtype)
     sizes = np.column_stack([np.nextafter(powers, 0), powers, powers + 0.5, powers - 0.5]).ravel()
     x, limits = np.concatenate([sizes, -sizes]), np.iinfo(dtype)
     expected = [min(max(round(value), limits.min), limits.max) for value in x.tolist()]
     assert converted(x, dtype).tolist() == expected
-    assert converted(x_type([np.nan, np.inf, -np.inf]), dtype).tolist() == [0, limits.max, limits.min]
+    assert converted(x_dtype([np.nan, np.inf, -np.inf]), dtype).tolist() == [0, limits.max, limits.min]
 
 
 @pytest.mark.parametrize("size", [1e-30, 1e30])

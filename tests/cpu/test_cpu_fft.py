@@ -59,13 +59,13 @@ def test_chunks_join_up(small_chunks, fallbacks, rng, shape, taps, keywords, bou
 
 
 @pytest.mark.parametrize(
-    ("x_type", "weight_type"),
+    ("x_dtype", "weight_dtype"),
     [("complex64", "float32"), ("float32", "complex64"), ("complex128", "complex128"), ("int64", "int64")],
 )
-def test_types_across_chunks(small_chunks, fallbacks, rng, x_type, weight_type):
-    x = noise(rng, (2, 45, 90), x_type)
+def test_types_across_chunks(small_chunks, fallbacks, rng, x_dtype, weight_dtype):
+    x = noise(rng, (2, 45, 90), x_dtype)
     x[:, 10:30, 20:70] = 0
-    check(x, noise(rng, (2, 3, 4), weight_type), axes=(1, 2))
+    check(x, noise(rng, (2, 3, 4), weight_dtype), axes=(1, 2))
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ def no_fallback(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("x_type", "weight_type", "keywords"),
+    ("x_dtype", "weight_dtype", "keywords"),
     [
         ("float32", "float32", {}),
         ("float32", "float32", {"stride": (3, 2), "boundary": "reflect"}),
@@ -192,8 +192,8 @@ def no_fallback(monkeypatch):
         ("int16", "int16", {}),
     ],
 )
-def test_ordinary_data_stays_in_compiled_code(no_fallback, rng, x_type, weight_type, keywords):
-    check(noise(rng, (300, 410), x_type), noise(rng, (11, 12), weight_type), **keywords)
+def test_ordinary_data_stays_in_compiled_code(no_fallback, rng, x_dtype, weight_dtype, keywords):
+    check(noise(rng, (300, 410), x_dtype), noise(rng, (11, 12), weight_dtype), **keywords)
 
 
 @pytest.mark.parametrize("size", [1e-12, 1e12])

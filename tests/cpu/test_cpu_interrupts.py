@@ -9,6 +9,7 @@ import pytest
 from native.samples import noise
 
 import faltung
+from faltung._core.problem import Problem
 from faltung._core.threads import run_on
 from faltung._cpu import direct, jit, tiling
 from faltung._cpu.fft import fallback, recompute
@@ -35,7 +36,7 @@ def ones(*shape):
 def test_a_step_of_direct_sums_is_bounded(monkeypatch, forget, rng, shape, taps, keywords):
     steps = []
 
-    def record(self, x, out, context):
+    def record(self, arrays, context):
         dims, problem = self._unbound._tiling.dims, self._unbound._tiling.problem
         tiles = self._quota if self._most_workers > 1 else self._unbound.params.tiles
         sums = min(tiles * prod(dim.sums for dim in dims), problem.sums)
@@ -44,7 +45,7 @@ def test_a_step_of_direct_sums_is_bounded(monkeypatch, forget, rng, shape, taps,
     monkeypatch.setattr(direct.DirectProgram, "__call__", record)
     keywords = {"method": "direct"} | keywords
     if is_separable := keywords["method"] == "separable":
-        monkeypatch.setattr(faltung._cpu, "METHODS", (direct.bids,))  # or its passes would be FFTs
+        monkeypatch.setitem(faltung._cpu.METHODS, Problem, [direct.bids])  # or its passes would be FFTs
     weights = faltung.Separable(*map(ones, taps)) if is_separable else noise(rng, taps)
     faltung.correlate(ones(*shape), weights, **keywords)
     assert max(sums * taps for sums, taps in steps) <= 2**32

@@ -8,6 +8,7 @@ import places
 import pytest
 
 import faltung
+from faltung._core.expression import Expression, applied
 from faltung._cpu import jit
 from faltung._cpu.driver import emit_driver
 from faltung._cpu.fft.butterflies import emit_inner_pass, emit_pass
@@ -45,6 +46,7 @@ def test_the_hot_loop_uses_whole_vectors_and_keeps_its_sums_in_registers(name, f
 
 @pytest.mark.parametrize("name", PROCESSORS)
 def test_every_routine_compiles_without_calling_a_support_library(name):
+    operands = [Expression(name, "complex128") for name in ("scale", "sum", "bias")]
     for routine in [
         (emit_driver,),
         (emit_repair, "float32"),
@@ -53,10 +55,18 @@ def test_every_routine_compiles_without_calling_a_support_library(name):
         (emit_inner_pass, "float64"),
         (emit_fast_path, Variant("int64", "float64", 3, 1, True, False, False)),
         (emit_fast_path, Variant("complex64", "float32", 1, 2, False, False, True)),
-        (emit_load, Load("float16", "complex64", True, False)),
-        (emit_load, Load("uint64", "complex128", False, True)),
-        (emit_store, Store("complex128", "float16", False, True, "abs", "max", "saturate")),
-        (emit_store, Store("float32", "uint64", False, False, "relu", "mean", "wrap")),
+        (emit_load, Load("float16", "complex64", applied("mask_nan", Expression("x", "float32")), False)),
+        (emit_load, Load("uint64", "complex128", None, True)),
+        (
+            emit_store,
+            Store(
+                "complex128", "float16", applied("abs", applied("multiply_add", *operands)), "max", "saturate"
+            ),
+        ),
+        (
+            emit_store,
+            Store("float32", "uint64", applied("relu", Expression("sum", "float32")), "mean", "wrap"),
+        ),
     ]:
         assert not re.search(r"\b__[a-z]+\d\b", assembly(PROCESSORS[name][0], *routine))
 

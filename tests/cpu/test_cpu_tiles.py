@@ -41,7 +41,7 @@ def layouts(monkeypatch, forget):
         llvm.add_symbol(f"fenced_{name}", ctypes.cast(function, ctypes.c_void_p).value)
     drive = type(direct._driver())(jit.routine(emit_fenced_driver))
     monkeypatch.setattr(direct, "_driver", lambda: drive)
-    monkeypatch.setattr(faltung._core.planner, "COMPOSITES", ())
+    monkeypatch.setattr(faltung._core.planner, "_COMPOSITES", ())
 
     def loop():
         counts = [1]
@@ -146,7 +146,7 @@ def test_pooling(layouts, rng, pool, pool_op):
 
 
 @pytest.mark.parametrize(
-    ("x_type", "weight_type", "keywords"),
+    ("x_dtype", "weight_dtype", "keywords"),
     [
         ("uint8", "float32", {"dtype": "uint8"}),
         ("int64", "int64", {}),
@@ -160,9 +160,9 @@ def test_pooling(layouts, rng, pool, pool_op):
     ],
 )
 @pytest.mark.parametrize("shape", [(3, 5), (14, 110)])
-def test_types(layouts, rng, shape, x_type, weight_type, keywords):
-    weights = samples(rng, (3, 10), weight_type)
-    check(layouts, samples(rng, shape, x_type), weights, mode="full", **keywords)
+def test_types(layouts, rng, shape, x_dtype, weight_dtype, keywords):
+    weights = samples(rng, (3, 10), weight_dtype)
+    check(layouts, samples(rng, shape, x_dtype), weights, mode="full", **keywords)
 
 
 @pytest.mark.parametrize(

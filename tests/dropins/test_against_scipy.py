@@ -68,8 +68,8 @@ def compare(name, x, *arguments, levels=0, **keywords):
 @given(st.data(), images(), st.sampled_from(["correlate", "convolve"]), MODES, CVALS)
 def test_ndimage_weights(data, x, name, mode, cval):
     axes, count = data.draw(some_axes(x.ndim))
-    weight_type = data.draw(st.sampled_from(["int64", "float64", "complex128"]))
-    weights = np.asarray(sample(data.draw(SEEDS), data.draw(shapes(count, most=5)), weight_type))
+    weight_dtype = data.draw(st.sampled_from(["int64", "float64", "complex128"]))
+    weights = np.asarray(sample(data.draw(SEEDS), data.draw(shapes(count, most=5)), weight_dtype))
     origin = [data.draw(origins(min(weights.shape))) for _ in range(count)]
     compare(name, x, weights, mode=mode, cval=cval, origin=origin, axes=axes)
 

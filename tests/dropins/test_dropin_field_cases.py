@@ -3,11 +3,12 @@
 import numpy as np
 import oracle
 import pytest
+import scipy.ndimage
 from numpy.testing import assert_allclose, assert_array_equal
 
 import faltung
 from faltung import ndimage, signal
-from faltung._call.filter import Filter
+from faltung._front import entry
 
 LONG = 20_011  # several tiles of every 1-D method, and a ragged end
 PLANE = (139, 301)
@@ -26,8 +27,10 @@ def any_method(request, monkeypatch):
 
 
 def _force(monkeypatch, name):
-    prepared = Filter.prepared
-    monkeypatch.setattr(Filter, "prepared", lambda self, *call: prepared(self.replace(method=name), *call))
+    dispatch = entry.dispatch
+    monkeypatch.setattr(
+        entry, "dispatch", lambda filter, *arrays: dispatch(filter.replace(method=name), *arrays)
+    )
 
 
 @pytest.fixture
@@ -251,3 +254,11 @@ def test_integer_results_truncate_and_wrap(run, source, result):
     x = np.concatenate([whole, small + 0.5 * np.sign(small), np.nextafter(small.astype(source), 0)])
     y = run(ndimage.correlate1d, x.astype(source), [1], output=result)
     assert_array_equal(y, np.concatenate([whole, small, small]).astype(result), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint16"])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0), (2, 2)])
+def test_integer_gaussian_derivatives_truncate_where_scipys_do(run, rng, dtype, order):
+    x = rng.integers(0, np.iinfo(dtype).max, PLANE, dtype)
+    expected = scipy.ndimage.gaussian_filter(x, 0.6, order, np.int32)
+    np.testing.assert_array_equal(run(ndimage.gaussian_filter, x, 0.6, order, np.int32), expected)

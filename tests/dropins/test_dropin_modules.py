@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import faltung
 from faltung import ndimage, signal
-from faltung._call.filter import Filter
+from faltung._front import entry
 
 MODULES = [(signal, scipy.signal, 6), (ndimage, scipy.ndimage, 13), (faltung.numpy, np, 2)]
 X = np.arange(12.0).reshape(3, 4)
@@ -148,11 +148,9 @@ def test_the_square_of_a_float16_gradient_does_not_overflow():
 
 @pytest.fixture
 def executed(monkeypatch):
-    """The shape of x in each call that reaches the planner's side."""
-    shapes, execute = [], Filter.execute
-    monkeypatch.setattr(
-        Filter, "execute", lambda self, x, out: shapes.append(x.shape) or execute(self, x, out)
-    )
+    """The shape of x in each call that is resolved."""
+    shapes, resolve = [], entry.resolve
+    monkeypatch.setattr(entry, "resolve", lambda x, *rest: shapes.append(x.shape) or resolve(x, *rest))
     return shapes
 
 

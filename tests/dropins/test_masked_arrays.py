@@ -6,16 +6,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import faltung
-from faltung._cpu import masks
+from faltung._cpu import elementwise
 from faltung._routes import masked
 
 SHAPE = (70, 133)
 
 
 @pytest.fixture(autouse=True, params=[1 << 24, 1 << 14], ids=["whole", "in slabs"])
-def short_steps(monkeypatch, request):
+def short_steps(monkeypatch, request, forget):
     """So that these small arrays go through the compiled passes, in several steps."""
-    monkeypatch.setattr(masks, "_VALUES_PER_STEP", 200)
+    monkeypatch.setattr(elementwise, "_ELEMENTS_PER_STEP", 200)
     monkeypatch.setattr(masked, "_SLAB_BYTES", request.param)
 
 

@@ -12,7 +12,8 @@ from cut_calls import assert_same
 from faults import file_size_limit
 
 import faltung
-from faltung._routes import lazy, slabs
+from faltung import _arrays
+from faltung._routes import dispatch, lazy, slabs
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -155,6 +156,9 @@ def test_workers_write_only_what_they_would_find():
 def test_an_old_zarr_is_named(square, weights, version, monkeypatch):
     array = in_zarr()
     monkeypatch.setattr(zarr, "__version__", version)
+    monkeypatch.delitem(_arrays.libraries, type(array), raising=False)  # a class is checked when first met
+    _arrays.plain_classes.discard(type(array))
+    dispatch._routes.clear()
     for x, out in ((array, None), (square, array), (da.from_array(square), array)):
         with pytest.raises(ImportError, match=rf"Zarr is version {version}; Faltung takes 3\.1\.6"):
             faltung.correlate(x, weights, out=out)

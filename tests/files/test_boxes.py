@@ -8,31 +8,31 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import faltung
-from faltung._routes.boxes import box_shape, boxes, piece, samples_under
+from faltung._routes.boxes import box_shape, boxes, samples_under, subproblem
 
 
 def by_definition(part, x):
-    """A piece's results from the oracle, which takes no negative pad: pad further, then crop."""
-    keywords = part.filter.options._asdict()
-    pads, spec = keywords["pad"], part.filter.spec(part.read(x))
-    window = {name: keywords[name] for name in ("op", "axes", "boundary", "cval", "dilation")}
-    sums, axes = oracle.sums(part.read(x), part.filter.weights, pad=np.maximum(pads, 0), **window)
-    for axis, (left, _) in zip(axes, pads, strict=True):
-        starts = max(-left, 0) + spec.windows[axis].stride * np.arange(spec.windows[axis].sums)
-        sums = sums.take(starts, axis)
-    finish = {"scale": part.filter.scale, "bias": part.filter.bias, "pool": keywords["pool"]}
-    return oracle.reference(sums, np.ones((1,) * len(axes)), axes=axes, **finish)
+    """A subproblem's results from the oracle, which takes no negative pad: pad further, then crop."""
+    spec, (weights,), samples = part.filter.spec, part.filter.weights, part.read(x)
+    windows = [spec.windows[axis] for axis in spec.axes]
+    each = {name: tuple(getattr(one, name) for one in windows) for name in ("boundary", "dilation", "pool")}
+    pool, pads = each.pop("pool"), np.maximum([(one.left, one.right) for one in windows], 0)
+    axes = tuple(axis - len(spec.windows) for axis in spec.axes)
+    sums, axes = oracle.sums(samples, weights, op=spec.op, axes=axes, cval=spec.cval, pad=pads, **each)
+    for axis, window in zip(axes, windows, strict=True):
+        sums = sums.take(max(-window.left, 0) + window.stride * np.arange(window.sums), axis)
+    return oracle.reference(sums, np.ones((1,) * len(axes)), axes=axes, pool=pool, **part.filter.operands)
 
 
 @settings(max_examples=200)
 @given(calls(), st.data())
 def test_any_box_is_that_part_of_the_whole(call, data):
     x, weights, keywords = call
-    filter = as_filter(weights, **keywords)
-    spec = filter.spec(x)
+    filter = as_filter(x, weights, **keywords)
+    spec = filter.spec
     starts = [data.draw(st.integers(0, length - 1)) for length in spec.shape]
     box = tuple(slice(a, data.draw(st.integers(a + 1, n))) for a, n in zip(starts, spec.shape, strict=True))
-    part = piece(filter, spec, x.shape, box)
+    part = subproblem(filter, x.shape, box)
     assert part.read(x).shape == part.shape
     np.testing.assert_allclose(
         by_definition(part, x), oracle.reference(x, weights, **keywords)[box], atol=1e-12
@@ -64,7 +64,7 @@ def large(*shape):
     ],
 )
 def test_boxes_fit_the_budget_and_read_little_twice(x, axes, whole_axes):
-    spec = as_filter(faltung.kernels.box(9, ndim=len(axes)), axes=axes).spec(x)
+    spec = as_filter(x, faltung.kernels.box(9, ndim=len(axes)), axes=axes).spec
     box = box_shape(spec, x, 1 << 26)
     samples = prod(samples_under(spec, x.shape, box))
     assert 1 << 24 < 4 * (samples + prod(box)) <= 1 << 26
@@ -74,5 +74,5 @@ def test_boxes_fit_the_budget_and_read_little_twice(x, axes, whole_axes):
 
 def test_a_long_kernel_outweighs_the_budget():
     x = large(1 << 24)
-    (length,) = box_shape(as_filter(np.ones(100_001)).spec(x), x, 1000)
+    (length,) = box_shape(as_filter(x, np.ones(100_001)).spec, x, 1000)
     assert 100_000 <= length < 200_000

@@ -101,9 +101,9 @@ def test_out_may_be_the_array_that_x_reads(image, weights, tmp_path):
 
 @pytest.mark.real_gpu  # Dask would join the twin's arrays into NumPy's
 def test_chunks_on_the_gpu_stay_there(image, weights, gpu):
-    resident = faltung.correlate(da.from_array(gpu.put(image), 16), weights, boundary="wrap").compute()
-    assert type(resident) is type(gpu.put(image))
-    assert_same(gpu.get(resident), faltung.correlate(image, weights, boundary="wrap"))
+    device_weights = faltung.correlate(da.from_array(gpu.put(image), 16), weights, boundary="wrap").compute()
+    assert type(device_weights) is type(gpu.put(image))
+    assert_same(gpu.get(device_weights), faltung.correlate(image, weights, boundary="wrap"))
 
 
 def test_host_chunks_through_the_gpu(image, weights, gpu):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from faltung._bench import command
-from faltung._bench.check import WrongResult
+from faltung._bench.result import WrongResult
 from faltung._bench.rows import large
 from faltung._bench.site import Site
 

@@ -41,7 +41,8 @@ def test_blocks_serve_every_option_of_the_command(window, padding, lengths):
     rng = np.random.default_rng(0)
     signal, weights = rng.standard_normal(sum(lengths)), rng.standard_normal(taps)
     keywords = {"axes": 0, "stride": stride, "dilation": dilation, "pool": pool, "cval": 2.5, **padding}
-    blocks = Blocks(as_filter(weights, **keywords), signal)
+    filter = as_filter(signal, weights, **keywords)
+    blocks = Blocks(lambda dtype: filter, 0, filter.spec.windows[0].right)
     joined = np.concatenate([*map(blocks.feed, split(signal, lengths)), blocks.finish()])
     assert_same(joined, run(signal, weights, **keywords))
 

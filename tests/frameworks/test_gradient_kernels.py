@@ -5,14 +5,11 @@ import re
 import numpy as np
 import pytest
 from gpu import nvrtc
-from lag_oracle import CASES, check, gradient_for
+from lag_oracle import CASES, check, gradient_for, run, unpool
 
-from faltung._call.options import Options
-from faltung._core import devices
 from faltung._cpu import lags as cpu_lags
+from faltung._execute import devices
 from faltung._gpu import lags as gpu_lags
-from faltung._gradients import unpool
-from faltung._gradients.lags import Lags
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +36,7 @@ def test_shapes_of_problem(place, rng, case):
 
 
 @pytest.mark.parametrize(
-    ("x_type", "g_type", "dtype"),
+    ("x_dtype", "g_type", "dtype"),
     [
         ("uint8", "float16", "float32"),
         ("float64",) * 3,
@@ -47,9 +44,9 @@ def test_shapes_of_problem(place, rng, case):
         ("float32", "complex128", "complex128"),
     ],
 )
-def test_types(place, rng, x_type, g_type, dtype):
-    x = (rng.random((30, 50)) * 100 + (1j * rng.random((30, 50)) if "complex" in x_type else 0)).astype(
-        x_type
+def test_types(place, rng, x_dtype, g_type, dtype):
+    x = (rng.random((30, 50)) * 100 + (1j * rng.random((30, 50)) if "complex" in x_dtype else 0)).astype(
+        x_dtype
     )
     check(place, x, gradient_for(rng, x, (3, 3), (0, 1), g_type), (3, 3), (0, 1), dtype, cval=2)
 
@@ -72,8 +69,7 @@ def test_a_nan_reaches_only_the_lags_that_weigh_it(place, rng, rank):
 
 def test_a_long_sum_of_equal_terms_stays_accurate(place):
     x = np.full((512, 1024), 0.1, np.float32)
-    lags = Lags((3, 5), Options(axes=(0, 1), dtype="float32", boundary="wrap"))
-    actual = place.get(lags.execute(place.put(x), place.put(x)))
+    actual = run(place, x, x, (3, 5), (0, 1), boundary="wrap")
     np.testing.assert_allclose(actual, x.size * float(x[0, 0]) ** 2, rtol=2e-6)
 
 
@@ -89,8 +85,7 @@ def test_ties_for_a_maximum_share_its_gradient(gpu, rng, pool, relu):
         gpu.put(windows.reshape(3, -1, 23 * pool[1]).transpose(2, 0, 1)),
         gpu.put(g.transpose(2, 0, 1)),
     )
-    assert unpool.applies(z, on_gpu)
-    actual = gpu.get(unpool.over(z, on_gpu, relu)).transpose(1, 2, 0)
+    actual = gpu.get(unpool(z, on_gpu, relu)).transpose(1, 2, 0)
     np.testing.assert_array_equal(actual.reshape(windows.shape), live * g[:, :, None, :, None] / ties)
 
 
@@ -101,9 +96,9 @@ def test_the_kernels_compile_without_spills(gpu, monkeypatch, architecture):
     monkeypatch.setattr(card, "compile", lambda *new: (kernels.extend(new), compile(*new))[1])
     # Sizes of their own, so that no earlier call has been prepared for them.
     for x_shape, taps in (((architecture, 256), (7, 7)), ((architecture, 3, 3, 3), (2, 3, 2, 3))):
-        x = gpu.put(np.ones(x_shape, np.float32))
-        Lags(taps, Options(axes=tuple(range(x.ndim)), dtype="float32")).execute(x, x)
-    unpool.over(*(gpu.put(np.ones((architecture * n, n), np.float32)) for n in (2, 1)), relu=True)
+        x = np.ones(x_shape, np.float32)
+        run(gpu, x, x, taps, None)
+    unpool(*(gpu.put(np.ones((architecture * n, n), np.float32)) for n in (2, 1)), relu=True)
     assert {kernel.name for kernel in kernels} == {"lags_tiled", "lags_general", "lags_total", "unpool"}
     for text in {kernel.text for kernel in kernels}:
         assert set(re.findall(r"(\d+) bytes spill stores", nvrtc.compile_for(architecture, text)[1])) == {"0"}

@@ -5,7 +5,7 @@ import oracle
 import pytest
 
 import faltung
-from faltung._core import devices
+from faltung._execute import devices
 from faltung._routes import pipeline
 
 BOX_BYTES = 100_000

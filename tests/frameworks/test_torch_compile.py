@@ -108,3 +108,13 @@ def test_opcheck(device, name):
             torch.Tensor, lambda t: t.detach().requires_grad_(), arguments
         )
         assert set(torch.library.opcheck(operator, own).values()) == {"SUCCESS"}
+
+
+def test_a_node_that_version_0_1_0_exported_still_runs(rng):
+    x, weights = (torch.tensor(rng.standard_normal(shape)) for shape in ((9, 11), (2, 3)))
+    expected = faltung.convolve(x, weights, boundary="wrap", stride=(1, 2), scale=2j)
+    text = (
+        '[["convolve", null, "same", null, "wrap", 0, [1, 2], 1, "propagate", null, null, "max", '
+        'null, "auto", null, null, "saturate", false, false, false], [{"real": 0.0, "imag": 2.0}, 0]]'
+    )
+    torch.testing.assert_close(torch.ops.faltung.filter(x, [weights], None, None, text), expected)

@@ -3,8 +3,8 @@ import pytest
 from gradient_cases import CALLS
 
 import faltung
-from faltung._gradients import long_lags
-from faltung._gradients.lags import Lags
+from faltung._execute import auxiliary
+from faltung._gradients import long_kernels
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -48,8 +48,8 @@ def test_large_kernels_go_through_the_planner(device, rng, monkeypatch, x_shape,
     x, weights = leaves([rng.standard_normal(x_shape), rng.standard_normal(shape)], device)
     y = faltung.convolve(x, weights, axes=None if shape == (5, 7) else 1, boundary="reflect")
     (by_products,) = torch.autograd.grad(y, weights, y, retain_graph=True)
-    monkeypatch.setattr(long_lags, "_LEAST_TAPS", 20)
-    monkeypatch.delattr(Lags, "execute")
+    monkeypatch.setattr(long_kernels, "_LEAST_TAPS", 20)
+    monkeypatch.delattr(auxiliary, "weight_gradient")
     torch.testing.assert_close(torch.autograd.grad(y, weights, y)[0], by_products)
 
 

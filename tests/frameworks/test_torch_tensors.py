@@ -13,7 +13,7 @@ import faltung
 torch = pytest.importorskip("torch")
 
 VIEWS = {
-    "whole": lambda x: x,
+    "exact_integer": lambda x: x,
     "permuted": lambda x: x.permute(2, 0, 1),
     "sliced": lambda x: x[:, 1::2, 3:],
     "expanded": lambda x: x[:1].expand(3, -1, -1),

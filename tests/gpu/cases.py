@@ -3,33 +3,33 @@
 from typing import NamedTuple
 
 import numpy as np
-from gpu.watch import only
+from gpu.watch import watching
 
 import faltung
+from faltung._core.planner import BidName
 
 
 class Case(NamedTuple):
-    method: str  # a module of the back end
+    method: str  # the name of a bid
     shape: tuple
     taps: tuple
     keywords: dict = {}  # noqa: RUF012
     dtype: str = "float32"
     separable: bool = False
-    weight_type: str = "float64"
-    side_bits: tuple | None = None  # of an FFT's tile, where the planner would take a smaller one
+    weight_dtype: str = "float64"
 
     @property
     def forced(self):
-        return {"method": self.method if self.method in ("separable", "fft") else "direct", **self.keywords}
+        return {"method": BidName(self.method), **self.keywords}
 
     def check(self, place, x, weights, driver=None, fallback=True):
-        with only(self.method, self.side_bits, driver, fallback):
+        with watching(driver, fallback):
             place.check(x, weights, **self.forced)
 
     def check_clean(self, place, rng, driver=None):
         """Random data needs no fallback. Under an FFT it gets a few silent windows, which must give zero."""
         x, weights = self.arrays(rng)
-        if self.method == "fft" and x.ndim == len(self.taps):
+        if self.method.startswith("fft") and x.ndim == len(self.taps):
             pool, stride, dilation = (self.keywords.get(name, 1) for name in ("pool", "stride", "dilation"))
             sides = (np.array(self.taps) - 1) * dilation + (2 * np.array(pool) - 1) * stride
             for corner in np.linspace(sides, x.shape - 2 * sides, 3, dtype=int):
@@ -57,9 +57,9 @@ class Case(NamedTuple):
             x[rng.random(self.shape) < 0.05] = np.nan
             factors = [rng.random(taps) for taps in self.taps] if self.separable else [rng.random(self.taps)]
         elif self.separable:
-            factors = [random(taps, self.weight_type) for taps in self.taps]
+            factors = [random(taps, self.weight_dtype) for taps in self.taps]
         else:
-            factors = [random(self.taps, self.weight_type)]
+            factors = [random(self.taps, self.weight_dtype)]
         return x, faltung.Separable(*factors) if self.separable else factors[0]
 
 
@@ -73,17 +73,17 @@ CASES = {
     "line-in-pieces": Case("direct", (7000,), (333,), {"mode": "full"}),
     "line-in-panels": Case("direct", (4000,), (2500,), {"boundary": "mirror"}),
     "line-decimated": Case("direct", (9000,), (21,), {"stride": 4}),
-    "line-complex": Case("direct", (4000,), (15,), {}, "complex64", weight_type="complex64"),
+    "line-complex": Case("direct", (4000,), (15,), {}, "complex64", weight_dtype="complex64"),
     "short-lines": Case("direct", (300, 20), (5,), {"axes": 1, **REFLECT}),
     "bank": Case("direct", (4000,), (3, 9), {"axes": 0, "bias": np.arange(3.0)[:, None]}),
     "down-columns": Case("direct", (150, 260), (63,), {"axes": 0}),
     "plane": Case("direct", (70, 260), (3, 3), {"cval": 1.5}),
     "plane-ragged": Case("direct", (67, 261), (5, 4), REFLECT),
     "plane-tall-blocks": Case("direct", (70, 260), (7, 7), {"boundary": "nearest"}),
-    "plane-resident": Case("direct", (70, 260), (5, 5), {"resident": True, "op": "convolve"}),
+    "plane-device_weights": Case("direct", (70, 260), (5, 5), {"device_weights": True, "op": "convolve"}),
     "plane-in-pieces": Case("direct", (70, 260), (17, 19), REFLECT),
     "plane-float64": Case("direct", (70, 130), (5, 5), {}, "float64"),
-    "plane-int64": Case("direct", (70, 130), (3, 3), {}, "int64", weight_type="int64"),
+    "plane-int64": Case("direct", (70, 130), (3, 3), {}, "int64", weight_dtype="int64"),
     "plane-pooled": Case("direct", (70, 264), (3, 3), {"pool": 2, "activation": "relu", "scale": 2.0}),
     "plane-odd-pool": Case("direct", (70, 264), (3, 3), {"pool": (3, 5)}),
     "plane-strided": Case("direct", (140, 300), (3, 4), {"stride": (2, 3), "dilation": (3, 2)}),
@@ -98,48 +98,58 @@ CASES = {
     "unstaged-own-kernels": Case(
         "unstaged", (9, 13, 11, 6), (2, 3, 2, 6), {"axes": (0, 1, 2), "boundary": "wrap"}
     ),
-    "unstaged-strided": Case("unstaged", (37, 41), (7, 5), {"stride": 2, "mode": "full", "resident": True}),
+    "unstaged-strided": Case(
+        "unstaged", (37, 41), (7, 5), {"stride": 2, "mode": "full", "device_weights": True}
+    ),
     "unstaged-holes": Case("unstaged", (37, 41, 3), (3, 4), {**COLOUR, "nan": "omit"}, "float64"),
     "unstaged-pooled": Case("unstaged", (11, 20, 31), (1, 2, 5), {"pool": 3, "activation": "relu"}),
     "unstaged-mean": Case("unstaged", (23, 31, 5), (3, 2), {**COLOUR, "pool": (2, 5), "pool_op": "mean"}),
-    "unstaged-complex": Case("unstaged", (37, 41), (2, 3), {}, "complex64", weight_type="complex64"),
+    "unstaged-complex": Case("unstaged", (37, 41), (2, 3), {}, "complex64", weight_dtype="complex64"),
     "volume": Case("volume", (20, 35, 132), (3, 3, 3), {"cval": -2.0}),
-    "volume-ragged": Case("volume", (20, 35, 133), (5, 4, 5), {"resident": True, **REFLECT}),
+    "volume-ragged": Case("volume", (20, 35, 133), (5, 4, 5), {"device_weights": True, **REFLECT}),
     "volume-planes-apart": Case("volume", (12, 20, 132), (7, 7, 7), {"mode": "full"}),
     "volume-pooled": Case("volume", (21, 35, 132), (3, 3, 3), {"pool": 2}, "uint16"),
     "many-channels": Case("volume", (20, 35, 128), (3, 3), COLOUR),
     "factors": Case("separable", (70, 500), (25, 25), REFLECT, separable=True),
-    "factors-ragged": Case("separable", (71, 301), (4, 9), {"resident": True, "pool": 3}, separable=True),
+    "factors-ragged": Case(
+        "separable", (71, 301), (4, 9), {"device_weights": True, "pool": 3}, separable=True
+    ),
     "factors-colour": Case("separable", (70, 200, 3), (9, 9), COLOUR, "uint8", separable=True),
     "factors-holes": Case("separable", (70, 200), (7, 7), {"nan": "omit", "stride": 2}, separable=True),
     "factors-volume": Case("separable", (24, 70, 68), (9, 5, 7), REFLECT, separable=True),
-    "factors-volume-ragged": Case("separable", (12, 33, 67), (3, 4, 5), {"resident": True}, separable=True),
+    "factors-volume-ragged": Case(
+        "separable", (12, 33, 67), (3, 4, 5), {"device_weights": True}, separable=True
+    ),
     "fft-line": Case("fft", (20000,), (300,), {"mode": "valid"}),
-    "fft-line-long": Case("fft", (30000,), (2047,), {"resident": True, **REFLECT}, side_bits=(0, 0, 13)),
+    "fft-line-long": Case(
+        "fft.one_kernel.float32.8192", (30000,), (2047,), {"device_weights": True, **REFLECT}
+    ),
     "fft-line-pooled": Case("fft", (20000,), (100,), {"pool": 50, "activation": "abs", "stride": 2}),
-    "fft-line-complex": Case("fft", (9000,), (200,), {"dilation": 2}, "complex64", weight_type="complex64"),
-    "fft-line-whole": Case("fft", (9000,), (200,), {"mode": "full"}, "int32", weight_type="int64"),
+    "fft-line-complex": Case("fft", (9000,), (200,), {"dilation": 2}, "complex64", weight_dtype="complex64"),
+    "fft-line-whole": Case("fft", (9000,), (200,), {"mode": "full"}, "int32", weight_dtype="int64"),
     "fft-bank": Case("fft", (9000,), (3, 150), {"axes": 0, "scale": np.arange(3.0)[:, None]}),
-    "fft-plane": Case("fft", (160, 230), (15, 14), {"cval": 0.5}, side_bits=(0, 6, 6)),
-    "fft-plane-large": Case("fft", (230, 330), (21, 21), REFLECT, side_bits=(0, 7, 7)),
+    "fft-plane": Case("fft.one_kernel.float32.32x128", (160, 230), (15, 14), {"cval": 0.5}),
+    "fft-plane-large": Case("fft.one_kernel.float32.64x256", (230, 330), (21, 21), REFLECT),
     "fft-plane-float64": Case("fft", (130, 150), (13, 13), {"pool": (2, 3), "pool_op": "mean"}, "float64"),
     "fft-plane-holes": Case("fft", (130, 150), (13, 13), {"nan": "omit"}),
     "fft-colour": Case("fft", (70, 100, 3), (15, 15), {**COLOUR, "dtype": "uint8", "scale": 0.1}, "uint8"),
-    "fft-volume": Case("fft", (30, 35, 40), (3, 5, 4), REFLECT, side_bits=(4, 4, 4)),
-    "fft-planes": Case("fft", (23, 70, 130), (5, 6, 7), {"cval": 1.0}, side_bits=(6, 6)),
-    "fft-line-in-passes": Case("fft", (100000,), (500,), {"boundary": "wrap"}, side_bits=(0, 0, 15)),
-    "fft-volume-in-passes": Case("fft", (40, 70, 70), (4, 5, 6), {"resident": True}, side_bits=(6, 6, 7)),
+    "fft-volume": Case("fft.one_kernel.float32.8x16x32", (30, 35, 40), (3, 5, 4), REFLECT),
+    "fft-planes": Case("fft.by_planes.float32.32x128", (23, 70, 130), (5, 6, 7), {"cval": 1.0}),
+    "fft-line-in-passes": Case("fft.in_passes.float32.32768", (100000,), (500,), {"boundary": "wrap"}),
+    "fft-volume-in-passes": Case(
+        "fft.in_passes.float32.64x64x128", (40, 70, 70), (9, 9, 9), {"device_weights": True}
+    ),
     "four-axes": Case("general", (5, 6, 7, 8), (2, 3, 2, 3), REFLECT),
     "four-axes-pooled": Case(
         "general", (6, 6, 7, 8), (2, 1, 2, 3), {"pool": (3, 2, 3, 4), "pool_op": "mean"}
     ),
 }
 
-# Transforms in float64, by the route that they take. Their blocks differ most from card to card.
+# Transforms in float64. Their blocks differ most from card to card.
 WIDE_FFTS = {
-    "line": ("one_kernel", Case("fft", (9000,), (200,), REFLECT, "complex128", weight_type="complex128")),
-    "plane": ("one_kernel", Case("fft", (130, 150), (13, 13), {"pool": (2, 3)}, "float64")),
-    "volume": ("one_kernel", Case("fft", (20, 25, 40), (3, 5, 4), {}, "int32", weight_type="int64")),
-    "planes": ("by_planes", Case("fft", (23, 70, 130), (5, 6, 7), {"cval": 1.0}, "float64")),
-    "plane-in-passes": ("in_passes", Case("fft", (130, 150), (13, 13), REFLECT, "float64")),
+    "line": Case("fft.one_kernel", (9000,), (200,), REFLECT, "complex128", weight_dtype="complex128"),
+    "plane": Case("fft.one_kernel", (130, 150), (13, 13), {"pool": (2, 3)}, "float64"),
+    "volume": Case("fft.one_kernel", (20, 25, 40), (3, 5, 4), {}, "int32", weight_dtype="int64"),
+    "planes": Case("fft.by_planes", (23, 70, 130), (5, 6, 7), {"cval": 1.0}, "float64"),
+    "plane-in-passes": Case("fft.in_passes", (130, 150), (13, 13), REFLECT, "float64"),
 }

@@ -1,17 +1,14 @@
 """The source of every kind of kernel, as it would be planned for a card. Nothing is compiled or run."""
 
-from unittest import mock
-
 import lag_oracle
 import numpy as np
 import twin
 from gpu.cases import CASES, WIDE_FFTS
-from gpu.watch import only, through
+from gpu.watch import watching
 from places import Place
 from twin.driver import Driver, Module
 
 from faltung._core.dtypes import ITEMSIZE
-from faltung._gradients import lags, unpool
 from faltung.ladder import _job, _stages
 
 # The commands' windows; blocks of 1024 threads leave each the fewest registers, and need the largest tile.
@@ -53,7 +50,7 @@ def sources(limits):
 
 def _filters(driver, rng):
     def kernels_of(case):
-        with only(case.method, case.side_bits, driver) as kernels:
+        with watching(driver) as kernels:
             _TWIN.run(*case.arrays(rng), **case.forced)
         return kernels
 
@@ -61,22 +58,19 @@ def _filters(driver, rng):
         yield from kernels_of(case)
     for dtype in ITEMSIZE:
         yield from kernels_of(CASES["plane"]._replace(dtype=dtype, keywords={"dtype": dtype}))
-    for route, case in WIDE_FFTS.values():
-        with through(route):
-            yield from kernels_of(case)
+    for case in WIDE_FFTS.values():
+        yield from kernels_of(case)
 
 
 def _gradients(driver, rng):
     weight_gradients = [(*case, "float32") for case in lag_oracle.CASES.values()]
     weight_gradients += [((30, 50), (3, 3), (0, 1), {}, dtype) for dtype in ("float64", "complex128")]
     with (
-        only("direct", driver=driver) as kernels,
-        mock.patch.object(lags, "_prepared", lags._prepared.__wrapped__),
-        mock.patch.object(unpool, "_prepared", unpool._prepared.__wrapped__),
+        watching(driver) as kernels,
     ):
         for x_shape, shape, axes, window, dtype in weight_gradients:
             x = np.zeros(x_shape, dtype)
             g = lag_oracle.gradient_for(rng, x, shape, axes, dtype, **window)
             lag_oracle.run(_TWIN, x, g, shape, axes, dtype, **window)
-        unpool.over(*(_TWIN.put(np.zeros((9 * n, n), np.float32)) for n in (2, 1)), relu=True)
+        lag_oracle.unpool(*(_TWIN.put(np.zeros((9 * n, n), np.float32)) for n in (2, 1)), relu=True)
     return kernels

@@ -13,13 +13,11 @@ import lag_oracle
 import numpy as np
 import places
 from gpu.cases import CASES
-from gpu.watch import only
-
-from faltung._gradients import unpool
+from gpu.watch import watching
 
 
 def correlate(case, rng):
-    with only(case.method, case.side_bits):
+    with watching():
         places.gpu().run(*case.arrays(rng), **case.forced)
         if case.dtype.startswith("float"):
             places.gpu().run(*case.spoiled_arrays(rng), **case.forced)
@@ -34,7 +32,7 @@ def weight_gradient(x_shape, shape, axes, window, rng):
 def pool_gradient(pool, rng):
     shape = np.array([3, 17, 23])
     sums, g = (cupy.asarray(rng.standard_normal(size, np.float32)) for size in (shape * pool, shape))
-    unpool.over(sums, g, relu=True).get()
+    lag_oracle.unpool(sums, g, relu=True).get()
 
 
 RUNS = [

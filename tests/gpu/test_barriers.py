@@ -9,10 +9,9 @@ import numpy as np
 import places
 import pytest
 from gpu.cases import CASES
-from gpu.watch import only
+from gpu.watch import watching
 
 from faltung._gpu import source
-from faltung._gradients import lags
 
 pytestmark = pytest.mark.skipif(places.HAS_GPU, reason="tests the host twin")
 
@@ -58,8 +57,7 @@ def check_lags(name, spoiled, gpu, rng, driver):
         # A NaN that only gradients of zero meet: whoever fails to see it will multiply by it.
         x[20, 100], g[18:23, 96:105] = np.nan, 0
     with (
-        only("direct", driver=driver),
-        mock.patch.object(lags, "_prepared", lags._prepared.__wrapped__),
+        watching(driver),
         mock.patch("faltung._gpu.lags._slices", return_value=1),  # one block takes every tile in turn
     ):
         lag_oracle.check(gpu, x, g, taps, axes)

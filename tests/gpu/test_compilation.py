@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gpu import nvrtc
 from gpu.cases import CASES
-from gpu.watch import only
+from gpu.watch import watching
 
 TURING, HOPPER = 75, 90
 # Between them these use every kernel file, and the variants that press hardest on registers.
@@ -18,7 +18,7 @@ ON_HOPPER = [
         "plane",
         "plane-ragged",
         "plane-tall-blocks",
-        "plane-resident",
+        "plane-device_weights",
     ),
     *(
         "plane-float64",
@@ -46,7 +46,7 @@ ON_TURING = [
 
 def kernels_of(name, gpu):
     case = CASES[name]
-    with only(case.method, case.side_bits) as kernels:
+    with watching() as kernels:
         gpu.run(*case.arrays(np.random.default_rng(0)), **case.forced)
     return kernels
 

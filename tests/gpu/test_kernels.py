@@ -4,7 +4,7 @@ import numpy as np
 import oracle
 import pytest
 from gpu.cases import CASES
-from gpu.watch import only
+from gpu.watch import watching
 
 FLOATING = [name for name, case in CASES.items() if case.dtype.startswith("float")]
 
@@ -41,12 +41,12 @@ def test_an_outlier_of_any_size_moves_other_results_by_under_one_percent(gpu, rn
     x, weights = case.arrays(rng)
     x, weights = np.ones_like(x), np.abs(weights)
     spot = tuple(n // 2 for n in x.shape)
-    keywords = {key: value for key, value in case.keywords.items() if key != "resident"}
+    keywords = {key: value for key, value in case.keywords.items() if key != "device_weights"}
     clean = oracle.reference(x, weights, **keywords)
     x[spot] = np.nan
     beyond = ~np.isnan(oracle.reference(x, weights, **keywords))
     # The worst size is the one that leaves the other results just above the guard's threshold.
-    with only(case.method, case.side_bits):
+    with watching():
         for x[spot] in np.geomspace(1e5, 1e9, 14):
             result = gpu.run(x, weights, **case.forced)
             np.testing.assert_allclose(result[beyond], clean[beyond].astype(float), rtol=1e-2)

@@ -5,12 +5,13 @@ import copy
 import numpy as np
 import pytest
 from gpu.cases import WIDE_FFTS
-from gpu.watch import only, through
+from gpu.watch import watching
 from twin.driver import CARDS, H100, T4
 
 import faltung._gpu
+from faltung._core.axis import Axis, packed_steps
 from faltung._core.dtypes import real_of
-from faltung._core.problem import Axis, Problem, packed_steps
+from faltung._core.problem import Problem
 from faltung._gpu import direct, fft
 from faltung._gpu.card import Card
 from faltung._gpu.fft.transform import block_sizes
@@ -20,7 +21,7 @@ def card_with(limits):
     """The GPU at hand, or the twin, held to another card's limits."""
     driver = copy.copy(faltung._gpu.open_driver(0))
     driver.limits = limits._replace(architecture=driver.limits.architecture)
-    return Card(driver, [])
+    return Card(driver, {})
 
 
 def problem_of(shape, taps, dtype):
@@ -44,14 +45,12 @@ def test_an_fft_underbids_direct_sums_of_a_large_kernel(gpu, limits, dtype, shap
 
 @pytest.mark.parametrize("name", WIDE_FFTS)
 def test_float64_transforms_run_in_64_kb(gpu, rng, name):
-    route, case = WIDE_FFTS[name]
-    with through(route):
-        case.check_clean(gpu, rng, card_with(T4).driver)
+    WIDE_FFTS[name].check_clean(gpu, rng, card_with(T4).driver)
 
 
 def test_nan_and_silence_stay_in_their_windows_in_64_kb(gpu, rng):
-    route, case = WIDE_FFTS["plane"]
-    with through(route), only("fft", driver=card_with(T4).driver) as kernels:
+    case = WIDE_FFTS["plane"]
+    with watching(card_with(T4).driver) as kernels:
         result = gpu.check(*case.spoiled_arrays(rng), **case.forced)
     assert np.isnan(result).any()
     assert max(kernel.shared_bytes for kernel in kernels) <= T4.shared_per_block

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from faltung._core.problem import Axis, Problem, plain_operands
+from faltung._core.axis import Axis
+from faltung._core.problem import Problem, Values
 from faltung._gpu.fft import spectra
 
 
@@ -12,7 +13,7 @@ def test_every_weight_of_a_slab_counts_and_no_later_one():
     problem = Problem(axes, *["float32"] * 4)
 
     def contents(weights):
-        return spectra._contents(problem, plain_operands((weights,), 0, "float32"))
+        return spectra._contents(problem, Values((weights,)))
 
     changed = [contents(impulse) != contents(np.zeros(12)) for impulse in np.eye(12)]
     assert all(changed[:3] + changed[6:9])

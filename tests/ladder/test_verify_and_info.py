@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import faltung
-from faltung._bench import verify
 from faltung._bench.case import Case, dense
+from faltung._diagnostics import verify
 
 SMALL = Case((40, 50), dense(3, 3))
 

@@ -145,3 +145,27 @@ def test_a_missing_gpu_says_what_to_install():
     source = Path(faltung.__file__).parent.parent
     ended = subprocess.run([sys.executable, "-c", call], cwd=source, capture_output=True, text=True)
     assert "pip install" in ended.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("function", "keyword", "good", "bad"),
+    [
+        (faltung.correlate, "stride", (2, 2), (2.0, 2)),
+        (faltung.correlate, "dilation", [1, 2], [True, 2]),
+        (faltung.correlate, "pool", (2, 2), (2, np.float64(2))),
+        (faltung.correlate, "pad", ((1, 2), (0, 1)), ((1, 2), (0, 1.0))),
+        (faltung.correlate, "pad", 1, 1.0),
+        (faltung.correlate, "axes", (0, 1), (0.0, 1)),
+        (faltung.correlate, "workers", 1, True),
+        (faltung.correlate, "scale", 2, 2**70),
+        (faltung.ndimage.correlate, "origin", (0, -1), (0, -1.0)),
+        (faltung.ndimage.correlate, "axes", (0, 1), (0, 1.0)),
+        (faltung.signal.fftconvolve, "axes", (0, 1), (0, 1.0)),
+    ],
+)
+def test_a_refusal_does_not_depend_on_earlier_calls(function, keyword, good, bad):
+    x, weights = np.ones((6, 6)), np.ones((2, 2))
+    expected = function(x, weights, **{keyword: good})
+    with pytest.raises((TypeError, ValueError)):
+        function(x, weights, **{keyword: bad})
+    np.testing.assert_array_equal(function(x, weights, **{keyword: good}), expected)

@@ -65,9 +65,11 @@ def keep_busy(cupy, cycles):
 
 @pytest.mark.real_gpu
 @METHODS
-@pytest.mark.parametrize("resident", [False, True])
-def test_a_warm_call_waits_its_turn_on_the_stream_and_does_not_synchronise(cupy, method, taps, resident):
-    library = cupy if resident else np
+@pytest.mark.parametrize("device_weights", [False, True])
+def test_a_warm_call_waits_its_turn_on_the_stream_and_does_not_synchronise(
+    cupy, method, taps, device_weights
+):
+    library = cupy if device_weights else np
     factors = [library.ones(count, np.float32) for count in taps]
     weights = faltung.Separable(*factors) if method == "separable" else library.outer(*factors)
     cupy.cuda.Device().synchronize()

@@ -82,11 +82,11 @@ def check_a_drawn_call(place, build, draw):
     rng = np.random.default_rng(lengths)
     batch = draw(st.integers(1, 2), "batch")
     x = noise(rng, (batch, *lengths, *[build.channels] * bool(build.channels)), build.dtype)
-    weight_type = "complex64" if build.dtype == "complex64" else "float64" if x.itemsize == 8 else "float32"
+    weight_dtype = "complex64" if build.dtype == "complex64" else "float64" if x.itemsize == 8 else "float32"
     if build.method == "separable":
-        weights = faltung.Separable(*(noise(rng, count, weight_type) for count in build.taps))
+        weights = faltung.Separable(*(noise(rng, count, weight_dtype) for count in build.taps))
     else:
-        weights = noise(rng, build.taps, weight_type)
+        weights = noise(rng, build.taps, weight_dtype)
     place.check(x, weights, axes=tuple(range(1, rank + 1)), method=build.method, **keywords)
 
 

@@ -58,7 +58,7 @@ def test_the_default_result_type(x, weights, keywords, expected):
 
 
 @pytest.mark.parametrize(
-    ("x_type", "weight_type", "dtype"),
+    ("x_dtype", "weight_dtype", "dtype"),
     [
         ("uint8", "float64", None),
         ("uint16", "float32", "uint16"),
@@ -70,8 +70,8 @@ def test_the_default_result_type(x, weights, keywords, expected):
     ],
     ids=str,
 )
-def test_mixed_types(place, rng, x_type, weight_type, dtype):
-    x, weights = noise(rng, SHAPES[2], x_type), noise(rng, TAPS[2], weight_type)
+def test_mixed_types(place, rng, x_dtype, weight_dtype, dtype):
+    x, weights = noise(rng, SHAPES[2], x_dtype), noise(rng, TAPS[2], weight_dtype)
     x[10:30] = 0
     place.check(x, weights, dtype=dtype, boundary="nearest")
 
@@ -109,11 +109,11 @@ def test_half_precision_is_summed_in_float32(place):
     assert_array_equal(place.run(x, np.ones(6, np.float16), mode="valid"), np.full(13, 1.25))
 
 
-@pytest.mark.parametrize("resident", [False, True])
-def test_correlation_conjugates_the_weights(place, resident):
+@pytest.mark.parametrize("device_weights", [False, True])
+def test_correlation_conjugates_the_weights(place, device_weights):
     x, weights = np.complex64([2 + 1j]), np.complex64([1 + 3j])
-    assert place.run(x, weights, resident=resident).tolist() == [5 - 5j]
-    assert place.run(x, weights, op="convolve", resident=resident).tolist() == [-1 + 7j]
+    assert place.run(x, weights, device_weights=device_weights).tolist() == [5 - 5j]
+    assert place.run(x, weights, op="convolve", device_weights=device_weights).tolist() == [-1 + 7j]
 
 
 def test_lists_and_tuples_are_arrays():

@@ -18,17 +18,17 @@ def test_scale_bias_and_activation(place, rng, rank, activation):
     place.check(*pair(rng, rank), bias=2, activation=activation, mode="full")
 
 
-@pytest.mark.parametrize("resident", [False, True])
+@pytest.mark.parametrize("device_weights", [False, True])
 @pytest.mark.parametrize(
     ("shape", "axes", "per_channel"),
     [((2, 3, 20, 131), (2, 3), (1, 3, 1, 1)), ((*SHAPES[2], 3), (0, 1), (1, 1, 3))],
     ids=["planes", "interleaved"],
 )
-def test_scale_and_bias_for_each_channel(place, rng, shape, axes, per_channel, resident):
+def test_scale_and_bias_for_each_channel(place, rng, shape, axes, per_channel, device_weights):
     x, weights = noise(rng, shape), noise(rng, TAPS[2])
     scale, bias = noise(rng, per_channel), noise(rng, per_channel, "float64")
-    place.check(x, weights, axes=axes, scale=scale, bias=bias, resident=resident)
-    place.check(x, weights, axes=axes, scale=2, bias=bias[:, ::-1, ::-1], resident=resident)
+    place.check(x, weights, axes=axes, scale=scale, bias=bias, device_weights=device_weights)
+    place.check(x, weights, axes=axes, scale=2, bias=bias[:, ::-1, ::-1], device_weights=device_weights)
 
 
 def test_scale_and_bias_along_different_batch_axes(place, rng):

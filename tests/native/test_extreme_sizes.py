@@ -6,8 +6,9 @@ import pytest
 from native.samples import TAPS, noise
 
 import faltung
-from faltung._core import devices
-from faltung._core.problem import Axis, Problem
+from faltung._core.axis import Axis
+from faltung._core.problem import Problem
+from faltung._execute import devices
 from faltung._gpu import direct
 
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import faltung
 from faltung import Separable, kernels
 
-RESIDENT = pytest.mark.parametrize("resident", [False, True], ids=["host", "resident"])
+RESIDENT = pytest.mark.parametrize("device_weights", [False, True], ids=["host", "device_weights"])
 FACTORS = {2: (9, 6), 3: (3, 5, 4)}
 
 
@@ -20,14 +20,14 @@ def separable(rng, rank, dtype="float32"):
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_resident_weights(place, rng, rank):
     for op in ("correlate", "convolve"):
-        place.check(*pair(rng, rank), op=op, boundary="reflect", resident=True)
+        place.check(*pair(rng, rank), op=op, boundary="reflect", device_weights=True)
 
 
 @pytest.mark.parametrize(
-    ("x_type", "weight_type"), [("float32", "float64"), ("uint8", "int8"), ("complex64", "complex64")]
+    ("x_dtype", "weight_dtype"), [("float32", "float64"), ("uint8", "int8"), ("complex64", "complex64")]
 )
-def test_resident_weights_of_other_types(place, rng, x_type, weight_type):
-    place.check(noise(rng, 3301, x_type), noise(rng, TAPS[1], weight_type), resident=True)
+def test_resident_weights_of_other_types(place, rng, x_dtype, weight_dtype):
+    place.check(noise(rng, 3301, x_dtype), noise(rng, TAPS[1], weight_dtype), device_weights=True)
 
 
 def test_resident_weights_with_x_on_the_host(gpu, rng):
@@ -37,8 +37,8 @@ def test_resident_weights_with_x_on_the_host(gpu, rng):
 
 @RESIDENT
 @pytest.mark.parametrize("method", ["direct", "fft"])
-def test_values_changed_in_place_take_effect(place, rng, resident, method):
-    put = place.put if resident else np.asarray
+def test_values_changed_in_place_take_effect(place, rng, device_weights, method):
+    put = place.put if device_weights else np.asarray
     x = noise(rng, (2, 3, 20, 131))
     weights, scale, bias = (put(np.zeros(shape, np.float32)) for shape in (TAPS[2], *[(1, 3, 1, 1)] * 2))
     on_device = place.put(x)
@@ -50,8 +50,8 @@ def test_values_changed_in_place_take_effect(place, rng, resident, method):
 
 
 @RESIDENT
-def test_factors_changed_in_place_take_effect(place, rng, resident):
-    put = place.put if resident else np.asarray
+def test_factors_changed_in_place_take_effect(place, rng, device_weights):
+    put = place.put if device_weights else np.asarray
     x, rows = noise(rng, SHAPES[2]), noise(rng, FACTORS[2][0])
     columns = put(np.zeros(FACTORS[2][1], np.float32))
     weights = Separable(put(rows), columns)
@@ -74,8 +74,8 @@ def test_factors_changed_in_place_take_effect(place, rng, resident):
     ],
     ids=["depthwise", "per colour", "bank", "bank over a batch", "mono to stereo", "bank per channel"],
 )
-def test_several_kernels(place, rng, shape, taps, axes, resident):
-    place.check(noise(rng, shape), noise(rng, taps), axes=axes, op="convolve", resident=resident)
+def test_several_kernels(place, rng, shape, taps, axes, device_weights):
+    place.check(noise(rng, shape), noise(rng, taps), axes=axes, op="convolve", device_weights=device_weights)
 
 
 def test_a_bank_with_a_bias_for_each_kernel(place, rng):
@@ -99,8 +99,8 @@ def test_separable_weights(place, rng, rank, boundary):
 
 def test_resident_factors(place, rng):
     x, weights = noise(rng, SHAPES[2]), separable(rng, 2)
-    place.check(x, weights, op="convolve", boundary="mirror", method="separable", resident=True)
-    place.check(x, weights, cval=2, resident=True)
+    place.check(x, weights, op="convolve", boundary="mirror", method="separable", device_weights=True)
+    place.check(x, weights, cval=2, device_weights=True)
 
 
 @pytest.mark.parametrize(
@@ -118,9 +118,9 @@ def test_separable_weights_with_other_keywords(place, rng, shape, keywords):
 
 @RESIDENT
 @pytest.mark.parametrize("nan", ["propagate", "omit"])
-def test_a_factor_along_a_batch_axis(place, rng, nan, resident):
+def test_a_factor_along_a_batch_axis(place, rng, nan, device_weights):
     weights = Separable(*(rng.random(count, np.float32) for count in (3, *TAPS[2])))
-    place.check(noise(rng, (2, 3, 20, 131)), weights, axes=(2, 3), nan=nan, resident=resident)
+    place.check(noise(rng, (2, 3, 20, 131)), weights, axes=(2, 3), nan=nan, device_weights=device_weights)
 
 
 def test_integer_factors_are_exact(place, rng):
@@ -159,10 +159,10 @@ def test_a_gaussian_with_other_corners_is_not_factored(rng, corner):
         faltung.correlate(x, weights, method="separable")
 
 
-@pytest.mark.parametrize(("x_type", "factor_type"), [("float32", "float16"), ("float64", "float32")])
-def test_resident_factors_are_multiplied_out_as_precisely_as_the_sums(place, rng, x_type, factor_type):
-    x, factors = noise(rng, SHAPES[2], x_type), [noise(rng, taps, factor_type) for taps in TAPS[2]]
-    result = place.run(x, Separable(*factors), cval=2, resident=True)
+@pytest.mark.parametrize(("x_dtype", "factor_type"), [("float32", "float16"), ("float64", "float32")])
+def test_resident_factors_are_multiplied_out_as_precisely_as_the_sums(place, rng, x_dtype, factor_type):
+    x, factors = noise(rng, SHAPES[2], x_dtype), [noise(rng, taps, factor_type) for taps in TAPS[2]]
+    result = place.run(x, Separable(*factors), cval=2, device_weights=True)
     oracle.assert_matches(result, x, np.outer(*(factor.astype(np.float64) for factor in factors)), cval=2)
 
 

@@ -62,11 +62,11 @@ def test_a_reversed_view(place):
     ]
 
 
-@pytest.mark.parametrize("resident", [False, True])
-def test_views_of_the_weights(place, rng, resident):
+@pytest.mark.parametrize("device_weights", [False, True])
+def test_views_of_the_weights(place, rng, device_weights):
     x, weights = noise(rng, SHAPES[2]), noise(rng, (8, 3))[::-2].T
-    place.check(x, weights, resident=resident)
-    place.check(x, weights, resident=resident, op="convolve")
+    place.check(x, weights, device_weights=device_weights)
+    place.check(x, weights, device_weights=device_weights, op="convolve")
 
 
 def test_the_other_byte_order(rng):

@@ -44,11 +44,11 @@ def test_weights_of_zero_count_for_nothing(place, rng):
     place.check(with_holes(rng, SHAPES[1]), np.float32([0, 1, 0, 0, 3, 0]), nan="omit")
 
 
-@pytest.mark.parametrize("resident", [False, True])
-def test_a_kernel_for_each_channel_and_the_later_steps(place, rng, resident):
+@pytest.mark.parametrize("device_weights", [False, True])
+def test_a_kernel_for_each_channel_and_the_later_steps(place, rng, device_weights):
     x, weights = with_holes(rng, (3, 3301), "float64"), rng.random((3, *TAPS[1]))
     steps = {"scale": noise(rng, (3, 1)), "bias": 0.5, "activation": "relu", "pool": 2}
-    place.check(x, weights, axes=1, nan="omit", resident=resident, **steps)
+    place.check(x, weights, axes=1, nan="omit", device_weights=device_weights, **steps)
 
 
 def test_integers_can_omit_the_outside(place):

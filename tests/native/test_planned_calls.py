@@ -1,5 +1,7 @@
 """`faltung.plan`, and what it prints."""
 
+import copy
+import pickle
 import re
 
 import numpy as np
@@ -36,10 +38,10 @@ def test_each_call_of_a_plan_has_its_own_result(place, rng):
     assert_same_bits(place.get(first), -place.get(second))
 
 
-@pytest.mark.parametrize("resident", [False, True])
-def test_a_plan_copies_its_weights(place, rng, resident):
+@pytest.mark.parametrize("device_weights", [False, True])
+def test_a_plan_copies_its_weights(place, rng, device_weights):
     x, weights = pair(rng, 1)
-    lent = place.put(weights.copy()) if resident else weights.copy()
+    lent = place.put(weights.copy()) if device_weights else weights.copy()
     planned = faltung.plan(place.put(x), lent)
     lent[...] = 0
     oracle.assert_matches(place.get(planned(place.put(x[::-1].copy()))), x[::-1], weights)
@@ -82,3 +84,24 @@ def test_large_kernels_go_through_an_fft(place, rng, shape, taps):
     text = str(faltung.plan(place.put(np.zeros(shape, np.float32)), noise(rng, taps)))
     assert "method: fft" in text
     assert "against: direct" in text
+
+
+def test_a_plan_checks_out(place, rng):
+    x, weights = pair(rng, 1)
+    planned = faltung.plan(place.put(x), weights)
+    with pytest.raises(ValueError, match=r"out has shape \(6300,\)"):
+        planned(place.put(x), out=place.put(x[1:]))
+    with pytest.raises(TypeError, match="out has type float64"):
+        planned(place.put(x), out=place.put(x.astype(float)))
+
+
+def test_a_plan_survives_pickling_and_copying(place, rng):
+    x, _ = pair(rng, 2)
+    weights = faltung.Separable(place.put(noise(rng, 3)), noise(rng, 4))
+    planned = faltung.plan(place.put(x), weights, stride=[1, 2], bias=1, cval=np.nan, dtype=float)
+    for other in (pickle.loads(pickle.dumps(planned)), copy.deepcopy(planned)):
+        assert isinstance(other, faltung.Plan)
+        assert str(other) == str(planned)
+        assert_same_bits(place.get(other(place.put(x))), place.get(planned(place.put(x))))
+        with pytest.raises(ValueError, match="this plan takes"):
+            other(place.put(x[1:]))

@@ -3,7 +3,7 @@
 from functools import cache
 
 import faltung._gpu
-from faltung._arrays import kinds
+from faltung._arrays import adapters
 from twin.driver import Driver
 from twin.memory import Array, upload
 
@@ -12,7 +12,7 @@ __all__ = ["Array", "install", "upload"]
 
 @cache
 def install():
-    """Makes the twin "cuda:0", and its arrays a kind that Faltung knows."""
+    """Makes the twin "cuda:0", and its arrays a class that Faltung knows."""
     driver = Driver()
-    kinds[Array] = driver.arrays
+    adapters[Array] = driver.arrays
     faltung._gpu.open_driver = lambda index: driver

@@ -155,7 +155,7 @@ class Driver:
         """Launches take `orders` in turn: whether the first block runs its threads backwards."""
         self._orders = itertools.cycle(orders)
         self.limits, self._folder = limits, folder
-        self.attributes, self.versions, self.arrays = dict(_ATTRIBUTES), {}, memory.Kind()
+        self.attributes, self.versions, self.arrays = dict(_ATTRIBUTES), {}, memory.Adapter()
         self._streams, self._downloads = itertools.count(1), collections.defaultdict(list)
 
     def load(self, text):

@@ -7,7 +7,7 @@ import mmap
 import numpy as np
 from places import underlying
 
-from faltung._arrays.kind import strided
+from faltung._arrays.adapter import strided
 from faltung._arrays.numpy import NumPy, address, numpy_dtype
 from faltung._core.method import Context
 from faltung._core.problem import ALIGNMENT
@@ -57,7 +57,7 @@ def upload(array):
     return np.ndarray.__new__(Array, array.shape, array.dtype, memory, lead + start, array.strides)
 
 
-class Kind(NumPy):
+class Adapter(NumPy):
     name = "a twin array"
     array_type = Array
 

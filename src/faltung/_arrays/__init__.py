@@ -1,34 +1,95 @@
-"""Array adapters, one file for each library. None is imported until the caller hands us such an array."""
+"""Array libraries. The table here is all that knows them by name, and none is imported until it is met."""
 
+from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
-from faltung._arrays.kind import Kind
+import numpy as np
 
-# The package that defines an array's class -> the module whose `KIND` adapts it.
-_ADAPTERS = {
-    "numpy": "faltung._arrays.numpy",
-    "cupy": "faltung._arrays.cupy",
-    "torch": "faltung._arrays.torch",
-}
-
-kinds: dict[type, Kind | None] = {}
+from faltung._arrays.adapter import ArrayAdapter
+from faltung._core import versions
 
 
-def library_of(cls: type, libraries: dict[str, str]) -> str | None:
-    """The entry of `libraries` for the package that defines `cls`, or a class it derives from."""
-    modules = (f"{base.__module__}." for base in cls.__mro__)
-    found = (
-        entry for module in modules for name, entry in libraries.items() if module.startswith(f"{name}.")
+class Library(NamedTuple):
+    name: str
+    adapter: str | None = None  # the module here whose `ADAPTER` addresses its arrays
+    route: str = "memory"  # the module of `_routes` that filters them
+    namespace: str = "numpy"  # the module that has their `concatenate`
+    wrapper: str | None = (
+        None  # the module here whose `unwrap` gives the array to filter, and `wrap` the result
     )
-    return next(found, None)
 
 
-def kind_of(array: Any) -> Kind | None:
-    """The adapter for `array`; None for lists, numbers and whatever else NumPy has to convert."""
+# By the start of a class's full name.
+_LIBRARIES = {
+    "numpy.ma": Library("numpy.ma", "numpy", "masked", "numpy.ma"),
+    "numpy.memmap": Library("memmap", "numpy", "slabs"),
+    "numpy.ndarray": Library("numpy", "numpy"),
+    "cupy": Library("cupy", "cupy", namespace="cupy"),
+    "torch": Library("torch", "torch", "torch", "torch"),
+    "jax": Library("jax", route="jax", namespace="jax.numpy"),
+    "jaxlib": Library("jax", route="jax", namespace="jax.numpy"),
+    "dask": Library("dask", route="lazy", wrapper="dask"),
+    "zarr": Library("zarr", route="slabs"),
+    "h5py": Library("h5py", route="slabs"),
+    "astropy.utils.masked": Library("astropy", "numpy", wrapper="astropy"),
+    "astropy.nddata": Library("astropy", wrapper="astropy"),
+}
+_OTHER = Library("other")
+
+# By class, for warm calls.
+libraries: dict[type, Library] = {}
+plain_classes: set[type] = set()  # whose arrays `as_array` is known to leave as they are
+adapters: dict[type, ArrayAdapter | None] = {}
+
+
+def library_of(array: Any) -> Library:
+    """That of the array's class, or of the nearest class it derives from."""
     cls = type(array)
-    if cls not in kinds:
-        adapter = library_of(cls, _ADAPTERS)
-        kind = import_module(adapter).KIND if adapter else None
-        kinds[cls] = kind if kind and issubclass(cls, kind.array_type) else None
-    return kinds[cls]
+    if cls not in libraries:
+        names = (f"{base.__module__}.{base.__name__}." for base in cls.__mro__)
+        found = (row for name in names for start, row in _LIBRARIES.items() if name.startswith(f"{start}."))
+        library = next(found, _OTHER)
+        if library.name in versions.LOWEST:
+            versions.check(library.name)
+        libraries[cls] = library
+    return libraries[cls]
+
+
+def adapter_of(array: Any) -> ArrayAdapter | None:
+    """None for lists, numbers and whatever else NumPy has to convert."""
+    cls = type(array)
+    if cls not in adapters:
+        name = library_of(array).adapter
+        adapter = import_module(f"{__name__}.{name}").ADAPTER if name else None
+        adapters[cls] = adapter if adapter and issubclass(cls, adapter.array_type) else None
+    return adapters[cls]
+
+
+def as_array(argument: str, value: Any) -> Any:
+    """What a route can take: an array of a known library, or with a NumPy dtype; else as NumPy reads it."""
+    if type(value) in plain_classes:
+        return value
+    library, dtype = library_of(value), getattr(value, "dtype", None)
+    if library.wrapper:
+        return import_module(f"{__name__}.{library.wrapper}").unwrap(value)
+    is_array = isinstance(dtype, np.dtype | str) or (library is not _OTHER and dtype is not None)
+    if is_array and library is not _OTHER:
+        plain_classes.add(type(value))
+    return value if is_array else as_numpy(argument, value)
+
+
+def on_arrays(function: Callable[[Any, Any], Any], x: Any, out: Any) -> Any:
+    """`function` of x and out as arrays, with its result wrapped as x was."""
+    wrapper = library_of(x).wrapper
+    result = function(as_array("x", x), as_array("out", out) if library_of(out).wrapper else out)
+    if out is not None:
+        return out
+    return import_module(f"{__name__}.{wrapper}").wrap(result, x) if wrapper else result
+
+
+def as_numpy(argument: str, value: Any) -> Any:
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{argument} is not an array of numbers: {error}") from None

@@ -2,9 +2,10 @@
 
 import ctypes
 import sys
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 import cupy
@@ -12,8 +13,9 @@ import numpy as np
 from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
-from faltung._arrays.kind import Kind, Layout, strided
+from faltung._arrays.adapter import ArrayAdapter, Layout, contexts, strided
 from faltung._arrays.numpy import numpy_dtype
+from faltung._core.dtypes import name_of
 from faltung._core.method import Context
 
 
@@ -60,19 +62,16 @@ def _on(index: int, function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-class CuPy(Kind):
+class CuPy(ArrayAdapter):
     name = "a CuPy array"
     array_type = cupy.ndarray
 
-    def key(self, array: Any) -> Hashable:
-        return array.shape, array.strides, array.dtype, array.data.device_id
+    key = staticmethod(attrgetter("shape", "strides", "dtype", "data.device_id"))  # type: ignore[assignment]
+    address = staticmethod(attrgetter("data.ptr"))  # type: ignore[assignment]
 
     def layout(self, array: Any) -> Layout:
         steps = tuple(stride // array.itemsize for stride in array.strides)
-        return Layout(array.shape, steps, array.dtype.name, f"cuda:{array.data.device_id}")
-
-    def address(self, array: Any) -> int:
-        return array.data.ptr
+        return Layout(array.shape, steps, name_of(array.dtype), f"cuda:{array.data.device_id}")
 
     def allocator(
         self, shape: Sequence[int], order: Sequence[int], dtype: str, device: str
@@ -88,7 +87,13 @@ class CuPy(Kind):
             memory = allocate(size)
             return memory.ptr, memory
 
-        return lambda: Context(scratch, current_stream(index).ptr)
+        known = contexts(scratch)
+
+        def context() -> Context:
+            stream = current_stream(index)
+            return known(stream.ptr, stream.ptr != 0 and stream.is_capturing())
+
+        return context
 
     def copy(self, array: Any, dtype: str | None = None) -> Any:
         with current(array.data.device_id):
@@ -110,5 +115,12 @@ class CuPy(Kind):
     def on_host(self, array: Any) -> bool:
         return False
 
+    @contextmanager
+    def graph_memory(self) -> Iterator[object]:
+        """Unlike PyTorch's, CuPy's pool does not know that a graph goes on using what was freed."""
+        pool = cupy.cuda.MemoryPool(cupy.cuda.get_allocator())
+        with cupy.cuda.using_allocator(pool.malloc):
+            yield pool
 
-KIND = CuPy()
+
+ADAPTER = CuPy()

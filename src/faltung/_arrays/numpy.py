@@ -1,24 +1,27 @@
 """NumPy arrays."""
 
 import ctypes
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung._arrays.kind import Kind, Layout, strided
+from faltung._arrays.adapter import ArrayAdapter, Layout, strided
+from faltung._core.dtypes import name_of
 from faltung._core.method import Context
 
-# In NumPy's C ABI the data pointer follows the object header. Reading it there is five times as fast as
+# In NumPy's C ABI the data pointer follows the object header. Reading it there is ten times as fast as
 # `array.ctypes.data`, which shows in a call of a few microseconds.
-_DATA_FIELD = object.__basicsize__
-_pointer_at = ctypes.c_size_t.from_address
+_data_fields = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
+_WORD = ctypes.sizeof(ctypes.c_size_t)
 
 
 def address(array: NDArray[Any]) -> int:
-    return _pointer_at(id(array) + _DATA_FIELD).value
+    return _data_fields[id(array) // _WORD]
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -45,16 +48,15 @@ def scratch(size: int) -> tuple[int, object]:
     return address(memory), memory
 
 
-class NumPy(Kind):
+class NumPy(ArrayAdapter):
     name = "a NumPy array"
     array_type = np.ndarray
 
-    def key(self, array: NDArray[Any]) -> Hashable:
-        return array.shape, array.strides, array.dtype
+    key = staticmethod(attrgetter("shape", "strides", "dtype"))  # type: ignore[assignment]
 
     def layout(self, array: NDArray[Any]) -> Layout:
         steps = tuple(stride // max(array.itemsize, 1) for stride in array.strides)
-        return Layout(array.shape, steps, array.dtype.name, "cpu")
+        return Layout(array.shape, steps, name_of(array.dtype), "cpu")
 
     address = staticmethod(address)
 
@@ -65,7 +67,7 @@ class NumPy(Kind):
 
     def context(self, device: str, workers: int | None) -> Callable[[], Context]:
         context = Context(scratch, workers=workers)
-        return lambda: context
+        return repeat(context).__next__  # which, unlike a lambda, makes no Python call
 
     def copy(self, array: NDArray[Any], dtype: str | None = None) -> NDArray[Any]:
         return np.array(array, numpy_dtype(dtype or array.dtype.name))
@@ -87,4 +89,4 @@ class NumPy(Kind):
         return array.flags.writeable
 
 
-KIND = NumPy()
+ADAPTER = NumPy()

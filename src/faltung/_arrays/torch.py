@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch.autograd import forward_ad
 
 from faltung._arrays import numpy
-from faltung._arrays.kind import Kind, Layout
+from faltung._arrays.adapter import ArrayAdapter, Layout, contexts
 from faltung._core.method import Context
 
 
@@ -32,7 +32,7 @@ def carries_derivative(tensor: torch.Tensor) -> bool:
     return is_wrapped or forward_ad.unpack_dual(tensor).tangent is not None
 
 
-class PyTorch(Kind):
+class PyTorch(ArrayAdapter):
     name = "a PyTorch tensor"
     array_type = torch.Tensor
 
@@ -55,7 +55,7 @@ class PyTorch(Kind):
 
     def context(self, device: str, workers: int | None) -> Callable[[], Context]:
         if device == "cpu":
-            return numpy.KIND.context(device, workers)
+            return numpy.ADAPTER.context(device, workers)
         place = torch.device(device)
         # What torch.compile's own launchers call. `torch.cuda.current_stream` takes several microseconds.
         current_stream, index = torch._C._cuda_getCurrentRawStream, place.index
@@ -64,7 +64,8 @@ class PyTorch(Kind):
             memory = torch.empty(size, dtype=torch.uint8, device=place)
             return memory.data_ptr(), memory
 
-        return lambda: Context(scratch, current_stream(index))
+        context, is_capturing = contexts(scratch), torch._C._cuda_isCurrentStreamCapturing
+        return lambda: context(current_stream(index), is_capturing())
 
     def copy(self, array: torch.Tensor, dtype: str | None = None) -> torch.Tensor:
         return array.detach().to(getattr(torch, dtype) if dtype else array.dtype, copy=True)
@@ -90,4 +91,4 @@ class PyTorch(Kind):
             )
 
 
-KIND = PyTorch()
+ADAPTER = PyTorch()

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 import faltung
 from faltung._bench.site import Site
 from faltung._call.separable import factors_of
+from faltung._core.planner import BidName
 
 Call: TypeAlias = Callable[[Any], Any]
 
@@ -67,7 +68,7 @@ class Case:
     stride: int = 1
     pool: int | None = None
     nan: str = "propagate"
-    method: str = "auto"
+    method: str | BidName = "auto"
     view: str = "packed"
     data: Callable[[NDArray[Any]], None] | None = None  # turns a host copy of the noise into other data
     entry: Callable[["Case", Any], Call] = by_function  # from an input like the others, the call to time
@@ -106,7 +107,7 @@ class Case:
     def passes(self) -> list[NDArray[Any]]:
         """Kernels of x's rank and `float_type` to apply in turn: the factors, or all the weights."""
         factors = factors_of(self.weights)
-        if factors is None:
+        if not isinstance(self.weights, faltung.Separable):
             return [self.kernel.astype(self.float_type)]
         return [
             np.moveaxis(np.array(factor, self.float_type, ndmin=len(self.shape)), -1, axis)
@@ -164,7 +165,7 @@ class Case:
     def __str__(self) -> str:
         words = [spelt(self.shape), self.dtype, self.view, "*", spelt(self.weights.shape)]
         words = [word for word in words if word not in (Case.dtype, Case.view)]
-        words += ["separable"] * (factors_of(self.weights) is not None)
+        words += ["separable"] * isinstance(self.weights, faltung.Separable)
         for name, value in self.keywords.items():
             if name == "axes":
                 words.append(f"axes={','.join(map(str, value))}")

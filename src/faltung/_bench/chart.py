@@ -13,10 +13,10 @@ from matplotlib.ticker import NullLocator
 
 from faltung._bench.result import BEST_PEER, COPY, Cell, Result
 from faltung._bench.run import Run
+from faltung._bench.style import FAINT, INK, OURS
 from faltung._bench.sweep import by_series
 from faltung._bench.table import library_cell
 
-INK, FAINT, OURS = "#1f2933", "#7b8794", "#d6336c"
 _PEER_COLOURS = ("#1971c2", "#e8890c", "#2f9e44", "#7048e8", "#0c8599")
 _FORCED = {"direct": (0, (4, 2)), "fft": (0, (1, 1.5))}
 _MOST_TICKS = 8

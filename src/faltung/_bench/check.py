@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from faltung._bench.case import Case
+from faltung._bench.result import WrongResult
 from faltung._bench.site import Site
 
 Box: TypeAlias = tuple[slice, ...]
@@ -24,10 +25,6 @@ _PRODUCTS_PER_BOX = 1 << 17
 _PROMISED = {32: 2e-6, 64: 1e-14}
 # Peers promise less: they may be this much further off, and may truncate to an integer after every pass.
 _PEER_ALLOWANCE = 20
-
-
-class WrongResult(Exception):
-    pass
 
 
 class Reference:

@@ -7,8 +7,7 @@ from statistics import median
 from time import perf_counter
 from typing import Any, NamedTuple, NoReturn
 
-from faltung._bench.check import WrongResult
-from faltung._bench.result import Cell, Result
+from faltung._bench.result import Cell, Result, WrongResult
 from faltung._bench.site import Site
 
 _TURNS = 3

@@ -11,7 +11,7 @@ from faltung._bench.case import Case, blur, dense
 from faltung._bench.result import BEST_PEER, COPY, Result, faster
 from faltung._bench.row import Row, Timed
 from faltung._bench.site import Site
-from faltung._core.problem import BOUNDARIES
+from faltung._core.axis import BOUNDARIES
 
 T = TypeVar("T")
 

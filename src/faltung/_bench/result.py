@@ -79,3 +79,7 @@ class Result:
             return False
         other = self.measured(self.target.of) if self.target.of else 0
         return None if other is None else self.value <= self.target.times * other + self.target.plus
+
+
+class WrongResult(Exception):
+    pass

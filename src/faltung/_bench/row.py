@@ -9,7 +9,8 @@ from typing import Any, Protocol
 
 from faltung._bench.case import Case, by_plan
 from faltung._bench.check import Reference
-from faltung._bench.peers import Offer, Peer
+from faltung._bench.peers import Peer
+from faltung._bench.peers.offer import Offer
 from faltung._bench.race import Contender, race, raising
 from faltung._bench.result import COPY, Result, Target
 from faltung._bench.site import Site

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung._core import devices
+from faltung._call.options import device_name
+from faltung._execute import devices
 
 NOISE_PEAK = 3**0.5  # of uniform noise with unit variance
 # Noise repeats after this many values. It is a prime, so that no row, plane or tile lines up with it.
@@ -145,4 +146,4 @@ def site_named(device: str | None) -> Site:
     """The site for "cpu", "cuda" or "cuda:N"; for None, the GPU if there is one."""
     if device is None:
         device = "cuda" if find_spec("cupy") and import_module("cupy").cuda.is_available() else "cpu"
-    return Site() if devices.checked(device) == "cpu" else GpuSite(device)
+    return Site() if device_name(device) == "cpu" else GpuSite(device)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from faltung import Separable
 from faltung._bench.case import Case, by_plan, dense
@@ -9,6 +10,8 @@ from faltung._bench.peers import Peer
 from faltung._bench.result import Result, Target
 from faltung._bench.row import Lineup, Row
 from faltung._bench.site import Site
+from faltung._core.method import Bid
+from faltung._core.planner import BidName
 
 BEST_FORCED = "best forced"
 
@@ -21,6 +24,7 @@ _SERIES = (
 # Direct sums are not forced beyond this many products, where a call takes many times as long as an FFT.
 _MOST_PRODUCTS_ON_GPU = 6e11
 _MOST_PRODUCTS_ON_CPU = 1e10
+_CLOSE = 1.5
 
 
 @dataclass(frozen=True)
@@ -34,16 +38,28 @@ class _Point:
         return str(self.case)
 
     def prepare(self, site: Site, peers: Sequence[Peer]) -> Callable[[], Result]:
-        forced = {case.method: case for case in self._forced(site)}
+        families, rivals = {str(case.method): case for case in self._forced(site)}, self._rivals(site)
+        forced = families | rivals
         lineup = Lineup(site, self.case, forced, peers if len(self.case.passes) == 1 else ())
 
         def measure() -> Result:
             result = lineup.race()
             if times := [seconds for method in forced if (seconds := result.measured(method))]:
                 result.baselines[BEST_FORCED] = min(times)
+            for name in rivals:
+                result.baselines.pop(name, None)
             return result
 
         return measure
+
+    def _rivals(self, site: Site) -> dict[str, Case]:
+        """The kernels that lose within their family, by so little that the cost model may have it wrong."""
+        plan: Any = by_plan(self.case, self.case.inputs(site)[0])
+        ranking, rivals = plan._choice.ranking, {}
+        for bid in plan._choice.every_bid():
+            if bid.seconds < _CLOSE * ranking[0].seconds and _kernel(bid) not in map(_kernel, ranking):
+                rivals[f"bid {_kernel(bid)}"] = replace(self.case, method=BidName(_kernel(bid)))
+        return rivals
 
     def _forced(self, site: Site) -> Iterator[Case]:
         products = replace(self.case, weights=self.case.kernel).products
@@ -56,6 +72,11 @@ class _Point:
             except ValueError:  # the method cannot do this job
                 continue
             yield case
+
+
+def _kernel(bid: Bid) -> str:
+    """Its name without the variant."""
+    return ".".join(bid.name.split(".")[: 2 if bid.family == "fft" else 1])
 
 
 def rows(site: Site) -> Iterator[Row]:

@@ -5,26 +5,13 @@ from collections.abc import Iterator, Sequence
 from faltung._bench.result import BEST_PEER, COPY, Cell, Result
 from faltung._bench.row import Row
 from faltung._bench.run import Run
+from faltung._bench.style import figure, three_digits
 
 _FIGURE_WIDTH = 9
-_UNITS = {"seconds": (("s", 1), ("ms", 1e-3), ("us", 1e-6)), "bytes": (("GB", 1e9), ("MB", 1e6))}
-
-
-def figure(cell: Cell | None, unit: str = "seconds") -> str:
-    if cell is None or isinstance(cell, str):
-        return "-" if cell is None else cell.partition(":")[0]
-    if unit not in _UNITS:
-        return f"{cell:g}"
-    symbol, size = next((each for each in _UNITS[unit] if cell >= each[1]), _UNITS[unit][-1])
-    return f"{_three_digits(cell / size)} {symbol}"
-
-
-def _three_digits(value: float) -> str:
-    return f"{value:.{(value < 99.95) + (value < 9.995)}f}"
 
 
 def _ratio(value: float | None) -> str:
-    return "-" if value is None else _three_digits(value)
+    return "-" if value is None else three_digits(value)
 
 
 class Table:

@@ -11,12 +11,12 @@ from torch.utils.dlpack import from_dlpack
 
 import faltung
 from faltung._bench.case import Case
-from faltung._bench.check import Reference, WrongResult
+from faltung._bench.check import Reference
 from faltung._bench.peers import pytorch
 from faltung._bench.race import Contender, race
-from faltung._bench.result import COPY, Result
+from faltung._bench.result import COPY, Result, WrongResult
 from faltung._bench.site import Site
-from faltung._call.given import parts
+from faltung._call.separable import factors_of
 
 # From a tuple of tensors to the result, then any gradients.
 Step: TypeAlias = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
@@ -36,7 +36,7 @@ def call(site: Site, case: Case) -> Result:
 
 
 def ssim(site: Site, shape: tuple[int, ...]) -> Result:
-    bell = torch.tensor(parts(_SSIM_WINDOW)[0], device=site.name).repeat(shape[1], 1, 1, 1)
+    bell = torch.tensor(factors_of(_SSIM_WINDOW)[0], device=site.name).repeat(shape[1], 1, 1, 1)
     bells = {dtype: bell.to(dtype) for dtype in (torch.float32, torch.float64)}
 
     def by_conv2d(x: torch.Tensor) -> torch.Tensor:

@@ -1,1 +1,1 @@
-"""From the arguments of one call to a problem, and from the winning bid to a result."""
+"""What a call means: its arguments checked, and resolved into data that every layer below can read."""

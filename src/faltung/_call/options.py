@@ -2,8 +2,12 @@
 
 import numbers
 import operator
+import re
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
+from decimal import Decimal
+from fractions import Fraction
+from math import nan
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -32,24 +36,59 @@ class Options(NamedTuple):
     method: str = "auto"
     device: Any = None
     workers: int | None = None
-    # For other front ends only:
+    # The conventions of the libraries that the drop-ins stand in for:
     rounding: str = "saturate"  # see `Problem.rounding`
     crop: bool = False  # `pad` may be negative, and may leave no results
-    # Marks that `rewrites` leaves, so as not to make a change twice:
-    conjugated: bool = False
-    rescaled: bool = False
+    wide: bool = False  # sum in double precision
 
     def frozen(self) -> "Options":
-        """The same options with tuples for lists and arrays, so that they can be hashed."""
-        if getattr(self.cval, "requires_grad", False):
-            raise TypeError("cval requires a gradient, which it cannot have; it takes a number")
-        return Options(*map(hashable, self))
+        return Options(*map(constant, self._fields, self))
 
 
-def hashable(value: Any) -> Any:
-    if hasattr(value, "tolist") and not isinstance(value, type):
-        value = value.tolist()
-    return tuple(map(hashable, value)) if isinstance(value, list | tuple | range) else value
+def constant(argument: str, value: Any) -> Any:
+    """A keyword as Python's own numbers and tuples, which can be hashed and cannot change."""
+    if value is None or isinstance(value, (str, type)) or type(value) in (int, bool):
+        return value
+    if isinstance(value, (list, tuple, range)):
+        return tuple([constant(argument, each) for each in value])
+    if getattr(value, "requires_grad", False):
+        raise TypeError(
+            f"{argument} requires a gradient, which only data, weights, scale and bias can have; it takes a "
+            "number, or build the weights from it and pass them to correlate"
+        )
+    # A quantity's own `float` applies the scale of a dimensionless unit, and refuses any other.
+    if isinstance(value, (float, Fraction, Decimal)) or hasattr(value, "unit") or hasattr(value, "units"):
+        if getattr(value, "ndim", 0):
+            return constant(argument, list(value))
+        return float(value) if value == value else nan  # one object, as NaN is hashed by identity
+    if hasattr(value, "tolist"):
+        plain = value.tolist()
+        return plain if type(plain) is type(value) else constant(argument, plain)
+    return value
+
+
+class Spellings(list[tuple[int, Any, list[Any]]]):
+    """For keywords that a cache has found by equality: 2.0 and True equal 2 and 1, but are no integers.
+
+    For each keyword that matters, it has the index, the value first seen, and the types accepted so far.
+    """
+
+    def __init__(self, keywords: Sequence[Any], indices: Iterable[int]) -> None:
+        super().__init__((i, keywords[i], [_types(keywords[i])]) for i in indices if keywords[i] is not None)
+
+    def include(self, keywords: Sequence[Any]) -> bool:
+        for index, first, accepted in self:
+            if keywords[index] is not first and _types(keywords[index]) not in accepted:
+                return False
+        return True
+
+    def add(self, keywords: Sequence[Any]) -> None:
+        for index, _, accepted in self:
+            accepted.append(_types(keywords[index]))
+
+
+def _types(value: Any) -> Any:
+    return list(map(_types, value)) if isinstance(value, tuple) else type(value)
 
 
 def choice(argument: str, value: Any, allowed: Collection[str | None]) -> Any:
@@ -96,6 +135,14 @@ def pad_pairs(pad: Any, count: int, crop: bool) -> list[tuple[int, int]]:
         ) from None
     least = None if crop else 0
     return [(integer("pad", left, least), integer("pad", right, least)) for left, right in pairs]
+
+
+def device_name(device: object) -> str:
+    """The `device` argument as "cpu", "cuda" or "cuda:N"."""
+    name = str(device)
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise ValueError(f'device is {device!r}; it takes None, "cpu", "cuda" or "cuda:N"')
+    return name
 
 
 def type_name(dtype: Any, argument: str = "dtype") -> str:

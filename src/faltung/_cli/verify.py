@@ -9,11 +9,11 @@ def verify(
     device: Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: all there are.")] = None,
 ) -> None:
     """Check every method against a float64 reference. A wrong result gives exit status 1."""
-    from faltung._bench import machine
-    from faltung._bench.table import figure
-    from faltung._bench.verify import CASES, METHODS, RIGHT, place_named, verdicts
+    from faltung._bench.style import figure
+    from faltung._diagnostics import info
+    from faltung._diagnostics.verify import CASES, METHODS, RIGHT, place_named, verdicts
 
-    drivers, reasons = machine.gpus() if device is None else ([], [])
+    drivers, reasons = info.gpus() if device is None else ([], [])
     names = ["cpu", *(f"cuda:{driver.index}" for driver in drivers)] if device is None else [device]
     width = max(len(str(case)) for case in CASES)
     right, faults = 0, []

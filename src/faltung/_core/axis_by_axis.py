@@ -5,37 +5,28 @@ no halo is computed twice.
 """
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
-from faltung._core.chain import Chain, Slab, shifted
-from faltung._core.method import Bid, Device, Program, Solve
-from faltung._core.problem import Axis, Operands, Problem, plain_operands
+from faltung._core.axis import Axis
+from faltung._core.chain import Chain
+from faltung._core.method import Bid, Device, Solve
+from faltung._core.problem import Problem, Values
 
 
 def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
     if not problem.separable:
         return
     chain = Chain(*_split(problem), device.slab_bytes)
-    typical = next(chain.slabs())
-    first, rest = solve(typical.first)[0], solve(typical.second)[0]
-
-    def bind(operands: Operands) -> Program:
-        before, after = _split_operands(problem, operands)
-
-        def programs(slab: Slab) -> tuple[Program, Program]:
-            return (
-                solve(slab.first)[0].bind(before),
-                solve(slab.second)[0].bind(shifted(after, problem, slab)),
-            )
-
-        return chain.bind(programs)
-
+    first, rest = solve(chain.typical.first)[0], solve(chain.typical.second)[0]
+    by_slab = cache(lambda: [(solve(slab.first)[0], solve(slab.second)[0]) for slab in chain.slabs])
     yield Bid(
         (first.seconds + rest.seconds) * chain.slab_count,
         "separable",
+        "axis_by_axis",
         f"axis by axis: {first.summary}; then {rest.summary}",
-        bind,
+        lambda values: chain.bind(by_slab(), *_split_values(problem, values)),
         first.passes + rest.passes,
     )
 
@@ -44,37 +35,25 @@ def _split(problem: Problem) -> tuple[Problem, Problem]:
     filtered = [index for index, axis in enumerate(problem.axes) if axis.taps > 1]
     before, after = [], []
     for index, axis in enumerate(problem.axes):
-        if index == filtered[0]:
-            before.append(axis._replace(outputs=axis.sums, pool=1))
-            after.append(Axis(axis.sums, axis.outputs, pool=axis.pool, out_step=axis.out_step))
-        else:
-            before.append(Axis(axis.length, axis.length, x_step=axis.x_step))
-            after.append(axis)
-    common = problem._replace(separable=False)
-    first = common._replace(
-        axes=tuple(before),
-        out_type=problem.sum_type,
-        renormalize=False,
-        affine=False,
-        activation=None,
-        pool_op="max",
+        is_first = index == filtered[0]
+        before.append(axis.unpooled if is_first else Axis(axis.length, axis.length, x_step=axis.x_step))
+        after.append(axis.pooling if is_first else axis)
+    first = problem._replace(
+        axes=tuple(before), out_dtype=problem.acc_dtype, epilogue=None, pool_op="max", separable=False
     )
-    rest = common._replace(
-        axes=tuple(after), x_type=problem.sum_type, mask_nan=False, separable=len(filtered) > 2
+    rest = problem._replace(
+        axes=tuple(after), x_dtype=problem.acc_dtype, prologue=None, separable=len(filtered) > 2
     )
     return first, rest
 
 
-def _split_operands(problem: Problem, operands: Operands) -> tuple[Operands, Operands]:
-    factor, *others = operands.weights
-    # Outside the other axes, the first pass would have seen nothing but cval. (Resident factors come with
+def _split_values(problem: Problem, values: Values) -> tuple[Values, Values]:
+    factor, *others = values.weights
+    # Outside the other axes, the first pass would have seen nothing but cval. (Factors on a device come with
     # cval 0.)
     outside: complex = 0
     if not isinstance(factor, int):
         with np.errstate(all="ignore"):
-            wide = np.result_type(factor, np.float64) if problem.sum_type != "int64" else np.int64
-            outside = (factor[factor != 0].astype(wide) * operands.cval).sum().item()
-    return (
-        plain_operands((factor,), operands.cval, problem.sum_type),
-        operands._replace(weights=tuple(others), cval=outside),
-    )
+            wide = np.result_type(factor, np.float64) if problem.acc_dtype != "int64" else np.int64
+            outside = (factor[factor != 0].astype(wide) * values.cval).sum().item()
+    return Values((factor,), values.cval), values._replace(weights=tuple(others), cval=outside)

@@ -6,14 +6,17 @@ The results are cut into slabs whose intermediate fits the device's budget, and 
 problems before the next begins. Any box of results is itself a problem: only `left` and `outputs` change.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from math import prod
+from operator import mul
 from typing import NamedTuple
 
+from faltung._core.axis import Axis, packed_steps, simplified
+from faltung._core.cache import cached_property
 from faltung._core.dtypes import ITEMSIZE
-from faltung._core.method import Context, Program
-from faltung._core.problem import ALIGNMENT, Axis, Operand, Operands, Problem, packed_steps, simplified
+from faltung._core.method import Addresses, Bid, Context, Program
+from faltung._core.problem import ALIGNMENT, Buffer, Problem, Values
 
 
 class Link(NamedTuple):
@@ -24,19 +27,19 @@ class Link(NamedTuple):
 
     @property
     def divisible(self) -> bool:
-        """Whether the second problem reads the intermediate in pieces that do not overlap."""
+        """Whether the second problem reads the intermediate in parts that do not overlap."""
         second = self.second
         return second.taps == second.stride == 1 and second.left == 0 and second.sums == second.length
 
-    def piece(self, start: int, size: int) -> "Link":
+    def slice(self, start: int, size: int) -> "Link":
         """The link for `size` results from `start` on, or as many as there are."""
         first, second = self
         if size >= second.outputs:
             return self
-        size = min(size, second.outputs - start)
-        middle = size * second.pool
-        left = first.left if first.is_batch else first.left - start * second.pool * first.pool * first.stride
-        return Link(first._replace(outputs=middle, left=left), second._replace(length=middle, outputs=size))
+        stop = min(start + size, second.outputs)
+        middle = start * second.pool, stop * second.pool
+        first = first.slice(*middle).over(*middle) if first.is_batch else first.slice(*middle)
+        return Link(first, second.slice(start, stop).over(*middle))
 
 
 class Slab(NamedTuple):
@@ -44,7 +47,7 @@ class Slab(NamedTuple):
     second: Problem
     x_offset: int  # bytes
     out_offset: int
-    operand_offsets: tuple[int, int, int]  # elements of weights, scale and bias
+    starts: Sequence[int]  # its first result along each link
 
 
 class Chain:
@@ -57,33 +60,46 @@ class Chain:
         for index, link in enumerate(self._links):
             if link.divisible and self.scratch_bytes > budget:
                 most = max(1, self._sizes[index] * budget // self.scratch_bytes)
-                pieces = -(-self._sizes[index] // most)
-                even = -(-self._sizes[index] // pieces)
+                count = -(-self._sizes[index] // most)
+                even = -(-self._sizes[index] // count)
                 # Whole vectors keep every slab as aligned as the first.
                 self._sizes[index] = even if even < ALIGNMENT else -(-even // ALIGNMENT) * ALIGNMENT
 
     @property
     def scratch_bytes(self) -> int:
-        pieces = (link.piece(0, size) for link, size in zip(self._links, self._sizes, strict=True))
-        return prod(piece.first.outputs for piece in pieces) * ITEMSIZE[self._first.out_type]
+        links = (link.slice(0, size) for link, size in zip(self._links, self._sizes, strict=True))
+        return prod(link.first.outputs for link in links) * ITEMSIZE[self._first.out_dtype]
 
     @property
     def slab_count(self) -> int:
         return prod(map(len, self._starts()))
 
-    def slabs(self) -> Iterator[Slab]:
-        return map(self._slab, product(*self._starts()))
+    @property
+    def typical(self) -> Slab:
+        return self._slab([0] * len(self._links))
 
-    def bind(self, solver: Callable[[Slab], tuple[Program, Program]]) -> Program:
-        """The program that runs `solver`'s two programs for each slab in turn."""
-        work = [(slab.x_offset, slab.out_offset, *solver(slab)) for slab in self.slabs()]
+    @cached_property
+    def slabs(self) -> list[Slab]:
+        return [self._slab(starts) for starts in product(*self._starts())]
+
+    def bind(self, bids: Sequence[tuple[Bid, Bid]], first: Values, second: Values) -> Program:
+        """The program that takes the slabs in turn, each by its own pair of bids."""
+        work = [
+            (
+                slab.x_offset,
+                slab.out_offset,
+                before.bind(_shifted(first, self._first, slab.starts)),
+                after.bind(_shifted(second, self._second, slab.starts)),
+            )
+            for slab, (before, after) in zip(self.slabs, bids, strict=True)
+        ]
         scratch_bytes = self.scratch_bytes
 
-        def run(x: int, out: int, context: Context) -> None:
+        def run(arrays: Addresses, context: Context) -> None:
             middle, _owner = context.scratch(scratch_bytes)
-            for x_offset, out_offset, first, second in work:
-                first(x + x_offset, middle, context)
-                second(middle, out + out_offset, context)
+            for x_offset, out_offset, before, after in work:
+                before({"x": arrays["x"] + x_offset, "out": middle}, context)
+                after({"x": middle, "out": arrays["out"] + out_offset}, context)
 
         return run
 
@@ -91,18 +107,19 @@ class Chain:
         return [range(0, link.second.outputs, n) for link, n in zip(self._links, self._sizes, strict=True)]
 
     def _slab(self, starts: Sequence[int]) -> Slab:
-        pieces = [link.piece(*cut) for link, *cut in zip(self._links, starts, self._sizes, strict=True)]
-        steps = packed_steps(piece.first.outputs for piece in pieces)
-        first = simplified(p.first._replace(out_step=step) for p, step in zip(pieces, steps, strict=True))
-        second = simplified(p.second._replace(x_step=step) for p, step in zip(pieces, steps, strict=True))
-        x = out = weights = scale = bias = 0
+        links = [link.slice(*cut) for link, *cut in zip(self._links, starts, self._sizes, strict=True)]
+        steps = packed_steps(link.first.outputs for link in links)
+        first = simplified(
+            each.first._replace(out_step=step) for each, step in zip(links, steps, strict=True)
+        )
+        second = simplified(
+            each.second._replace(x_step=step) for each, step in zip(links, steps, strict=True)
+        )
+        x = out = 0
         for (before, after), start in zip(self._links, starts, strict=True):
-            if before.is_batch:  # along any other axis, the piece's `left` has moved instead
-                x += start * after.pool * before.x_step * ITEMSIZE[self._first.x_type]
-            out += start * after.out_step * ITEMSIZE[self._second.out_type]
-            weights += start * (before.kernel_step or after.kernel_step)
-            scale += start * (before.scale_step or after.scale_step)
-            bias += start * (before.bias_step or after.bias_step)
+            if before.is_batch:  # along any other axis, the slice's `left` has moved instead
+                x += start * after.pool * before.x_step * ITEMSIZE[self._first.x_dtype]
+            out += start * after.out_step * ITEMSIZE[self._second.out_dtype]
         return Slab(
             self._first._replace(
                 axes=first, x_aligned=self._first.x_aligned and x % ALIGNMENT == 0, out_aligned=True
@@ -112,19 +129,22 @@ class Chain:
             ),
             x,
             out,
-            (weights, scale, bias),
+            starts,
         )
 
 
-def shifted(operands: Operands, problem: Problem, slab: Slab) -> Operands:
-    """The operands of `problem` from where `slab` begins."""
+def _shifted(values: Values, problem: Problem, starts: Sequence[int]) -> Values:
+    """The values from where a slab begins."""
 
-    def skip(operand: Operand, elements: int, dtype: str) -> Operand:
-        return operand + elements * ITEMSIZE[dtype] if isinstance(operand, int) else operand[elements:]
+    def skip(buffer: Buffer, dtype: str, steps: Iterable[int]) -> Buffer:
+        elements = sum(map(mul, starts, steps))
+        return buffer + elements * ITEMSIZE[dtype] if isinstance(buffer, int) else buffer[elements:]
 
-    weights, scale, bias = slab.operand_offsets
-    return operands._replace(
-        weights=tuple(skip(operand, weights, problem.weight_type) for operand in operands.weights),
-        scale=skip(operands.scale, scale, problem.finished_type),
-        bias=skip(operands.bias, bias, problem.finished_type),
+    kernel_steps = [axis.kernel_step for axis in problem.axes]
+    return values._replace(
+        weights=tuple(skip(each, problem.weight_dtype, kernel_steps) for each in values.weights),
+        operands={
+            name: skip(values.operands[name], dtype, (axis.operand_step(name) for axis in problem.axes))
+            for name, dtype in problem.operands.items()
+        },
     )

@@ -1,5 +1,8 @@
 """Element types, by name: NumPy has no bfloat16, and each array library has type objects of its own."""
 
+from functools import lru_cache
+from typing import Any
+
 ITEMSIZE = {
     "bool": 1,
     **{f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)},
@@ -10,6 +13,13 @@ ITEMSIZE = {
     "complex64": 8,
     "complex128": 16,
 }
+INTEGERS = frozenset(name for name in ITEMSIZE if name == "bool" or "int" in name)
+
+
+@lru_cache(maxsize=256)
+def name_of(dtype: Any) -> str:
+    """Of one of NumPy's dtypes, which take microseconds to work theirs out."""
+    return dtype.name
 
 
 def checked(name: str, argument: str) -> str:
@@ -24,7 +34,7 @@ def checked(name: str, argument: str) -> str:
 
 def is_integer(name: str) -> bool:
     """Whether the type holds whole numbers only. bool does."""
-    return name == "bool" or "int" in name
+    return name in INTEGERS
 
 
 def is_complex(name: str) -> bool:

@@ -1,9 +1,9 @@
 """What passes between the planner, the methods that bid for a problem, and the devices they run on."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
-from faltung._core.problem import Operands, Problem
+from faltung._core.problem import AnyProblem, Problem, Values
 
 FAMILIES = ("direct", "separable", "fft")
 
@@ -14,11 +14,15 @@ class Context(NamedTuple):
     # Bytes -> the address of aligned memory, and its owner: hold that until the last use has been queued.
     scratch: Callable[[int], tuple[int, object]]
     stream: int = 0  # on a GPU
+    is_captured: bool = False  # the stream is, in a CUDA graph
     workers: int | None = None  # on the CPU; None for the default
 
 
-# Runs, or queues, the work for the addresses of x and out. Safe to call from many threads at once.
-Program: TypeAlias = Callable[[int, int, Context], None]
+# Of a problem's inputs and outputs, by name.
+Addresses: TypeAlias = Mapping[str, int]
+
+# Runs, or queues, the work. Safe to call from many threads at once.
+Program: TypeAlias = Callable[[Addresses, Context], None]
 
 
 class Bid(NamedTuple):
@@ -26,8 +30,9 @@ class Bid(NamedTuple):
 
     seconds: float  # modelled, never timed
     family: str
+    name: str  # the method, then any variant, with dots between; see `planner.BidName`
     summary: str  # the method and its tile, for `print(plan)`
-    bind: Callable[[Operands], Program]
+    bind: Callable[[Values], Program]
     passes: int = 1  # over memory
 
 
@@ -51,5 +56,5 @@ class Device(Protocol):
 
     def __hash__(self) -> int: ...
 
-    def bids(self, problem: Problem) -> Iterable[Bid]:
-        """Offers from the device's own methods. A problem that is not separable gets a direct one."""
+    def bids(self, problem: AnyProblem) -> Iterable[Bid]:
+        """Offers from the device's own methods. A `Problem` that is not separable gets a direct one."""

@@ -1,22 +1,39 @@
 """Collects bids for a problem and ranks them by modelled cost. It times nothing, so its choice repeats."""
 
+from dataclasses import dataclass
 from functools import lru_cache, partial
 
 from faltung._core import axis_by_axis, pool_after
 from faltung._core.method import Bid, Device
-from faltung._core.problem import Problem
+from faltung._core.problem import AnyProblem, Problem
 
 # Methods that work on any device, by handing smaller problems back to the planner.
-COMPOSITES = (axis_by_axis.bids, pool_after.bids)
+_COMPOSITES = (axis_by_axis.bids, pool_after.bids)
+
+
+@dataclass(frozen=True)
+class BidName:
+    """As the `method` of a call, forces the cheapest bid of this name or under it. For tests and sweeps."""
+
+    name: str
+
+    def covers(self, bid: Bid) -> bool:
+        return f"{bid.name}.".startswith(f"{self.name}.")
+
+
+def bids(device: Device, problem: AnyProblem) -> list[Bid]:
+    """Every bid, cheapest first."""
+    found = list(device.bids(problem))
+    if isinstance(problem, Problem):
+        for composite in _COMPOSITES:
+            found.extend(composite(problem, device, partial(solve, device)))
+    return sorted(found, key=lambda bid: bid.seconds)
 
 
 @lru_cache(maxsize=1024)
-def solve(device: Device, problem: Problem) -> tuple[Bid, ...]:
+def solve(device: Device, problem: AnyProblem) -> tuple[Bid, ...]:
     """The cheapest bid of each family that has one, cheapest first."""
-    bids = list(device.bids(problem))
-    for composite in COMPOSITES:
-        bids.extend(composite(problem, device, partial(solve, device)))
     cheapest: dict[str, Bid] = {}
-    for bid in sorted(bids, key=lambda bid: bid.seconds):
+    for bid in bids(device, problem):
         cheapest.setdefault(bid.family, bid)
     return tuple(cheapest.values())

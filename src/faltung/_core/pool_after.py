@@ -4,14 +4,15 @@ The first pass still pools by as much of the window as it can, so the intermedia
 """
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
-from faltung._core.chain import Chain, Slab, shifted
+from faltung._core.axis import Axis
+from faltung._core.chain import Chain
 from faltung._core.dtypes import real_of
 from faltung._core.method import Bid, Device, Program, Solve
-from faltung._core.problem import Axis, Operands, Problem, plain_operands
+from faltung._core.problem import Problem, Values
 
 # A window of at most this many sums along each axis, by the number of pooled axes, fits any tuned tile.
 _FITS_A_TILE = {1: 256, 2: 16}
@@ -38,25 +39,25 @@ def early_pools(problem: Problem) -> list[tuple[int, ...]]:
 
 
 def _offers(problem: Problem, chain: Chain, solve: Solve) -> Iterator[Bid]:
-    typical = next(chain.slabs())
+    typical = chain.typical
     pooling = _cheapest(solve, typical.second, "direct")
+    identity = Values((np.ones(1, typical.second.weight_dtype),))
 
-    def bind(family: str, operands: Operands) -> Program:
-        rest = typical.second
-        identity = plain_operands((np.ones(1, rest.weight_type),), 0, rest.sum_type)
+    @cache
+    def by_slab(family: str) -> list[tuple[Bid, Bid]]:
+        return [
+            (_cheapest(solve, slab.first, family), _cheapest(solve, slab.second, "direct"))
+            for slab in chain.slabs
+        ]
 
-        def programs(slab: Slab) -> tuple[Program, Program]:
-            return (
-                _cheapest(solve, slab.first, family).bind(shifted(operands, problem, slab)),
-                _cheapest(solve, slab.second, "direct").bind(identity),
-            )
-
-        return chain.bind(programs)
+    def bind(family: str, values: Values) -> Program:
+        return chain.bind(by_slab(family), values, identity)
 
     for first in solve(typical.first):
         yield Bid(
             (first.seconds + pooling.seconds) * chain.slab_count,
             first.family,
+            f"pool_after.{first.family}",
             f"{first.summary}; then the rest of the pooling",
             partial(bind, first.family),
             first.passes + pooling.passes,
@@ -75,16 +76,16 @@ def _split(problem: Problem, early: tuple[int, ...]) -> tuple[Problem, Problem]:
         middle = axis.sums // pool
         before.append(axis._replace(outputs=middle, pool=pool))
         after.append(Axis(middle, axis.outputs, pool=axis.pool // pool, out_step=axis.out_step))
-    between = real_of(problem.finished_type) if problem.activation == "abs" else problem.finished_type
+    between = problem.epilogue_dtype
     rest = Problem(
         tuple(after),
         between,
         real_of(between),
         between,
-        problem.out_type,
-        whole=between == "int64",
+        problem.out_dtype,
+        exact_integer=between == "int64",
         pool_op=problem.pool_op,
         rounding=problem.rounding,
         out_aligned=problem.out_aligned,
     )
-    return problem._replace(axes=tuple(before), out_type=between, pooled_later=True), rest
+    return problem._replace(axes=tuple(before), out_dtype=between, pooled_later=True), rest

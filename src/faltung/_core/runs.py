@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from faltung._core.problem import Axis
+from faltung._core.axis import Axis
 
 
 class Run(NamedTuple):

@@ -1,7 +1,9 @@
-"""The lowest versions of array libraries, which users install themselves, unchecked by pip."""
+"""Our version, and the lowest of the array libraries, which users install themselves, unchecked by pip."""
 
 import re
 from importlib import import_module
+
+__version__ = "0.1.0"
 
 # `pyproject.toml` declares the same.
 LOWEST = {

@@ -1,20 +1,25 @@
 """The CPU back end: routines compiled by LLVM for this machine's vectors, run on threads."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from faltung._core.method import Bid, Device
-from faltung._core.problem import Problem
-from faltung._cpu import direct, fft
+from faltung._core.problem import AnyProblem, Elementwise, Problem, WeightGradient
+from faltung._cpu import direct, elementwise, fft, lags
 
-METHODS = (direct.bids, fft.bids)
+METHODS: dict[type, list[Callable[[Any], Iterator[Bid]]]] = {
+    Problem: [direct.bids, fft.bids],
+    WeightGradient: [lags.bids],
+    Elementwise: [elementwise.bids],
+}
 
 
 class _Cpu:
     name = "cpu"
     slab_bytes = 8 << 20  # an intermediate of this size is read back from the last-level cache
 
-    def bids(self, problem: Problem) -> Iterator[Bid]:
-        for method in METHODS:
+    def bids(self, problem: AnyProblem) -> Iterator[Bid]:
+        for method in METHODS.get(type(problem), ()):
             yield from method(problem)
 
 

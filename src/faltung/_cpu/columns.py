@@ -81,4 +81,4 @@ class Lines:
         samples = taps * dim.axis.dilation
         position, phase = np.divmod(samples, dim.axis.stride) if dim.halo else (0, samples)
         staged = (phase // dim.spacing * (dim.sums + dim.halo) + position) * self._tiling.steps[index]
-        return np.array([staged, samples * (dim.axis.x_step * ITEMSIZE[self._tiling.problem.x_type])])
+        return np.array([staged, samples * (dim.axis.x_step * ITEMSIZE[self._tiling.problem.x_dtype])])

@@ -34,7 +34,7 @@ def seconds(tiling: Tiling) -> float:
     problem = tiling.problem
     tiles = [dim.axis.sums / dim.sums for dim in tiling.dims]
     tile = _load(tiling) + sum(_sum(tiling, sweep) for sweep in tiling.sweeps) + _store(tiling)
-    moved = problem.samples * ITEMSIZE[problem.x_type] + problem.outputs * ITEMSIZE[problem.out_type]
+    moved = problem.samples * ITEMSIZE[problem.x_dtype] + problem.outputs * ITEMSIZE[problem.out_dtype]
     shared = prod(tiles) * tile + moved * _BYTE_MOVED + max(0, moved - _LAST_CACHE_BYTES) * _BYTE_UNCACHED
     # While the second core wakes, or has no tile, the first works at half the rate.
     alone = min(shared, _WAKING + prod(map(ceil, tiles)) % 2 * tile)

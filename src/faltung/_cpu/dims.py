@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
-from faltung._core.problem import Axis
+from faltung._core.axis import Axis
 from faltung._cpu.builder import CACHE_LINE
 
 UNIT_AXIS = Axis(1, 1, x_step=1, out_step=1)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
 
 from faltung._core.dtypes import is_complex
-from faltung._core.method import Bid, Context
+from faltung._core.method import Addresses, Bid, Context
 from faltung._core.pool_after import early_pools
-from faltung._core.problem import Operands, Problem
+from faltung._core.problem import Problem, Values
 from faltung._core.threads import run_on, worker_count, workers_worth
 from faltung._cpu import cost, jit
 from faltung._cpu.direct_params import UnboundParams
@@ -22,7 +22,7 @@ _SECONDS_PER_STEP = 0.01
 
 
 def bids(problem: Problem) -> Iterator[Bid]:
-    if problem.separable and (is_complex(problem.weight_type) or problem.kernels > 1):
+    if problem.separable and (is_complex(problem.weight_dtype) or problem.kernels > 1):
         return
     seconds, tiling = _cheapest(problem)
     can_split = problem.separable or early_pools(problem)  # into passes with shorter tiles
@@ -41,7 +41,7 @@ def _bid(seconds: float, tiling: Tiling) -> Bid:
     shape = " x ".join(str(dim.sums) for dim in tiling.dims if dim.sums > 1) or "1"
     summary = f"{'all factors in one pass' if problem.separable else 'register blocks'}, tile {shape}"
     unbound = cache(partial(UnboundParams, tiling))
-    return Bid(seconds, family, summary, lambda operands: DirectProgram(unbound(), operands, seconds))
+    return Bid(seconds, family, family, summary, lambda values: DirectProgram(unbound(), values, seconds))
 
 
 # The FFT binds small problems again for all new weights, and planning one takes longer than solving it.
@@ -58,24 +58,28 @@ def _driver() -> Callable[..., int]:
 class DirectProgram:
     """The FFT's direct fallback does not call this, but passes its `params` to the driver."""
 
-    def __init__(self, unbound: UnboundParams, operands: Operands, seconds: float) -> None:
+    def __init__(self, unbound: UnboundParams, values: Values, seconds: float) -> None:
         self._unbound, self._memory, self._drive = unbound, Memory(), _driver()
-        self.params = unbound.bind(operands, self._memory)
+        self.params = unbound.bind(values, self._memory)
         tiles = unbound.params.tiles
         self._most_workers = min(tiles, workers_worth(seconds))
         self._quota = max(1, int(tiles * _SECONDS_PER_STEP / seconds))
 
-    def __call__(self, x: int, out: int, context: Context) -> None:
+    def __call__(self, arrays: Addresses, context: Context) -> None:
         if self._most_workers < 2:
-            self._step(x, out, None)
+            if self._drive(self.params, arrays["x"], arrays["out"], None) == OUT_OF_MEMORY:
+                raise self._no_room()
             return
         workers = min(worker_count(context.workers), self._most_workers)
         queue = (ctypes.c_int64 * len(WorkQueue._fields))(*WorkQueue(0, workers, self._quota))
-        run_on(workers, partial(self._step, x, out, queue))
+        run_on(workers, partial(self._step, arrays["x"], arrays["out"], queue))
 
     def _step(self, x: int, out: int, queue: object) -> bool:
         status = self._drive(self.params, x, out, queue)
         if status == OUT_OF_MEMORY:
-            size = self._unbound.params.scratch_bytes
-            raise MemoryError(f"there is no room for a tile's buffers, of {size:,} bytes")
+            raise self._no_room()
         return status == MORE
+
+    def _no_room(self) -> MemoryError:
+        size = self._unbound.params.scratch_bytes
+        return MemoryError(f"there is no room for a tile's buffers, of {size:,} bytes")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._core.dtypes import is_integer
-from faltung._core.problem import Operands
+from faltung._core.problem import Values
 from faltung._cpu import jit, load_store
 from faltung._cpu.builder import CACHE_LINE
 from faltung._cpu.columns import Columns, Lines
@@ -57,11 +57,11 @@ class UnboundParams:
             sweep_count=len(self._sweeps),
         )
 
-    def bind(self, operands: Operands, memory: Memory) -> int:
+    def bind(self, values: Values, memory: Memory) -> int:
         """The address of the complete `Params`, valid for as long as `memory` and this object live."""
         tiling, problem, hold = self._tiling, self._tiling.problem, memory.hold
         tables = [
-            lines.columns(self._weights(operands, sweep), problem.kernels_spanned)
+            lines.columns(self._weights(values, sweep), problem.kernels_spanned)
             for lines, sweep in zip(self._lines, tiling.sweeps, strict=True)
         ]
         panel = tiling.panel if tables[0].is_dense else None
@@ -77,13 +77,13 @@ class UnboundParams:
             for each, sweep, table in zip(self._sweeps, tiling.sweeps, tables, strict=True)
         ]
         params = self.params._replace(sweeps=hold(sweeps), kernel_bytes=tables[0].weights[0].nbytes)
-        overflow_bound = _overflow_bound(tables, operands.cval, tiling.lane_type)
-        return hold(load_store.with_operands(params, problem, operands, memory, overflow_bound))
+        overflow_bound = _overflow_bound(tables, values.cval, tiling.lane_type)
+        return hold(load_store.with_values(params, problem, values, memory, overflow_bound))
 
-    def _weights(self, operands: Operands, sweep: Sweep) -> NDArray[Any]:
+    def _weights(self, values: Values, sweep: Sweep) -> NDArray[Any]:
         problem = self._tiling.problem
         earlier = problem.axes[: self._tiling.order[sweep.axes[0]]] if problem.separable else ()
-        weights = operands.weights[sum(axis.taps > 1 for axis in earlier)]
+        weights = values.weights[sum(axis.taps > 1 for axis in earlier)]
         assert not isinstance(weights, int)
         return weights
 

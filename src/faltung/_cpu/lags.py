@@ -8,7 +8,7 @@ the samples has a buffer of its own. The boxes' lags are added in a fixed order,
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import count, product
 from math import prod
 from typing import Any
@@ -17,15 +17,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._arrays.numpy import address, view
+from faltung._core.axis import Axis, packed_steps
 from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
-from faltung._core.method import Context, Device
-from faltung._core.problem import Axis, Problem, packed_steps
+from faltung._core.method import Addresses, Bid, Context, Program
+from faltung._core.problem import Problem, Values, WeightGradient
 from faltung._core.runs import runs
 from faltung._core.threads import run_on, worker_count
 from faltung._cpu import jit
 from faltung._cpu.builder import WORD, Code, Value, Variable
 
 _BOX_SAMPLES = 1 << 18
+_SECONDS_PER_PRODUCT = 5e-11  # roughly: no other method bids against this one
 _TAPS_AT_ONCE = 4
 _VECTORS_AT_ONCE = 2
 _TERMS_PER_CHAIN = 64
@@ -40,17 +42,19 @@ def emit_dots(code: Code, lane_type: str, careful: bool) -> None:
     """
     samples, g, length, offsets, taps, kernels, kernel_bytes, totals = code.arguments(8)
     lanes, size = code.lanes(lane_type), code.vector_bytes
-    sum_type = "float64" if careful else lane_type
+    acc_dtype = "float64" if careful else lane_type
     end, chain_bytes = length * ITEMSIZE[lane_type], _TERMS_PER_CHAIN * _VECTORS_AT_ONCE * size
 
     def add_chains(own_samples: Value, own_g: Value, start: Value, tap: Value, own_totals: Value) -> None:
         lines = [own_samples + (offsets + (tap + each) * WORD).load() for each in range(_TAPS_AT_ONCE)]
-        sums = [[Variable(code.constant(0, sum_type, lanes)) for _ in range(_VECTORS_AT_ONCE)] for _ in lines]
+        sums = [
+            [Variable(code.constant(0, acc_dtype, lanes)) for _ in range(_VECTORS_AT_ONCE)] for _ in lines
+        ]
         for at in code.range(start, (start + chain_bytes).min(end), _VECTORS_AT_ONCE * size):
             for vector in range(_VECTORS_AT_ONCE):
-                factor = (own_g + at + vector * size).load(lane_type, lanes).to(sum_type)
+                factor = (own_g + at + vector * size).load(lane_type, lanes).to(acc_dtype)
                 for line, chains in zip(lines, sums, strict=True):
-                    sample = (line + at + vector * size).load(lane_type, lanes).to(sum_type)
+                    sample = (line + at + vector * size).load(lane_type, lanes).to(acc_dtype)
                     sample = (factor != 0).select(sample, 0) if careful else sample
                     chains[vector].value = chains[vector].value.plus_product(factor, sample)
         for each, chains in enumerate(sums):
@@ -72,32 +76,37 @@ def _sum_of_lanes(chains: Sequence[Variable]) -> Value:
     return vector[0]
 
 
-def bind(problem: Problem, cval: complex, device: Device) -> Callable[[int, int, int, Context], None]:
-    """The program for the addresses of x, g and the lags."""
+def bids(gradient: WeightGradient) -> Iterator[Bid]:
+    problem = gradient.correlation
+    seconds = problem.sums * problem.taps * _SECONDS_PER_PRODUCT
+    yield Bid(seconds, "direct", "weight_gradient", "dot products, a box at a time", partial(_bind, problem))
+
+
+def _bind(problem: Problem, values: Values) -> Program:
     boxes = _Boxes(problem)
     axes, kernel_axes = boxes.axes, boxes.axes[: boxes.kernel_rank]
     shape = [axis.outputs for axis in kernel_axes] + [axis.taps for axis in axes]
     steps = [axis.kernel_step for axis in kernel_axes] + [axis.tap_step for axis in axes]
 
-    def run(x_address: int, g_address: int, out: int, context: Context) -> None:
-        x = _view(x_address, problem.x_type, [a.length for a in axes], [a.x_step for a in axes])
-        g = _view(g_address, problem.out_type, [a.outputs for a in axes], [a.out_step for a in axes])
+    def run(arrays: Addresses, context: Context) -> None:
+        x = _view(arrays["x"], problem.x_dtype, [a.length for a in axes], [a.x_step for a in axes])
+        g = _view(arrays["g"], problem.out_dtype, [a.outputs for a in axes], [a.out_step for a in axes])
         corners, numbers = list(boxes.corners()), count()
         shares: list[Any] = [None] * len(corners)
 
         def step() -> bool:
             if (number := next(numbers)) < len(corners):
                 with np.errstate(all="ignore"):
-                    shares[number] = boxes.lags(x, g, cval, corners[number])
+                    shares[number] = boxes.lags(x, g, values.cval, corners[number])
             return number + 1 < len(corners)
 
         run_on(min(worker_count(context.workers), len(corners)), step)
-        totals = np.zeros(shape, np.result_type(problem.sum_type, np.float64))
+        totals = np.zeros(shape, np.result_type(problem.acc_dtype, np.float64))
         with np.errstate(all="ignore"):
             for corner, share in zip(corners, shares, strict=True):
                 place = totals[tuple(slice(at, at + n) for at, n in zip(corner, boxes.kernels, strict=False))]
                 place += share[tuple(map(slice, place.shape))]
-            _view(out, problem.sum_type, shape, steps)[...] = totals
+            _view(arrays["out"], problem.acc_dtype, shape, steps)[...] = totals
 
     return run
 
@@ -119,7 +128,7 @@ class _Boxes:
         self.kernel_rank = sum(axis.kernel_step != 0 for axis in self.axes)
         if self.kernel_rank == len(self.axes):
             self.axes.append(Axis(1, 1))
-        self._lane_type, self._is_complex = real_of(problem.sum_type), is_complex(problem.sum_type)
+        self._lane_type, self._is_complex = real_of(problem.acc_dtype), is_complex(problem.acc_dtype)
         self._sums = self._box_shape()
         self.kernels = self._sums[: self.kernel_rank]
         # In each phase, along each axis:

@@ -9,17 +9,19 @@ apart, so that the sums see a stride of 1.
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from faltung._core.axis import BOUNDARIES
 from faltung._core.dtypes import ITEMSIZE, is_integer, limits, real_of
-from faltung._core.problem import BOUNDARIES
+from faltung._core.expression import Expression
 from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.elements import gather, interleaved, part_count, separated, stored_type, widened
+from faltung._cpu.expression import evaluate
 from faltung._cpu.records import Params, Span, TileAxis
 
 
 class Load(NamedTuple):
-    x_type: str
-    sum_type: str
-    mask_nan: bool
+    x_dtype: str
+    acc_dtype: str
+    prologue: Expression | None
     complex_weights: bool  # also stage i times each sample, which the weights' imaginary parts apply to
 
 
@@ -93,20 +95,20 @@ class _Component(NamedTuple):
 class _Loader:
     def __init__(self, code: Code, load: Load, params: Params[Value], across: TileAxis[Value]) -> None:
         self._code, self._load, self._params, self._across = code, load, params, across
-        self._lane_type = real_of(load.sum_type)
+        self._lane_type = real_of(load.acc_dtype)
         self._lanes = code.lanes(self._lane_type)
-        self._x_bytes, self._sum_bytes = ITEMSIZE[load.x_type], ITEMSIZE[load.sum_type]
+        self._x_bytes, self._sum_bytes = ITEMSIZE[load.x_dtype], ITEMSIZE[load.acc_dtype]
         self._x_step = across.x_step * across.stride
         packed = self._x_step == params.channels * self._x_bytes
         self._is_contiguous = packed & (params.channel_x_step == self._x_bytes)
-        self._cval = params.cval.load(self._lane_type, part_count(load.sum_type))
+        self._cval = params.cval.load(self._lane_type, part_count(load.acc_dtype))
         # An integer type's largest stands for its samples' peak, which saves looking.
-        known_peak = max(map(abs, limits(load.x_type))) if is_integer(load.x_type) else 0
-        self._tracks_peak = not (is_integer(load.sum_type) or known_peak)
-        first_peak = 0 if is_integer(load.sum_type) else known_peak
+        known_peak = max(map(abs, limits(load.x_dtype))) if is_integer(load.x_dtype) else 0
+        self._tracks_peak = not (is_integer(load.acc_dtype) or known_peak)
+        first_peak = 0 if is_integer(load.acc_dtype) else known_peak
         self._peaks = {
             samples: code.variable(
-                code.constant(first_peak, self._lane_type, samples * part_count(load.x_type))
+                code.constant(first_peak, self._lane_type, samples * part_count(load.x_dtype))
             )
             for samples in (1, self._lanes)
         }
@@ -186,23 +188,22 @@ class _Loader:
                 offsets = [lane * self._x_step for lane in range(self._lanes)]
                 for start in code.covering(positions, self._lanes):
                     first = source + start * self._x_step
-                    stored = gather([first + offset for offset in offsets], self._load.x_type)
+                    stored = gather([first + offset for offset in offsets], self._load.x_dtype)
                     self._convert(stored, target + start * step)
 
     def _read(self, address: Value, samples: int) -> Value:
-        return address.load(stored_type(self._load.x_type), samples * part_count(self._load.x_type))
+        return address.load(stored_type(self._load.x_dtype), samples * part_count(self._load.x_dtype))
 
     def _convert(self, stored: Value, target: Value) -> None:
         load = self._load
-        samples = stored.lanes // part_count(load.x_type)
-        value = widened(stored, load.x_type, self._lane_type)
+        samples = stored.lanes // part_count(load.x_dtype)
+        value = widened(stored, load.x_dtype, self._lane_type)
         zero = self._code.constant(0, self._lane_type, value.lanes)
         if self._tracks_peak:
             self._peaks[samples].value = abs(value).max(self._peaks[samples].value)
-        if load.mask_nan:
-            known = value == value
-            value = interleaved([known.select(value, zero), known.select(1, zero)])
-        elif part_count(load.x_type) < part_count(load.sum_type):
+        if load.prologue:
+            value = interleaved(evaluate(load.prologue, {"x": [value]}))
+        elif part_count(load.x_dtype) < part_count(load.acc_dtype):
             value = interleaved([value, zero])
         self._put(target, value)
 

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from faltung._arrays.numpy import address
+from faltung._core.axis import BOUNDARIES, Axis
 from faltung._core.dtypes import ITEMSIZE, real_of
-from faltung._core.problem import BOUNDARIES, Axis, Operands, Problem
+from faltung._core.problem import Problem, Values
 from faltung._cpu import jit
 from faltung._cpu.builder import WORD
 from faltung._cpu.dims import TileDim
@@ -52,9 +53,9 @@ def tiled(
         axes=memory.hold(axes),
         tiles=prod(counts),
         channels=channels.outputs,
-        channel_x_step=channels.x_step * ITEMSIZE[problem.x_type],
+        channel_x_step=channels.x_step * ITEMSIZE[problem.x_dtype],
         channel_out_step=axes[-1].out_step // channels.outputs,
-        ahead=_ahead(dims, channels.outputs, ITEMSIZE[problem.x_type]),
+        ahead=_ahead(dims, channels.outputs, ITEMSIZE[problem.x_dtype]),
         borders=len(axes) * len(Span._fields) * WORD,
     )
 
@@ -65,7 +66,7 @@ def table_bytes(params: Params[int], across: TileDim) -> int:
 
 
 def with_load(params: Params[int], problem: Problem, complex_weights: bool = False) -> Params[int]:
-    load = Load(problem.x_type, problem.sum_type, problem.mask_nan, complex_weights)
+    load = Load(problem.x_dtype, problem.acc_dtype, problem.prologue, complex_weights)
     return params._replace(load=jit.routine(emit_load, load))
 
 
@@ -73,26 +74,30 @@ def with_store(
     params: Params[int], problem: Problem, dims: Sequence[TileDim], steps: Sequence[int], memory: Memory
 ) -> Params[int]:
     pool_op = problem.pool_op if problem.pool > 1 else None
-    epilogue = problem.renormalize, problem.affine, problem.activation, pool_op
-    lanes = jit.host().vector_bytes // ITEMSIZE[real_of(problem.sum_type)]
+    lanes = jit.host().vector_bytes // ITEMSIZE[real_of(problem.acc_dtype)]
     window, span = _window([dim.axis.pool for dim in dims], steps, lanes)
     return params._replace(
-        store=jit.routine(emit_store, Store(problem.sum_type, problem.out_type, *epilogue, problem.rounding)),
+        store=jit.routine(
+            emit_store,
+            Store(problem.acc_dtype, problem.out_dtype, problem.epilogue, pool_op, problem.rounding),
+        ),
         window=memory.hold(window),
         window_vectors=window.size,
         window_span=span,
+        operand_steps=memory.hold([[dim.axis.operand_step(n) for dim in dims] for n in problem.operands]),
         window_ceiling=1 << (problem.pool - 1).bit_length(),
     )
 
 
-def with_operands(
-    params: Params[int], problem: Problem, operands: Operands, memory: Memory, overflow_bound: float = 0
+def with_values(
+    params: Params[int], problem: Problem, values: Values, memory: Memory, overflow_bound: float = 0
 ) -> Params[int]:
     return params._replace(
-        cval=memory.hold(operands.cval, problem.sum_type),
-        overflow_bound=memory.hold(overflow_bound, real_of(problem.sum_type)),
-        scale=memory.hold(operands.scale, problem.finished_type),
-        bias=memory.hold(operands.bias, problem.finished_type),
+        cval=memory.hold(values.cval, problem.acc_dtype),
+        overflow_bound=memory.hold(overflow_bound, real_of(problem.acc_dtype)),
+        operands=memory.hold(
+            [memory.hold(values.operands[n], dtype) for n, dtype in problem.operands.items()]
+        ),
     )
 
 
@@ -118,11 +123,9 @@ def _tile_axis(problem: Problem, dim: TileDim, step: int, tile_step: int) -> Til
         extent=axis.extent,
         boundary=BOUNDARIES.index(axis.boundary),
         pool=axis.pool,
-        x_step=axis.x_step * ITEMSIZE[problem.x_type],
-        out_step=axis.out_step * ITEMSIZE[problem.out_type],
+        x_step=axis.x_step * ITEMSIZE[problem.x_dtype],
+        out_step=axis.out_step * ITEMSIZE[problem.out_dtype],
         kernel_step=axis.kernel_step // problem.taps,
-        scale_step=axis.scale_step * ITEMSIZE[problem.finished_type],
-        bias_step=axis.bias_step * ITEMSIZE[problem.finished_type],
         first_cut=cuts.first,
         cut_spacing=dim.sums,
         last_cut=cuts.last,

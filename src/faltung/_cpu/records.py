@@ -27,6 +27,7 @@ class Params(NamedTuple, Generic[T]):
     window_vectors: T = UNBOUND
     window_span: T = UNBOUND  # how many of them lie side by side; 1 unless the width is whole vectors
     window_ceiling: T = UNBOUND  # a power of two, no less than the sums in a window
+    operand_steps: T = UNBOUND  # -> for each operand, its step along each axis, in elements
     # For direct summation:
     reads_in_place: T = UNBOUND  # where a tile needs no boundary
     writes_in_place: T = UNBOUND
@@ -34,13 +35,12 @@ class Params(NamedTuple, Generic[T]):
     sums: T = UNBOUND
     scratch_bytes: T = UNBOUND
     sweep_count: T = UNBOUND
-    # Given with the operands:
+    # Given with the values:
     sweeps: T = UNBOUND  # -> SweepParams for each
     kernel_bytes: T = UNBOUND
     cval: T = UNBOUND  # -> a value of the sums' type
     overflow_bound: T = UNBOUND  # -> the largest sample that cannot overflow a sum
-    scale: T = UNBOUND
-    bias: T = UNBOUND
+    operands: T = UNBOUND  # -> the address of each of the epilogue's
 
 
 class WorkQueue(NamedTuple, Generic[T]):
@@ -64,8 +64,6 @@ class TileAxis(NamedTuple, Generic[T]):
     x_step: T
     out_step: T
     kernel_step: T  # kernels
-    scale_step: T
-    bias_step: T
     first_cut: T  # see dims.Cuts
     cut_spacing: T
     last_cut: T
@@ -95,7 +93,7 @@ class SweepParams(NamedTuple, Generic[T]):
     down: T  # the axis that a block's rows lie along
     halos: T  # -> for each axis, the further positions that later sweeps need
     target: T  # an offset into scratch
-    # Given with the operands:
+    # Given with the values:
     sum: T = UNBOUND  # -> routine
     weights: T = UNBOUND
     staged_columns: T = UNBOUND  # -> Column for each

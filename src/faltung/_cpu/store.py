@@ -1,42 +1,39 @@
 """The store step: one plane of a tile, from the buffer of sums to out.
 
-    renormalize -> scale and bias -> activation -> pool -> round
-
-A value is a list of vectors here: its real part, then its imaginary part if it has one.
+epilogue -> pool -> round
 """
 
 from collections.abc import Iterable, Iterator
 from math import inf, nan
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from faltung._core.dtypes import ITEMSIZE, limits, real_of
+from faltung._core.expression import Expression
 from faltung._cpu.builder import WORD, Code, CompensatedSum, Value
 from faltung._cpu.elements import gather, interleaved, narrowed, part_count, separated
+from faltung._cpu.expression import Parts, evaluate
 from faltung._cpu.records import Params, Span, TileAxis
-
-Parts: TypeAlias = list[Value]
 
 # So that narrow results fill a vector, and the loop has few branches for each sum.
 _VECTORS_AT_ONCE = 4
 
 
 class Store(NamedTuple):
-    sum_type: str
-    out_type: str
-    renormalize: bool
-    affine: bool
-    activation: str | None
+    acc_dtype: str
+    out_dtype: str
+    epilogue: Expression | None
     pool_op: str | None
     rounding: str
 
 
 def emit_store(code: Code, store: Store) -> None:
-    """Finishes the plane of sums at `source`, which it may overwrite, into the results at `target`."""
-    params_address, scratch, source, target, scale, bias = code.arguments(6)
+    """Finishes the tile's plane of sums of this number, which it may overwrite, into results at `target`."""
+    params_address, scratch, source, target, plane = code.arguments(5)
     params = params_address.record(Params)
+    operands = _operands(store, params, scratch, plane)
     down, across = (params.axes.record(TileAxis, params.rank - back) for back in (2, 1))
     rows, columns = (scratch.record(Span, params.rank - back) for back in (2, 1))
-    row, wide = (_Row(code, store, params, scale, bias, vectors) for vectors in (1, _VECTORS_AT_ONCE))
+    row, wide = (_Row(code, store, params, operands, vectors) for vectors in (1, _VECTORS_AT_ONCE))
     results = columns.sums // across.pool * params.channels
     for index in code.range(0, rows.sums // down.pool):
         sums, out = source + index * down.pool * down.step, target + index * down.out_step
@@ -47,34 +44,52 @@ def emit_store(code: Code, store: Store) -> None:
     code.finish()
 
 
+def _operands(store: Store, params: Params[Value], scratch: Value, plane: Value) -> dict[str, Parts]:
+    """The value of each in this plane of the tile."""
+    code, found = plane.code, {}
+    inputs = store.epilogue.inputs if store.epilogue else {}
+    for number, name in enumerate(name for name in inputs if name != "sum"):
+        dtype, rest, offset = inputs[name], code.variable(plane), code.variable(0)
+        for back in code.range(0, params.rank):
+            index = params.rank - 1 - back
+            span, pool = scratch.record(Span, index), params.axes.record(TileAxis, index).pool
+            planes = (back < 2).select(1, span.sums // pool)
+            step = (params.operand_steps + (number * params.rank + index) * WORD).load()
+            offset.value += (span.first + rest.value % planes) * step
+            rest.value //= planes
+        at, count = (
+            (params.operands + number * WORD).load() + offset.value * ITEMSIZE[dtype],
+            part_count(dtype),
+        )
+        found[name] = [part[0] for part in separated(at.load(real_of(dtype), count), count)]
+    return found
+
+
 class _Row:
     """Whole vectors are read and written in the buffer, past a row's end; nothing is written past out's."""
 
     def __init__(
-        self, code: Code, store: Store, params: Params[Value], scale: Value, bias: Value, vectors: int
+        self, code: Code, store: Store, params: Params[Value], operands: dict[str, Parts], vectors: int
     ) -> None:
         self._code, self._store, self._params = code, store, params
-        self._lane_type = real_of(store.sum_type)
+        self._lane_type = real_of(store.acc_dtype)
         self._lanes = vectors * code.lanes(self._lane_type)
-        scaled_type = self._lane_type if store.renormalize else store.sum_type
-        self._pooled_type = self._lane_type if store.activation else scaled_type
-        self._scale, self._bias = (
-            [part[0] for part in self._read(at, scaled_type, 1)] for at in (scale, bias)
-        )
+        self._pooled_type = store.epilogue.dtype if store.epilogue else store.acc_dtype
+        self._operands = operands
         # A power of two changes no digit, and keeps the total of a window finite.
         self._shrink = 1 / params.window_ceiling.to(self._lane_type) if store.pool_op == "mean" else 1
 
     def copy_packed(self, sums: Value, out: Value, results: Value) -> Value:
         """Finishes whole vectors, if the results are adjacent. Tells how many those hold."""
-        size = ITEMSIZE[self._store.out_type]
+        size = ITEMSIZE[self._store.out_dtype]
         count = (self._params.channel_out_step == size).select(results & -self._lanes, 0)
         for start in self._starts(count):
-            (out + start * size).store(self._elements(self._activated(sums, start)))
+            (out + start * size).store(self._elements(self._finished(sums, start)))
         return count
 
     def copy(self, sums: Value, out: Value, first: Value, results: Value) -> None:
         for start in self._code.range(first, results, self._lanes):
-            self._write(self._activated(sums, start), out, start, results)
+            self._write(self._finished(sums, start), out, start, results)
 
     def pool(self, sums: Value, out: Value, results: Value, width: Value) -> None:
         """Pools in place: a window's vectors into one; its lanes by pairs, while they are even; the rest."""
@@ -99,7 +114,7 @@ class _Row:
     def _window_vectors(self, sums: Value, start: Value) -> Iterator[Parts]:
         params = self._params
         for index in self._code.range(0, params.window_vectors):
-            parts = self._activated(sums + (params.window + index * WORD).load(), start * params.window_span)
+            parts = self._finished(sums + (params.window + index * WORD).load(), start * params.window_span)
             yield [part * self._shrink for part in parts] if self._store.pool_op == "mean" else parts
 
     def _window_lanes(self, sums: Value, start: Value, results: Value, width: Value) -> Iterator[Parts]:
@@ -118,18 +133,10 @@ class _Row:
     def _read(self, address: Value, dtype: str, count: int) -> Parts:
         return separated(address.load(self._lane_type, count * part_count(dtype)), part_count(dtype))
 
-    def _activated(self, sums: Value, start: Value) -> Parts:
+    def _finished(self, sums: Value, start: Value) -> Parts:
         store = self._store
-        parts = self._read(sums + start * ITEMSIZE[store.sum_type], store.sum_type, self._lanes)
-        if store.renormalize:
-            parts = [parts[0] / parts[1]]
-        if store.affine:
-            parts = _scaled(parts, self._scale, self._bias)
-        if store.activation == "relu":
-            return [(parts[0] < 0).select(0, parts[0])]
-        if store.activation == "abs":
-            return [abs(parts[0]) if len(parts) == 1 else _modulus(*parts)]
-        return parts
+        parts = self._read(sums + start * ITEMSIZE[store.acc_dtype], store.acc_dtype, self._lanes)
+        return evaluate(store.epilogue, {"sum": parts, **self._operands}) if store.epilogue else parts
 
     def _paired(self, a: Value, b: Value) -> Value:
         if self._store.pool_op == "mean":
@@ -154,13 +161,13 @@ class _Row:
 
     def _elements(self, parts: Parts) -> Value:
         store = self._store
-        if len(parts) < part_count(store.out_type):
+        if len(parts) < part_count(store.out_dtype):
             parts = [*parts, self._code.constant(0, self._lane_type, self._lanes)]
-        return narrowed(interleaved(parts), store.out_type, store.rounding)
+        return narrowed(interleaved(parts), store.out_dtype, store.rounding)
 
     def _write(self, parts: Parts, out: Value, start: Value, results: Value) -> None:
         code, store, step = self._code, self._store, self._params.channel_out_step
-        size, count = ITEMSIZE[store.out_type], part_count(store.out_type)
+        size, count = ITEMSIZE[store.out_dtype], part_count(store.out_dtype)
         elements = self._elements(parts)
         for is_whole in code.branches(start + self._lanes <= results):
             if is_whole:
@@ -173,28 +180,9 @@ class _Row:
 
     def _write_vector(self, elements: Value, first: Value, step: Value) -> None:
         count = elements.lanes // self._lanes
-        for is_packed in self._code.branches(step == ITEMSIZE[self._store.out_type]):
+        for is_packed in self._code.branches(step == ITEMSIZE[self._store.out_dtype]):
             if is_packed:
                 first.store(elements)
                 continue
             for lane in range(self._lanes):
                 (first + lane * step).store(elements.shuffled(range(lane * count, (lane + 1) * count)))
-
-
-def _scaled(parts: Parts, scale: Parts, bias: Parts) -> Parts:
-    if len(parts) == 1:
-        return [bias[0].plus_product(parts[0], scale[0])]
-    real, imaginary = parts
-    return [
-        bias[0].plus_product(real, scale[0]).plus_product(imaginary, -scale[1]),
-        bias[1].plus_product(imaginary, scale[0]).plus_product(real, scale[1]),
-    ]
-
-
-def _modulus(real: Value, imaginary: Value) -> Value:
-    """|real + i imaginary|, without squaring either: that could overflow or underflow."""
-    a, b = abs(real), abs(imaginary)
-    large, small = a.max(b), b.min(a)
-    ratio = (large == small).select(1, small / large)
-    is_infinite = (a == inf) | (b == inf)  # even beside a NaN
-    return is_infinite.select(inf, large * (ratio * ratio + 1).intrinsic("sqrt"))

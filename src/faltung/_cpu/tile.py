@@ -20,17 +20,17 @@ class Tile:
         code = self.code = params_address.code
         params = self.params = params_address.record(Params)
         self._params_address, self.scratch, self._x = params_address, scratch, x
-        cursors = [code.variable(first) for first in (x, out, 0, params.scale, params.bias)]
+        cursors = [code.variable(first) for first in (x, out, 0)]
         for index in code.range(0, params.rank):
             axis = params.axes.record(TileAxis, index)
             place = number // axis.tile_step % axis.tiles
             first, end = _cut(axis, place), _cut(axis, place + 1)
             scratch.put_record(Span(first, end - first), index)
             moves = [(first * axis.stride - axis.left) * axis.x_step, first // axis.pool * axis.out_step]
-            moves += [first * axis.kernel_step, first * axis.scale_step, first * axis.bias_step]
+            moves += [first * axis.kernel_step]
             for cursor, move in zip(cursors, moves, strict=True):
                 cursor.value += move
-        self.corner, self.out, self.kernel, self._scale, self._bias = (cursor.value for cursor in cursors)
+        self.corner, self.out, self.kernel = (cursor.value for cursor in cursors)
 
     def load(self, staged: Value) -> Value:
         """Stages the samples, and tells whether one of them exceeds the overflow bound."""
@@ -55,11 +55,12 @@ class Tile:
 
     def store(self, sums: Value) -> None:
         def walk(_: Value, axis: TileAxis[Value], span: Span[Value]) -> tuple[Value, Sequence[Value]]:
-            steps = axis.step * axis.pool, axis.out_step, axis.scale_step, axis.bias_step
-            return span.sums // axis.pool, steps
+            return span.sums // axis.pool, (axis.step * axis.pool, axis.out_step)
 
-        for cursors in self.planes(self.params.rank - 2, walk, sums, self.out, self._scale, self._bias):
-            self.params.store.call(self._params_address, self.scratch, *cursors)
+        plane = self.code.variable(0)
+        for cursors in self.planes(self.params.rank - 2, walk, sums, self.out):
+            self.params.store.call(self._params_address, self.scratch, *cursors, plane.value)
+            plane.value += 1
 
     def axis(self, index: Value) -> tuple[TileAxis[Value], Span[Value]]:
         return self.params.axes.record(TileAxis, index), self.scratch.record(Span, index)

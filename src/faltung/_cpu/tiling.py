@@ -7,9 +7,10 @@ from math import gcd, prod
 from operator import mul
 from typing import NamedTuple
 
+from faltung._core.axis import Axis
+from faltung._core.cache import cached_property
 from faltung._core.dtypes import ITEMSIZE, is_complex, is_integer, real_of
-from faltung._core.once import once
-from faltung._core.problem import Axis, Problem
+from faltung._core.problem import Problem
 from faltung._cpu.builder import CACHE_LINE
 from faltung._cpu.dims import UNIT_AXIS, TileDim, grown, has_channels, padded_pitch, rounded_up
 from faltung._cpu.jit import Processor
@@ -58,10 +59,10 @@ class Tiling:
         self.problem, self.order, self.channels = problem, order, channels
         self.axes = tuple((*problem.axes, UNIT_AXIS)[index] for index in order)
         self.across = len(order) - 1
-        self.lane_type = real_of(problem.sum_type)
+        self.lane_type = real_of(problem.acc_dtype)
         self.vector_bytes = processor.vector_bytes
-        self.position_bytes = channels.outputs * ITEMSIZE[problem.sum_type]
-        self.complex_weights = is_complex(problem.weight_type)
+        self.position_bytes = channels.outputs * ITEMSIZE[problem.acc_dtype]
+        self.complex_weights = is_complex(problem.weight_dtype)
         self.sweeps = self._sweeps(processor, folds)
         self.dims = self._dims()
 
@@ -111,7 +112,7 @@ class Tiling:
         """Real products in each real sum of a sweep."""
         return prod(self.axes[index].taps for index in sweep.axes) * (2 if self.complex_weights else 1)
 
-    @once
+    @cached_property
     def steps(self) -> list[int]:
         """For each axis, the bytes from one position to the next in a buffer."""
         # The store step works on whole vectors, and so needs some room past a row's end.
@@ -125,7 +126,7 @@ class Tiling:
     def buffer_bytes(self) -> int:
         return padded_pitch(self.steps[0] * self.dims[0].room)
 
-    @once
+    @cached_property
     def panel(self) -> Panel | None:
         """The shape of a small kernel that lies in the plane, with its taps side by side."""
         problem, (*_, down, across) = self.problem, self.axes
@@ -142,14 +143,14 @@ class Tiling:
             return Panel(down.taps, across.taps, self.position_bytes)
         return None
 
-    @once
+    @cached_property
     def reads_in_place(self) -> bool:
         """Whether tiles that need no boundary are summed straight from x."""
         problem, first, across = self.problem, self.sweeps[0], self.axes[-1]
         # What the first sweep leaves for later ones must be laid out as if it had been staged.
         later = (self.dims[index] for index in first.later)
         return (
-            problem.x_type == problem.sum_type
+            problem.x_dtype == problem.acc_dtype
             and not self.complex_weights
             and across.stride == 1
             and self.reads_packed
@@ -162,11 +163,11 @@ class Tiling:
         counts = self._rows_per_block(self.sweeps[0])
         if prod(counts) >= _ROWS_WORTH_STRIPS:
             return False
-        steps = [axis.x_step * axis.dilation * ITEMSIZE[self.problem.x_type] for axis in self.axes[:-1]]
+        steps = [axis.x_step * axis.dilation * ITEMSIZE[self.problem.x_dtype] for axis in self.axes[:-1]]
         offsets = (sum(map(mul, row, steps)) for row in product(*map(range, counts)))
         return max(Counter(offset % _WAY_BYTES // (2 * CACHE_LINE) for offset in offsets).values()) <= _WAYS
 
-    @once
+    @cached_property
     def writes_in_place(self) -> bool:
         return self.problem.stores_sums and self.writes_packed
 

@@ -9,11 +9,11 @@ import numpy as np
 from distributed import Client, as_completed, futures_of
 from numpy.typing import NDArray
 
-from faltung import _routes
 from faltung._call.filter import Filter
 from faltung._files import limits
 from faltung._files.sink import Sink, Tally
 from faltung._routes import lazy, stored
+from faltung._routes.dispatch import dispatch
 
 _SECONDS_TO_CONNECT = 10
 
@@ -24,7 +24,7 @@ def fill(address: str, filter: Filter, x: Any, sink: Sink) -> None:
         limits.check_at_once("with --scheduler, an input other than Zarr", x.shape, x.dtype)
         x = np.asarray(x)
     chunked = da.from_array(x, name=False, meta=np.empty((0,) * x.ndim, x.dtype))
-    result = _routes.apply(filter.replace(dtype=filter.spec(x, sink).dtype), chunked)
+    result = dispatch(filter, chunked)
     with Client(address, timeout=_SECONDS_TO_CONNECT) as client:
         if stored.library(sink.array) != "zarr":
             lazy.gather(result, sink)

@@ -11,17 +11,20 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from faltung import _routes
 from faltung._call.filter import Filter
+from faltung._call.operands import Meta, dtype_of
 from faltung._call.options import Options, type_name
+from faltung._call.resolve import Call, resolve
 from faltung._call.spec import Spec
 from faltung._core import dtypes
 from faltung._files import atomic, formats, kernel, limits, transparency
 from faltung._files.contents import Contents, Wanted
+from faltung._files.formats.names import sidecars
+from faltung._files.formats.reading import library
 from faltung._files.sink import Sink
 from faltung._front.stream import Blocks
 from faltung._routes import slabs
-from faltung._routes.boxes import step
+from faltung._routes.dispatch import dispatch
 
 # An unlabelled array's axes are taken for channels up to this length.
 _MOST_CHANNELS = 4
@@ -64,19 +67,20 @@ def _write_draft(request: Request, writer: Any, reporter: Reporter, until_rename
     """Returns the warnings."""
     with formats.opened(request.source) as found:
         source = _with_channels_guessed(found, request.keywords.get("axes"))
-        filter = _filter(request, source)
-        spec = filter.spec(source.without_alpha)
-        wanted = _wanted(request, source, filter, spec)
+        call = _call(request, source)
+        filter = resolve(source.without_alpha, None, *call)
+        wanted = _wanted(request, source, filter.spec)
         records = partial(writer.records, wanted) if hasattr(writer, "records") else None
         draft = until_renamed.enter_context(atomic.replacing(request.target, request.force, records))
         with writer.write(draft, wanted) as declared:
-            sink = replace(declared, dtype=np.dtype(_working_type(spec, source, declared)))
+            sink = replace(declared, dtype=np.dtype(_working_type(filter, source, declared)))
+            filter = resolve(source.without_alpha, Meta(filter.spec.shape, dtype_of(sink)), *call)
             if sink.levels and sink.missing is None and sink.valid is None:
                 sink = replace(sink, missing=wanted.missing(sink.array.dtype.name))
             with reporter.progress(prod(sink.shape)) as sink.tally.advance:
                 transfer = partial(_transfer, source=source, scheduler=request.scheduler)
                 if source.alpha:
-                    transparency.fill(wanted, transfer, *_parts(source, filter, spec, sink))
+                    transparency.fill(wanted, transfer, *_parts(source, filter, sink))
                 else:
                     transfer(filter, source.without_alpha, sink)
     warnings = list(sink.warnings)
@@ -85,12 +89,12 @@ def _write_draft(request: Request, writer: Any, reporter: Reporter, until_rename
         warnings.append(f"took axis {taken} of shape {source.shape} for channels; see --axes")
     dropped = [name for name in dict.fromkeys(source.metadata) if name not in sink.kept]
     if request.source.resolve() != request.target.resolve():
-        dropped += [f"the file {each.name}" for each in formats.sidecars(request.source)]
+        dropped += [f"the file {each.name}" for each in sidecars(request.source)]
     if declared.missing is None and sink.missing is not None:
         dropped.append(f"the note that {sink.missing} means missing data")
     if dropped:
         warnings.append(f"dropped from {request.target}: {', '.join(dropped)}")
-    if stale := [each.name for each in formats.sidecars(request.target)]:
+    if stale := [each.name for each in sidecars(request.target)]:
         warnings.append(f"left as they were, and may not fit the new {request.target}: {', '.join(stale)}")
     if sink.tally.clipped:
         warnings.append(
@@ -113,7 +117,7 @@ def _with_channels_guessed(source: Contents, axes: Any) -> Contents:
     return replace(source, letters="".join(letters))
 
 
-def _filter(request: Request, source: Contents) -> Filter:
+def _call(request: Request, source: Contents) -> Call:
     keywords = {name: value for name, value in request.keywords.items() if name != "dtype"}
     axes = _axes(source, keywords.pop("axes", None))
     found = kernel.load(request.kernel, source, axes)
@@ -129,7 +133,7 @@ def _filter(request: Request, source: Contents) -> Filter:
     scale, bias = (
         _per_channel(name, keywords.pop(name, unit), source) for name, unit in (("scale", 1), ("bias", 0))
     )
-    return Filter(found.weights, scale, bias, Options(axes=axes, **defaults | keywords))
+    return Call(Options(axes=axes, **defaults | keywords), found.weights, scale, bias)
 
 
 def _axes(source: Contents, given: Any) -> tuple[int, ...]:
@@ -153,7 +157,7 @@ def _per_channel(name: str, value: Any, source: Contents) -> Any:
     return np.reshape(value, [-1 if axis == source.channel_axis else 1 for axis in range(len(source.shape))])
 
 
-def _wanted(request: Request, source: Contents, filter: Filter, spec: Spec) -> Wanted:
+def _wanted(request: Request, source: Contents, spec: Spec) -> Wanted:
     shape = [
         length + (source.alpha and axis == source.channel_axis) for axis, length in enumerate(spec.shape)
     ]
@@ -162,9 +166,9 @@ def _wanted(request: Request, source: Contents, filter: Filter, spec: Spec) -> W
     limits.check_samples("the result", shape)
     origins = (
         centre - window.left + (window.pool - 1) * window.stride / 2
-        for window, centre in zip(spec.windows, _centres(filter, spec), strict=True)
+        for window, centre in zip(spec.windows, _centres(spec), strict=True)
     )
-    dtype, steps = request.keywords.get("dtype"), tuple(map(step, spec.windows))
+    dtype, steps = request.keywords.get("dtype"), tuple(window.hop for window in spec.windows)
     asked = dtype if dtype is None or (dtype == "int24" and source.rate) else type_name(dtype, "--dtype")
     wanted = Wanted(source, request.target.parent, tuple(shape), asked, steps, tuple(origins))
     if dtypes.is_complex(spec.dtype) and not dtypes.is_complex(wanted.dtype):
@@ -181,53 +185,59 @@ def _wanted(request: Request, source: Contents, filter: Filter, spec: Spec) -> W
     return wanted
 
 
-def _centres(filter: Filter, spec: Spec) -> list[int]:
+def _centres(spec: Spec) -> list[int]:
     """By axis, where in its window a result lies."""
-    return [(window.extent - (filter.options.op == "convolve")) // 2 for window in spec.windows]
+    return [(window.extent - spec.flip) // 2 for window in spec.windows]
 
 
-def _working_type(spec: Spec, source: Contents, sink: Sink) -> str:
+def _working_type(filter: Filter, source: Contents, sink: Sink) -> str:
     """The type that results are computed in. The sink narrows them itself, to count those that clip."""
     own = source.without_alpha.dtype.name
     if sink.levels is None:
         return own if sink.scaling else sink.dtype.name
     if dtypes.float_for(own) == "float32" and sink.levels.high < 2**16:
         return "float32"
-    return "int64" if spec.integral and own != "uint64" else "float64"
+    return (
+        "int64"
+        if filter.spec.is_integral(filter.dtypes(source.without_alpha)) and own != "uint64"
+        else "float64"
+    )
 
 
-def _parts(source: Contents, filter: Filter, spec: Spec, sink: Sink) -> Iterator[tuple[Filter, Any, Sink]]:
+def _parts(source: Contents, filter: Filter, sink: Sink) -> Iterator[tuple[Filter, Any, Sink]]:
     """The calls for colour and for alpha, which only follows the pixels through pad, stride and pool."""
-    axis = source.channel_axis or 0
+    spec, axis = filter.spec, source.channel_axis or 0
     colours = spec.shape[axis]
     yield filter, source.without_alpha, sink.channels(axis, 0, colours)
-    centres, pads = _centres(filter, spec), []
-    for each in spec.axes:
-        window = spec.windows[each]
-        left = window.left - centres[each]
-        pads.append((left, (window.sums - 1) * window.stride + 1 - left - window.length))
-    opaque = sink.levels.high / source.opaque if sink.levels else 1
-    carry = filter.replace(
-        weights=np.ones((1,) * len(spec.axes)), scale=opaque, bias=0, mode="same", pad=tuple(pads), crop=True
+    centred = (
+        window._replace(taps=1, left=window.left - centre, boundary="nearest")
+        for window, centre in zip(spec.windows, _centres(spec), strict=True)
     )
-    carry = carry.replace(boundary="nearest", activation=None, pool_op="mean", nan="propagate", method="auto")
+    along = spec.along({i: each for i, each in enumerate(centred) if i in spec.axes}, source.opacity.shape)
+    plain = along._replace(cval=0, nan="propagate", activation=None, pool_op="mean", method="auto")
+    opaque = sink.levels.high / source.opaque if sink.levels else 1
+    carry = transparency.with_unit_weight(plain, scale=opaque)
     yield carry, source.opacity, replace(sink.channels(axis, colours, 1), scaling=None, missing=None)
 
 
 def _transfer(filter: Filter, x: Any, sink: Sink, source: Contents, scheduler: str | None) -> None:
+    filter = filter.replace(dtype=dtype_of(sink))
     if source.rate is not None:
         if scheduler is not None:
             raise ValueError("--scheduler is given, and the input is a sound, which is filtered as a stream")
-        _stream(filter.replace(dtype=filter.spec(x, sink).dtype, axes=0), x, sink)
+        _stream(filter, x, sink)
     elif scheduler is not None:
         if isinstance(source.samples, np.ndarray):
             limits.check_at_once(
                 "with --scheduler, an input other than Zarr", source.shape, source.samples.dtype
             )
-        formats.library("distributed", "--scheduler")
-        formats.library("faltung._files.cluster", "--scheduler").fill(scheduler, filter, x, sink)
+        library("distributed", "--scheduler")
+        library("dask.array", "--scheduler")
+        from faltung._files import cluster
+
+        cluster.fill(scheduler, filter, x, sink)
     else:
-        slabs.fill(filter, x, sink)
+        slabs.fill(filter, x, sink, dispatch)
 
 
 def _stream(filter: Filter, sound: Any, sink: Sink) -> None:
@@ -239,14 +249,14 @@ def _stream(filter: Filter, sound: Any, sink: Sink) -> None:
 
 
 def _in_blocks(filter: Filter, sound: Any) -> Iterator[Any]:
-    window = filter.spec(sound).windows[0]
+    window = filter.spec.windows[0]
     if window.boundary != "constant":  # these reach for samples that a stream no longer has, or not yet
         limits.check_at_once(f"a sound with --boundary {window.boundary}", sound.shape, sound.dtype)
-        yield _routes.apply(filter, sound[...])
+        yield dispatch(filter, sound[...])
         return
     frames, channels = sound.shape
     length = max(_BLOCK_SAMPLES // channels, _BLOCK_KERNELS * window.extent)
-    blocks = Blocks(filter, sound)
+    blocks = Blocks(lambda dtype: filter, 0, window.right)
     for start in range(0, frames, length):
         yield blocks.feed(sound[start : start + length])
     yield blocks.finish()

@@ -11,6 +11,7 @@ from faltung import kernels
 from faltung._call.separable import Separable, factors_of
 from faltung._files import formats, limits, text
 from faltung._files.contents import Contents
+from faltung._files.formats.names import format_of
 
 _USAGE = "sobel[:AXIS], laplace, gaussian:SIGMA, box:SIZE or disk:RADIUS"
 # Of sigma or size. A separable kernel is never multiplied out, so the limit on weights does not bound it.
@@ -35,7 +36,7 @@ def load(given: str, source: Contents, axes: tuple[int, ...]) -> Kernel:
         return Kernel(_from_matrix(given, text.inline(given), axes))
     if not path.exists():
         raise FileNotFoundError(f"--kernel is {given!r}, which is no file; it also takes numbers, {_USAGE}")
-    if formats.format_of(path) is None:
+    if format_of(path) is None:
         return Kernel(_from_matrix(given, text.read(path), axes))
     with formats.opened(path) as kernel:
         limits.check_samples(f"the kernel {path}", kernel.shape, limits.MOST_WEIGHTS)
@@ -49,7 +50,8 @@ def load(given: str, source: Contents, axes: tuple[int, ...]) -> Kernel:
 
 def normalized(kernel: Kernel, axes: tuple[int, ...]) -> Kernel:
     """With each channel's weights summing to 1."""
-    if factors := factors_of(kernel.weights):
+    if isinstance(kernel.weights, Separable):
+        factors = factors_of(kernel.weights)
         return kernel._replace(weights=Separable(*(_of_unit_sum(factor, None) for factor in factors)))
     return kernel._replace(
         weights=_of_unit_sum(kernel.weights, axes if kernel.weights.ndim > len(axes) else None)

@@ -13,16 +13,18 @@ from typing import Any
 import numpy as np
 
 from faltung._call.filter import Filter
-from faltung._call.separable import factors_of
+from faltung._call.spec import Spec
 from faltung._files import limits
 from faltung._files.coding import Derived
 from faltung._files.contents import Wanted
 from faltung._files.sink import Sink, sink_for
 
-Call = tuple[Filter, Any, Sink]
+Transfer = tuple[Filter, Any, Sink]
 
 
-def fill(wanted: Wanted, transfer: Callable[[Filter, Any, Sink], None], colour: Call, alpha: Call) -> None:
+def fill(
+    wanted: Wanted, transfer: Callable[[Filter, Any, Sink], None], colour: Transfer, alpha: Transfer
+) -> None:
     """Makes the two calls through `transfer`, and has the first heed the alpha that the second carries."""
     (filter, x, sink), (carry, opacity, _) = colour, alpha
     transfer(*alpha)
@@ -33,16 +35,16 @@ def fill(wanted: Wanted, transfer: Callable[[Filter, Any, Sink], None], colour: 
         return
     is_narrow = source.samples.dtype.itemsize == 1 and sink.array.dtype.itemsize <= 4
     passes = _Passes(wanted, transfer, "float32" if is_narrow else "float64")
-    carry = carry.replace(scale=1 / source.opaque)
-    copy = carry.replace(scale=1, pad=None, stride=1, pool=None)
+    spec, carry = filter.spec, with_unit_weight(carry.spec, scale=1 / source.opaque)
+    copy = with_unit_weight(carry.spec.along({}, spec.shape))
     if is_weighted:
-        sums = filter.replace(scale=1, bias=0, activation=None, pool=None)
-        x = passes.weighted(sums, total, x, opacity, source.opaque)
-        filter = copy.replace(scale=filter.scale, bias=filter.bias, activation=filter.options.activation)
-        if (pool := colour[0].options.pool) is not None:
-            pooling = copy.replace(pool=pool, pool_op=colour[0].options.pool_op)
-            x = passes.pooled(pooling, passes.run(filter, x), passes.run(carry.replace(pool=None), opacity))
-            filter = copy
+        x = passes.weighted(Filter(spec.sums(spec.dtype), filter.weights), total, x, opacity, source.opaque)
+        rest = spec.after_sums()
+        filter = with_unit_weight(rest.along({}, spec.sums_shape), **filter.operands)
+        if spec.sums_shape != spec.shape:
+            unpooled = Filter(carry.spec.sums(spec.dtype), carry.weights, carry.operands)
+            pooling = with_unit_weight(rest._replace(activation=None))
+            x, filter = passes.pooled(pooling, passes.run(filter, x), passes.run(unpooled, opacity)), copy
     if sink.premultiplied:
         # A clear pixel that has a colour adds light to what is behind it. That is copied, as alpha is.
         glow = Derived(lambda c, a: np.where(a > 0, 0, c), passes.dtype, colour[1], opacity)
@@ -51,16 +53,17 @@ def fill(wanted: Wanted, transfer: Callable[[Filter, Any, Sink], None], colour: 
     transfer(filter, x, sink)
 
 
+def with_unit_weight(spec: Spec, **operands: Any) -> Filter:
+    return Filter(spec, (np.ones((1,) * len(spec.axes)),), operands)
+
+
 def _total(filter: Filter) -> Any:
     """The sum of each channel's weights; None unless they are all real, and none is negative."""
-    factors = factors_of(filter.weights)
-    if any(np.iscomplexobj(each) or not (each >= 0).all() for each in factors or [filter.weights]):
+    if any(np.iscomplexobj(each) or not (each >= 0).all() for each in filter.weights):
         return None
-    if factors:
-        return np.asarray(prod(each.sum(dtype=float) for each in factors))
-    axes = filter.options.axes
-    per_channel = filter.weights.ndim > len(axes)
-    return np.asarray(filter.weights.sum(axes if per_channel else None, float, keepdims=per_channel))
+    if len(filter.spec.weight_axes) == len(filter.spec.axes):
+        return np.asarray(prod(each.sum(dtype=float) for each in filter.weights))
+    return filter.weights[0].sum(filter.spec.axes, float, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -72,13 +75,13 @@ class _Passes:
     dtype: str
 
     def run(self, filter: Filter, x: Any) -> Any:
-        results = limits.scratch(self.wanted.folder, filter.spec(x).shape, self.dtype)
+        results = limits.scratch(self.wanted.folder, filter.spec.shape, self.dtype)
         self.transfer(filter, x, sink_for(results))
         return results
 
     def weighted(self, linear: Filter, total: Any, x: Any, alpha: Any, opaque: int = 1) -> Derived:
         # A constant boundary is opaque. Alpha is missing wherever its colour is, so both sums omit the same.
-        cover = linear.replace(cval=np.nan if np.isnan(linear.options.cval) else 1)
+        cover = linear.replace(cval=np.nan if np.isnan(linear.spec.cval) else 1)
         return Derived(
             lambda colour, cover, plain, total: np.where(cover > 0, colour / cover * total, plain),
             self.dtype,
@@ -89,9 +92,7 @@ class _Passes:
         )
 
     def pooled(self, pooling: Filter, x: Any, alpha: Any) -> Derived:
-        # Alpha comes without the ragged end that pooling drops.
-        x = x[tuple(slice(n if axis in pooling.options.axes else None) for axis, n in enumerate(alpha.shape))]
-        if pooling.options.pool_op == "mean":
+        if pooling.spec.pool_op == "mean":
             return self.weighted(pooling, np.ones(()), x, alpha)
         visible = self.run(pooling, Derived(lambda c, a: np.where(a > 0, c, -np.inf), self.dtype, x, alpha))
         return Derived(

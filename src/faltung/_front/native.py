@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from faltung._call.filter import Filter
 from faltung._call.options import Options
+from faltung._call.resolve import Call
+from faltung._front.entry import run
 from faltung._front.plan import Plan
-from faltung._routes import apply
 
 Integers: TypeAlias = int | Sequence[int]
 Words: TypeAlias = str | Sequence[str]
@@ -86,11 +86,12 @@ def correlate(
     >>> correlate([1.0, 2.0, 4.0], [1.0, 10.0])
     array([10., 21., 42.])
     """
-    options = Options(
+    # The fields of `Options`, in a plain tuple: making the named one would show in a small call.
+    options = (
         "correlate", axes, mode, pad, boundary, cval, stride, dilation, nan,
         activation, pool, pool_op, dtype, method, device, workers,
     )  # fmt: skip
-    return apply(Filter(weights, scale, bias, options), x, out)
+    return run(x, out, options, weights, scale, bias)
 
 
 def convolve(
@@ -125,11 +126,11 @@ def convolve(
     >>> convolve([1.0, 2.0, 4.0], [1.0, 10.0], mode="full")
     array([ 1., 12., 24., 40.])
     """
-    options = Options(
+    options = (
         "convolve", axes, mode, pad, boundary, cval, stride, dilation, nan,
         activation, pool, pool_op, dtype, method, device, workers,
     )  # fmt: skip
-    return apply(Filter(weights, scale, bias, options), x, out)
+    return run(x, out, options, weights, scale, bias)
 
 
 _PLAN_KEYWORDS = frozenset(correlate.__kwdefaults__ or ()) - {"scale", "bias", "out"}
@@ -159,4 +160,4 @@ def plan(
     """
     if unknown := keywords.keys() - _PLAN_KEYWORDS:
         raise TypeError(f"plan() got an unexpected keyword argument {min(unknown)!r}")
-    return Plan(Filter(weights, scale, bias, Options(op, **keywords)), x, out)
+    return Plan(x, out, Call(Options(op, **keywords), weights, scale, bias))

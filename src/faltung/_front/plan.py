@@ -1,98 +1,108 @@
-"""What `faltung.plan` returns."""
+"""`faltung.Plan`."""
 
-from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
-from faltung._arrays import kind_of
-from faltung._arrays.kind import Kind
-from faltung._call.filter import Filter
-from faltung._call.prepare import Prepared, prepare
-from faltung._call.spec import Spec, as_numpy, meta
-from faltung._core.method import Bid
-from faltung._core.problem import ALIGNMENT
-from faltung._routes import apply, in_memory, is_compiling, route_for, runs_where_it_lies
-
-
-class _Pinned(Filter):
-    """A filter whose values cannot change. It forgets no prepared call: a CUDA graph may point into one."""
-
-    __slots__ = ("_calls", "_device", "_x")
-
-    def __init__(self, filter: Filter, x: Any, out: Any) -> None:
-        own = filter.replace(dtype=filter.spec(x, out).dtype).snapshot()
-        super().__init__(own.weights, own.scale, own.bias, own.options)
-        self._x = meta("x", x)
-        self._device: str | None = None
-        self._calls: dict[Hashable, Prepared] = {}
-
-    def check(self, x: Any) -> None:
-        if (got := meta("x", x)) != self._x:
-            error = ValueError if got.shape != self._x.shape else TypeError
-            raise error(
-                f"x has shape {got.shape} and type {got.dtype}; "
-                f"this plan takes {self._x.shape} and {self._x.dtype}"
-            )
-
-    def spec(self, x: Any, out: Any = None) -> Spec:
-        """Routes that cut x up ask for this, and never reach `prepared`."""
-        self.check(x)
-        return super().spec(x, out)
-
-    def prepared(self, arrays: Hashable, kind: Kind, x: Any, out: Any) -> Prepared:
-        found = self._calls.get(arrays)
-        if found is None:
-            self.check(x)
-            device = kind.layout(x).device
-            self._device = self._device or device
-            if device != self._device:
-                raise ValueError(f"x is on {device}; this plan takes arrays on {self._device}")
-            found = self._calls.setdefault(arrays, prepare(self, kind, x, out))
-        return found
+from faltung._arrays import adapter_of, as_array, library_of, on_arrays
+from faltung._call.filter import Launches
+from faltung._call.operands import Meta, dtype_of
+from faltung._call.options import type_name
+from faltung._call.resolve import Call, resolve
+from faltung._call.separable import from_factors
+from faltung._execute import executor
+from faltung._execute.plans import Choice
+from faltung._front.entry import is_compiling, run
+from faltung._routes import memory
+from faltung._routes.dispatch import dispatch
 
 
 class Plan:
-    """A correlation or convolution, prepared for arrays of one shape, type and device. Call it; print it."""
+    """A correlation or convolution, prepared for arrays of one shape, dtype and device.
 
-    __slots__ = ("_direct_class", "_filter", "_heading", "_ranking")
+    `faltung.plan` makes one. `p(x)` and `p(x, out=y)` apply it, and `print(p)` explains the choice of method.
+    It can be pickled for another process of the same version, which prepares it again on its first call.
 
-    def __init__(self, filter: Filter, x: Any, out: Any) -> None:
-        if not hasattr(x, "dtype"):
-            x = as_numpy("x", x)
-        self._filter = _Pinned(filter, x, out)
-        self._ranking: tuple[Bid, ...] = ()
-        self._direct_class: type | None = None  # of arrays that need no route
-        spec, source = self._filter.spec(x), meta("x", x)
-        self._heading = (
-            f"{filter.options.op} {source.dtype} {source.shape} with weights "
-            f"{meta('weights', filter.weights).shape} -> {spec.dtype} {spec.shape}"
+    Examples
+    --------
+    >>> import pickle
+    >>> import faltung
+    >>> echo = faltung.plan([0.0, 0.0, 0.0], [1.0, 0.0, 0.5], op="convolve", mode="full")
+    >>> pickle.loads(pickle.dumps(echo))([2.0, 4.0, 6.0])
+    array([2., 4., 7., 2., 3.])
+    """
+
+    __slots__ = ("_call", "_choice", "_class", "_filter", "_text", "_usual", "_x")
+
+    def __init__(self, x: Any, out: Any, call: Call) -> None:
+        x = as_array("x", x)
+        filter = resolve(x, out, *call).snapshot()
+        spec, source = filter.spec, Meta(tuple(x.shape), dtype_of(x))
+        options = call.options.frozen()._replace(dtype=spec.dtype)
+        text = (
+            f"{spec.op} {source.dtype} {source.shape} with weights {filter.weight_shape} "
+            f"-> {spec.dtype} {spec.shape}"
         )
-        kind = kind_of(x)
-        if kind and runs_where_it_lies(self._filter, x):
-            arrays = kind.key(x), kind.address(x) % ALIGNMENT, None
-            self._ranking = self._filter.prepared(arrays, kind, x, None).ranking
-            self._heading += f" on {kind.layout(x).device}"
-            self._direct_class = type(x) if route_for(x, None) is in_memory else None
+        self.__setstate__((Call(options, from_factors(filter.weights), **filter.operands), source, text))
+        adapter = adapter_of(x)
+        if adapter and memory.runs_where_it_lies(filter, x):
+            choice = executor.launch_for(self._filter, adapter, x, adapter.address(x), None).choice
+            self._choice = choice  # for `bench --sweep`
+            self._text += f" on {memory.device_of(x)}" + (_explained(choice) if choice else "")
 
     def __call__(self, x: Any, out: Any = None) -> Any:
-        compiling = is_compiling()
-        if not compiling and out is None and type(x) is self._direct_class:
-            return self._filter.execute(x)
-        if compiling or not self._ranking:  # otherwise it is checked once for each layout
-            self._filter.check(x)
-        return apply(self._filter, x, out)
+        if is_compiling():
+            _check(self._x, x)
+            return run(x, out, *self._call)
+        if type(x) is self._class and (out is None or type(out) is self._class):
+            return executor.execute(self._filter, x, out)  # which checks them once for each layout
+        if (_signature(x), out is None or _signature(out)) == self._usual:
+            return dispatch(self._filter, x, out)
+        return on_arrays(self._apply, x, out)
 
     def __repr__(self) -> str:
-        lines = [self._heading]
-        if self._ranking:
-            winner, *others = self._ranking
-            forced = self._filter.options.method != "auto"
-            reason = (
-                "it was asked for" if forced else "the lowest modelled cost" if others else "the only bid"
-            )
-            lines += [
-                f"  method: {winner.family} ({winner.summary})",
-                f"  passes over memory: {winner.passes}",
-                f"  why: {reason}, {winner.seconds * 1e6:,.0f} us",
-                *(f"  against: {bid.family}, {bid.seconds * 1e6:,.0f} us ({bid.summary})" for bid in others),
-            ]
-        return "\n".join(lines)
+        return self._text
+
+    def __getstate__(self) -> tuple[Call, Meta, str]:
+        return self._call, self._x, self._text
+
+    def __setstate__(self, state: tuple[Call, Meta, str]) -> None:
+        self._call, self._x, self._text = state
+        self._filter = resolve(self._x, None, *self._call)
+        self._filter.launches = Launches(partial(_check, self._x))
+        self._class: type | None = None  # of arrays that need no route
+        self._usual: tuple[Any, ...] = ()  # the last other x and out
+
+    def _apply(self, x: Any, out: Any) -> Any:
+        _check(self._x, x)
+        if out is not None:
+            resolve(x, out, *self._call)  # checks it
+        if library_of(x).route == "memory" and adapter_of(x) and not self._filter.spec.device:
+            self._class = type(x)
+        else:
+            self._usual = _signature(x), out is None or _signature(out)
+        return dispatch(self._filter, x, out)
+
+
+def _signature(array: Any) -> tuple[Any, ...]:
+    return type(array), getattr(array, "shape", None), getattr(array, "dtype", None)
+
+
+def _check(wanted: Meta, x: Any) -> None:
+    shape, dtype = tuple(x.shape), type_name(x.dtype, "x") if is_compiling() else dtype_of(x)
+    if shape != wanted.shape or dtype != wanted.dtype:
+        raise (ValueError if shape != wanted.shape else TypeError)(
+            f"x has shape {shape} and type {dtype}; this plan takes {wanted.shape} and {wanted.dtype}"
+        )
+
+
+def _explained(choice: Choice) -> str:
+    winner, *others = choice.ranking
+    forced = choice.structure.spec.method != "auto"
+    reason = "it was asked for" if forced else "the lowest modelled cost" if others else "the only bid"
+    lines = [
+        f"method: {winner.family} ({winner.summary})",
+        f"passes over memory: {winner.passes}",
+        f"why: {reason}, {winner.seconds * 1e6:,.0f} us",
+        *(f"against: {bid.family}, {bid.seconds * 1e6:,.0f} us ({bid.summary})" for bid in others),
+    ]
+    return "".join(f"\n  {line}" for line in lines)

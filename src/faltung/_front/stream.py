@@ -1,17 +1,23 @@
 """`faltung.Stream`."""
 
-import sys
+from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from faltung._arrays import library_of
+from faltung._arrays import as_array, library_of
 from faltung._arrays.numpy import numpy_dtype
 from faltung._call.filter import Filter
-from faltung._call.options import Options, integer, type_name
-from faltung._call.spec import as_numpy, meta
-from faltung._core import devices
-from faltung._routes import apply
+from faltung._call.operands import Meta, dtype_of, to_host
+from faltung._call.options import Options, device_name, integer, type_name
+from faltung._call.resolve import resolve
+from faltung._call.separable import factors_of, from_factors
+from faltung._core.axis import Axis
+from faltung._routes.dispatch import dispatch
+
+# Stands for the length of a signal that has not ended.
+_ENDLESS = 1 << 40
 
 
 class Stream:
@@ -39,29 +45,32 @@ class Stream:
     (array([2., 4.]), array([7.]), array([2., 3.]))
     """
 
-    __slots__ = ("_blocks", "_filter")
+    __slots__ = ("_blocks", "_options", "_weights")
 
     def __init__(
         self, weights: Any, *, axis: int | None = None, stride: int = 1, dtype: Any = None, device: Any = None
     ) -> None:
-        shape = meta("weights", weights).shape
+        factors = [to_host("weights", factor).copy() for factor in factors_of(weights)]
+        for factor in factors:
+            dtype_of(factor, "weights")
+        self._weights = from_factors(factors)
+        shape = self._weights.shape
         if not shape or 0 in shape:
             raise ValueError(f"weights has shape {shape}; it takes an array of at least one tap")
-        options = Options(
+        self._options = Options(
             "convolve",
             axes=None if axis is None else integer("axis", axis),
             mode="full",
             stride=integer("stride", stride, 1),
             dtype=None if dtype is None else type_name(dtype),
-            device=None if device is None else devices.checked(device),
+            device=None if device is None else device_name(device),
         )
-        self._filter = Filter(weights, 1, 0, options).snapshot()
         self._blocks: Blocks | None = None
 
     def __call__(self, block: Any) -> Any:
-        if not hasattr(block, "dtype"):
-            block = as_numpy("block", block)
-        blocks = self._blocks or Blocks(self._along_axis(block), block)
+        block = as_array("block", block)
+        dtype_of(block, "block")
+        blocks = self._blocks or self._started(block)
         result = blocks.feed(block)
         self._blocks = blocks
         return result
@@ -69,18 +78,25 @@ class Stream:
     def flush(self) -> Any:
         """The results that are still due, as though zeros followed. The next block starts a new signal."""
         if self._blocks is None:
-            return np.empty(0, numpy_dtype(self._filter.options.dtype or "float64"))
+            return np.empty(0, numpy_dtype(self._options.dtype or "float64"))
         tail = self._blocks.finish()
         self._blocks = None
         return tail
 
-    def _along_axis(self, block: Any) -> Filter:
-        axis, rank = self._filter.options.axes, len(block.shape)
+    def _started(self, block: Any) -> "Blocks":
+        axis, rank = self._options.axes, len(block.shape)
         if not (rank == 1 if axis is None else -rank <= axis < rank):
             raise ValueError(
                 f"axis is {axis} and block has shape {tuple(block.shape)}; it takes the block's time axis"
             )
-        return self._filter.replace(axes=axis or 0)
+        axis = (axis or 0) % rank
+        signal, options = _with_length(block.shape, axis, _ENDLESS), self._options._replace(axes=axis)
+
+        def filter_for(dtype: Any) -> Filter:
+            return resolve(Meta(signal, dtype), None, options, self._weights)
+
+        spec = filter_for(block.dtype).spec
+        return Blocks(filter_for, axis, right=spec.windows[spec.axes[0]].extent - 1)
 
 
 class Blocks:
@@ -90,44 +106,39 @@ class Blocks:
     them. That covers any pad, and the phase of stride and pool.
     """
 
-    def __init__(self, filter: Filter, first: Any) -> None:
-        self._axis = filter.options.axes % len(first.shape)
-        # The pads do not depend on the length, and this one leaves results in every mode.
-        endless = meta("block", first)._replace(shape=self._with_length(first.shape, 1 << 40))
-        spec = filter.replace(stride=1, pool=None).spec(endless)
-        (self._result_axis,) = spec.axes
-        window = spec.windows[self._result_axis]
-        self._left = window.left
-        self._right = window.outputs + window.extent - 1 - window.length - window.left
-        window = filter.spec(endless).windows[self._result_axis]
-        self._step = window.stride * window.pool
-        self._filter = filter.replace(mode="same", crop=True)
+    def __init__(self, filter_for: Callable[[Any], Filter], axis: int, right: int) -> None:
+        """`filter_for` gives the whole signal's filter, from its dtype so far. `right` is its last pad."""
+        self._filter_for, self._axis, self._right = filter_for, axis, right
         self._held: Any = None
+        self._left: int | None = None
 
     def feed(self, block: Any) -> Any:
         """The results that `block` completes. If this raises, the state is as it was."""
         samples = _joined([block] if self._held is None else [self._held, self._checked(block)], self._axis)
-        length = samples.shape[self._axis]
-        result = self._results(samples, 0)
-        left = self._left - result.shape[self._result_axis] * self._step
+        result, window = self._results(samples, 0)
+        rest = window.slice(window.outputs, window.outputs)
         # The last sample always stays: a call needs one, even where its windows hold only padding.
-        spent = max(min(-left, length - 1), 0)
-        self._held, self._left = samples[(*[slice(None)] * self._axis, slice(spent, None))], left + spent
+        spent = max(min(-rest.left, window.length - 1), 0)
+        self._held = samples[(*[slice(None)] * self._axis, slice(spent, None))]
+        self._left = rest.over(spent, window.length).left
         return result
 
     def finish(self) -> Any:
-        return self._results(self._held, self._right)
+        return self._results(self._held, self._right)[0]
 
-    def _results(self, samples: Any, right: int) -> Any:
-        pad = (self._left, right) if samples.shape[self._axis] else (0, 0)
-        return apply(self._filter.replace(pad=pad), samples)
+    def _results(self, samples: Any, right: int) -> tuple[Any, Axis]:
+        filter, length = self._filter_for(samples.dtype), samples.shape[self._axis]
+        (axis,), windows = filter.spec.axes, list(filter.spec.windows)
+        left = windows[axis].left if self._left is None else self._left
+        window = windows[axis]._replace(length=length, left=left, outputs=0)
+        windows[axis] = window.padded(right) if length else window
+        return dispatch(filter.replace(windows=tuple(windows)), samples), windows[axis]
 
     def _checked(self, block: Any) -> Any:
         held = self._held
-        if len(block.shape) != held.ndim or self._with_length(block.shape, 0) != self._with_length(
-            held.shape, 0
-        ):
-            shape = ", ".join(map(str, self._with_length(held.shape, "any")))
+        wanted = _with_length(held.shape, self._axis, "any")
+        if len(block.shape) != held.ndim or _with_length(block.shape, self._axis, "any") != wanted:
+            shape = ", ".join(map(str, wanted))
             raise ValueError(
                 f"block has shape {tuple(block.shape)}; after the earlier ones it takes ({shape})"
             )
@@ -135,23 +146,18 @@ class Blocks:
             raise TypeError(
                 f"block is a {_library(block)} array; like the earlier ones it takes {_library(held)}"
             )
-        meta("block", block)
         # An empty list has no type of its own to widen the signal's with.
         return block if block.shape[self._axis] else held[(*[slice(None)] * self._axis, slice(0))]
 
-    def _with_length(self, shape: Any, length: Any) -> tuple[Any, ...]:
-        return *shape[: self._axis], length, *shape[self._axis + 1 :]
 
-
-# The package that defines an array's class -> the module that has its `concatenate`.
-_JOINERS = {"cupy": "cupy", "torch": "torch", "jax": "jax.numpy", "jaxlib": "jax.numpy"}
+def _with_length(shape: Any, axis: int, length: Any) -> tuple[Any, ...]:
+    return *shape[:axis], length, *shape[axis + 1 :]
 
 
 def _library(array: Any) -> str:
-    return library_of(type(array), _JOINERS) or "numpy"
+    return library_of(array).namespace.removesuffix(".ma")
 
 
 def _joined(arrays: list[Any], axis: int) -> Any:
-    """A new array, so that the caller may reuse a block's memory."""
-    masked = any(isinstance(array, np.ma.MaskedArray) for array in arrays)
-    return (np.ma if masked else sys.modules[_library(arrays[0])]).concatenate(arrays, axis)
+    """A new array, so that the caller may reuse a block's memory. Masked if any of them is."""
+    return import_module(max(library_of(each).namespace for each in arrays)).concatenate(arrays, axis)

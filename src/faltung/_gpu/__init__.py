@@ -1,12 +1,17 @@
 """The back end for NVIDIA GPUs. Each method has a host half here and a kernel of the same name in `cuda/`."""
 
 from functools import cache
-from importlib import import_module
 
-from faltung._gpu.card import Card
+from faltung._core.problem import Problem, Unpool, WeightGradient
+from faltung._gpu import direct, fft, general, lags, separable, unpool, unstaged, volume
+from faltung._gpu.card import Card, Methods
 from faltung._gpu.driver import Driver
 
-_METHODS = ("general", "direct", "unstaged", "volume", "separable", "fft")
+METHODS: Methods = {
+    Problem: [general.bids, direct.bids, unstaged.bids, volume.bids, separable.bids, fft.bids],
+    WeightGradient: [lags.bids],
+    Unpool: [unpool.bids],
+}
 _INSTALL = (
     'pip install "cupy-cuda13x[ctk]", or "cupy-cuda12x[ctk]" for CUDA 12 (the extras cuda13 and cuda12)'
 )
@@ -15,7 +20,7 @@ _INSTALL = (
 def open_driver(index: int | None) -> Driver:
     """The driver of GPU `index`, or of the current one."""
     try:
-        cupy_driver = import_module("faltung._gpu.cupy_driver")
+        from faltung._gpu import cupy_driver
     except ImportError as error:
         raise ValueError(f'device is "cuda", which needs CuPy and an NVIDIA GPU: {_INSTALL}') from error
     return cupy_driver.open_driver(index)
@@ -27,4 +32,4 @@ def device(index: int | None = None) -> Card:
 
 @cache
 def _card(driver: Driver) -> Card:
-    return Card(driver, [import_module(f"{__name__}.{method}").bids for method in _METHODS])
+    return Card(driver, METHODS)

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._core import dtypes
-from faltung._core.method import Context, Program
-from faltung._core.problem import BOUNDARIES, Axis, Operand, Operands, Problem
+from faltung._core.axis import BOUNDARIES, Axis
+from faltung._core.expression import uses
+from faltung._core.method import Addresses, Context, Program
+from faltung._core.problem import Buffer, Problem, Values
 from faltung._gpu.card import Card, Constant
 from faltung._gpu.driver import Queue
-from faltung._gpu.source import Config
+from faltung._gpu.source import Config, Function
 
 # 32-bit indices serve while this leaves room for tiles that overhang an edge, and for a reflection's period.
 _NARROW_INDICES = 2**31 - 1
@@ -30,22 +32,29 @@ def index_type(problem: Problem) -> str:
     return "int32" if max(longest, problem.sums, *spans) <= _NARROW_INDICES // 2 else "int64"
 
 
+def _operand_dtype(problem: Problem) -> str:
+    return next(iter(problem.operands.values()), "float32")
+
+
 def problem_config(problem: Problem) -> Config:
     return {
-        "Input": problem.x_type,
-        "StoredWeight": problem.weight_type,
-        "Sum": problem.sum_type,
-        "Output": problem.out_type,
+        "Input": problem.x_dtype,
+        "StoredWeight": problem.weight_dtype,
+        "Sum": problem.acc_dtype,
+        "Output": problem.out_dtype,
         "Index": index_type(problem),
         "rank": len(problem.axes),
         "filtered_axes": sum(1 << index for index, axis in enumerate(problem.axes) if axis.taps > 1),
         "separable": problem.separable,
-        "whole": problem.whole,
+        "exact_integer": problem.exact_integer,
         "mask_nan": problem.mask_nan,
-        "renormalize": problem.renormalize,
-        "affine": problem.affine,
-        "relu": problem.activation == "relu",
-        "absolute": problem.activation == "abs",
+        "has_prologue": problem.prologue is not None,
+        "prologue": Function("x", (), problem.prologue),
+        "epilogue": Function("sum", tuple(problem.operands), problem.epilogue),
+        "operand_count": len(problem.operands),
+        "OperandValue": _operand_dtype(problem),
+        "Result": problem.epilogue_dtype,
+        "integer_results": problem.exact_integer and not uses(problem.epilogue, "multiply_add"),
         "pool_size": problem.pool,
         "pool_mean": problem.pool_op == "mean",
         "wraps": problem.rounding == "wrap",
@@ -56,20 +65,20 @@ def struct(*members: NDArray[Any], alignment: int = 16) -> NDArray[Any]:
     """The members laid out as C would, as a kernel argument."""
     raw = b""
     for member in members:
-        raw += bytes(-len(raw) % member.itemsize) + member.tobytes()
+        raw += bytes(-len(raw) % min(member.itemsize, 16)) + member.tobytes()
     raw += bytes(-len(raw) % alignment)
     return np.frombuffer(raw, f"V{len(raw)}")
 
 
-def _is_safe(problem: Problem, operands: Operands) -> bool:
+def _is_safe(problem: Problem, values: Values) -> bool:
     """Whether a sum that is not finite is rightly so, and needs no repair."""
-    if problem.resident:
+    if problem.device_weights:
         return False
-    sizes = [np.abs(weights) for weights in operands.weights]
+    sizes = [np.abs(weights) for weights in values.weights]
     gains = [float(size.sum(dtype=np.float64)) for size in sizes]
     if (
-        dtypes.is_integer(problem.x_type)
-        and abs(operands.cval) < 2**64
+        dtypes.is_integer(problem.x_dtype)
+        and abs(values.cval) < 2**64
         and all(gain < 2**20 for gain in gains)
     ):
         return True  # no such sum can arise
@@ -77,40 +86,42 @@ def _is_safe(problem: Problem, operands: Operands) -> bool:
 
 
 class Arguments:
-    """Packs one problem's operands. It owns the uploads that they point to, so a program must keep it."""
+    """Packs one problem's values. It owns the uploads that they point to, so a program must keep it."""
 
-    def __init__(self, problem: Problem, operands: Operands, card: Card) -> None:
-        self._operands, self._card = operands, card
+    def __init__(self, problem: Problem, values: Values, card: Card) -> None:
+        self._values, self._card = values, card
         self._uploads: list[Constant] = []
-        varies = any(axis.scale_step for axis in problem.axes), any(axis.bias_step for axis in problem.axes)
-        scalars, pointers = np.zeros(2, problem.finished_type), np.zeros(2, np.uint64)
-        for index, operand in enumerate((operands.scale, operands.bias)):
-            if isinstance(operand, int) or varies[index]:
-                pointers[index] = self.address(operand)
-            else:
-                scalars[index] = operand[0]
-        axes = [(*axis[:6], BOUNDARIES.index(axis.boundary), *axis[7:]) for axis in problem.axes]
-        cval = np.array([operands.cval]).astype(problem.sum_type)
-        safe = np.array([_is_safe(problem, operands)], np.int32)
-        self.problem = struct(cval, scalars, pointers, safe, np.array(axes, index_type(problem)))
+        index = index_type(problem)
+        axes = np.array([(*a[:6], BOUNDARIES.index(a.boundary), *a[7:-1]) for a in problem.axes], index)
+        cval = np.array([values.cval]).astype(problem.acc_dtype)
+        safe = np.array([_is_safe(problem, values)], np.int32)
+        members = [cval, safe, axes]
+        # C has no empty arrays, so a problem without operands has one that is not read.
+        for name, dtype in problem.operands.items() or [("", _operand_dtype(problem))]:
+            buffer, steps = values.operands.get(name, 0), [axis.operand_step(name) for axis in problem.axes]
+            is_scalar = not isinstance(buffer, int) and not any(steps)
+            scalar = np.array(buffer[:1] if is_scalar else [0], dtype)  # type: ignore[index]
+            array = np.array([0 if is_scalar else self.address(buffer)], np.uint64)
+            members.append(struct(scalar, array, np.array(steps, index)))
+        self.problem = struct(*members)
         self._arrays = 3 if problem.separable else 1
 
-    def address(self, operand: Operand) -> int:
-        if isinstance(operand, int):
-            return operand
-        self._uploads.append(self._card.upload(operand))
+    def address(self, buffer: Buffer) -> int:
+        if isinstance(buffer, int):
+            return buffer
+        self._uploads.append(self._card.upload(buffer))
         return self._uploads[-1].address
 
     def weights(self) -> NDArray[Any]:
         """`Weights`: where they lie in global memory."""
-        addresses = [self.address(operand) for operand in self._operands.weights]
+        addresses = [self.address(buffer) for buffer in self._values.weights]
         return struct(np.array(addresses + [0] * (self._arrays - len(addresses)), np.uint64), alignment=8)
 
-    def program(self, queue: Queue) -> Program:
-        """The program that is one launch, whose open arguments are x and out."""
+    def program(self, queue: Queue, second: str = "out") -> Program:
+        """The program that is one launch, whose open arguments are x and one more array."""
 
-        def run(x: int, out: int, context: Context, _owner: Arguments = self) -> None:
-            queue(context.stream, x, out)
+        def run(arrays: Addresses, context: Context, _owner: Arguments = self) -> None:
+            queue(context.stream, arrays["x"], arrays[second])
 
         return run
 

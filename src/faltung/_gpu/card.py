@@ -1,14 +1,14 @@
 """One GPU, as methods see it: its limits, its compiled kernels, and memory for what a plan keeps there."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary, finalize
 
 from numpy.typing import NDArray
 
 from faltung._core.method import Bid, Context
-from faltung._core.problem import Problem
+from faltung._core.problem import AnyProblem
 from faltung._core.threads import run_on
 from faltung._gpu.driver import Driver, Module, Queue
 from faltung._gpu.source import Kernel
@@ -17,6 +17,10 @@ from faltung._gpu.source import Kernel
 # together, after one wait for the whole GPU, when there are this many bytes of them.
 _RETIRED_BYTES = 1 << 24
 _SMALLEST_ALLOCATION = 4096
+
+
+# By the class of problem that they bid for.
+Methods: TypeAlias = Mapping[type, Sequence[Callable[[Any, "Card"], Iterable[Bid]]]]
 
 
 class Compiled(NamedTuple):
@@ -47,7 +51,7 @@ class Card:
     # Of the 64 MB that a call may take beyond its input and output.
     slab_bytes = 48 << 20
 
-    def __init__(self, driver: Driver, methods: Sequence[Callable[[Problem, "Card"], Iterable[Bid]]]) -> None:
+    def __init__(self, driver: Driver, methods: Methods) -> None:
         self.driver, self.limits, self.name = driver, driver.limits, f"cuda:{driver.index}"
         self._methods = methods
         self._compiled: dict[str, Compiled] = {}
@@ -55,8 +59,8 @@ class Card:
         self._retired: list[object] = []
         self._retired_bytes = 0
 
-    def bids(self, problem: Problem) -> Iterator[Bid]:
-        for method in self._methods:
+    def bids(self, problem: AnyProblem) -> Iterator[Bid]:
+        for method in self._methods.get(type(problem), ()):
             yield from method(problem, self)
 
     def compile(self, *kernels: Kernel) -> list[Compiled]:

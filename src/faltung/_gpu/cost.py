@@ -75,11 +75,11 @@ def slowdown(real_type: str, limits: Limits) -> int:
 
 def parts_per_tap(problem: Problem) -> int:
     """Real multiply-adds for one tap."""
-    return (1 + dtypes.is_complex(problem.sum_type)) * (1 + dtypes.is_complex(problem.weight_type))
+    return (1 + dtypes.is_complex(problem.acc_dtype)) * (1 + dtypes.is_complex(problem.weight_dtype))
 
 
 def slots_per_tap(problem: Problem, limits: Limits) -> int:
-    return parts_per_tap(problem) * slowdown(dtypes.real_of(problem.sum_type), limits)
+    return parts_per_tap(problem) * slowdown(dtypes.real_of(problem.acc_dtype), limits)
 
 
 def moved(dtype: str, step: int) -> int:
@@ -90,4 +90,4 @@ def moved(dtype: str, step: int) -> int:
 def compulsory_traffic(problem: Problem) -> int:
     """Reading x once and writing the result once."""
     read = min(problem.samples, problem.sums * problem.taps)
-    return read * dtypes.ITEMSIZE[problem.x_type] + problem.outputs * dtypes.ITEMSIZE[problem.out_type]
+    return read * dtypes.ITEMSIZE[problem.x_dtype] + problem.outputs * dtypes.ITEMSIZE[problem.out_dtype]

@@ -13,8 +13,8 @@ import numpy as np
 from cupy.cuda import compiler, driver, nvrtc, runtime
 from numpy.typing import DTypeLike, NDArray
 
-from faltung._arrays.cupy import KIND, current
-from faltung._arrays.kind import Kind
+from faltung._arrays.adapter import ArrayAdapter
+from faltung._arrays.cupy import ADAPTER, current
 from faltung._arrays.numpy import address
 from faltung._core import disk_cache, versions
 from faltung._gpu import source
@@ -151,7 +151,7 @@ class _Module:
 
 
 class _Driver:
-    arrays: Kind = KIND
+    arrays: ArrayAdapter = ADAPTER
 
     def __init__(self, index: int) -> None:
         self.index, self.limits = index, _limits(index)

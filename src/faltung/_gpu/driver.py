@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from numpy.typing import DTypeLike, NDArray
 
-from faltung._arrays.kind import Kind
+from faltung._arrays.adapter import ArrayAdapter
 
 # Queues a kernel, given (grid, block, arguments, stream). An argument is an int for a pointer or an int64, a
 # NumPy scalar, or a struct as a NumPy array of one element.
@@ -57,7 +57,7 @@ class Driver(Protocol):
     limits: Limits
     attributes: Mapping[str, int]  # all that CUDA reports, by the names of `cudaDeviceAttr`
     versions: Mapping[str, str]  # of the software between Faltung and the GPU
-    arrays: Kind  # the adapter for the arrays of the driver's own library
+    arrays: ArrayAdapter  # the adapter for the arrays of the driver's own library
     own_stream: int  # for set-up work, which must not wait for the caller's kernels
 
     def __hash__(self) -> int: ...

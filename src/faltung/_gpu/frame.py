@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from math import exp
 from typing import NamedTuple
 
-from faltung._core.problem import Axis, Problem
+from faltung._core.axis import Axis
+from faltung._core.problem import Problem
 from faltung._gpu.arguments import Tiling
 
 _UNIT = Axis(1, 1)
@@ -18,7 +19,7 @@ _SHORT_ROW = 128
 
 
 class Frame(NamedTuple):
-    """A tile spans rows and columns, so weights, scale and bias do not vary along those."""
+    """A tile spans rows and columns, so weights and operands do not vary along those."""
 
     problem: Problem  # its axes end with depth, rows, columns and, if there are several, the channels
     channels: int = 1
@@ -99,13 +100,13 @@ def awkwardness(problem: Problem) -> float:
     edge = 0 if is_aligned and width.bit_count() == 1 else _RAGGED_EDGE
     edge += 0 if row.boundary == "constant" else _EDGE_FROM_X
     edge += _EDGE_OF_A_VOLUME if sum(not axis.is_batch for axis in outer) > 1 else 0
-    converting = 0 if is_aligned or problem.x_type == problem.sum_type else _CONVERTING
+    converting = 0 if is_aligned or problem.x_dtype == problem.acc_dtype else _CONVERTING
     pooling = 0 if problem.pool.bit_count() == 1 else _ODD_POOL
     return exp(converting + pooling + edge * min(1, _SHORT_ROW / width) ** 2)
 
 
 def _interleaves(columns: Axis, channels: Axis) -> bool:
-    packed = channels.steps == (1, 1, 0, 0, 0) and columns.x_step == columns.out_step == channels.length
+    packed = channels.steps() == (1, 1, 0) and columns.x_step == columns.out_step == channels.length
     return packed and columns.stride == 1 and channels.length <= _MOST_CHANNELS
 
 

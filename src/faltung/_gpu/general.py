@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from faltung._core.method import Bid, Program
-from faltung._core.problem import Operands, Problem
+from faltung._core.problem import Problem, Values
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments, problem_config
 from faltung._gpu.card import Card
@@ -29,16 +29,16 @@ def bids(problem: Problem, card: Card) -> Iterator[Bid]:
         blocks,
         _THREADS,
         instructions=60 * len(problem.axes) + sums * (40 + problem.taps * per_tap),
-        cache_traffic=_THREADS * (sums + 1) * cost.moved(problem.x_type, problem.axes[-1].x_step),
+        cache_traffic=_THREADS * (sums + 1) * cost.moved(problem.x_dtype, problem.axes[-1].x_step),
         memory_traffic=cost.compulsory_traffic(problem),
         waits=1 + sums * problem.taps / 8,
     )
 
-    def bind(operands: Operands) -> Program:
+    def bind(values: Values) -> Program:
         config = {**problem_config(problem), "threads": _THREADS, "lanes_per_result": lanes}
         (compiled,) = card.compile(Kernel("general", config, (_THREADS,)))
-        arguments = Arguments(problem, operands, card)
+        arguments = Arguments(problem, values, card)
         rest = arguments.problem, arguments.weights(), results
         return arguments.program(compiled.prepared(min(blocks, _MOST_BLOCKS), ..., ..., *rest))
 
-    yield Bid(cost.seconds(work, limits), "direct", "general kernel, without tiles", bind)
+    yield Bid(cost.seconds(work, limits), "direct", "general", "general kernel, without tiles", bind)

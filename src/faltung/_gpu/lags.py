@@ -1,14 +1,15 @@
 """The gradient in the weights: the host's half of `cuda/lags.cuh` and the kernels that include it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from faltung._core import dtypes
-from faltung._core.method import Context
-from faltung._core.problem import Problem, plain_operands
+from faltung._core.method import Addresses, Bid, Context, Program
+from faltung._core.problem import Problem, Values, WeightGradient
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments, Tiling, problem_config, struct
 from faltung._gpu.card import Card
@@ -37,15 +38,22 @@ class _Launch(NamedTuple):
     seconds: float = np.inf
 
 
-def bind(problem: Problem, cval: complex, card: Card) -> Callable[[int, int, int, Context], None]:
-    """The program for the addresses of x, g and the lags."""
+def bids(gradient: WeightGradient, card: Card) -> Iterator[Bid]:
+    problem = gradient.correlation
     tiled = (launch for frame in frames(problem) if frame.channels == 1 for launch in _tiled(frame, card))
     launch = min(tiled, key=lambda launch: launch.seconds, default=None) or _general(problem, card)
+    yield Bid(
+        launch.seconds, "direct", launch.kernel.name, "shares, then their total", partial(_bind, launch, card)
+    )
+
+
+def _bind(launch: _Launch, card: Card, values: Values) -> Program:
+    problem = launch.problem
     lags, slices = problem.kernels * problem.taps, launch.slices
     lanes = cost.WARP if slices >= cost.WARP // 2 else 1
-    config: Config = {"Sum": problem.sum_type, "threads": _THREADS, "lanes_per_lag": lanes}
+    config: Config = {"Sum": problem.acc_dtype, "threads": _THREADS, "lanes_per_lag": lanes}
     first, second = card.compile(launch.kernel, Kernel("lags_total", config, (_THREADS,)))
-    packed = Arguments(launch.problem, plain_operands((), cval, problem.sum_type), card).problem
+    packed = Arguments(launch.problem, values, card).problem
     slicing = struct(launch.targets.packed().view(np.uint32), np.array([slices], np.uint32))
     share = first.prepared(
         launch.targets.tiles * slices, ..., ..., ..., packed, slicing, launch.last_argument
@@ -53,16 +61,16 @@ def bind(problem: Problem, cval: complex, card: Card) -> Callable[[int, int, int
     total = second.prepared(-(-lags * lanes // _THREADS), ..., ..., lags, slices)
     scratch_bytes = lags * slices * _wide_size(problem)
 
-    def run(x: int, g: int, out: int, context: Context) -> None:
+    def run(arrays: Addresses, context: Context) -> None:
         shares, _owner = context.scratch(scratch_bytes)
-        share(context.stream, x, g, shares)
-        total(context.stream, shares, out)
+        share(context.stream, arrays["x"], arrays["g"], shares)
+        total(context.stream, shares, arrays["out"])
 
     return run
 
 
 def _wide_size(problem: Problem) -> int:
-    return dtypes.ITEMSIZE["complex128" if dtypes.is_complex(problem.sum_type) else "float64"]
+    return dtypes.ITEMSIZE["complex128" if dtypes.is_complex(problem.acc_dtype) else "float64"]
 
 
 def _targets(problem: Problem, piece: Sequence[int] = ()) -> Tiling:
@@ -94,7 +102,7 @@ def _tiled(frame: Frame, card: Card) -> Iterator[_Launch]:
 def _piece(frame: Frame) -> tuple[int, int]:
     """The rows and columns of taps that a thread sums. Pieces side by side start on whole vectors."""
     rows, columns = frame.rows.taps, frame.columns.taps
-    most = _PIECE_WORDS * 4 // dtypes.ITEMSIZE[frame.problem.sum_type]
+    most = _PIECE_WORDS * 4 // dtypes.ITEMSIZE[frame.problem.acc_dtype]
     widest = most // 2 if rows == 1 else min(most // 2, 16)
     if columns > widest:
         columns = widest if rows == 1 else 8
@@ -129,7 +137,7 @@ def _launch(tile: Tile, piece: tuple[int, int], card: Card) -> _Launch:
     shared_bytes = tile.patch_bytes + round_up(_WARPS * prod(piece) * _wide_size(problem), VECTOR_BYTES)
 
     tiles = -(-tiling.tiles // slices)
-    g_traffic = tile.rows * tile.columns * cost.moved(problem.out_type, frame.out_step)
+    g_traffic = tile.rows * tile.columns * cost.moved(problem.out_dtype, frame.out_step)
     effort = Effort.total(
         (tiles, tile.staging()),
         (tiles, tile.stencil(*piece, cost.slots_per_tap(problem, card.limits))),

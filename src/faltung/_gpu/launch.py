@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._core.method import Bid, Program
-from faltung._core.problem import Operands, Problem
+from faltung._core.problem import Problem, Values
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments, Tiling, struct
 from faltung._gpu.card import Card
@@ -50,17 +50,17 @@ class Launch(NamedTuple):
         )
         return cost.seconds(work, card.limits)
 
-    def bind(self, card: Card, operands: Operands) -> Program:
+    def bind(self, card: Card, values: Values) -> Program:
         (compiled,) = card.compile(self.kernel)
-        arguments = Arguments(self.frame.problem, operands, card)
-        rest = self.tiling.packed(), self.taps(operands, arguments), *self.extra
+        arguments = Arguments(self.frame.problem, values, card)
+        rest = self.tiling.packed(), self.taps(values, arguments), *self.extra
         return arguments.program(compiled.prepared(self.blocks, ..., ..., arguments.problem, *rest))
 
-    def taps(self, operands: Operands, arguments: Arguments) -> NDArray[Any]:
+    def taps(self, values: Values, arguments: Arguments) -> NDArray[Any]:
         """The weights' addresses, or their values: a dense kernel, or three factors in whole vectors."""
         if not self.kernel.config["weights_by_value"]:
             return arguments.weights()
-        frame, arrays = self.frame, [np.asarray(weights) for weights in operands.weights]
+        frame, arrays = self.frame, [np.asarray(weights) for weights in values.weights]
         if not frame.problem.separable:
             return struct(arrays[0][: frame.problem.taps])
         one = np.ones(1, arrays[0].dtype)
@@ -85,4 +85,12 @@ def offer(problem: Problem, launches: list[Launch], card: Card, family: str) -> 
     if launch is None:
         return []
     seconds = launch.seconds(card) * awkwardness(problem)
-    return [Bid(seconds, family, launch.summary, lambda operands: launch.bind(card, operands))]
+    return [
+        Bid(
+            seconds,
+            family,
+            launch.kernel.name.replace("_", "."),
+            launch.summary,
+            lambda values: launch.bind(card, values),
+        )
+    ]

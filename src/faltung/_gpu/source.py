@@ -6,12 +6,34 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from faltung._core.expression import Expression
+
 FOLDER = Path(__file__).parent / "cuda"
 # CuPy adds the architecture and `--device-as-default-execution-space`. Before 12.9, NVRTC refuses a repeat.
 OPTIONS = ("--std=c++17",)
 
+
+class Function(NamedTuple):
+    """An expression of one value and of operands, in terms of the functions of `cuda/elementwise.cuh`."""
+
+    value: str
+    operands: tuple[str, ...]
+    body: Expression | None  # None gives the value as it is
+
+    def __str__(self) -> str:
+        names = "".join(
+            f"const auto {name} = operands[{index}]; " for index, name in enumerate(self.operands)
+        )
+        return f"(T {self.value}, const Operands& operands) {{ {names}return {self._text(self.body)}; }}"
+
+    def _text(self, node: Expression | None) -> str:
+        if node is None or not node.arguments:
+            return node.name if node else self.value
+        return f"elementwise::{node.name}({', '.join(map(self._text, node.arguments))})"
+
+
 # A str names a type.
-Config: TypeAlias = Mapping[str, bool | int | float | str]
+Config: TypeAlias = Mapping[str, bool | int | float | str | Function]
 
 
 class Kernel(NamedTuple):
@@ -24,19 +46,23 @@ class Kernel(NamedTuple):
 
     @property
     def text(self) -> str:
-        members = "".join(f"  {_member(name, value)};\n" for name, value in self.config.items())
+        members = "".join(f"  {_member(name, value)}\n" for name, value in self.config.items())
         check = f"static_assert(sizeof(Shared) == {self.shared_bytes});\n" if self.shared_bytes else ""
-        return f'#include "numbers.cuh"\nstruct Config {{\n{members}}};\n#include "{self.name}.cuh"\n{check}'
+        return (
+            f'#include "elementwise.cuh"\nstruct Config {{\n{members}}};\n#include "{self.name}.cuh"\n{check}'
+        )
 
 
-def _member(name: str, value: bool | int | float | str) -> str:
+def _member(name: str, value: bool | int | float | str | Function) -> str:
+    if isinstance(value, Function):
+        return f"template <class T, class Operands> DEVICE static auto {name}{value}"
     if isinstance(value, str):
-        return f"using {name} = {value}"
+        return f"using {name} = {value};"
     if isinstance(value, bool):
-        return f"static constexpr bool {name} = {str(value).lower()}"
+        return f"static constexpr bool {name} = {str(value).lower()};"
     if isinstance(value, float):
-        return f"static constexpr double {name} = {value!r}"
-    return f"static constexpr {'int' if value < 2**31 else 'int64'} {name} = {value}"
+        return f"static constexpr double {name} = {value!r};"
+    return f"static constexpr {'int' if value < 2**31 else 'int64'} {name} = {value};"
 
 
 @cache

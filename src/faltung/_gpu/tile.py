@@ -26,24 +26,23 @@ def round_up(value: int, multiple: int) -> int:
 
 def chunk_of(problem: Problem) -> int:
     """Sums that fill one vector."""
-    return VECTOR_BYTES // dtypes.ITEMSIZE[problem.sum_type]
+    return VECTOR_BYTES // dtypes.ITEMSIZE[problem.acc_dtype]
 
 
 def weight_size(problem: Problem) -> int:
     """Bytes of a weight in the hot loop."""
-    is_complex = dtypes.is_complex(problem.weight_type)
-    return dtypes.ITEMSIZE[problem.sum_type if is_complex else dtypes.real_of(problem.sum_type)]
+    is_complex = dtypes.is_complex(problem.weight_dtype)
+    return dtypes.ITEMSIZE[problem.acc_dtype if is_complex else dtypes.real_of(problem.acc_dtype)]
 
 
 def result_size(problem: Problem) -> int:
     """Bytes of a result before it is rounded."""
-    finished = problem.finished_type
-    return dtypes.ITEMSIZE[dtypes.real_of(finished) if problem.activation == "abs" else finished]
+    return dtypes.ITEMSIZE[problem.epilogue_dtype]
 
 
 def travels_by_value(problem: Problem, weights: int) -> bool:
     return (
-        not problem.resident
+        not problem.device_weights
         and problem.kernels == 1
         and weights * weight_size(problem) <= _MOST_BYTES_BY_VALUE
     )
@@ -149,7 +148,7 @@ class Tile:
         return count == 1 or (
             frame.problem.out_aligned
             and frame.out_step == 1
-            and count * dtypes.ITEMSIZE[frame.problem.out_type] <= VECTOR_BYTES
+            and count * dtypes.ITEMSIZE[frame.problem.out_dtype] <= VECTOR_BYTES
             and self.columns // frame.columns.pool % count == 0
             and all(axis.out_step % count == 0 for axis in frame.outer_axes)
         )
@@ -157,9 +156,9 @@ class Tile:
     def _needs_more_registers(self) -> bool:
         """Whether staging, addressing or a wide window takes more than in the usual case."""
         frame, problem = self.frame, self.frame.problem
-        converts_singly = problem.x_type != problem.sum_type and not self.x_aligned
+        converts_singly = problem.x_dtype != problem.acc_dtype and not self.x_aligned
         spread = frame.x_step != 1 or frame.columns.stride * frame.columns.dilation > 1
-        return converts_singly or spread or index_type(problem) == "int64" or problem.sum_type == "int64"
+        return converts_singly or spread or index_type(problem) == "int64" or problem.acc_dtype == "int64"
 
     @property
     def is_possible(self) -> bool:
@@ -208,9 +207,9 @@ class Tile:
         group = self.chunk if self.x_aligned else 1
         rows = -(-self.patch_rows // self.shape.threads_down)
         groups = self.patch_columns / (self.shape.threads_across * group)
-        converting = group * 2 * (problem.x_type != problem.sum_type)
-        traffic = self.patch_rows * self.patch_columns * cost.moved(problem.x_type, self.frame.x_step)
-        lines = self._scattered(self.patch_rows * self.patch_columns / group, group, problem.x_type)
+        converting = group * 2 * (problem.x_dtype != problem.acc_dtype)
+        traffic = self.patch_rows * self.patch_columns * cost.moved(problem.x_dtype, self.frame.x_step)
+        lines = self._scattered(self.patch_rows * self.patch_columns / group, group, problem.x_dtype)
         return Effort(20 + rows * (5 + groups * (2 + converting)), self.patch_bytes + lines, traffic)
 
     def stencil(
@@ -231,11 +230,11 @@ class Tile:
 
     def finishing(self) -> "Effort":
         problem, shape = self.frame.problem, self.shape
-        per_sum = 3 + 3 * (problem.out_type != problem.sum_type) + 4 * self.turns + 8 * problem.renormalize
+        per_sum = 3 + 3 * (problem.out_dtype != problem.acc_dtype) + 4 * self.turns + 8 * problem.renormalize
         results = self.rows * self.columns / (self.frame.rows.pool * self.frame.columns.pool)
-        traffic = results * cost.moved(problem.out_type, self.frame.out_step)
+        traffic = results * cost.moved(problem.out_dtype, self.frame.out_step)
         group = self.chunk if self._stores_vectors(self.chunk) else 1
-        lines = self._scattered(results / group, group, problem.out_type)
+        lines = self._scattered(results / group, group, problem.out_dtype)
         return Effort(30 + shape.sums_per_thread * per_sum, 2 * self.turntable_bytes + lines, traffic)
 
     def _scattered(self, accesses: float, group: int, dtype: str) -> float:

@@ -5,8 +5,9 @@ from functools import partial
 from math import prod
 
 from faltung._core import dtypes
+from faltung._core.axis import Axis
 from faltung._core.method import Bid, Program
-from faltung._core.problem import Axis, Operands, Problem
+from faltung._core.problem import Problem, Values
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments, Tiling, index_type, problem_config
 from faltung._gpu.card import Card
@@ -34,7 +35,11 @@ def bids(problem: Problem, card: Card) -> Iterator[Bid]:
             if fits and runs.tiles <= cost.MOST_BLOCKS:
                 seconds = cost.seconds(_work(arranged, run, runs.tiles, card), card.limits)
                 yield Bid(
-                    seconds, "direct", f"unstaged, in runs of {run}", partial(_bind, arranged, run, card)
+                    seconds,
+                    "direct",
+                    f"unstaged.{run}",
+                    f"unstaged, in runs of {run}",
+                    partial(_bind, arranged, run, card),
                 )
 
 
@@ -52,7 +57,7 @@ def _arrangements(problem: Problem) -> Iterator[Problem]:
 
 
 def _rows(down: Axis, run: int) -> int:
-    return (run - 1) * down.stride + down.taps
+    return down.span(run)
 
 
 def _meets_cval(problem: Problem) -> bool:
@@ -70,7 +75,7 @@ def _runs(problem: Problem, run: int) -> Tiling:
 def _registers(problem: Problem, run: int) -> int:
     """Enough for the places, the sums, and two columns of samples in flight."""
     *_, down, across = problem.axes
-    rows, words = _rows(down, run), dtypes.ITEMSIZE[problem.sum_type] // 4
+    rows, words = _rows(down, run), dtypes.ITEMSIZE[problem.acc_dtype] // 4
     places = (rows + across.taps) * dtypes.ITEMSIZE[index_type(problem)] // 4
     return min(round_up(32 + places + (2 * rows + run) * words, 8), 255)
 
@@ -79,7 +84,7 @@ def _work(problem: Problem, run: int, threads: int, card: Card) -> cost.Work:
     *_, planes, down, across = problem.axes
     inner = [axis for axis in problem.axes if 0 < abs(axis.out_step) < abs(down.out_step)]
     innermost = min(inner, key=lambda axis: abs(axis.out_step), default=down)
-    sample_bytes = cost.moved(problem.x_type, innermost.x_step * innermost.stride * innermost.pool)
+    sample_bytes = cost.moved(problem.x_dtype, innermost.x_step * innermost.stride * innermost.pool)
     # A warp that spans several runs touches other lines for each. L1 is the same unit as shared memory.
     lines = max(sample_bytes / 4, cost.WARP / prod(axis.outputs for axis in inner) / 2, 1)
     members = planes.pool * across.pool
@@ -87,7 +92,7 @@ def _work(problem: Problem, run: int, threads: int, card: Card) -> cost.Work:
     products = run * problem.taps * cost.slots_per_tap(problem, card.limits)
     places = len(problem.axes) + _rows(down, run) + across.taps + planes.taps
     per_load = 6 if _meets_cval(problem) else 4
-    fetched = loads / across.taps * sample_bytes + run * dtypes.ITEMSIZE[problem.out_type]
+    fetched = loads / across.taps * sample_bytes + run * dtypes.ITEMSIZE[problem.out_dtype]
     return cost.Work(
         -(-threads // _THREADS),
         _THREADS,
@@ -100,7 +105,7 @@ def _work(problem: Problem, run: int, threads: int, card: Card) -> cost.Work:
     )
 
 
-def _bind(problem: Problem, run: int, card: Card, operands: Operands) -> Program:
+def _bind(problem: Problem, run: int, card: Card, values: Values) -> Program:
     *_, planes, down, across = problem.axes
     config = {
         **problem_config(problem),
@@ -116,6 +121,6 @@ def _bind(problem: Problem, run: int, card: Card, operands: Operands) -> Program
         "column_pool": across.pool,
     }
     (compiled,) = card.compile(Kernel("unstaged", config, (_THREADS,)))
-    arguments, runs = Arguments(problem, operands, card), _runs(problem, run)
+    arguments, runs = Arguments(problem, values, card), _runs(problem, run)
     rest = arguments.problem, runs.packed(), arguments.weights()
     return arguments.program(compiled.prepared(-(-runs.tiles // _THREADS), ..., ..., *rest))

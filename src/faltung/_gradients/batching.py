@@ -6,59 +6,46 @@ from operator import mul
 from typing import Any
 
 from faltung._call.filter import Filter
-from faltung._call.options import Options
-from faltung._call.spec import Meta, meta
-from faltung._gradients.framework import Framework, assembled, is_number
-from faltung._gradients.lags import Lags
+from faltung._call.operands import common_dtype, dtype_of, is_number
+from faltung._call.spec import Spec
+from faltung._core.axis import Axis
+from faltung._gradients.framework import Framework, GradientSpec
 
 
-def filter(
-    framework: Framework, options: Options, inputs: Sequence[Any], mapped: Sequence[int | None]
+def filter(framework: Framework, filter: Filter, x: Any, mapped: Sequence[int | None]) -> Any:
+    """The spec is that of one call. `mapped` has the mapped axis, or None, of x and of `filter.arrays`."""
+    inputs = zip((x, *filter.arrays), mapped, strict=True)
+    size = next(each.shape[axis] for each, axis in inputs if axis is not None)
+    spec, rank, along = _batched(filter.spec, size), len(filter.spec.windows), filter.with_arrays(mapped[1:])
+    x, weights = _in_front(framework, x, mapped[0], rank), filter.weights
+    operands = {n: _in_front(framework, each, along.operands[n], rank) for n, each in filter.operands.items()}
+    if all(axis is None for axis in along.weights):
+        return framework.filter(Filter(spec, weights, operands), _broadcast(framework, x, size))
+    dtype = common_dtype(map(dtype_of, weights))
+    aligned = [
+        _aligned(framework, framework.cast(factor, dtype, x), axis, place, rank)
+        for factor, axis, place in zip(weights, along.weights, filter.factor_axes, strict=True)
+    ]
+    method = "auto" if spec.method == "separable" else spec.method
+    dense = spec._replace(weight_axes=tuple(range(rank + 1)), method=method)
+    return framework.filter(Filter(dense, (reduce(mul, aligned),), operands), x)
+
+
+def weight_gradient(
+    framework: Framework, gradient: GradientSpec, inputs: Sequence[Any], mapped: Sequence[int | None]
 ) -> Any:
-    """`inputs` are x, then `Filter.arrays`; `mapped` has the mapped axis of each, or None."""
-    size = next(each.shape[axis] for each, axis in zip(inputs, mapped, strict=True) if axis is not None)
-    singles = [_single(each, axis) for each, axis in zip(inputs, mapped, strict=True)]
-    single = assembled(singles[1:], options)
-    spec = single.spec(singles[0])
-    rank = len(spec.shape)
-    x, scale, bias = (_in_front(framework, inputs[index], mapped[index], rank) for index in (0, -2, -1))
-
-    factors, factor_axes = inputs[1:-2], mapped[1:-2]
-    if any(axis is not None for axis in factor_axes):
-        dtype = meta("weights", single.weights).dtype
-        places = [spec.weight_axes] if len(factors) == 1 else [(axis,) for axis in spec.weight_axes]
-        aligned = [
-            _aligned(framework, framework.cast(factor, dtype, x), axis, place, rank)
-            for factor, axis, place in zip(factors, factor_axes, places, strict=True)
-        ]
-        weights = reduce(mul, aligned)
-        options = options._replace(method="auto" if options.method == "separable" else options.method)
-    else:
-        weights, x = assembled(inputs[1:], options).weights, _broadcast(framework, x, size)
-    return framework.filter(Filter(weights, scale, bias, options._replace(axes=_shifted(spec.axes))), x)
-
-
-def lags(framework: Framework, lags: Lags, inputs: Sequence[Any], mapped: Sequence[int | None]) -> Any:
     """`inputs` are x and g."""
-    x, g = (_in_front(framework, *each, len(lags.shape)) for each in zip(inputs, mapped, strict=True))
+    x, g = (_in_front(framework, *each, len(gradient.shape)) for each in zip(inputs, mapped, strict=True))
     size = (g if mapped[0] is None else x).shape[0]
-    batched = Lags((size, *lags.shape), lags.options._replace(axes=_shifted(lags.options.axes)))
-    return framework.lags(batched, x, _broadcast(framework, g, size))
+    spec = _batched(gradient.spec, size)._replace(weight_axes=tuple(range(x.ndim)))
+    return framework.weight_gradient(
+        GradientSpec(spec, (size, *gradient.shape)), x, _broadcast(framework, g, size)
+    )
 
 
-class _Single(Meta):
-    """Stands for one of the mapped arrays, as a factor of a `Separable` too."""
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-
-def _single(value: Any, mapped: int | None) -> Any:
-    if mapped is None:
-        return value
-    shape, dtype = meta("x", value)
-    return _Single(shape[:mapped] + shape[mapped + 1 :], dtype)
+def _batched(spec: Spec, size: int) -> Spec:
+    windows = Axis(size, size), *spec.windows
+    return spec._replace(windows=windows, axes=_shifted(spec.axes), weight_axes=_shifted(spec.weight_axes))
 
 
 def _in_front(framework: Framework, value: Any, mapped: int | None, rank: int) -> Any:

@@ -1,15 +1,19 @@
 """What the derivative rules need of a framework, and the plain forms in which they restate a call."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 from faltung._call.filter import Filter
-from faltung._call.options import Options
-from faltung._call.separable import Separable
-from faltung._call.spec import Spec, meta
+from faltung._call.operands import dtype_of, is_number
+from faltung._call.spec import Spec
 from faltung._core import dtypes
-from faltung._core.problem import Axis
-from faltung._gradients.lags import Lags
+
+
+class GradientSpec(NamedTuple):
+    """What is static in a weight gradient."""
+
+    spec: Spec  # of a plain correlation, whose dtype is that of the sums and of the gradient
+    shape: tuple[int, ...]  # the weights', at the rank of x and g
 
 
 class Framework(Protocol):
@@ -19,13 +23,13 @@ class Framework(Protocol):
 
     def filter(self, filter: Filter, x: Any) -> Any: ...
 
-    def lags(self, lags: Lags, x: Any, g: Any) -> Any: ...
+    def weight_gradient(self, gradient: GradientSpec, x: Any, g: Any) -> Any: ...
 
     def is_unrecorded(self, *arrays: Any) -> bool:
         """Whether the arrays are in memory, and a kernel may work on them behind the framework's back."""
 
     def cast(self, values: Any, dtype: str, beside: Any) -> Any:
-        """An array or a number as the framework's array of this type, on the device of `beside`."""
+        """An array or a number as the framework's array of this dtype, on the device of `beside`."""
 
     def spread(self, array: Any, distances: Sequence[int]) -> Any:
         """The elements moved that far apart along each axis, with zeros between them."""
@@ -34,62 +38,36 @@ class Framework(Protocol):
         """The array with `values` added to a part of it. The original may be changed."""
 
 
-def assembled(arrays: Sequence[Any], options: Options) -> Filter:
-    """The inverse of `Filter.arrays`."""
-    *parts, scale, bias = arrays
-    return Filter(Separable(*parts) if len(parts) > 1 else parts[0], scale, bias, options)
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | complex)
-
-
-def check_differentiable(filter: Filter, spec: Spec) -> None:
-    if filter.options.nan == "omit":
+def check_differentiable(spec: Spec) -> None:
+    if spec.nan == "omit":
         raise TypeError('nan is "omit", but the call was recorded without gradients; record it with them')
     if dtypes.is_integer(spec.dtype):
         raise TypeError(f"the result has type {spec.dtype}; a gradient takes a floating or complex dtype")
 
 
-def wide_type(spec: Spec, x: Any) -> str:
-    """The type of the sums, which derivatives are computed in too."""
-    x_type = meta("x", x).dtype
-    types = [spec.dtype] if dtypes.is_integer(x_type) else [spec.dtype, x_type]
-    real = "float64" if "float64" in map(dtypes.float_for, types) else "float32"
-    return dtypes.complex_of(real) if spec.is_complex else real
+def sums_of(filter: Filter, x: Any) -> Filter:
+    """The filter's sums and nothing after them, in the dtype that derivatives are computed in too."""
+    spec, inputs = filter.spec, filter.dtypes(x)
+    real = dtypes.float_for(spec.dtype, spec.dtype if dtypes.is_integer(inputs[0]) else inputs[0])
+    sums = spec.sums(dtypes.complex_of(real) if spec.is_complex(inputs) else real)
+    method = "direct" if spec.method == "direct" else "auto"
+    return Filter(sums._replace(nan="propagate", method=method), filter.weights)
 
 
-def plain_options(filter: Filter, spec: Spec, x: Any) -> Options:
-    """The call's sums and nothing after them, for an x of the result's rank."""
-    method = "direct" if filter.options.method == "direct" else "auto"
-    options = Options(
-        filter.options.op, cval=spec.cval, dtype=wide_type(spec, x), method=method, crop=True
-    )._replace(device=filter.options.device, workers=filter.options.workers)
-    return along(options, spec.windows, spec.axes)
-
-
-def along(options: Options, windows: Sequence[Axis], axes: Iterable[int]) -> Options:
-    """The options that give exactly the sums of these windows, along `axes` alone."""
-    axes = tuple(axes)
-    chosen = [windows[axis] for axis in axes]
-    return options._replace(
-        axes=axes,
-        pad=tuple((window.left, reach(window) - window.length) for window in chosen) or None,
-        boundary=tuple(window.boundary for window in chosen),
-        stride=tuple(window.stride for window in chosen),
-        dilation=tuple(window.dilation for window in chosen),
-    )
-
-
-def reach(window: Axis) -> int:
-    """The position after the last that any sum reads."""
-    return (window.sums - 1) * window.stride + window.extent - window.left
+def with_unit_weight(framework: Framework, spec: Spec, x: Any, **operands: Any) -> Any:
+    """x under a single weight of 1, made on its device: Inductor's CUDA graphs cannot hold host tensors."""
+    one = framework.cast(1, "float32", x).reshape((1,) * len(spec.weight_axes))
+    return framework.filter(Filter(spec, (one,), operands), x)
 
 
 def of_rank(array: Any, rank: int) -> Any:
-    """The array with leading axes of length 1, up to this rank."""
-    missing = rank - len(array.shape)
+    """An array with leading axes of length 1, up to this rank. A number stays as it is."""
+    missing = 0 if is_number(array) else rank - len(array.shape)
     return array.reshape((1,) * missing + tuple(array.shape)) if missing else array
+
+
+def operands_of_rank(filter: Filter) -> dict[str, Any]:
+    return {name: of_rank(each, len(filter.spec.windows)) for name, each in filter.operands.items()}
 
 
 def summed_to(array: Any, shape: Sequence[int]) -> Any:
@@ -100,13 +78,8 @@ def summed_to(array: Any, shape: Sequence[int]) -> Any:
 
 
 def as_gradient_of(framework: Framework, primal: Any, gradient: Any, beside: Any) -> Any:
-    """`gradient` in the shape and type of `primal`, on the device of `beside`."""
-    shape, dtype = meta("x", primal)
-    if dtypes.is_complex(meta("x", gradient).dtype) and not dtypes.is_complex(dtype):
+    """`gradient` in the shape and dtype of `primal`, on the device of `beside`."""
+    dtype = dtype_of(primal)
+    if dtypes.is_complex(dtype_of(gradient)) and not dtypes.is_complex(dtype):
         gradient = gradient.real
-    return framework.cast(summed_to(gradient, shape), dtype, beside)
-
-
-def unit_weight(framework: Framework, rank: int, beside: Any) -> Any:
-    """A kernel of a single 1, on the device of `beside`: Inductor's CUDA graphs cannot hold host tensors."""
-    return framework.cast(1, "float32", beside).reshape((1,) * rank)
+    return framework.cast(summed_to(gradient, primal.shape), dtype, beside)

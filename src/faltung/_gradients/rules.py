@@ -1,4 +1,4 @@
-"""Reverse mode and forward mode, for a filter and for its lags.
+"""Reverse mode and forward mode, for a filter and for its weight gradient.
 
 A filter's inputs are x, then `Filter.arrays`. None stands for a derivative that is zero, or not wanted.
 """
@@ -10,134 +10,117 @@ from operator import add
 from typing import Any
 
 from faltung._call.filter import Filter
-from faltung._call.given import parts
-from faltung._call.options import Options
-from faltung._call.spec import Spec, meta
+from faltung._call.operands import dtype_of, is_number
 from faltung._core import dtypes
-from faltung._gradients import epilogue, sums
+from faltung._gradients import adjoints, epilogue
 from faltung._gradients.framework import (
     Framework,
+    GradientSpec,
     as_gradient_of,
-    assembled,
     check_differentiable,
-    is_number,
     of_rank,
-    plain_options,
-    unit_weight,
+    operands_of_rank,
+    sums_of,
+    with_unit_weight,
 )
-from faltung._gradients.lags import Lags
 
 
-def reads_x(filter: Filter, spec: Spec, wanted: Sequence[bool]) -> bool:
-    """Whether `pull` needs more of x than its shape and type."""
-    return any(wanted[1:-1]) or not epilogue.is_linear(filter, spec)
+def reads_x(filter: Filter, wanted: Sequence[bool]) -> bool:
+    """Whether `vjp` needs more of x than its shape and dtype."""
+    names = (name for name, want in zip(filter.arguments, wanted[1:], strict=True) if want)
+    return any(name != "bias" for name in names) or not epilogue.is_linear(filter.spec)
 
 
-def pull(
-    framework: Framework, filter: Filter, spec: Spec, x: Any, g: Any, wanted: Sequence[bool]
-) -> list[Any]:
+def vjp(framework: Framework, filter: Filter, x: Any, g: Any, wanted: Sequence[bool]) -> list[Any]:
     """The gradient of each input, from the result's."""
     inputs = x, *filter.arrays
-    if 0 in spec.shape:
+    if 0 in filter.spec.shape:
         gradients = [
             framework.xp.broadcast_to(framework.cast(0, "float32", g), each.shape) if want else None
             for each, want in zip(inputs, wanted, strict=True)
         ]
     else:
-        gradients = _gradients(framework, filter, spec, x, g, wanted)
+        gradients = _gradients(framework, filter, x, g, wanted)
     return [
         None if gradient is None else as_gradient_of(framework, each, gradient, g if each is x else each)
         for each, gradient in zip(inputs, gradients, strict=True)
     ]
 
 
-def _gradients(
-    framework: Framework, filter: Filter, spec: Spec, x: Any, g: Any, wanted: Sequence[bool]
-) -> list[Any]:
-    x_type, rank = meta("x", x).dtype, len(spec.shape)
-    filter, plain = _restated(filter, spec, x)
+def _gradients(framework: Framework, filter: Filter, x: Any, g: Any, wanted: Sequence[bool]) -> list[Any]:
+    spec, sums, wants = filter.spec, sums_of(filter, x), filter.with_arrays(wanted[1:])
+    x_dtype, is_complex = dtype_of(x), dtypes.is_complex(sums.spec.dtype)
     is_broadcast = prod(x.shape) != prod(window.length for window in spec.windows)
-    if reads_x(filter, spec, wanted):
-        x = of_rank(x, rank)
-    if dtypes.is_complex(spec.dtype) and (not spec.is_complex or filter.options.activation == "abs"):
+    if reads_x(filter, wanted):
+        x = of_rank(x, len(spec.windows))
+    if dtypes.is_complex(spec.dtype) and (not is_complex or spec.activation == "abs"):
         g = g.real
-    g = epilogue.pull(framework, filter, spec, plain, x, g)
+    g = epilogue.vjp(framework, filter, sums, x, g)
+    scale = filter.operands.get("scale", 1)
+    if wanted[0] or any(wants.weights):  # otherwise JAX may give only its shape
+        scale = scale.conjugate() if is_number(scale) else of_rank(scale, len(spec.windows)).conj()
 
-    in_x, *in_weights, in_scale, in_bias = (None,) * len(wanted)
-    if wanted[-1]:
-        in_bias = framework.cast(g, plain.options.dtype, g)
-    if wanted[-2]:
-        in_scale = framework.filter(plain, x).conj() * g
-    if any(wanted[1:-2]):
-        scaled = _scaled(framework, plain, g, _conjugate(filter.scale))
-        in_weights = sums.in_weights(framework, plain, spec, x, scaled, wanted[1:-2])
+    in_x, in_weights, in_operands = None, [None] * len(filter.weights), dict.fromkeys(filter.operands)
+    if wants.operands.get("bias"):
+        in_operands["bias"] = framework.cast(g, sums.spec.dtype, g)
+    if wants.operands.get("scale"):
+        in_operands["scale"] = framework.filter(sums, x).conj() * g
+    if any(wants.weights):
+        in_weights = adjoints.in_weights(
+            framework, sums, x, _scaled(framework, sums, g, scale), wants.weights
+        )
     if wanted[0]:
-        # With nothing left to add up, the kernel can round to x's type itself.
-        dtype = plain.options.dtype if spec.is_complex or is_broadcast else x_type
-        in_x = sums.in_x(framework, plain.replace(scale=_conjugate(filter.scale), dtype=dtype), spec, g)
-    return [in_x, *in_weights, in_scale, in_bias]
+        # With nothing left to add up, the kernel can round to x's dtype itself.
+        rounded = sums if is_complex or is_broadcast else sums.replace(dtype=x_dtype)
+        in_x = adjoints.in_x(framework, rounded, g, {"scale": scale} if "scale" in filter.operands else {})
+    return [in_x, *in_weights, *in_operands.values()]
 
 
-def push(framework: Framework, filter: Filter, x: Any, tangents: Sequence[Any]) -> Any:
+def jvp(framework: Framework, filter: Filter, x: Any, tangents: Sequence[Any]) -> Any:
     """The change of the result, from that of each input. At least one input has one."""
-    spec = filter.spec(x)
-    check_differentiable(filter, spec)
+    spec = filter.spec
+    check_differentiable(spec)
     if 0 in spec.shape:
         return framework.xp.broadcast_to(framework.cast(0, spec.dtype, x), spec.shape)
-    filter, plain = _restated(filter, spec, x)
-    x, factors = of_rank(x, len(spec.shape)), parts(filter.weights)
-    dx, *dweights, dscale, dbias = tangents
+    rank, sums, factors = len(spec.windows), sums_of(filter, x), filter.weights
+    x, dx, changes = of_rank(x, rank), tangents[0], filter.with_arrays(tangents[1:])
 
-    terms = [] if dx is None else [framework.filter(plain.replace(cval=0), of_rank(dx, x.ndim))]
-    for index, tangent in enumerate(dweights):
+    terms = [] if dx is None else [framework.filter(sums.replace(cval=0), of_rank(dx, rank))]
+    for index, tangent in enumerate(changes.weights):
         if tangent is not None:
-            varied = [*factors[:index], tangent, *factors[index + 1 :], 1, 0]
-            terms.append(framework.filter(assembled(varied, plain.options), x))
+            terms.append(
+                framework.filter(sums.with_arrays([*factors[:index], tangent, *factors[index + 1 :]]), x)
+            )
     if terms:
-        terms = [_scaled(framework, plain, reduce(add, terms), filter.scale)]
-    if dscale is not None:
-        terms.append(framework.filter(plain.replace(scale=of_rank(dscale, x.ndim)), x))
-    if dbias is not None:
-        unpooled = tuple(window.sums for window in spec.windows)
-        terms.append(framework.xp.broadcast_to(framework.cast(dbias, plain.options.dtype, x), unpooled))
-    return framework.cast(epilogue.push(framework, filter, spec, plain, x, reduce(add, terms)), spec.dtype, x)
+        terms = [_scaled(framework, sums, reduce(add, terms), operands_of_rank(filter).get("scale", 1))]
+    if (dscale := changes.operands.get("scale")) is not None:
+        terms.append(framework.filter(Filter(sums.spec, factors, {"scale": of_rank(dscale, rank)}), x))
+    if (dbias := changes.operands.get("bias")) is not None:
+        terms.append(framework.xp.broadcast_to(framework.cast(dbias, sums.spec.dtype, x), spec.sums_shape))
+    return framework.cast(epilogue.jvp(framework, filter, sums, x, reduce(add, terms)), spec.dtype, x)
 
 
-def _restated(filter: Filter, spec: Spec, x: Any) -> tuple[Filter, Filter]:
-    """For an x of the result's rank: the filter, and its sums alone."""
-    scale, bias = (
-        each if is_number(each) else of_rank(each, len(spec.shape)) for each in (filter.scale, filter.bias)
-    )
-    plain = Filter(filter.weights, 1, 0, plain_options(filter, spec, x))
-    return filter.replace(scale=scale, bias=bias), plain
-
-
-def _conjugate(scale: Any) -> Any:
-    return scale.conjugate() if is_number(scale) else scale.conj()
-
-
-def _scaled(framework: Framework, plain: Filter, values: Any, scale: Any) -> Any:
+def _scaled(framework: Framework, sums: Filter, values: Any, scale: Any) -> Any:
     """By a filter, which unlike the framework takes a scale from the host without waiting for the GPU."""
     if is_number(scale) and scale == 1:
         return values
-    options = Options(axes=(), dtype=plain.options.dtype, workers=plain.options.workers)
-    return framework.filter(Filter(unit_weight(framework, 0, values), scale, 0, options), values)
+    return with_unit_weight(
+        framework, sums.spec.along({}, values.shape)._replace(cval=0), values, scale=scale
+    )
 
 
-def pull_lags(
-    framework: Framework, lags: Lags, inputs: Sequence[Any], h: Any, wanted: Sequence[bool]
+def weight_gradient_vjp(
+    framework: Framework, gradient: GradientSpec, inputs: Sequence[Any], h: Any, wanted: Sequence[bool]
 ) -> tuple[Any, Any]:
-    """The gradients of x and g, from the gradient `h` of their lags: it takes the place of the weights."""
-    (x, g), filter = inputs, Filter(h, 1, 0, lags.options)
-    in_x = in_g = None
-    if wanted[0]:
-        in_x, *_ = pull(framework, filter, filter.spec(x), x, g, [True, False, False, False])
-    if wanted[1]:
-        in_g = as_gradient_of(framework, g, framework.filter(filter, x), h)
-    return in_x, in_g
+    """The gradients of x and g, from that of the result, `h`: it takes the place of the weights."""
+    (x, g), filter = inputs, Filter(gradient.spec, (h,))
+    in_x = vjp(framework, filter, x, g, [True, False])[0] if wanted[0] else None
+    return in_x, as_gradient_of(framework, g, framework.filter(filter, x), h) if wanted[1] else None
 
 
-def push_lags(framework: Framework, lags: Lags, x: Any, g: Any, dx: Any, dg: Any) -> Any:
-    inside = lags._replace(options=lags.options._replace(cval=0))
-    terms = [] if dx is None else [framework.lags(inside, dx, g)]
-    return reduce(add, terms if dg is None else [*terms, framework.lags(lags, x, dg)])
+def weight_gradient_jvp(
+    framework: Framework, gradient: GradientSpec, x: Any, g: Any, dx: Any, dg: Any
+) -> Any:
+    inside = gradient._replace(spec=gradient.spec._replace(cval=0))
+    terms = [] if dx is None else [framework.weight_gradient(inside, dx, g)]
+    return reduce(add, terms if dg is None else [*terms, framework.weight_gradient(gradient, x, dg)])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from faltung._arrays import kind_of
+from faltung._arrays import adapter_of
 from faltung._routes import stored
 
 # Their functions read nothing but their arguments, and the files that those name.
@@ -60,7 +60,7 @@ class _Inspector(pickle.Pickler):
         """Raises at anything that may lead to `out`, and stops at arrays."""
         if isinstance(value, int | tuple):  # most of a graph
             return None
-        is_array = bool(kind_of(value) or stored.library(value))
+        is_array = bool(adapter_of(value) or stored.library(value))
         if is_array:
             is_suspect = may_overlap(value, self._out)
         elif isinstance(value, str):
@@ -76,7 +76,7 @@ class _Inspector(pickle.Pickler):
 def _is_in_memory(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return not isinstance(_owners(value)[-1], mmap.mmap)
-    return kind_of(value) is not None or np.isscalar(value) or isinstance(value, list | tuple)
+    return adapter_of(value) is not None or np.isscalar(value) or isinstance(value, list | tuple)
 
 
 def _owners(array: Any) -> list[Any]:

@@ -1,12 +1,11 @@
 """Cuts a call into boxes of results, each of them an ordinary call on the samples under it and its halo.
 
-    spec = filter.spec(x, out)
-    for box in boxes(spec.shape, box_shape(spec, x, budget)):
-        part = piece(filter, spec, x.shape, box)
-        out[box] = apply(part.filter, part.read(x))
+    for box in boxes(filter.spec.shape, box_shape(filter.spec, x, budget)):
+        part = subproblem(filter, x.shape, box)
+        out[box] = dispatch(part.filter, part.read(x))
 
-A piece that touches an end of x keeps that end, and the kernel makes the boundary as usual. Only "wrap" needs
-samples from somewhere else.
+A subproblem that touches an end of x keeps that end, and the kernel makes the boundary as usual. Only "wrap"
+needs samples from somewhere else.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -18,10 +17,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from faltung._call.filter import Filter
-from faltung._call.separable import Separable, factors_of
-from faltung._call.spec import Spec, as_numpy
+from faltung._call.spec import Spec
+from faltung._core.axis import Axis, packed_steps
 from faltung._core.dtypes import ITEMSIZE
-from faltung._core.problem import Axis, packed_steps
 
 #: A slice, with a start and a stop, for each axis.
 Box: TypeAlias = tuple[slice, ...]
@@ -31,7 +29,7 @@ Shape: TypeAlias = tuple[int, ...]
 _BYTES_PER_SEEK = 4096
 
 
-class Piece(NamedTuple):
+class Subproblem(NamedTuple):
     """The call that gives one box of results."""
 
     filter: Filter
@@ -58,67 +56,40 @@ class Piece(NamedTuple):
         return joined
 
 
-def piece(filter: Filter, spec: Spec, x_shape: Shape, box: Box) -> Piece:
-    """`box` holds at least one result, and `spec` is the filter's for an x of this shape."""
-    added = len(box) - len(x_shape)
-    runs, pads = [], {}
-    for axis, length in enumerate(x_shape, added):
-        if axis in spec.axes:
-            ranges, pads[axis] = _window_runs(spec.windows[axis], box[axis])
-        else:
-            ranges = (box[axis] if length > 1 else slice(0, 1),)
-        runs.append(ranges)
+def subproblem(filter: Filter, x_shape: Shape, box: Box) -> Subproblem:
+    """`box` holds at least one result."""
+    spec, added = filter.spec, len(box) - len(x_shape)
+    cuts = [_cut(window.slice(each.start, each.stop)) for window, each in zip(spec.windows, box, strict=True)]
+    runs = [own if n > 1 else (slice(0, 1),) for (_, own), n in zip(cuts[added:], x_shape, strict=True)]
     channels = [slice(None) if axis in spec.axes else each for axis, each in enumerate(box)]
-    along_weights = [channels[axis] for axis in spec.weight_axes]
-    if factors := factors_of(filter.weights):
-        weights = Separable(*(_part(f, [each]) for f, each in zip(factors, along_weights, strict=True)))
-    else:
-        weights = _part(filter.weights, along_weights)
-    cropped = filter.replace(
-        weights=weights,
-        scale=_part(filter.scale, channels),
-        bias=_part(filter.bias, channels),
-        mode="same",
-        pad=tuple(pads[axis] for axis in spec.axes) or None,
-        crop=True,
-        dtype=spec.dtype,
+    weights = zip(filter.weights, filter.factor_axes, strict=True)
+    part = Filter(
+        spec._replace(windows=tuple(window for window, _ in cuts)),
+        tuple(_part(factor, [channels[axis] for axis in axes]) for factor, axes in weights),
+        {name: _part(operand, channels) for name, operand in filter.operands.items()},
     )
-    return Piece(cropped, tuple(runs))
+    return Subproblem(part, tuple(runs))
 
 
-def step(window: Axis) -> int:
-    """Samples from one result to the next."""
-    return window.stride * window.pool
-
-
-def span(window: Axis, results: int) -> int:
-    """Samples under this many adjacent results, halo included."""
-    return (results * window.pool - 1) * window.stride + window.extent
-
-
-def _window_runs(window: Axis, results: slice) -> tuple[tuple[slice, ...], tuple[int, int]]:
-    """What to read along a filtered axis, and the pad to give it."""
-    length = window.length
-    begin = results.start * step(window) - window.left
-    end = begin + span(window, _length(results))
+def _cut(window: Axis) -> tuple[Axis, tuple[slice, ...]]:
+    """The window over just the samples that it needs, and where those lie."""
+    length, begin, end = window.length, -window.left, window.length + window.right
     if window.boundary == "wrap":
         if end - begin < length:
-            begin, end = begin % length, begin % length + end - begin
-            beyond = (slice(0, end - length),) if end > length else ()
-            return (slice(begin, min(end, length)), *beyond), (0, 0)
+            start, stop = begin % length, begin % length + end - begin
+            beyond = (slice(0, stop - length),) if stop > length else ()
+            return window.over(begin, end), (slice(start, min(stop, length)), *beyond)
         low, high = 0, length
     elif window.boundary in ("reflect", "mirror"):
         # Take in what the overhang reflects. If that is the whole axis, repeated reflection is right too.
         low, high = max(0, min(begin, 2 * length - end - 1)), min(length, max(end, 1 - begin))
     else:
         low, high = min(max(begin, 0), length - 1), max(min(end, length), 1)
-    return (slice(low, high),), (low - begin, end - high)
+    return window.over(low, high), (slice(low, high),)
 
 
 def _part(values: Any, box: Sequence[slice]) -> Any:
     """The part of an array that broadcasts against `box`, aligned from the right."""
-    if isinstance(values, list | tuple):
-        values = as_numpy("weights", values)
     shape = getattr(values, "shape", ())
     aligned = zip(shape, box[len(box) - len(shape) :], strict=True)
     index = tuple(each if length > 1 else slice(None) for length, each in aligned)
@@ -139,7 +110,7 @@ def samples_under(spec: Spec, x_shape: Shape, box_shape: Shape) -> Shape:
     """The shape of the samples that a box away from the ends of x reads."""
     added = len(box_shape) - len(x_shape)
     along = zip(x_shape, spec.windows[added:], box_shape[added:], strict=True)
-    return tuple(min(length, span(window, results)) for length, window, results in along)
+    return tuple(min(length, window.span(results * window.pool)) for length, window, results in along)
 
 
 def box_shape(
@@ -169,7 +140,7 @@ def box_shape(
     def halves(box: Shape) -> Iterator[Shape]:
         for axis, (window, grain) in enumerate(zip(spec.windows, grains, strict=True)):
             half = -(-box[axis] // (2 * grain)) * grain
-            if half < box[axis] and half * step(window) >= window.extent - 1:
+            if half < box[axis] and half * window.hop >= window.extent - 1:
                 yield (*box[:axis], half, *box[axis + 1 :])
 
     box = spec.shape

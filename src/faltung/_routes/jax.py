@@ -1,9 +1,4 @@
-"""JAX arrays and tracers: the filter and its lags as primitives, which XLA runs by calling back."""
-
-# ruff: noqa: E402
-from faltung._core import versions
-
-versions.check("jax")  # first, since older ones fail in the imports below
+"""JAX arrays and tracers: the filter and its weight gradient as primitives that XLA calls back."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,25 +13,23 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, mlir
 from jax.interpreters.batching import primitive_batchers
 
-from faltung import _routes
 from faltung._call.filter import Filter
-from faltung._call.given import copied, fingerprint
-from faltung._core import devices
+from faltung._call.operands import fingerprint, is_number, to_host
+from faltung._execute import auxiliary, devices
 from faltung._gradients import batching, omission, rules
 from faltung._gradients.epilogue import is_linear
-from faltung._gradients.framework import assembled, is_number
-from faltung._gradients.lags import Lags
+from faltung._gradients.framework import GradientSpec
+from faltung._routes import memory
 
 _DLPACK_CPU = 1
 
 
-def apply(filter: Filter, x: Any, out: Any) -> Any:
+def apply(filter: Filter, x: Any, out: Any, dispatch: object = None) -> Any:
     if out is not None:
         raise TypeError("out is given, but JAX arrays cannot be written; with a JAX array as x it takes None")
-    spec = filter.spec(x)
-    filter = filter.replace(dtype=_available(spec.dtype))
+    call = _Call(filter.replace(dtype=_available(filter.spec.dtype)))
     operands = [each for each in filter.arrays if isinstance(each, jax.Array)]
-    return _filter_p.bind(*_varying_alike(x, *operands), call=_Call(filter))
+    return _filter_p.bind(*_varying_alike(x, *operands), call=call)
 
 
 def _varying_alike(*operands: Any) -> list[Any]:
@@ -53,15 +46,16 @@ def _available(dtype: str) -> str:
 
 
 class _Call:
-    """What is static in a filter: its options, and its arrays on the host. JAX's own arrays are operands."""
+    """What is static in a filter: its spec, and its arrays on the host. JAX's own arrays are operands."""
 
     def __init__(self, filter: Filter) -> None:
-        self.options = filter.options.frozen()
         self._constants = [
-            None if isinstance(each, jax.Array) else each if is_number(each) else copied("weights", each)
-            for each in filter.arrays
+            None if isinstance(each, jax.Array) else each if is_number(each) else to_host(name, each).copy()
+            for name, each in zip(filter.arguments, filter.arrays, strict=True)
         ]
-        self._key = self.options, *(None if c is None else fingerprint("weights", c) for c in self._constants)
+        self.spec, self._filter = filter.spec, filter.with_arrays(self._constants)
+        contents = (None if each is None else fingerprint("weights", each) for each in self._constants)
+        self._key = self.spec, filter.arguments, *contents
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -70,18 +64,14 @@ class _Call:
         return isinstance(other, _Call) and self._key == other._key
 
     def __repr__(self) -> str:
-        return self.options.op
-
-    def inputs(self, operands: Sequence[Any]) -> list[Any]:
-        """x, then `Filter.arrays`."""
-        rest = iter(operands[1:])
-        return [operands[0], *(next(rest) if each is None else each for each in self._constants)]
+        return self.spec.op
 
     def filter(self, operands: Sequence[Any]) -> Filter:
-        return assembled(self.inputs(operands)[1:], self.options)
+        rest = iter(operands[1:])
+        return self._filter.with_arrays(next(rest) if each is None else each for each in self._constants)
 
     def by_input(self, by_operand: Sequence[Any]) -> list[Any]:
-        """A value for each input, with None for the constants."""
+        """A value for x and for each of `Filter.arrays`, with None for the constants."""
         rest = iter(by_operand[1:])
         return [by_operand[0], *(next(rest) if each is None else None for each in self._constants)]
 
@@ -97,9 +87,9 @@ class _Jax:
     def filter(self, filter: Filter, x: Any) -> Any:
         return apply(filter, x, None)
 
-    def lags(self, lags: Lags, x: Any, g: Any) -> Any:
-        options = lags.options._replace(dtype=_available(lags.options.dtype))
-        return _lags_p.bind(*_varying_alike(x, g), call=lags._replace(options=options))
+    def weight_gradient(self, gradient: GradientSpec, x: Any, g: Any) -> Any:
+        spec = gradient.spec._replace(dtype=_available(gradient.spec.dtype))
+        return _weight_gradient_p.bind(*_varying_alike(x, g), call=gradient._replace(spec=spec))
 
     def is_unrecorded(self, *arrays: Any) -> bool:
         return False
@@ -120,15 +110,18 @@ _JAX = _Jax()
 # ---- Running ----
 
 
-def _primitive(name: str, result: Callable[..., Any], execute: Callable[..., Any]) -> Primitive:
-    """`result` gives the shape and type, from (call, *operands); `execute` takes (call, out, *operands)."""
+def _primitive(name: str, shape: Callable[[Any], Any], execute: Callable[..., Any]) -> Primitive:
+    """`shape` gives the result's, from the call; `execute` takes (call, out, *operands)."""
+
+    def result(call: Any) -> Any:
+        return jax.core.ShapedArray(shape(call), jnp.dtype(call.spec.dtype))
 
     def staged(*operands: Any, call: Any) -> Any:
         def callback(context: Any, *buffers: Any) -> None:
             with _as_arrays(context, buffers) as arrays:
                 execute(call, *arrays)
 
-        wanted = result(call, *operands)
+        wanted = result(call)
         return buffer_callback(callback, wanted)(*operands) if wanted.size else jnp.zeros_like(wanted)
 
     compiled = lru_cache(maxsize=256)(lambda call: jax.jit(partial(staged, call=call)))
@@ -138,7 +131,7 @@ def _primitive(name: str, result: Callable[..., Any], execute: Callable[..., Any
 
     def abstractly(x: Any, *others: Any, call: Any) -> Any:
         whole = jax.NamedSharding(x.sharding.mesh, jax.P())
-        return result(call, x, *others).update(sharding=whole, manual_axis_type=x.manual_axis_type)
+        return result(call).update(sharding=whole, manual_axis_type=x.manual_axis_type)
 
     primitive = Primitive(f"faltung_{name}")
     primitive.def_impl(eagerly)
@@ -162,20 +155,15 @@ def _as_arrays(context: Any, buffers: Sequence[Any]) -> Iterator[list[Any]]:
         ]
 
 
-def _filter_result(call: _Call, *operands: Any) -> Any:
-    spec = call.filter(operands).spec(operands[0])
-    return jax.core.ShapedArray(spec.shape, jnp.dtype(spec.dtype))
-
-
 _filter_p = _primitive(
     "filter",
-    _filter_result,
-    lambda call, out, *arrays: _routes.in_memory(call.filter(arrays), arrays[0], out),
+    lambda call: call.spec.shape,
+    lambda call, out, *arrays: memory.apply(call.filter(arrays), arrays[0], out),
 )
-_lags_p = _primitive(
-    "lags",
-    lambda lags, x, g: jax.core.ShapedArray(lags.shape, jnp.dtype(lags.options.dtype)),
-    lambda lags, out, x, g: lags.execute(x, g, out),
+_weight_gradient_p = _primitive(
+    "weight_gradient",
+    lambda call: call.shape,
+    lambda call, out, x, g: auxiliary.weight_gradient(call.spec, call.shape, x, g, out),
 )
 
 
@@ -192,8 +180,8 @@ def _filter_jvp(operands: Sequence[Any], tangents: Sequence[Any], call: _Call) -
     result, tangents = _filter_p.bind(*operands, call=call), _nonzero(tangents)
     if all(each is None for each in tangents):
         return result, ad.Zero(jax.typeof(result).to_tangent_aval())
-    if call.options.nan == "propagate":
-        return result, rules.push(_JAX, call.filter(operands), operands[0], call.by_input(tangents))
+    if call.spec.nan == "propagate":
+        return result, rules.jvp(_JAX, call.filter(operands), operands[0], call.by_input(tangents))
 
     varied = {index: each for index, each in enumerate(tangents) if each is not None}
 
@@ -204,43 +192,44 @@ def _filter_jvp(operands: Sequence[Any], tangents: Sequence[Any], call: _Call) -
     return result, jax.jvp(in_steps, ({index: operands[index] for index in varied},), (varied,))[1]
 
 
-def _transposing(pull: Callable[..., Sequence[Any]]) -> Callable[..., Any]:
-    """JAX's rule, from `pull(call, operands, g, wanted)`. JAX transposes where our rules take the adjoint."""
+def _transposing(vjp: Callable[..., Sequence[Any]]) -> Callable[..., Any]:
+    """JAX's rule, from `vjp(call, operands, g, wanted)`. JAX transposes where our rules take the adjoint."""
 
     def transpose(g: Any, *operands: Any, call: Any) -> list[Any]:
         if type(g) is ad.Zero:
             return [None] * len(operands)
         wanted = [ad.is_undefined_primal(each) for each in operands]
         known = [each.aval if want else each for each, want in zip(operands, wanted, strict=True)]
-        return [each if each is None else each.conj() for each in pull(call, known, g.conj(), wanted)]
+        return [each if each is None else each.conj() for each in vjp(call, known, g.conj(), wanted)]
 
     return transpose
 
 
-def _pull_filter(call: _Call, operands: Sequence[Any], g: Any, wanted: Sequence[bool]) -> list[Any]:
-    filter, x = call.filter(operands), operands[0]
-    spec = filter.spec(x)
-    if not is_linear(filter, spec) or call.options.nan == "omit":
+def _filter_vjp(call: _Call, operands: Sequence[Any], g: Any, wanted: Sequence[bool]) -> list[Any]:
+    if not is_linear(call.spec) or call.spec.nan == "omit":
         raise TypeError(
             'a filter with an activation, a max pool or nan="omit" is not linear; it has no transpose'
         )
-    return call.by_operand(rules.pull(_JAX, filter, spec, x, g, call.by_input(wanted)))
+    return call.by_operand(rules.vjp(_JAX, call.filter(operands), operands[0], g, call.by_input(wanted)))
 
 
-def _lags_jvp(operands: Sequence[Any], tangents: Sequence[Any], call: Lags) -> Any:
-    result, tangents = _lags_p.bind(*operands, call=call), _nonzero(tangents)
+def _weight_gradient_jvp(operands: Sequence[Any], tangents: Sequence[Any], call: GradientSpec) -> Any:
+    result, tangents = _weight_gradient_p.bind(*operands, call=call), _nonzero(tangents)
     if all(each is None for each in tangents):
         return result, ad.Zero(jax.typeof(result).to_tangent_aval())
-    return result, rules.push_lags(_JAX, call, *operands, *tangents)
+    return result, rules.weight_gradient_jvp(_JAX, call, *operands, *tangents)
 
 
 def _batch_filter(operands: Sequence[Any], mapped: Sequence[int | None], call: _Call) -> Any:
-    return batching.filter(_JAX, call.options, call.inputs(operands), call.by_input(mapped)), 0
+    return batching.filter(_JAX, call.filter(operands), operands[0], call.by_input(mapped)), 0
 
 
 ad.primitive_jvps[_filter_p] = _filter_jvp
-ad.primitive_jvps[_lags_p] = _lags_jvp
-ad.primitive_transposes[_filter_p] = _transposing(_pull_filter)
-ad.primitive_transposes[_lags_p] = _transposing(partial(rules.pull_lags, _JAX))
+ad.primitive_jvps[_weight_gradient_p] = _weight_gradient_jvp
+ad.primitive_transposes[_filter_p] = _transposing(_filter_vjp)
+ad.primitive_transposes[_weight_gradient_p] = _transposing(partial(rules.weight_gradient_vjp, _JAX))
 primitive_batchers[_filter_p] = _batch_filter
-primitive_batchers[_lags_p] = lambda operands, mapped, call: (batching.lags(_JAX, call, operands, mapped), 0)
+primitive_batchers[_weight_gradient_p] = lambda operands, mapped, call: (
+    batching.weight_gradient(_JAX, call, operands, mapped),
+    0,
+)

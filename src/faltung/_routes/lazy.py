@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
-from math import isnan, prod
+from math import prod
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -19,30 +19,23 @@ from dask.array.utils import meta_from_array
 from dask.delayed import delayed
 from dask.system import CPU_COUNT
 
-from faltung import _routes
 from faltung._arrays.numpy import numpy_dtype
 from faltung._call.filter import Filter
-from faltung._call.given import hosted
-from faltung._call.spec import Spec
-from faltung._core.problem import Axis
-from faltung._routes import aliasing, slabs, stored
-from faltung._routes.boxes import Box, Shape, boxes, piece, span, step
+from faltung._call.operands import to_host
+from faltung._core.axis import Axis
+from faltung._routes import Dispatch, aliasing, slabs, stored
+from faltung._routes.boxes import Box, Shape, boxes, subproblem
 
 
-def apply(filter: Filter, x: Any, out: Any) -> Any:
-    if not isinstance(x, da.Array):
-        raise TypeError(f"x is a Dask {type(x).__name__}; it takes a Dask array")
-    if any(map(isnan, x.shape)):
-        raise ValueError(f"x has shape {x.shape}; it takes known lengths: call x.compute_chunk_sizes() first")
-    spec = filter.spec(x, out)
-    result = _filtered(filter.snapshot(), spec, x)
+def apply(filter: Filter, x: Any, out: Any, dispatch: Dispatch) -> Any:
+    result = _filtered(filter.snapshot(), x, dispatch)
     if out is None:
         return result
     if isinstance(out, da.Array):
         out[...] = result
         return out
     stored.check_out(out)
-    if 0 in spec.shape:
+    if 0 in result.shape:
         return out
     if aliasing.graph_may_read(x.dask, out):
         slabs.by_way_of_a_file(partial(gather, result), out)
@@ -67,42 +60,38 @@ class _Job:
     """What every task needs. It is in the graph once, however long the kernel."""
 
     filter: Filter
-    spec: Spec
+    dispatch: Dispatch
     x_shape: Shape
     cuts: tuple[_Cut, ...]  # for each axis of the result
 
 
-def _filtered(filter: Filter, spec: Spec, x: Any) -> Any:
+def _filtered(filter: Filter, x: Any, dispatch: Dispatch) -> Any:
+    spec = filter.spec
     meta = np.zeros_like(meta_from_array(x, len(spec.shape)), dtype=numpy_dtype(spec.dtype))
     if 0 in spec.shape:
         return da.from_array(np.empty_like(meta, shape=spec.shape), chunks=-1, asarray=False)
     added = len(spec.shape) - len(x.shape)
     windows, cuts = list(spec.windows), []
     for axis, window in enumerate(spec.windows[added:]):
-        anchor = min(max(window.left, 0), span(window, 1) - 1)
+        anchor = min(max(window.left, 0), window.span(window.pool) - 1)
         x, windows[added + axis], seams = _unwrapped(x, axis, window)
         cuts.append(_cut(windows[added + axis], anchor, seams))
     x = x.rechunk(tuple(_lengths(cut.seams) for cut in cuts))
     with_halos = overlap(x, {axis: cut.depth for axis, cut in enumerate(cuts)}, "none", allow_rechunk=False)
     cuts[:0] = [_Cut((0, 1), (0, kernels)) for kernels in spec.shape[:added]]
 
-    filter = filter.replace(
-        mode="same",
-        pad=tuple(_overhang(windows[axis]) for axis in spec.axes) or None,
-        crop=True,
-        dtype=spec.dtype,
-        # Dask runs a task on each core. Threads within a task help only when there are too few tasks.
-        workers=filter.options.workers or (1 if x.npartitions >= CPU_COUNT else None),
-    )
+    # Dask runs a task on each core. Threads within a task help only when there are too few tasks.
+    workers = spec.workers or (1 if x.npartitions >= CPU_COUNT else None)
+    job = _Job(filter.replace(windows=tuple(windows), workers=workers), dispatch, x.shape, tuple(cuts))
     return da.map_blocks(
         _filter_chunk,
         with_halos,
-        delayed(_Job(filter, filter.spec(x), x.shape, tuple(cuts)), pure=True, traverse=False),
+        delayed(job, pure=True, traverse=False),
         chunks=tuple(_lengths(cut.result_seams) for cut in cuts),
         new_axis=list(range(added)),
         dtype=meta.dtype,
         meta=meta,
-        token=filter.options.op,
+        token=spec.op,
     )
 
 
@@ -110,23 +99,18 @@ def _filter_chunk(samples: Any, job: _Job, block_id: Shape) -> Any:
     places = list(zip(job.cuts, block_id, strict=True))
     box = tuple(slice(*cut.result_seams[index : index + 2]) for cut, index in places)
     origins = [max(cut.seams[index] - cut.depth[0], 0) for cut, index in places[len(box) - samples.ndim :]]
-    part = piece(job.filter, job.spec, job.x_shape, box)
+    part = subproblem(job.filter, job.x_shape, box)
     within = tuple(
         tuple(slice(run.start - at, run.stop - at) for run in runs)
         for runs, at in zip(part.runs, origins, strict=True)
     )
-    return _routes.apply(part.filter, part._replace(runs=within).read(samples))
-
-
-def _overhang(window: Axis) -> tuple[int, int]:
-    """How far the windows reach beyond each end of x; negative where they stop short of it."""
-    return window.left, span(window, window.outputs) - window.left - window.length
+    return job.dispatch(part.filter, part._replace(runs=within).read(samples), None)
 
 
 def _unwrapped(x: Any, axis: int, window: Axis) -> tuple[Any, Axis, Shape]:
     """x with what wraps round joined to its ends, its window then, and the seams that x came with."""
     seams = _seams(x.chunks[axis])
-    left, right = (max(each, 0) for each in _overhang(window))
+    left, right = max(window.left, 0), max(window.right, 0)
     if window.boundary != "wrap" or left == right == 0:
         return x, window, seams
     if len(seams) == 2 or max(left, right) > window.length:
@@ -135,17 +119,17 @@ def _unwrapped(x: Any, axis: int, window: Axis) -> tuple[Any, Axis, Shape]:
     ends = x[(*before, slice(window.length - left, None))], x[(*before, slice(right))]
     x = da.concatenate([ends[0], x, ends[1]], axis)
     inner = (seam + left for seam in seams[1:-1])
-    return x, window._replace(length=x.shape[axis], left=window.left - left), (0, *inner, x.shape[axis])
+    return x, window.over(-left, window.length + right), (0, *inner, x.shape[axis])
 
 
 def _cut(window: Axis, anchor: int, seams: Shape) -> _Cut:
     """Keeps the seams that leave each chunk a result, and enough samples for its neighbour's halo."""
-    depth = anchor, span(window, 1) - 1 - anchor
-    reflected = max(_overhang(window)) + 1 if window.boundary in ("reflect", "mirror") else 1
+    depth = anchor, window.span(window.pool) - 1 - anchor
+    reflected = max(window.left, window.right) + 1 if window.boundary in ("reflect", "mirror") else 1
     least = max(*depth, reflected, 1)
     kept, results = [0], [0]
     for seam in seams[1:-1]:
-        before = -(-(seam + window.left - anchor) // step(window))
+        before = -(-(seam + window.left - anchor) // window.hop)
         if kept[-1] + least <= seam <= seams[-1] - least and results[-1] < before < window.outputs:
             kept.append(seam)
             results.append(before)
@@ -157,7 +141,7 @@ class _Target:
     array: Any
 
     def __setitem__(self, box: Box, values: Any) -> None:
-        stored.write(self.array, box, hosted("x", values))
+        stored.write(self.array, box, to_host("x", values))
 
 
 def workers_can_write(out: Any) -> bool:

@@ -15,16 +15,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung._arrays import kind_of, numpy
-from faltung._arrays.kind import Kind, strided
+from faltung._arrays import adapter_of, as_numpy, numpy
+from faltung._arrays.adapter import ArrayAdapter, strided
 from faltung._call.filter import Filter
-from faltung._call.lowering import memory_order
-from faltung._call.prepare import check_out
-from faltung._call.spec import as_numpy
-from faltung._core import devices
 from faltung._core.threads import run_on, worker_count
+from faltung._execute import devices
+from faltung._execute.executor import check_out, execute
+from faltung._execute.lowering import memory_order
 from faltung._gpu.driver import Driver
-from faltung._routes.boxes import Box, box_shape, boxes, piece
+from faltung._routes.boxes import Box, box_shape, boxes, subproblem
 
 #: For the samples and results of one box, at most. Each box costs Python's time, which threads cannot share.
 BOX_BYTES = 36 << 20
@@ -34,34 +33,36 @@ _MOST_THREADS = 8
 _idle_streams: dict[Driver, list[int]] = {}
 
 
-def apply(filter: Filter, x: Any, out: Any) -> Any:
-    kind = kind_of(x)
-    if kind is None:
-        return apply(filter, as_numpy("x", x), out)
-    spec, layout = filter.spec(x, out), kind.layout(x)
-    card: Any = devices.named(str(filter.options.device))
+def run(filter: Filter, x: Any, out: Any) -> Any:
+    adapter = adapter_of(x)
+    if adapter is None:
+        return run(filter, as_numpy("x", x), out)
+    spec, layout = filter.spec, adapter.layout(x)
+    card: Any = devices.named(str(filter.spec.device))
     order = memory_order(spec, layout)
     if out is None:
-        out = kind.allocator(spec.shape, order if all(spec.shape) else range(len(order)), spec.dtype, "cpu")()
+        out = adapter.allocator(
+            spec.shape, order if all(spec.shape) else range(len(order)), spec.dtype, "cpu"
+        )()
     else:
-        check_out(kind, layout, out)
-        if not kind.is_writable(out):
+        check_out(spec, adapter, layout, out)
+        if not adapter.is_writable(out):
             raise ValueError("out is read-only; it takes an array that can be written")
-        if np.may_share_memory(_view(kind, x), _view(kind, out)) or not kind.is_plain(out):
-            out[...] = apply(filter.replace(dtype=spec.dtype), x, None)
+        if np.may_share_memory(_view(adapter, x), _view(adapter, out)) or not adapter.is_plain(out):
+            out[...] = run(filter, x, None)
             return out
     _Pipeline(
-        filter.snapshot().replace(device=None), card.driver, _view(kind, x), _view(kind, out), order
+        filter.snapshot().replace(device=None), card.driver, _view(adapter, x), _view(adapter, out), order
     ).run()
     return out
 
 
-def _view(kind: Kind, array: Any) -> NDArray[Any]:
+def _view(adapter: ArrayAdapter, array: Any) -> NDArray[Any]:
     """The array's own memory, unless that does not hold its values as they are."""
-    layout = kind.layout(array)
-    if layout.dtype != "bfloat16" or kind is numpy.KIND:
-        return kind.to_host(array)
-    return numpy.view(kind.address(array), numpy.numpy_dtype("bfloat16"), layout.shape, layout.steps)
+    layout = adapter.layout(array)
+    if layout.dtype != "bfloat16" or adapter is numpy.ADAPTER:
+        return adapter.to_host(array)
+    return numpy.view(adapter.address(array), numpy.numpy_dtype("bfloat16"), layout.shape, layout.steps)
 
 
 class _Pipeline:
@@ -69,16 +70,15 @@ class _Pipeline:
         self, filter: Filter, driver: Driver, x: NDArray[Any], out: NDArray[Any], order: Sequence[int]
     ) -> None:
         self._filter, self._driver, self._x, self._out = filter, driver, x, out
-        self._spec = filter.spec(x, out)
         added = out.ndim - x.ndim
         self._order, self._x_order = order, [axis - added for axis in order if axis >= added]
         budget = min(max((x.nbytes + out.nbytes) // _MOST_THREADS, _LEAST_BOX_BYTES), BOX_BYTES)
-        self._boxes = list(boxes(out.shape, box_shape(self._spec, x, budget)))[::-1]
+        self._boxes = list(boxes(out.shape, box_shape(filter.spec, x, budget)))[::-1]
         # The first box compiles the kernel for all of them.
         self._launching = threading.Lock()
 
     def run(self) -> None:
-        threads = min(worker_count(self._filter.options.workers), _MOST_THREADS, len(self._boxes))
+        threads = min(worker_count(self._filter.spec.workers), _MOST_THREADS, len(self._boxes))
         run_on(threads, self._step)
 
     def _step(self) -> bool:
@@ -90,7 +90,7 @@ class _Pipeline:
         return True
 
     def _filter_box(self, box: Box) -> None:
-        driver, part = self._driver, piece(self._filter, self._spec, self._x.shape, box)
+        driver, part = self._driver, subproblem(self._filter, self._x.shape, box)
         view: Any = (*box, ...)  # a view even where out has no axes
         target = self._out[view]
         samples = self._pinned(part.shape, self._x_order, self._x.dtype.newbyteorder("="))
@@ -98,13 +98,13 @@ class _Pipeline:
         for place, source in part.copies():
             samples[place] = self._x[source]
         with _own_stream(driver) as stream:
-            kind, card = driver.arrays, f"cuda:{driver.index}"
-            x = kind.allocator(samples.shape, self._x_order, samples.dtype.name, card)()
-            out = kind.allocator(results.shape, self._order, results.dtype.name, card)()
-            driver.write(kind.address(x), samples, stream)
+            adapter, card = driver.arrays, f"cuda:{driver.index}"
+            x = adapter.allocator(samples.shape, self._x_order, samples.dtype.name, card)()
+            out = adapter.allocator(results.shape, self._order, results.dtype.name, card)()
+            driver.write(adapter.address(x), samples, stream)
             with self._launching:
-                part.filter.execute(x, out)
-            driver.read(kind.address(out), results, stream)
+                execute(part.filter, x, out)
+            driver.read(adapter.address(out), results, stream)
         target[...] = results
 
     def _pinned(self, shape: Sequence[int], order: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:

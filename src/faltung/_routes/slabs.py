@@ -12,51 +12,45 @@ from typing import IO, Any
 
 import numpy as np
 
-from faltung import _routes
 from faltung._arrays.numpy import numpy_dtype
 from faltung._call.filter import Filter
-from faltung._call.given import hosted
-from faltung._call.spec import Spec, as_numpy
-from faltung._routes import aliasing, stored
-from faltung._routes.boxes import Box, Piece, Shape, box_shape, boxes, piece, samples_under
+from faltung._call.operands import to_host
+from faltung._call.spec import Spec
+from faltung._routes import Dispatch, aliasing, stored
+from faltung._routes.boxes import Box, Shape, Subproblem, box_shape, boxes, samples_under, subproblem
 
 #: For the samples and results of one box. Reading ahead and the stores' own buffers take about as much again.
 SLAB_BYTES = 5 << 26
 
 
-def apply(filter: Filter, x: Any, out: Any) -> Any:
-    if not hasattr(x, "dtype"):
-        x = as_numpy("x", x)
+def apply(filter: Filter, x: Any, out: Any, dispatch: Dispatch) -> Any:
     if out is None:
-        spec = filter.spec(x)
-        out = np.empty(spec.shape, numpy_dtype(spec.dtype))
-        fill(filter, x, out)
-        return out
-    stored.check_out(out)
-    if any(aliasing.may_overlap(source, out) for source in (x, *filter.arrays)):
-        filter.spec(x, out)
-        by_way_of_a_file(partial(fill, filter, x), out)
+        out = np.empty(filter.spec.shape, numpy_dtype(filter.spec.dtype))
     else:
-        fill(filter, x, out)
+        stored.check_out(out)
+    if any(aliasing.may_overlap(source, out) for source in (x, *filter.arrays)):
+        by_way_of_a_file(lambda spool: fill(filter, x, spool, dispatch), out)
+    else:
+        fill(filter, x, out, dispatch)
     return out
 
 
-def fill(filter: Filter, x: Any, out: Any) -> None:
+def fill(filter: Filter, x: Any, out: Any, dispatch: Dispatch) -> None:
     """Of x and out this needs `shape`, `dtype` and slicing, and it respects `chunks`. They do not overlap."""
-    spec = filter.spec(x, out)
+    spec = filter.spec
     if 0 in spec.shape:
         return
     size, march = _slab(spec, x, stored.write_unit(out))
-    read = partial(Piece.read, x=x) if march is None else _March(spec, x, size, march).read
+    read = partial(Subproblem.read, x=x) if march is None else _March(spec, x, size, march).read
     # Memory that is used again costs no page faults, which would take as long as the sums.
     results = None if isinstance(out, np.ndarray) else np.empty(size, numpy_dtype(spec.dtype))
     for box in _in_columns(spec.shape, size, march):
-        part = piece(filter, spec, x.shape, box)
+        part = subproblem(filter, x.shape, box)
         if results is None:
-            _filter_into(_view(np.asarray(out), box), part.filter, read(part))
+            _filter_into(_view(np.asarray(out), box), part.filter, read(part), dispatch)
         else:
             used = _corner(results, [each.stop - each.start for each in box])
-            _filter_into(used, part.filter, read(part))
+            _filter_into(used, part.filter, read(part), dispatch)
             stored.write(out, box, used)
         stored.release_pages(x)
         stored.release_pages(out)
@@ -100,13 +94,13 @@ def slab_of(shape: Shape, grains: Shape | None, itemsize: int) -> Shape:
     return tuple(box)
 
 
-def _filter_into(target: Any, filter: Filter, samples: Any) -> None:
+def _filter_into(target: Any, filter: Filter, samples: Any, dispatch: Dispatch) -> None:
     if isinstance(samples, np.memmap | np.generic):
         samples = np.asarray(samples)
     if type(samples) is np.ndarray:
-        _routes.apply(filter, samples, target)
+        dispatch(filter, samples, target)
     else:
-        target[...] = hosted("x", _routes.apply(filter, samples))
+        target[...] = to_host("x", dispatch(filter, samples, None))
 
 
 def _slab(spec: Spec, x: Any, grains: Shape | None) -> tuple[Shape, int | None]:
@@ -146,7 +140,7 @@ def _decoded_bytes(spec: Spec, x: Any, march: int, samples: Shape) -> float:
 
 
 class _March:
-    """Reads the pieces of a chunked array into one buffer, and keeps there what the next one will need."""
+    """Reads boxes of a chunked array into one buffer, and keeps there what the next one will need."""
 
     def __init__(self, spec: Spec, x: Any, size: Shape, march: int) -> None:
         self._x, self._axis = x, march - (len(spec.shape) - len(x.shape))
@@ -157,7 +151,7 @@ class _March:
         self._column: Any = None  # the runs on the other axes
         self._held = range(0)
 
-    def read(self, part: Piece) -> Any:
+    def read(self, part: Subproblem) -> Any:
         """Valid until the next call."""
         axis = self._axis
         if any(map(gt, self._reach(part.shape), self._buffer.shape)):  # a reflected pad can outreach a halo

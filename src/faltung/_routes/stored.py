@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 
 from faltung._arrays import library_of
-from faltung._core import versions
 from faltung._core.threads import run_on, worker_count
 from faltung._routes.boxes import Box, Shape
 
-_LIBRARIES = {"zarr": "zarr", "h5py": "h5py"}
 # File systems of fsspec in which an array has one path. Others, such as caches, stand in front of another.
 _OBJECT_STORES = {"s3", "gs", "abfs"}
 
@@ -26,10 +24,8 @@ _MOST_CHUNKS_AT_ONCE = 10
 
 def library(array: Any) -> str | None:
     """Which of "zarr", "h5py" and "memmap" the array is; None for any other."""
-    name = "memmap" if isinstance(array, np.memmap) else library_of(type(array), _LIBRARIES)
-    if name == "zarr":
-        versions.check(name)
-    return name
+    found = library_of(array)
+    return found.name if found.route == "slabs" else None
 
 
 def check_out(out: Any) -> None:

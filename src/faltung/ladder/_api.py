@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung._arrays import kind_of
-from faltung._arrays.kind import Kind
+from faltung._arrays import adapter_of, as_array, as_numpy
+from faltung._arrays.adapter import ArrayAdapter
 from faltung._bench.events import current_context
-from faltung._call.spec import as_numpy, meta
+from faltung._call.operands import dtype_of
 from faltung._core.problem import ALIGNMENT
 from faltung._gpu.driver import Driver
 from faltung.ladder._job import Job, checked
@@ -54,12 +54,12 @@ def run(
     job = checked(ladder_of(stage), *shapes, pool=pool, normalize=normalize, threads=threads)
     STAGES[stage].check(job)
 
-    kind = kind_of(x)
-    if kind is None or kind.on_host(x):
+    adapter = adapter_of(x)
+    if adapter is None or adapter.on_host(x):
         driver = open_gpu(None)
         on_gpu = driver.arrays.from_host(_on_host("x", x), f"cuda:{driver.index}")
         return driver.arrays.to_host(_result(driver, STAGES[stage], job, on_gpu, weights))
-    driver = open_gpu(int(kind.layout(x).device.removeprefix("cuda:")))
+    driver = open_gpu(int(adapter.layout(x).device.removeprefix("cuda:")))
     with driver.using(current_context(driver).stream):  # CuPy reshapes onto whichever GPU is current
         packed = _packed(driver.arrays, x)
     return _result(driver, STAGES[stage], job, packed, weights)
@@ -74,20 +74,21 @@ def _result(driver: Driver, stage: Stage, job: Job, x: Any, weights: Any) -> Any
 
 
 def _real_shape(name: str, array: Any) -> tuple[int, ...]:
-    shape, dtype = meta(name, array)
+    array = as_array(name, array)
+    shape, dtype = tuple(array.shape), dtype_of(array, name)
     if dtype.startswith("complex"):
         raise TypeError(f"{name} is {dtype}; the ladder takes real numbers, and computes in float32")
     return shape
 
 
 def _on_host(name: str, array: Any) -> NDArray[np.float32]:
-    kind = kind_of(array)
-    return np.ascontiguousarray(kind.to_host(array) if kind else as_numpy(name, array), np.float32)
+    adapter = adapter_of(array)
+    return np.ascontiguousarray(adapter.to_host(array) if adapter else as_numpy(name, array), np.float32)
 
 
-def _packed(arrays: Kind, x: Any) -> Any:
+def _packed(arrays: ArrayAdapter, x: Any) -> Any:
     """`x` as the kernels need it: in float32, without gaps, and aligned for vector loads."""
-    if kind_of(x) is not arrays:
+    if adapter_of(x) is not arrays:
         raise TypeError(f"x is a {type(x).__name__} on a GPU; there the ladder takes {arrays.name}")
     if x.dtype == np.float32 and x.flags.c_contiguous and arrays.address(x) % ALIGNMENT == 0:
         return x

@@ -6,8 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from faltung._bench.chart import FAINT, INK, OURS
-from faltung._bench.table import figure
+from faltung._bench.style import FAINT, INK, OURS, figure
 from faltung.ladder._report import Json
 from faltung.ladder._stages import STAGES, Library
 

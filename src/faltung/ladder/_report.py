@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from math import isfinite, prod
 from typing import Any, TypeAlias
 
-import faltung
 from faltung._bench.site import Site
-from faltung._bench.table import figure
+from faltung._bench.style import figure
 from faltung._core.threads import worker_count
+from faltung._core.versions import __version__
 from faltung._gpu.driver import Driver
 from faltung.ladder._climb import Climb, Rung
 
@@ -21,7 +21,7 @@ def report(driver: Driver, climbs: Sequence[Climb]) -> Json:
         "gpu": driver.limits.model,
         "cpu": Site().hardware,
         "cpu_threads": worker_count(None),
-        "versions": {"Faltung": faltung.__version__, **driver.versions},
+        "versions": {"Faltung": __version__, **driver.versions},
         "ladders": [_ladder(climb) for climb in climbs],
     }
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import faltung
 from faltung import _gpu
 from faltung._bench.events import current_context
+from faltung._front import native
 from faltung._gpu.driver import Driver, Module
 from faltung.ladder._job import Job
 from faltung.ladder._stages import Library, Stage
@@ -41,7 +41,7 @@ class Rig:
         self.device = f"cuda:{driver.index}"
 
     def plan(self, x: Any, method: str) -> Any:
-        return faltung.plan(x, self.weights, method=method, **self.job.keywords)
+        return native.plan(x, self.weights, method=method, **self.job.keywords)
 
     @contextmanager
     def ready(self, stage: Stage, out: Any) -> Iterator[Callable[[], object]]:

@@ -7,19 +7,10 @@ from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import NamedTuple
 
-from faltung._bench.case import Call, Case
+from faltung._bench.case import Case
+from faltung._bench.peers.offer import Offer
 from faltung._bench.race import raising
 from faltung._bench.site import Site
-
-
-class Offer(NamedTuple):
-    """One way for a library to compute a case."""
-
-    function: str
-    call: Call
-    boundary: str | None = None  # the rule it follows, if not the case's
-    convert: Call | None = None  # an input into the library's own array, outside the timing
-    compiles: bool = False  # so its first call is made early, in a thread
 
 
 class Peer(NamedTuple):

@@ -13,7 +13,8 @@ from functools import partial
 from multiprocessing import get_context
 
 from faltung._bench.case import VIEWS, Case, by_function
-from faltung._bench.peers import Offer, Peer, chosen
+from faltung._bench.peers import Peer, chosen
+from faltung._bench.peers.offer import Offer
 from faltung._bench.site import Site, site_named
 
 _LIBRARY = "cupyx"

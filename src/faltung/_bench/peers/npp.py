@@ -9,7 +9,7 @@ import numpy as np
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
 from faltung._bench.case import Case
-from faltung._bench.peers import Offer
+from faltung._bench.peers.offer import Offer
 from faltung._bench.peers.steps import centres, finisher
 from faltung._bench.site import GpuSite
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from faltung._bench.case import Case
-from faltung._bench.peers import Offer
+from faltung._bench.peers.offer import Offer
 from faltung._bench.site import Site
 
 _MOST_PRODUCTS = 3e8

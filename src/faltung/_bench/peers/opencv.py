@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._bench.case import Call, Case
-from faltung._bench.peers import Offer
+from faltung._bench.peers.offer import Offer
 from faltung._bench.peers.steps import centres, channels, finisher, sums_shape
 from faltung._bench.site import Site
 
@@ -59,13 +59,13 @@ def _call(case: Case, filler: Callable[[list[NDArray[Any]]], _Fill]) -> Call:
             kernels = [kernels[0][None] if as_row else kernels[0][:, None]]
         fills.append((filler(kernels), own, source))
     stored = [sums_shape(case)[axis] for axis in order]
-    sum_type = case.float_type if rank == 3 else np.dtype(case.dtype)
+    acc_dtype = case.float_type if rank == 3 else np.dtype(case.dtype)
     finish = finisher(np, case, centres(case))
 
     def call(x: Any) -> Any:
-        sums = np.empty(stored, sum_type).transpose(back)
+        sums = np.empty(stored, acc_dtype).transpose(back)
         for fill, own, source in fills:
-            items = np.ascontiguousarray(x[source].transpose(order), sum_type).reshape(-1, *item)
+            items = np.ascontiguousarray(x[source].transpose(order), acc_dtype).reshape(-1, *item)
             for each, out in zip(items, sums[own].transpose(order).reshape(items.shape), strict=True):
                 fill(each, out)
         return finish(sums)

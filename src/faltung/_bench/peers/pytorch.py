@@ -8,7 +8,7 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from faltung._bench.case import Case
-from faltung._bench.peers import Offer
+from faltung._bench.peers.offer import Offer
 from faltung._bench.site import Site
 
 # Beyond this autotuning takes many seconds, and an FFT peer is far ahead.

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.fft
 
 from faltung._bench.case import Call, Case
-from faltung._bench.peers import Offer
+from faltung._bench.peers.offer import Offer
 from faltung._bench.peers.steps import centres, channels, finisher, sums_shape
 from faltung._bench.site import Site
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from faltung._bench.case import Case
-from faltung._bench.peers import Offer
+from faltung._bench.peers.offer import Offer
 from faltung._bench.peers.steps import pooled, rounded
 from faltung._bench.site import Site
 

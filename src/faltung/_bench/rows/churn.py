@@ -8,8 +8,7 @@ import numpy as np
 
 import faltung
 from faltung._bench import fresh
-from faltung._bench.check import WrongResult
-from faltung._bench.result import Result, at_most
+from faltung._bench.result import Result, WrongResult, at_most
 from faltung._bench.row import Measured, Row
 from faltung._bench.site import Site
 

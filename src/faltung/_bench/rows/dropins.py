@@ -11,15 +11,15 @@ import numpy as np
 
 from faltung import ndimage, signal
 from faltung._bench.case import Call, Case, blur, by_function, dense
-from faltung._bench.check import Reference, WrongResult
+from faltung._bench.check import Reference
 from faltung._bench.peers import Peer
 from faltung._bench.race import Contender, race
-from faltung._bench.result import Result, Target, faster
+from faltung._bench.result import Result, Target, WrongResult, faster
 from faltung._bench.row import Measured, Row, Timed
 from faltung._bench.rows import scoreboard
 from faltung._bench.rows.hard_data import holes
 from faltung._bench.site import Site
-from faltung._call.separable import factors_of
+from faltung._call.separable import Separable
 from faltung.kernels import gaussian
 
 _SMALL = (32, 32)
@@ -75,7 +75,7 @@ class _BesideNative:
 def _by_dropin(case: Case) -> Call:
     if case.mode != "same":
         return lambda x: signal.correlate(x, case.weights, case.mode)
-    if factors_of(case.weights):  # a Gaussian, which reaches four sigmas each way
+    if isinstance(case.weights, Separable):  # a Gaussian, which reaches four sigmas each way
         sigma = case.weights.shape[0] // 2 / 4
         return lambda x: ndimage.gaussian_filter(x, sigma, mode=case.boundary)
     return lambda x: ndimage.correlate(x, case.weights, mode=case.boundary, axes=case.axes)

@@ -27,7 +27,9 @@ def rows(site: Site) -> Iterator[Row]:
 
     def row(name: str, problem: str, target: Target, race: str, *arguments: object) -> Row:
         def measure() -> Result:
-            return getattr(import_module("faltung._bench.tensors"), race)(site, *arguments)
+            from faltung._bench import tensors
+
+            return getattr(tensors, race)(site, *arguments)
 
         return Measured(name, problem, target if site.is_gpu else None, measure)
 

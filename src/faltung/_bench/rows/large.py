@@ -14,8 +14,7 @@ import numpy as np
 
 import faltung
 from faltung._bench import fresh
-from faltung._bench.check import WrongResult
-from faltung._bench.result import Result, Target, at_most, faster
+from faltung._bench.result import Result, Target, WrongResult, at_most, faster
 from faltung._bench.row import Measured, Row
 from faltung._bench.site import Site
 
@@ -28,6 +27,15 @@ _PEER = "dask-image"
 
 _RATE = 48_000
 _SOUND_SECONDS, _REVERB_SECONDS = 600, 3
+
+# The whole command, from its imports to the finished file.
+_REVERBERATE = """
+from faltung._bench.rows.large import timed
+def command(folder={folder!r}):
+    from faltung._cli import app
+    app(["apply", folder + "/in.wav", folder + "/out.wav", "-k", folder + "/room.wav"], standalone_mode=False)
+print(timed({folder!r}, command))
+"""
 
 
 class _Cost(NamedTuple):
@@ -61,14 +69,14 @@ def rows(site: Site) -> Iterator[Row]:
     yield Measured("reverb-memory", sound, at_most(1e9), lambda: Result(reverb().bytes, "bytes"))
 
 
-def _cost(function: Callable[..., float], folder: str, *arguments: object) -> _Cost:
-    """Runs `function`, which returns its seconds and leaves its peak in the folder."""
+def _cost(code: str, folder: str) -> _Cost:
+    """Runs `code`, which prints its seconds and leaves its peak in the folder."""
     os.sync()  # so that no earlier write is still using the disk
-    seconds = fresh.output_of(fresh.printing(function, folder, *arguments))
+    seconds = fresh.output_of(code)
     return _Cost(seconds, float(Path(folder, "peak").read_text()))
 
 
-def _timed(folder: str, work: Callable[[], Any]) -> float:
+def timed(folder: str, work: Callable[[], Any]) -> float:
     start = time.perf_counter()
     work()
     seconds = time.perf_counter() - start
@@ -88,7 +96,7 @@ def _volume(codec: str, side: int) -> dict[str, _Cost]:
             x[start : start + _CHUNK] = rng.random((min(_CHUNK, side - start), side, side), np.float32) - 0.5
         for name in names:
             out = zarr.create_array(f"{folder}/out", shape=x.shape, dtype=x.dtype, **layout)
-            costs[name] = _cost(smooth, folder, name)
+            costs[name] = _cost(fresh.printing(smooth, folder, name), folder)
             _check_volume(name, x, out)
     return costs
 
@@ -103,9 +111,9 @@ def smooth(folder: str, name: str) -> float:
 
         # At its best: without Zarr's slow search for empty chunks, and without a lock.
         eager: Any = out.with_config({"write_empty_chunks": True})
-        return _timed(folder, lambda: da.store(gaussian_filter(da.from_zarr(x), _SIGMA), eager, lock=False))
+        return timed(folder, lambda: da.store(gaussian_filter(da.from_zarr(x), _SIGMA), eager, lock=False))
     weights = faltung.kernels.gaussian(_SIGMA, ndim=3)
-    return _timed(folder, lambda: faltung.correlate(x, weights, boundary="reflect", out=out))
+    return timed(folder, lambda: faltung.correlate(x, weights, boundary="reflect", out=out))
 
 
 def _check_volume(name: str, x: Any, out: Any) -> None:
@@ -132,25 +140,11 @@ def _reverb() -> _Cost:
                 file.write(rng.uniform(-0.5, 0.5, (_RATE, 2)))
         room = rng.normal(0, 0.003, (taps, 2)) * np.logspace(0, -3, taps)[:, None]  # falls by 60 dB
         soundfile.write(f"{folder}/room.wav", room, _RATE, "FLOAT")
-        cost = _cost(reverberate, folder)
+        cost = _cost(_REVERBERATE.format(folder=folder), folder)
         ending = soundfile.read(f"{folder}/in.wav", start=-20 * taps)[0]
         expected = signal.fftconvolve(ending, room, axes=0)[taps:]
         _check("faltung", soundfile.read(f"{folder}/out.wav", start=-len(expected))[0], expected, 2.0**-15)
     return cost
-
-
-def reverberate(folder: str) -> float:
-    """The whole command, from its imports to the finished file."""
-
-    def command() -> None:
-        from faltung._cli import app
-
-        app(
-            ["apply", f"{folder}/in.wav", f"{folder}/out.wav", "-k", f"{folder}/room.wav"],
-            standalone_mode=False,
-        )
-
-    return _timed(folder, command)
 
 
 def _check(name: str, actual: Any, expected: Any, allowed: float) -> None:

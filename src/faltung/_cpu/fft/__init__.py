@@ -11,10 +11,8 @@ to `guard`, or to `integers` if the sums must be exact.
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
-
 from faltung._core.method import Bid, Program
-from faltung._core.problem import Operands, Problem
+from faltung._core.problem import Problem, Values
 from faltung._cpu import direct
 from faltung._cpu.fft.program import OverlapSave
 from faltung._cpu.fft.tiling import Tiling, best_tiling
@@ -27,21 +25,22 @@ def bids(problem: Problem) -> Iterator[Bid]:
     if problem.separable:
         return
     if problem.taps == 1:
-        for bid in direct.bids(problem):
-            yield bid._replace(family="fft", summary="one point, whose transform is itself")
-    elif tiling := best_tiling(problem, pads_with_zeros=True):
-        tile = " x ".join(map(str, tiling.points))
-        summary = f"overlap-save in {tiling.precision}, tile {tile}"
-        yield Bid(tiling.seconds * _PREMIUM, "fft", summary, partial(_bind, tiling))
+        yield from _by_direct_sums(problem, "one point, whose transform is itself")
+    elif tiling := best_tiling(problem, pads_with_zeros=problem.zero_cval):
+        if problem.finite_weights:
+            summary = f"overlap-save in {tiling.precision}, tile {' x '.join(map(str, tiling.points))}"
+            yield Bid(tiling.seconds * _PREMIUM, "fft", "fft", summary, partial(_bind, tiling))
+        else:
+            yield from _by_direct_sums(problem, "direct sums: weights that are not finite have no spectrum")
 
 
-def _bind(tiling: Tiling, operands: Operands) -> Program:
-    problem, (flat,) = tiling.problem, operands.weights
+def _by_direct_sums(problem: Problem, summary: str) -> Iterator[Bid]:
+    return (bid._replace(family="fft", name="fft.direct", summary=summary) for bid in direct.bids(problem))
+
+
+def _bind(tiling: Tiling, values: Values) -> Program:
+    problem, (flat,) = tiling.problem, values.weights
     assert not isinstance(flat, int)
     taps = [dim.axis.taps for dim in tiling.dims]
     weights = flat[: problem.kernels_spanned * problem.taps].reshape(-1, *taps)
-    wraps_onto_cval = operands.cval != 0 and any(dim.width > dim.points for dim in tiling.dims)
-    usable = best_tiling(problem, pads_with_zeros=False) if wraps_onto_cval else tiling
-    if not (usable and np.isfinite(weights).all()):  # other weights have no spectrum
-        return direct.cached_bid(problem).bind(operands)
-    return OverlapSave(usable, operands, weights).run
+    return OverlapSave(tiling, values, weights).run

@@ -28,7 +28,7 @@ class DirectFallback:
     def __init__(self, tiling: Tiling, layout: Layout, weights: Array) -> None:
         self._layout, self._weights, variant = layout, weights, layout.variant
         sums = [dim.sums for dim in tiling.dims]
-        problem = tile_problem(tiling, sums, layout.sums_shape, variant.sum_type, variant.channels)
+        problem = tile_problem(tiling, sums, layout.sums_shape, variant.acc_dtype, variant.channels)
         self._bid = direct.cached_bid(problem)
         # That bid is for a thread on its own, and the other prices for two.
         direct_seconds = self._bid.seconds / 2 / (variant.parts // variant.planes)
@@ -42,7 +42,7 @@ class DirectFallback:
         if self._pays:
             self.driver[0] = jit.routine(emit_driver)
             for kernel in set(self._layout.kernels(numbers).tolist()):
-                new = bind_kernel(self._bid, self._weights, self._layout.variant.sum_type, kernel)
+                new = bind_kernel(self._bid, self._weights, self._layout.variant.acc_dtype, kernel)
                 program = self._programs.setdefault(kernel, new)  # another thread may have been first
                 assert isinstance(program, direct.DirectProgram)
                 self.params[kernel] = program.params
@@ -54,7 +54,7 @@ def run_fallback(
 ) -> None:
     """Loads, sums and stores a stack. Each channel is a tile there; under real weights, so is each part."""
     variant = layout.variant
-    element = variant.real if variant.planes == 1 else variant.sum_type
+    element = variant.real if variant.planes == 1 else variant.acc_dtype
     count = variant.parts // variant.planes
     samples = np.zeros((len(numbers), *layout.staged_shape, count), element)
     sums = np.zeros((len(numbers), *layout.sums_shape, count), element)

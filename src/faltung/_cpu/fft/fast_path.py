@@ -35,7 +35,7 @@ _EXPONENT_BITS = 0x7FF << 52
 class Variant(NamedTuple):
     """What a routine is compiled for."""
 
-    sum_type: str
+    acc_dtype: str
     precision: str
     channels: int
     planes: int  # of one transform: 2 for complex weights. Real ones take complex samples part by part.
@@ -45,20 +45,20 @@ class Variant(NamedTuple):
 
     @property
     def real(self) -> str:
-        return real_of(self.sum_type)
+        return real_of(self.acc_dtype)
 
     @property
     def parts(self) -> int:
         """The real values at each position of a tile."""
-        return self.channels * part_count(self.sum_type)
+        return self.channels * part_count(self.acc_dtype)
 
     @property
     def unpacks(self) -> bool:
-        return self.parts > 1 or self.sample_type != self.sum_type
+        return self.parts > 1 or self.sample_type != self.acc_dtype
 
     @property
     def sample_type(self) -> str:
-        return self.precision if is_integer(self.sum_type) else self.real
+        return self.precision if is_integer(self.acc_dtype) else self.real
 
 
 class FastPathParams(NamedTuple, Generic[T]):

@@ -29,7 +29,7 @@ class Guard:
         """A `strict` guard holds each sum to the L2 bound, and not only each tile's sums together."""
         self._tiling, self._weights = tiling, weights
         self._correlator, self._recompute = correlator, recompute
-        self._taps, self._real = tiling.problem.taps, real_of(tiling.problem.sum_type)
+        self._taps, self._real = tiling.problem.taps, real_of(tiling.problem.acc_dtype)
         self._omits_nan = tiling.problem.omits_nan
         self._share = (SHARE_OF_THE_MAGNITUDE if strict else SHARE_OF_A_SUM)[self._real]
         self._share_of_a_suspect = SHARE_OF_THE_MAGNITUDE[self._real] if self._omits_nan else self._share

@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
+from faltung._core.axis import packed_steps
 from faltung._core.dtypes import ITEMSIZE, is_complex
-from faltung._core.problem import packed_steps
 from faltung._cpu import jit, load_store
 from faltung._cpu.builder import WORD
 from faltung._cpu.dims import UNIT_AXIS, TileDim, padded_pitch
@@ -25,11 +25,11 @@ class Layout:
         self._tiling, self._memory = tiling, load_store.Memory()
         self._channels = channels_of(problem)
         self.variant = Variant(
-            problem.sum_type,
+            problem.acc_dtype,
             tiling.precision,
             self._channels.outputs,
-            planes=1 + is_complex(problem.weight_type),
-            exact_integer=problem.whole,
+            planes=1 + is_complex(problem.weight_dtype),
+            exact_integer=problem.exact_integer,
             omits_nan=problem.omits_nan,
             is_strided=fft_dims[-1].axis.stride > 1,
         )
@@ -70,7 +70,7 @@ class Layout:
 
     def buffers(self, most_suspects: int) -> tuple[dict[str, int], int]:
         """The offsets that a `FastPathParams` names, and the bytes that they all take."""
-        variant, position = self.variant, self.variant.channels * ITEMSIZE[self.variant.sum_type]
+        variant, position = self.variant, self.variant.channels * ITEMSIZE[self.variant.acc_dtype]
         staged, sums = prod(self.staged_shape) * position, prod(self.sums_shape) * position
         sizes = {
             "storer_tables": self.storer.borders,
@@ -110,7 +110,7 @@ class Layout:
         return [*(TileDim(axis, 1, 1, 1, 1, 1, 0) for axis in self._others), *transformed]
 
     def _steps(self, shape: tuple[int, ...]) -> list[int]:
-        size = self.variant.channels * ITEMSIZE[self.variant.sum_type]
+        size = self.variant.channels * ITEMSIZE[self.variant.acc_dtype]
         return [0] * len(self._others) + [step * size for step in packed_steps(shape)]
 
     def _params(self, dims: list[TileDim], shape: tuple[int, ...]) -> Params[int]:

@@ -8,10 +8,10 @@ from math import prod
 import numpy as np
 
 from faltung._arrays.numpy import address, view
+from faltung._core.cache import cached_property
 from faltung._core.guard import LARGEST_SAMPLE, largest_exact_scale
-from faltung._core.method import Context
-from faltung._core.once import once
-from faltung._core.problem import Operands
+from faltung._core.method import Addresses, Context
+from faltung._core.problem import Values
 from faltung._core.threads import run_on, worker_count, workers_worth
 from faltung._cpu import jit, load_store
 from faltung._cpu.fft.correlator import Correlator
@@ -46,12 +46,12 @@ def _keep_freed_memory() -> None:
 
 
 class OverlapSave:
-    def __init__(self, tiling: Tiling, operands: Operands, weights: Array) -> None:
+    def __init__(self, tiling: Tiling, values: Values, weights: Array) -> None:
         _keep_freed_memory()
         self._tiling, self._weights, self._memory = tiling, weights, load_store.Memory()
         layout = self._layout = layout_of(tiling)
         self._loader, self._storer = (
-            self._memory.hold(load_store.with_operands(params, tiling.problem, operands, self._memory))
+            self._memory.hold(load_store.with_values(params, tiling.problem, values, self._memory))
             for params in (layout.loader, layout.storer)
         )
         self._correlator, self._direct = Correlator(tiling, weights), DirectFallback(tiling, layout, weights)
@@ -67,15 +67,15 @@ class OverlapSave:
         affordable = max(_BUDGET_BYTES // self._scratch_bytes, _THREADS_BEYOND_BUDGET)
         self._most_workers = min(len(self._firsts), affordable, workers_worth(tiling.seconds))
 
-    def run(self, x: int, out: int, context: Context) -> None:
+    def run(self, arrays: Addresses, context: Context) -> None:
         """The guard allows noise beside an outlier, because the outlier's results dominate the L2 norm.
 
         Later pooling can hide those behind a NaN from any tile, so then all tiles are redone strictly.
         """
-        problem = self._tiling.problem
-        if self._filter(x, out, context, strict=False) and problem.pooled_later and not problem.whole:
+        problem, x, out = self._tiling.problem, arrays["x"], arrays["out"]
+        if self._filter(x, out, context, strict=False) and problem.pooled_later and not problem.exact_integer:
             shape, steps = zip(*((axis.outputs, axis.out_step) for axis in problem.axes), strict=True)
-            if not np.isfinite(view(out, np.dtype(problem.out_type), shape, steps)).all():
+            if not np.isfinite(view(out, np.dtype(problem.out_dtype), shape, steps)).all():
                 self._filter(x, out, context, strict=True)
 
     def _filter(self, x: int, out: int, context: Context, strict: bool) -> bool:
@@ -145,14 +145,14 @@ class OverlapSave:
             weights=address(windows.weights),
         )
 
-    @once
+    @cached_property
     def _windows(self) -> WindowSums:
         return WindowSums(self._tiling, self._weights)
 
     def _sum_tiles(self, strict: bool) -> SumTiles:
         if strict not in self._guards:
             tiling, weights = self._tiling, self._weights
-            if tiling.problem.whole:
+            if tiling.problem.exact_integer:
                 return self._guards.setdefault(strict, Limbs(tiling, weights).sums)
             recompute = Recompute(tiling, weights, self._windows)
             self._guards.setdefault(strict, Guard(tiling, weights, self._correlator, recompute, strict).sums)

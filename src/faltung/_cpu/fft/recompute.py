@@ -7,9 +7,10 @@ from math import prod
 import numpy as np
 
 from faltung._arrays.numpy import address, scratch
+from faltung._core.axis import Axis, packed_steps, simplified
 from faltung._core.dtypes import is_complex, real_of
 from faltung._core.method import Bid, Context, Program
-from faltung._core.problem import Axis, Problem, packed_steps, plain_operands, simplified
+from faltung._core.problem import Problem, Values
 from faltung._core.threads import check_cancelled
 from faltung._cpu import direct, jit
 from faltung._cpu.fft.correlator import Tiles
@@ -87,7 +88,7 @@ class Recompute:
         self._row_step = tiling.dims[0].axis.stride
         bands = max(1, self._rows // max(_LEAST_ROWS_PER_BAND, _LEAST_SUMS_PER_BAND // prod(row)))
         self._band = -(-self._rows // bands), *row
-        self._type = problem.sum_type if is_complex(problem.weight_type) else real_of(problem.sum_type)
+        self._type = problem.acc_dtype if is_complex(problem.weight_dtype) else real_of(problem.acc_dtype)
         self._band_bid = direct.cached_bid(tile_problem(tiling, self._band, self._band, self._type))
         self._band_program = lru_cache(maxsize=8)(partial(bind_kernel, self._band_bid, weights, self._type))
 
@@ -118,7 +119,9 @@ class Recompute:
 
     def _band_sums(self, tiles: Tiles, tile: int, row: int) -> Array:
         samples, sums = tiles.samples[tile, row * self._row_step :], np.empty(self._band, self._type)
-        self._band_program(int(tiles.kernels[tile]))(address(samples), address(sums), _ON_THIS_THREAD)
+        self._band_program(int(tiles.kernels[tile]))(
+            {"x": address(samples), "out": address(sums)}, _ON_THIS_THREAD
+        )
         return sums
 
 
@@ -135,8 +138,8 @@ def tile_problem(
         axis = Axis(dim._replace(sums=count).span, count, *window, tap_step=tap_step)
         axes.append(axis._replace(x_step=x_step * channels, out_step=out_step * channels))
     axes.append(Axis(channels, channels, x_step=1, out_step=1))
-    return Problem(simplified(axes), dtype, tiling.problem.weight_type, dtype, dtype)
+    return Problem(simplified(axes), dtype, tiling.problem.weight_dtype, dtype, dtype)
 
 
 def bind_kernel(bid: Bid, weights: Array, dtype: str, kernel: int) -> Program:
-    return bid.bind(plain_operands((weights[kernel].ravel(),), 0, dtype))
+    return bid.bind(Values((weights[kernel].ravel(),)))

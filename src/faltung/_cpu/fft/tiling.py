@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from faltung._core.axis import Axis
 from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
-from faltung._core.problem import Axis, Problem
+from faltung._core.problem import Problem
 from faltung._cpu import jit
 from faltung._cpu.dims import UNIT_AXIS, has_channels
 from faltung._cpu.fft.transform import radices, units
@@ -64,7 +65,7 @@ class FftDim(NamedTuple):
     @property
     def span(self) -> int:
         """Samples under a tile's windows."""
-        return _span(self.axis, self.sums)
+        return self.axis.span(self.sums)
 
     @property
     def width(self) -> int:
@@ -101,7 +102,7 @@ class Tiling(NamedTuple):
             sum(map(_passes, self.points, _shrinkage(len(self.points), precision))),
         )
         per_point = _per_point(self.problem, precision, points, passes) + _POINT_GUARDED
-        return float(points * per_point * (1 + is_complex(self.problem.weight_type)) * 1e-9)
+        return float(points * per_point * (1 + is_complex(self.problem.weight_dtype)) * 1e-9)
 
     @property
     def window_seconds(self) -> float:
@@ -111,13 +112,13 @@ class Tiling(NamedTuple):
 def channels_of(problem: Problem) -> Axis:
     axes = problem.axes
     has_few = has_channels(axes, _MOST_CHANNELS) and axes[-2].taps > 1
-    return axes[-1] if has_few and not is_complex(problem.weight_type) else UNIT_AXIS
+    return axes[-1] if has_few and not is_complex(problem.weight_dtype) else UNIT_AXIS
 
 
 @lru_cache(maxsize=64)
 def best_tiling(problem: Problem, pads_with_zeros: bool) -> Tiling | None:
     axes = [axis for axis in problem.axes if axis.taps > 1]
-    least = prod(_span(axis, axis.pool) for axis in axes)
+    least = prod(axis.span(axis.pool) for axis in axes)
     pools_others = problem.pool > prod(axis.pool for axis in axes)
     if len(axes) not in _AMPLE_GROWTH or pools_others or problem.pool > _MOST_POOLED or least > _MOST_POINTS:
         return None
@@ -128,7 +129,7 @@ def best_tiling(problem: Problem, pads_with_zeros: bool) -> Tiling | None:
         _dim_choices(axis, unit, longest, pads_with_zeros)
         for axis, unit in zip(axes, units(len(axes), jit.host().vector_bytes // 4), strict=True)
     ]
-    precisions = ["float64" if problem.whole else real_of(problem.sum_type)]
+    precisions = ["float64" if problem.exact_integer else real_of(problem.acc_dtype)]
     if precisions == ["float32"] and problem.taps > _TAPS_SURELY_FLOAT32:
         precisions.append("float64")
     return min((_best(problem, choices, real, ample) for real in precisions), key=lambda best: best.seconds)
@@ -144,13 +145,13 @@ def _best(problem: Problem, choices: list[list[FftDim]], precision: str, ample: 
         reduce(combine.outer, (each[:, column] for each in facts))
         for column, combine in enumerate((np.multiply, np.multiply, np.add))
     )
-    channels, parts = channels_of(problem).outputs, 1 + is_complex(problem.sum_type)
+    channels, parts = channels_of(problem).outputs, 1 + is_complex(problem.acc_dtype)
     tiles = tiles * prod(axis.sums for axis in problem.axes if axis.taps == 1) / channels
     per_point = _per_point(problem, precision, points, passes) + _ROW / facts[-1][:, 0]
     per_point += np.where(_keeps_spectra(problem, precision, points), 0, _POINT_GUARDED)
     per_point += _POINT_INTERLEAVED if channels * parts > 1 else 0
     transforming = tiles * channels * parts * (_TILE + points * per_point)
-    storing = problem.sums * _SUM * ITEMSIZE[problem.sum_type] / ITEMSIZE["float32"]
+    storing = problem.sums * _SUM * ITEMSIZE[problem.acc_dtype] / ITEMSIZE["float32"]
     repairing = problem.sums * parts * _SUSPECT_SHARE * _window(problem) if precision == "float32" else 0
     step = max(1, abs(choices[-1][0].axis.x_step) / channels)
     gathering = problem.samples * _SAMPLE_APART * min(log2(step), _MOST_DOUBLINGS)
@@ -186,11 +187,11 @@ def _window(problem: Problem) -> float:
     """For summing one window again, on its own. The gaps between a row's taps are read too, if short."""
     last = [axis for axis in problem.axes if axis.taps > 1][-1]
     reads = problem.taps // last.taps * (min(last.extent, last.taps * VALUES_PER_RUN) + VALUES_PER_RUN)
-    return _SUSPECT + _SUSPECT_TAP * reads * (4 if is_complex(problem.weight_type) else 1)
+    return _SUSPECT + _SUSPECT_TAP * reads * (4 if is_complex(problem.weight_dtype) else 1)
 
 
 def _point_bytes(problem: Problem, precision: str) -> int:
-    return ITEMSIZE[precision] * (1 + is_complex(problem.sum_type))
+    return ITEMSIZE[precision] * (1 + is_complex(problem.acc_dtype))
 
 
 def _keeps_spectra(problem: Problem, precision: str, points: Any) -> Any:
@@ -199,13 +200,9 @@ def _keeps_spectra(problem: Problem, precision: str, points: Any) -> Any:
     return is_small | (problem.kernels == 1)
 
 
-def _span(axis: Axis, sums: int) -> int:
-    return (sums - 1) * axis.stride + axis.extent
-
-
 def _dim_choices(axis: Axis, unit: int, growth: float, pads_with_zeros: bool) -> list[FftDim]:
     """The lengths worth pricing, up to about `growth` times the least."""
-    least, enough = _span(axis, axis.pool), _span(axis, axis.sums)
+    least, enough = axis.span(axis.pool), axis.span(axis.sums)
     if axis.boundary == "constant" and pads_with_zeros:
         # The padding before x serves as that after it, as the transform wraps around. It must still hold the
         # kernel, and a place for each window's start.
@@ -223,4 +220,4 @@ def _dim_choices(axis: Axis, unit: int, growth: float, pads_with_zeros: bool) ->
 
 
 def _sums_from(axis: Axis, points: int) -> int:
-    return ((points - axis.extent) // axis.stride + 1) // axis.pool * axis.pool
+    return axis.sums_within(points) // axis.pool * axis.pool

@@ -15,8 +15,8 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from faltung._arrays.numpy import address
+from faltung._core.cache import LRUCache
 from faltung._core.dtypes import ITEMSIZE
-from faltung._core.recent import Recent
 from faltung._cpu import jit
 from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.fft.butterflies import INNER_VECTORS, emit_inner_pass, emit_pass, inner_splits
@@ -120,13 +120,13 @@ class Transform:
 
 
 # A long line's twiddles are as large as a tile, and take longer to make than to use.
-_made: Recent[Transform] = Recent(16 << 20)
+_made: LRUCache[Transform] = LRUCache(16 << 20)
 
 
 def transform(points: tuple[int, ...], real: str, is_complex: bool) -> Transform:
     key = points, real, is_complex, jit.host().vector_bytes
     size = prod(points) * ITEMSIZE[real]
-    return _made.get(key) or _made.put(key, Transform(points, real, is_complex), size)
+    return _made[key] or _made.put(key, Transform(points, real, is_complex), size)
 
 
 def _twiddles(roots: Array, circle: int, radix: int) -> Array:

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from faltung._files.contents import Contents
-from faltung._files.formats import library
+from faltung._files.formats.reading import library
 
 _NAMES = {
     "icc_profile": "colour profile",

@@ -13,7 +13,7 @@ from PIL import Image, PngImagePlugin
 
 from faltung._files import limits
 from faltung._files.contents import Wanted
-from faltung._files.formats import library
+from faltung._files.formats.reading import library
 
 _SIGNATURE_BYTES = 8
 _HEADER_END = 33

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from faltung._files import limits, signals
 from faltung._files.contents import Contents, Wanted
-from faltung._files.formats import Lazy, sound_header
+from faltung._files.formats import sound_header
+from faltung._files.formats.reading import Lazy
 from faltung._files.sink import Levels, Sink, sink_for
 
 _SUBTYPES = {

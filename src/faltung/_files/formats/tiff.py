@@ -17,7 +17,8 @@ from tifffile import COMPRESSION, EXTRASAMPLE, FILETYPE, PHOTOMETRIC
 from faltung._files import limits
 from faltung._files.coding import Scaling
 from faltung._files.contents import Contents, Wanted
-from faltung._files.formats import appearance, geotiff, library, microscopy, tiff_tags
+from faltung._files.formats import appearance, geotiff, microscopy, tiff_tags
+from faltung._files.formats.reading import library
 from faltung._files.sink import Levels, Sink, sink_for
 
 _ALIGNMENT = 64

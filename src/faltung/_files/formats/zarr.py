@@ -15,7 +15,8 @@ from zarr.storage import LocalStore
 
 from faltung._files import limits, signals
 from faltung._files.contents import Contents, Wanted
-from faltung._files.formats import Lazy, zarr_cf, zarr_groups, zarr_ome
+from faltung._files.formats import zarr_cf, zarr_groups, zarr_ome
+from faltung._files.formats.reading import Lazy
 from faltung._files.formats.zarr_groups import NAMES
 from faltung._files.sink import Sink, sink_for
 

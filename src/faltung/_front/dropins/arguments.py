@@ -12,7 +12,7 @@ import numpy as np
 
 from faltung._call.options import type_name
 from faltung._core import dtypes
-from faltung._core.problem import BOUNDARIES
+from faltung._core.axis import BOUNDARIES
 from faltung._front.dropins.common import PROMOTED, as_array, remembered
 
 _BOUNDARIES = {name: name for name in BOUNDARIES} | {
@@ -24,39 +24,39 @@ _COMPLEX = (complex, np.complexfloating)
 
 
 def arrays(
-    input: Any, output: Any, cval: Any, weight_type: Any = None, promotes: bool = False
+    input: Any, output: Any, cval: Any, weight_dtype: Any = None, promotes: bool = False
 ) -> tuple[Any, Any, str, str]:
     """x, the array to fill or None, and the names of x's type and the result's.
 
     With `promotes`, a real type asked of a complex result is widened with a warning, rather than refused.
     """
-    x, out = as_array(input), None
+    x, out = input if type(input) is np.ndarray else as_array(input), None
     if output is not None and not isinstance(output, (type, np.dtype)) and hasattr(output, "shape"):
         if output.shape != x.shape:
             raise RuntimeError(f"output shape not correct: it is {output.shape}, and input's is {x.shape}")
         out, output = output, output.dtype
-    x_type, result, widened = _types(x.dtype, weight_type, output, isinstance(cval, _COMPLEX))
+    x_dtype, result, widened = _types(x.dtype, weight_dtype, output, isinstance(cval, _COMPLEX))
     if widened:
         if not promotes or out is not None or isinstance(output, str):
             raise RuntimeError(f"output must have complex dtype for a complex result; it has {output}")
         warnings.warn("promoting specified output dtype to complex", stacklevel=3)
-    return x, out, x_type, result
+    return x, out, x_dtype, result
 
 
-@remembered
-def _types(x_type: Any, weight_type: Any, output: Any, complex_cval: bool) -> tuple[str, str, bool]:
+@remembered("output")
+def _types(x_dtype: Any, weight_dtype: Any, output: Any, complex_cval: bool) -> tuple[str, str, bool]:
     """x's type, the result's, and whether that had to be wider than `output`."""
-    x_type = type_name(x_type, "input")
-    result = x_type if output is None else type_name(output, "output")
-    is_complex = dtypes.is_complex(x_type) or (
-        weight_type is not None and dtypes.is_complex(type_name(weight_type, "weights"))
+    x_dtype = type_name(x_dtype, "input")
+    result = x_dtype if output is None else type_name(output, "output")
+    is_complex = dtypes.is_complex(x_dtype) or (
+        weight_dtype is not None and dtypes.is_complex(type_name(weight_dtype, "weights"))
     )
-    if complex_cval and not dtypes.is_complex(x_type):
+    if complex_cval and not dtypes.is_complex(x_dtype):
         error = ValueError if is_complex else TypeError
         raise error("cval is complex; it takes a real number, as the input is real")
     if is_complex and not dtypes.is_complex(result):
-        return x_type, PROMOTED[result, "complex64"], output is not None
-    return x_type, result, False
+        return x_dtype, PROMOTED[result, "complex64"], output is not None
+    return x_dtype, result, False
 
 
 def each(argument: str, value: Any, count: int) -> list[Any]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from faltung import kernels
-from faltung._call.filter import Filter
 from faltung._call.options import Options
+from faltung._call.resolve import Call
 from faltung._call.separable import factors_of
 from faltung._front.dropins.arguments import each, one_axis, padding, several_axes
 from faltung._front.dropins.common import remembered
@@ -19,7 +19,7 @@ _LEAST_SIGMA = 1e-15
 _AXES_PER_STENCIL = 3
 
 
-@remembered
+@remembered("mode")
 def weighted(
     op: str, rank: int, result: str, shape: Any, mode: Any, cval: Any, origin: Any, axes: Any
 ) -> Options:
@@ -36,16 +36,16 @@ def weighted(
     return options(op, sorted(axes), pads, [mode] * len(axes), cval, result)
 
 
-@remembered
+@remembered("mode")
 def weighted1d(
     op: str, rank: int, result: str, shape: Any, mode: Any, cval: Any, origin: Any, axis: Any
 ) -> Options:
     return weighted(op, rank, result, shape, mode, cval, origin, one_axis(axis, rank))
 
 
-@remembered
+@remembered("sigma")
 def gaussian(
-    rank: int, x_type: str, result: str, sigma: Any, order: Any, mode: Any, cval: Any, truncate: Any,
+    rank: int, x_dtype: str, result: str, sigma: Any, order: Any, mode: Any, cval: Any, truncate: Any,
     radius: Any, axes: Any,
 ) -> Steps:  # fmt: skip
     axes = several_axes(axes, rank)
@@ -56,16 +56,16 @@ def gaussian(
         for i, axis in enumerate(axes)
         if sigmas[i] > _LEAST_SIGMA
     ]
-    return steps(passes, cval, x_type, result)
+    return steps(passes, cval, x_dtype, result)
 
 
-@remembered
+@remembered("sigma")
 def gaussian1d(
-    rank: int, x_type: str, result: str, sigma: Any, order: Any, mode: Any, cval: Any, truncate: Any,
+    rank: int, x_dtype: str, result: str, sigma: Any, order: Any, mode: Any, cval: Any, truncate: Any,
     radius: Any, axis: Any,
 ) -> Steps:  # fmt: skip
     only = _gaussian_pass(one_axis(axis, rank), float(sigma), order, mode, truncate, radius)
-    return steps([only], cval, x_type, result)
+    return steps([only], cval, x_dtype, result)
 
 
 def _gaussian_pass(axis: int, sigma: float, order: int, mode: str, truncate: float, radius: Any) -> Pass:
@@ -74,7 +74,7 @@ def _gaussian_pass(axis: int, sigma: float, order: int, mode: str, truncate: flo
         raise ValueError(f"Radius must be a nonnegative integer; it is {radius!r}, with sigma {sigma!r}")
     if order < 0:
         raise ValueError(f"order must be non-negative; it is {order!r}")
-    (bell,) = factors_of(kernels.gaussian([abs(sigma)], radius=radius)) or ()
+    (bell,) = factors_of(kernels.gaussian([abs(sigma)], radius=radius))
     # Each derivative of the bell, mirrored as a correlation needs it, follows from the two before (Hermite).
     offsets = np.arange(-radius, radius + 1.0)
     before, weights = 0, bell
@@ -83,9 +83,9 @@ def _gaussian_pass(axis: int, sigma: float, order: int, mode: str, truncate: flo
     return Pass(axis, weights, mode, averages=order == 0)
 
 
-@remembered
+@remembered("sigma")
 def gaussian_terms(
-    rank: int, x_type: str, result: str, sigma: Any, order: int, mode: Any, cval: Any, truncate: Any,
+    rank: int, x_dtype: str, result: str, sigma: Any, order: int, mode: Any, cval: Any, truncate: Any,
     radius: Any, axes: Any,
 ) -> tuple[Steps, ...]:  # fmt: skip
     """The derivative of this order along each of `axes`, with that axis's mode on every side."""
@@ -95,46 +95,48 @@ def gaussian_terms(
         sigma = [sigmas[axes.index(axis)] if axis in axes else 0 for axis in range(rank)]
     orders = [[order if other == axis else 0 for other in range(rank)] for axis in axes]
     return tuple(
-        gaussian(rank, x_type, result, sigma, own_orders, own_mode, cval, truncate, radius, None)
+        gaussian(rank, x_dtype, result, sigma, own_orders, own_mode, cval, truncate, radius, None)
         for own_orders, own_mode in zip(orders, each("mode", mode, len(axes)), strict=True)
     )
 
 
-@remembered
+@remembered("size")
 def uniform(
-    rank: int, x_type: str, result: str, size: Any, mode: Any, cval: Any, origin: Any, axes: Any
+    rank: int, x_dtype: str, result: str, size: Any, mode: Any, cval: Any, origin: Any, axes: Any
 ) -> Steps:
     axes = several_axes(axes, rank)
     sizes, modes = each("size", size, len(axes)), each("mode", mode, len(axes))
     origins = each("origin", origin, len(axes))
     passes = [_mean(axis, int(sizes[i]), modes[i], origins[i]) for i, axis in enumerate(axes) if sizes[i] > 1]
-    return steps(passes, cval, x_type, result)
+    return steps(passes, cval, x_dtype, result)
 
 
-@remembered
+@remembered("size")
 def uniform1d(
-    rank: int, x_type: str, result: str, size: Any, mode: Any, cval: Any, origin: Any, axis: Any
+    rank: int, x_dtype: str, result: str, size: Any, mode: Any, cval: Any, origin: Any, axis: Any
 ) -> Steps:
     axis = one_axis(axis, rank)
     if size < 1:
         raise RuntimeError(f"incorrect filter size {size!r}; it takes an integer of at least 1")
-    return steps([_mean(axis, operator.index(size), mode, origin)], cval, x_type, result)
+    return steps([_mean(axis, operator.index(size), mode, origin)], cval, x_dtype, result)
 
 
 def _mean(axis: int, size: int, mode: str, origin: int) -> Pass:
-    (weights,) = factors_of(kernels.box([size])) or ()
+    (weights,) = factors_of(kernels.box([size]))
     return Pass(axis, weights, mode, origin, averages=True)
 
 
-@remembered
-def edges(rank: int, x_type: str, result: str, centre: int, mode: Any, cval: Any, axis: Any) -> Steps:
+@remembered("mode")
+def edges(rank: int, x_dtype: str, result: str, centre: int, mode: Any, cval: Any, axis: Any) -> Steps:
     """The difference along `axis`, then [1, centre, 1] along every other."""
     axis, modes = one_axis(axis, rank), each("mode", mode, rank)
-    across = [Pass(other, (1, centre, 1), modes[other], whole=True) for other in range(rank) if other != axis]
-    return steps([Pass(axis, (-1, 0, 1), modes[axis], whole=True), *across], cval, x_type, result)
+    across = [
+        Pass(other, (1, centre, 1), modes[other], is_integer=True) for other in range(rank) if other != axis
+    ]
+    return steps([Pass(axis, (-1, 0, 1), modes[axis], is_integer=True), *across], cval, x_dtype, result)
 
 
-@remembered
+@remembered("mode")
 def laplace_terms(rank: int, result: str, mode: Any, cval: Any, axes: Any) -> tuple[Steps, ...]:
     """One stencil for every few axes. It has no corners, so it pads as a pass along each axis would."""
     axes = several_axes(axes, rank)
@@ -145,5 +147,5 @@ def laplace_terms(rank: int, result: str, mode: Any, cval: Any, axes: Any) -> tu
         count = len(axes[some])
         stencil = kernels.laplace(ndim=count).astype(np.int64)
         placed = options("correlate", axes[some], [(1, 1)] * count, modes[some], cval, result)
-        terms.append((Filter(stencil, 1, 0, placed),))
+        terms.append((Call(placed, stencil),))
     return tuple(terms)

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from faltung._call.filter import Filter
 from faltung._call.options import Options
+from faltung._call.resolve import Call
 from faltung._core import dtypes
+from faltung._front import entry
 from faltung._front.dropins import filters
 from faltung._front.dropins.arguments import arrays
-from faltung._front.dropins.common import as_arrays, converted
+from faltung._front.dropins.common import as_arrays, converted, may_be_differentiated
 from faltung._front.dropins.passes import Steps, as_multiples, delivered, run, stored_as
 
 Integers: TypeAlias = int | Sequence[int]
@@ -32,9 +33,9 @@ def correlate(
     array([ 1, 12, 23])
     """
     input, weights = as_arrays(input, weights)
-    x, out, x_type, result = arrays(input, output, cval, weights.dtype, promotes=True)
+    x, out, x_dtype, result = arrays(input, output, cval, weights.dtype, promotes=True)
     options = filters.weighted("correlate", x.ndim, result, weights.shape, mode, cval, origin, axes)
-    return _run_weighted(x, weights, options, x_type, result, out)
+    return _run_weighted(x, weights, options, x_dtype, result, out)
 
 
 def convolve(
@@ -49,9 +50,9 @@ def convolve(
 ) -> Any:
     """Convolution with N-D weights, as `scipy.ndimage.convolve`."""
     input, weights = as_arrays(input, weights)
-    x, out, x_type, result = arrays(input, output, cval, weights.dtype, promotes=True)
+    x, out, x_dtype, result = arrays(input, output, cval, weights.dtype, promotes=True)
     options = filters.weighted("convolve", x.ndim, result, weights.shape, mode, cval, origin, axes)
-    return _run_weighted(x, weights, options, x_type, result, out)
+    return _run_weighted(x, weights, options, x_dtype, result, out)
 
 
 def correlate1d(
@@ -65,9 +66,9 @@ def correlate1d(
 ) -> Any:
     """Correlation along one axis, as `scipy.ndimage.correlate1d`."""
     input, weights = as_arrays(input, weights)
-    x, out, x_type, result = arrays(input, output, cval, weights.dtype, promotes=True)
+    x, out, x_dtype, result = arrays(input, output, cval, weights.dtype, promotes=True)
     options = filters.weighted1d("correlate", x.ndim, result, weights.shape, mode, cval, origin, axis)
-    return _run_weighted(x, weights, options, x_type, result, out)
+    return _run_weighted(x, weights, options, x_dtype, result, out)
 
 
 def convolve1d(
@@ -81,9 +82,9 @@ def convolve1d(
 ) -> Any:
     """Convolution along one axis, as `scipy.ndimage.convolve1d`."""
     input, weights = as_arrays(input, weights)
-    x, out, x_type, result = arrays(input, output, cval, weights.dtype, promotes=True)
+    x, out, x_dtype, result = arrays(input, output, cval, weights.dtype, promotes=True)
     options = filters.weighted1d("convolve", x.ndim, result, weights.shape, mode, cval, origin, axis)
-    return _run_weighted(x, weights, options, x_type, result, out)
+    return _run_weighted(x, weights, options, x_dtype, result, out)
 
 
 def gaussian_filter(
@@ -99,8 +100,8 @@ def gaussian_filter(
     axes: Integers | None = None,
 ) -> Any:
     """A Gaussian blur, or its derivatives, as `scipy.ndimage.gaussian_filter`."""
-    x, out, x_type, result = arrays(input, output, cval)
-    steps = filters.gaussian(x.ndim, x_type, result, sigma, order, mode, cval, truncate, radius, axes)
+    x, out, x_dtype, result = arrays(input, output, cval)
+    steps = filters.gaussian(x.ndim, x_dtype, result, sigma, order, mode, cval, truncate, radius, axes)
     return run(steps, x, result, out)
 
 
@@ -117,8 +118,8 @@ def gaussian_filter1d(
     radius: int | None = None,
 ) -> Any:
     """A Gaussian blur, or a derivative of it, along one axis, as `scipy.ndimage.gaussian_filter1d`."""
-    x, out, x_type, result = arrays(input, output, cval, promotes=True)
-    steps = filters.gaussian1d(x.ndim, x_type, result, sigma, order, mode, cval, truncate, radius, axis)
+    x, out, x_dtype, result = arrays(input, output, cval, promotes=True)
+    steps = filters.gaussian1d(x.ndim, x_dtype, result, sigma, order, mode, cval, truncate, radius, axis)
     return run(steps, x, result, out)
 
 
@@ -133,8 +134,8 @@ def uniform_filter(
     axes: Integers | None = None,
 ) -> Any:
     """The mean over a box, as `scipy.ndimage.uniform_filter`."""
-    x, out, x_type, result = arrays(input, output, cval, promotes=True)
-    return run(filters.uniform(x.ndim, x_type, result, size, mode, cval, origin, axes), x, result, out)
+    x, out, x_dtype, result = arrays(input, output, cval, promotes=True)
+    return run(filters.uniform(x.ndim, x_dtype, result, size, mode, cval, origin, axes), x, result, out)
 
 
 def uniform_filter1d(
@@ -147,24 +148,24 @@ def uniform_filter1d(
     origin: int = 0,
 ) -> Any:
     """The moving mean along one axis, as `scipy.ndimage.uniform_filter1d`."""
-    x, out, x_type, result = arrays(input, output, cval, promotes=True)
-    return run(filters.uniform1d(x.ndim, x_type, result, size, mode, cval, origin, axis), x, result, out)
+    x, out, x_dtype, result = arrays(input, output, cval, promotes=True)
+    return run(filters.uniform1d(x.ndim, x_dtype, result, size, mode, cval, origin, axis), x, result, out)
 
 
 def sobel(
     input: Any, axis: int = -1, output: Any = None, mode: Modes = "reflect", cval: complex = 0.0
 ) -> Any:
     """The difference along `axis`, smoothed by [1, 2, 1] along the others, as `scipy.ndimage.sobel`."""
-    x, out, x_type, result = arrays(input, output, cval)
-    return run(filters.edges(x.ndim, x_type, result, 2, mode, cval, axis), x, result, out)
+    x, out, x_dtype, result = arrays(input, output, cval)
+    return run(filters.edges(x.ndim, x_dtype, result, 2, mode, cval, axis), x, result, out)
 
 
 def prewitt(
     input: Any, axis: int = -1, output: Any = None, mode: Modes = "reflect", cval: complex = 0.0
 ) -> Any:
     """The difference along `axis`, smoothed by [1, 1, 1] along the others, as `scipy.ndimage.prewitt`."""
-    x, out, x_type, result = arrays(input, output, cval)
-    return run(filters.edges(x.ndim, x_type, result, 1, mode, cval, axis), x, result, out)
+    x, out, x_dtype, result = arrays(input, output, cval)
+    return run(filters.edges(x.ndim, x_dtype, result, 1, mode, cval, axis), x, result, out)
 
 
 def laplace(
@@ -194,8 +195,8 @@ def gaussian_laplace(
 
     `truncate` and `radius` are those of `gaussian_filter`.
     """
-    x, out, x_type, result = arrays(input, output, cval)
-    terms = filters.gaussian_terms(x.ndim, x_type, result, sigma, 2, mode, cval, *_reach(**kwargs), axes)
+    x, out, x_dtype, result = arrays(input, output, cval)
+    terms = filters.gaussian_terms(x.ndim, x_dtype, result, sigma, 2, mode, cval, *_reach(**kwargs), axes)
     return _run_sum(terms, x, result, out)
 
 
@@ -213,10 +214,10 @@ def gaussian_gradient_magnitude(
 
     `truncate` and `radius` are those of `gaussian_filter`.
     """
-    x, out, x_type, result = arrays(input, output, cval)
+    x, out, x_dtype, result = arrays(input, output, cval)
     # The square of 256 overflows float16.
     squared = "float32" if result in ("float16", "bfloat16") else stored_as(result)
-    terms = filters.gaussian_terms(x.ndim, x_type, squared, sigma, 1, mode, cval, *_reach(**kwargs), axes)
+    terms = filters.gaussian_terms(x.ndim, x_dtype, squared, sigma, 1, mode, cval, *_reach(**kwargs), axes)
     if not terms:
         return converted(x, result, out)
     total = run(terms[0], x, squared) ** 2
@@ -224,7 +225,12 @@ def gaussian_gradient_magnitude(
         total += run(term, x, squared) ** 2
     if dtypes.is_integer(result):
         return delivered(converted(total**0.5, squared), result, out)
-    total **= 0.5
+    if may_be_differentiated(total):
+        # On flat ground the root has no slope. As for abs, we take it to be zero.
+        flat = total == 0
+        total = (total + flat) ** 0.5 * ~flat
+    else:
+        total **= 0.5
     return total if out is None and squared == result else converted(total, result, out)
 
 
@@ -232,11 +238,13 @@ def _reach(*, truncate: float = 4.0, radius: Integers | None = None) -> tuple[fl
     return truncate, radius
 
 
-def _run_weighted(x: Any, weights: Any, options: Options, x_type: str, result: str, out: Any) -> Any:
+def _run_weighted(x: Any, weights: Any, options: Options, x_dtype: str, result: str, out: Any) -> Any:
+    if result not in dtypes.INTEGERS:
+        return entry.run(x, out, options, weights)
     unit = 1.0
-    if dtypes.is_integer(result) and dtypes.is_integer(x_type):
+    if dtypes.is_integer(x_dtype):
         weights, unit = as_multiples(weights)
-    return run((Filter(weights, 1 if unit == 1 else unit, 0, options),), x, result, out)
+    return run((Call(options, weights, 1 if unit == 1 else unit),), x, result, out)
 
 
 def _run_sum(terms: Sequence[Steps], x: Any, result: str, out: Any) -> Any:

@@ -1,6 +1,10 @@
 """`numpy.convolve` and `numpy.correlate`."""
 
+from functools import reduce
+from operator import mul
 from typing import Any
+
+import numpy as np
 
 from faltung._call.options import Options
 from faltung._front.dropins.common import as_arrays, remembered
@@ -15,7 +19,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     """
     a, v = as_arrays(a, v)
     a, v = a if a.shape else a.reshape(1), v if v.shape else v.reshape(1)
-    return _translate("convolve", a.shape, a.dtype, v.shape, v.dtype, mode).run(a, v)
+    return _run("convolve", a, v, mode)
 
 
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
@@ -24,11 +28,21 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     >>> correlate([1, 2, 4], [1, 10])
     array([21, 42])
     """
-    a, v = as_arrays(a, v)
-    return _translate("correlate", a.shape, a.dtype, v.shape, v.dtype, mode).run(a, v)
+    return _run("correlate", *as_arrays(a, v), mode)
 
 
-@remembered
+def _run(op: str, a: Any, v: Any, mode: Any) -> Any:
+    translated = _translate(op, a.shape, a.dtype, v.shape, v.dtype, mode)
+    if type(a) is type(v) is np.ndarray:
+        return translated.run(a, v)
+    # NumPy's functions let quantities multiply their units. astropy has `unit`; pint and unyt have `units`.
+    units = [getattr(each, "unit", None) or getattr(each, "units", None) for each in (a, v)]
+    units = [unit for unit in units if hasattr(unit, "__rtruediv__")]  # not xarray's, which are text
+    result = translated.run(*[each.magnitude if hasattr(each, "magnitude") else each for each in (a, v)])
+    return reduce(mul, units, result)
+
+
+@remembered("mode")
 def _translate(
     op: str, a_shape: tuple[int, ...], a_type: Any, v_shape: tuple[int, ...], v_type: Any, mode: Any
 ) -> Pairing:

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from faltung._call.filter import Filter
 from faltung._call.options import Options, type_name
 from faltung._core import dtypes
 from faltung._front.dropins.common import PROMOTED
-from faltung._routes import apply
+from faltung._front.entry import run
 
 MODES = ("valid", "same", "full")
 
@@ -47,8 +46,8 @@ class Pairing(NamedTuple):
 
     def run(self, first: Any, second: Any) -> Any:
         if self.swapped is None or _stays_x(first, second):
-            return apply(Filter(second, 1, 0, self.straight), first)
-        result = apply(Filter(first, 1, 0, self.swapped), second)
+            return run(first, None, self.straight, second)
+        result = run(second, None, self.swapped, first)
         if self.swapped.op == "convolve":
             return result
         result = _reversed(result)

@@ -83,7 +83,7 @@ def oaconvolve(in1: Any, in2: Any, mode: str = "full", axes: int | Sequence[int]
     return fftconvolve(in1, in2, mode, axes)
 
 
-@remembered
+@remembered("mode")
 def _over_every_axis(
     op: str, a: Shape, a_type: Any, b: Shape, b_type: Any, mode: str, method: str
 ) -> Pairing:
@@ -94,7 +94,7 @@ def _over_every_axis(
     return pairing(a, b, windows, Options(op, dtype=promoted(a_type, b_type), method=method))
 
 
-@remembered
+@remembered("mode")
 def _in_a_plane(
     op: str, a: Shape, a_type: Any, b: Shape, b_type: Any, mode: str, boundary: str, fillvalue: Any
 ) -> Pairing:
@@ -113,7 +113,7 @@ def _in_a_plane(
     return pairing(a, b, windows, Options(op, boundary=boundary, cval=cval, dtype=dtype))
 
 
-@remembered
+@remembered("mode")
 def _along_axes(
     a: Shape, a_type: Any, b: Shape, b_type: Any, mode: str, axes: Any
 ) -> tuple[Pairing, tuple[slice, ...] | None]:

@@ -39,7 +39,7 @@ DEVICE Summed sum_whole(const Input* x, const Problem& problem, const Taps& taps
   __syncthreads();
   Summed piece;
   accumulate<Down, Across, pitch>(piece.sums, shared.own_corner(), weights);
-  if (Config::whole || problem.weights_are_safe || piece.sums.is_finite()) return piece;
+  if (Config::exact_integer || problem.weights_are_safe || piece.sums.is_finite()) return piece;
   Summed redone;  // in local memory, unlike `piece`
   redo_piece(redone, shared.own_corner(), weights);
   return redone;
@@ -105,7 +105,7 @@ DEVICE Summed sum_panel(const Input* x, const Problem& problem, const Weights& w
   });
   bool moderate = true;  // so far from overflow that adding up the panels is safe too
   Sums::for_each([&](int down, int across) { moderate &= is_moderate(panel.sums.at[down][across]); });
-  if (Config::whole || moderate) return panel;
+  if (Config::exact_integer || moderate) return panel;
   panel = {};
   for_pieces([&](const Sum* corner, const Weight* weights) {
     Summed piece;

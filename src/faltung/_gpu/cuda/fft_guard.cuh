@@ -74,7 +74,7 @@ DEVICE Scale scale_of(Energy<double> spectral, double weight_energy) {
   const double square = greatest(samples * weight_energy, 0.5 * spectral.output);
   if (spectral.input == 0 && is_finite(weight_energy)) return {0, 0};
   const bool in_range = samples > tiny && square > tiny && square < huge && weight_energy > tiny * tiny;
-  const bool roundable = !Config::whole || square * size < Config::most_exact_energy;
+  const bool roundable = !Config::exact_integer || square * size < Config::most_exact_energy;
   const bool trusted = in_range && roundable && is_finite(spectral.output);
   return {trusted ? rough_sqrt(Real(square)) : Real(infinity), rough_sqrt(Real(0.5 * spectral.output))};
 }
@@ -121,7 +121,7 @@ class Inspection {
   // The suspects among this thread's results. The whole warp must call it.
   DEVICE Slots find(Points& points, Scale scale) const {
     const bool hopeless =
-        !is_finite(scale.noise) || (!Config::whole && crops() && is_quiet(points, scale.noise));
+        !is_finite(scale.noise) || (!Config::exact_integer && crops() && is_quiet(points, scale.noise));
     const Real presence_weight = Config::mask_nan ? Config::suspect / Config::few_weights : 0;
     const auto size = [&](int slot, int which) {
       return size_of(part(points[slot], which), presence_weight);
@@ -131,7 +131,7 @@ class Inspection {
       smallest = fmin(smallest, size(slot, which));
       peak = fmax(peak, size(slot, which));
     });
-    const Real threshold = Config::whole ? 0 : Real(Config::suspect) * local_noise(scale, peak);
+    const Real threshold = Config::exact_integer ? 0 : Real(Config::suspect) * local_noise(scale, peak);
     if constexpr (Config::nan_hides_results) mark_provisionally(points, scale);
     if (!hopeless && smallest >= threshold) return 0;
     const Slots small = where([&](int slot, int which) { return size(slot, which) < threshold; });

@@ -7,7 +7,7 @@
 
 template <class T>
 DEVICE Sum as_sum(T result) {
-  if constexpr (Config::whole) {
+  if constexpr (Config::exact_integer) {
     return Sum(rint(result));
   } else {
     return convert<Sum>(result);

@@ -34,7 +34,7 @@ OUT_OF_LINE void resum(Sums& sums, const Input* x, const Problem& problem, Weigh
 }
 
 DEVICE void repair(Sums& sums, const Input* x, const Problem& problem, Weights weights, Position origin) {
-  if (Config::whole || problem.weights_are_safe || sums.is_finite()) return;
+  if (Config::exact_integer || problem.weights_are_safe || sums.is_finite()) return;
   // Only this copy goes to local memory, and the registers of `sums` are free during the call.
   Sums copy = sums;
   resum(copy, x, problem, weights, origin);

@@ -1,4 +1,4 @@
-// The load step, for one sample: the boundary, the change of type, and the mask over NaN.
+// The load step, for one sample: the boundary, the change of type, and the prologue.
 
 #pragma once
 
@@ -23,19 +23,15 @@ DEVICE Index resolve(const Axis& axis, Index index) {
   return axis.boundary == constant ? outside : fold(index, axis.length, axis.boundary);
 }
 
-// To omit NaN, a sample travels with its own share of the weight: as (x, 1), or as (0, 0) if it is missing.
+// The prologue sees a real sample as a real number, even where it makes a complex one of it.
 template <class Loaded = Sum, class Sample>
 DEVICE Loaded loaded(Sample sample) {
-  if constexpr (Config::mask_nan) {
-    const auto value = convert<RealOf<Loaded>>(sample);
-    return is_nan(value) ? Loaded{0, 0} : Loaded{value, 1};
-  } else {
-    return convert<Loaded>(sample);
-  }
+  using Converted = Either<is_complex<Sample>, Loaded, RealOf<Loaded>>;
+  return convert<Loaded>(Config::prologue(convert<Converted>(sample), nullptr));
 }
 
 // Samples that need no change can go from global to shared memory without passing through registers.
-constexpr bool loads_verbatim = is_same<Input, Sum> && !Config::mask_nan;
+constexpr bool loads_verbatim = is_same<Input, Sum> && !Config::has_prologue;
 
 // Starts moving one sample into shared memory; it has arrived after `await_copies`.
 template <class Loaded>

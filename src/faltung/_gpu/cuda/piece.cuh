@@ -23,7 +23,9 @@ DEVICE bool is_huge(T value) {
   if constexpr (is_complex<T>) {
     return is_huge(value.re) || is_huge(value.im);
   } else {
-    return is_finite(value) && magnitude(value) > T(sizeof(T) == 4 ? 0x1p46 : is_integer<T> ? 0 : 0x1p490);
+    return is_finite(value) && elementwise::abs(value) > T(sizeof(T) == 4  ? 0x1p46
+                                                           : is_integer<T> ? 0
+                                                                           : 0x1p490);
   }
 }
 
@@ -32,7 +34,7 @@ DEVICE bool is_moderate(T sum) {
   if constexpr (is_complex<T>) {
     return is_moderate(sum.re) & is_moderate(sum.im);
   } else {
-    return magnitude(sum) <= T(sizeof(T) == 4 ? 0x1p104 : is_integer<T> ? 0 : 0x1p992);
+    return elementwise::abs(sum) <= T(sizeof(T) == 4 ? 0x1p104 : is_integer<T> ? 0 : 0x1p992);
   }
 }
 

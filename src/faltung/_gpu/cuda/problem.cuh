@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "numbers.cuh"
+#include "elementwise.cuh"
 
 using Input = Config::Input;
 using StoredWeight = Config::StoredWeight;
@@ -12,25 +12,30 @@ using Output = Config::Output;
 using Index = Config::Index;  // 32 bits wherever every offset fits
 
 using Weight = Either<is_complex<StoredWeight>, Sum, RealOf<Sum>>;
-using Finished = Either<Config::renormalize, RealOf<Sum>, Sum>;  // what scale and bias apply to
 
 constexpr int rank = Config::rank;
 
 enum Boundary { constant, reflect, mirror, nearest, wrap };
 
-// Field for field the planner's `Axis`.
+// The planner's `Axis`, field for field, but for the operands' steps.
 struct Axis {
   Index length, outputs, taps, left, stride, dilation, boundary, pool;
-  Index x_step, out_step, tap_step, kernel_step, scale_step, bias_step;
+  Index x_step, out_step, tap_step, kernel_step;
+};
+
+// An input of the epilogue, such as its scale.
+struct alignas(16) Operand {
+  Config::OperandValue scalar;
+  const Config::OperandValue* array;  // null where the scalar serves
+  Index steps[rank];
 };
 
 struct alignas(16) Problem {
   Sum cval;
-  Finished scale, bias;
-  const Finished *scales, *biases;  // null where the scalar serves
   // A sum that is not finite is rightly so: no weight is zero, say, and none of them amplifies.
   int32 weights_are_safe;
   Axis axes[rank];
+  Operand operands[greatest(Config::operand_count, 1)];
 };
 
 // An index along every axis.

@@ -1,56 +1,33 @@
-// The store step, for one sum: scale, bias and activation; pooling; and rounding to the result's type.
+// The store step, for one sum: the epilogue; pooling; and rounding to the result's type.
 
 #pragma once
 
 #include "problem.cuh"
 
-using Result = Either<Config::absolute, RealOf<Finished>, Finished>;
+using Result = Config::Result;
 
-// ---- Scale, bias, activation ----
-
-template <class T>
-DEVICE RealOf<T> magnitude(T value) {
-  if constexpr (is_complex<T>) {
-    return hypot(value.re, value.im);
-  } else if constexpr (is_integer<T>) {
-    return value < 0 ? -value : value;
-  } else {
-    return fabs(value);
-  }
-}
-
+// The generated `Config::epilogue`, with the values that its operands have in one channel.
 struct Epilogue {
-  Finished scale, bias;
+  Config::OperandValue operands[greatest(Config::operand_count, 1)];
 
   // For the channel that `position` lies in.
-  DEVICE Epilogue(const Problem& problem, const Position& position)
-      : scale(problem.scale), bias(problem.bias) {
-    if constexpr (Config::affine) {
-      if (problem.scales) scale = problem.scales[offset_of<&Axis::scale_step>(problem, position)];
-      if (problem.biases) bias = problem.biases[offset_of<&Axis::bias_step>(problem, position)];
+  DEVICE Epilogue(const Problem& problem, const Position& position) {
+#pragma unroll
+    for (int i = 0; i < Config::operand_count; ++i) {
+      const Operand& operand = problem.operands[i];
+      operands[i] = operand.scalar;
+      if (operand.array) {
+        Index offset = 0;
+#pragma unroll
+        for (int axis = 0; axis < rank; ++axis) offset += position.along[axis] * operand.steps[axis];
+        operands[i] = operand.array[offset];
+      }
     }
   }
 
   template <class Summed>
   DEVICE Result operator()(Summed sum) const {
-    if constexpr (Config::renormalize) {
-      return activate(quotient(sum.re, sum.im));
-    } else {
-      return activate(sum);
-    }
-  }
-
- private:
-  template <class T>
-  DEVICE Result activate(T value) const {
-    if constexpr (Config::affine) value = multiply_add(scale, value, bias);
-    if constexpr (Config::absolute) {
-      return magnitude(value);
-    } else if constexpr (Config::relu) {
-      return value < 0 ? 0 : value;  // lets NaN through, as fmax would not
-    } else {
-      return value;
-    }
+    return Config::epilogue(sum, operands);
   }
 };
 
@@ -144,7 +121,7 @@ DEVICE To rounded(From value) {
     return convert<To>(value);
   } else if constexpr (!Config::wraps) {
     return saturated<To>(value);
-  } else if constexpr (is_integer<From> || (Config::whole && !Config::affine && !Config::pool_mean)) {
+  } else if constexpr (is_integer<From> || (Config::integer_results && !Config::pool_mean)) {
     return To(int64(value));
   } else {
     return is_small(fabs(value)) ? wrapped_small<To>(value) : wrapped_large<To>(value);

@@ -98,7 +98,7 @@ DEVICE Sums sound_run(const Input* x, const Problem& problem, const Weights& wei
   Sum poison = {};
 #pragma unroll
   for (int n = 0; n < run; ++n) poison = poison + sums.at[n];
-  if (Config::whole || problem.weights_are_safe || is_finite(poison)) return sums;
+  if (Config::exact_integer || problem.weights_are_safe || is_finite(poison)) return sums;
   Sums repaired = sums;  // in local memory, unlike `sums`
   repair(repaired, x, problem, weights, origin);
   return repaired;

@@ -18,7 +18,7 @@ def bids(problem: Problem, card: Card) -> Iterator[Bid]:
     if problem.separable:
         return
     # float64 transforms give integers exactly, and leave the guard next to nothing to sum again for float32.
-    narrow = dtypes.real_of(problem.sum_type) == "float32" and not problem.whole
+    narrow = dtypes.real_of(problem.acc_dtype) == "float32" and not problem.exact_integer
     for frame in frames(problem):
         if frame.channels > 1:
             continue
@@ -31,4 +31,5 @@ def bids(problem: Problem, card: Card) -> Iterator[Bid]:
                     if transform.tiling.tiles <= cost.MOST_BLOCKS:
                         bind = partial(route.bind, transform, fallback, card)
                         seconds = route.seconds(transform, card) * awkwardness(problem)
-                        yield Bid(seconds, "fft", transform.summary, bind, route.passes(transform))
+                        name = f"fft.{route.__name__.rpartition('.')[2]}.{transform.name}"
+                        yield Bid(seconds, "fft", name, transform.summary, bind, route.passes(transform))

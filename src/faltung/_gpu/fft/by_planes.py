@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import accumulate
 
-from faltung._core.method import Context, Program
-from faltung._core.problem import Operands
+from faltung._core.method import Addresses, Context, Program
+from faltung._core.problem import Values
 from faltung._gpu import cost
 from faltung._gpu.card import Card
 from faltung._gpu.fft import guard, spectra
@@ -59,7 +59,7 @@ def seconds(transform: Transform, card: Card) -> float:
     return total * transform.tiling.tiles / columns + guard.seconds(transform, card)
 
 
-def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -> Program:
+def bind(transform: Transform, direct: Launch, card: Card, values: Values) -> Program:
     block, config = (transform.block_threads,), transform.block_config()
     shared_bytes = transform.exchange_bytes + guard.suspects_bytes(transform)
     summing = {**config, "stage": 1, "threads_across": _SUM_THREADS, "blocks_per_multiprocessor": 1}
@@ -70,8 +70,8 @@ def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -
         spectra.kernel(transform),
         direct.kernel,
     )
-    guarded = guard.Guard(transform, direct, marked, operands, card)
-    filters = spectra.in_one_kernel(transform, spectrum, guarded.arguments, operands, card)
+    guarded = guard.Guard(transform, direct, marked, values, card)
+    filters = spectra.in_one_kernel(transform, spectrum, guarded.arguments, values, card)
     counts, planes = batches(transform, _batch_size(transform)), _planes(transform)
     blocks_per_column = planes, (1 << transform.bits) // _SUM_THREADS, transform.kept[0]
     queues = {
@@ -85,7 +85,8 @@ def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -
         [counts[0] * planes * transform.size_bytes, counts[0] * planes * 8, guarded.marks_bytes]
     )
 
-    def run(x: int, out: int, context: Context) -> None:
+    def run(arrays: Addresses, context: Context) -> None:
+        x, out = arrays["x"], arrays["out"]
         factors, weight_energies, _owner = filters.get(context)
         scratch, _scratch_owner = context.scratch(scratch_bytes)
         energies, marks = scratch + energies_at, scratch + marks_at

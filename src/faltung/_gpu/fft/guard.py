@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from faltung._core import dtypes
 from faltung._core.guard import LEAST_ENERGY_AT_AN_EDGE
-from faltung._core.problem import Operands, Problem
+from faltung._core.problem import Problem, Values
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments, index_type, struct
 from faltung._gpu.card import Card, Compiled
@@ -19,7 +19,7 @@ _MARKS_PER_BLOCK = 256
 
 
 def wide_bytes(transform: Transform) -> int:
-    return 16 if dtypes.is_complex(transform.problem.sum_type) else 8
+    return 16 if dtypes.is_complex(transform.problem.acc_dtype) else 8
 
 
 def suspects_bytes(transform: Transform) -> int:
@@ -31,12 +31,12 @@ def backlog_bytes(transform: Transform, blocks: int) -> int:
     return 16 + blocks * transform.most_suspects * len(problem.axes) * dtypes.ITEMSIZE[index_type(problem)]
 
 
-def _crops(problem: Problem, operands: Operands) -> list[bool]:
+def _crops(problem: Problem, values: Values) -> list[bool]:
     """For both ends of the last three axes: whether a sample there has few of its results, or faint ones.
 
     It may then add more to the noise than to the results that the L2 error is measured against.
     """
-    (weights,), crops = operands.weights, []
+    (weights,), crops = values.weights, []
     for axis in problem.axes[-3:]:
         right = (axis.sums - 1) * axis.stride + axis.extent - axis.left - axis.length
         few = [2 * margin < axis.extent - 2 for margin in (axis.left, right)]
@@ -51,10 +51,11 @@ def _crops(problem: Problem, operands: Operands) -> list[bool]:
     return crops
 
 
-def _packed(transform: Transform, fallback: Launch, operands: Operands) -> NDArray[Any]:
+def _packed(transform: Transform, fallback: Launch, values: Values) -> NDArray[Any]:
     """The kernels' `Guard`."""
     problem = transform.problem
-    crops = _crops(problem, operands)
+    crops = _crops(problem, values)
+
     unbalanced = problem.mask_nan and transform.bits > transform.block_bits
     # A stride can skip a sample anywhere.
     always = unbalanced or any(axis.stride > 1 for axis in problem.axes)
@@ -66,7 +67,7 @@ def _packed(transform: Transform, fallback: Launch, operands: Operands) -> NDArr
 def seconds(transform: Transform, card: Card) -> float:
     """The expected cost on zero-mean data: summing lone suspects again, and two small launches."""
     problem = transform.problem
-    has_suspects = not (problem.whole or dtypes.is_complex(problem.sum_type))
+    has_suspects = not (problem.exact_integer or dtypes.is_complex(problem.acc_dtype))
     suspects = 0.8 * transform.thresholds["suspect"] * problem.sums * has_suspects
     slots = suspects * (problem.taps * (26 + 2 * card.limits.float64_slowdown) + 10_000)
     return 5e-6 + slots / (card.limits.multiprocessors * 128 * card.limits.clock * 0.5)
@@ -76,15 +77,15 @@ class Guard:
     """What a route's kernels are given, and the launch of the direct kernel for the tiles that they mark."""
 
     def __init__(
-        self, transform: Transform, direct: Launch, compiled: Compiled, operands: Operands, card: Card
+        self, transform: Transform, direct: Launch, compiled: Compiled, values: Values, card: Card
     ) -> None:
-        self.arguments = arguments = Arguments(transform.problem, operands, card)
+        self.arguments = arguments = Arguments(transform.problem, values, card)
         # What every guarded kernel takes after x and out.
         self.fixed = (
             arguments.problem,
             transform.tiling.packed(),
             transform.overlap(),
-            _packed(transform, direct, operands),
+            _packed(transform, direct, values),
             arguments.weights(),
         )
         tiles = direct.tiling.tiles
@@ -92,7 +93,7 @@ class Guard:
         # As few whole waves of blocks as leave each at most a warp's worth of marks to look at.
         wave = card.limits.multiprocessors * max(compiled.resident_blocks, 1)
         blocks = min(tiles, -(-tiles // (cost.WARP * wave)) * wave)
-        rest = arguments.problem, direct.tiling.packed(), direct.taps(operands, arguments)
+        rest = arguments.problem, direct.tiling.packed(), direct.taps(values, arguments)
         self.redo = redo = compiled.prepared(blocks, ..., ..., *rest, ...)  # takes x, out and the marks
         if transform.nan_hides_results:
             (kernel,) = card.compile(Kernel("fft_marks", {"threads": _MARKS_PER_BLOCK}, (_MARKS_PER_BLOCK,)))

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from faltung._core import dtypes
-from faltung._core.method import Context, Program
-from faltung._core.problem import Operands
+from faltung._core.method import Addresses, Context, Program
+from faltung._core.problem import Values
 from faltung._gpu import cost
 from faltung._gpu.card import Card, Compiled
 from faltung._gpu.driver import Queue
@@ -33,7 +33,7 @@ _REPAIR_THREADS = 256
 def transforms(frame: Frame, real: str, card: Card) -> Iterator[Transform]:
     problem, sizes = frame.problem, block_sizes(real, card)
     # No block sees a whole tile, to bring omitted samples' ones to their values' size; spare bits must do.
-    spare_bits = real == "float64" and dtypes.real_of(problem.sum_type) == "float32"
+    spare_bits = real == "float64" and dtypes.real_of(problem.acc_dtype) == "float32"
     if not sizes or problem.pool > 1 or (problem.mask_nan and not spare_bits):
         return
     least = sum(map(least_bits, (frame.depth, frame.rows, frame.columns)))
@@ -81,7 +81,7 @@ def seconds(transform: Transform, card: Card) -> float:
                 waits=2,
             )
             total += cost.seconds(outer, card.limits)
-    weights = total / batch * problem.kernels / 2 * problem.resident
+    weights = total / batch * problem.kernels / 2 * problem.device_weights
     return total * transform.tiling.tiles / batch + weights + guard.seconds(transform, card)
 
 
@@ -142,7 +142,9 @@ class _Launches:
         self.runs = 1 << transform.bits - transform.block_bits  # of points in a transform, a block for each
 
     def outer_blocks(self, kernel: Compiled, count: int) -> int:
-        return (count << self._transform.bits - int(kernel.kernel.config["thread_bits"])) // _OUTER_THREADS
+        return (
+            count << self._transform.bits - cast(int, kernel.kernel.config["thread_bits"])
+        ) // _OUTER_THREADS
 
     def _outer(self, kernels: Sequence[Compiled], count: int) -> list[Queue]:
         return [k.prepared(self.outer_blocks(k, count), ..., ..., *self._fixed, *[...] * 6) for k in kernels]
@@ -197,11 +199,11 @@ class _Buffers(NamedTuple):
     marks: int
 
 
-def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -> Program:
+def bind(transform: Transform, direct: Launch, card: Card, values: Values) -> Program:
     kernels = _compile(transform, direct, card)
-    guarded = guard.Guard(transform, direct, kernels.direct, operands, card)
+    guarded = guard.Guard(transform, direct, kernels.direct, values, card)
     launches = _Launches(transform, kernels, guarded)
-    filters = spectra.Spectra(transform, operands, card, launches.for_weights())
+    filters = spectra.Spectra(transform, values, card, launches.for_weights())
     batch = batch_size(transform, transform.size_bytes)
     counts = batches(transform, batch)
     runners = {count: launches.for_batch(count, card) for count in set(counts.values())}
@@ -216,7 +218,8 @@ def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -
         initial=0,
     )
 
-    def run(x: int, out: int, context: Context) -> None:
+    def run(arrays: Addresses, context: Context) -> None:
+        x, out = arrays["x"], arrays["out"]
         factors, weight_energies, _owner = filters.get(context)
         scratch, _scratch_owner = context.scratch(scratch_bytes)
         at = _Buffers(factors, weight_energies, *(scratch + offset for offset in offsets))

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from faltung._core.method import Context, Program
-from faltung._core.problem import Operands
+from faltung._core.method import Addresses, Context, Program
+from faltung._core.problem import Values
 from faltung._gpu import cost
 from faltung._gpu.card import Card
 from faltung._gpu.fft import guard, spectra
@@ -31,22 +31,23 @@ def seconds(transform: Transform, card: Card) -> float:
     traffic = cost.compulsory_traffic(problem) + spectra.traffic(transform)
     share = 1 + 0.1 * (problem.pool > 1)
     launch = transform.block_seconds(transform.tiling.tiles, share, traffic, card)
-    return launch + guard.seconds(transform, card) + 8e-6 * problem.resident
+    return launch + guard.seconds(transform, card) + 8e-6 * problem.device_weights
 
 
-def bind(transform: Transform, direct: Launch, card: Card, operands: Operands) -> Program:
+def bind(transform: Transform, direct: Launch, card: Card, values: Values) -> Program:
     shared_bytes = transform.exchange_bytes + guard.suspects_bytes(transform)
     tile, spectrum, marked = card.compile(
         Kernel("fft_tile", transform.block_config(), (transform.block_threads,), shared_bytes),
         spectra.kernel(transform),
         direct.kernel,
     )
-    guarded = guard.Guard(transform, direct, marked, operands, card)
-    filters = spectra.in_one_kernel(transform, spectrum, guarded.arguments, operands, card)
+    guarded = guard.Guard(transform, direct, marked, values, card)
+    filters = spectra.in_one_kernel(transform, spectrum, guarded.arguments, values, card)
     queue_tiles = tile.prepared(transform.tiling.tiles, ..., ..., *guarded.fixed, ..., ..., ...)
     clear = card.driver.clear
 
-    def run(x: int, out: int, context: Context) -> None:
+    def run(arrays: Addresses, context: Context) -> None:
+        x, out = arrays["x"], arrays["out"]
         factors, energies, _owner = filters.get(context)
         marks, _marks_owner = context.scratch(guarded.marks_bytes)
         clear(marks, guarded.marks_bytes, context.stream)

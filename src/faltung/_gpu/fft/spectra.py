@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from faltung._core.method import Context
-from faltung._core.problem import Operands, Problem
+from faltung._core.problem import Problem, Values
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments
 from faltung._gpu.card import Card, Compiled
@@ -22,22 +22,22 @@ def kernel(transform: Transform) -> Kernel:
 
 def traffic(transform: Transform) -> int:
     """Bytes of spectra that a call moves through memory."""
-    return transform.problem.kernels * transform.size_bytes * (3 if transform.problem.resident else 1)
+    return transform.problem.kernels * transform.size_bytes * (3 if transform.problem.device_weights else 1)
 
 
 class Spectra:
     """`fill(address of the spectra, address of their energies, context)` queues the work of making them."""
 
     def __init__(
-        self, transform: Transform, operands: Operands, card: Card, fill: Callable[[int, int, Context], None]
+        self, transform: Transform, values: Values, card: Card, fill: Callable[[int, int, Context], None]
     ) -> None:
         problem = transform.problem
         count = problem.kernels * transform.weight_planes
         self._fill, self._energies_at = fill, count * transform.size_bytes
         self._bytes = self._energies_at + count * ENERGY_BYTES
         self._constant = None
-        if not problem.resident:
-            key = transform.real, transform.side_bits, transform.block_bits, _contents(problem, operands)
+        if not problem.device_weights:
+            key = transform.real, transform.side_bits, transform.block_bits, _contents(problem, values)
             self._constant = card.constant(key, self._bytes, self._make)
 
     def get(self, context: Context) -> tuple[int, int, object]:
@@ -52,20 +52,20 @@ class Spectra:
         self._fill(address, address + self._energies_at, context)
 
 
-def _contents(problem: Problem, operands: Operands) -> Hashable:
+def _contents(problem: Problem, values: Values) -> Hashable:
     """Equal for host weights that have the same spectra. A slab's kernels need not be adjacent."""
     layout = [(a.taps, a.tap_step, a.outputs if a.kernel_step else 1, a.kernel_step) for a in problem.axes]
     last = sum((taps - 1) * tap_step + (kernels - 1) * step for taps, tap_step, kernels, step in layout)
-    values = np.asarray(operands.weights[0])[: last + 1]
-    return *layout, *(axis.dilation for axis in problem.axes), values.dtype, values.tobytes()
+    weights = np.asarray(values.weights[0])[: last + 1]
+    return *layout, *(axis.dilation for axis in problem.axes), weights.dtype, weights.tobytes()
 
 
 def in_one_kernel(
-    transform: Transform, compiled: Compiled, arguments: Arguments, operands: Operands, card: Card
+    transform: Transform, compiled: Compiled, arguments: Arguments, values: Values, card: Card
 ) -> Spectra:
     """The spectra of tiles that one block holds."""
     count = transform.problem.kernels * transform.weight_planes
     queue = compiled.prepared(count, arguments.problem, transform.overlap(), arguments.weights(), ..., ...)
     return Spectra(
-        transform, operands, card, lambda target, energies, context: queue(context.stream, target, energies)
+        transform, values, card, lambda target, energies, context: queue(context.stream, target, energies)
     )

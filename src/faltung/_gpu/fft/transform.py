@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._core import dtypes
+from faltung._core.axis import Axis, packed_steps
 from faltung._core.guard import gpu_thresholds
-from faltung._core.problem import Axis, packed_steps
 from faltung._gpu import cost
 from faltung._gpu.arguments import Tiling, index_type, problem_config, struct
 from faltung._gpu.card import Card
@@ -49,8 +49,12 @@ class Transform:
         self.weight_planes = frame.depth.taps if planes else 1
 
     @property
+    def name(self) -> str:
+        return f"{self.real}.{'x'.join(str(1 << bits) for bits in self.side_bits if bits)}"
+
+    @property
     def summary(self) -> str:
-        sides = "x".join(str(1 << bits) for bits in self.side_bits if bits)
+        sides = self.name.partition(".")[2]
         return f"overlap-save in {self.real}, tiles of {sides}" + ", summed along the depth" * (
             self.weight_planes > 1
         )
@@ -59,7 +63,7 @@ class Transform:
     def thresholds(self) -> dict[str, float]:
         """The guard's. Integer sums have no suspects, so any will do for them."""
         return gpu_thresholds(
-            self.real, self.real if self.problem.whole else dtypes.real_of(self.problem.sum_type)
+            self.real, self.real if self.problem.exact_integer else dtypes.real_of(self.problem.acc_dtype)
         )
 
     @property
@@ -71,7 +75,7 @@ class Transform:
     def nan_hides_results(self) -> bool:
         """Whether pooling can spread a NaN that does not spoil this whole transform over its results."""
         problem = self.problem
-        return not problem.whole and (problem.pooled_later or (problem.mask_nan and problem.pool > 1))
+        return not problem.exact_integer and (problem.pooled_later or (problem.mask_nan and problem.pool > 1))
 
     @property
     def size_bytes(self) -> int:
@@ -90,7 +94,7 @@ class Transform:
     def _partner(self) -> list[int]:
         """From a transform's first tile to its second: along the axis where pairing leaves fewest alone."""
         axes, advances = self.problem.axes, self._advances
-        if dtypes.is_complex(self.problem.sum_type):
+        if dtypes.is_complex(self.problem.acc_dtype):
             return [0] * len(axes)
         counts = {
             index: -(-axis.sums // advances[index]) for index, axis in enumerate(axes) if axis.is_uniform
@@ -162,18 +166,21 @@ class Transform:
     def edge_traffic(self) -> tuple[float, float]:
         """Bytes through the cache for each point, in loading and in storing."""
         problem, frame = self.problem, self.frame
-        tiles = 1 if dtypes.is_complex(problem.sum_type) else 2
+        tiles = 1 if dtypes.is_complex(problem.acc_dtype) else 2
         row = 1 << self.side_bits[2]
         kept = prod(
             min(n, 1 << bits) / (1 << bits) for n, bits in zip(self.kept, self.side_bits, strict=True)
         )
-        read, written = cost.moved(problem.x_type, frame.x_step), cost.moved(problem.out_type, frame.out_step)
+        read, written = (
+            cost.moved(problem.x_dtype, frame.x_step),
+            cost.moved(problem.out_dtype, frame.out_step),
+        )
         return tiles * (read + 32 / row), tiles * kept * (written + 32 / row)
 
 
 def _kept(axis: Axis, bits: int) -> int:
     """Whole pooling windows of the sums whose windows lie in a side of 2**bits."""
-    return max(((1 << bits) - axis.extent) // axis.stride + 1, 0) // axis.pool * axis.pool
+    return axis.sums_within(1 << bits) // axis.pool * axis.pool
 
 
 def _aligned(kept: int, columns: Axis) -> int:
@@ -195,7 +202,7 @@ def block_sizes(real: str, card: Card) -> list[int]:
 
 
 def least_bits(axis: Axis) -> int:
-    return ((axis.pool - 1) * axis.stride + axis.extent - 1).bit_length()
+    return (axis.span(axis.pool) - 1).bit_length()
 
 
 def shapes(frame: Frame, flat: bool = False) -> Iterator[tuple[int, ...]]:

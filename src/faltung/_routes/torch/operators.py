@@ -1,6 +1,7 @@
-"""`torch.ops.faltung.filter` and `torch.ops.faltung.lags`: what a compiled or exported graph holds.
+"""`torch.ops.faltung.filter` and `torch.ops.faltung.weight_gradient`: what a traced graph holds.
 
-Everything about a call that is not a tensor travels as one string of JSON.
+A graph may be saved, and run on other lengths. So all that is not a tensor travels as the JSON of `Options`,
+and a node is resolved when it runs.
 """
 
 import json
@@ -9,34 +10,62 @@ from functools import lru_cache
 from typing import Any
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
-from faltung._arrays.kind import Layout
-from faltung._arrays.torch import strides_in
-from faltung._call.filter import Filter
-from faltung._call.lowering import memory_order
-from faltung._call.options import Options, hashable, type_name
-from faltung._gradients import rules
-from faltung._gradients.framework import assembled
-from faltung._gradients.lags import Lags
+from faltung._arrays.adapter import Layout
+from faltung._arrays.torch import ADAPTER, strides_in
+from faltung._call.filter import DEFAULT_OPERANDS, Filter
+from faltung._call.operands import Meta, on_device, to_host
+from faltung._call.options import Options, constant, type_name
+from faltung._call.resolve import resolve
+from faltung._call.separable import from_factors
+from faltung._call.spec import Spec
+from faltung._execute import auxiliary
+from faltung._execute.lowering import memory_order
+from faltung._gradients.framework import GradientSpec
 from faltung._routes.torch import eager
-from faltung._routes.torch.framework import TORCH
-from faltung._routes.torch.saved import as_input, pull_filter, save_filter
+
+# Programs exported by version 0.1.0 hold a list in place of an object, which begins with this many options.
+_LISTED_OPTIONS = 18
+_PER_WINDOW = ("boundary", "stride", "dilation", "pool")
 
 
 def filter(filter: Filter, x: torch.Tensor) -> Any:
-    *tensors, numbers = separated([as_input(each) for each in filter.arrays])
-    return torch.ops.faltung.filter(x, *tensors, encoded(filter.options, numbers))
+    inputs = filter.with_arrays(map(as_input, filter.arrays))
+    *tensors, numbers = separated(inputs.weights, *{**DEFAULT_OPERANDS, **inputs.operands}.values())
+    options = filter.origin.options if filter.origin else _options_of(filter.spec)
+    options = options._replace(dtype=filter.spec.dtype)
+    return torch.ops.faltung.filter(x, *tensors, encoded(options, numbers))
 
 
-def lags(lags: Lags, x: torch.Tensor, g: torch.Tensor) -> Any:
-    return torch.ops.faltung.lags(x, g, encoded(lags.options, lags.shape))
+def weight_gradient(gradient: GradientSpec, x: torch.Tensor, g: torch.Tensor) -> Any:
+    return torch.ops.faltung.weight_gradient(x, g, encoded(_options_of(gradient.spec), gradient.shape))
 
 
-def separated(arrays: Sequence[Any]) -> tuple[list[torch.Tensor], Any, Any, list[Any]]:
-    """`Filter.arrays` as the operator's weights, scale and bias, and the numbers that go into its string."""
-    scale, bias = (each if isinstance(each, torch.Tensor) else None for each in arrays[-2:])
-    numbers = [None if isinstance(each, torch.Tensor) else each for each in arrays[-2:]]
-    return [torch.as_tensor(part) for part in arrays[:-2]], scale, bias, numbers
+def as_input(value: Any) -> Any:
+    """Weights or an operand as a tensor, or as one of Python's own numbers."""
+    if isinstance(value, torch.Tensor) or type(value) in (bool, int, float, complex):
+        return value
+    if on_device(value):
+        return from_dlpack(value)
+    values = to_host("weights", value)
+    return ADAPTER.from_host(values, "cpu") if values.ndim else values.item()
+
+
+def separated(factors: Sequence[Any], *operands: Any) -> tuple[Any, ...]:
+    """The operator's weights, scale and bias, and then the numbers that go into its text."""
+    tensors = [each if isinstance(each, torch.Tensor) else None for each in operands]
+    numbers = [None if isinstance(each, torch.Tensor) else each for each in operands]
+    return [torch.as_tensor(factor) for factor in factors], *tensors, numbers
+
+
+def _options_of(spec: Spec) -> Options:
+    """Those that resolve to a spec that was derived from another."""
+    windows = [spec.windows[axis] for axis in spec.axes]
+    fields = {name: getattr(spec, name) for name in Options._fields if hasattr(spec, name)}
+    fields |= {name: tuple(getattr(each, name) for each in windows) for name in _PER_WINDOW}
+    fields["axes"] = tuple(axis - len(spec.windows) for axis in spec.axes)
+    return Options(**fields, pad=tuple((each.left, each.right) for each in windows) or None, crop=True)
 
 
 def encoded(fields: Sequence[Any], numbers: Sequence[Any]) -> str:
@@ -47,32 +76,31 @@ def encoded(fields: Sequence[Any], numbers: Sequence[Any]) -> str:
         device=options.device if options.device is None else str(options.device),
     )
     return json.dumps(
-        [options, numbers],
+        [options._asdict(), numbers],
         default=lambda n: {"real": n.real, "imag": n.imag} if isinstance(n, complex) else int(n),
     )
 
 
 @lru_cache(maxsize=1024)
 def _decoded(text: str) -> tuple[Options, tuple[Any, ...]]:
-    fields, numbers = hashable(json.loads(text, object_hook=lambda parts: complex(**parts)))
-    return Options(*fields), numbers
+    fields, numbers = json.loads(text, object_hook=lambda each: complex(**each) if "imag" in each else each)
+    options = Options(**fields) if isinstance(fields, dict) else Options(*fields[:_LISTED_OPTIONS])
+    return options.frozen(), constant("text", numbers)
 
 
-def filter_of(weights: Sequence[torch.Tensor], scale: Any, bias: Any, text: str) -> Filter:
+def filter_of(x: torch.Tensor, weights: Sequence[torch.Tensor], scale: Any, bias: Any, text: str) -> Filter:
     options, numbers = _decoded(text)
-    affine = (
-        number if tensor is None else tensor for tensor, number in zip((scale, bias), numbers, strict=True)
-    )
-    return assembled([*weights, *affine], options)
+    operands = (n if tensor is None else tensor for tensor, n in zip((scale, bias), numbers, strict=True))
+    return resolve(x, None, options, from_factors(weights), *operands)
 
 
-def _lags_of(text: str) -> Lags:
+def gradient_of(x: torch.Tensor, text: str) -> GradientSpec:
     options, shape = _decoded(text)
-    return Lags(shape, options)
+    return GradientSpec(resolve(x, None, options, Meta(shape, options.dtype)).spec, shape)
 
 
 @torch.library.custom_op("faltung::filter", mutates_args=(), tags=(torch.Tag.needs_exact_strides,))
-def _filter(
+def filter_operator(
     x: torch.Tensor,
     weights: list[torch.Tensor],
     scale: torch.Tensor | None,
@@ -80,49 +108,23 @@ def _filter(
     text: str,
 ) -> torch.Tensor:
     with torch.no_grad():
-        return eager.run(filter_of(weights, scale, bias, text), x)
+        return eager.run(filter_of(x, weights, scale, bias, text), x)
 
 
-@_filter.register_fake
+@filter_operator.register_fake
 def _filter_shape(x: torch.Tensor, *rest: Any) -> torch.Tensor:
-    spec = filter_of(*rest).spec(x)
+    spec = filter_of(x, *rest).spec
     order = memory_order(spec, Layout(tuple(x.shape), x.stride(), "", ""))
     strides = strides_in(range(len(order)) if 0 in spec.shape else order, spec.shape)
     return x.new_empty_strided(spec.shape, strides, dtype=getattr(torch, spec.dtype))
 
 
-def _save_filter(ctx: Any, inputs: Sequence[Any], output: torch.Tensor) -> None:
-    filter = filter_of(*inputs[1:])
-    save_filter(ctx, filter.options, [inputs[0], *filter.arrays])
+@torch.library.custom_op("faltung::weight_gradient", mutates_args=())
+def weight_gradient_operator(x: torch.Tensor, g: torch.Tensor, text: str) -> torch.Tensor:
+    return auxiliary.weight_gradient(*gradient_of(x, text), x, g)
 
 
-def _pull_filter(context: Any, g: torch.Tensor) -> Any:
-    x, weights, scale, bias, _ = context.needs_input_grad
-    in_x, *in_weights, in_scale, in_bias = pull_filter(context, g, [x, *weights, scale, bias])
-    return in_x, in_weights, in_scale, in_bias, None
-
-
-_filter.register_autograd(_pull_filter, setup_context=_save_filter)
-
-
-@torch.library.custom_op("faltung::lags", mutates_args=())
-def _lags(x: torch.Tensor, g: torch.Tensor, text: str) -> torch.Tensor:
-    return _lags_of(text).execute(x, g)
-
-
-@_lags.register_fake
-def _lags_shape(x: torch.Tensor, g: torch.Tensor, text: str) -> torch.Tensor:
-    lags = _lags_of(text)
-    return x.new_empty(lags.shape, dtype=getattr(torch, lags.options.dtype))
-
-
-def _save_lags(ctx: Any, inputs: Sequence[Any], output: torch.Tensor) -> None:
-    ctx.lags = _lags_of(inputs[2])
-    ctx.save_for_backward(*inputs[:2])
-
-
-def _pull_lags(context: Any, h: torch.Tensor) -> Any:
-    return *rules.pull_lags(TORCH, context.lags, context.saved_tensors, h, context.needs_input_grad), None
-
-
-_lags.register_autograd(_pull_lags, setup_context=_save_lags)
+@weight_gradient_operator.register_fake
+def _weight_gradient_shape(x: torch.Tensor, g: torch.Tensor, text: str) -> torch.Tensor:
+    options, shape = _decoded(text)
+    return x.new_empty(shape, dtype=getattr(torch, options.dtype))

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -25,7 +26,7 @@ class Layout(NamedTuple):
         return size * sum(r for r in reach if r < 0), size * (sum(r for r in reach if r > 0) + 1)
 
 
-class Kind(ABC):
+class ArrayAdapter(ABC):
     """The adapter for one library's arrays."""
 
     name: str  # as error messages call it: "a NumPy array"
@@ -72,14 +73,23 @@ class Kind(ABC):
     def is_writable(self, array: Any) -> bool:
         return True
 
+    def graph_memory(self) -> AbstractContextManager[object]:
+        """What is allocated within it goes to no one else while the object that it gives lives."""
+        return nullcontext()
+
     def check_constant(self, argument: str, array: Any) -> None:  # noqa: B027
         """Raises if using only the array's values would drop a derivative that the caller is tracking."""
 
 
 def strided(allocate: Callable[..., Any], shape: Sequence[int], order: Sequence[int]) -> Callable[[], Any]:
-    """`Kind.allocator` for libraries with NumPy's `transpose`, from a function of the shape."""
+    """`ArrayAdapter.allocator` for libraries with NumPy's `transpose`, from a function of the shape."""
     stored = tuple(shape[axis] for axis in order)
     back = tuple(sorted(range(len(order)), key=order.__getitem__))
     if back == tuple(range(len(order))):
         return partial(allocate, stored)
     return lambda: allocate(stored).transpose(back)
+
+
+def contexts(scratch: Callable[[int], tuple[int, object]]) -> Callable[[int, bool], Context]:
+    """By stream, and whether it is being captured. Making one each time would show in a small call."""
+    return lru_cache(maxsize=16)(partial(Context, scratch))

@@ -9,14 +9,15 @@ import numpy as np
 
 import faltung
 from faltung import _gpu
-from faltung._arrays.kind import Kind
-from faltung._arrays.numpy import KIND as NUMPY
+from faltung._arrays.adapter import ArrayAdapter
+from faltung._arrays.numpy import ADAPTER as NUMPY
 from faltung._bench.case import Case, blur, dense
 from faltung._bench.check import Reference
 from faltung._bench.race import fault
 from faltung._bench.site import Site
-from faltung._core import devices
+from faltung._call.options import device_name
 from faltung._core.method import FAMILIES
+from faltung._execute import devices
 
 METHODS = (*FAMILIES, "auto")
 RIGHT, UNSUITED = "ok", "-"
@@ -59,11 +60,11 @@ class Place(NamedTuple):
 
     name: str
     hardware: str
-    arrays: Kind
+    arrays: ArrayAdapter
 
 
 def place_named(device: str) -> Place:
-    if devices.checked(device) == "cpu":
+    if device_name(device) == "cpu":
         return Place("cpu", Site().hardware, NUMPY)
     name = devices.named(device).name
     driver = _gpu.open_driver(int(name.removeprefix("cuda:")))

@@ -1,0 +1,115 @@
+"""Weights and other operands, whatever their library: their dtype, where they lie, and their values."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from faltung._arrays import adapter_of, as_numpy
+from faltung._arrays.adapter import ArrayAdapter, Layout
+from faltung._call.options import type_name
+from faltung._core import dtypes
+
+_HASHED_BYTES = 1024
+
+
+class Meta(NamedTuple):
+    """Stands in for an array where only shape and dtype are read."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float | complex)
+
+
+def dtype_of(value: Any, argument: str = "x") -> str:
+    """Of an array, or of one of Python's own numbers. Raises if there is no kernel for it."""
+    dtype = value.dtype if hasattr(value, "dtype") else np.dtype(type(value))
+    if isinstance(dtype, np.dtype):
+        return dtypes.checked(dtypes.name_of(dtype), argument)
+    return type_name(dtype, argument)
+
+
+def common_dtype(names: Iterable[str]) -> str:
+    """That of the product of factors."""
+    if len(distinct := set(names)) == 1:
+        return distinct.pop()
+    name = np.result_type(*("float32" if name == "bfloat16" else name for name in distinct)).name
+    # NumPy takes uint64 with a signed type to float64, but sums of integers are exact modulo 2^64.
+    return "int64" if name == "float64" and all(map(dtypes.is_integer, distinct)) else name
+
+
+class DeviceArray(NamedTuple):
+    """An array in a GPU's memory. Kernels read it when they run; the host never does."""
+
+    address: int
+    layout: Layout
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+    @property
+    def dtype(self) -> str:
+        return self.layout.dtype
+
+
+Operand: TypeAlias = NDArray[Any] | DeviceArray
+
+
+def device_adapter(value: Any) -> ArrayAdapter | None:
+    """The adapter of an array in a GPU's memory; None for anything else."""
+    adapter = adapter_of(value)
+    return adapter if adapter and not adapter.on_host(value) else None
+
+
+def on_device(value: Any) -> bool:
+    return device_adapter(value) is not None
+
+
+def to_host(argument: str, value: Any) -> NDArray[Any]:
+    """The values of any array, list or number, in a dtype that NumPy can compute with."""
+    if hasattr(value, "mask") and np.ma.is_masked(value):
+        raise ValueError(f"{argument} has masked values; it takes plain ones, such as {argument}.filled(0)")
+    if adapter := adapter_of(value):
+        adapter.check_constant(argument, value)
+    values = adapter.to_host(value) if adapter else as_numpy(argument, value)
+    return values.astype(np.float32) if dtypes.name_of(values.dtype) == "bfloat16" else values
+
+
+def as_operand(argument: str, value: Any) -> Operand:
+    if adapter := device_adapter(value):
+        return DeviceArray(adapter.address(value), adapter.layout(value))
+    return to_host(argument, value)
+
+
+class _LongContent:
+    """Bytes that hash by a sample: comparing them all is ten times as fast as hashing them all."""
+
+    __slots__ = ("_content",)
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def __hash__(self) -> int:
+        return hash(self._content[:: len(self._content) // _HASHED_BYTES | 1])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _LongContent) and self._content == other._content
+
+
+def fingerprint(argument: str, value: Any) -> Hashable:
+    """Equal for operands that one launch serves: host values by content, device arrays by place."""
+    cls: Any = type(value)
+    if cls is np.ndarray:
+        content = value.tobytes()
+        return value.shape, value.dtype, content if len(content) <= _HASHED_BYTES else _LongContent(content)
+    if cls is int or cls is float:
+        return cls, value
+    if adapter := device_adapter(value):
+        adapter.check_constant(argument, value)
+        return adapter.key(value), adapter.address(value)
+    return fingerprint(argument, to_host(argument, value))

@@ -1,0 +1,189 @@
+"""Applies a filter to arrays in memory. A warm call is one look-up, one allocation and the program."""
+
+from collections.abc import Callable, Hashable, Iterable
+from math import prod
+from typing import Any, NamedTuple, TypeAlias
+
+from faltung._arrays import adapter_of, adapters, as_numpy
+from faltung._arrays.adapter import ArrayAdapter, Layout
+from faltung._call.filter import Filter
+from faltung._call.operands import DeviceArray, Operand, fingerprint, on_device
+from faltung._call.spec import Spec
+from faltung._core.cache import LRUCache
+from faltung._core.method import Context, Program
+from faltung._core.problem import ALIGNMENT
+from faltung._execute import complex_holes, devices, plans, rewrites
+from faltung._execute.classify import Classified
+from faltung._execute.lowering import Structure
+
+# Of the filter, x, its address, out or None, and the context.
+Run: TypeAlias = Callable[[Filter, Any, int, Any, Context], Any]
+
+
+class Launch(NamedTuple):
+    """A choice bound to values. It serves every call with those values, on arrays of the same layouts."""
+
+    run: Run
+    context: Callable[[], Context]
+    choice: plans.Choice | None = None
+
+
+# Launches are charged for what they may hold: a spectrum can be many times the size of its weights.
+BYTES_PER_LAUNCH = 1 << 18
+_BYTES_PER_WEIGHT = 256
+_MOST_WEIGHTS_KEPT = 1 << 21
+launches: LRUCache[Any] = LRUCache(1 << 26)
+
+# What captured CUDA graphs point into, where there is no plan to hold it. We cannot know how long they live.
+_in_graphs: dict[Hashable, Any] = {}
+
+_SUSPICIOUSLY_MANY_RESULTS = 2**36
+
+
+def execute(filter: Filter, x: Any, out: Any = None) -> Any:
+    """Filters an array on the device where it lies."""
+    adapter = adapters.get(type(x)) or adapter_of(x)
+    if adapter is None:
+        return execute(filter, as_numpy("x", x), out)
+    address = adapter.address(x)
+    launch = launch_for(filter, adapter, x, address, out)
+    run, context = launch.run, launch.context()
+    if not context.is_captured:
+        return run(filter, x, address, out, context)
+    with adapter.graph_memory() as memory:
+        (_in_graphs if filter.launches is None else filter.launches)[run, memory] = None
+        return run(filter, x, address, out, context)
+
+
+def launch_for(filter: Filter, adapter: ArrayAdapter, x: Any, address: int, out: Any) -> Launch:
+    key: tuple[Any, ...] = adapter.key(x), address % ALIGNMENT, None if out is None else _out_key(out)
+    if (own := filter.launches) is not None:
+        if launch := own.get(key):
+            return launch
+        own.check(x)
+        device = adapter.layout(x).device
+        own.device = own.device or device
+        if device != own.device:
+            raise ValueError(f"x is on {device}; this plan takes arrays on {own.device}")
+        return own.setdefault(key, _prepare(filter, adapter, x, out))
+    key += (filter.origin or filter.spec,)
+    for factor in filter.weights:
+        key += (fingerprint("weights", factor),)
+    if filter.operands:
+        for name, operand in filter.operands.items():
+            key += name, operand if type(operand) is float else fingerprint(name, operand)
+    launch = launches[key]
+    if launch is None:
+        launch = _prepare(filter, adapter, x, out)
+        weights = sum(prod(factor.shape) for factor in filter.weights)
+        if weights <= _MOST_WEIGHTS_KEPT:
+            launches.put(key, launch, BYTES_PER_LAUNCH + _BYTES_PER_WEIGHT * weights)
+    return launch
+
+
+def _out_key(out: Any) -> Hashable:
+    adapter = adapter_of(out)
+    if adapter is None:
+        raise TypeError(f"out is a {type(out).__name__}; it takes an array of the same kind as x")
+    if not adapter.is_writable(out):
+        raise ValueError("out is read-only; it takes an array that can be written")
+    return adapter.key(out), adapter.address(out) % ALIGNMENT
+
+
+def check_out(spec: Spec, adapter: ArrayAdapter, x: Layout, out: Any) -> None:
+    if adapter_of(out) is not adapter:
+        raise TypeError(f"out is a {type(out).__name__}; it takes {adapter.name}, as x is one")
+    layout = adapter.layout(out)
+    spec.check_out(layout.shape, layout.dtype)
+    if layout.device != x.device:
+        raise ValueError(f"out is on {layout.device}; it takes an array on x's device, {x.device}")
+    repeats = any(length > 1 and step == 0 for length, step in zip(layout.shape, layout.steps, strict=True))
+    if repeats and 0 not in layout.shape:
+        raise ValueError("out is a broadcast view; it takes an array with memory for every element")
+
+
+def _prepare(filter: Filter, adapter: ArrayAdapter, x: Any, out: Any) -> Launch:
+    spec, layout = filter.spec, adapter.layout(x)
+    shape, context = spec.shape, adapter.context(layout.device, spec.workers)
+    # Kernels trust the spec, and front ends that cut a call up write their own.
+    assert all(n in (1, w.length) for n, w in zip(layout.shape[::-1], spec.windows[::-1], strict=False))
+    if out is not None:
+        check_out(spec, adapter, layout, out)
+    if 0 in shape or (out is None and prod(shape) > _SUSPICIOUSLY_MANY_RESULTS):
+        empty = adapter.allocator(shape, range(len(shape)), spec.dtype, layout.device)
+        empty()  # runs out of memory at once, where planning that many tiles would do so slowly
+        if 0 in shape:
+            return Launch(lambda filter, x, address, out, context: empty() if out is None else out, context)
+    run, choice = _indirect(filter, adapter, x, layout, out) or _direct(filter, adapter, x, layout, out)
+    return Launch(run, context, choice)
+
+
+def _indirect(
+    filter: Filter, adapter: ArrayAdapter, x: Any, layout: Layout, out: Any
+) -> tuple[Run, plans.Choice | None] | None:
+    """For a call that kernels cannot take as it is."""
+    if not adapter.is_plain(x):
+        choice = _prepare(filter, adapter, adapter.copy(x), out).choice
+        return lambda filter, x, address, out, context: execute(filter, adapter.copy(x), out), choice
+    if out is not None and not adapter.is_plain(out):
+        return _by_way_of_a_copy, None
+    if complex_holes.applies(filter, layout):
+        return lambda filter, x, address, out, _: complex_holes.run(execute, filter, adapter, x, out), None
+    if (rewrite := rewrites.needed(filter, adapter, layout)) is None:
+        return None
+    run, _, choice = _prepare(rewrite(filter), adapter, x, out)
+    if any(map(on_device, filter.arrays)):  # whose values may change
+        return lambda filter, x, address, out, context: execute(rewrite(filter), x, out), choice
+    return run, choice
+
+
+def _direct(
+    filter: Filter, adapter: ArrayAdapter, x: Any, layout: Layout, out: Any
+) -> tuple[Run, plans.Choice]:
+    spec, classified = filter.spec, Classified(filter, layout)
+    target = None if out is None else adapter.layout(out)
+    aligned = adapter.address(x) % ALIGNMENT == 0, out is None or adapter.address(out) % ALIGNMENT == 0
+    structure = Structure(
+        spec._replace(cval=0), layout, target, *aligned, *classified.placements, classified.traits
+    )
+    choice = plans.choose(devices.named(layout.device), structure)
+    program = choice.ranking[0].bind(classified.values(choice.problem))
+    if target is not None:
+        operands = (*classified.weights, *classified.operands.values())
+        return _filling(program, adapter, layout, target, operands), choice
+    allocate = adapter.allocator(spec.shape, classified.order, spec.dtype, layout.device)
+    address_of = adapter.address
+
+    def run(filter: Filter, x: Any, address: int, out: None, context: Context) -> Any:
+        result = allocate()
+        program({"x": address, "out": address_of(result)}, context)
+        return result
+
+    return run, choice
+
+
+def _filling(
+    program: Program, adapter: ArrayAdapter, x: Layout, out: Layout, operands: Iterable[Operand]
+) -> Run:
+    # Two arrays overlap when the distance from one's address to the other's lies strictly inside a range.
+    begin, end = out.span
+    near_x = x.span[0] - end, x.span[1] - begin
+    forbidden = [
+        (operand.address + operand.layout.span[0] - end, operand.address + operand.layout.span[1] - begin)
+        for operand in operands
+        if isinstance(operand, DeviceArray)
+    ]
+
+    def run(filter: Filter, x: Any, address: int, out: Any, context: Context) -> Any:
+        at = adapter.address(out)
+        if near_x[0] < at - address < near_x[1] or (forbidden and any(a < at < b for a, b in forbidden)):
+            return _by_way_of_a_copy(filter, x, address, out, context)
+        program({"x": address, "out": at}, context)
+        return out
+
+    return run
+
+
+def _by_way_of_a_copy(filter: Filter, x: Any, address: int, out: Any, context: Context) -> Any:
+    out[...] = execute(filter, x)
+    return out

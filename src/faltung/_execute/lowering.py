@@ -1,0 +1,145 @@
+"""From a call's structure to the canonical problem, in dense and in separable form. No value is read here."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias, cast
+
+from faltung._arrays.adapter import Layout
+from faltung._call.spec import Spec
+from faltung._core import dtypes
+from faltung._core.axis import Axis, packed_steps, simplified
+from faltung._core.expression import Expression, applied
+from faltung._core.problem import Problem
+
+Shape: TypeAlias = tuple[int, ...]
+# An operand's layout on a GPU; or its shape on the host, where it is packed to suit the problem.
+Placement: TypeAlias = Layout | Shape
+
+
+class Traits(NamedTuple):
+    """All that planning knows of a call's values. See `Problem`."""
+
+    weight_dtype: str
+    acc_dtype: str
+    rounding: str
+    separable: bool  # host weights have factors
+    exact_integer: bool
+    finite_weights: bool
+    zero_cval: bool
+
+
+class Structure(NamedTuple):
+    """Calls that agree in this share a plan."""
+
+    spec: Spec  # without its cval
+    x: Layout
+    out: Layout | None
+    x_aligned: bool
+    out_aligned: bool
+    weights: tuple[Placement, ...]
+    operands: tuple[tuple[str, Placement], ...]
+    traits: Traits
+
+
+def memory_order(spec: Spec, x: Layout) -> list[int]:
+    """The result's axes, outermost first, as x stores them. Broadcast axes keep their place."""
+    steps = broadcast_steps(spec, x)
+    order = list(range(len(steps)))
+    moving = [axis for axis in order if steps[axis]]
+    for place, axis in zip(moving, sorted(moving, key=lambda axis: -abs(steps[axis])), strict=True):
+        order[place] = axis
+    return order
+
+
+def weight_order(spec: Spec, order: Sequence[int]) -> list[int]:
+    """The axes as host weights are stored: kernels first, then taps."""
+    return sorted(order, key=lambda axis: axis in spec.axes)
+
+
+def broadcast_steps(spec: Spec, layout: Layout) -> list[int]:
+    """The steps of an array broadcast against the result."""
+    own = [step if length > 1 else 0 for length, step in zip(layout.shape, layout.steps, strict=True)]
+    return [0] * (len(spec.windows) - len(own)) + own
+
+
+def steps_in(order: Sequence[int], shape: Sequence[int]) -> list[int]:
+    """The steps of an array broadcast against the result, if it is packed with its axes in `order`."""
+    shape = (*[1] * (len(order) - len(shape)), *shape)
+    steps = dict(zip(order, packed_steps(shape[axis] for axis in order), strict=True))
+    return [steps[axis] if length > 1 else 0 for axis, length in enumerate(shape)]
+
+
+def lowered_axes(
+    spec: Spec, x: Layout, out: Sequence[int], weights: Sequence[int], operands: Mapping[str, Sequence[int]]
+) -> tuple[Axis, ...]:
+    """The problem's axes, from the steps of each array along the result's."""
+    x_steps = broadcast_steps(spec, x)
+
+    def lowered(axis: int) -> Axis:
+        window = spec.windows[axis]
+        return window._replace(
+            stride=window.stride if window.sums > 1 else 1,
+            x_step=x_steps[axis],
+            out_step=out[axis],
+            tap_step=weights[axis] if axis in spec.axes else 0,
+            kernel_step=0 if axis in spec.axes else weights[axis],
+            operand_steps=tuple((name, steps[axis]) for name, steps in operands.items() if steps[axis]),
+        )
+
+    return simplified(map(lowered, memory_order(spec, x)))
+
+
+def operand_dtype(spec: Spec, acc_dtype: str) -> str:
+    return acc_dtype if spec.nan == "propagate" else dtypes.real_of(acc_dtype)
+
+
+def problems(structure: Structure) -> Iterator[Problem]:
+    """The dense form, then the separable one if there is one. Factors on a GPU have only the latter."""
+    spec, x, traits = structure.spec, structure.x, structure.traits
+    order = memory_order(spec, x)
+    out = broadcast_steps(spec, structure.out) if structure.out else steps_in(order, spec.shape)
+    operands = {
+        name: broadcast_steps(spec, each) if isinstance(each, Layout) else steps_in(order, each)
+        for name, each in structure.operands
+    }
+    sample = Expression("x", dtypes.real_of(traits.acc_dtype))
+    for separable, weights in _weight_steps(structure, order):
+        yield Problem(
+            lowered_axes(spec, x, out, weights, operands),
+            x.dtype,
+            out_dtype=spec.dtype,
+            prologue=None if spec.nan == "propagate" else applied("mask_nan", sample),
+            epilogue=_epilogue(spec, traits.acc_dtype, bool(operands)),
+            pool_op="mean" if spec.pools_by("mean") else "max",
+            x_aligned=structure.x_aligned,
+            out_aligned=structure.out_aligned,
+            device_weights=isinstance(structure.weights[0], Layout),
+            **traits._replace(separable=separable)._asdict(),
+        )
+
+
+def _epilogue(spec: Spec, acc_dtype: str, has_operands: bool) -> Expression | None:
+    value = Expression("sum", acc_dtype)
+    if spec.nan != "propagate":
+        value = applied("renormalize", value)
+    if has_operands:
+        scale, bias = (Expression(name, operand_dtype(spec, acc_dtype)) for name in ("scale", "bias"))
+        value = applied("multiply_add", scale, value, bias)
+    if spec.activation:
+        value = applied(spec.activation, value)
+    return value if value.arguments else None
+
+
+def _weight_steps(structure: Structure, order: Sequence[int]) -> Iterator[tuple[bool, list[int]]]:
+    """For each form, whether it is separable, and the weights' step along each axis."""
+    spec, axes = structure.spec, range(len(order))
+    if layouts := [each for each in structure.weights if isinstance(each, Layout)]:
+        own = [step * (n > 1) for each in layouts for n, step in zip(each.shape, each.steps, strict=True)]
+        steps = dict(zip(spec.weight_axes, own, strict=True))
+        yield len(layouts) > 1, [steps.get(a, 0) * (-1 if spec.flip and a in spec.axes else 1) for a in axes]
+        return
+    sizes = dict(
+        zip(spec.weight_axes, (n for shape in structure.weights for n in cast(Shape, shape)), strict=True)
+    )
+    yield False, steps_in(weight_order(spec, order), [sizes.get(axis, 1) for axis in axes])
+    if structure.traits.separable:
+        yield True, [int(axis in spec.axes) for axis in axes]
