@@ -1,5 +1,10 @@
 """Zarr arrays. The result keeps their chunks, shards, compression, axis names and attributes."""
 
+# ruff: noqa: E402
+from faltung._core import versions
+
+versions.check("zarr")  # first, since older ones fail in the imports below
+
 import asyncio
 import json
 import re
