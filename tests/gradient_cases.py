@@ -29,7 +29,7 @@ class Call(NamedTuple):
     def __call__(self, x, *arrays):
         count = len(self.weights)
         weights = faltung.Separable(*arrays[:count]) if count > 1 else arrays[0]
-        affine = dict(zip(("scale", "bias"), arrays[count:], strict=False))
+        affine = dict(zip(("scale", "bias")[: len(arrays) - count], arrays[count:], strict=True))
         return getattr(faltung, self.op)(x, weights, **affine, **self.keywords)
 
 

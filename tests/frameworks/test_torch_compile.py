@@ -5,6 +5,9 @@ from gradient_cases import CALLS
 import faltung
 
 torch = pytest.importorskip("torch")
+replaces_options = pytest.mark.skipif(
+    torch.__version__ < "2.9", reason="cannot trace a named tuple's _replace"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +37,7 @@ def test_native_calls(device, name):
     assert_compiles_whole(CALLS[name].__call__, leaves(name, device))
 
 
+@replaces_options
 def test_drop_ins_host_weights_and_plans(device):
     x, weights = leaves("cval", device)
     edges, plan = np.array([[1.0, -1.0]]), faltung.plan(x, np.ones((2, 3)))
@@ -76,6 +80,7 @@ def test_forward_mode_keeps_its_tangent(device):
     assert compiled(torch.tensor([1.0, 2.0], device=device)).tolist() == [3, 6]
 
 
+@replaces_options
 def test_out(device):
     x, out = torch.tensor([1.0, 2.0], device=device), torch.zeros(2, device=device)
     torch.compile(lambda: faltung.correlate(x, [3.0], out=out), fullgraph=True, backend="aot_eager")()

@@ -112,7 +112,7 @@ def number(argument: str, value: Any) -> complex:
         raise TypeError(f"{argument} is {value!r}; it takes a number")
     if isinstance(plain, int) and abs(plain) > sys.float_info.max:
         raise ValueError(f"{argument} is an integer of {plain.bit_length()} bits; it takes a float64's range")
-    return plain if isinstance(plain, int | complex) else float(plain)  # type: ignore[arg-type]
+    return plain if isinstance(plain, (int, complex)) else float(plain)  # type: ignore[arg-type]
 
 
 def per_axis(argument: str, value: Any, count: int, check: Callable[[str, Any], T]) -> list[T]:
