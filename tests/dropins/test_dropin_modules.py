@@ -87,7 +87,7 @@ BAD_CALLS = [
     lambda n, s, numpy: numpy.convolve(X, X),
     lambda n, s, numpy: numpy.convolve([], [1]),
     lambda n, s, numpy: numpy.correlate(1, 2),
-    lambda n, s, numpy: numpy.correlate([1], [1], "v"),
+    lambda n, s, numpy: numpy.correlate([1], [1], "other"),
     lambda n, s, numpy: numpy.correlate([1], [1], None),
 ]
 

@@ -39,12 +39,18 @@ def shown(path):
         return np.asarray(image.convert("RGB"), int)
 
 
+def write_packed(samples, bits, photometric):
+    if bits not in (1, 8):
+        pytest.importorskip("imagecodecs", "2026.3.6", "earlier ones cannot pack samples")
+    tifffile.imwrite("in.tif", samples, photometric=photometric, bitspersample=bits)
+
+
 @pytest.mark.parametrize("output", ["out.png", "out.tif"])
 @pytest.mark.parametrize("photometric", ["miniswhite", "minisblack"])
 @pytest.mark.parametrize("bits", [1, 2, 4, 8])
 def test_greys_look_the_same(apply, rng, bits, photometric, output):
     samples = rng.integers(0, 2**bits, (9, 11)).astype(bool if bits == 1 else "u1")
-    tifffile.imwrite("in.tif", samples, photometric=photometric, bitspersample=bits)
+    write_packed(samples, bits, photometric)
     apply(f"in.tif {output} --kernel box:1")
     np.testing.assert_array_equal(shown(output), shown("in.tif"))
 
@@ -60,7 +66,7 @@ def test_white_as_zero_is_filtered_as_brightness(apply):
 def test_odd_depths_keep_their_white(apply, rng, bits):
     white = 2**bits - 1
     samples = rng.integers(0, white, (9, 11, 4), "u2", endpoint=True)
-    tifffile.imwrite("in.tif", samples, bitspersample=bits, photometric="rgb")
+    write_packed(samples, bits, "rgb")
     apply("in.tif out.png --kernel box:1")
     np.testing.assert_array_equal(libpng(), np.rint(samples / white * 65535))
     apply("in.tif out.tif --kernel box:1 --scale 2", warns="clipped")
