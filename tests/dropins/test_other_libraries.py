@@ -88,7 +88,9 @@ def test_masked_weights_are_refused():
 
 
 @pytest.mark.parametrize(
-    "masked", [np.ma.array, lambda *a, **k: np.ma.array(*a, **k, hard_mask=True), Masked], ids=str
+    "masked",
+    [np.ma.array, lambda *a, **k: np.ma.array(*a, **k, hard_mask=True), Masked],
+    ids=["soft", "hard", "astropy"],
 )
 def test_a_masked_out_loses_its_old_mask(masked):
     out = masked(np.zeros(5), mask=[1, 0, 0, 0, 1])

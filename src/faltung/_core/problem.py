@@ -29,8 +29,8 @@ class Problem(NamedTuple):
     prologue: Expression | None = None  # of "x", once that has the precision of the sums
     epilogue: Expression | None = None  # of "sum", and of operands that all have one dtype
     pool_op: str = "max"
-    # To an integer `out_dtype`. "saturate": round half to even and clip; NaN gives 0. "wrap": take the nearest
-    # integer if it is within `SNAP` of the value, else truncate; keep the low bits. bool is `!= 0`.
+    # To an integer `out_dtype`. "saturate": round half to even and clip; NaN gives 0. "wrap": take the
+    # nearest integer if it is within `SNAP` of the value, else truncate; keep the low bits. bool is `!= 0`.
     rounding: str = "saturate"
     pooled_later: bool = False  # another problem pools these results, so one NaN may hide many others
     x_aligned: bool = True
