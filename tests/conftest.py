@@ -9,7 +9,7 @@ from faltung._core import planner
 from faltung._core.cache import LRUCache
 from faltung._cpu import direct
 from faltung._cpu.fft import layout, tiling
-from faltung._execute import executor, plans
+from faltung._execute import choice, executor
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -43,7 +43,7 @@ def pytest_collection_modifyitems(items):
 
 
 def _clear_caches():
-    for cached in (plans.choose, planner.solve, tiling.best_tiling, layout.layout_of, direct.cached_bid):
+    for cached in (choice.choose, planner.solve, tiling.best_tiling, layout.layout_of, direct.cached_bid):
         cached.cache_clear()
 
 

@@ -9,7 +9,7 @@ import faltung
 from faltung._call import resolve
 from faltung._core import planner
 from faltung._core.planner import BidName
-from faltung._execute import plans
+from faltung._execute import choice
 from faltung._routes import slabs
 
 
@@ -40,7 +40,7 @@ def test_new_values_of_the_same_shape_skip_the_planner(place, rng, monkeypatch, 
 
     check()
     lookups = planner.solve.cache_info()
-    forbid(monkeypatch, plans, "problems")
+    forbid(monkeypatch, choice, "problems")
     check()
     assert planner.solve.cache_info() == lookups
 

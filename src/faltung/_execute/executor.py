@@ -12,7 +12,8 @@ from faltung._call.spec import Spec
 from faltung._core.cache import LRUCache
 from faltung._core.method import Context, Program
 from faltung._core.problem import ALIGNMENT
-from faltung._execute import complex_holes, devices, plans, rewrites
+from faltung._execute import complex_holes, devices, rewrites
+from faltung._execute.choice import Choice, choose
 from faltung._execute.classify import Classified
 from faltung._execute.lowering import Structure
 
@@ -25,7 +26,7 @@ class Launch(NamedTuple):
 
     run: Run
     context: Callable[[], Context]
-    choice: plans.Choice | None = None
+    choice: Choice | None = None
 
 
 # Launches are charged for what they may hold: a spectrum can be many times the size of its weights.
@@ -120,7 +121,7 @@ def _prepare(filter: Filter, adapter: ArrayAdapter, x: Any, out: Any) -> Launch:
 
 def _indirect(
     filter: Filter, adapter: ArrayAdapter, x: Any, layout: Layout, out: Any
-) -> tuple[Run, plans.Choice | None] | None:
+) -> tuple[Run, Choice | None] | None:
     """For a call that kernels cannot take as it is."""
     if not adapter.is_plain(x):
         choice = _prepare(filter, adapter, adapter.copy(x), out).choice
@@ -139,14 +140,14 @@ def _indirect(
 
 def _direct(
     filter: Filter, adapter: ArrayAdapter, x: Any, layout: Layout, out: Any
-) -> tuple[Run, plans.Choice]:
+) -> tuple[Run, Choice]:
     spec, classified = filter.spec, Classified(filter, layout)
     target = None if out is None else adapter.layout(out)
     aligned = adapter.address(x) % ALIGNMENT == 0, out is None or adapter.address(out) % ALIGNMENT == 0
     structure = Structure(
         spec._replace(cval=0), layout, target, *aligned, *classified.placements, classified.traits
     )
-    choice = plans.choose(devices.named(layout.device), structure)
+    choice = choose(devices.named(layout.device), structure)
     program = choice.ranking[0].bind(classified.values(choice.problem))
     if target is not None:
         operands = (*classified.weights, *classified.operands.values())

@@ -10,7 +10,7 @@ from faltung._call.options import type_name
 from faltung._call.resolve import Call, resolve
 from faltung._call.separable import from_factors
 from faltung._execute import executor
-from faltung._execute.plans import Choice
+from faltung._execute.choice import Choice
 from faltung._front.entry import is_compiling, run
 from faltung._routes import memory
 from faltung._routes.dispatch import dispatch
