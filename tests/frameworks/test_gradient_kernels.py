@@ -5,20 +5,20 @@ import re
 import numpy as np
 import pytest
 from gpu import nvrtc
-from lag_oracle import CASES, check, gradient_for, run, unpool
+from weight_gradient_oracle import CASES, check, gradient_for, run, unpool
 
-from faltung._cpu import lags as cpu_lags
+from faltung._cpu import weight_gradient as cpu_weight_gradient
 from faltung._execute import devices
-from faltung._gpu import lags as gpu_lags
+from faltung._gpu import weight_gradient as gpu_weight_gradient
 
 
 @pytest.fixture(autouse=True)
 def small_boxes(monkeypatch):
     """So that small arrays cross the edges of the CPU's boxes, and a GPU block gets several tiles."""
-    monkeypatch.setattr(cpu_lags, "_BOX_SAMPLES", 3000)
-    monkeypatch.setattr(gpu_lags, "_BLOCKS_PER_MULTIPROCESSOR", 0.02)
-    slices = gpu_lags._slices
-    monkeypatch.setattr(gpu_lags, "_slices", lambda *arguments: int(slices(*arguments)))
+    monkeypatch.setattr(cpu_weight_gradient, "_BOX_SAMPLES", 3000)
+    monkeypatch.setattr(gpu_weight_gradient, "_BLOCKS_PER_MULTIPROCESSOR", 0.02)
+    slices = gpu_weight_gradient._slices
+    monkeypatch.setattr(gpu_weight_gradient, "_slices", lambda *arguments: int(slices(*arguments)))
 
 
 @pytest.mark.parametrize("boundary", ["constant", "reflect", "mirror", "nearest", "wrap"])
@@ -57,14 +57,14 @@ def test_views_and_a_broadcast_gradient(place, rng):
 
 
 @pytest.mark.parametrize("rank", [2, 4])
-def test_a_nan_reaches_only_the_lags_that_weigh_it(place, rng, rank):
+def test_a_nan_reaches_only_the_taps_that_weigh_it(place, rng, rank):
     x_shape, shape, axes, window = CASES["four axes"] if rank == 4 else ((70, 264), (3, 5), (0, 1), {})
     x = rng.standard_normal(x_shape, np.float32)
     x[(0,) * rank] = x[(3,) * rank] = np.nan
     g = gradient_for(rng, x, shape, axes, **window)
     g[(slice(1, 6),) * rank] = 0
-    lags = check(place, x, g, shape, axes, **window)
-    assert 0 < np.isnan(lags).sum() < lags.size
+    gradient = check(place, x, g, shape, axes, **window)
+    assert 0 < np.isnan(gradient).sum() < gradient.size
 
 
 def test_a_long_sum_of_equal_terms_stays_accurate(place):
@@ -99,6 +99,11 @@ def test_the_kernels_compile_without_spills(gpu, monkeypatch, architecture):
         x = np.ones(x_shape, np.float32)
         run(gpu, x, x, taps, None)
     unpool(*(gpu.put(np.ones((architecture * n, n), np.float32)) for n in (2, 1)), relu=True)
-    assert {kernel.name for kernel in kernels} == {"lags_tiled", "lags_general", "lags_total", "unpool"}
+    assert {kernel.name for kernel in kernels} == {
+        "weight_gradient_tiled",
+        "weight_gradient_general",
+        "weight_gradient_total",
+        "unpool",
+    }
     for text in {kernel.text for kernel in kernels}:
         assert set(re.findall(r"(\d+) bytes spill stores", nvrtc.compile_for(architecture, text)[1])) == {"0"}

@@ -1,8 +1,8 @@
 """The source of every kind of kernel, as it would be planned for a card. Nothing is compiled or run."""
 
-import lag_oracle
 import numpy as np
 import twin
+import weight_gradient_oracle
 from gpu.cases import CASES, WIDE_FFTS
 from gpu.watch import watching
 from places import Place
@@ -63,14 +63,16 @@ def _filters(driver, rng):
 
 
 def _gradients(driver, rng):
-    weight_gradients = [(*case, "float32") for case in lag_oracle.CASES.values()]
+    weight_gradients = [(*case, "float32") for case in weight_gradient_oracle.CASES.values()]
     weight_gradients += [((30, 50), (3, 3), (0, 1), {}, dtype) for dtype in ("float64", "complex128")]
     with (
         watching(driver) as kernels,
     ):
         for x_shape, shape, axes, window, dtype in weight_gradients:
             x = np.zeros(x_shape, dtype)
-            g = lag_oracle.gradient_for(rng, x, shape, axes, dtype, **window)
-            lag_oracle.run(_TWIN, x, g, shape, axes, dtype, **window)
-        lag_oracle.unpool(*(_TWIN.put(np.zeros((9 * n, n), np.float32)) for n in (2, 1)), relu=True)
+            g = weight_gradient_oracle.gradient_for(rng, x, shape, axes, dtype, **window)
+            weight_gradient_oracle.run(_TWIN, x, g, shape, axes, dtype, **window)
+        weight_gradient_oracle.unpool(
+            *(_TWIN.put(np.zeros((9 * n, n), np.float32)) for n in (2, 1)), relu=True
+        )
     return kernels

@@ -9,9 +9,9 @@ import sys
 from functools import partial
 
 import cupy
-import lag_oracle
 import numpy as np
 import places
+import weight_gradient_oracle
 from gpu.cases import CASES
 from gpu.watch import watching
 
@@ -25,19 +25,19 @@ def correlate(case, rng):
 
 def weight_gradient(x_shape, shape, axes, window, rng):
     x = rng.standard_normal(x_shape, np.float32)
-    g = lag_oracle.gradient_for(rng, x, shape, axes, **window)
-    lag_oracle.check(places.gpu(), x, g, shape, axes, **window)
+    g = weight_gradient_oracle.gradient_for(rng, x, shape, axes, **window)
+    weight_gradient_oracle.check(places.gpu(), x, g, shape, axes, **window)
 
 
 def pool_gradient(pool, rng):
     shape = np.array([3, 17, 23])
     sums, g = (cupy.asarray(rng.standard_normal(size, np.float32)) for size in (shape * pool, shape))
-    lag_oracle.unpool(sums, g, relu=True).get()
+    weight_gradient_oracle.unpool(sums, g, relu=True).get()
 
 
 RUNS = [
     *(partial(correlate, case) for case in CASES.values()),
-    *(partial(weight_gradient, *case) for case in lag_oracle.CASES.values()),
+    *(partial(weight_gradient, *case) for case in weight_gradient_oracle.CASES.values()),
     *(partial(pool_gradient, pool) for pool in [(1, 2, 2), (2, 1, 3)]),
 ]
 

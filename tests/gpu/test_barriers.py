@@ -4,10 +4,10 @@ import re
 import shutil
 from unittest import mock
 
-import lag_oracle
 import numpy as np
 import places
 import pytest
+import weight_gradient_oracle
 from gpu.cases import CASES
 from gpu.watch import watching
 
@@ -23,8 +23,8 @@ NEEDED_BY = {
     "direct.cuh": [
         "plane",
         "plane",
-        "line-in-pieces",
-        "line-in-pieces",
+        "line-in-tap-blocks",
+        "line-in-tap-blocks",
         "line-in-panels",
         "plane-ragged",
         "!fft-plane",
@@ -41,26 +41,28 @@ NEEDED_BY = {
     "fft_spectrum.cuh": ["fft-line"],
     "fft_store.cuh": ["fft-plane", "fft-plane-float64"],
     "fft_tile.cuh": ["fft-plane-holes", "fft-line-pooled"],
-    "lags_general.cuh": ["lags-four-axes"],
-    "lags_tiled.cuh": ["lags-plane", "!lags-plane", "lags-plane", "lags-plane"],
+    "weight_gradient_general.cuh": ["gradient-four-axes"],
+    "weight_gradient_tiled.cuh": ["gradient-plane", "!gradient-plane", "gradient-plane", "gradient-plane"],
 }
 
 # For the gradient in the weights: the shapes of x and of the weights.
-LAG_CASES = {"lags-plane": ((40, 264), (3, 5)), "lags-four-axes": ((4, 5, 6, 7), (2, 3, 2, 3))}
+GRADIENT_CASES = {"gradient-plane": ((40, 264), (3, 5)), "gradient-four-axes": ((4, 5, 6, 7), (2, 3, 2, 3))}
 
 
-def check_lags(name, spoiled, gpu, rng, driver):
-    x_shape, taps = LAG_CASES[name]
+def check_gradient(name, spoiled, gpu, rng, driver):
+    x_shape, taps = GRADIENT_CASES[name]
     x, axes = rng.standard_normal(x_shape, np.float32), tuple(range(len(taps)))
-    g = lag_oracle.gradient_for(rng, x, taps, axes)
+    g = weight_gradient_oracle.gradient_for(rng, x, taps, axes)
     if spoiled:
         # A NaN that only gradients of zero meet: whoever fails to see it will multiply by it.
         x[20, 100], g[18:23, 96:105] = np.nan, 0
     with (
         watching(driver),
-        mock.patch("faltung._gpu.lags._slices", return_value=1),  # one block takes every tile in turn
+        mock.patch(
+            "faltung._gpu.weight_gradient._slices", return_value=1
+        ),  # one block takes every tile in turn
     ):
-        lag_oracle.check(gpu, x, g, taps, axes)
+        weight_gradient_oracle.check(gpu, x, g, taps, axes)
 
 
 def check(name, gpu, folder):
@@ -68,10 +70,10 @@ def check(name, gpu, folder):
 
     name, spoiled, rng = name.lstrip("!"), name.startswith("!"), np.random.default_rng(0)
     for backwards in (False, True):
-        # With one multiprocessor, blocks that loop over their work have several turns.
+        # With one multiprocessor, blocks that loop over their work go round several times.
         driver = Driver(H100._replace(multiprocessors=1), folder, orders=[backwards])
-        if name in LAG_CASES:
-            check_lags(name, spoiled, gpu, rng, driver)
+        if name in GRADIENT_CASES:
+            check_gradient(name, spoiled, gpu, rng, driver)
         elif spoiled:
             CASES[name].check(gpu, *CASES[name].spoiled_arrays(rng), driver)
         else:

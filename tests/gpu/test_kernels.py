@@ -20,7 +20,7 @@ def test_nan_and_silence_stay_in_their_windows(gpu, rng, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["plane", "plane-in-pieces", "line-in-panels", "unstaged", "volume", "factors", "fft-plane"]
+    "name", ["plane", "plane-in-tap-blocks", "line-in-panels", "unstaged", "volume", "factors", "fft-plane"]
 )
 def test_a_finite_sum_does_not_overflow_on_the_way(gpu, rng, name):
     case = CASES[name]

@@ -5,11 +5,11 @@ from typing import Any
 
 from faltung._core.method import Bid, Device
 from faltung._core.problem import AnyProblem, Elementwise, Problem, WeightGradient
-from faltung._cpu import direct, elementwise, fft, lags
+from faltung._cpu import direct, elementwise, fft, weight_gradient
 
 METHODS: dict[type, list[Callable[[Any], Iterator[Bid]]]] = {
     Problem: [direct.bids, fft.bids],
-    WeightGradient: [lags.bids],
+    WeightGradient: [weight_gradient.bids],
     Elementwise: [elementwise.bids],
 }
 

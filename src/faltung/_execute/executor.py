@@ -138,9 +138,7 @@ def _indirect(
     return run, choice
 
 
-def _direct(
-    filter: Filter, adapter: ArrayAdapter, x: Any, layout: Layout, out: Any
-) -> tuple[Run, Choice]:
+def _direct(filter: Filter, adapter: ArrayAdapter, x: Any, layout: Layout, out: Any) -> tuple[Run, Choice]:
     spec, classified = filter.spec, Classified(filter, layout)
     target = None if out is None else adapter.layout(out)
     aligned = adapter.address(x) % ALIGNMENT == 0, out is None or adapter.address(out) % ALIGNMENT == 0

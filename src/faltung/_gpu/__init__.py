@@ -3,13 +3,13 @@
 from functools import cache
 
 from faltung._core.problem import Problem, Unpool, WeightGradient
-from faltung._gpu import direct, fft, general, lags, separable, unpool, unstaged, volume
+from faltung._gpu import direct, fft, general, separable, unpool, unstaged, volume, weight_gradient
 from faltung._gpu.card import Card, Methods
 from faltung._gpu.driver import Driver
 
 METHODS: Methods = {
     Problem: [general.bids, direct.bids, unstaged.bids, volume.bids, separable.bids, fft.bids],
-    WeightGradient: [lags.bids],
+    WeightGradient: [weight_gradient.bids],
     Unpool: [unpool.bids],
 }
 _INSTALL = (

@@ -21,7 +21,7 @@ _NARROW_INDICES = 2**31 - 1
 _OVERHANG = 1 << 16
 
 
-def index_type(problem: Problem) -> str:
+def index_dtype(problem: Problem) -> str:
     axes = problem.axes
     longest = max(2 * a.length + abs(a.left) + a.extent + (a.sums + _OVERHANG) * a.stride for a in axes)
     spans = (
@@ -40,9 +40,9 @@ def problem_config(problem: Problem) -> Config:
     return {
         "Input": problem.x_dtype,
         "StoredWeight": problem.weight_dtype,
-        "Sum": problem.acc_dtype,
+        "Accumulator": problem.acc_dtype,
         "Output": problem.out_dtype,
-        "Index": index_type(problem),
+        "Index": index_dtype(problem),
         "rank": len(problem.axes),
         "filtered_axes": sum(1 << index for index, axis in enumerate(problem.axes) if axis.taps > 1),
         "separable": problem.separable,
@@ -91,7 +91,7 @@ class Arguments:
     def __init__(self, problem: Problem, values: Values, card: Card) -> None:
         self._values, self._card = values, card
         self._uploads: list[Constant] = []
-        index = index_type(problem)
+        index = index_dtype(problem)
         axes = np.array([(*a[:6], BOUNDARIES.index(a.boundary), *a[7:-1]) for a in problem.axes], index)
         cval = np.array([values.cval]).astype(problem.acc_dtype)
         safe = np.array([_is_safe(problem, values)], np.int32)

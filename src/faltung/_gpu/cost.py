@@ -55,22 +55,22 @@ def streaming(traffic: float, limits: Limits) -> float:
 
 def seconds(work: Work, limits: Limits) -> float:
     cycle = 1 / (limits.clock * _SUSTAINED)
-    turns = -(-work.blocks // limits.multiprocessors)
-    waves = -(-turns // max(resident_blocks(work, limits), 1))
+    blocks_per_multiprocessor = -(-work.blocks // limits.multiprocessors)
+    waves = -(-blocks_per_multiprocessor // max(resident_blocks(work, limits), 1))
     bounds = (
         streaming(work.memory_traffic, limits),
         work.blocks * work.cache_traffic / (limits.bandwidth * _CACHE_RATE),
-        turns * work.instructions * work.threads / (WARP * _SCHEDULERS) * cycle,
-        turns * work.shared_traffic / 128 * cycle,
+        blocks_per_multiprocessor * work.instructions * work.threads / (WARP * _SCHEDULERS) * cycle,
+        blocks_per_multiprocessor * work.shared_traffic / 128 * cycle,
         waves * (work.waits * _MEMORY_LATENCY_SECONDS + work.instructions * _CYCLES_ALONE * cycle),
     )
     # The units work side by side, but never overlap perfectly: a soft maximum.
     return _LAUNCH_SECONDS + sum(bound**6 for bound in bounds) ** (1 / 6)
 
 
-def slowdown(real_type: str, limits: Limits) -> int:
+def slowdown(real_dtype: str, limits: Limits) -> int:
     """Issue slots for one multiply-add of this type."""
-    return {"float32": 1, "float64": limits.float64_slowdown, "int64": 7}[real_type]
+    return {"float32": 1, "float64": limits.float64_slowdown, "int64": 7}[real_dtype]
 
 
 def parts_per_tap(problem: Problem) -> int:

@@ -8,11 +8,11 @@ from faltung._core.problem import Problem
 from faltung._gpu import cost
 from faltung._gpu.card import Card
 from faltung._gpu.frame import Frame, frames
-from faltung._gpu.launch import Launch, offer
+from faltung._gpu.launch import LaunchConfig, offer
 from faltung._gpu.source import Kernel
 from faltung._gpu.tile import (
     VECTOR_BYTES,
-    Effort,
+    OpCounts,
     Shape,
     Tile,
     chunk_of,
@@ -23,10 +23,10 @@ from faltung._gpu.tile import (
 )
 
 # A chain of n float32 additions of equal terms can be off by 1.6e-8 * n, and 2e-6 is promised. So a kernel
-# that is summed whole has at most 121 taps, and otherwise a piece's taps and a panel's pieces add up to less.
-_MOST_TAPS_WHOLE = 121
-_MOST_TAPS_PER_PIECE = 84
-_MOST_PIECES = 32
+# in one tap block has at most 121 taps. Otherwise a tap block's taps and a panel's tap blocks add up to less.
+_MOST_TAPS_UNBLOCKED = 121
+_MOST_TAP_BLOCK_SIZE = 84
+_MOST_TAP_BLOCKS = 32
 # Unrolled multiply-adds; more would overflow the instruction cache.
 _MOST_PRODUCTS = 4096
 # Leaves room for a few blocks on a multiprocessor, so that some compute while others wait.
@@ -43,17 +43,17 @@ _REGISTERS = {
 }
 
 
-class Cut(NamedTuple):
-    """How a kernel is cut: a piece's taps, and a panel's pieces."""
+class Blocking(NamedTuple):
+    """How a kernel is cut: the taps in a tap block, and the tap blocks in a panel."""
 
-    piece_rows: int
-    piece_columns: int
-    pieces_down: int = 1
-    pieces_across: int = 1
+    tap_block_rows: int
+    tap_block_columns: int
+    tap_blocks_down: int = 1
+    tap_blocks_across: int = 1
 
     @property
     def panel(self) -> tuple[int, int]:
-        return self.piece_rows * self.pieces_down, self.piece_columns * self.pieces_across
+        return self.tap_block_rows * self.tap_blocks_down, self.tap_block_columns * self.tap_blocks_across
 
 
 def bids(problem: Problem, card: Card) -> list[Bid]:
@@ -64,22 +64,22 @@ def bids(problem: Problem, card: Card) -> list[Bid]:
     )
 
 
-def launches(frame: Frame, card: Card, marked_only: bool = False) -> Iterator[Launch]:
+def launches(frame: Frame, card: Card, marked_only: bool = False) -> Iterator[LaunchConfig]:
     if frame.depth.pool > 1:
         return
     for shape in _shapes(frame, marked_only):
-        for cut in _cuts(frame, shape):
-            tile = Tile(frame, shape, *cut.panel)
+        for blocking in _blockings(frame, shape):
+            tile = Tile(frame, shape, *blocking.panel)
             if not tile.is_possible:
                 break
             if tile.patch_bytes <= min(_PATCH_BYTES, card.limits.shared_per_block * 3 // 4):
-                yield launch(tile, cut, card, marked_only)
+                yield launch(tile, blocking, card, marked_only)
                 break
 
 
 def _shapes(frame: Frame, whole_warps: bool) -> Iterator[Shape]:
     rows, columns, chunk = frame.rows, frame.columns, chunk_of(frame.problem)
-    whole = frame.problem.taps <= _MOST_TAPS_WHOLE
+    is_small = frame.problem.taps <= _MOST_TAPS_UNBLOCKED
 
     def fitted(rows_per_thread: int, columns_per_thread: int, most_across: int, threads: int) -> Shape:
         halo = min((columns.extent - 1) * frame.channels, 64)
@@ -87,59 +87,59 @@ def _shapes(frame: Frame, whole_warps: bool) -> Iterator[Shape]:
         down = threads_for(
             rows.sums, rows_per_thread, min(rows.extent, 64) / 4, rows.pool, max(threads // across, 1)
         )
-        if whole_warps or not whole:
+        if whole_warps or not is_small:
             down = max(down, cost.WARP // across)
         return Shape(across, down, rows_per_thread, columns_per_thread)
 
     if rows.taps == 1 and columns.stride == 1:
         # Threads an odd number of chunks apart read shared memory without conflict.
-        threads = _THREADS // 2 if whole else _THREADS
-        yield fitted(1, (5 if whole else 3) * chunk, threads, threads)
+        threads = _THREADS // 2 if is_small else _THREADS
+        yield fitted(1, (5 if is_small else 3) * chunk, threads, threads)
     if rows.sums > 1:
-        if whole and rows.taps >= 4 * max(columns.taps, 3):
+        if is_small and rows.taps >= 4 * max(columns.taps, 3):
             yield fitted(8, chunk, 8, _THREADS // 2)
-        if whole and (rows.taps >= 2 * max(columns.taps, 4) or frame.channels > 1):
+        if is_small and (rows.taps >= 2 * max(columns.taps, 4) or frame.channels > 1):
             yield fitted(8, chunk, cost.WARP, _THREADS // 2)
         yield fitted(4, chunk, cost.WARP, _THREADS)
     if rows.stride * columns.stride > 1 or rows.sums < 4:
         yield fitted(min(rows.sums, 2), chunk, cost.WARP if rows.taps > 1 else _THREADS // 2, _THREADS // 2)
 
 
-def _cuts(frame: Frame, shape: Shape) -> Iterator[Cut]:
-    """From the cut that does least work, to one whose patch is as small as can be."""
+def _blockings(frame: Frame, shape: Shape) -> Iterator[Blocking]:
+    """From the blocking that does least work, to one whose patch is as small as can be."""
     rows, columns, chunk = frame.rows.taps, frame.columns.taps, chunk_of(frame.problem)
     affordable = _MOST_PRODUCTS // (shape.sums_per_thread * cost.parts_per_tap(frame.problem))
-    if rows * columns <= min(_MOST_TAPS_WHOLE, affordable):
-        yield Cut(rows, columns)
-    most = min(_MOST_TAPS_PER_PIECE, affordable)
+    if rows * columns <= min(_MOST_TAPS_UNBLOCKED, affordable):
+        yield Blocking(rows, columns)
+    most = min(_MOST_TAP_BLOCK_SIZE, affordable)
 
-    def work(piece: tuple[int, int]) -> float:
-        down, across = piece
+    def work(tap_block: tuple[int, int]) -> float:
+        down, across = tap_block
         loads = (shape.rows_per_thread + down - 1) * (shape.columns_per_thread + across * frame.channels)
-        per_piece = shape.sums_per_thread * (down * across + 1) + loads / 2 + down * across / 4 + 10
-        return -(-rows // down) * -(-columns // across) * per_piece
+        per_tap_block = shape.sums_per_thread * (down * across + 1) + loads / 2 + down * across / 4 + 10
+        return -(-rows // down) * -(-columns // across) * per_tap_block
 
     widths = [width for width in (8, 12, 16, 32, 64) if width < columns] + [columns] * (columns <= 32)
-    pieces = [(down, across) for across in widths for down in range(1, min(rows, most // across, 64) + 1)]
-    down, across = min(pieces, key=work)
-    # Powers of two keep the set of compiled kernels small; the loops over pieces stop where the kernel does.
-    pieces_across = min(
-        1 << (-(-columns // across) - 1).bit_length(), _MOST_PIECES if rows == 1 else 64 // across
+    tap_blocks = [(down, across) for across in widths for down in range(1, min(rows, most // across, 64) + 1)]
+    down, across = min(tap_blocks, key=work)
+    # Powers of two keep the set of compiled kernels small; the loops stop where the kernel does.
+    tap_blocks_across = min(
+        1 << (-(-columns // across) - 1).bit_length(), _MOST_TAP_BLOCKS if rows == 1 else 64 // across
     )
-    pieces_down = min(
-        1 << (-(-rows // down) - 1).bit_length(), _MOST_PIECES // pieces_across, max(64 // down, 1)
+    tap_blocks_down = min(
+        1 << (-(-rows // down) - 1).bit_length(), _MOST_TAP_BLOCKS // tap_blocks_across, max(64 // down, 1)
     )
-    pieces_down = min(pieces_down, -(-rows // down)) if rows <= 64 else pieces_down
-    while pieces_down * pieces_across > 1:
-        yield Cut(down, across, pieces_down, pieces_across)
-        if pieces_down > 1:
-            pieces_down = -(-pieces_down // 2)
+    tap_blocks_down = min(tap_blocks_down, -(-rows // down)) if rows <= 64 else tap_blocks_down
+    while tap_blocks_down * tap_blocks_across > 1:
+        yield Blocking(down, across, tap_blocks_down, tap_blocks_across)
+        if tap_blocks_down > 1:
+            tap_blocks_down = -(-tap_blocks_down // 2)
         else:
-            pieces_across //= 2
-    yield from (Cut(down, across), Cut(1, across), Cut(1, min(across, chunk)), Cut(1, 1))
+            tap_blocks_across //= 2
+    yield from (Blocking(down, across), Blocking(1, across), Blocking(1, min(across, chunk)), Blocking(1, 1))
 
 
-def _registers(tile: Tile, cut: Cut, by_value: bool, pieces: int, panels: int) -> int:
+def _registers(tile: Tile, blocking: Blocking, by_value: bool, tap_blocks: int, panels: int) -> int:
     """The fewest that do without spills. Left alone, the compiler takes more, and fewer blocks fit."""
     shape, problem = tile.shape, tile.frame.problem
     sums = shape.sums_per_thread * VECTOR_BYTES // 4 // tile.chunk
@@ -149,53 +149,71 @@ def _registers(tile: Tile, cut: Cut, by_value: bool, pieces: int, panels: int) -
         base = _REGISTERS["few sums"]
     else:
         base = _REGISTERS["colour" if tile.frame.channels > 1 else "many sums"]
-    # Pieces add up in a second set of sums, and panels in a third with its compensation.
-    totals = sums * ((pieces > 1) + 2 * (panels > 1))
+    # Tap blocks add up in a second set of sums, and panels in a third with its compensation.
+    totals = sums * ((tap_blocks > 1) + 2 * (panels > 1))
     # Staged weights take a register each for as long as a row of sums still needs them.
-    are_few = pieces == 1 and min(cut.piece_rows, shape.rows_per_thread) * cut.piece_columns <= 28
+    are_few = (
+        tap_blocks == 1
+        and min(blocking.tap_block_rows, shape.rows_per_thread) * blocking.tap_block_columns <= 28
+    )
     weights = 0 if by_value else _REGISTERS["few weights" if are_few else "many weights"]
     return min(base + totals + weights, 128) if sums <= 16 else base + totals + weights
 
 
-def launch(tile: Tile, cut: Cut, card: Card, marked_only: bool = False) -> Launch:
+def launch(tile: Tile, blocking: Blocking, card: Card, marked_only: bool = False) -> LaunchConfig:
     frame, shape, problem = tile.frame, tile.shape, tile.frame.problem
-    panels = frame.depth.taps * -(-frame.rows.taps // cut.panel[0]) * -(-frame.columns.taps // cut.panel[1])
-    pieces = (
-        frame.depth.taps * -(-frame.rows.taps // cut.piece_rows) * -(-frame.columns.taps // cut.piece_columns)
+    panels = (
+        frame.depth.taps
+        * -(-frame.rows.taps // blocking.panel[0])
+        * -(-frame.columns.taps // blocking.panel[1])
     )
-    piece_taps = cut.piece_rows * cut.piece_columns
-    by_value = pieces == 1 and piece_taps == problem.taps and travels_by_value(problem, piece_taps)
-    staged = cut.pieces_down * cut.pieces_across * round_up(piece_taps, VECTOR_BYTES // weight_size(problem))
-    workspace = max(tile.patch_bytes, tile.turntable_bytes) + tile.staged_bytes(staged, by_value)
+    tap_blocks = (
+        frame.depth.taps
+        * -(-frame.rows.taps // blocking.tap_block_rows)
+        * -(-frame.columns.taps // blocking.tap_block_columns)
+    )
+    tap_block_size = blocking.tap_block_rows * blocking.tap_block_columns
+    by_value = (
+        tap_blocks == 1 and tap_block_size == problem.taps and travels_by_value(problem, tap_block_size)
+    )
+    staged = (
+        blocking.tap_blocks_down
+        * blocking.tap_blocks_across
+        * round_up(tap_block_size, VECTOR_BYTES // weight_size(problem))
+    )
+    workspace = max(tile.patch_bytes, tile.store_buffer_bytes) + tile.staged_bytes(staged, by_value)
     tiles_per_block = max(2 * cost.WARP // shape.threads, 1) if shape.threads < cost.WARP else 1
 
-    registers = _registers(tile, cut, by_value, pieces, panels)
+    registers = _registers(tile, blocking, by_value, tap_blocks, panels)
 
     config = {
         **tile.config(by_value, registers, shape.threads * tiles_per_block),
-        **cut._asdict(),
+        **blocking._asdict(),
         "many_panels": panels > 1,
         "marked_only": marked_only,
         "tiles_per_block": tiles_per_block,
     }
-    piece = tile.stencil(cut.piece_rows, cut.piece_columns, cost.slots_per_tap(problem, card.limits))
-    effort = Effort.total(
+    tap_block = tile.stencil(
+        blocking.tap_block_rows, blocking.tap_block_columns, cost.slots_per_tap(problem, card.limits)
+    )
+    counts = OpCounts.total(
         (panels, tile.staging()),
-        (pieces, piece),
-        (pieces * (not by_value), Effort(shape.sums_per_thread + piece_taps / 4, 0)),
+        (tap_blocks, tap_block),
+        (tap_blocks * (not by_value), OpCounts(shape.sums_per_thread + tap_block_size / 4, 0)),
         (
             panels * (panels > 1),
-            Effort(10 * shape.sums_per_thread + 30 * staged / shape.threads, tile.patch_bytes),
+            OpCounts(10 * shape.sums_per_thread + 30 * staged / shape.threads, tile.patch_bytes),
         ),
         (1, tile.finishing()),
     )
-    return Launch(
+    return LaunchConfig(
         frame,
         Kernel("direct", config, (shape.threads, tiles_per_block), workspace * tiles_per_block),
         frame.tiling(1, tile.rows, tile.columns),
-        effort,
+        counts,
         registers,
         waits=panels,
-        summary=f"tiles of {tile.rows}x{tile.columns}" + f", the kernel in {pieces} pieces" * (pieces > 1),
+        summary=f"tiles of {tile.rows}x{tile.columns}"
+        + f", the kernel in {tap_blocks} pieces" * (tap_blocks > 1),
         extra=(0,),
     )

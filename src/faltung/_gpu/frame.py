@@ -89,7 +89,7 @@ def frames(problem: Problem) -> Iterator[Frame]:
         yield from _framed(problem, [*outer, last], columns)
 
 
-def awkwardness(problem: Problem) -> float:
+def edge_overhead(problem: Problem) -> float:
     """How much longer than modelled any kernel in tiles takes, from waits that nothing hides."""
     *outer, row = problem.axes
     width, is_dense = row.length, row.x_step == 1

@@ -11,18 +11,18 @@ from faltung._core.problem import Problem, Values
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments, Tiling, struct
 from faltung._gpu.card import Card
-from faltung._gpu.frame import Frame, awkwardness
+from faltung._gpu.frame import Frame, edge_overhead
 from faltung._gpu.source import Kernel
-from faltung._gpu.tile import VECTOR_BYTES, Effort
+from faltung._gpu.tile import VECTOR_BYTES, OpCounts
 
 
-class Launch(NamedTuple):
-    """One launch of a kernel that takes (x, out, problem, tiling, taps), then `extra`."""
+class LaunchConfig(NamedTuple):
+    """How to launch a kernel that takes (x, out, problem, tiling, taps), then `extra`."""
 
     frame: Frame
     kernel: Kernel
     tiling: Tiling
-    effort: Effort  # of one tile
+    counts: OpCounts  # of one tile
     registers: int  # an estimate
     waits: float
     summary: str
@@ -40,10 +40,10 @@ class Launch(NamedTuple):
         work = cost.Work(
             self.blocks,
             prod(self.kernel.block),
-            self.effort.instructions,
+            self.counts.instructions,
             self.kernel.shared_bytes,
-            self.effort.shared_traffic * tiles_per_block,
-            self.effort.cache_traffic * tiles_per_block,
+            self.counts.shared_traffic * tiles_per_block,
+            self.counts.cache_traffic * tiles_per_block,
             cost.compulsory_traffic(self.frame.problem),
             self.registers,
             self.waits,
@@ -72,19 +72,19 @@ class Launch(NamedTuple):
         )
 
 
-def best(launches: list[Launch], card: Card) -> Launch | None:
+def best(launches: list[LaunchConfig], card: Card) -> LaunchConfig | None:
     """The cheapest launch that the card can make."""
     timed = [(launch.seconds(card), launch) for launch in launches]
     seconds, launch = min(timed, key=lambda pair: pair[0], default=(np.inf, None))
     return launch if seconds < np.inf else None
 
 
-def offer(problem: Problem, launches: list[Launch], card: Card, family: str) -> list[Bid]:
+def offer(problem: Problem, launches: list[LaunchConfig], card: Card, family: str) -> list[Bid]:
     """The bid of the cheapest launch, if there is one."""
     launch = best(launches, card)
     if launch is None:
         return []
-    seconds = launch.seconds(card) * awkwardness(problem)
+    seconds = launch.seconds(card) * edge_overhead(problem)
     return [
         Bid(
             seconds,

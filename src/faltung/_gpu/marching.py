@@ -3,9 +3,9 @@
 from faltung._gpu import cost
 from faltung._gpu.card import Card
 from faltung._gpu.frame import Frame
-from faltung._gpu.launch import Launch, best
+from faltung._gpu.launch import LaunchConfig, best
 from faltung._gpu.source import Config, Kernel
-from faltung._gpu.tile import Effort, Shape, Tile, chunk_of, round_up, threads_for
+from faltung._gpu.tile import OpCounts, Shape, Tile, chunk_of, round_up, threads_for
 
 BUFFERS = 3
 # Vectors of pending sums that a thread can hold, at four registers each.
@@ -30,21 +30,23 @@ def fitted(frame: Frame, rows_per_thread: int, most_across: int, threads: int) -
     return Shape(across, max(down, cost.WARP // across), rows_per_thread, chunk)
 
 
-def launch(name: str, tile: Tile, config: Config, own_bytes: int, step: Effort, card: Card) -> Launch | None:
+def launch(
+    name: str, tile: Tile, config: Config, own_bytes: int, step: OpCounts, card: Card
+) -> LaunchConfig | None:
     """The march whose runs are as long as still fills the card. `step` is the kernel's work on a plane."""
     frame, shape, depth = tile.frame, tile.shape, tile.frame.depth
     taps = {"depth_taps": depth.taps, "row_taps": frame.rows.taps, "column_taps": frame.columns.taps}
-    shared_bytes = BUFFERS * tile.patch_bytes + tile.turntable_bytes + own_bytes
+    shared_bytes = BUFFERS * tile.patch_bytes + tile.store_buffer_bytes + own_bytes
     kernel = Kernel(name, {**config, **taps, "buffers": BUFFERS}, (shape.threads,), shared_bytes)
-    per_plane = Effort.total((1, tile.staging()), (1, step))
+    per_plane = OpCounts.total((1, tile.staging()), (1, step))
     finishing = tile.finishing()
 
-    def in_runs_of(planes: int) -> Launch:
-        return Launch(
+    def in_runs_of(planes: int) -> LaunchConfig:
+        return LaunchConfig(
             frame,
             kernel,
             frame.tiling(planes, tile.rows, tile.columns),
-            Effort.total((planes + depth.taps - 1, per_plane), (planes, finishing)),
+            OpCounts.total((planes + depth.taps - 1, per_plane), (planes, finishing)),
             registers=min(56 + 4 * shape.rows_per_thread * (depth.taps + 1), 255),
             waits=2,
             summary=f"tiles of {tile.rows}x{tile.columns}, marching {planes} planes each",

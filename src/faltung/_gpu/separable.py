@@ -7,11 +7,11 @@ from faltung._core.problem import Problem
 from faltung._gpu import cost, marching
 from faltung._gpu.card import Card
 from faltung._gpu.frame import Frame, frames
-from faltung._gpu.launch import Launch, offer
+from faltung._gpu.launch import LaunchConfig, offer
 from faltung._gpu.source import Kernel
 from faltung._gpu.tile import (
     VECTOR_BYTES,
-    Effort,
+    OpCounts,
     Shape,
     Tile,
     chunk_of,
@@ -32,7 +32,7 @@ def bids(problem: Problem, card: Card) -> list[Bid]:
     return offer(problem, [each for each in found if each], card, "separable")
 
 
-def _launches(frame: Frame, card: Card) -> Iterator[Launch | None]:
+def _launches(frame: Frame, card: Card) -> Iterator[LaunchConfig | None]:
     if frame.depth.taps == frame.depth.pool == 1:
         chunk = chunk_of(frame.problem)
         halo = frame.columns.extent * frame.channels
@@ -52,7 +52,7 @@ def _factor_weights(frame: Frame) -> int:
     return sum(round_up(axis.taps, per_vector) for axis in (frame.depth, frame.rows, frame.columns))
 
 
-def plane_launch(frame: Frame, shape: Shape, card: Card) -> Launch | None:
+def plane_launch(frame: Frame, shape: Shape, card: Card) -> LaunchConfig | None:
     problem, rows, columns = frame.problem, frame.rows.taps, frame.columns.taps
     tile = Tile(frame, shape, rows, columns, narrow=True)
     if not tile.is_possible:
@@ -65,9 +65,9 @@ def plane_launch(frame: Frame, shape: Shape, card: Card) -> Launch | None:
         "row_taps": rows,
         "column_taps": columns,
     }
-    shared_bytes = max(tile.patch_bytes, tile.turntable_bytes) + tile.staged_bytes(weights, by_value)
+    shared_bytes = max(tile.patch_bytes, tile.store_buffer_bytes) + tile.staged_bytes(weights, by_value)
     slots = cost.slots_per_tap(problem, card.limits)
-    between = Effort(shape.rows_per_thread, shape.threads * shape.rows_per_thread * VECTOR_BYTES)
+    between = OpCounts(shape.rows_per_thread, shape.threads * shape.rows_per_thread * VECTOR_BYTES)
     passes = (
         tile.staging(),
         tile.stencil(rows, 1, slots),
@@ -75,18 +75,18 @@ def plane_launch(frame: Frame, shape: Shape, card: Card) -> Launch | None:
         tile.stencil(1, columns, slots),
         tile.finishing(),
     )
-    return Launch(
+    return LaunchConfig(
         frame,
         Kernel("separable", config, (shape.threads,), shared_bytes),
         frame.tiling(1, tile.rows, tile.columns),
-        Effort.total(*((1, effort) for effort in passes)),
+        OpCounts.total(*((1, counts) for counts in passes)),
         registers=32 + 4 * shape.rows_per_thread,
         waits=1,
         summary=f"both factors fused, tiles of {tile.rows}x{tile.columns}",
     )
 
 
-def volume_launch(frame: Frame, shape: Shape, card: Card) -> Launch | None:
+def volume_launch(frame: Frame, shape: Shape, card: Card) -> LaunchConfig | None:
     problem, rows, columns = frame.problem, frame.rows.taps, frame.columns.taps
     tile = Tile(frame, shape, rows, columns)
     if not tile.is_possible:
@@ -95,10 +95,10 @@ def volume_launch(frame: Frame, shape: Shape, card: Card) -> Launch | None:
     by_value = travels_by_value(problem, weights)
     strip_bytes = tile.patch_rows * shape.threads_across * VECTOR_BYTES
     slots = cost.slots_per_tap(problem, card.limits)
-    step = Effort.total(
+    step = OpCounts.total(
         (-(-tile.patch_rows // shape.threads_down), tile.stencil(1, columns, slots, rows=1)),
         (1, tile.stencil(rows, 1, slots)),
-        (1, Effort(shape.sums_per_thread * frame.depth.taps * slots, strip_bytes)),
+        (1, OpCounts(shape.sums_per_thread * frame.depth.taps * slots, strip_bytes)),
     )
     own_bytes = strip_bytes + tile.staged_bytes(weights, by_value)
     return marching.launch("separable_volume", tile, tile.config(by_value), own_bytes, step, card)

@@ -1,5 +1,5 @@
 """The geometry that the direct and separable kernels share: threads, their blocks of sums, the patch they
-read and the way their results leave. The host's half of `patch.cuh`, `finish.cuh` and `drain.cuh`.
+read and the way their results leave. The host's half of `patch.cuh`, `finish.cuh` and `store_tile.cuh`.
 """
 
 from math import lcm
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from faltung._core import dtypes
 from faltung._core.problem import Problem
 from faltung._gpu import cost
-from faltung._gpu.arguments import index_type, problem_config
+from faltung._gpu.arguments import index_dtype, problem_config
 from faltung._gpu.frame import Frame
 from faltung._gpu.source import Config
 
@@ -77,8 +77,8 @@ class Shape(NamedTuple):
         return self.rows_per_thread * self.columns_per_thread
 
 
-def drain_config(frame: Frame, rows: int, columns: int, threads: int, out_aligned: bool) -> Config:
-    """What `cuda/drain.cuh` needs, for a tile that keeps `rows` by `columns` sums."""
+def store_config(frame: Frame, rows: int, columns: int, threads: int, out_aligned: bool) -> Config:
+    """What `cuda/store_tile.cuh` needs, for a tile that keeps `rows` by `columns` sums."""
     pool = frame.columns.pool
     lanes = 1 if pool < 8 else min(1 << (pool // 2).bit_length() - 1, cost.WARP, threads)
     return {
@@ -141,7 +141,7 @@ class Tile:
         )
         pools_channels = frame.channels > 1 and columns.pool > 1
         stores_directly = in_registers and self._stores_vectors(chunk // window) and frame.out_step == 1
-        self.turns = pools_channels or not stores_directly
+        self.stages_stores = pools_channels or not stores_directly
 
     def _stores_vectors(self, count: int) -> bool:
         frame = self.frame
@@ -158,7 +158,7 @@ class Tile:
         frame, problem = self.frame, self.frame.problem
         converts_singly = problem.x_dtype != problem.acc_dtype and not self.x_aligned
         spread = frame.x_step != 1 or frame.columns.stride * frame.columns.dilation > 1
-        return converts_singly or spread or index_type(problem) == "int64" or problem.acc_dtype == "int64"
+        return converts_singly or spread or index_dtype(problem) == "int64" or problem.acc_dtype == "int64"
 
     @property
     def is_possible(self) -> bool:
@@ -171,8 +171,8 @@ class Tile:
         return self.patch_rows * self.patch_columns * VECTOR_BYTES // self.chunk
 
     @property
-    def turntable_bytes(self) -> int:
-        results = self.shape.threads * self.shape.sums_per_thread if self.turns else self.chunk
+    def store_buffer_bytes(self) -> int:
+        results = self.shape.threads * self.shape.sums_per_thread if self.stages_stores else self.chunk
         return round_up(results * result_size(self.frame.problem), VECTOR_BYTES)
 
     def staged_bytes(self, weights: int, by_value: bool) -> int:
@@ -185,7 +185,7 @@ class Tile:
         blocks = cost.REGISTERS // (registers * round_up(threads or shape.threads, cost.WARP))
         return {
             **problem_config(frame.problem),
-            **drain_config(frame, self.rows, self.columns, shape.threads, self._stores_vectors(self.chunk)),
+            **store_config(frame, self.rows, self.columns, shape.threads, self._stores_vectors(self.chunk)),
             **shape._asdict(),
             "blocks_per_multiprocessor": min(max(blocks, 1), 16),
             "x_aligned": self.x_aligned,
@@ -196,13 +196,13 @@ class Tile:
             "row_dilation": frame.rows.dilation,
             "column_stride": frame.columns.stride,
             "column_dilation": frame.columns.dilation,
-            "turns_results": self.turns,
+            "stages_stores": self.stages_stores,
             "weights_by_value": by_value,
         }
 
     # ---- Modelled costs, for one tile ----
 
-    def staging(self) -> "Effort":
+    def staging(self) -> "OpCounts":
         problem = self.frame.problem
         group = self.chunk if self.x_aligned else 1
         rows = -(-self.patch_rows // self.shape.threads_down)
@@ -210,11 +210,11 @@ class Tile:
         converting = group * 2 * (problem.x_dtype != problem.acc_dtype)
         traffic = self.patch_rows * self.patch_columns * cost.moved(problem.x_dtype, self.frame.x_step)
         lines = self._scattered(self.patch_rows * self.patch_columns / group, group, problem.x_dtype)
-        return Effort(20 + rows * (5 + groups * (2 + converting)), self.patch_bytes + lines, traffic)
+        return OpCounts(20 + rows * (5 + groups * (2 + converting)), self.patch_bytes + lines, traffic)
 
     def stencil(
         self, row_taps: int, column_taps: int, slots_per_tap: int, rows: int | None = None
-    ) -> "Effort":
+    ) -> "OpCounts":
         """One `accumulate` by every thread."""
         frame, shape = self.frame, self.shape
         rows = rows or shape.rows_per_thread
@@ -226,16 +226,21 @@ class Tile:
         loads = lines * min(-(-span // self.chunk), shape.columns_per_thread * column_taps)
         conflicts = min(frame.columns.stride & -frame.columns.stride, 8)
         products = rows * shape.columns_per_thread * row_taps * column_taps * slots_per_tap
-        return Effort(products + loads, loads * conflicts * VECTOR_BYTES * shape.threads)
+        return OpCounts(products + loads, loads * conflicts * VECTOR_BYTES * shape.threads)
 
-    def finishing(self) -> "Effort":
+    def finishing(self) -> "OpCounts":
         problem, shape = self.frame.problem, self.shape
-        per_sum = 3 + 3 * (problem.out_dtype != problem.acc_dtype) + 4 * self.turns + 8 * problem.renormalize
+        per_sum = (
+            3
+            + 3 * (problem.out_dtype != problem.acc_dtype)
+            + 4 * self.stages_stores
+            + 8 * problem.renormalize
+        )
         results = self.rows * self.columns / (self.frame.rows.pool * self.frame.columns.pool)
         traffic = results * cost.moved(problem.out_dtype, self.frame.out_step)
         group = self.chunk if self._stores_vectors(self.chunk) else 1
         lines = self._scattered(results / group, group, problem.out_dtype)
-        return Effort(30 + shape.sums_per_thread * per_sum, 2 * self.turntable_bytes + lines, traffic)
+        return OpCounts(30 + shape.sums_per_thread * per_sum, 2 * self.store_buffer_bytes + lines, traffic)
 
     def _scattered(self, accesses: float, group: int, dtype: str) -> float:
         """What it costs, as shared traffic, that each row of threads touches a cache line of its own."""
@@ -243,12 +248,12 @@ class Tile:
         return accesses / self.shape.threads_across * _LINE_BYTES * (run < _LINE_BYTES // 2)
 
 
-class Effort(NamedTuple):
+class OpCounts(NamedTuple):
     instructions: float  # for each thread
     shared_traffic: float
     cache_traffic: float = 0
 
     @staticmethod
-    def total(*terms: tuple[float, "Effort"]) -> "Effort":
+    def total(*terms: tuple[float, "OpCounts"]) -> "OpCounts":
         """The sum of (how many times, what)."""
-        return Effort(*(sum(times * effort[field] for times, effort in terms) for field in range(3)))
+        return OpCounts(*(sum(times * counts[field] for times, counts in terms) for field in range(3)))

@@ -9,7 +9,7 @@ from faltung._core.axis import Axis
 from faltung._core.method import Bid, Program
 from faltung._core.problem import Problem, Values
 from faltung._gpu import cost
-from faltung._gpu.arguments import Arguments, Tiling, index_type, problem_config
+from faltung._gpu.arguments import Arguments, Tiling, index_dtype, problem_config
 from faltung._gpu.card import Card
 from faltung._gpu.source import Kernel
 from faltung._gpu.tile import round_up
@@ -76,7 +76,7 @@ def _registers(problem: Problem, run: int) -> int:
     """Enough for the places, the sums, and two columns of samples in flight."""
     *_, down, across = problem.axes
     rows, words = _rows(down, run), dtypes.ITEMSIZE[problem.acc_dtype] // 4
-    places = (rows + across.taps) * dtypes.ITEMSIZE[index_type(problem)] // 4
+    places = (rows + across.taps) * dtypes.ITEMSIZE[index_dtype(problem)] // 4
     return min(round_up(32 + places + (2 * rows + run) * words, 8), 255)
 
 

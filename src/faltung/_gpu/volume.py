@@ -7,8 +7,8 @@ from faltung._core.problem import Problem
 from faltung._gpu import cost, marching
 from faltung._gpu.card import Card
 from faltung._gpu.frame import Frame, frames
-from faltung._gpu.launch import Launch, offer
-from faltung._gpu.tile import Effort, Shape, Tile, travels_by_value
+from faltung._gpu.launch import LaunchConfig, offer
+from faltung._gpu.tile import OpCounts, Shape, Tile, travels_by_value
 
 # The longest chain of float32 additions that is accurate enough, and the most unrolled multiply-adds.
 _LONGEST_CHAIN = 125
@@ -33,7 +33,7 @@ def _shapes(frame: Frame) -> Iterator[Shape]:
             yield shape
 
 
-def launch(frame: Frame, shape: Shape, card: Card) -> Launch | None:
+def launch(frame: Frame, shape: Shape, card: Card) -> LaunchConfig | None:
     problem = frame.problem
     tile = Tile(frame, shape, frame.rows.taps, frame.columns.taps)
     if not tile.is_possible:
@@ -43,7 +43,7 @@ def launch(frame: Frame, shape: Shape, card: Card) -> Launch | None:
     lean = by_value and not apart and shape.rows_per_thread * frame.depth.taps <= 10
     config = {**tile.config(by_value, registers=128 if lean else 255), "sums_planes_apart": apart}
     slots = cost.slots_per_tap(problem, card.limits) * frame.depth.taps
-    step = Effort.total(
-        (1, tile.stencil(frame.rows.taps, frame.columns.taps, slots)), (1, Effort(problem.taps / 4, 0))
+    step = OpCounts.total(
+        (1, tile.stencil(frame.rows.taps, frame.columns.taps, slots)), (1, OpCounts(problem.taps / 4, 0))
     )
     return marching.launch("volume", tile, config, tile.staged_bytes(problem.taps, by_value), step, card)

@@ -2,130 +2,134 @@
 //
 //     x --stage--> patch in shared memory --accumulate--> sums in registers --finish--> out
 //
-// A small kernel is one unrolled piece. A large one is cut into panels, each staged with its own patch, and a
-// panel into pieces. Pieces and panels are summed apart, which keeps every chain of additions short.
+// A small kernel is one unrolled tap block. A large one is cut into panels, each staged with its own patch,
+// and a panel into tap blocks. Each is summed apart, which keeps every chain of additions short.
 
 #include "patch.cuh"
-#include "piece.cuh"
+#include "tap_block.cuh"
 #include "taps.cuh"
 
 using Samples = Patch<Config::patch_rows, Config::patch_columns>;
 
-constexpr int piece_pitch = round_up(piece_taps, weights_per_chunk);
-constexpr int pieces_down = Config::pieces_down, pieces_across = Config::pieces_across;  // in a panel
-constexpr bool in_one_piece = pieces_down * pieces_across == 1 && !Config::many_panels;
+constexpr int tap_block_pitch = round_up(tap_block_size, weights_per_chunk);
+constexpr int tap_blocks_down = Config::tap_blocks_down;  // in a panel
+constexpr int tap_blocks_across = Config::tap_blocks_across;
+constexpr bool in_one_tap_block = tap_blocks_down * tap_blocks_across == 1 && !Config::many_panels;
 
-using Taps = TapsArgument<piece_taps>;
+using Taps = TapsArgument<tap_block_size>;
 
 struct Workspace {
   union {
     Samples::Buffer patch;
-    Turntable turntable;
+    StoreBuffer store_buffer;
   };
-  StagedTaps<pieces_down * pieces_across * piece_pitch> taps;
+  StagedTaps<tap_blocks_down * tap_blocks_across * tap_block_pitch> taps;
 
-  DEVICE const Sum* own_corner() const {
+  DEVICE const Accumulator* own_corner() const {
     return patch.at + own_row() * Down::stride * pitch + own_column() * Across::stride;
   }
 };
 
 using Shared = Workspace[Config::tiles_per_block];
 
-DEVICE Summed sum_whole(const Input* x, const Problem& problem, const Taps& taps, const Position& origin,
-                        Workspace& shared) {
+DEVICE PartialSums sum_tap_block(const Input* x, const Problem& problem, const Taps& taps,
+                                 const Position& origin, Workspace& shared) {
   Samples(problem, origin).stage(shared.patch, Plane(x, problem, origin, 0));
   const Weight* weights = dense_taps<1, Down::taps, Across::taps>(problem, taps, origin, shared.taps.at);
   await_copies();
   __syncthreads();
-  Summed piece;
-  accumulate<Down, Across, pitch>(piece.sums, shared.own_corner(), weights);
-  if (Config::exact_integer || problem.weights_are_safe || piece.sums.is_finite()) return piece;
-  Summed redone;  // in local memory, unlike `piece`
-  redo_piece(redone, shared.own_corner(), weights);
+  PartialSums partial;
+  accumulate<Down, Across, pitch>(partial.sums, shared.own_corner(), weights);
+  if (Config::exact_integer || problem.weights_are_safe || partial.sums.is_finite()) return partial;
+  PartialSums redone;  // in local memory, unlike `partial`
+  redo_tap_block(redone, shared.own_corner(), weights);
   return redone;
 }
 
-// Whether the staged patch can add anything. Silence under a long kernel is common, and skipping it is exact.
-DEVICE bool is_audible(const Workspace& shared, bool weights_finite) {
-  bool audible = !weights_finite;
+// Whether the staged patch can add anything. Runs of zeros are common, and skipping them is exact.
+DEVICE bool any_nonzero(const Workspace& shared, bool weights_finite) {
+  bool found = !weights_finite;
   for (int n = threadIdx.x * chunk; n < Config::patch_rows * pitch; n += threads_per_tile * chunk) {
-    const Packed<Sum, chunk> samples = packed<chunk>(shared.patch.at + n);
+    const Packed<Accumulator, chunk> samples = packed<chunk>(shared.patch.at + n);
 #pragma unroll
-    for (int i = 0; i < chunk; ++i) audible |= !is_zero(samples.at[i]);
+    for (int i = 0; i < chunk; ++i) found |= !is_zero(samples.at[i]);
   }
-  return __syncthreads_or(audible);
+  return __syncthreads_or(found);
 }
 
-// The weights of the panel whose first tap is (plane, row, column), piece by piece. Returns whether this
+// The weights of the panel whose first tap is (plane, row, column), in tap blocks. Returns whether this
 // thread's share of them is finite.
 DEVICE bool stage_weights(const Problem& problem, const Weights& weights, const Position& origin, Index plane,
                           Index row, Index column, Workspace& shared) {
-  constexpr int count = pieces_down * pieces_across * piece_taps;
+  constexpr int count = tap_blocks_down * tap_blocks_across * tap_block_size;
   bool finite = true;
 #pragma unroll 8
   for (int first = 0; first < count; first += threads_per_tile) {
     const int n = least<int>(first + threadIdx.x, count - 1);
-    const int piece = n / piece_taps, tap = n % piece_taps;
-    const Weight weight = weight_at(problem, weights, origin, plane,
-                                    row + piece / pieces_across * Down::taps + tap / Across::taps,
-                                    column + piece % pieces_across * Across::taps + tap % Across::taps);
-    if (n == first + threadIdx.x) shared.taps.at[piece * piece_pitch + tap] = weight;
+    const int tap_block = n / tap_block_size, tap = n % tap_block_size;
+    const Weight weight =
+        weight_at(problem, weights, origin, plane,
+                  row + tap_block / tap_blocks_across * Down::taps + tap / Across::taps,
+                  column + tap_block % tap_blocks_across * Across::taps + tap % Across::taps);
+    if (n == first + threadIdx.x) shared.taps.at[tap_block * tap_block_pitch + tap] = weight;
     finite &= is_finite(weight);
   }
   return finite;
 }
 
 // The panel whose first tap is (plane, row, column).
-DEVICE Summed sum_panel(const Input* x, const Problem& problem, const Weights& weights,
-                        const Position& origin, Index plane, Index row, Index column, Workspace& shared) {
+DEVICE PartialSums sum_panel(const Input* x, const Problem& problem, const Weights& weights,
+                             const Position& origin, Index plane, Index row, Index column,
+                             Workspace& shared) {
   Samples(problem, origin, row * Down::dilation, column * Across::dilation)
       .stage(shared.patch, Plane(x, problem, origin, plane * problem.axes[depth_axis].dilation));
   const bool weights_finite = stage_weights(problem, weights, origin, plane, row, column, shared);
   await_copies();
   __syncthreads();
 
-  Summed panel;
-  if (Config::many_panels && !is_audible(shared, weights_finite)) return panel;
+  PartialSums panel;
+  if (Config::many_panels && !any_nonzero(shared, weights_finite)) return panel;
   const Index rows = problem.axes[row_axis].taps - row, columns = problem.axes[column_axis].taps - column;
-  const auto for_pieces = [&](auto visit) {
+  const auto for_tap_blocks = [&](auto visit) {
 #pragma unroll 1
-    for (int down = 0; down < pieces_down && down * Down::taps < rows; ++down) {
+    for (int down = 0; down < tap_blocks_down && down * Down::taps < rows; ++down) {
 #pragma unroll 1
-      for (int across = 0; across < pieces_across && across * Across::taps < columns; ++across) {
+      for (int across = 0; across < tap_blocks_across && across * Across::taps < columns; ++across) {
         const int shift =
             down * Down::taps * Down::dilation * pitch + across * Across::taps * Across::dilation;
-        visit(shared.own_corner() + shift, shared.taps.at + (down * pieces_across + across) * piece_pitch);
+        visit(shared.own_corner() + shift,
+              shared.taps.at + (down * tap_blocks_across + across) * tap_block_pitch);
       }
     }
   };
-  for_pieces([&](const Sum* corner, const Weight* weights) {
-    Sums piece = {};
-    accumulate<Down, Across, pitch>(piece, corner, weights);
-    panel.sums += piece;
+  for_tap_blocks([&](const Accumulator* corner, const Weight* weights) {
+    Sums partial = {};
+    accumulate<Down, Across, pitch>(partial, corner, weights);
+    panel.sums += partial;
   });
   bool moderate = true;  // so far from overflow that adding up the panels is safe too
   Sums::for_each([&](int down, int across) { moderate &= is_moderate(panel.sums.at[down][across]); });
   if (Config::exact_integer || moderate) return panel;
   panel = {};
-  for_pieces([&](const Sum* corner, const Weight* weights) {
-    Summed piece;
-    redo_piece(piece, corner, weights);
-    panel.sums += piece.sums;
-    panel.may_overflow |= piece.may_overflow;
+  for_tap_blocks([&](const Accumulator* corner, const Weight* weights) {
+    PartialSums partial;
+    redo_tap_block(partial, corner, weights);
+    panel.sums += partial.sums;
+    panel.may_overflow |= partial.may_overflow;
   });
   return panel;
 }
 
-DEVICE Summed sum_panels(const Input* x, const Problem& problem, const Weights& weights,
-                         const Position& origin, Workspace& shared) {
+DEVICE PartialSums sum_panels(const Input* x, const Problem& problem, const Weights& weights,
+                              const Position& origin, Workspace& shared) {
   if constexpr (!Config::many_panels) return sum_panel(x, problem, weights, origin, 0, 0, 0, shared);
-  Block<Compensated<Sum>, rows_per_thread, columns_per_thread> totals;
-  Summed all;
+  Block<Compensated<Accumulator>, rows_per_thread, columns_per_thread> totals;
+  PartialSums all;
   for (Index plane = 0; plane < problem.axes[depth_axis].taps; ++plane) {
-    for (Index row = 0; row < problem.axes[row_axis].taps; row += pieces_down * Down::taps) {
+    for (Index row = 0; row < problem.axes[row_axis].taps; row += tap_blocks_down * Down::taps) {
       for (Index column = 0; column < problem.axes[column_axis].taps;
-           column += pieces_across * Across::taps) {
-        const Summed panel = sum_panel(x, problem, weights, origin, plane, row, column, shared);
+           column += tap_blocks_across * Across::taps) {
+        const PartialSums panel = sum_panel(x, problem, weights, origin, plane, row, column, shared);
         Sums::for_each(
             [&](int down, int across) { totals.at[down][across].add(panel.sums.at[down][across]); });
         all.may_overflow |= panel.may_overflow;
@@ -139,15 +143,16 @@ DEVICE Summed sum_panels(const Input* x, const Problem& problem, const Weights& 
 
 DEVICE void filter_tile(const Input* x, Output* out, const Problem& problem, const Taps& taps,
                         const Position& origin, Workspace& shared) {
-  Summed tile;
-  if constexpr (in_one_piece) {
-    tile = sum_whole(x, problem, taps, origin, shared);
+  PartialSums tile;
+  if constexpr (in_one_tap_block) {
+    tile = sum_tap_block(x, problem, taps, origin, shared);
   } else {
     tile = sum_panels(x, problem, locate(taps), origin, shared);
   }
   if (tile.may_overflow) repair(tile.sums, x, problem, locate(taps), origin);
-  if constexpr (Config::turns_results) __syncthreads();  // the turntable takes the patch's place
-  store(finished(tile.sums, Epilogue(problem, origin)), Target(out, problem, origin), shared.turntable);
+  if constexpr (Config::stages_stores) __syncthreads();  // the store buffer takes the patch's place
+  store(finished(tile.sums, Epilogue(problem, origin)), OutputTile(out, problem, origin),
+        shared.store_buffer);
 }
 
 // With `Config::marked_only`, only the tiles that an FFT's guard has marked are filtered. Few blocks are
@@ -161,7 +166,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile* Config::tiles_per
   Workspace& shared = shared_memory<Shared>()[team];
   if constexpr (Config::marked_only) {
     const uint32 own = blockIdx.x + threadIdx.x % warp_size * gridDim.x;
-    for (uint32 marked = __ballot_sync(whole_warp, own < tiling.tiles && marks[own]); marked;
+    for (uint32 marked = __ballot_sync(full_warp_mask, own < tiling.tiles && marks[own]); marked;
          marked &= marked - 1) {
       filter_tile(x, out, problem, taps, tiling.origin(blockIdx.x + (__ffs(marked) - 1) * gridDim.x), shared);
       __syncthreads();  // before the next tile overwrites this one

@@ -7,7 +7,7 @@
 
 #include "load.cuh"
 
-using Wide = WideOf<Sum>;
+using Wide = WideOf<Accumulator>;
 
 // For threads that sum one window together: each takes every `count`-th tap from `first` on.
 struct Share {
@@ -105,7 +105,7 @@ class WindowSum {
         const Input* first = x + (origin * along.x_step + tap * sample_step);
         add_burst<long_burst>(
             kernel + tap * along.tap_step, stride * along.tap_step, exists, factor,
-            [&](int i) { return exists(i) ? loaded(first[i * stride * sample_step]) : Sum{}; });
+            [&](int i) { return exists(i) ? loaded(first[i * stride * sample_step]) : Accumulator{}; });
       }
     }
 #pragma unroll 1
@@ -131,13 +131,13 @@ class WindowSum {
 #pragma unroll
     for (int i = 0; i < most; ++i) {
       const Weight weight = exists(i) ? weight_at<innermost>(first + i * step) : Weight{};
-      const Sum sample = sample_at(i);
+      const Accumulator sample = sample_at(i);
       WideWeight wide = convert<WideWeight>(weight);
       if constexpr (Config::separable) wide = wide * factor;
       part = is_zero(weight) ? part : multiply_add(wide, convert<Wide>(sample), part);
     }
     // float64 has bits to spare for float32 data, however long the window.
-    if constexpr (sizeof(RealOf<Sum>) == 4 || is_integer<Sum>) {
+    if constexpr (sizeof(RealOf<Accumulator>) == 4 || is_integer<Accumulator>) {
       total.sum = total.sum + part;
     } else {
       total.add(part);

@@ -61,7 +61,7 @@ DEVICE void transform_inverse(Points& points, Exchange& shared) {
   PassBelow<high>::template run<inverse>(points, threadIdx.x);
 }
 
-// A spectrum is stored as threads hold it, in 16-byte pieces that coalesce.
+// A spectrum is stored as threads hold it, in 16-byte vectors that coalesce.
 constexpr int points_per_access = 16 / sizeof(Point);
 
 DEVICE int spectrum_offset(int slot) { return slot * block_threads + threadIdx.x * points_per_access; }
@@ -71,19 +71,19 @@ template <class Visit>
 DEVICE void read_spectrum(const Point* spectrum, Visit visit) {
 #pragma unroll
   for (int slot = 0; slot < points_per_thread; slot += points_per_access) {
-    const auto piece = packed<points_per_access>(spectrum + spectrum_offset(slot));
+    const auto vector = packed<points_per_access>(spectrum + spectrum_offset(slot));
 #pragma unroll
-    for (int i = 0; i < points_per_access; ++i) visit(slot + i, piece.at[i]);
+    for (int i = 0; i < points_per_access; ++i) visit(slot + i, vector.at[i]);
   }
 }
 
 DEVICE void write_spectrum(Point* spectrum, const Points& points) {
 #pragma unroll
   for (int slot = 0; slot < points_per_thread; slot += points_per_access) {
-    Packed<Point, points_per_access> piece;
+    Packed<Point, points_per_access> vector;
 #pragma unroll
-    for (int i = 0; i < points_per_access; ++i) piece.at[i] = points[slot + i];
-    packed<points_per_access>(spectrum + spectrum_offset(slot)) = piece;
+    for (int i = 0; i < points_per_access; ++i) vector.at[i] = points[slot + i];
+    packed<points_per_access>(spectrum + spectrum_offset(slot)) = vector;
   }
 }
 

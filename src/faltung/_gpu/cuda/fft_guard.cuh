@@ -36,7 +36,7 @@ struct alignas(16) Suspects {
 };
 
 // Suspects that a later kernel will sum again. Their positions follow the count.
-struct alignas(16) Backlog {
+struct alignas(16) Worklist {
   int count;
 
   DEVICE Position* positions() const { return (Position*)(this + 1); }
@@ -177,7 +177,7 @@ class Inspection {
     for (int suspect = threadIdx.x; suspect < count; suspect += threads_per_tile) {
       Wide sum = {};
       for (int slice = 0; slice < slices; ++slice) sum = sum + suspects.parts[suspect * slices + slice];
-      deliver(suspects.names[suspect] % 2, suspects.names[suspect] / 2, convert<Sum>(sum));
+      deliver(suspects.names[suspect] % 2, suspects.names[suspect] / 2, convert<Accumulator>(sum));
     }
   }
 
@@ -213,14 +213,14 @@ class Inspection {
   // Probing once in every direct tile's length along each side, and at the far end, meets them all.
   DEVICE void mark_tiles() const {
     if (threadIdx.x >= tiles_per_transform) return;
-    const FftTile whole = tile(threadIdx.x);
-    const int planes = least(whole.kept[0], side_size(0)), rows = whole.kept[1], columns = whole.kept[2];
+    const FftTile own = tile(threadIdx.x);
+    const int planes = least(own.kept[0], side_size(0)), rows = own.kept[1], columns = own.kept[2];
     const int down = guard.direct_tiling.axes[row_axis].advance.value;
     const int across = guard.direct_tiling.axes[column_axis].advance.value;
     for (int plane = 0; plane < planes; ++plane) {
       for (int row = 0; row < rows + down - 1; row += down) {
         for (int column = 0; column < columns + across - 1; column += across) {
-          Position probe = whole.origin;
+          Position probe = own.origin;
           probe.along[depth_axis] += plane;
           probe.along[row_axis] += least(row, rows - 1);
           probe.along[column_axis] += least(column, columns - 1);

@@ -23,7 +23,7 @@ DEVICE Slots mark_crowds(const Inspection& inspection, Slots found) {
   for (Slots rest = reduce_lanes<warp_size>(found, [](Slots a, Slots b) { return a | b; }); rest;
        rest &= rest - 1) {
     const Slots bit = rest & -rest;
-    if (__popc(__ballot_sync(whole_warp, (found & bit) != 0)) >= crowd) crowded |= bit;
+    if (__popc(__ballot_sync(full_warp_mask, (found & bit) != 0)) >= crowd) crowded |= bit;
   }
   inspection.mark(found & crowded);
   return found & ~crowded;
@@ -34,7 +34,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
               const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,
               const __grid_constant__ Guard guard, const __grid_constant__ Weights weights,
               Point* __restrict__ scratch, int64 first_transform, const Energy<double>* __restrict__ energies,
-              const Energy<double>* __restrict__ weight_energies, bool* marks, Backlog* backlog) {
+              const Energy<double>* __restrict__ weight_energies, bool* marks, Worklist* worklist) {
   const uint32 transform = blockIdx.x / blocks_per_transform;
   const int thread = blockIdx.x % blocks_per_transform * threads_per_tile + threadIdx.x;
   const Position origin = tiling.origin(first_transform + transform);
@@ -63,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
     if (inspection.count() > most_suspects) {
       inspection.mark(lone);
     } else if (int(threadIdx.x) < inspection.count()) {
-      backlog->positions()[atomicAdd(&backlog->count, 1)] = inspection.listed(threadIdx.x);
+      worklist->positions()[atomicAdd(&worklist->count, 1)] = inspection.listed(threadIdx.x);
     }
   } else {
     OuterPass::run<direction>(points, thread);

@@ -46,16 +46,16 @@ DEVICE constexpr Real cosine(int n) {
   return n <= 8 ? quadrant[n] : -quadrant[16 - n];
 }
 
-// (a, b) becomes (a + wb, a - wb), where w turns by n/32 of a circle. In general that takes six
+// (a, b) becomes (a + wb, a - wb), where w rotates by n/32 of a circle. In general that takes six
 // multiply-adds, because a - wb is 2a - (a + wb).
 template <Direction direction>
 DEVICE void butterfly(Point& a, Point& b, int n) {
   constexpr Real sign = direction == forward ? -1 : 1;
   const Point before = a;
   if (n % 8 == 0) {
-    const Point turned = n == 0 ? b : Point{-sign * b.im, sign * b.re};
-    a = before + turned;
-    b = before - turned;
+    const Point rotated = n == 0 ? b : Point{-sign * b.im, sign * b.re};
+    a = before + rotated;
+    b = before - rotated;
   } else {
     a = multiply_add(Point{cosine(n), sign * cosine(n < 8 ? 8 - n : n - 8)}, b, before);
     b = multiply_add(Real(2), before, Point{-a.re, -a.im});
@@ -111,7 +111,7 @@ DEVICE Point arc(Real t) {
   return {series<parts, 0>(t * t), -t * series<parts, 1>(t * t)};
 }
 
-// Half a turn is too long for the series to stay accurate; it is taken from its middle instead.
+// Half a circle is too long for the series to stay accurate; it is taken from its middle instead.
 template <int parts>
 DEVICE Point root(Real t) {
   if constexpr (parts > 2) {

@@ -2,15 +2,15 @@
 
 #pragma once
 
-#include "drain.cuh"
 #include "fft_guard.cuh"
+#include "store_tile.cuh"
 
 template <class T>
-DEVICE Sum as_sum(T result) {
+DEVICE Accumulator as_sum(T result) {
   if constexpr (Config::exact_integer) {
-    return Sum(rint(result));
+    return Accumulator(rint(result));
   } else {
-    return convert<Sum>(result);
+    return convert<Accumulator>(result);
   }
 }
 
@@ -58,14 +58,14 @@ DEVICE void deliver(Points& points, const Inspection& inspection, int thread, Pl
 DEVICE auto write_unpooled(Points& points, const Inspection& inspection, int thread, Output* out,
                            const Problem& problem) {
   const Epilogue epilogue(problem, inspection.tile(0).origin);
-  const auto finish = [epilogue](Sum sum) { return rounded(epilogue(sum)); };
+  const auto finish = [epilogue](Accumulator sum) { return rounded(epilogue(sum)); };
   const auto places = [&inspection, &problem, out](int which) {
     return Places<Output>{
         out + offset_of<&Axis::out_step>(problem, inspection.tile(which).origin),
         {problem.axes[depth_axis].out_step, problem.axes[row_axis].out_step, out_column_step(problem)}};
   };
   deliver(points, inspection, thread, places, finish);
-  return [=](int which, int index, Sum sum) { places(which)[index] = finish(sum); };
+  return [=](int which, int index, Accumulator sum) { places(which)[index] = finish(sum); };
 }
 
 DEVICE void store_unpooled(Points& points, const Inspection& inspection, const Input* x, Output* out,
@@ -73,22 +73,25 @@ DEVICE void store_unpooled(Points& points, const Inspection& inspection, const I
   inspection.repair(x, weights, write_unpooled(points, inspection, threadIdx.x, out, problem));
 }
 
-// Windows span threads, so results turn through `turntable`, which has room for the whole transform.
+// Windows span threads, so results are staged in `store_buffer`, which has room for the whole transform.
 DEVICE void store_pooled(Points& points, const Inspection& inspection, const Input* x, Output* out,
-                         const Problem& problem, const Weights& weights, Result* turntable) {
+                         const Problem& problem, const Weights& weights, Result* store_buffer) {
   constexpr int pitch = side_size(2), tile_size = side_size(1) * pitch;
   const Epilogue epilogue(problem, inspection.tile(0).origin);
-  const auto places = [&](int which) { return Places<Result>{turntable + which * tile_size, {0, pitch, 1}}; };
-  const auto finish = [&](Sum sum) { return Pool<>::enter(epilogue(sum)); };
+  const auto places = [&](int which) {
+    return Places<Result>{store_buffer + which * tile_size, {0, pitch, 1}};
+  };
+  const auto finish = [&](Accumulator sum) { return Pool<>::enter(epilogue(sum)); };
   deliver(points, inspection, threadIdx.x, places, finish);
-  inspection.repair(x, weights, [&](int which, int index, Sum sum) { places(which)[index] = finish(sum); });
+  inspection.repair(x, weights,
+                    [&](int which, int index, Accumulator sum) { places(which)[index] = finish(sum); });
   __syncthreads();
 #pragma unroll 1
   for (int which = 0; which < tiles_per_transform; ++which) {
     const FftTile tile = inspection.tile(which);
-    Target target(out, problem, tile.origin);
+    OutputTile target(out, problem, tile.origin);
     target.rows = tile.kept[1] / row_pool;
     target.columns = tile.kept[2] / column_pool;
-    drain_pooled<pitch>(turntable + which * tile_size, target);
+    store_tile_pooled<pitch>(store_buffer + which * tile_size, target);
   }
 }

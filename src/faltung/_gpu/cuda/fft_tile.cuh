@@ -54,7 +54,7 @@ extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_m
   if constexpr (Config::pool_size == 1) {
     store_unpooled(points, inspection, x, out, problem, weights);
   } else {
-    __syncthreads();  // the turntable takes the exchange's place
+    __syncthreads();  // the store buffer takes the exchange's place
     store_pooled(points, inspection, x, out, problem, weights,
                  reinterpret_cast<Result*>(shared.exchange.points));
   }

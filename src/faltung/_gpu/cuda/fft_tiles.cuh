@@ -9,8 +9,8 @@
 #include "frame.cuh"
 #include "load.cuh"
 
-constexpr int tiles_per_transform = is_complex<Sum> ? 1 : 2;
-using Sample = Either<is_complex<Sum>, Point, Real>;
+constexpr int tiles_per_transform = is_complex<Accumulator> ? 1 : 2;
+using Sample = Either<is_complex<Accumulator>, Point, Real>;
 
 struct alignas(16) Overlap {
   Index kept[3];             // sums that a tile keeps along depth, rows and columns

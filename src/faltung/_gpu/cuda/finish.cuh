@@ -2,12 +2,12 @@
 
 #pragma once
 
-#include "drain.cuh"
 #include "exact.cuh"
 #include "stencil.cuh"
+#include "store_tile.cuh"
 
 constexpr int rows_per_thread = Config::rows_per_thread, columns_per_thread = Config::columns_per_thread;
-using Sums = Block<Sum, rows_per_thread, columns_per_thread>;
+using Sums = Block<Accumulator, rows_per_thread, columns_per_thread>;
 using Results = Block<Result, rows_per_thread, columns_per_thread>;
 
 // The corner of this thread's block within the tile.
@@ -18,7 +18,7 @@ DEVICE int own_column() { return thread_across() * columns_per_thread; }
 OUT_OF_LINE void resum(Sums& sums, const Input* x, const Problem& problem, Weights weights, Position origin) {
 #pragma unroll 1
   for (int slot = 0; slot < rows_per_thread * columns_per_thread; ++slot) {
-    Sum& sum = sums.at[slot / columns_per_thread][slot % columns_per_thread];
+    Accumulator& sum = sums.at[slot / columns_per_thread][slot % columns_per_thread];
     const int row = own_row() + slot / columns_per_thread, column = own_column() + slot % columns_per_thread;
     if (is_finite(sum) || row >= tile_rows || column >= tile_columns) continue;
     Position position = origin;
@@ -28,7 +28,7 @@ OUT_OF_LINE void resum(Sums& sums, const Input* x, const Problem& problem, Weigh
     position.along[row_axis] += row;
     if (position.along[row_axis] < problem.axes[row_axis].outputs * row_pool &&
         position.along[column_axis] < problem.axes[column_axis].outputs * column_pool) {
-      sum = convert<Sum>(WindowSum(problem, weights, position)(x));
+      sum = convert<Accumulator>(WindowSum(problem, weights, position)(x));
     }
   }
 }
@@ -49,7 +49,7 @@ DEVICE Results finished(const Sums& sums, const Epilogue& epilogue) {
 }
 
 // Where the block holds whole windows and a row of it is one aligned vector, stores coalesce as they are.
-DEVICE void store_from_registers(const Results& results, const Target& target) {
+DEVICE void store_from_registers(const Results& results, const OutputTile& target) {
   constexpr int windows_across = greatest(columns_per_thread / column_pool, 1);
 #pragma unroll
   for (int row = 0; row < rows_per_thread / row_pool; ++row) {
@@ -66,16 +66,17 @@ DEVICE void store_from_registers(const Results& results, const Target& target) {
   }
 }
 
-// Otherwise results turn through shared memory, from a block for each thread to a row for each warp.
-constexpr int turn_pitch = threads_across * columns_per_thread;
-using Turntable = Packed<Result, Config::turns_results ? threads_down * rows_per_thread * turn_pitch : chunk>;
+// Otherwise results are staged in shared memory, to go from a block for each thread to a row for each warp.
+constexpr int store_pitch = threads_across * columns_per_thread;
+using StoreBuffer =
+    Packed<Result, Config::stages_stores ? threads_down * rows_per_thread * store_pitch : chunk>;
 
-// No thread may still be reading what `turntable` held before.
-DEVICE void store(const Results& results, const Target& target, Turntable& turntable) {
-  if constexpr (Config::turns_results) {
-    results.write<turn_pitch>(turntable.at + own_row() * turn_pitch + own_column());
+// No thread may still be reading what `store_buffer` held before.
+DEVICE void store(const Results& results, const OutputTile& target, StoreBuffer& store_buffer) {
+  if constexpr (Config::stages_stores) {
+    results.write<store_pitch>(store_buffer.at + own_row() * store_pitch + own_column());
     __syncthreads();
-    drain<turn_pitch>(turntable.at, target);
+    store_tile<store_pitch>(store_buffer.at, target);
   } else {
     store_from_registers(results, target);
   }

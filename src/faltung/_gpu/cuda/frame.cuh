@@ -11,7 +11,7 @@ constexpr int channels = Config::channels;
 constexpr int column_axis = rank - 1 - (channels > 1), row_axis = column_axis - 1, depth_axis = row_axis - 1;
 
 // Elements of a sum that fill a 16-byte access.
-constexpr int chunk = 16 / sizeof(Sum);
+constexpr int chunk = 16 / sizeof(Accumulator);
 
 // A tile's threads form a grid. Where tiles are tiny, a block takes several, one for each threadIdx.y.
 constexpr int threads_across = Config::threads_across, threads_down = Config::threads_down;

@@ -24,7 +24,7 @@ DEVICE Position unravel(const Problem& problem, Index number) {
 DEVICE Result unpooled(const Input* x, const Problem& problem, const Weights& weights,
                        const Position& result) {
   const Wide share = WindowSum(problem, weights, result, {{{int(threadIdx.x % lanes), lanes}}})(x);
-  return Epilogue(problem, result)(convert<Sum>(sum_lanes<lanes>(share)));
+  return Epilogue(problem, result)(convert<Accumulator>(sum_lanes<lanes>(share)));
 }
 
 DEVICE Result pooled(const Input* x, const Problem& problem, const Weights& weights, const Position& result) {
@@ -36,7 +36,7 @@ DEVICE Result pooled(const Input* x, const Problem& problem, const Weights& weig
     Position sum = unravel<&Axis::pool>(problem, member);
 #pragma unroll
     for (int axis = 0; axis < rank; ++axis) sum.along[axis] += result.along[axis] * problem.axes[axis].pool;
-    const Result finished = epilogue(convert<Sum>(WindowSum(problem, weights, sum)(x)));
+    const Result finished = epilogue(convert<Accumulator>(WindowSum(problem, weights, sum)(x)));
     const WideResult term = Window::enter(convert<WideResult>(finished));
     mean.add(term);
     value = Config::pool_mean ? mean.value() : Window::combine(value, term);

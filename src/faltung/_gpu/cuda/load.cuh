@@ -24,14 +24,14 @@ DEVICE Index resolve(const Axis& axis, Index index) {
 }
 
 // The prologue sees a real sample as a real number, even where it makes a complex one of it.
-template <class Loaded = Sum, class Sample>
+template <class Loaded = Accumulator, class Sample>
 DEVICE Loaded loaded(Sample sample) {
   using Converted = Either<is_complex<Sample>, Loaded, RealOf<Loaded>>;
   return convert<Loaded>(Config::prologue(convert<Converted>(sample), nullptr));
 }
 
 // Samples that need no change can go from global to shared memory without passing through registers.
-constexpr bool loads_verbatim = is_same<Input, Sum> && !Config::has_prologue;
+constexpr bool loads_verbatim = is_same<Input, Accumulator> && !Config::has_prologue;
 
 // Starts moving one sample into shared memory; it has arrived after `await_copies`.
 template <class Loaded>

@@ -19,7 +19,7 @@ using Pending = Sums[depth_taps];
 
 struct MarchSpace {
   Samples::Buffer patches[buffers];
-  Turntable turntable;
+  StoreBuffer store_buffer;
 };
 
 // `step(patch, pending)` moves the pending sums up and adds one plane to each. Every thread calls it.
@@ -44,7 +44,7 @@ DEVICE void march(const Input* x, Output* out, const Problem& problem, const Wei
     }
   };
   const Epilogue epilogue(problem, origin);
-  Target target(out, problem, origin);
+  OutputTile target(out, problem, origin);
   Pending pending = {};
   Results pooled;
 
@@ -70,7 +70,7 @@ DEVICE void march(const Input* x, Output* out, const Problem& problem, const Wei
           complete % Config::depth_pool == 0 ? result : Pool<>::combine(pooled.at[row][column], result);
     });
     if ((complete + 1) % Config::depth_pool != 0) continue;
-    store(pooled, target, shared.turntable);
+    store(pooled, target, shared.store_buffer);
     target.corner += problem.axes[depth_axis].out_step;
   }
 }

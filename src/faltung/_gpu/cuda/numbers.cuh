@@ -247,14 +247,14 @@ struct Compensated {
 // ---- Across a warp ----
 
 constexpr int warp_size = 32;
-constexpr uint32 whole_warp = 0xffffffff;
+constexpr uint32 full_warp_mask = 0xffffffff;
 
 template <class T>
 DEVICE T exchange(T value, int lane_mask) {
   if constexpr (is_complex<T>) {
     return {exchange(value.re, lane_mask), exchange(value.im, lane_mask)};
   } else {
-    return __shfl_xor_sync(whole_warp, value, lane_mask);
+    return __shfl_xor_sync(full_warp_mask, value, lane_mask);
   }
 }
 

@@ -7,11 +7,11 @@
 
 using Input = Config::Input;
 using StoredWeight = Config::StoredWeight;
-using Sum = Config::Sum;
+using Accumulator = Config::Accumulator;
 using Output = Config::Output;
 using Index = Config::Index;  // 32 bits wherever every offset fits
 
-using Weight = Either<is_complex<StoredWeight>, Sum, RealOf<Sum>>;
+using Weight = Either<is_complex<StoredWeight>, Accumulator, RealOf<Accumulator>>;
 
 constexpr int rank = Config::rank;
 
@@ -31,7 +31,7 @@ struct alignas(16) Operand {
 };
 
 struct alignas(16) Problem {
-  Sum cval;
+  Accumulator cval;
   // A sum that is not finite is rightly so: no weight is zero, say, and none of them amplifies.
   int32 weights_are_safe;
   Axis axes[rank];

@@ -19,7 +19,7 @@ constexpr int pitch = Config::patch_columns;
 struct Shared {
   union {
     Samples::Buffer patch;
-    Turntable turntable;
+    StoreBuffer store_buffer;
   };
   StagedTaps<factor_weights> taps;
 };
@@ -28,7 +28,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
     separable(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
               const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps) {
   Shared& shared = shared_memory<Shared>();
-  Sum* patch = shared.patch.at;
+  Accumulator* patch = shared.patch.at;
   const Position origin = tiling.origin(blockIdx.x);
   Samples(problem, origin).stage(shared.patch, Plane(x, problem, origin, 0));
   const Weight* factors = factor_taps(problem, taps, shared.taps.at);
@@ -49,6 +49,6 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
         sums, patch + own_row() * pitch + own_column() * Across::stride, factors + column_factor);
   }
   repair(sums, x, problem, locate_factors(taps), origin);
-  if constexpr (Config::turns_results) __syncthreads();  // the turntable takes the patch's place
-  store(finished(sums, Epilogue(problem, origin)), Target(out, problem, origin), shared.turntable);
+  if constexpr (Config::stages_stores) __syncthreads();  // the store buffer takes the patch's place
+  store(finished(sums, Epilogue(problem, origin)), OutputTile(out, problem, origin), shared.store_buffer);
 }

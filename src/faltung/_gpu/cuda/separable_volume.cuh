@@ -16,16 +16,16 @@ constexpr int pitch = Config::patch_columns, strip_pitch = threads_across * colu
 
 struct Shared {
   MarchSpace march;
-  Packed<Sum, Config::patch_rows * strip_pitch> strip;
+  Packed<Accumulator, Config::patch_rows * strip_pitch> strip;
   StagedTaps<factor_weights> taps;
 };
 
-DEVICE void filter_rows(const Sum* patch, const Weight* factor, Sum* strip) {
+DEVICE void filter_rows(const Accumulator* patch, const Weight* factor, Accumulator* strip) {
 #pragma unroll
   for (int first = 0; first < Config::patch_rows; first += threads_down) {
     const int row = first + thread_down();
     if (first + threads_down > Config::patch_rows && row >= Config::patch_rows) break;
-    Block<Sum, 1, columns_per_thread> line = {};
+    Block<Accumulator, 1, columns_per_thread> line = {};
     accumulate<Sweep<1>, Across, pitch>(line, patch + row * pitch + own_column() * Across::stride, factor);
     line.write<strip_pitch>(strip + row * strip_pitch + own_column());
   }
@@ -40,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   const Weight* factors = factor_taps(problem, taps, shared.taps.at);
 
   march(x, out, problem, locate_factors(taps), tiling, origin, shared.march,
-        [&](const Sum* patch, Pending& pending) {
+        [&](const Accumulator* patch, Pending& pending) {
           filter_rows(patch, factors + column_factor, shared.strip.at);
           __syncthreads();
           Sums plane = {};

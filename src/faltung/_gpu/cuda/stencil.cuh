@@ -56,11 +56,12 @@ struct Block {
 
 // Adds `weights`, stored row by row, applied to the samples from `corner` on, whose rows lie `pitch` apart.
 template <class Down, class Across, int pitch, bool skip_zeros = false>
-DEVICE void accumulate(Block<Sum, Down::sums, Across::sums>& sums, const Sum* corner, const Weight* weights) {
+DEVICE void accumulate(Block<Accumulator, Down::sums, Across::sums>& sums, const Accumulator* corner,
+                       const Weight* weights) {
   constexpr int chunks = ceil_div(Across::span, chunk);
 #pragma unroll
   for (int row = 0; row < Down::span; ++row) {
-    Packed<Sum, chunk> line[chunks];
+    Packed<Accumulator, chunk> line[chunks];
 #pragma unroll
     for (int i = 0; i < chunks; ++i) line[i] = packed<chunk>(corner + row * pitch + i * chunk);
 
@@ -75,7 +76,7 @@ DEVICE void accumulate(Block<Sum, Down::sums, Across::sums>& sums, const Sum* co
 #pragma unroll
         for (int column = 0; column < Across::sums; ++column) {
           const int sample = Across::lead + column * Across::stride + tap * Across::dilation;
-          Sum& sum = sums.at[sum_row][column];
+          Accumulator& sum = sums.at[sum_row][column];
           sum = multiply_add(weight, line[sample / chunk].at[sample % chunk], sum);
         }
       }

@@ -25,8 +25,8 @@ struct Epilogue {
     }
   }
 
-  template <class Summed>
-  DEVICE Result operator()(Summed sum) const {
+  template <class PartialSums>
+  DEVICE Result operator()(PartialSums sum) const {
     return Config::epilogue(sum, operands);
   }
 };
@@ -75,17 +75,17 @@ struct Pool {
 
 // ---- Rounding ----
 
-// Wrapping truncates, unless the value is a whole number but for rounding error; then it keeps the low bits.
+// Wrapping truncates, unless the value is an integer but for rounding error; then it keeps the low bits.
 template <class Real>
 constexpr Real snap = sizeof(Real) == 4 ? 0x1p-19 : 0x1p-46;
 
 template <class To, class Real>
 OUT_OF_LINE To wrapped_large(Real value) {
   const Real near = rint(value);
-  const double whole = fabs(value - near) <= snap<Real> * fabs(value) ? near : trunc(value);
-  if (fabs(whole) < 0x1p63) return To(int64(whole));
-  if (!is_finite(whole)) return 0;
-  return To(uint64(whole - 0x1p64 * floor(whole * 0x1p-64)));
+  const double integer = fabs(value - near) <= snap<Real> * fabs(value) ? near : trunc(value);
+  if (fabs(integer) < 0x1p63) return To(int64(integer));
+  if (!is_finite(integer)) return 0;
+  return To(uint64(integer - 0x1p64 * floor(integer * 0x1p-64)));
 }
 
 // While the slack is under half a level, stretching by it does the same in one conversion.
@@ -108,8 +108,8 @@ DEVICE To saturated(From value) {
   } else if constexpr (is_same<From, float> && sizeof(To) <= 2) {
     return round_and_saturate<To>(value);
   } else {
-    const double whole = rint(value);
-    return is_nan(whole) ? 0 : whole <= double(low) ? low : whole >= double(high) ? high : To(whole);
+    const double integer = rint(value);
+    return is_nan(integer) ? 0 : integer <= double(low) ? low : integer >= double(high) ? high : To(integer);
   }
 }
 

@@ -24,28 +24,28 @@ DEVICE Index offset_in_window(const Problem& problem, int member) {
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads)
-    unpool(Sum* sums, const Output* __restrict__ g, const __grid_constant__ Problem problem,
+    unpool(Accumulator* sums, const Output* __restrict__ g, const __grid_constant__ Problem problem,
            const __grid_constant__ Tiling windows) {
   const uint32 number = blockIdx.x * Config::threads + threadIdx.x;
   if (number >= windows.tiles) return;
   Position position = windows.origin(number);
-  const Sum gradient = convert<Sum>(g[offset_of<&Axis::out_step>(problem, position)]);
+  const Accumulator gradient = convert<Accumulator>(g[offset_of<&Axis::out_step>(problem, position)]);
 #pragma unroll
   for (int axis = 0; axis < rank; ++axis) position.along[axis] *= pool_along(axis);
-  Sum* window = sums + offset_of<&Axis::x_step>(problem, position);
+  Accumulator* window = sums + offset_of<&Axis::x_step>(problem, position);
 
-  Sum top = window[0];
+  Accumulator top = window[0];
   int ties = 1;
 #pragma unroll 8
   for (int member = 1; member < Config::pool_size; ++member) {
-    const Sum sum = window[offset_in_window(problem, member)];
+    const Accumulator sum = window[offset_in_window(problem, member)];
     ties = sum > top ? 1 : ties + (sum == top);
     top = sum > top || is_nan(sum) ? sum : top;
   }
-  const Sum share = Config::relu && top <= 0 ? 0 : gradient / ties;
+  const Accumulator share = Config::relu && top <= 0 ? 0 : gradient / ties;
 #pragma unroll 8
   for (int member = 0; member < Config::pool_size; ++member) {
-    Sum& sum = window[offset_in_window(problem, member)];
+    Accumulator& sum = window[offset_in_window(problem, member)];
     sum = sum == top ? share : 0;
   }
 }

@@ -14,7 +14,7 @@
 constexpr int plane_axis = rank - 3, run_axis = rank - 2, column_axis = rank - 1;
 constexpr int run = Config::run, run_taps = Config::run_taps, column_taps = Config::column_taps;
 constexpr int span = (run - 1) * Config::run_stride + run_taps;
-using Sums = Packed<Sum, run>;
+using Sums = Packed<Accumulator, run>;
 
 // Where `count` taps in a row find their samples along one axis. Those outside x point at its first sample,
 // so that every load is safe and needs no branch.
@@ -43,7 +43,7 @@ struct Places {
 // A careful run is summed in a wide type, with zero weights skipped.
 template <bool careful>
 DEVICE auto sum_run(const Input* x, const Problem& problem, const Weights& weights, const Position& origin) {
-  using Total = Either<careful, WideOf<Sum>, Sum>;
+  using Total = Either<careful, WideOf<Accumulator>, Accumulator>;
   using Factor = Either<careful, WideOf<Weight>, Weight>;
   const Axis &planes = problem.axes[plane_axis], &down = problem.axes[run_axis],
              &across = problem.axes[column_axis];
@@ -64,7 +64,7 @@ DEVICE auto sum_run(const Input* x, const Problem& problem, const Weights& weigh
       for (int row = 0; row < span; ++row) {
         const bool inside =
             !Config::meets_cval || (plane.inside[0] & columns.inside[column] & rows.inside[row]);
-        const Sum sample = loaded(x[line + rows.offsets[row]]);
+        const Accumulator sample = loaded(x[line + rows.offsets[row]]);
         samples[row] = convert<Total>(inside ? sample : problem.cval);
       }
 #pragma unroll
@@ -88,14 +88,14 @@ OUT_OF_LINE void repair(Sums& sums, const Input* x, const Problem& problem, cons
   const auto careful = sum_run<true>(x, problem, weights, origin);
 #pragma unroll
   for (int n = 0; n < run; ++n) {
-    if (!is_finite(sums.at[n])) sums.at[n] = convert<Sum>(careful.at[n]);
+    if (!is_finite(sums.at[n])) sums.at[n] = convert<Accumulator>(careful.at[n]);
   }
 }
 
 DEVICE Sums sound_run(const Input* x, const Problem& problem, const Weights& weights,
                       const Position& origin) {
   const Sums sums = sum_run<false>(x, problem, weights, origin);
-  Sum poison = {};
+  Accumulator poison = {};
 #pragma unroll
   for (int n = 0; n < run; ++n) poison = poison + sums.at[n];
   if (Config::exact_integer || problem.weights_are_safe || is_finite(poison)) return sums;

@@ -24,17 +24,20 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   const Weight* weights =
       dense_taps<depth_taps, Down::taps, Across::taps>(problem, taps, origin, shared.taps.at);
 
-  march(x, out, problem, locate(taps), tiling, origin, shared.march, [&](const Sum* patch, Pending& pending) {
-    const Sum* corner = patch + own_row() * Down::stride * pitch + own_column() * Across::stride;
+  march(x, out, problem, locate(taps), tiling, origin, shared.march,
+        [&](const Accumulator* patch, Pending& pending) {
+          const Accumulator* corner =
+              patch + own_row() * Down::stride * pitch + own_column() * Across::stride;
 #pragma unroll
-    for (int slot = 0; slot < depth_taps; ++slot) {
-      // The move up costs nothing: it is the addend of the first multiply-add. A long chain is broken here.
-      const bool carries = slot + 1 < depth_taps;
-      const int next = carries ? slot + 1 : slot;
-      Sums sums = carries && !Config::sums_planes_apart ? pending[next] : Sums{};
-      accumulate<Down, Across, pitch>(sums, corner, weights + (depth_taps - 1 - slot) * plane_taps);
-      if (carries && Config::sums_planes_apart) sums += pending[next];
-      pending[slot] = sums;
-    }
-  });
+          for (int slot = 0; slot < depth_taps; ++slot) {
+            // The move up costs nothing: it is the addend of the first multiply-add. A long chain is broken
+            // here.
+            const bool carries = slot + 1 < depth_taps;
+            const int next = carries ? slot + 1 : slot;
+            Sums sums = carries && !Config::sums_planes_apart ? pending[next] : Sums{};
+            accumulate<Down, Across, pitch>(sums, corner, weights + (depth_taps - 1 - slot) * plane_taps);
+            if (carries && Config::sums_planes_apart) sums += pending[next];
+            pending[slot] = sums;
+          }
+        });
 }

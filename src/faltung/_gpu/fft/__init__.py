@@ -9,9 +9,9 @@ from faltung._core.problem import Problem
 from faltung._gpu import cost, direct, launch
 from faltung._gpu.card import Card
 from faltung._gpu.fft import by_planes, in_passes, one_kernel
-from faltung._gpu.frame import awkwardness, frames
+from faltung._gpu.frame import edge_overhead, frames
 
-ROUTES = (one_kernel, by_planes, in_passes)
+VARIANTS = (one_kernel, by_planes, in_passes)
 
 
 def bids(problem: Problem, card: Card) -> Iterator[Bid]:
@@ -26,10 +26,10 @@ def bids(problem: Problem, card: Card) -> Iterator[Bid]:
         if fallback is None:
             continue
         for real in ("float32", "float64") if narrow else ("float64",):
-            for route in ROUTES:
-                for transform in route.transforms(frame, real, card):
+            for variant in VARIANTS:
+                for transform in variant.transforms(frame, real, card):
                     if transform.tiling.tiles <= cost.MOST_BLOCKS:
-                        bind = partial(route.bind, transform, fallback, card)
-                        seconds = route.seconds(transform, card) * awkwardness(problem)
-                        name = f"fft.{route.__name__.rpartition('.')[2]}.{transform.name}"
-                        yield Bid(seconds, "fft", name, transform.summary, bind, route.passes(transform))
+                        bind = partial(variant.bind, transform, fallback, card)
+                        seconds = variant.seconds(transform, card) * edge_overhead(problem)
+                        name = f"fft.{variant.__name__.rpartition('.')[2]}.{transform.name}"
+                        yield Bid(seconds, "fft", name, transform.summary, bind, variant.passes(transform))

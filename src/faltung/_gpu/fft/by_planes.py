@@ -10,7 +10,7 @@ from faltung._gpu.card import Card
 from faltung._gpu.fft import guard, spectra
 from faltung._gpu.fft.transform import Transform, batch_size, batches, block_transforms
 from faltung._gpu.frame import Frame
-from faltung._gpu.launch import Launch
+from faltung._gpu.launch import LaunchConfig
 from faltung._gpu.source import Kernel
 
 # A thread holds a weight and a pending sum for each plane of the kernel, in this many bytes of registers.
@@ -59,7 +59,7 @@ def seconds(transform: Transform, card: Card) -> float:
     return total * transform.tiling.tiles / columns + guard.seconds(transform, card)
 
 
-def bind(transform: Transform, direct: Launch, card: Card, values: Values) -> Program:
+def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values) -> Program:
     block, config = (transform.block_threads,), transform.block_config()
     shared_bytes = transform.exchange_bytes + guard.suspects_bytes(transform)
     summing = {**config, "stage": 1, "threads_across": _SUM_THREADS, "blocks_per_multiprocessor": 1}

@@ -9,10 +9,10 @@ from faltung._core import dtypes
 from faltung._core.guard import LEAST_ENERGY_AT_AN_EDGE
 from faltung._core.problem import Problem, Values
 from faltung._gpu import cost
-from faltung._gpu.arguments import Arguments, index_type, struct
+from faltung._gpu.arguments import Arguments, index_dtype, struct
 from faltung._gpu.card import Card, Compiled
 from faltung._gpu.fft.transform import Transform
-from faltung._gpu.launch import Launch
+from faltung._gpu.launch import LaunchConfig
 from faltung._gpu.source import Kernel
 
 _MARKS_PER_BLOCK = 256
@@ -26,9 +26,9 @@ def suspects_bytes(transform: Transform) -> int:
     return transform.most_suspects * (wide_bytes(transform) + 4) + 16
 
 
-def backlog_bytes(transform: Transform, blocks: int) -> int:
+def worklist_bytes(transform: Transform, blocks: int) -> int:
     problem = transform.problem
-    return 16 + blocks * transform.most_suspects * len(problem.axes) * dtypes.ITEMSIZE[index_type(problem)]
+    return 16 + blocks * transform.most_suspects * len(problem.axes) * dtypes.ITEMSIZE[index_dtype(problem)]
 
 
 def _crops(problem: Problem, values: Values) -> list[bool]:
@@ -51,7 +51,7 @@ def _crops(problem: Problem, values: Values) -> list[bool]:
     return crops
 
 
-def _packed(transform: Transform, fallback: Launch, values: Values) -> NDArray[Any]:
+def _packed(transform: Transform, fallback: LaunchConfig, values: Values) -> NDArray[Any]:
     """The kernels' `Guard`."""
     problem = transform.problem
     crops = _crops(problem, values)
@@ -74,10 +74,10 @@ def seconds(transform: Transform, card: Card) -> float:
 
 
 class Guard:
-    """What a route's kernels are given, and the launch of the direct kernel for the tiles that they mark."""
+    """What a variant's kernels are given, and the launch of the direct kernel for the tiles they mark."""
 
     def __init__(
-        self, transform: Transform, direct: Launch, compiled: Compiled, values: Values, card: Card
+        self, transform: Transform, direct: LaunchConfig, compiled: Compiled, values: Values, card: Card
     ) -> None:
         self.arguments = arguments = Arguments(transform.problem, values, card)
         # What every guarded kernel takes after x and out.

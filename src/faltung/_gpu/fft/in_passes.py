@@ -22,7 +22,7 @@ from faltung._gpu.fft.transform import (
     shapes,
 )
 from faltung._gpu.frame import Frame
-from faltung._gpu.launch import Launch
+from faltung._gpu.launch import LaunchConfig
 from faltung._gpu.source import Kernel
 
 _OUTER_BITS = 5
@@ -110,7 +110,7 @@ class _Kernels(NamedTuple):
     inverse: list[Compiled]
 
 
-def _compile(transform: Transform, direct: Launch, card: Card) -> _Kernels:
+def _compile(transform: Transform, direct: LaunchConfig, card: Card) -> _Kernels:
     outer, repair_warps = _outer_passes(transform), _REPAIR_THREADS // cost.WARP
     inner, spectrum, energy, repair, marked, weights_in, *outers = card.compile(
         Kernel("fft_inner", transform.block_config(), (transform.block_threads,), transform.exchange_bytes),
@@ -175,14 +175,14 @@ class _Launches:
         repair = kernels.repair.prepared(repairers, ..., ..., self._problem, self._weights, ...)
 
         def run(x: int, out: int, first: int, at: _Buffers, stream: int) -> None:
-            outer = stream, x, out, at.points, first, at.energies, at.weight_energies, at.marks, at.backlog
+            outer = stream, x, out, at.points, first, at.energies, at.weight_energies, at.marks, at.worklist
             for queue in forward:
                 queue(*outer)
             inner(stream, at.points, first, at.spectra, at.parts)
-            total(stream, at.parts, at.energies, at.backlog)
+            total(stream, at.parts, at.energies, at.worklist)
             for queue in inverse:
                 queue(*outer)
-            repair(stream, x, out, at.backlog)
+            repair(stream, x, out, at.worklist)
 
         return run
 
@@ -195,11 +195,11 @@ class _Buffers(NamedTuple):
     points: int
     parts: int  # the energies of each block's run of points
     energies: int
-    backlog: int
+    worklist: int
     marks: int
 
 
-def bind(transform: Transform, direct: Launch, card: Card, values: Values) -> Program:
+def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values) -> Program:
     kernels = _compile(transform, direct, card)
     guarded = guard.Guard(transform, direct, kernels.direct, values, card)
     launches = _Launches(transform, kernels, guarded)
@@ -212,7 +212,7 @@ def bind(transform: Transform, direct: Launch, card: Card, values: Values) -> Pr
             batch * transform.size_bytes,
             batch * launches.runs * ENERGY_BYTES,
             batch * ENERGY_BYTES,
-            guard.backlog_bytes(transform, launches.outer_blocks(kernels.inverse[-1], batch)),
+            guard.worklist_bytes(transform, launches.outer_blocks(kernels.inverse[-1], batch)),
             guarded.marks_bytes,
         ],
         initial=0,

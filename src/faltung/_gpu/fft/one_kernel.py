@@ -9,7 +9,7 @@ from faltung._gpu.card import Card
 from faltung._gpu.fft import guard, spectra
 from faltung._gpu.fft.transform import Transform, block_transforms
 from faltung._gpu.frame import Frame
-from faltung._gpu.launch import Launch
+from faltung._gpu.launch import LaunchConfig
 from faltung._gpu.source import Kernel
 
 
@@ -34,7 +34,7 @@ def seconds(transform: Transform, card: Card) -> float:
     return launch + guard.seconds(transform, card) + 8e-6 * problem.device_weights
 
 
-def bind(transform: Transform, direct: Launch, card: Card, values: Values) -> Program:
+def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values) -> Program:
     shared_bytes = transform.exchange_bytes + guard.suspects_bytes(transform)
     tile, spectrum, marked = card.compile(
         Kernel("fft_tile", transform.block_config(), (transform.block_threads,), shared_bytes),

@@ -1,4 +1,4 @@
-"""The weights' spectra: made once for host weights, and on every call for resident ones, which may change."""
+"""The weights' spectra: made once for host weights, and at each call for device weights, which may change."""
 
 from collections.abc import Callable, Hashable
 

@@ -13,11 +13,11 @@ from faltung._core import dtypes
 from faltung._core.axis import Axis, packed_steps
 from faltung._core.guard import gpu_thresholds
 from faltung._gpu import cost
-from faltung._gpu.arguments import Tiling, index_type, problem_config, struct
+from faltung._gpu.arguments import Tiling, index_dtype, problem_config, struct
 from faltung._gpu.card import Card
 from faltung._gpu.frame import Frame
 from faltung._gpu.source import Config
-from faltung._gpu.tile import drain_config
+from faltung._gpu.tile import store_config
 
 # By a block's bits: the bits that each thread holds, and the blocks that share a multiprocessor's registers.
 BLOCKS = {"float32": {12: (4, 4), 13: (5, 2), 14: (5, 1)}, "float64": {11: (4, 1), 12: (4, 2), 13: (4, 1)}}
@@ -27,7 +27,7 @@ MOST_BITS = 29  # a point's index, doubled, is an int
 # Lanes read adjacent columns; 16 of them make whole sectors of almost every access.
 _COALESCED_BITS = 4
 _GUARD_BYTES = 6 << 10
-# For routes that pass through memory. Smaller batches leave too few waves of blocks between launches.
+# For variants that pass through memory. Smaller batches leave too few waves of blocks between launches.
 SCRATCH_BYTES = 192 << 20
 
 
@@ -111,7 +111,7 @@ class Transform:
     def overlap(self) -> NDArray[Any]:
         kernels = [axis.outputs if axis.kernel_step else 1 for axis in self.problem.axes]
         steps = [step * (count > 1) for step, count in zip(packed_steps(kernels), kernels, strict=True)]
-        return struct(np.array([*self.kept, *self._partner, *steps], index_type(self.problem)))
+        return struct(np.array([*self.kept, *self._partner, *steps], index_dtype(self.problem)))
 
     def config(self, thread_bits: int, threads: int) -> Config:
         frame, (_, row_bits, column_bits) = self.frame, self.side_bits
@@ -119,7 +119,7 @@ class Transform:
         columns = max((1 << column_bits) // frame.columns.pool, 1) * frame.columns.pool
         return {
             **problem_config(self.problem),
-            **drain_config(frame, rows, columns, threads, out_aligned=False),
+            **store_config(frame, rows, columns, threads, out_aligned=False),
             **self.thresholds,
             "most_suspects": self.most_suspects,
             "ragged": False,

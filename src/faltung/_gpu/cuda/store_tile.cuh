@@ -10,12 +10,12 @@ constexpr int tile_rows = Config::tile_rows, tile_columns = Config::tile_columns
 constexpr int row_pool = Config::row_pool, column_pool = Config::column_pool;
 
 // Where a tile's results go, and how many of them exist.
-struct Target {
+struct OutputTile {
   Output* corner;
   Index row_step, column_step;
   int rows, columns;
 
-  DEVICE Target(Output* out, const Problem& problem, const Position& origin) {
+  DEVICE OutputTile(Output* out, const Problem& problem, const Position& origin) {
     Position first = origin;
     first.along[depth_axis] /= Config::depth_pool;
     first.along[row_axis] /= row_pool;
@@ -35,9 +35,9 @@ struct Target {
     for (int i = 0; i < count; ++i) results.at[i] = Pool<>::leave(results.at[i]);
     const Packed<Output, count> values = rounded(results);
     Output* first = corner + (row * row_step + column * column_step);
-    const bool whole = count == 1 || !Config::ragged ? column < columns : column + count <= columns;
-    if (row < rows && whole) packed<count>(first) = values;
-    if (Config::ragged && row < rows && !whole && column < columns) {
+    const bool all_inside = count == 1 || !Config::ragged ? column < columns : column + count <= columns;
+    if (row < rows && all_inside) packed<count>(first) = values;
+    if (Config::ragged && row < rows && !all_inside && column < columns) {
 #pragma unroll
       for (int i = 0; i < count - 1; ++i) {
         if (column + i < columns) first[i] = values.at[i];
@@ -47,7 +47,7 @@ struct Target {
 };
 
 template <int pitch>
-DEVICE void drain_unpooled(const Result* results, const Target& target) {
+DEVICE void store_tile_unpooled(const Result* results, const OutputTile& target) {
   constexpr int group = Config::out_aligned ? chunk : 1;
 #pragma unroll
   for (int down = 0; down < tile_rows; down += threads_down) {
@@ -65,7 +65,7 @@ DEVICE void drain_unpooled(const Result* results, const Target& target) {
 
 // Adjacent lanes share a wide window, so that they read adjacent banks.
 template <int pitch>
-DEVICE void drain_pooled(const Result* results, const Target& target) {
+DEVICE void store_tile_pooled(const Result* results, const OutputTile& target) {
   constexpr int lanes = Config::lanes_per_window, teams = threads_per_tile / lanes;
   constexpr int windows_across = tile_columns / column_pool, windows = tile_rows / row_pool * windows_across;
 #pragma unroll 2
@@ -94,10 +94,10 @@ DEVICE void drain_pooled(const Result* results, const Target& target) {
 
 // `results` have been through `Pool::enter`, and their rows lie `pitch` apart.
 template <int pitch>
-DEVICE void drain(const Result* results, const Target& target) {
+DEVICE void store_tile(const Result* results, const OutputTile& target) {
   if constexpr (row_pool * column_pool == 1) {
-    drain_unpooled<pitch>(results, target);
+    store_tile_unpooled<pitch>(results, target);
   } else {
-    drain_pooled<pitch>(results, target);
+    store_tile_pooled<pitch>(results, target);
   }
 }

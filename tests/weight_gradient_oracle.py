@@ -9,9 +9,9 @@ from faltung._execute import auxiliary
 
 # The shapes of x and of the weights, the filtered axes, and the window.
 CASES = {
-    "line in pieces": ((5001,), (70,), (0,), {"mode": "full"}),
+    "line in tap blocks": ((5001,), (70,), (0,), {"mode": "full"}),
     "a kernel for each channel": ((3, 4, 21, 45), (1, 4, 3, 3), (2, 3), {"boundary": "reflect"}),
-    "plane in pieces": ((33, 50), (10, 18), (0, 1), {"mode": "valid"}),
+    "plane in tap blocks": ((33, 50), (10, 18), (0, 1), {"mode": "valid"}),
     "volume": ((9, 12, 37), (3, 2, 3), (0, 1, 2), {"boundary": "wrap", "stride": (2, 1, 1)}),
     "stride and dilation": ((41, 301), (3, 4), (0, 1), {"stride": (2, 3), "dilation": (3, 2), "pad": (5, 1)}),
     "bank over one signal": ((1, 900), (5, 7), (1,), {"boundary": "mirror"}),
@@ -24,8 +24,8 @@ CASES = {
 
 
 def by_definition(x, g, shape, axes, **window):
-    """Each lag is the sum of g against the correlation with a single weight of one."""
-    lags = np.zeros(shape, np.clongdouble)
+    """Each weight's gradient is the sum of g against the correlation with a single weight of one."""
+    gradient = np.zeros(shape, np.clongdouble)
     taps = [length if axis in axes else 1 for axis, length in enumerate(shape)]
     summed = tuple(axis for axis, length in enumerate(shape) if axis in axes or length == 1)
     for tap in np.ndindex(*taps):
@@ -33,8 +33,8 @@ def by_definition(x, g, shape, axes, **window):
         impulse[tap] = 1
         products = np.where(g != 0, oracle.sums(x, impulse, axes=axes, **window)[0] * g.conj(), 0)
         place = tuple(slice(at, at + 1) if axis in axes else slice(None) for axis, at in enumerate(tap))
-        lags[place] = products.sum(summed, keepdims=True)
-    return lags
+        gradient[place] = products.sum(summed, keepdims=True)
+    return gradient
 
 
 def spec_of(x, shape, axes, dtype="float32", **window):

@@ -1,4 +1,4 @@
-// The gradient in the weights, for one piece of a plane of the kernel at a time.
+// The weight gradient, for one tap block at a time.
 //
 //     x --stage--> patch in shared memory --+
 //                                           +-- a sum for each tap, in registers --> totals in float64
@@ -7,23 +7,23 @@
 // This is the direct kernel with the roles changed: a thread's block of g stays still, and its taps are what
 // it adds to. A block of threads works through many tiles, and sums across lanes only once for several.
 
-#include "lags.cuh"
 #include "patch.cuh"
 #include "stencil.cuh"
+#include "weight_gradient.cuh"
 
-using Down = Sweep<Config::rows_per_thread, Config::piece_rows, Config::row_stride, Config::row_dilation>;
-using Across = Sweep<Config::columns_per_thread, Config::piece_columns, Config::column_stride,
+using Down = Sweep<Config::rows_per_thread, Config::tap_block_rows, Config::row_stride, Config::row_dilation>;
+using Across = Sweep<Config::columns_per_thread, Config::tap_block_columns, Config::column_stride,
                      Config::column_dilation, Config::lead>;
 using Samples = Patch<Config::patch_rows, Config::patch_columns>;
-using Factors = Block<Sum, Down::sums, Across::sums>;
-using Piece = Block<Sum, Down::taps, Across::taps>;
+using Factors = Block<Accumulator, Down::sums, Across::sums>;
+using TapSums = Block<Accumulator, Down::taps, Across::taps>;
 
 constexpr int pitch = Config::patch_columns;
-constexpr int warps = threads_per_tile / warp_size, piece_taps = Down::taps * Across::taps;
+constexpr int warps = threads_per_tile / warp_size, tap_block_size = Down::taps * Across::taps;
 
 struct Shared {
   Samples::Buffer patch;
-  Packed<Wide, warps * piece_taps> totals;
+  Packed<Wide, warps * tap_block_size> totals;
 };
 
 // This thread's part of g within one tile.
@@ -39,14 +39,15 @@ class Gradients {
   }
 
   // Zero beyond the last sum.
-  DEVICE Sum at(int row, int column) const {
-    return row < rows && column < columns ? as_factor(corner[row * row_step + column * column_step]) : Sum{};
+  DEVICE Accumulator at(int row, int column) const {
+    return row < rows && column < columns ? as_factor(corner[row * row_step + column * column_step])
+                                          : Accumulator{};
   }
 
   DEVICE Factors all() const {
     Factors factors;
     if (Config::out_aligned && rows == Down::sums && columns == Across::sums) {
-      Block<Sum, Down::sums, Across::sums / chunk>::for_each([&](int row, int group) {
+      Block<Accumulator, Down::sums, Across::sums / chunk>::for_each([&](int row, int group) {
         const Packed<Output, chunk> values = packed<chunk>(corner + row * row_step + group * chunk);
 #pragma unroll
         for (int i = 0; i < chunk; ++i) factors.at[row][group * chunk + i] = as_factor(values.at[i]);
@@ -63,7 +64,7 @@ class Gradients {
   int rows, columns;
 };
 
-DEVICE void add_products(Piece& piece, const Factors& factors, const Sum* corner) {
+DEVICE void add_products(TapSums& tap_sums, const Factors& factors, const Accumulator* corner) {
 #pragma unroll
   for (int row = 0; row < Down::span; ++row) {
     const auto line = packed<round_up(Across::span, chunk)>(corner + row * pitch);
@@ -73,7 +74,7 @@ DEVICE void add_products(Piece& piece, const Factors& factors, const Sum* corner
 #pragma unroll
       for (int tap = 0; tap < Across::taps; ++tap) {
         const int sample = Across::lead + column * Across::stride + tap * Across::dilation;
-        Sum& sum = piece.at[tap_row][tap];
+        Accumulator& sum = tap_sums.at[tap_row][tap];
         sum = multiply_add(factors.at[sum_row][column], line.at[sample], sum);
       }
     });
@@ -81,33 +82,33 @@ DEVICE void add_products(Piece& piece, const Factors& factors, const Sum* corner
 }
 
 // The same where a sample is not finite: a gradient of zero, real or beyond the last sum, must ignore it.
-DEVICE void add_products_with_care(Piece& piece, const Gradients& gradients, const Sum* corner) {
+DEVICE void add_products_with_care(TapSums& tap_sums, const Gradients& gradients, const Accumulator* corner) {
 #pragma unroll 1
   for (int slot = 0; slot < Down::sums * Across::sums; ++slot) {
     const int row = slot / Across::sums, column = slot % Across::sums;
-    const Sum factor = gradients.at(row, column);
+    const Accumulator factor = gradients.at(row, column);
     if (is_zero(factor)) continue;
-    const Sum* window = corner + row * Down::stride * pitch + Across::lead + column * Across::stride;
-    Piece::for_each([&](int down, int across) {
-      const Sum sample = window[down * Down::dilation * pitch + across * Across::dilation];
-      piece.at[down][across] = multiply_add(factor, sample, piece.at[down][across]);
+    const Accumulator* window = corner + row * Down::stride * pitch + Across::lead + column * Across::stride;
+    TapSums::for_each([&](int down, int across) {
+      const Accumulator sample = window[down * Down::dilation * pitch + across * Across::dilation];
+      tap_sums.at[down][across] = multiply_add(factor, sample, tap_sums.at[down][across]);
     });
   }
 }
 
 DEVICE bool is_finite_throughout(const Samples::Buffer& patch) {
-  Sum poison = {};
+  Accumulator poison = {};
 #pragma unroll 4
   for (int n = threadIdx.x * chunk; n < Config::patch_rows * pitch; n += threads_per_tile * chunk) {
-    const Packed<Sum, chunk> samples = packed<chunk>(patch.at + n);
+    const Packed<Accumulator, chunk> samples = packed<chunk>(patch.at + n);
 #pragma unroll
     for (int i = 0; i < chunk; ++i) poison = poison + samples.at[i];
   }
   return !__syncthreads_or(!is_finite(poison));
 }
 
-DEVICE void add_tile(Piece& piece, const Input* x, const Output* g, const Problem& problem, Position origin,
-                     const Position& target, Samples::Buffer& patch) {
+DEVICE void add_tile(TapSums& tap_sums, const Input* x, const Output* g, const Problem& problem,
+                     Position origin, const Position& target, Samples::Buffer& patch) {
   Position first_tap = {};
 #pragma unroll
   for (int axis = 0; axis < rank; ++axis)
@@ -121,47 +122,47 @@ DEVICE void add_tile(Piece& piece, const Input* x, const Output* g, const Proble
   await_copies();
   __syncthreads();
 
-  const Sum* corner = patch.at + thread_down() * Down::sums * Down::stride * pitch +
-                      thread_across() * Across::sums * Across::stride;
+  const Accumulator* corner = patch.at + thread_down() * Down::sums * Down::stride * pitch +
+                              thread_across() * Across::sums * Across::stride;
   if (is_finite_throughout(patch)) {
-    add_products(piece, factors, corner);
+    add_products(tap_sums, factors, corner);
   } else {
-    add_products_with_care(piece, gradients, corner);
+    add_products_with_care(tap_sums, gradients, corner);
   }
   __syncthreads();  // before the next tile overwrites this one
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
-    lags_tiled(const Input* __restrict__ x, const Output* __restrict__ g, Wide* __restrict__ shares,
-               const __grid_constant__ Problem problem, const __grid_constant__ Slicing slicing,
-               const __grid_constant__ Tiling tiling) {
+    weight_gradient_tiled(const Input* __restrict__ x, const Output* __restrict__ g,
+                          Wide* __restrict__ partials, const __grid_constant__ Problem problem,
+                          const __grid_constant__ Slicing slicing, const __grid_constant__ Tiling tiling) {
   Shared& shared = shared_memory<Shared>();
-  for (int n = threadIdx.x; n < warps * piece_taps; n += threads_per_tile) shared.totals.at[n] = {};
-  Wide* own_totals = shared.totals.at + threadIdx.x / warp_size * piece_taps;
+  for (int n = threadIdx.x; n < warps * tap_block_size; n += threads_per_tile) shared.totals.at[n] = {};
+  Wide* own_totals = shared.totals.at + threadIdx.x / warp_size * tap_block_size;
 
   for (uint32 tile = slicing.slice(); tile < tiling.tiles;) {
-    Piece piece = {};
+    TapSums tap_sums = {};
 #pragma unroll 1
-    for (int turn = 0; turn < Config::tiles_per_chain && tile < tiling.tiles;
-         ++turn, tile += slicing.slices) {
-      add_tile(piece, x, g, problem, tiling.origin(tile), slicing.target(), shared.patch);
+    for (int done = 0; done < Config::tiles_per_chain && tile < tiling.tiles;
+         ++done, tile += slicing.slices) {
+      add_tile(tap_sums, x, g, problem, tiling.origin(tile), slicing.target(), shared.patch);
     }
-    Piece::for_each([&](int down, int across) {
-      const Sum sum = sum_lanes(piece.at[down][across]);
+    TapSums::for_each([&](int down, int across) {
+      const Accumulator sum = sum_lanes(tap_sums.at[down][across]);
       Wide& total = own_totals[down * Across::taps + across];
       if (threadIdx.x % warp_size == 0) total = total + convert<Wide>(sum);
     });
   }
   __syncthreads();
 
-  for (int tap = threadIdx.x; tap < piece_taps; tap += threads_per_tile) {
-    Position lag = slicing.target();
-    lag.along[row_axis] += tap / Across::taps;
-    lag.along[column_axis] += tap % Across::taps;
-    if (lag.along[row_axis] >= problem.axes[row_axis].taps) continue;
-    if (lag.along[column_axis] >= problem.axes[column_axis].taps) continue;
+  for (int tap = threadIdx.x; tap < tap_block_size; tap += threads_per_tile) {
+    Position weight = slicing.target();
+    weight.along[row_axis] += tap / Across::taps;
+    weight.along[column_axis] += tap % Across::taps;
+    if (weight.along[row_axis] >= problem.axes[row_axis].taps) continue;
+    if (weight.along[column_axis] >= problem.axes[column_axis].taps) continue;
     Wide total = {};
-    for (int warp = 0; warp < warps; ++warp) total = total + shared.totals.at[warp * piece_taps + tap];
-    slicing.share(shares, problem, lag) = total;
+    for (int warp = 0; warp < warps; ++warp) total = total + shared.totals.at[warp * tap_block_size + tap];
+    slicing.partial(partials, problem, weight) = total;
   }
 }

@@ -3,8 +3,8 @@
     samples   a b c d e | f g h i j | k l m n o      a box of x with its boundary, row after row
     g         p q r 0 0 | s t u 0 0 |                its gradients, in rows of the same length
 
-A tap's lag is the dot product of g with the samples from that tap's offset on. With a stride, each phase of
-the samples has a buffer of its own. The boxes' lags are added in a fixed order, in float64.
+A tap's gradient is the dot product of g with the samples from that tap's offset on. With a stride, each phase
+of the samples has a buffer of its own. The boxes' partial sums are added in a fixed order, in float64.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -92,20 +92,20 @@ def _bind(problem: Problem, values: Values) -> Program:
         x = _view(arrays["x"], problem.x_dtype, [a.length for a in axes], [a.x_step for a in axes])
         g = _view(arrays["g"], problem.out_dtype, [a.outputs for a in axes], [a.out_step for a in axes])
         corners, numbers = list(boxes.corners()), count()
-        shares: list[Any] = [None] * len(corners)
+        partials: list[Any] = [None] * len(corners)
 
         def step() -> bool:
             if (number := next(numbers)) < len(corners):
                 with np.errstate(all="ignore"):
-                    shares[number] = boxes.lags(x, g, values.cval, corners[number])
+                    partials[number] = boxes.partial_sums(x, g, values.cval, corners[number])
             return number + 1 < len(corners)
 
         run_on(min(worker_count(context.workers), len(corners)), step)
         totals = np.zeros(shape, np.result_type(problem.acc_dtype, np.float64))
         with np.errstate(all="ignore"):
-            for corner, share in zip(corners, shares, strict=True):
+            for corner, partial_sum in zip(corners, partials, strict=True):
                 place = totals[tuple(slice(at, at + n) for at, n in zip(corner, boxes.kernels, strict=False))]
-                place += share[tuple(map(slice, place.shape))]
+                place += partial_sum[tuple(map(slice, place.shape))]
             _view(arrays["out"], problem.acc_dtype, shape, steps)[...] = totals
 
     return run
@@ -164,16 +164,18 @@ class _Boxes:
     def corners(self) -> Iterator[tuple[int, ...]]:
         return product(*(range(0, axis.outputs, n) for axis, n in zip(self.axes, self._sums, strict=True)))
 
-    def lags(self, x: NDArray[Any], g: NDArray[Any], cval: complex, corner: Sequence[int]) -> NDArray[Any]:
+    def partial_sums(
+        self, x: NDArray[Any], g: NDArray[Any], cval: complex, corner: Sequence[int]
+    ) -> NDArray[Any]:
         """What one box adds, for each of its kernels and taps."""
         g = _numbers(g[tuple(slice(at, at + n) for at, n in zip(corner, self._sums, strict=True))])
         if not self._is_complex:
             return self._dots(self._samples(x, cval, corner), self._gradients(g))
         x_real, x_imag = (self._samples(x, part(cval), corner, part) for part in (np.real, np.imag))
         g_real, g_imag = self._gradients(g.real), self._gradients(g.imag)
-        lags = (self._dots(x_real, g_real) + self._dots(x_imag, g_imag)).astype(np.complex128)
-        lags.imag = self._dots(x_imag, g_real) - self._dots(x_real, g_imag)
-        return lags
+        sums = (self._dots(x_real, g_real) + self._dots(x_imag, g_imag)).astype(np.complex128)
+        sums.imag = self._dots(x_imag, g_real) - self._dots(x_real, g_imag)
+        return sums
 
     def _gradients(self, g: NDArray[Any]) -> NDArray[Any]:
         staged = np.zeros(self._positions, self._lane_type)

@@ -1,17 +1,17 @@
-// A piece of a direct kernel, and its second chance: what happens when its sums come out not finite.
+// A tap block: the taps that the direct kernel unrolls. Sums that come out not finite are made again.
 
 #pragma once
 
 #include "finish.cuh"
 
-using Down = Sweep<rows_per_thread, Config::piece_rows, Config::row_stride, Config::row_dilation>;
-using Across = Sweep<columns_per_thread, Config::piece_columns, Config::column_stride,
+using Down = Sweep<rows_per_thread, Config::tap_block_rows, Config::row_stride, Config::row_dilation>;
+using Across = Sweep<columns_per_thread, Config::tap_block_columns, Config::column_stride,
                      Config::column_dilation * channels, Config::lead>;
 
-constexpr int pitch = Config::patch_columns, piece_taps = Down::taps * Across::taps;
+constexpr int pitch = Config::patch_columns, tap_block_size = Down::taps * Across::taps;
 
 // A block of sums, and whether one that is not finite may be so by overflow alone.
-struct Summed {
+struct PartialSums {
   Sums sums = {};
   bool may_overflow = false;
 };
@@ -38,9 +38,9 @@ DEVICE bool is_moderate(T sum) {
   }
 }
 
-// A piece that came out not finite, again from its patch, with zero weights (and padding) skipped. This
+// A tap block that came out not finite, again from its patch, with zero weights (and padding) skipped. This
 // spares data with holes the far slower `resum`, which is left with true overflow.
-OUT_OF_LINE void redo_piece(Summed& piece, const Sum* corner, const Weight* weights) {
+OUT_OF_LINE void redo_tap_block(PartialSums& partial, const Accumulator* corner, const Weight* weights) {
   using Row = Sweep<Down::sums, 1, Down::stride>;
   Sums sums = {};
   bool huge = false;
@@ -50,15 +50,15 @@ OUT_OF_LINE void redo_piece(Summed& piece, const Sum* corner, const Weight* weig
                                          weights + row * Across::taps);
   }
 #pragma unroll 4
-  for (int tap = 0; tap < piece_taps; ++tap) huge |= is_huge(weights[tap]);
+  for (int tap = 0; tap < tap_block_size; ++tap) huge |= is_huge(weights[tap]);
 #pragma unroll 1
   for (int row = 0; row < Down::span; ++row) {
 #pragma unroll 4
     for (int column = 0; column < Across::span; column += chunk) {
-      const Packed<Sum, chunk> samples = packed<chunk>(corner + row * pitch + column);
+      const Packed<Accumulator, chunk> samples = packed<chunk>(corner + row * pitch + column);
 #pragma unroll
       for (int i = 0; i < chunk; ++i) huge |= is_huge(samples.at[i]);
     }
   }
-  piece = {sums, huge};
+  partial = {sums, huge};
 }
