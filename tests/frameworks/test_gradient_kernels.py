@@ -36,7 +36,7 @@ def test_shapes_of_problem(place, rng, case):
 
 
 @pytest.mark.parametrize(
-    ("x_dtype", "g_type", "dtype"),
+    ("x_dtype", "g_dtype", "dtype"),
     [
         ("uint8", "float16", "float32"),
         ("float64",) * 3,
@@ -44,11 +44,11 @@ def test_shapes_of_problem(place, rng, case):
         ("float32", "complex128", "complex128"),
     ],
 )
-def test_types(place, rng, x_dtype, g_type, dtype):
+def test_types(place, rng, x_dtype, g_dtype, dtype):
     x = (rng.random((30, 50)) * 100 + (1j * rng.random((30, 50)) if "complex" in x_dtype else 0)).astype(
         x_dtype
     )
-    check(place, x, gradient_for(rng, x, (3, 3), (0, 1), g_type), (3, 3), (0, 1), dtype, cval=2)
+    check(place, x, gradient_for(rng, x, (3, 3), (0, 1), g_dtype), (3, 3), (0, 1), dtype, cval=2)
 
 
 def test_views_and_a_broadcast_gradient(place, rng):

@@ -159,9 +159,9 @@ def test_a_gaussian_with_other_corners_is_not_factored(rng, corner):
         faltung.correlate(x, weights, method="separable")
 
 
-@pytest.mark.parametrize(("x_dtype", "factor_type"), [("float32", "float16"), ("float64", "float32")])
-def test_resident_factors_are_multiplied_out_as_precisely_as_the_sums(place, rng, x_dtype, factor_type):
-    x, factors = noise(rng, SHAPES[2], x_dtype), [noise(rng, taps, factor_type) for taps in TAPS[2]]
+@pytest.mark.parametrize(("x_dtype", "factor_dtype"), [("float32", "float16"), ("float64", "float32")])
+def test_resident_factors_are_multiplied_out_as_precisely_as_the_sums(place, rng, x_dtype, factor_dtype):
+    x, factors = noise(rng, SHAPES[2], x_dtype), [noise(rng, taps, factor_dtype) for taps in TAPS[2]]
     result = place.run(x, Separable(*factors), cval=2, device_weights=True)
     oracle.assert_matches(result, x, np.outer(*(factor.astype(np.float64) for factor in factors)), cval=2)
 

@@ -200,7 +200,7 @@ class Driver:
     def pinned(self, size):
         return memory.guarded(size)
 
-    def mark(self, stream):
+    def record_event(self, stream):
         return time.perf_counter()
 
     def seconds_between(self, first, second):

@@ -85,7 +85,7 @@ class Case:
         return np.dtype(self.dtype).kind in "iu"
 
     @property
-    def float_type(self) -> np.dtype[Any]:
+    def float_dtype(self) -> np.dtype[Any]:
         """The narrowest type that the sums may run in."""
         return np.promote_types(self.dtype, np.float32)
 
@@ -105,12 +105,12 @@ class Case:
 
     @cached_property
     def passes(self) -> list[NDArray[Any]]:
-        """Kernels of x's rank and `float_type` to apply in turn: the factors, or all the weights."""
+        """Kernels of x's rank and `float_dtype` to apply in turn: the factors, or all the weights."""
         factors = factors_of(self.weights)
         if not isinstance(self.weights, faltung.Separable):
-            return [self.kernel.astype(self.float_type)]
+            return [self.kernel.astype(self.float_dtype)]
         return [
-            np.moveaxis(np.array(factor, self.float_type, ndmin=len(self.shape)), -1, axis)
+            np.moveaxis(np.array(factor, self.float_dtype, ndmin=len(self.shape)), -1, axis)
             for factor, axis in zip(factors, self.filtered, strict=True)
         ]
 

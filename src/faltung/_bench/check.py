@@ -47,7 +47,7 @@ class Reference:
         if (np.isfinite(actual) != known).any():
             raise WrongResult("NaN or infinity in the wrong places")
         errors, magnitudes = np.abs(actual - self._values)[known], self._magnitudes[known]
-        tolerance = _PROMISED[np.finfo(case.float_type).bits] * (_PEER_ALLOWANCE if of_peer else 1)
+        tolerance = _PROMISED[np.finfo(case.float_dtype).bits] * (_PEER_ALLOWANCE if of_peer else 1)
         if case.is_integer:
             error = errors.max()
             allowed = (len(case.passes) if of_peer else 0.5) + tolerance * magnitudes.max()

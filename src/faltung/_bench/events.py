@@ -38,9 +38,9 @@ def median_seconds(driver: Driver, launch: Callable[[], object], warmup: int) ->
         events = []
         for _ in range(runs):
             driver.clear(buffer, size, context.stream)
-            start = driver.mark(context.stream)
+            start = driver.record_event(context.stream)
             launch()
-            events.append((start, driver.mark(context.stream)))
+            events.append((start, driver.record_event(context.stream)))
         return median(driver.seconds_between(*pair) for pair in events)
 
     for _ in range(warmup):

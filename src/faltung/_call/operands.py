@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from faltung._arrays import adapter_of, as_numpy
 from faltung._arrays.adapter import ArrayAdapter, Layout
-from faltung._call.options import type_name
+from faltung._call.options import dtype_name
 from faltung._core import dtypes
 
 _HASHED_BYTES = 1024
@@ -30,7 +30,7 @@ def dtype_of(value: Any, argument: str = "x") -> str:
     dtype = value.dtype if hasattr(value, "dtype") else np.dtype(type(value))
     if isinstance(dtype, np.dtype):
         return dtypes.checked(dtypes.name_of(dtype), argument)
-    return type_name(dtype, argument)
+    return dtype_name(dtype, argument)
 
 
 def common_dtype(names: Iterable[str]) -> str:

@@ -145,7 +145,7 @@ def device_name(device: object) -> str:
     return name
 
 
-def type_name(dtype: Any, argument: str = "dtype") -> str:
+def dtype_name(dtype: Any, argument: str = "dtype") -> str:
     """The name of a type in NumPy's spellings, or PyTorch's."""
     name = str(dtype).removeprefix("torch.")
     if name not in dtypes.ITEMSIZE:

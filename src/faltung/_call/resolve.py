@@ -16,11 +16,11 @@ from faltung._call.options import (
     Options,
     choice,
     device_name,
+    dtype_name,
     integer,
     number,
     pad_pairs,
     per_axis,
-    type_name,
 )
 from faltung._call.separable import factors_of
 from faltung._call.spec import Spec
@@ -264,7 +264,7 @@ def _result_dtype(spec: Spec, inputs: Sequence[str], out: Meta | None, options: 
     if complex_result and spec.pools_by("max"):
         raise TypeError('pool_op is "max", which needs real values; complex ones take "mean"')
     if options.dtype is not None:
-        dtype, argument = type_name(options.dtype), "dtype"
+        dtype, argument = dtype_name(options.dtype), "dtype"
     elif out is not None:
         dtype, argument = out.dtype, "out's type"
     elif is_complex:

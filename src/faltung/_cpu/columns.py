@@ -58,7 +58,7 @@ class Lines:
     def columns(self, weights: NDArray[Any], kernels: int) -> Columns:
         """The table for that many kernels, end to end in `weights`. It leaves out taps that all leave out."""
         before, taps, after = self._shape
-        given = weights.view(self._tiling.lane_type)[: kernels * before * taps * after]
+        given = weights.view(self._tiling.lane_dtype)[: kernels * before * taps * after]
         padded = np.zeros((kernels, before, after, self._segments * self._height * self._period), given.dtype)
         padded[..., :taps] = given.reshape(kernels, before, taps, after).swapaxes(2, 3)
         by_line = padded.reshape(kernels, -1, self._height, self._period).swapaxes(2, 3)

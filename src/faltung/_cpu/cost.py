@@ -80,7 +80,7 @@ def _sum(tiling: Tiling, sweep: Sweep) -> float:
     blocks_down = rows if sweep.block.fold else ceil(rows / BLOCK_ROWS)
     taps, (along, period) = tiling.taps(sweep), tiling.period(sweep)
     columns = taps * min(1, period / tiling.axes[along].taps) if period else taps
-    per_vector = _SUM + taps * (_INTEGER_TAP if is_integer(tiling.lane_type) else _TAP) + columns * _COLUMN
+    per_vector = _SUM + taps * (_INTEGER_TAP if is_integer(tiling.lane_dtype) else _TAP) + columns * _COLUMN
     vectors = blocks_down * _vectors_in_blocks(sweep.block, width * tiling.position_bytes)
     return prod(counts) * (_PLANE + vectors * per_vector)
 

@@ -67,8 +67,8 @@ class UnboundParams:
         panel = tiling.panel if tables[0].is_dense else None
         sweeps = [
             each._replace(
-                sum=jit.routine(emit_sums, tiling.lane_type, sweep.block.fold, panel),
-                weights=hold(table.weights, tiling.lane_type),
+                sum=jit.routine(emit_sums, tiling.lane_dtype, sweep.block.fold, panel),
+                weights=hold(table.weights, tiling.lane_dtype),
                 staged_columns=hold(table.staged),
                 in_place_columns=hold(table.in_place),
                 column_count=len(table.staged),
@@ -77,7 +77,7 @@ class UnboundParams:
             for each, sweep, table in zip(self._sweeps, tiling.sweeps, tables, strict=True)
         ]
         params = self.params._replace(sweeps=hold(sweeps), kernel_bytes=tables[0].weights[0].nbytes)
-        overflow_bound = _overflow_bound(tables, values.cval, tiling.lane_type)
+        overflow_bound = _overflow_bound(tables, values.cval, tiling.lane_dtype)
         return hold(load_store.with_values(params, problem, values, memory, overflow_bound))
 
     def _weights(self, values: Values, sweep: Sweep) -> NDArray[Any]:
@@ -88,10 +88,10 @@ class UnboundParams:
         return weights
 
     def _sweep(self, sweep: Sweep, target: int) -> SweepParams[int]:
-        lane_type = self._tiling.lane_type
+        lane_dtype = self._tiling.lane_dtype
         halos = [(dim.positions - dim.sums) * (i in sweep.later) for i, dim in enumerate(self._tiling.dims)]
         return SweepParams(
-            repair=0 if is_integer(lane_type) else jit.routine(emit_repair, lane_type),
+            repair=0 if is_integer(lane_dtype) else jit.routine(emit_repair, lane_dtype),
             fold_bytes=sweep.block.fold_bytes,
             strip_bytes=self._tiling.strip_bytes(sweep),
             down=sweep.down,
@@ -111,10 +111,10 @@ def _scratch(tiling: Tiling, table_bytes: int) -> _Scratch:
     return _Scratch(*accumulate(rounded_up(size, CACHE_LINE) for size in sizes))
 
 
-def _overflow_bound(tables: list[Columns], cval: complex, lane_type: str) -> float:
+def _overflow_bound(tables: list[Columns], cval: complex, lane_dtype: str) -> float:
     """The size up to which samples cannot overflow a sum; or -1, if every non-finite sum needs repair."""
-    if is_integer(lane_type) or not all(table.weights.all() for table in tables):
+    if is_integer(lane_dtype) or not all(table.weights.all() for table in tables):
         return -1
     gains = (1 + float(np.abs(table.weights).max(initial=0)) * table.weights.shape[1] for table in tables)
-    overflow_bound = float(np.finfo(lane_type).max) / (2 * prod(gains))
+    overflow_bound = float(np.finfo(lane_dtype).max) / (2 * prod(gains))
     return overflow_bound if overflow_bound > 0 and not abs(cval) > overflow_bound else -1

@@ -14,7 +14,7 @@ _HALF_INFINITY, _HALF_NAN, _HALF_SIGN = 0x7C00, 0x7E00, 0x8000
 _HALF_REBIAS = 127 - 15
 
 
-def stored_type(dtype: str) -> str:
+def stored_dtype(dtype: str) -> str:
     """The machine type of an element, or of each part of a complex one."""
     return _STORED_AS.get(dtype) or dtypes.real_of(dtype)
 
@@ -38,20 +38,20 @@ def separated(vector: Value, count: int) -> list[Value]:
 
 def gather(addresses: list[Value], dtype: str) -> Value:
     """The elements at the addresses, as one load would give them if they were adjacent."""
-    stored = stored_type(dtype)
+    stored = stored_dtype(dtype)
     offsets = range(0, dtypes.ITEMSIZE[dtype], dtypes.ITEMSIZE[stored])
     return addresses[0].code.vector([(at + offset).load(stored) for at in addresses for offset in offsets])
 
 
-def widened(stored: Value, dtype: str, lane_type: str) -> Value:
-    """Elements of `dtype`, as they were loaded, converted to `lane_type`."""
+def widened(stored: Value, dtype: str, lane_dtype: str) -> Value:
+    """Elements of `dtype`, as they were loaded, converted to `lane_dtype`."""
     if dtype == "bool":
         stored = (stored != 0).to("int32")
     elif dtype == "bfloat16":
         stored = (stored.to("uint32") << 16).view("float32")
     elif dtype == "float16":
         stored = _from_half(stored.to("uint32"))
-    return stored.to(lane_type)
+    return stored.to(lane_dtype)
 
 
 def narrowed(value: Value, dtype: str, rounding: str) -> Value:
@@ -63,7 +63,7 @@ def narrowed(value: Value, dtype: str, rounding: str) -> Value:
     if dtype == "float16":
         return _to_half(value.to("float32")).to("uint16")
     if not dtypes.is_integer(dtype):
-        return value.to(stored_type(dtype))
+        return value.to(stored_dtype(dtype))
     if rounding == "wrap":
         return _wrapped(value, dtype) if value.is_float else value.to(dtype)
     return _saturated(value, dtype)

@@ -13,7 +13,7 @@ from faltung._core.axis import BOUNDARIES
 from faltung._core.dtypes import ITEMSIZE, is_integer, limits, real_of
 from faltung._core.expression import Expression
 from faltung._cpu.builder import WORD, Code, Value
-from faltung._cpu.elements import gather, interleaved, part_count, separated, stored_type, widened
+from faltung._cpu.elements import gather, interleaved, part_count, separated, stored_dtype, widened
 from faltung._cpu.expression import evaluate
 from faltung._cpu.records import Params, Span, TileAxis
 
@@ -192,7 +192,7 @@ class _Loader:
                     self._convert(stored, target + start * step)
 
     def _read(self, address: Value, samples: int) -> Value:
-        return address.load(stored_type(self._load.x_dtype), samples * part_count(self._load.x_dtype))
+        return address.load(stored_dtype(self._load.x_dtype), samples * part_count(self._load.x_dtype))
 
     def _convert(self, stored: Value, target: Value) -> None:
         load = self._load

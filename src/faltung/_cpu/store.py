@@ -74,7 +74,7 @@ class _Row:
         self._code, self._store, self._params = code, store, params
         self._lane_type = real_of(store.acc_dtype)
         self._lanes = vectors * code.lanes(self._lane_type)
-        self._pooled_type = store.epilogue.dtype if store.epilogue else store.acc_dtype
+        self._pooled_dtype = store.epilogue.dtype if store.epilogue else store.acc_dtype
         self._operands = operands
         # A power of two changes no digit, and keeps the total of a window finite.
         self._shrink = 1 / params.window_ceiling.to(self._lane_type) if store.pool_op == "mean" else 1
@@ -93,19 +93,19 @@ class _Row:
 
     def pool(self, sums: Value, out: Value, results: Value, width: Value) -> None:
         """Pools in place: a window's vectors into one; its lanes by pairs, while they are even; the rest."""
-        code, params, size = self._code, self._params, ITEMSIZE[self._pooled_type]
+        code, params, size = self._code, self._params, ITEMSIZE[self._pooled_dtype]
         left = code.variable(width // params.window_span)
         for start in self._starts(results * left.value):
             self._keep(sums, start, self._pooled(self._window_vectors(sums, start)))
         with code.loop(lambda: (left.value & 1) == 0):
             left.value >>= 1
             for start in self._starts(results * left.value):
-                parts = self._read(sums + 2 * start * size, self._pooled_type, 2 * self._lanes)
+                parts = self._read(sums + 2 * start * size, self._pooled_dtype, 2 * self._lanes)
                 self._keep(sums, start, [self._paired(*separated(part, 2)) for part in parts])
         for start in self._starts(results):
             with code.when(left.value > 1):
                 self._keep(sums, start, self._pooled(self._window_lanes(sums, start, results, left.value)))
-            parts = self._read(sums + start * size, self._pooled_type, self._lanes)
+            parts = self._read(sums + start * size, self._pooled_dtype, self._lanes)
             if self._store.pool_op == "mean":
                 count = (params.window_vectors * width // params.window_span).to(self._lane_type)
                 parts = [part / (count * self._shrink) for part in parts]
@@ -119,13 +119,13 @@ class _Row:
 
     def _window_lanes(self, sums: Value, start: Value, results: Value, width: Value) -> Iterator[Parts]:
         """The first value of each window from `start` on, then the second, and so on."""
-        dtype, size = self._pooled_type, ITEMSIZE[self._pooled_type]
+        dtype, size = self._pooled_dtype, ITEMSIZE[self._pooled_dtype]
         windows = [sums + (start + lane).min(results - 1) * width * size for lane in range(self._lanes)]
         for index in self._code.range(0, width):
             yield separated(gather([window + index * size for window in windows], dtype), part_count(dtype))
 
     def _keep(self, sums: Value, start: Value, parts: Parts) -> None:
-        (sums + start * ITEMSIZE[self._pooled_type]).store(interleaved(parts))
+        (sums + start * ITEMSIZE[self._pooled_dtype]).store(interleaved(parts))
 
     def _starts(self, count: Value) -> Iterator[Value]:
         return self._code.range(0, count, self._lanes)
@@ -147,7 +147,7 @@ class _Row:
         """The maximum or the total of what a run-time loop yields."""
         zero = self._code.constant(0, self._lane_type, self._lanes)
         if self._store.pool_op == "mean":
-            totals = [CompensatedSum(zero) for _ in range(part_count(self._pooled_type))]
+            totals = [CompensatedSum(zero) for _ in range(part_count(self._pooled_dtype))]
             for parts in loop:
                 for total, part in zip(totals, parts, strict=True):
                     total.add(part)

@@ -74,11 +74,11 @@ class Panel(NamedTuple):
     step: int  # bytes from one to the next
 
 
-def emit_sums(code: Code, lane_type: str, fold: int, panel: Panel | None) -> None:
+def emit_sums(code: Code, lane_dtype: str, fold: int, panel: Panel | None) -> None:
     """Sums a `Plane`, or one block if the plane is smaller. Returns whether some sum may not be finite."""
     plane = Plane(*code.arguments(len(Plane._fields)))
     block = Block(code.vector_bytes, code.registers, fold)
-    zero = code.constant(0, lane_type, code.lanes(lane_type))
+    zero = code.constant(0, lane_dtype, code.lanes(lane_dtype))
     non_finite = code.variable(zero)
     narrow, wide = block.narrow_bytes, block.wide_bytes
     width = plane.width.max(narrow)
@@ -105,7 +105,7 @@ def emit_sums(code: Code, lane_type: str, fold: int, panel: Panel | None) -> Non
         else:
             sums.add_columns(source)
         sums.write(plane.target + row * plane.target_step + offset)
-        if not is_integer(lane_type):
+        if not is_integer(lane_dtype):
             non_finite.value = non_finite.value.plus_product(sums.checksum(), 0)
 
     # A narrow block waits on its few sums, so one is all that is cheaper than a wide one that overlaps.

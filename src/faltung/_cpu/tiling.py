@@ -59,7 +59,7 @@ class Tiling:
         self.problem, self.order, self.channels = problem, order, channels
         self.axes = tuple((*problem.axes, UNIT_AXIS)[index] for index in order)
         self.across = len(order) - 1
-        self.lane_type = real_of(problem.acc_dtype)
+        self.lane_dtype = real_of(problem.acc_dtype)
         self.vector_bytes = processor.vector_bytes
         self.position_bytes = channels.outputs * ITEMSIZE[problem.acc_dtype]
         self.complex_weights = is_complex(problem.weight_dtype)
@@ -134,7 +134,7 @@ class Tiling:
             problem.separable
             or self.complex_weights
             or self.sweeps[0].block.fold
-            or is_integer(self.lane_type)
+            or is_integer(self.lane_dtype)
         )
         is_close = all(axis.stride == axis.dilation == 1 < axis.taps for axis in (down, across))
         is_small = down.taps * across.taps == problem.taps <= TAPS_PER_RUN

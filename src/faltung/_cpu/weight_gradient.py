@@ -35,15 +35,15 @@ _TERMS_PER_CHAIN = 64
 _SLACK = 32
 
 
-def emit_dots(code: Code, lane_type: str, careful: bool) -> None:
+def emit_dots(code: Code, lane_dtype: str, careful: bool) -> None:
     """For each kernel and tap, adds a dot product of `length` elements to a float64 total.
 
     The `careful` routine multiplies in float64, and a gradient of zero ignores its sample.
     """
     samples, g, length, offsets, taps, kernels, kernel_bytes, totals = code.arguments(8)
-    lanes, size = code.lanes(lane_type), code.vector_bytes
-    acc_dtype = "float64" if careful else lane_type
-    end, chain_bytes = length * ITEMSIZE[lane_type], _TERMS_PER_CHAIN * _VECTORS_AT_ONCE * size
+    lanes, size = code.lanes(lane_dtype), code.vector_bytes
+    acc_dtype = "float64" if careful else lane_dtype
+    end, chain_bytes = length * ITEMSIZE[lane_dtype], _TERMS_PER_CHAIN * _VECTORS_AT_ONCE * size
 
     def add_chains(own_samples: Value, own_g: Value, start: Value, tap: Value, own_totals: Value) -> None:
         lines = [own_samples + (offsets + (tap + each) * WORD).load() for each in range(_TAPS_AT_ONCE)]
@@ -52,9 +52,9 @@ def emit_dots(code: Code, lane_type: str, careful: bool) -> None:
         ]
         for at in code.range(start, (start + chain_bytes).min(end), _VECTORS_AT_ONCE * size):
             for vector in range(_VECTORS_AT_ONCE):
-                factor = (own_g + at + vector * size).load(lane_type, lanes).to(acc_dtype)
+                factor = (own_g + at + vector * size).load(lane_dtype, lanes).to(acc_dtype)
                 for line, chains in zip(lines, sums, strict=True):
-                    sample = (line + at + vector * size).load(lane_type, lanes).to(acc_dtype)
+                    sample = (line + at + vector * size).load(lane_dtype, lanes).to(acc_dtype)
                     sample = (factor != 0).select(sample, 0) if careful else sample
                     chains[vector].value = chains[vector].value.plus_product(factor, sample)
         for each, chains in enumerate(sums):

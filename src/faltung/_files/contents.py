@@ -103,13 +103,13 @@ class Wanted:
     source: Contents
     folder: Path  # where it will lie in the end
     shape: tuple[int, ...]
-    asked_type: str | None  # None keeps the source's
+    asked_dtype: str | None  # None keeps the source's
     steps: tuple[int, ...]  # by axis, the source's samples from one result to the next
     origins: tuple[float, ...]  # by axis, where the first result lies among the source's samples
 
     @property
     def dtype(self) -> str:
-        return self.asked_type or self.source.dtype
+        return self.asked_dtype or self.source.dtype
 
     def missing(self, dtype: str | None = None) -> float | None:
         """The marker for missing results, which is the source's where `dtype`, or the result's, holds it."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from faltung._call.filter import Filter
 from faltung._call.operands import Meta, dtype_of
-from faltung._call.options import Options, type_name
+from faltung._call.options import Options, dtype_name
 from faltung._call.resolve import Call, resolve
 from faltung._call.spec import Spec
 from faltung._core import dtypes
@@ -73,7 +73,7 @@ def _write_draft(request: Request, writer: Any, reporter: Reporter, until_rename
         records = partial(writer.records, wanted) if hasattr(writer, "records") else None
         draft = until_renamed.enter_context(atomic.replacing(request.target, request.force, records))
         with writer.write(draft, wanted) as declared:
-            sink = replace(declared, dtype=np.dtype(_working_type(filter, source, declared)))
+            sink = replace(declared, dtype=np.dtype(_working_dtype(filter, source, declared)))
             filter = resolve(source.without_alpha, Meta(filter.spec.shape, dtype_of(sink)), *call)
             if sink.levels and sink.missing is None and sink.valid is None:
                 sink = replace(sink, missing=wanted.missing(sink.array.dtype.name))
@@ -169,7 +169,7 @@ def _wanted(request: Request, source: Contents, spec: Spec) -> Wanted:
         for window, centre in zip(spec.windows, _centres(spec), strict=True)
     )
     dtype, steps = request.keywords.get("dtype"), tuple(window.hop for window in spec.windows)
-    asked = dtype if dtype is None or (dtype == "int24" and source.rate) else type_name(dtype, "--dtype")
+    asked = dtype if dtype is None or (dtype == "int24" and source.rate) else dtype_name(dtype, "--dtype")
     wanted = Wanted(source, request.target.parent, tuple(shape), asked, steps, tuple(origins))
     if dtypes.is_complex(spec.dtype) and not dtypes.is_complex(wanted.dtype):
         raise ValueError(
@@ -190,7 +190,7 @@ def _centres(spec: Spec) -> list[int]:
     return [(window.extent - spec.flip) // 2 for window in spec.windows]
 
 
-def _working_type(filter: Filter, source: Contents, sink: Sink) -> str:
+def _working_dtype(filter: Filter, source: Contents, sink: Sink) -> str:
     """The type that results are computed in. The sink narrows them itself, to count those that clip."""
     own = source.without_alpha.dtype.name
     if sink.levels is None:

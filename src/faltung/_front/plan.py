@@ -6,7 +6,7 @@ from typing import Any
 from faltung._arrays import adapter_of, as_array, library_of, on_arrays
 from faltung._call.filter import Launches
 from faltung._call.operands import Meta, dtype_of
-from faltung._call.options import type_name
+from faltung._call.options import dtype_name
 from faltung._call.resolve import Call, resolve
 from faltung._call.separable import from_factors
 from faltung._execute import executor
@@ -88,7 +88,7 @@ def _signature(array: Any) -> tuple[Any, ...]:
 
 
 def _check(wanted: Meta, x: Any) -> None:
-    shape, dtype = tuple(x.shape), type_name(x.dtype, "x") if is_compiling() else dtype_of(x)
+    shape, dtype = tuple(x.shape), dtype_name(x.dtype, "x") if is_compiling() else dtype_of(x)
     if shape != wanted.shape or dtype != wanted.dtype:
         raise (ValueError if shape != wanted.shape else TypeError)(
             f"x has shape {shape} and type {dtype}; this plan takes {wanted.shape} and {wanted.dtype}"

@@ -10,7 +10,7 @@ from faltung._arrays import as_array, library_of
 from faltung._arrays.numpy import numpy_dtype
 from faltung._call.filter import Filter
 from faltung._call.operands import Meta, dtype_of, to_host
-from faltung._call.options import Options, device_name, integer, type_name
+from faltung._call.options import Options, device_name, dtype_name, integer
 from faltung._call.resolve import resolve
 from faltung._call.separable import factors_of, from_factors
 from faltung._core.axis import Axis
@@ -62,7 +62,7 @@ class Stream:
             axes=None if axis is None else integer("axis", axis),
             mode="full",
             stride=integer("stride", stride, 1),
-            dtype=None if dtype is None else type_name(dtype),
+            dtype=None if dtype is None else dtype_name(dtype),
             device=None if device is None else device_name(device),
         )
         self._blocks: Blocks | None = None

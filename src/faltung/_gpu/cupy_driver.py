@@ -192,7 +192,7 @@ class _Driver:
         else:
             self._call(runtime.streamSynchronize, stream)
 
-    def mark(self, stream: int) -> Any:
+    def record_event(self, stream: int) -> Any:
         with current(self.index):
             event = cupy.cuda.Event()
             runtime.eventRecord(event.ptr, stream)

@@ -96,8 +96,8 @@ class Driver(Protocol):
     def pinned(self, size: int) -> NDArray[Any]:
         """Bytes on the host that copies can reach while the host does other work."""
 
-    def mark(self, stream: int) -> Any:
+    def record_event(self, stream: int) -> Any:
         """Queues an event, which notes the time when the stream reaches it."""
 
     def seconds_between(self, first: Any, second: Any) -> float:
-        """Waits for two events of `mark`."""
+        """Waits for two events of `record_event`."""

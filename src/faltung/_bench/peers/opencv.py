@@ -59,7 +59,7 @@ def _call(case: Case, filler: Callable[[list[NDArray[Any]]], _Fill]) -> Call:
             kernels = [kernels[0][None] if as_row else kernels[0][:, None]]
         fills.append((filler(kernels), own, source))
     stored = [sums_shape(case)[axis] for axis in order]
-    acc_dtype = case.float_type if rank == 3 else np.dtype(case.dtype)
+    acc_dtype = case.float_dtype if rank == 3 else np.dtype(case.dtype)
     finish = finisher(np, case, centres(case))
 
     def call(x: Any) -> Any:

@@ -35,7 +35,7 @@ def offers(case: Case, site: Site) -> Iterator[Offer]:
     windows = [case.windows[axis] for axis in case.filtered]
     lengths = [window.length for window in windows]
     crop = (..., *(slice(-(-window.positions // window.stride)) for window in windows))
-    float_type, dtype = getattr(torch, case.float_type.name), getattr(torch, case.dtype)
+    float_dtype, dtype = getattr(torch, case.float_dtype.name), getattr(torch, case.dtype)
 
     passes = []
     for index, kernel in enumerate(case.passes):
@@ -47,7 +47,7 @@ def offers(case: Case, site: Site) -> Iterator[Offer]:
         passes.append((from_dlpack(site.xp.array(each, order="C")), strides, pads))
 
     def call(x: Any) -> Any:
-        y = x.permute(order).to(float_type).expand(*batch, *lengths).reshape(1, -1, *lengths)
+        y = x.permute(order).to(float_dtype).expand(*batch, *lengths).reshape(1, -1, *lengths)
         for weights, strides, pads in passes:
             y = convolve(y, weights, None, strides, pads, 1, y.shape[1])
         y = max_pool(y[crop], case.pool) if case.pool else y[crop]

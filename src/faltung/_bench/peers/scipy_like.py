@@ -77,11 +77,11 @@ def _ndimage(ndimage: Any, case: Case, site: Site) -> Call:
 
 
 def _by_fft(convolve: Any, case: Case, site: Site) -> Call:
-    float_type, axes = case.float_type, case.filtered
-    flipped = site.xp.asarray(np.flip(case.kernel, axes).conj().astype(float_type, order="C"))
+    float_dtype, axes = case.float_dtype, case.filtered
+    flipped = site.xp.asarray(np.flip(case.kernel, axes).conj().astype(float_dtype, order="C"))
     finish = finisher(site.xp, case, [window.taps - 1 for window in case.windows])
 
     def call(x: Any) -> Any:
-        return finish(convolve(x.astype(float_type, copy=False), flipped, axes=axes))
+        return finish(convolve(x.astype(float_dtype, copy=False), flipped, axes=axes))
 
     return call if site.is_gpu else scipy.fft.set_workers(site.cores)(call)

@@ -28,7 +28,7 @@ def offers(case: Case, site: Site) -> Iterator[Offer]:
         return
 
     def correlate(x: Any) -> Any:
-        y = x.astype(case.float_type)
+        y = x.astype(case.float_dtype)
         if len(case.passes) == 1:
             y = _shifted_sum(case, y, case.passes[0], case.filtered)
         else:
@@ -43,7 +43,7 @@ def offers(case: Case, site: Site) -> Iterator[Offer]:
 
     with jax.enable_x64(True):
         compiled = jax.jit(correlate).lower(convert(site.xp.empty(case.shape, case.dtype))).compile()
-    is_wide = np.finfo(case.float_type).bits == 64
+    is_wide = np.finfo(case.float_dtype).bits == 64
     yield Offer(
         "XLA",
         jax.enable_x64(True)(compiled) if is_wide else compiled,

@@ -54,10 +54,10 @@ class Variant(NamedTuple):
 
     @property
     def unpacks(self) -> bool:
-        return self.parts > 1 or self.sample_type != self.acc_dtype
+        return self.parts > 1 or self.sample_dtype != self.acc_dtype
 
     @property
-    def sample_type(self) -> str:
+    def sample_dtype(self) -> str:
         return self.precision if is_integer(self.acc_dtype) else self.real
 
 
@@ -179,8 +179,8 @@ class _FastPath:
         ):
             together = (staged + start * size).load(variant.real, variant.parts * lanes)
             for part, values in enumerate(separated(together, variant.parts)):
-                (self._samples(part) + start * ITEMSIZE[variant.sample_type]).store(
-                    values.to(variant.sample_type)
+                (self._samples(part) + start * ITEMSIZE[variant.sample_dtype]).store(
+                    values.to(variant.sample_dtype)
                 )
 
     def _join(self) -> None:
@@ -202,12 +202,12 @@ class _FastPath:
         code, params, variant = self._code, self._params, self._variant
         kernel = params.kernels + self._target.kernel * 2 * WORD
         peak, energy = peak_and_energy(
-            self._samples(part), variant.planes * params.sample_count, variant.sample_type
+            self._samples(part), variant.planes * params.sample_count, variant.sample_dtype
         )
         power = (peak == 0).select(1, (peak.view("int64") & _EXPONENT_BITS).view("float64"))
         unit, limits = power * (kernel + WORD).load("float64"), np.finfo(variant.precision)
         is_in_range = (peak <= params.largest_sample.load("float64")) & (
-            power >= 1 / LARGEST_SAMPLE[variant.sample_type]
+            power >= 1 / LARGEST_SAMPLE[variant.sample_dtype]
         )
         is_in_range &= (energy < inf) & (unit >= float(limits.tiny)) & (unit <= float(limits.max))
         self._is_accepted.value = is_in_range
@@ -230,8 +230,8 @@ class _FastPath:
                     )
                     target = self._work(plane) + outer * depth.work_step + inner * rows.work_step
                     for start in code.range(0, row.points, lanes):
-                        values = (source + start * ITEMSIZE[variant.sample_type]).load(
-                            variant.sample_type, lanes
+                        values = (source + start * ITEMSIZE[variant.sample_dtype]).load(
+                            variant.sample_dtype, lanes
                         )
                         (target + start * ITEMSIZE[variant.precision]).store(
                             values.to(variant.precision) * gain
@@ -351,7 +351,9 @@ class _FastPath:
     def _samples(self, plane: Value | int) -> Value:
         params = self._params
         return (
-            self._scratch + params.samples + params.sample_count * plane * ITEMSIZE[self._variant.sample_type]
+            self._scratch
+            + params.samples
+            + params.sample_count * plane * ITEMSIZE[self._variant.sample_dtype]
         )
 
     def _work(self, plane: Value | int) -> Value:

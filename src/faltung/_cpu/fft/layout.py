@@ -62,7 +62,7 @@ class Layout:
     def dim_steps(self) -> list[DimSteps[int]]:
         fft_dims, variant = self._tiling.dims, self.variant
         steps = zip(fft_dims, packed_steps(self.staged_shape), packed_steps(self._tiling.points), strict=True)
-        sample_bytes, point_bytes = ITEMSIZE[variant.sample_type], ITEMSIZE[variant.precision]
+        sample_bytes, point_bytes = ITEMSIZE[variant.sample_dtype], ITEMSIZE[variant.precision]
         return [DimSteps(1, 0, 0, 0)] * (RANK - len(fft_dims)) + [
             DimSteps(fft_dim.points, sample * sample_bytes, point * point_bytes, fft_dim.axis.stride)
             for fft_dim, sample, point in steps

@@ -109,7 +109,7 @@ class OverlapSave:
     def _bind(self, buffers: dict[str, int]) -> FastPathParams[int]:
         tiling, layout, variant, hold = self._tiling, self._layout, self._layout.variant, self._memory.hold
         spectra = self._correlator.spectra(variant.precision)
-        largest_sample = LARGEST_SAMPLE[variant.sample_type]
+        largest_sample = LARGEST_SAMPLE[variant.sample_dtype]
         if variant.exact_integer:
             gain = np.abs(self._weights.astype(np.float64)).reshape(len(self._weights), -1).sum(1).max()
             largest_sample = largest_exact_scale(variant.precision) / max(1, gain)

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
 
-from faltung._call.options import type_name
+from faltung._call.options import dtype_name
 from faltung._files import limits
 from faltung._files.contents import Contents
 from faltung._files.formats.names import FORMATS, format_of
@@ -38,7 +38,7 @@ def opened(path: Path) -> Iterator[Contents]:
     with ExitStack() as stack:
         with reading(path):
             contents = stack.enter_context(module.read(path))
-        type_name(contents.samples.dtype, str(path))
+        dtype_name(contents.samples.dtype, str(path))
         limits.check_samples(str(path), contents.shape)
         if not contents.shape or 0 in contents.shape:
             raise ValueError(f"{path} has shape {contents.shape}; it takes an array of at least one sample")

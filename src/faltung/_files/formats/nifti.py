@@ -75,7 +75,7 @@ def _names(header: Any) -> list[str]:
 @contextmanager
 def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
     like, scaling = wanted.source.details.get("nifti"), wanted.source.scaling
-    is_rescaled = like is not None and scaling is not None and wanted.asked_type is None
+    is_rescaled = like is not None and scaling is not None and wanted.asked_dtype is None
     stored = wanted.source.samples.dtype if is_rescaled else np.dtype(wanted.dtype)
     limits.check_at_once("the result", wanted.shape, wanted.dtype)
     voxels = np.empty(wanted.shape, wanted.dtype, "C" if like is None else "F")

@@ -58,7 +58,7 @@ def _jpeg(image: Any) -> tuple[Any, dict[str, Any], list[str]]:
 @contextmanager
 def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
     source, is_png = wanted.source, path.suffix.lower() == ".png"
-    is_stretched = source.bits is not None and wanted.asked_type is None
+    is_stretched = source.bits is not None and wanted.asked_dtype is None
     dtype = "uint8" if is_stretched and wanted.dtype == "bool" else wanted.dtype
     _check_fits("PNG" if is_png else "JPEG", wanted, dtype)
     pixels = np.empty(wanted.shape, dtype)

@@ -208,7 +208,7 @@ def _subtype(container: str, wanted: Wanted) -> str:
     held = soundfile.available_subtypes(container)
     subtypes = _SUBTYPES | ({} if "PCM_S8" in held else {"int8": "PCM_U8"})
     own = wanted.source.details["subtype"]
-    name = wanted.asked_type or ("int8" if _BITS.get(own) == 8 else own)
+    name = wanted.asked_dtype or ("int8" if _BITS.get(own) == 8 else own)
     subtype = subtypes.get(name, name)
     if subtype not in held:
         types = ", ".join(name for name, each in subtypes.items() if each in held)

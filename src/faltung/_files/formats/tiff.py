@@ -266,7 +266,7 @@ def _coding(wanted: Wanted) -> tuple[str, dict[str, Any]]:
     kept = [*appearance.KEPT, "pixel aspect", *source.details.get("tiff_names", ())]
     dtype = wanted.dtype
     declared: dict[str, Any] = {"kept": kept}
-    if "tiff" in source.details and (wanted.asked_type is None or (dtype == own and not source.bits)):
+    if "tiff" in source.details and (wanted.asked_dtype is None or (dtype == own and not source.bits)):
         dtype = own
         kept += ["bit depth", "lookup table"]
         declared |= {"scaling": source.scaling, "premultiplied": source.premultiplied}

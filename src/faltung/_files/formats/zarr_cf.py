@@ -100,7 +100,7 @@ def _number(given: Any) -> float:
 
 def storage(wanted: Wanted) -> tuple[str, coding.Scaling | None, float | None]:
     """The result's type, scaling and marker. Packed values stay so, unless floats are asked for."""
-    source, asked = wanted.source, wanted.asked_type
+    source, asked = wanted.source, wanted.asked_dtype
     is_packed = source.scaling and "zarr" in source.details and (not asked or np.dtype(asked).kind in "iu")
     own = source.samples.dtype
     dtype = np.dtype(asked or own.name if is_packed else wanted.dtype)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from faltung._call.options import type_name
+from faltung._call.options import dtype_name
 from faltung._core import dtypes
 from faltung._core.axis import BOUNDARIES
 from faltung._front.dropins.common import PROMOTED, as_array, remembered
@@ -46,10 +46,10 @@ def arrays(
 @remembered("output")
 def _types(x_dtype: Any, weight_dtype: Any, output: Any, complex_cval: bool) -> tuple[str, str, bool]:
     """x's type, the result's, and whether that had to be wider than `output`."""
-    x_dtype = type_name(x_dtype, "input")
-    result = x_dtype if output is None else type_name(output, "output")
+    x_dtype = dtype_name(x_dtype, "input")
+    result = x_dtype if output is None else dtype_name(output, "output")
     is_complex = dtypes.is_complex(x_dtype) or (
-        weight_dtype is not None and dtypes.is_complex(type_name(weight_dtype, "weights"))
+        weight_dtype is not None and dtypes.is_complex(dtype_name(weight_dtype, "weights"))
     )
     if complex_cval and not dtypes.is_complex(x_dtype):
         error = ValueError if is_complex else TypeError

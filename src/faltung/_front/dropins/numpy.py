@@ -44,7 +44,7 @@ def _run(op: str, a: Any, v: Any, mode: Any) -> Any:
 
 @remembered("mode")
 def _translate(
-    op: str, a_shape: tuple[int, ...], a_type: Any, v_shape: tuple[int, ...], v_type: Any, mode: Any
+    op: str, a_shape: tuple[int, ...], a_dtype: Any, v_shape: tuple[int, ...], v_dtype: Any, mode: Any
 ) -> Pairing:
     for name, shape in (("a", a_shape), ("v", v_shape)):
         if len(shape) != 1 or shape[0] == 0:
@@ -54,7 +54,7 @@ def _translate(
         wanted = Window(n // 2 if op == "correlate" else (n - 1) // 2, k)
     else:
         wanted = window(mode, n, k)
-    return pairing(a_shape, v_shape, [wanted], Options(op, dtype=promoted(a_type, v_type, ("a", "v"))))
+    return pairing(a_shape, v_shape, [wanted], Options(op, dtype=promoted(a_dtype, v_dtype, ("a", "v"))))
 
 
 def _mode(mode: Any) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from faltung._call.options import Options, type_name
+from faltung._call.options import Options, dtype_name
 from faltung._core import dtypes
 from faltung._front.dropins.common import PROMOTED
 from faltung._front.entry import run
@@ -35,7 +35,7 @@ def window(mode: str, first: int, second: int) -> Window:
 
 
 def promoted(first: Any, second: Any, names: tuple[str, str] = ("in1", "in2")) -> str:
-    return PROMOTED[type_name(first, names[0]), type_name(second, names[1])]
+    return PROMOTED[dtype_name(first, names[0]), dtype_name(second, names[1])]
 
 
 class Pairing(NamedTuple):

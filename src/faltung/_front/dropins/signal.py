@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import isfinite
 from typing import Any, TypeAlias
 
-from faltung._call.options import Options, choice, number, type_name
+from faltung._call.options import Options, choice, dtype_name, number
 from faltung._core import dtypes
 from faltung._front.dropins.common import PROMOTED, as_arrays, converted, remembered
 from faltung._front.dropins.pairs import MODES, Pairing, pairing, promoted, window
@@ -45,7 +45,7 @@ def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
     """
     a, b = as_arrays(in1, in2)
     if a.shape == b.shape == ():
-        return a * (b.conj() if dtypes.is_complex(type_name(b.dtype, "in2")) else b)
+        return a * (b.conj() if dtypes.is_complex(dtype_name(b.dtype, "in2")) else b)
     return _over_every_axis("correlate", a.shape, a.dtype, b.shape, b.dtype, mode, method).run(a, b)
 
 
@@ -85,24 +85,24 @@ def oaconvolve(in1: Any, in2: Any, mode: str = "full", axes: int | Sequence[int]
 
 @remembered("mode")
 def _over_every_axis(
-    op: str, a: Shape, a_type: Any, b: Shape, b_type: Any, mode: str, method: str
+    op: str, a: Shape, a_dtype: Any, b: Shape, b_dtype: Any, mode: str, method: str
 ) -> Pairing:
     _check(a, b, mode)
     _check_valid(a, b, mode, range(len(a)))
     method = "direct" if choice("method", method, ("auto", "direct", "fft")) == "direct" else "auto"
     windows = [window(mode, n, k) for n, k in zip(a, b, strict=True)]
-    return pairing(a, b, windows, Options(op, dtype=promoted(a_type, b_type), method=method))
+    return pairing(a, b, windows, Options(op, dtype=promoted(a_dtype, b_dtype), method=method))
 
 
 @remembered("mode")
 def _in_a_plane(
-    op: str, a: Shape, a_type: Any, b: Shape, b_type: Any, mode: str, boundary: str, fillvalue: Any
+    op: str, a: Shape, a_dtype: Any, b: Shape, b_dtype: Any, mode: str, boundary: str, fillvalue: Any
 ) -> Pairing:
     if not len(a) == len(b) == 2:
         raise ValueError(f"in1 has shape {a} and in2 {b}; {op}2d inputs must both be 2-D arrays")
     _check(a, b, mode)
     _check_valid(a, b, mode, range(2))
-    dtype = promoted(a_type, b_type)
+    dtype = promoted(a_dtype, b_dtype)
     boundary = _BOUNDARIES[choice("boundary", boundary, _BOUNDARIES)]
     cval = _fill(fillvalue, dtype) if boundary == "constant" else 0
     windows = [window(mode, n, k) for n, k in zip(a, b, strict=True)]
@@ -115,7 +115,7 @@ def _in_a_plane(
 
 @remembered("mode")
 def _along_axes(
-    a: Shape, a_type: Any, b: Shape, b_type: Any, mode: str, axes: Any
+    a: Shape, a_dtype: Any, b: Shape, b_dtype: Any, mode: str, axes: Any
 ) -> tuple[Pairing, tuple[slice, ...] | None]:
     """The pairing, and the part of the second input that it uses if that is not all."""
     _check(a, b, mode)
@@ -126,9 +126,9 @@ def _along_axes(
     transformed = [axis for axis in axes if 1 not in (a[axis], b[axis])]
     _check_valid(a, b, mode, transformed)
 
-    dtype = promoted(a_type, b_type)
+    dtype = promoted(a_dtype, b_dtype)
     if transformed:  # otherwise SciPy only multiplies
-        dtype = PROMOTED[_fft_type(type_name(a_type)), _fft_type(type_name(b_type))]
+        dtype = PROMOTED[_fft_dtype(dtype_name(a_dtype)), _fft_dtype(dtype_name(b_dtype))]
     windows = [window(mode, a[axis], b[axis]) for axis in axes]
     paired = pairing(a, b, windows, Options("convolve", axes, dtype=dtype))
     # "same" keeps in1's shape along the broadcast axes too, and so uses the middle one of a bank.
@@ -137,7 +137,7 @@ def _along_axes(
     return paired, tuple(crop) if banks else None
 
 
-def _fft_type(name: str) -> str:
+def _fft_dtype(name: str) -> str:
     return "float64" if dtypes.is_integer(name) else PROMOTED[name, "float32"]
 
 

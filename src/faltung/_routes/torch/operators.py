@@ -16,7 +16,7 @@ from faltung._arrays.adapter import Layout
 from faltung._arrays.torch import ADAPTER, strides_in
 from faltung._call.filter import DEFAULT_OPERANDS, Filter
 from faltung._call.operands import Meta, on_device, to_host
-from faltung._call.options import Options, constant, type_name
+from faltung._call.options import Options, constant, dtype_name
 from faltung._call.resolve import resolve
 from faltung._call.separable import from_factors
 from faltung._call.spec import Spec
@@ -72,7 +72,7 @@ def encoded(fields: Sequence[Any], numbers: Sequence[Any]) -> str:
     """The options, and some numbers. A symbolic pad makes the graph hold for its present value only."""
     options = Options(*fields).frozen()
     options = options._replace(
-        dtype=options.dtype if options.dtype is None else type_name(options.dtype),
+        dtype=options.dtype if options.dtype is None else dtype_name(options.dtype),
         device=options.device if options.device is None else str(options.device),
     )
     return json.dumps(
