@@ -1,4 +1,9 @@
-"""Convolution at close to the cost of a copy, on NVIDIA GPUs and CPUs."""
+"""Convolution at close to the cost of a copy, on NVIDIA GPUs and CPUs.
+
+`correlate` and `convolve` filter arrays of any rank, `plan` prepares one such call, and `Stream` takes a
+signal in blocks. `kernels` has ready-made weights. `ndimage`, `signal` and `numpy` stand in for SciPy's and
+NumPy's functions. The examples in docstrings assume ``import faltung`` and ``import numpy as np``.
+"""
 
 import importlib as _importlib
 import typing as _typing

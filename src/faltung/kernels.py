@@ -21,9 +21,26 @@ _MOST_WEIGHTS = 2**28
 def gaussian(
     sigma: float | _Sequence[float], *, ndim: int | None = None, radius: int | _Sequence[int] | None = None
 ) -> _Separable:
-    """A Gaussian of standard deviation `sigma`: one for each axis, or a scalar with `ndim`.
+    """Make the weights of a Gaussian blur.
 
-    It has `2 * radius + 1` taps along each axis. The default radius is SciPy's, `int(4 * sigma + 0.5)`.
+    Parameters
+    ----------
+    sigma : float or sequence of float
+        The standard deviation, in samples.
+    ndim : int, optional
+        The number of axes. Required if `sigma` is a scalar.
+    radius : int or sequence of int, optional
+        The taps on each side of the centre. By default SciPy's, ``int(4 * sigma + 0.5)``.
+
+    Returns
+    -------
+    weights : Separable
+        Those of `scipy.ndimage.gaussian_filter`.
+
+    Examples
+    --------
+    >>> faltung.kernels.gaussian((1, 2)).shape
+    (9, 17)
     """
     sigmas = [_length("sigma", each) for each in _per_axis("sigma", sigma, ndim)]
     radii = _per_axis("radius", radius, len(sigmas))
@@ -38,14 +55,50 @@ def gaussian(
 
 
 def box(size: int | _Sequence[int], *, ndim: int | None = None) -> _Separable:
-    """The mean over `size` samples: one for each axis, or a scalar with `ndim`."""
+    """Make the weights of a mean over a box.
+
+    Parameters
+    ----------
+    size : int or sequence of int
+        The taps along each axis.
+    ndim : int, optional
+        The number of axes. Required if `size` is a scalar.
+
+    Returns
+    -------
+    weights : Separable
+        Those of `scipy.ndimage.uniform_filter`.
+
+    Examples
+    --------
+    >>> np.asarray(faltung.kernels.box((1, 4)))
+    array([[0.25, 0.25, 0.25, 0.25]])
+    """
     sizes = [_options.integer("size", each, 1) for each in _per_axis("size", size, ndim)]
     _check_size("size", max(sizes))
     return _Separable(*(_np.full(taps, 1 / taps) for taps in sizes))
 
 
 def disk(radius: float, *, ndim: int = 2) -> _NDArray[_np.float64]:
-    """The mean over the samples within `radius` of the centre."""
+    """Make the weights of a mean over a disk, or a ball.
+
+    Parameters
+    ----------
+    radius : float
+        Samples up to this distance from the centre count, and count equally.
+    ndim : int, optional
+        The number of axes.
+
+    Returns
+    -------
+    weights : ndarray
+        With ``2 * int(radius) + 1`` taps along each axis.
+
+    Examples
+    --------
+    >>> faltung.kernels.disk(1).tolist()
+    [[0.0, 0.2, 0.0], [0.2, 0.2, 0.2], [0.0, 0.2, 0.0]]
+    """
     reach = int(_length("radius", radius))
     _check_size("radius", (2 * reach + 1) ** _options.integer("ndim", ndim, 1))
     squares = _np.arange(-reach, reach + 1) ** 2
@@ -54,9 +107,24 @@ def disk(radius: float, *, ndim: int = 2) -> _NDArray[_np.float64]:
 
 
 def sobel(axis: int, *, ndim: int = 2) -> _Separable:
-    """The difference [-1, 0, 1] along `axis`, smoothed by [1, 2, 1] along the others.
+    """Make the difference [-1, 0, 1] along `axis`, smoothed by [1, 2, 1] along the others.
 
-    With `correlate` this is `scipy.ndimage.sobel`: positive where the data rises along `axis`.
+    Parameters
+    ----------
+    axis : int
+        With `correlate`, the result is positive where the data rises along it.
+    ndim : int, optional
+        The number of axes.
+
+    Returns
+    -------
+    weights : Separable
+        Those of `scipy.ndimage.sobel`.
+
+    Examples
+    --------
+    >>> faltung.kernels.sobel(0)
+    Separable(array([-1.,  0.,  1.]), array([1., 2., 1.]))
     """
     ndim = _options.integer("ndim", ndim, 1)
     if not -ndim <= _options.integer("axis", axis) < ndim:
@@ -65,7 +133,23 @@ def sobel(axis: int, *, ndim: int = 2) -> _Separable:
 
 
 def laplace(*, ndim: int = 2) -> _NDArray[_np.float64]:
-    """The sum of the second differences [1, -2, 1] along every axis."""
+    """Make the sum of the second differences [1, -2, 1] along every axis.
+
+    Parameters
+    ----------
+    ndim : int, optional
+        The number of axes.
+
+    Returns
+    -------
+    weights : ndarray
+        Those of `scipy.ndimage.laplace`.
+
+    Examples
+    --------
+    >>> faltung.kernels.laplace().tolist()
+    [[0.0, 1.0, 0.0], [1.0, -4.0, 1.0], [0.0, 1.0, 0.0]]
+    """
     _check_size("ndim", 3 ** _options.integer("ndim", ndim, 1))
     distance = sum(abs(index - 1) for index in _np.indices((3,) * ndim, sparse=True))
     return _np.where(distance == 0, -2.0 * ndim, distance == 1)

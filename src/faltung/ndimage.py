@@ -1,4 +1,8 @@
-"""`scipy.ndimage`, with its linear filters computed by Faltung. Every other name is SciPy's own object."""
+"""`scipy.ndimage`, with its linear filters computed by Faltung. Every other name is SciPy's own object.
+
+The filters keep SciPy's signatures, shapes and dtypes, take NumPy, CuPy, PyTorch, JAX and Dask arrays, and
+are differentiable. The notes of each say how it differs.
+"""
 
 from faltung._front.dropins import forwarding as _forwarding
 from faltung._front.dropins.ndimage import convolve as convolve

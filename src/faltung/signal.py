@@ -1,4 +1,8 @@
-"""`scipy.signal`, with its convolutions computed by Faltung. Every other name is SciPy's own object."""
+"""`scipy.signal`, with its convolutions computed by Faltung. Every other name is SciPy's own object.
+
+The convolutions keep SciPy's signatures, shapes and dtypes, take NumPy, CuPy, PyTorch, JAX and Dask arrays,
+and are differentiable. The notes of each say how it differs.
+"""
 
 from faltung._front.dropins import forwarding as _forwarding
 from faltung._front.dropins.signal import convolve as convolve

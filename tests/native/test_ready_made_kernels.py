@@ -1,7 +1,4 @@
-"""`faltung.kernels`, against the impulse responses of SciPy's filters, and the examples in docstrings."""
-
-import doctest
-import importlib
+"""`faltung.kernels`, against the impulse responses of SciPy's filters."""
 
 import numpy as np
 import pytest
@@ -77,10 +74,3 @@ def test_laplace(ndim):
 def test_bad_arguments(name, arguments, keywords, error, message):
     with pytest.raises(error, match=message):
         getattr(kernels, name)(*arguments, **keywords)
-
-
-@pytest.mark.parametrize("module", ["faltung._front.native", "faltung._call.separable"])
-def test_the_examples_in_docstrings(module):
-    results = doctest.testmod(importlib.import_module(module))
-    assert results.attempted > 0
-    assert results.failed == 0

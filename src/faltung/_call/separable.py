@@ -11,11 +11,20 @@ from faltung._arrays import adapter_of
 
 
 class Separable:
-    """Weights that are the outer product of 1-D factors, one for each filtered axis.
+    """Weights that are the outer product of 1-D factors, so that a filter can work axis by axis.
 
-    >>> sobel = Separable([1, 2, 1], [-1, 0, 1])
-    >>> sobel.shape
-    (3, 3)
+    `shape` is that of the product, and `numpy.asarray` expands it.
+
+    Parameters
+    ----------
+    *factors : array_like
+        One for each filtered axis. They may be on a GPU, and have gradients.
+
+    Examples
+    --------
+    >>> np.asarray(faltung.Separable([1, 2], [-1, 0, 1]))
+    array([[-1,  0,  1],
+           [-2,  0,  2]])
     """
 
     __slots__ = ("_factors",)

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from faltung._call.options import Options
 from faltung._call.resolve import Call
+from faltung._front.docstrings import completed_from
 from faltung._front.entry import run
 from faltung._front.plan import Plan
 
@@ -35,56 +36,67 @@ def correlate(
     device: Any = None,
     workers: int | None = None,
 ) -> Any:
-    """Slide `weights` over `x`. Along each filtered axis:
+    """Slide `weights` over `x`.
 
-        y[i] = sum over j of conj(weights[j]) * x[i*stride + j*dilation - left]
-
-    The result is the same kind of array as `x`, on the same device. `mode`, `boundary`, `stride`, `dilation`
-    and `pool` take one value, or one for each filtered axis.
+    Along each filtered axis, ``y[i] = sum over j of conj(weights[j]) * x[i*stride + j*dilation - left]``.
 
     Parameters
     ----------
-    x : array
-        Any rank, strides and numeric type.
-    weights : array or Separable
+    x : array_like
+        Of any rank, strides and numeric dtype.
+    weights : array_like or Separable
         On the host or on x's device. With one dimension for each of `axes`, they match them in the order
         given. With more, they align with `x` from the right and broadcast: a kernel per channel, or a bank.
-    axes : int or sequence of int
-        The axes to filter; the others are batch axes. Required unless `weights.ndim == x.ndim`.
-    mode : {"same", "valid", "full"}
+    axes : int or sequence of int, optional
+        The axes to filter; the others are batch axes. Required unless ``weights.ndim == x.ndim``.
+    mode : {"same", "valid", "full"}, or one for each axis, optional
         N, N-K+1 or N+K-1 results before `stride`, for weights that span K samples.
-    pad : int, (left, right), or a pair for each axis
+    pad : int, (left, right), or a pair for each axis, optional
         Instead of `mode`: how many samples to add on each side.
-    boundary : {"constant", "reflect", "mirror", "nearest", "wrap"}
-        What lies outside `x`, as in `scipy.ndimage`. "constant" is `cval`.
-    stride, dilation : int
+    boundary : {"constant", "reflect", "mirror", "nearest", "wrap"}, or one for each axis, optional
+        How `x` is extended, by the names of `scipy.ndimage`.
+    cval : scalar, optional
+        What lies outside `x` under boundary "constant".
+    stride, dilation : int or sequence of int, optional
         The distance between windows, and between taps.
-    nan : {"propagate", "omit"}
+    nan : {"propagate", "omit"}, optional
         "omit" gives NaN samples no weight, and rescales each result by the share of the weights it used.
-    scale, bias : number, or array of x's rank with length 1 on the filtered axes
-        Each sum becomes `sum * scale + bias`.
-    activation : {None, "relu", "abs"}
+    scale, bias : scalar, or array of x's rank with length 1 on the filtered axes, optional
+        Each sum becomes ``sum * scale + bias``.
+    activation : {None, "relu", "abs"}, optional
         Applied after `bias`.
-    pool : int
-        The size of non-overlapping windows, pooled last by `pool_op` ("max" or "mean"). A ragged end is
-        dropped.
-    dtype : type
-        The result's. By default `out`'s; else x's if it is floating; else int64 if everything keeps to
-        integers; else float32 for 8- and 16-bit `x` and float64 for wider. Narrower integers are rounded and
-        saturated.
-    out : array
+    pool : int or sequence of int, optional
+        The size of non-overlapping windows, which are pooled last. A ragged end is dropped.
+    pool_op : {"max", "mean"}, optional
+        What a pooling window gives.
+    dtype : dtype, optional
+        The result's. By default that of `out`; else x's if it is floating; else int64 if everything keeps to
+        integers; else float32 for 8- and 16-bit `x` and float64 for wider.
+    out : array, optional
         Receives the result. It may overlap `x`, at the cost of a copy.
-    method : {"auto", "direct", "separable", "fft"}
+    method : {"auto", "direct", "separable", "fft"}, optional
         A forced method that cannot do the job raises ValueError.
-    device : {None, "cpu", "cuda", "cuda:N"}
-        Where to compute; by default where `x` lives.
-    workers : int
+    device : {None, "cpu", "cuda", "cuda:N"}, optional
+        Where to compute; by default where `x` is.
+    workers : int, optional
         CPU threads. By default `FALTUNG_NUM_THREADS`, else `OMP_NUM_THREADS`, else every available core.
+
+    Returns
+    -------
+    y : array
+        `out`, or a new array of x's library, on x's device.
+
+    Notes
+    -----
+    Unlike in `scipy.ndimage`, `mode` sets the size of the result, the default boundary is zeros, and integers
+    are widened, or rounded and saturated to `dtype`. Unlike in `scipy.signal`, the inputs are never swapped.
 
     Examples
     --------
-    >>> correlate([1.0, 2.0, 4.0], [1.0, 10.0])
+    >>> faltung.correlate([1.0, 2.0, 4.0], [1.0, 10.0])
     array([10., 21., 42.])
+    >>> faltung.correlate([0, 3, 1, 1, 8], [-1, 1], mode="valid", activation="abs", pool=2)
+    array([3, 7])
     """
     # The fields of `Options`, in a plain tuple: making the named one would show in a small call.
     options = (
@@ -94,6 +106,7 @@ def correlate(
     return run(x, out, options, weights, scale, bias)
 
 
+@completed_from(correlate.__doc__)
 def convolve(
     x: Any,
     weights: Any,
@@ -117,13 +130,13 @@ def convolve(
     device: Any = None,
     workers: int | None = None,
 ) -> Any:
-    """`correlate` with the weights reversed and not conjugated; see there for the keywords.
+    """Slide `weights`, reversed and not conjugated, over `x`.
 
-    In mode "same" even kernels are centred as in `scipy.ndimage`, which makes the two functions adjoint.
+    Mode "same" centres even kernels as `scipy.ndimage` does, which makes this the adjoint of `correlate`.
 
     Examples
     --------
-    >>> convolve([1.0, 2.0, 4.0], [1.0, 10.0], mode="full")
+    >>> faltung.convolve([1.0, 2.0, 4.0], [1.0, 10.0], mode="full")
     array([ 1., 12., 24., 40.])
     """
     options = (
@@ -146,15 +159,29 @@ def plan(
     out: Any = None,
     **keywords: Any,
 ) -> Plan:
-    """Prepare `correlate` or `convolve` (by `op`) for arrays of x's shape, type and device.
+    """Prepare `correlate` or `convolve` for arrays of one shape, dtype and device.
 
-    It takes the keywords of `correlate`, and copies `weights`, `scale` and `bias`. `p(x)` and `p(x, out=y)`
-    then only launch kernels, and `print(p)` explains the choice of method. An `out` here lends its type.
+    Parameters
+    ----------
+    x : array_like
+        Lends its shape, dtype and device. Its values are not read.
+    weights, scale, bias
+        As in `correlate`. They are copied.
+    op : {"correlate", "convolve"}, optional
+        The function to prepare.
+    out : array, optional
+        Lends its dtype, and is not written.
+    **keywords
+        The other keywords of `correlate`.
+
+    Returns
+    -------
+    p : Plan
+        ``p(x)`` only launches kernels, and ``print(p)`` explains the choice of method.
 
     Examples
     --------
-    >>> import numpy as np
-    >>> smooth = plan(np.empty(4), [0.5, 0.5], mode="valid")
+    >>> smooth = faltung.plan(np.empty(4), [0.5, 0.5], mode="valid")
     >>> smooth(np.array([0.0, 2.0, 4.0, 8.0]))
     array([1., 3., 6.])
     """

@@ -19,13 +19,13 @@ from faltung._routes.dispatch import dispatch
 class Plan:
     """A correlation or convolution, prepared for arrays of one shape, dtype and device.
 
-    `faltung.plan` makes one. `p(x)` and `p(x, out=y)` apply it, and `print(p)` explains the choice of method.
-    It can be pickled for another process of the same version, which prepares it again on its first call.
+    `faltung.plan` makes one, and ``print(p)`` explains its choice of method. It can be captured in a CUDA
+    graph, which is valid while the plan lives. Its pickle passes only to a process of the same version of
+    Faltung, which prepares it again on its first call.
 
     Examples
     --------
     >>> import pickle
-    >>> import faltung
     >>> echo = faltung.plan([0.0, 0.0, 0.0], [1.0, 0.0, 0.5], op="convolve", mode="full")
     >>> pickle.loads(pickle.dumps(echo))([2.0, 4.0, 6.0])
     array([2., 4., 7., 2., 3.])
@@ -50,6 +50,20 @@ class Plan:
             self._text += f" on {memory.device_of(x)}" + (_explained(choice) if choice else "")
 
     def __call__(self, x: Any, out: Any = None) -> Any:
+        """Apply the plan.
+
+        Parameters
+        ----------
+        x : array_like
+            Of the planned shape, dtype and device, with any strides.
+        out : array, optional
+            Receives the result.
+
+        Returns
+        -------
+        y : array
+            `out`, or a new array of x's library.
+        """
         if is_compiling():
             _check(self._x, x)
             return run(x, out, *self._call)

@@ -23,24 +23,23 @@ _ENDLESS = 1 << 40
 class Stream:
     """A causal convolution of a signal that arrives in blocks.
 
-    `s(block)` takes a block of any length and returns the results that it completes; `s.flush()` returns the
-    tail and starts afresh. Joined, they equal `convolve(signal, weights, mode="full", stride=stride)`.
+    Joined, the results of its calls and of `flush` equal ``convolve(signal, weights, mode="full", ...)``.
 
     Parameters
     ----------
-    weights : array
+    weights : array_like
         The taps. With more than one dimension they align with a block from the right and broadcast: a kernel
         per channel, or a bank. They are copied.
-    axis : int
+    axis : int, optional
         The blocks' time axis. Required for blocks of more than one dimension.
-    stride : int
+    stride : int, optional
         Keep every `stride`-th result, counted from the start of the signal.
-    dtype, device
-        As for `convolve`. Results are the same kind of array as the blocks, on the same device.
+    dtype, device : optional
+        As in `convolve`.
 
     Examples
     --------
-    >>> echo = Stream([1.0, 0.0, 0.5])
+    >>> echo = faltung.Stream([1.0, 0.0, 0.5])
     >>> echo([2.0, 4.0]), echo([6.0]), echo.flush()
     (array([2., 4.]), array([7.]), array([2., 3.]))
     """
@@ -68,6 +67,18 @@ class Stream:
         self._blocks: Blocks | None = None
 
     def __call__(self, block: Any) -> Any:
+        """Take the next block. One that is refused leaves the state as it was.
+
+        Parameters
+        ----------
+        block : array_like
+            Of any length in time, and otherwise like the earlier ones.
+
+        Returns
+        -------
+        y : array
+            The results that `block` completes, in its library and on its device.
+        """
         block = as_array("block", block)
         dtype_of(block, "block")
         blocks = self._blocks or self._started(block)
@@ -76,7 +87,13 @@ class Stream:
         return result
 
     def flush(self) -> Any:
-        """The results that are still due, as though zeros followed. The next block starts a new signal."""
+        """End the signal. The next block starts a new one.
+
+        Returns
+        -------
+        tail : array
+            The results that are still due, as though zeros followed.
+        """
         if self._blocks is None:
             return np.empty(0, numpy_dtype(self._options.dtype or "float64"))
         tail = self._blocks.finish()

@@ -17,9 +17,24 @@ from faltung.ladder._stages import STAGES, Stage, ladder_of, stages_of
 
 
 def stages(ndim: int, *, pool: bool = False) -> tuple[str, ...]:
-    """The names of the stages for 1, 2 or 3 dimensions, from the naive kernel up to Faltung's own.
+    """List the stages of a ladder.
 
-    With `pool`, those of the second 1-D ladder, which max-pools its sums.
+    Parameters
+    ----------
+    ndim : {1, 2, 3}
+        The rank of the data.
+    pool : bool, optional
+        Choose the second 1-D ladder, which max-pools its sums.
+
+    Returns
+    -------
+    names : tuple of str
+        From the naive kernel up to Faltung's own.
+
+    Examples
+    --------
+    >>> faltung.ladder.stages(3)
+    ('3d-naive', '3d-input-tile', '3d-direct', '3d-auto')
     """
     if ndim not in (1, 2, 3):
         raise ValueError(f"ndim is {ndim!r}; it takes 1, 2 or 3")
@@ -37,16 +52,34 @@ def run(
     normalize: bool = False,
     threads: int | None = None,
 ) -> Any:
-    """Correlates `x` with `weights` in float32, by one stage's kernel.
+    """Correlate `x` with `weights` in float32, by one stage's kernel.
 
-    The "1d" stages give the "valid" outputs. The others pad with zeros, and give what `mode="same"` does.
+    Parameters
+    ----------
+    stage : str
+        A name from `stages`.
+    x, weights : array_like
+        Real NumPy or CuPy arrays. An `x` on the host is copied to the current GPU.
+    pool : int, optional
+        For the "pool" stages: the size of a window. A ragged end is dropped.
+    normalize : bool, optional
+        For the "3d" stages: divide by the number of taps.
+    threads : int, optional
+        For the "1d" and "pool" stages: the threads in a block, from 1 to 1024. By default 256.
 
-    stage: A name from `stages`.
-    x, weights: Real NumPy or CuPy arrays, or lists. A CuPy `x` gives a CuPy result on its GPU;
-        any other is copied to the current GPU, and gives a NumPy result.
-    pool: For the "pool" stages: the size of a window. A ragged end is dropped.
-    normalize: For the "3d" stages: divide by the number of taps.
-    threads: For the "1d" and "pool" stages: threads in a block, from 1 to 1024. Default: 256.
+    Returns
+    -------
+    y : array
+        CuPy's for a CuPy `x`, else NumPy's. In mode "valid" for the "1d" stages, and "same" for the others.
+
+    Notes
+    -----
+    Unlike in `faltung.correlate`, the textbook kernels let a NaN through a weight of zero.
+
+    Examples
+    --------
+    >>> faltung.ladder.run("1d-naive", [1, 2, 4], [1, 10])
+    array([21., 42.], dtype=float32)
     """
     if not isinstance(stage, str) or stage not in STAGES:
         raise ValueError(f"stage is {stage!r}; it takes one of {', '.join(STAGES)}")

@@ -7,6 +7,7 @@ from faltung._call.options import Options
 from faltung._call.resolve import Call
 from faltung._core import dtypes
 from faltung._front import entry
+from faltung._front.docstrings import NDIMAGE, completed_from
 from faltung._front.dropins import filters
 from faltung._front.dropins.arguments import arrays
 from faltung._front.dropins.common import as_arrays, converted, may_be_differentiated
@@ -17,6 +18,7 @@ Numbers: TypeAlias = float | Sequence[float]
 Modes: TypeAlias = str | Sequence[str]
 
 
+@completed_from(NDIMAGE)
 def correlate(
     input: Any,
     weights: Any,
@@ -27,9 +29,15 @@ def correlate(
     *,
     axes: Integers | None = None,
 ) -> Any:
-    """Correlation with N-D weights, as `scipy.ndimage.correlate`.
+    """Correlate with N-D weights, which are conjugated, as `scipy.ndimage.correlate` does.
 
-    >>> correlate([1, 2, 3], [10, 1], mode="constant")
+    Notes
+    -----
+    SciPy drops weights below 2e-16, and misreads the boundary under a very long kernel; this does neither.
+
+    Examples
+    --------
+    >>> faltung.ndimage.correlate([1, 2, 3], [10, 1], mode="constant")
     array([ 1, 12, 23])
     """
     input, weights = as_arrays(input, weights)
@@ -38,6 +46,7 @@ def correlate(
     return _run_weighted(x, weights, options, x_dtype, result, out)
 
 
+@completed_from(NDIMAGE)
 def convolve(
     input: Any,
     weights: Any,
@@ -48,13 +57,24 @@ def convolve(
     *,
     axes: Integers | None = None,
 ) -> Any:
-    """Convolution with N-D weights, as `scipy.ndimage.convolve`."""
+    """Convolve with N-D weights, as `scipy.ndimage.convolve` does.
+
+    Notes
+    -----
+    SciPy drops weights below 2e-16, and misreads the boundary under a very long kernel; this does neither.
+
+    Examples
+    --------
+    >>> faltung.ndimage.convolve([1, 2, 3], [10, 1], mode="constant")
+    array([21, 32,  3])
+    """
     input, weights = as_arrays(input, weights)
     x, out, x_dtype, result = arrays(input, output, cval, weights.dtype, promotes=True)
     options = filters.weighted("convolve", x.ndim, result, weights.shape, mode, cval, origin, axes)
     return _run_weighted(x, weights, options, x_dtype, result, out)
 
 
+@completed_from(NDIMAGE)
 def correlate1d(
     input: Any,
     weights: Any,
@@ -64,13 +84,24 @@ def correlate1d(
     cval: complex = 0.0,
     origin: int = 0,
 ) -> Any:
-    """Correlation along one axis, as `scipy.ndimage.correlate1d`."""
+    """Correlate along one axis, as `scipy.ndimage.correlate1d` does. The weights are conjugated.
+
+    Notes
+    -----
+    A weight of zero ignores a NaN, which SciPy spreads.
+
+    Examples
+    --------
+    >>> faltung.ndimage.correlate1d([1, np.nan, 3, 4], [1, 0, 1])
+    array([nan,  4., nan,  7.])
+    """
     input, weights = as_arrays(input, weights)
     x, out, x_dtype, result = arrays(input, output, cval, weights.dtype, promotes=True)
     options = filters.weighted1d("correlate", x.ndim, result, weights.shape, mode, cval, origin, axis)
     return _run_weighted(x, weights, options, x_dtype, result, out)
 
 
+@completed_from(NDIMAGE)
 def convolve1d(
     input: Any,
     weights: Any,
@@ -80,13 +111,24 @@ def convolve1d(
     cval: complex = 0.0,
     origin: int = 0,
 ) -> Any:
-    """Convolution along one axis, as `scipy.ndimage.convolve1d`."""
+    """Convolve along one axis, as `scipy.ndimage.convolve1d` does.
+
+    Notes
+    -----
+    A weight of zero ignores a NaN, which SciPy spreads.
+
+    Examples
+    --------
+    >>> faltung.ndimage.convolve1d([1, 2, 4, 8], [1, 0, -1], mode="wrap")
+    array([-6,  3,  6, -3])
+    """
     input, weights = as_arrays(input, weights)
     x, out, x_dtype, result = arrays(input, output, cval, weights.dtype, promotes=True)
     options = filters.weighted1d("convolve", x.ndim, result, weights.shape, mode, cval, origin, axis)
     return _run_weighted(x, weights, options, x_dtype, result, out)
 
 
+@completed_from(NDIMAGE)
 def gaussian_filter(
     input: Any,
     sigma: Numbers,
@@ -99,12 +141,24 @@ def gaussian_filter(
     radius: Integers | None = None,
     axes: Integers | None = None,
 ) -> Any:
-    """A Gaussian blur, or its derivatives, as `scipy.ndimage.gaussian_filter`."""
+    """Blur with a Gaussian, or take its derivatives, as `scipy.ndimage.gaussian_filter` does.
+
+    Notes
+    -----
+    An integer blur may differ from SciPy's by a level for each axis. A derivative along a later axis
+    multiplies that by the sum of its weights' magnitudes, and an unsigned result can then wrap.
+
+    Examples
+    --------
+    >>> faltung.ndimage.gaussian_filter(np.diag([0.0, 100.0, 0.0]), 1).round()[1]
+    array([12., 17., 12.])
+    """
     x, out, x_dtype, result = arrays(input, output, cval)
     steps = filters.gaussian(x.ndim, x_dtype, result, sigma, order, mode, cval, truncate, radius, axes)
     return run(steps, x, result, out)
 
 
+@completed_from(NDIMAGE)
 def gaussian_filter1d(
     input: Any,
     sigma: float,
@@ -117,12 +171,23 @@ def gaussian_filter1d(
     *,
     radius: int | None = None,
 ) -> Any:
-    """A Gaussian blur, or a derivative of it, along one axis, as `scipy.ndimage.gaussian_filter1d`."""
+    """Blur or differentiate along one axis, as `scipy.ndimage.gaussian_filter1d` does.
+
+    Notes
+    -----
+    A `sigma` of zero gives a copy, where SciPy raises ZeroDivisionError.
+
+    Examples
+    --------
+    >>> faltung.ndimage.gaussian_filter1d([0.0, 0.0, 1.0, 0.0, 0.0], 1).round(2)
+    array([0.06, 0.24, 0.4 , 0.24, 0.06])
+    """
     x, out, x_dtype, result = arrays(input, output, cval, promotes=True)
     steps = filters.gaussian1d(x.ndim, x_dtype, result, sigma, order, mode, cval, truncate, radius, axis)
     return run(steps, x, result, out)
 
 
+@completed_from(NDIMAGE)
 def uniform_filter(
     input: Any,
     size: Integers = 3,
@@ -133,11 +198,23 @@ def uniform_filter(
     *,
     axes: Integers | None = None,
 ) -> Any:
-    """The mean over a box, as `scipy.ndimage.uniform_filter`."""
+    """Take the mean over a box, as `scipy.ndimage.uniform_filter` does.
+
+    Notes
+    -----
+    A NaN stays in its windows, where SciPy spoils the rest of the line. An integer result is truncated once,
+    not after each axis, and so may differ by a level for each.
+
+    Examples
+    --------
+    >>> faltung.ndimage.uniform_filter(9 * np.eye(3), 3, mode="constant").round(2)[1]
+    array([2., 3., 2.])
+    """
     x, out, x_dtype, result = arrays(input, output, cval, promotes=True)
     return run(filters.uniform(x.ndim, x_dtype, result, size, mode, cval, origin, axes), x, result, out)
 
 
+@completed_from(NDIMAGE)
 def uniform_filter1d(
     input: Any,
     size: int,
@@ -147,27 +224,60 @@ def uniform_filter1d(
     cval: complex = 0.0,
     origin: int = 0,
 ) -> Any:
-    """The moving mean along one axis, as `scipy.ndimage.uniform_filter1d`."""
+    """Take the moving mean along one axis, as `scipy.ndimage.uniform_filter1d` does.
+
+    Notes
+    -----
+    A NaN stays in its windows, where SciPy spoils the rest of the line.
+
+    Examples
+    --------
+    >>> faltung.ndimage.uniform_filter1d([np.nan, 0, 6, 0], 3)
+    array([nan, nan,  2.,  2.])
+    """
     x, out, x_dtype, result = arrays(input, output, cval, promotes=True)
     return run(filters.uniform1d(x.ndim, x_dtype, result, size, mode, cval, origin, axis), x, result, out)
 
 
+@completed_from(NDIMAGE)
 def sobel(
     input: Any, axis: int = -1, output: Any = None, mode: Modes = "reflect", cval: complex = 0.0
 ) -> Any:
-    """The difference along `axis`, smoothed by [1, 2, 1] along the others, as `scipy.ndimage.sobel`."""
+    """Take the difference along `axis`, smoothed by [1, 2, 1] along the others, as `scipy.ndimage.sobel`.
+
+    Notes
+    -----
+    The difference ignores a NaN at its centre, which SciPy spreads.
+
+    Examples
+    --------
+    >>> faltung.ndimage.sobel([[0, 0, 1, 1], [0, 0, 1, 1]]).tolist()
+    [[0, 4, 4, 0], [0, 4, 4, 0]]
+    """
     x, out, x_dtype, result = arrays(input, output, cval)
     return run(filters.edges(x.ndim, x_dtype, result, 2, mode, cval, axis), x, result, out)
 
 
+@completed_from(NDIMAGE)
 def prewitt(
     input: Any, axis: int = -1, output: Any = None, mode: Modes = "reflect", cval: complex = 0.0
 ) -> Any:
-    """The difference along `axis`, smoothed by [1, 1, 1] along the others, as `scipy.ndimage.prewitt`."""
+    """Take the difference along `axis`, smoothed by [1, 1, 1] along the others, as `scipy.ndimage.prewitt`.
+
+    Notes
+    -----
+    The difference ignores a NaN at its centre, which SciPy spreads.
+
+    Examples
+    --------
+    >>> faltung.ndimage.prewitt([[0, 0, 1, 1], [0, 0, 1, 1]]).tolist()
+    [[0, 3, 3, 0], [0, 3, 3, 0]]
+    """
     x, out, x_dtype, result = arrays(input, output, cval)
     return run(filters.edges(x.ndim, x_dtype, result, 1, mode, cval, axis), x, result, out)
 
 
+@completed_from(NDIMAGE)
 def laplace(
     input: Any,
     output: Any = None,
@@ -176,11 +286,18 @@ def laplace(
     *,
     axes: Integers | None = None,
 ) -> Any:
-    """The sum of the second differences along `axes`, as `scipy.ndimage.laplace`."""
+    """Sum the second differences along `axes`, as `scipy.ndimage.laplace` does.
+
+    Examples
+    --------
+    >>> faltung.ndimage.laplace([0, 1, 4, 9, 16])
+    array([ 1,  2,  2,  2, -7])
+    """
     x, out, _, result = arrays(input, output, cval)
     return _run_sum(filters.laplace_terms(x.ndim, result, mode, cval, axes), x, result, out)
 
 
+@completed_from(NDIMAGE)
 def gaussian_laplace(
     input: Any,
     sigma: Numbers,
@@ -191,15 +308,23 @@ def gaussian_laplace(
     axes: Integers | None = None,
     **kwargs: Any,
 ) -> Any:
-    """The sum of a Gaussian's second derivatives, as `scipy.ndimage.gaussian_laplace`.
+    """Sum the second derivatives of a Gaussian blur, as `scipy.ndimage.gaussian_laplace` does.
 
-    `truncate` and `radius` are those of `gaussian_filter`.
+    Notes
+    -----
+    Each term of an integer result differs from SciPy's as a derivative in `gaussian_filter` does.
+
+    Examples
+    --------
+    >>> faltung.ndimage.gaussian_laplace([0.0, 0.0, 1.0, 0.0, 0.0], 1).round(1)
+    array([ 0.2,  0. , -0.4,  0. ,  0.2])
     """
     x, out, x_dtype, result = arrays(input, output, cval)
     terms = filters.gaussian_terms(x.ndim, x_dtype, result, sigma, 2, mode, cval, *_reach(**kwargs), axes)
     return _run_sum(terms, x, result, out)
 
 
+@completed_from(NDIMAGE)
 def gaussian_gradient_magnitude(
     input: Any,
     sigma: Numbers,
@@ -210,9 +335,18 @@ def gaussian_gradient_magnitude(
     axes: Integers | None = None,
     **kwargs: Any,
 ) -> Any:
-    """The norm of a Gaussian's first derivatives, as `scipy.ndimage.gaussian_gradient_magnitude`.
+    """Take the norm of a Gaussian blur's gradient, as `scipy.ndimage.gaussian_gradient_magnitude` does.
 
-    `truncate` and `radius` are those of `gaussian_filter`.
+    Notes
+    -----
+    Each term of an integer result differs from SciPy's as a derivative in `gaussian_filter` does.
+    Under PyTorch and JAX, the derivative is zero where the norm is zero. As in SciPy, the blur covers every
+    axis whatever `axes` is, so a sequence for `sigma` has a value for each.
+
+    Examples
+    --------
+    >>> faltung.ndimage.gaussian_gradient_magnitude(3 * np.arange(20.0), 1).round(2)[8:11]
+    array([3., 3., 3.])
     """
     x, out, x_dtype, result = arrays(input, output, cval)
     # The square of 256 overflows float16.

@@ -7,14 +7,34 @@ from typing import Any
 import numpy as np
 
 from faltung._call.options import Options
+from faltung._front.docstrings import completed_from
 from faltung._front.dropins.common import as_arrays, remembered
 from faltung._front.dropins.pairs import MODES, Pairing, Window, pairing, promoted, window
 
 
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    """The convolution of two 1-D arrays, as `numpy.convolve`.
+    """Convolve two 1-D arrays, as `numpy.convolve` does.
 
-    >>> convolve([1, 2, 4], [1, 10])
+    Parameters
+    ----------
+    a, v : array_like
+        NumPy, CuPy, PyTorch, JAX or Dask arrays, of lengths N and K, where either may be the longer.
+    mode : {"full", "valid", "same"}, optional
+        N + K - 1 results, abs(N - K) + 1, or max(N, K).
+
+    Returns
+    -------
+    result : array
+        In the inputs' library and on their device. Quantities multiply their units.
+
+    Notes
+    -----
+    The shorter input serves as the weights. Unlike in NumPy, a weight of zero ignores a NaN, a NaN weight
+    counts even where it lies on padding, masked samples count as NaN, and long double is refused.
+
+    Examples
+    --------
+    >>> faltung.numpy.convolve([1, 2, 4], [1, 10])
     array([ 1, 12, 24, 40])
     """
     a, v = as_arrays(a, v)
@@ -22,10 +42,13 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     return _run("convolve", a, v, mode)
 
 
+@completed_from(convolve.__doc__)
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
-    """The cross-correlation of two 1-D arrays, as `numpy.correlate`. `v` is conjugated.
+    """Cross-correlate two 1-D arrays, as `numpy.correlate` does. `v` is conjugated.
 
-    >>> correlate([1, 2, 4], [1, 10])
+    Examples
+    --------
+    >>> faltung.numpy.correlate([1, 2, 4], [1, 10])
     array([21, 42])
     """
     return _run("correlate", *as_arrays(a, v), mode)

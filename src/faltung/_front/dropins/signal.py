@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from faltung._call.options import Options, choice, dtype_name, number
 from faltung._core import dtypes
+from faltung._front.docstrings import SIGNAL, completed_from
 from faltung._front.dropins.common import PROMOTED, as_arrays, converted, remembered
 from faltung._front.dropins.pairs import MODES, Pairing, pairing, promoted, window
 
@@ -21,12 +22,17 @@ _BOUNDARIES = {
 }
 
 
+@completed_from(SIGNAL)
 def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
-    """The convolution of two arrays of equal rank, as `scipy.signal.convolve`.
+    """Convolve two N-D arrays, as `scipy.signal.convolve` does.
 
-    `method="direct"` rules out an FFT. "auto" and "fft" both take the fastest method.
+    Notes
+    -----
+    Under an FFT, a NaN or an outlier stays in its windows and integers are exact; in SciPy neither holds.
 
-    >>> convolve([1, 2, 4], [1, 10])
+    Examples
+    --------
+    >>> faltung.signal.convolve([1, 2, 4], [1, 10])
     array([ 1, 12, 24, 40])
     """
     a, b = as_arrays(in1, in2)
@@ -35,12 +41,17 @@ def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> An
     return _over_every_axis("convolve", a.shape, a.dtype, b.shape, b.dtype, mode, method).run(a, b)
 
 
+@completed_from(SIGNAL)
 def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
-    """The cross-correlation of two arrays of equal rank, as `scipy.signal.correlate`. `in2` is conjugated.
+    """Cross-correlate two N-D arrays, as `scipy.signal.correlate` does. `in2` is conjugated.
 
-    `method="direct"` rules out an FFT. "auto" and "fft" both take the fastest method.
+    Notes
+    -----
+    Under an FFT, a NaN or an outlier stays in its windows and integers are exact; in SciPy neither holds.
 
-    >>> correlate([1, 2, 4], [1, 10])
+    Examples
+    --------
+    >>> faltung.signal.correlate([1, 2, 4], [1, 10])
     array([10, 21, 42,  4])
     """
     a, b = as_arrays(in1, in2)
@@ -49,25 +60,54 @@ def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
     return _over_every_axis("correlate", a.shape, a.dtype, b.shape, b.dtype, mode, method).run(a, b)
 
 
+@completed_from(SIGNAL)
 def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
-    """The convolution of two 2-D arrays, as `scipy.signal.convolve2d`."""
+    """Convolve two 2-D arrays, as `scipy.signal.convolve2d` does.
+
+    Notes
+    -----
+    An empty input raises ValueError, where SciPy gives zeros.
+
+    Examples
+    --------
+    >>> faltung.signal.convolve2d([[1, 2, 4]], [[1, 10]], "same", "wrap")
+    array([[41, 12, 24]])
+    """
     a, b = as_arrays(in1, in2)
     return _in_a_plane("convolve", a.shape, a.dtype, b.shape, b.dtype, mode, boundary, fillvalue).run(a, b)
 
 
+@completed_from(SIGNAL)
 def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
-    """The cross-correlation of two 2-D arrays, as `scipy.signal.correlate2d`. `in2` is conjugated."""
+    """Cross-correlate two 2-D arrays, as `scipy.signal.correlate2d` does. `in2` is conjugated.
+
+    Notes
+    -----
+    In mode "valid" with the larger input second, SciPy conjugates `in1` instead. An empty input raises
+    ValueError, where SciPy gives zeros.
+
+    Examples
+    --------
+    >>> faltung.signal.correlate2d([[1, 2, 4]], [[1, 10]], "valid")
+    array([[21, 42]])
+    """
     a, b = as_arrays(in1, in2)
     return _in_a_plane("correlate", a.shape, a.dtype, b.shape, b.dtype, mode, boundary, fillvalue).run(a, b)
 
 
+@completed_from(SIGNAL)
 def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: int | Sequence[int] | None = None) -> Any:
-    """The convolution along `axes`, as `scipy.signal.fftconvolve`, by whichever method is fastest.
+    """Convolve two N-D arrays along `axes`, as `scipy.signal.fftconvolve` does.
 
-    The other axes broadcast. The result is floating.
+    Notes
+    -----
+    It takes the fastest method, which need not be an FFT. A NaN or an outlier stays in its windows, and a
+    window of zeros gives exactly zero; in SciPy neither holds.
 
-    >>> fftconvolve([1, 2, 4], [1, 10])
-    array([ 1., 12., 24., 40.])
+    Examples
+    --------
+    >>> faltung.signal.fftconvolve([1, np.nan, 0, 0, 4], [1, 10])
+    array([ 1., nan, nan,  0.,  4., 40.])
     """
     a, b = as_arrays(in1, in2)
     if a.shape == b.shape == ():
@@ -78,8 +118,19 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: int | Sequence[int
     return paired.run(a, b[crop] if crop else b)
 
 
+@completed_from(SIGNAL)
 def oaconvolve(in1: Any, in2: Any, mode: str = "full", axes: int | Sequence[int] | None = None) -> Any:
-    """`fftconvolve`, under the name of `scipy.signal.oaconvolve`: long inputs always go in blocks."""
+    """Convolve a long array with a short one, as `scipy.signal.oaconvolve` does.
+
+    Notes
+    -----
+    This is `fftconvolve` under another name: that too cuts long inputs into blocks.
+
+    Examples
+    --------
+    >>> faltung.signal.oaconvolve([1, 2, 4], [1, 10])
+    array([ 1., 12., 24., 40.])
+    """
     return fftconvolve(in1, in2, mode, axes)
 
 
