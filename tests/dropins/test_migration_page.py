@@ -51,3 +51,26 @@ def test_pytorch_table(rng):
     shapes = {"t": (2, 4, 20, 30), "w": (4, 1, 3, 3), "b": 4}
     tensors = {name: torch.from_numpy(rng.standard_normal(shape)) for name, shape in shapes.items()}
     assert_rows_agree("F", tensors | {"F": torch.nn.functional, "C": 4})
+
+
+def levels_apart(sigma, orders):
+    """The page's bound: each pass multiplies the difference by its sum of |weights|, and adds a level."""
+    levels, impulse = 0, np.eye(41)[20]
+    for order in orders:
+        levels = levels * np.abs(scipy.ndimage.gaussian_filter1d(impulse, sigma, order=order)).sum() + 1
+    return levels + 1e-9
+
+
+@pytest.mark.parametrize("dtype", ["int16", "int32"])
+@pytest.mark.parametrize("sigma", [0.3, 0.5, 1.0])
+def test_integer_gaussians_keep_the_stated_bound_on_flat_ground(rng, dtype, sigma):
+    terraces = np.kron(rng.integers(-60, 60, (5, 11)), np.ones((27, 27), int)).astype(dtype)
+
+    def difference(name, *arguments):
+        ours, theirs = (getattr(m, name)(terraces, *arguments) for m in (faltung.ndimage, scipy.ndimage))
+        return np.abs(ours.astype(int) - theirs).max()
+
+    for orders in [(0, 0), (0, 1), (1, 0), (0, 2), (2, 2), (0, 4)]:
+        assert difference("gaussian_filter", sigma, orders) <= levels_apart(sigma, orders)
+    bound = levels_apart(sigma, (0, 2)) + levels_apart(sigma, (2, 0))
+    assert difference("gaussian_laplace", sigma) <= bound
