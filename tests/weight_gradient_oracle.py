@@ -1,4 +1,4 @@
-"""The gradient in the weights by its definition, and the check that holds a device's kernels to it."""
+"""The weight gradient by its definition, and the check that holds a device's kernels to it."""
 
 import numpy as np
 import oracle

@@ -8,11 +8,11 @@ import pytest
 from faltung._bench import peers, run, table
 from faltung._bench.case import Case, blur, dense
 from faltung._bench.check import Reference
+from faltung._bench.harness import Harness, harness_named
 from faltung._bench.random_problems import random_case
 from faltung._bench.result import WrongResult
 from faltung._bench.row import Timed
 from faltung._bench.rows.hard_data import holes, ten_nans
-from faltung._bench.site import Site, site_named
 from faltung.kernels import gaussian
 
 CASES = [
@@ -35,17 +35,19 @@ WITH_NAN = [
 ]
 
 
-def small(site):
-    site.cache_bytes, site.seconds = 1, 0
-    return site
+def small(harness):
+    harness.cache_bytes, harness.seconds = 1, 0
+    return harness
 
 
 def right_answer(case):
     """The oracle's result, and the check that it should pass."""
-    site = small(Site())
-    x = case.inputs(site)[0]
+    harness = small(Harness())
+    x = case.inputs(harness)[0]
     exact = oracle.reference(x, np.asarray(case.weights), **case.keywords)
-    return (np.rint(exact) if case.is_integer else exact).astype(case.dtype), Reference(site, case, x).check
+    return (np.rint(exact) if case.is_integer else exact).astype(case.dtype), Reference(
+        harness, case, x
+    ).check
 
 
 @pytest.mark.parametrize("case", CASES + WITH_NAN, ids=str)
@@ -85,20 +87,20 @@ ON_GPU = {"cupyx": "cupyx", "pytorch": "torch", "jax": "jax", "npp": "cupy"}
 )
 def test_peers_compute_the_same_thing(device, library):
     pytest.importorskip((ON_CPU | ON_GPU)[library])
-    site = small(site_named(device))
+    harness = small(harness_named(device))
     try:
-        chosen = peers.chosen(site, library)
+        chosen = peers.chosen(harness, library)
     except ImportError as error:
         pytest.skip(str(error))
-    results = list(run.results(site, [Timed(str(case), case) for case in CASES], chosen))
+    results = list(run.results(harness, [Timed(str(case), case) for case in CASES], chosen))
     assert sum(len(result.peers) for result in results) >= 2
     assert list(table.faults(results)) == []
 
 
 @pytest.mark.real_gpu
-def test_a_gpu_site_has_the_same_noise_and_fetches_views():
-    gpu, count = site_named("cuda"), 3 * 2**20
-    on_host = Site().noise("float32", count)[:count].reshape(3, 1024, 1024)
+def test_a_gpu_harness_has_the_same_noise_and_fetches_views():
+    gpu, count = harness_named("cuda"), 3 * 2**20
+    on_host = Harness().noise("float32", count)[:count].reshape(3, 1024, 1024)
     on_gpu = gpu.copy(gpu.noise("float32", count)[:count].reshape(3, 1024, 1024))
     for view in (lambda x: x, lambda x: x[1:, 5:900:3, 7:30].T):
         np.testing.assert_array_equal(gpu.to_host(view(on_gpu)), view(on_host))

@@ -8,10 +8,10 @@ import pytest
 
 from faltung._bench import random_problems, rows, sweep
 from faltung._bench.case import Case, dense
+from faltung._bench.harness import Harness
 from faltung._bench.peers import Offer, numpy_correlate
 from faltung._bench.result import Result, Target, at_most, copies, faster
 from faltung._bench.row import Measured, Timed
-from faltung._bench.site import Site
 from faltung._cli import main
 
 SIGNAL = Case((1000,), dense(7))
@@ -20,7 +20,7 @@ SIGNAL = Case((1000,), dense(7))
 @pytest.fixture
 def bench(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Site, "cache_bytes", 1 << 14)
+    monkeypatch.setattr(Harness, "cache_bytes", 1 << 14)
 
     def run(*arguments, status=0):
         with pytest.raises(SystemExit) as exit:
@@ -33,7 +33,7 @@ def bench(capsys, monkeypatch, tmp_path):
 
 
 def only(monkeypatch, *chosen):
-    monkeypatch.setattr(rows, "grouped", lambda site: [("test", row) for row in chosen])
+    monkeypatch.setattr(rows, "grouped", lambda harness: [("test", row) for row in chosen])
 
 
 def test_the_table_the_json_and_the_saved_run_agree(bench, tmp_path):
@@ -60,7 +60,7 @@ def test_a_wrong_result_is_not_timed_and_fails_the_run(bench, monkeypatch):
 
 def test_a_faulty_peer_is_reported_and_the_run_goes_on(bench, monkeypatch):
     offers = [Offer("lazy", lambda x: x), Offer("broken", lambda x: 1 / 0)]
-    monkeypatch.setattr(numpy_correlate, "offers", lambda case, site: offers)
+    monkeypatch.setattr(numpy_correlate, "offers", lambda case, harness: offers)
     table = bench("tiny", "--peers", "numpy,scipy")
     assert " wrong " in table.splitlines()[3]
     assert "tiny, NumPy lazy: wrong: off by" in table
@@ -98,9 +98,9 @@ def test_targets(target, met):
 
 @pytest.mark.parametrize("is_gpu", [False, True])
 def test_rows_have_distinct_names(is_gpu):
-    site = Site()
-    site.is_gpu = is_gpu
-    names = [row.name for _, row in rows.grouped(site)] + list(rows.GROUPS)
+    harness = Harness()
+    harness.is_gpu = is_gpu
+    names = [row.name for _, row in rows.grouped(harness)] + list(rows.GROUPS)
     assert len(set(names)) == len(names) > 40
 
 
@@ -133,7 +133,7 @@ def test_random_problems_come_worst_first_and_can_be_run_again(bench, monkeypatc
 
 
 def test_random_problems_are_large_and_follow_the_seed():
-    first, second = (list(random_problems.rows(Site(), 200, seed)) for seed in (0, 1))
+    first, second = (list(random_problems.rows(Harness(), 200, seed)) for seed in (0, 1))
     assert all(np.prod(row.case.shape) > 1e6 for row in first)
     assert not {row.problem for row in first} & {row.problem for row in second}
 

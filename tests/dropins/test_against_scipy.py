@@ -22,7 +22,7 @@ def shapes(rank, least=1, most=7):
 
 
 def sample(seed, shape, dtype):
-    """Whole numbers, which integer weights sum exactly in every type."""
+    """Integers, which integer weights sum exactly in every type."""
     rng = np.random.default_rng(seed)
     values = rng.integers(0 if dtype == "uint8" else -60, 60, shape)
     return (values + 1j * rng.integers(-60, 60, shape) if "complex" in dtype else values).astype(dtype)

@@ -112,7 +112,7 @@ def test_a_moving_mean_forgets_nan(run, method, repeats):
     assert_allclose(y, np.tile([np.nan, np.nan, np.nan, 3, 3, 3], repeats), rtol=1e-13)
 
 
-def test_a_whole_mean_is_not_truncated(run, place):
+def test_an_integer_mean_is_not_truncated(run, place):
     # Each size is a kernel to compile for the GPU. In float64, 49 * (1 / 49) is below 1.
     for size in range(2, 50) if place.name == "cpu" else (3, 49):
         for length in (60, LONG):
@@ -120,8 +120,8 @@ def test_a_whole_mean_is_not_truncated(run, place):
             assert_array_equal(run(ndimage.uniform_filter1d, ones, size), ones, strict=True)
 
 
-@pytest.mark.parametrize("weights", [np.ones((15, 15)), np.ones((15, 15)) / 225], ids=["whole", "mean"])
-def test_whole_sums_of_floating_weights_are_exact(run, any_method, weights):
+@pytest.mark.parametrize("weights", [np.ones((15, 15)), np.ones((15, 15)) / 225], ids=["integers", "mean"])
+def test_integer_sums_of_floating_weights_are_exact(run, any_method, weights):
     """Dark patches beside bright ones, where the rounding of a large sum would cost a small one a level."""
     x = np.ones(PLANE, np.uint8)
     x[:, 100:200] = 226

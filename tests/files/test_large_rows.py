@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 
 from faltung._bench import command
+from faltung._bench.harness import Harness
 from faltung._bench.result import WrongResult
 from faltung._bench.rows import large
-from faltung._bench.site import Site
 
 
 def test_large_rows_run_only_when_asked_for():
     usual, asked = (
-        {row.name for row in command.choose("rows", Site(), names, 0, 0)} for names in ([], ["large"])
+        {row.name for row in command.choose("rows", Harness(), names, 0, 0)} for names in ([], ["large"])
     )
-    assert asked == {row.name for row in large.rows(Site())}
+    assert asked == {row.name for row in large.rows(Harness())}
     assert not usual & asked
 
 

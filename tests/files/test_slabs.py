@@ -72,7 +72,7 @@ def test_any_slabs_give_the_result_in_memory(call, data):
     assert (out.touched == 1).all()
 
 
-def test_chunks_are_decoded_once_along_the_march(rng, weights):
+def test_chunks_are_decoded_once_along_the_rolling_axis(rng, weights):
     x = Chunked(rng.standard_normal((200, 20)), (8, 10))
     slabs.fill(as_filter(weights), x, np.empty(x.shape))
     assert (x.touched == 1).all()

@@ -45,7 +45,7 @@ NEEDED_BY = {
     "weight_gradient_tiled.cuh": ["gradient-plane", "!gradient-plane", "gradient-plane", "gradient-plane"],
 }
 
-# For the gradient in the weights: the shapes of x and of the weights.
+# For the weight gradient: the shapes of x and of the weights.
 GRADIENT_CASES = {"gradient-plane": ((40, 264), (3, 5)), "gradient-four-axes": ((4, 5, 6, 7), (2, 3, 2, 3))}
 
 
@@ -58,9 +58,7 @@ def check_gradient(name, spoiled, gpu, rng, driver):
         x[20, 100], g[18:23, 96:105] = np.nan, 0
     with (
         watching(driver),
-        mock.patch(
-            "faltung._gpu.weight_gradient._slices", return_value=1
-        ),  # one block takes every tile in turn
+        mock.patch("faltung._gpu.weight_gradient._slices", return_value=1),  # one block takes every tile
     ):
         weight_gradient_oracle.check(gpu, x, g, taps, axes)
 

@@ -7,7 +7,7 @@ import pytest
 
 from faltung import ladder
 from faltung._bench import events
-from faltung._bench.site import Site
+from faltung._bench.harness import Harness
 from faltung.ladder import _stages
 
 IMAGE = ("2d", "--size", "9x35")
@@ -15,7 +15,7 @@ IMAGE = ("2d", "--size", "9x35")
 
 @pytest.fixture
 def climb(gpu, command, monkeypatch):
-    monkeypatch.setattr(Site, "seconds", 0)
+    monkeypatch.setattr(Harness, "seconds", 0)
     monkeypatch.setattr(events, "_MOST_RUNS", 1)
     for name in ("MATRIX_WIDTH", "MATRIX_HEIGHT", "MASK_SIZE", "SEED", "WARMUP"):
         monkeypatch.delenv(name, raising=False)

@@ -14,7 +14,7 @@ from gpu.nvrtc import compile_for
 
 import faltung
 from faltung import ladder
-from faltung.ladder import _job, _rig, _stages
+from faltung.ladder import _job, _runner, _stages
 
 LINE, POOL, IMAGE, VOLUME = (
     ladder.stages(1)[:-2],
@@ -129,9 +129,11 @@ def test_a_nan_reaches_only_its_own_windows(gpu, rng, stage):
 def test_nothing_is_written_past_the_end(gpu, stage):
     """The twin's guard pages miss the rest of a last, ragged vector."""
     job = _job.checked("1d", (14,), (6,), threads=33)
-    rig = _rig.Rig(_rig.open_gpu(None), job, gpu.put(np.ones(14, np.float32)), np.ones(6, np.float32))
+    runner = _runner.StageRunner(
+        _runner.open_gpu(None), job, gpu.put(np.ones(14, np.float32)), np.ones(6, np.float32)
+    )
     out = gpu.put(np.zeros(16, np.float32))
-    with rig.ready(_stages.STAGES[stage], out) as queue:
+    with runner.ready(_stages.STAGES[stage], out) as queue:
         queue()
     assert gpu.get(out).tolist() == [6] * 9 + [0] * 7
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import faltung
 from faltung import Separable, kernels
 
-RESIDENT = pytest.mark.parametrize("device_weights", [False, True], ids=["host", "device_weights"])
+HOST_OR_DEVICE = pytest.mark.parametrize("device_weights", [False, True], ids=["host", "device_weights"])
 FACTORS = {2: (9, 6), 3: (3, 5, 4)}
 
 
@@ -18,7 +18,7 @@ def separable(rng, rank, dtype="float32"):
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
-def test_resident_weights(place, rng, rank):
+def test_device_weights(place, rng, rank):
     for op in ("correlate", "convolve"):
         place.check(*pair(rng, rank), op=op, boundary="reflect", device_weights=True)
 
@@ -26,16 +26,16 @@ def test_resident_weights(place, rng, rank):
 @pytest.mark.parametrize(
     ("x_dtype", "weight_dtype"), [("float32", "float64"), ("uint8", "int8"), ("complex64", "complex64")]
 )
-def test_resident_weights_of_other_types(place, rng, x_dtype, weight_dtype):
+def test_device_weights_of_other_types(place, rng, x_dtype, weight_dtype):
     place.check(noise(rng, 3301, x_dtype), noise(rng, TAPS[1], weight_dtype), device_weights=True)
 
 
-def test_resident_weights_with_x_on_the_host(gpu, rng):
+def test_device_weights_with_x_on_the_host(gpu, rng):
     x, weights = pair(rng, 2)
     oracle.assert_matches(faltung.correlate(x, gpu.put(weights)), x, weights)
 
 
-@RESIDENT
+@HOST_OR_DEVICE
 @pytest.mark.parametrize("method", ["direct", "fft"])
 def test_values_changed_in_place_take_effect(place, rng, device_weights, method):
     put = place.put if device_weights else np.asarray
@@ -49,7 +49,7 @@ def test_values_changed_in_place_take_effect(place, rng, device_weights, method)
         oracle.assert_matches(place.get(result), x, values[0], axes=(2, 3), scale=values[1], bias=values[2])
 
 
-@RESIDENT
+@HOST_OR_DEVICE
 def test_factors_changed_in_place_take_effect(place, rng, device_weights):
     put = place.put if device_weights else np.asarray
     x, rows = noise(rng, SHAPES[2]), noise(rng, FACTORS[2][0])
@@ -61,7 +61,7 @@ def test_factors_changed_in_place_take_effect(place, rng, device_weights):
         oracle.assert_matches(place.get(faltung.correlate(place.put(x), weights)), x, np.outer(rows, values))
 
 
-@RESIDENT
+@HOST_OR_DEVICE
 @pytest.mark.parametrize(
     ("shape", "taps", "axes"),
     [
@@ -97,7 +97,7 @@ def test_separable_weights(place, rng, rank, boundary):
         place.check(x, weights, op=op, mode=mode, boundary=boundary, cval=1.5, method="separable")
 
 
-def test_resident_factors(place, rng):
+def test_device_factors(place, rng):
     x, weights = noise(rng, SHAPES[2]), separable(rng, 2)
     place.check(x, weights, op="convolve", boundary="mirror", method="separable", device_weights=True)
     place.check(x, weights, cval=2, device_weights=True)
@@ -116,7 +116,7 @@ def test_separable_weights_with_other_keywords(place, rng, shape, keywords):
     place.check(noise(rng, shape), separable(rng, 2), method="separable", **keywords)
 
 
-@RESIDENT
+@HOST_OR_DEVICE
 @pytest.mark.parametrize("nan", ["propagate", "omit"])
 def test_a_factor_along_a_batch_axis(place, rng, nan, device_weights):
     weights = Separable(*(rng.random(count, np.float32) for count in (3, *TAPS[2])))
@@ -160,7 +160,7 @@ def test_a_gaussian_with_other_corners_is_not_factored(rng, corner):
 
 
 @pytest.mark.parametrize(("x_dtype", "factor_dtype"), [("float32", "float16"), ("float64", "float32")])
-def test_resident_factors_are_multiplied_out_as_precisely_as_the_sums(place, rng, x_dtype, factor_dtype):
+def test_device_factors_are_multiplied_out_as_precisely_as_the_sums(place, rng, x_dtype, factor_dtype):
     x, factors = noise(rng, SHAPES[2], x_dtype), [noise(rng, taps, factor_dtype) for taps in TAPS[2]]
     result = place.run(x, Separable(*factors), cval=2, device_weights=True)
     oracle.assert_matches(result, x, np.outer(*(factor.astype(np.float64) for factor in factors)), cval=2)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import faltung
-from faltung._bench.site import Site
+from faltung._bench.harness import Harness
 from faltung._call.separable import factors_of
 from faltung._core.planner import BidName
 
@@ -146,24 +146,24 @@ class Case:
         """Multiplications in all, for a library that sums every window directly."""
         return self.taps * prod(window.positions for window in self.windows)
 
-    def inputs(self, site: Site) -> list[Any]:
+    def inputs(self, harness: Harness) -> list[Any]:
         """Arrays that together overflow the cache."""
         stored_shape, view = VIEWS[self.view]
         shape = stored_shape(self.shape)
         size = prod(shape)
         step = -(-size // _INPUT_ALIGNMENT) * _INPUT_ALIGNMENT
-        count = min(max(round(site.cache_bytes / np.dtype(self.dtype).itemsize / step), 1), _MOST_INPUTS)
-        noise = site.noise(self.dtype, count * step)
+        count = min(max(round(harness.cache_bytes / np.dtype(self.dtype).itemsize / step), 1), _MOST_INPUTS)
+        noise = harness.noise(self.dtype, count * step)
         arrays = [noise[start : start + size].reshape(shape) for start in range(0, count * step, step)]
         if self.data:
-            hosted = [site.to_host(array).copy() for array in arrays]
-            for array in hosted:
+            on_host = [harness.to_host(array).copy() for array in arrays]
+            for array in on_host:
                 self.data(array)
-            arrays = list(map(site.xp.asarray, hosted))
+            arrays = list(map(harness.xp.asarray, on_host))
         return [view(array) for array in arrays]
 
     def __str__(self) -> str:
-        words = [spelt(self.shape), self.dtype, self.view, "*", spelt(self.weights.shape)]
+        words = [shape_text(self.shape), self.dtype, self.view, "*", shape_text(self.weights.shape)]
         words = [word for word in words if word not in (Case.dtype, Case.view)]
         words += ["separable"] * isinstance(self.weights, faltung.Separable)
         for name, value in self.keywords.items():
@@ -174,7 +174,7 @@ class Case:
         return " ".join(words)
 
 
-def spelt(shape: Iterable[int]) -> str:
+def shape_text(shape: Iterable[int]) -> str:
     return "x".join(f"2^{n.bit_length() - 1}" if n >= 2**20 and n & (n - 1) == 0 else str(n) for n in shape)
 
 

@@ -33,7 +33,7 @@ def draw(run: Run, path: Path) -> None:
     for name, axes in zip(ranks, figure.subplots(1, len(ranks), squeeze=False)[0], strict=True):
         dense, separable = series.get(name, {}), series.get(f"{name}-separable", {})
         _plot(axes, dense, separable, list(run.peers))
-        _dress(axes, int(name[0]), dense or separable)
+        _label_axes(axes, int(name[0]), dense or separable)
         entries |= {line.get_label(): line for line in axes.lines}
     figure.text(0.012, 0.945, "Time of one convolution, by kernel size", size=15, weight="bold", color=INK)
     note = f"{run.hardware}. float32; lower is better. An arrow marks the widest lead over the fastest peer."
@@ -88,7 +88,7 @@ def _mark_widest_gap(axes: Any, points: Mapping[int, Result]) -> None:
     axes.annotate(label, (size, ours / shares[size] ** 0.5), weight="bold", color=INK, zorder=5, **place)
 
 
-def _dress(axes: Any, rank: int, points: Mapping[int, Result]) -> None:
+def _label_axes(axes: Any, rank: int, points: Mapping[int, Result]) -> None:
     shape = next(iter(points.values())).problem.partition(" ")[0].replace("x", " \N{MULTIPLICATION SIGN} ")
     base, _, power = shape.partition("^")
     shape = f"{int(base) ** int(power):,} samples" if power else shape

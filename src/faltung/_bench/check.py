@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from faltung._bench.case import Case
+from faltung._bench.harness import Harness
 from faltung._bench.result import WrongResult
-from faltung._bench.site import Site
 
 Box: TypeAlias = tuple[slice, ...]
 
@@ -30,10 +30,10 @@ _PEER_ALLOWANCE = 20
 class Reference:
     """What `case` should give for the input `x`: in `boxes`, or else in a sample of the result."""
 
-    def __init__(self, site: Site, case: Case, x: Any, boxes: Sequence[Box] = ()) -> None:
-        self._site, self._case = site, case
+    def __init__(self, harness: Harness, case: Case, x: Any, boxes: Sequence[Box] = ()) -> None:
+        self._harness, self._case = harness, case
         self._boxes = boxes or list(_boxes(case))
-        sums = [_expected(site, case, x, box) for box in self._boxes]
+        sums = [_expected(harness, case, x, box) for box in self._boxes]
         self._values = np.concatenate([values.ravel() for values, _ in sums])
         self._magnitudes = np.concatenate([magnitudes.ravel() for _, magnitudes in sums])
 
@@ -42,7 +42,7 @@ class Reference:
         case = self._case
         if result.shape != case.result_shape or result.dtype != case.dtype:
             raise WrongResult(f"{result.dtype} {result.shape} in place of {case.dtype} {case.result_shape}")
-        actual = np.concatenate([self._site.to_host(result[box]).ravel() for box in self._boxes])
+        actual = np.concatenate([self._harness.to_host(result[box]).ravel() for box in self._boxes])
         known = ~np.isnan(self._values)
         if (np.isfinite(actual) != known).any():
             raise WrongResult("NaN or infinity in the wrong places")
@@ -74,9 +74,9 @@ def _boxes(case: Case) -> Iterator[Box]:
         yield tuple(map(slice, start.tolist(), (start + sides).tolist()))
 
 
-def _expected(site: Site, case: Case, x: Any, box: Box) -> tuple[NDArray[Any], NDArray[Any]]:
+def _expected(harness: Harness, case: Case, x: Any, box: Box) -> tuple[NDArray[Any], NDArray[Any]]:
     """The results in `box`, and the magnitudes that their errors are measured against."""
-    samples = _samples(site, case, x, box)
+    samples = _samples(harness, case, x, box)
     own = (box[a] if a in case.batch and n > 1 else slice(None) for a, n in enumerate(case.kernel.shape))
     kernel = case.kernel[tuple(own)].conj().astype(samples.dtype)
     gain: Any = 1
@@ -88,14 +88,14 @@ def _expected(site: Site, case: Case, x: Any, box: Box) -> tuple[NDArray[Any], N
     return _pooled(case, values), _pooled(case, magnitudes)
 
 
-def _samples(site: Site, case: Case, x: Any, box: Box) -> NDArray[Any]:
+def _samples(harness: Harness, case: Case, x: Any, box: Box) -> NDArray[Any]:
     """All that the windows of `box` cover, the outside included, in double precision."""
     spans = []
     for window, part in zip(case.windows, box, strict=True):
         first, last = part.start * window.pool, part.stop * window.pool - 1
         spans.append(np.arange(first * window.stride, last * window.stride + window.taps) - window.left)
     indices = [_folded(span, length, case.boundary) for span, length in zip(spans, case.shape, strict=True)]
-    samples = _gather(site, x, indices).astype(np.promote_types(case.dtype, np.float64))
+    samples = _gather(harness, x, indices).astype(np.promote_types(case.dtype, np.float64))
     if case.boundary == "constant":
         for axis in case.filtered:
             np.moveaxis(samples, axis, 0)[spans[axis] != indices[axis]] = 0
@@ -112,16 +112,16 @@ def _folded(index: NDArray[Any], length: int, boundary: str) -> NDArray[Any]:
     return np.minimum(index % (2 * length - 2), -index % (2 * length - 2))
 
 
-def _gather(site: Site, x: Any, indices: Sequence[NDArray[Any]], chosen: Box = ()) -> NDArray[Any]:
+def _gather(harness: Harness, x: Any, indices: Sequence[NDArray[Any]], chosen: Box = ()) -> NDArray[Any]:
     """`x[np.ix_(*indices)]` on the host, fetching only slices that hold wanted samples."""
     axis = len(chosen)
     if axis == x.ndim:
-        return site.to_host(x[chosen])
-    pieces = []
+        return harness.to_host(x[chosen])
+    parts = []
     for run in np.split(indices[axis], np.flatnonzero(abs(np.diff(indices[axis])) > 1) + 1):
         low, high = int(run.min()), int(run.max())
-        pieces.append(_gather(site, x, indices, (*chosen, slice(low, high + 1))).take(run - low, axis))
-    return np.concatenate(pieces, axis)
+        parts.append(_gather(harness, x, indices, (*chosen, slice(low, high + 1))).take(run - low, axis))
+    return np.concatenate(parts, axis)
 
 
 def _sums(case: Case, samples: NDArray[Any], kernel: NDArray[Any]) -> NDArray[Any]:

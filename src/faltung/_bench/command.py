@@ -8,19 +8,19 @@ from rich.console import Console
 from rich.progress import track
 
 from faltung._bench import random_problems, rows, sweep, table
+from faltung._bench.harness import Harness
 from faltung._bench.peers import Peer
 from faltung._bench.result import Result
 from faltung._bench.row import Row
 from faltung._bench.run import Run, results
-from faltung._bench.site import Site
 
 
-def choose(kind: str, site: Site, patterns: Sequence[str], count: int, seed: int) -> list[Row]:
+def choose(kind: str, harness: Harness, patterns: Sequence[str], count: int, seed: int) -> list[Row]:
     """The rows whose name or group matches one of the shell patterns; without patterns, the usual ones."""
     if kind == "rows":
-        grouped = rows.grouped(site)
+        grouped = rows.grouped(harness)
     else:
-        made = sweep.rows(site) if kind == "sweep" else random_problems.rows(site, count, seed)
+        made = sweep.rows(harness) if kind == "sweep" else random_problems.rows(harness, count, seed)
         grouped = [(kind, row) for row in made]
 
     def matches(pattern: str, group: str, row: Row) -> bool:
@@ -40,14 +40,20 @@ def listing(chosen: Sequence[Row]) -> str:
 
 
 def measure(
-    kind: str, site: Site, chosen: Sequence[Row], peers: Sequence[Peer], save: Path | None, *, live: bool
+    kind: str,
+    harness: Harness,
+    chosen: Sequence[Row],
+    peers: Sequence[Peer],
+    save: Path | None,
+    *,
+    live: bool,
 ) -> Run:
     """With `live`, prints the table as it grows; without, shows a progress bar on a terminal."""
-    run = Run.begin(kind, site, peers)
+    run = Run.begin(kind, harness, peers)
     if save:
         run.save(save)  # a bad path shows before the wait
     lines = table.Table(run, chosen)
-    coming: Iterable[Result] = results(site, chosen, peers)
+    coming: Iterable[Result] = results(harness, chosen, peers)
     if live:
         print(lines.heading(), flush=True)
     elif (console := Console(stderr=True)).is_terminal:

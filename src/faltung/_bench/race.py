@@ -1,4 +1,4 @@
-"""Checks contenders, then times the right ones in turns, so that a drifting clock speed touches all alike."""
+"""Checks contenders, then times the right ones in rounds, so that clock drift touches all alike."""
 
 from collections.abc import Callable, Sequence
 from itertools import cycle, islice
@@ -7,10 +7,10 @@ from statistics import median
 from time import perf_counter
 from typing import Any, NamedTuple, NoReturn
 
+from faltung._bench.harness import Harness
 from faltung._bench.result import Cell, Result, WrongResult
-from faltung._bench.site import Site
 
-_TURNS = 3
+_ROUNDS = 3
 
 
 class Contender(NamedTuple):
@@ -22,17 +22,17 @@ class Contender(NamedTuple):
 
 
 def race(
-    site: Site, ours: Contender, baselines: Sequence[Contender] = (), peers: Sequence[Contender] = ()
+    harness: Harness, ours: Contender, baselines: Sequence[Contender] = (), peers: Sequence[Contender] = ()
 ) -> Result:
     """The median seconds for a call of each contender. One that fails or is wrong does not stop the rest."""
-    lanes = {contender.name: _Lane(site, contender) for contender in (ours, *baselines, *peers)}
-    for turn in range(1, _TURNS + 1):
-        for lane in lanes.values():
-            lane.run_until(site.seconds * turn / _TURNS)
+    timers = {contender.name: _Timer(harness, contender) for contender in (ours, *baselines, *peers)}
+    for done in range(1, _ROUNDS + 1):
+        for timer in timers.values():
+            timer.run_until(harness.seconds * done / _ROUNDS)
     return Result(
-        lanes[ours.name].cell,
-        baselines={contender.name: lanes[contender.name].cell for contender in baselines},
-        peers={contender.name: lanes[contender.name].cell for contender in peers},
+        timers[ours.name].cell,
+        baselines={contender.name: timers[contender.name].cell for contender in baselines},
+        peers={contender.name: timers[contender.name].cell for contender in peers},
     )
 
 
@@ -52,18 +52,18 @@ def raising(error: Exception) -> Callable[..., NoReturn]:
     return stand_in
 
 
-class _Lane:
+class _Timer:
     """One contender's batches of calls. A slow one gets as few as one."""
 
-    def __init__(self, site: Site, contender: Contender) -> None:
-        self._site, self._call = site, contender.call
+    def __init__(self, harness: Harness, contender: Contender) -> None:
+        self._harness, self._call = harness, contender.call
         self._seconds: list[float] = []  # for a call, in each batch
         self._calls, self._spent = 1, 0.0
         self._fault: str | None = None
         try:
             inputs = list(map(contender.convert, contender.inputs)) if contender.convert else contender.inputs
             result = contender.call(inputs[0])
-            site.wait(result)
+            harness.wait(result)
             if contender.check:
                 contender.check(result)
             self._inputs = cycle(inputs)
@@ -82,13 +82,13 @@ class _Lane:
             self._fault = fault(error)
 
     def _batch(self) -> None:
-        call, calls, site = self._call, self._calls, self._site
-        batch_seconds = min(site.longest_batch, site.seconds / (2 * _TURNS))
+        call, calls, harness = self._call, self._calls, self._harness
+        batch_seconds = min(harness.longest_batch, harness.seconds / (2 * _ROUNDS))
         *others, last = islice(self._inputs, calls)
         start = perf_counter()
         for x in others:
             call(x)
-        site.wait(call(last))
+        harness.wait(call(last))
         elapsed = perf_counter() - start
         self._spent += elapsed
         if elapsed >= batch_seconds / 2:

@@ -8,9 +8,9 @@ import numpy as np
 
 from faltung import Separable
 from faltung._bench.case import Case, blur, dense
+from faltung._bench.harness import Harness
 from faltung._bench.result import BEST_PEER, COPY, Result, faster
 from faltung._bench.row import Row, Timed
-from faltung._bench.site import Site
 from faltung._core.axis import BOUNDARIES
 
 T = TypeVar("T")
@@ -27,16 +27,16 @@ _STRIDES = {1: 17, 2: 2, 3: 1}
 _POOLS = {None: 18, 2: 1, 3: 1}
 
 
-def rows(site: Site, count: int, seed: int) -> Iterator[Row]:
+def rows(harness: Harness, count: int, seed: int) -> Iterator[Row]:
     """Each is named by its number, and is the same whatever the count."""
     for number in range(count):
-        case = random_case(np.random.default_rng([seed, number]), 2**25 if site.is_gpu else 2**22)
+        case = random_case(np.random.default_rng([seed, number]), 2**25 if harness.is_gpu else 2**22)
         yield Timed(str(number), case, faster(1))
 
 
 def badness(result: Result) -> tuple[float, float]:
     """Sorts faults above all, then by the time against the best peer's, then against a copy's."""
-    return result.ratio(BEST_PEER) or 0 if result.is_sound else inf, result.ratio(COPY) or 0
+    return result.ratio(BEST_PEER) or 0 if result.is_correct else inf, result.ratio(COPY) or 0
 
 
 def random_case(rng: np.random.Generator, most_samples: int, fewest_samples: int = _FEWEST_SAMPLES) -> Case:

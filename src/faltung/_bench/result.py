@@ -52,7 +52,7 @@ class Result:
         return named | {"target": self.target and self.target._asdict(), "met": self.met}
 
     @property
-    def is_sound(self) -> bool:
+    def is_correct(self) -> bool:
         """Whether every call of Faltung's ran and gave the right answer."""
         return not any(isinstance(cell, str) for cell in (self.value, *self.baselines.values()))
 

@@ -9,11 +9,11 @@ from typing import Any, Protocol
 
 from faltung._bench.case import Case, by_plan
 from faltung._bench.check import Reference
+from faltung._bench.harness import Harness
 from faltung._bench.peers import Peer
 from faltung._bench.peers.offer import Offer
 from faltung._bench.race import Contender, race, raising
 from faltung._bench.result import COPY, Result, Target
-from faltung._bench.site import Site
 
 
 class Row(Protocol):
@@ -27,7 +27,7 @@ class Row(Protocol):
     @property
     def target(self) -> Target | None: ...
 
-    def prepare(self, site: Site, peers: Sequence[Peer]) -> Callable[[], Result]:
+    def prepare(self, harness: Harness, peers: Sequence[Peer]) -> Callable[[], Result]:
         """Compiles, in a thread beside other rows. What it returns measures, with the machine to itself."""
 
 
@@ -40,7 +40,7 @@ class Measured:
     target: Target | None
     measure: Callable[[], Result]
 
-    def prepare(self, site: Site, peers: Sequence[Peer]) -> Callable[[], Result]:
+    def prepare(self, harness: Harness, peers: Sequence[Peer]) -> Callable[[], Result]:
         return self.measure
 
 
@@ -57,38 +57,44 @@ class Timed:
     def problem(self) -> str:
         return str(self.case)
 
-    def prepare(self, site: Site, peers: Sequence[Peer]) -> Callable[[], Result]:
-        return Lineup(site, self.case, self.baselines, () if self.baselines else peers).race
+    def prepare(self, harness: Harness, peers: Sequence[Peer]) -> Callable[[], Result]:
+        return Contenders(harness, self.case, self.baselines, () if self.baselines else peers).race
 
 
-class Lineup:
+class Contenders:
     """The contenders for one case, compiled and ready to race."""
 
-    def __init__(self, site: Site, case: Case, baselines: Mapping[str, Case], peers: Sequence[Peer]) -> None:
-        self._site, self._case = site, case
-        self._inputs = case.inputs(site)
-        self._reference = cache(lambda rule: Reference(site, replace(case, boundary=rule), self._inputs[0]))
+    def __init__(
+        self, harness: Harness, case: Case, baselines: Mapping[str, Case], peers: Sequence[Peer]
+    ) -> None:
+        self._harness, self._case = harness, case
+        self._inputs = case.inputs(harness)
+        self._reference = cache(
+            lambda rule: Reference(harness, replace(case, boundary=rule), self._inputs[0])
+        )
         self._method = re.search(r"method: (.*)", repr(by_plan(case, self._inputs[0])))
         call = case.entry(case, self._inputs[0])
         self._ours = Contender("faltung", call, self._inputs, self._reference(case.boundary).check)
-        self._baselines = [Contender(COPY, site.copy, replace(case, view="packed", data=None).inputs(site))]
+        self._baselines = [
+            Contender(COPY, harness.copy, replace(case, view="packed", data=None).inputs(harness))
+        ]
         self._baselines += [self._baseline(name, other) for name, other in baselines.items()]
         self._peers = [each for peer in peers for each in self._entries(peer)]
 
     def race(self) -> Result:
-        result = race(self._site, self._ours, self._baselines, self._peers)
+        result = race(self._harness, self._ours, self._baselines, self._peers)
         return replace(result, method=self._method[1] if self._method else "")
 
     def _baseline(self, name: str, case: Case) -> Contender:
-        inputs = case.inputs(self._site)
+        inputs = case.inputs(self._harness)
         by_plan(case, inputs[0])  # compiles
         return Contender(
-            name, case.entry(case, inputs[0]), inputs, Reference(self._site, case, inputs[0]).check
+            name, case.entry(case, inputs[0]), inputs, Reference(self._harness, case, inputs[0]).check
         )
 
     def _entries(self, peer: Peer) -> Iterator[Contender]:
         try:
-            offers = list(peer.offers(self._case, self._site))
+            offers = list(peer.offers(self._case, self._harness))
         except Exception as error:
             yield Contender(peer.library, raising(error), self._inputs)
             return
@@ -100,6 +106,6 @@ class Lineup:
             yield Contender(name, offer.call, self._inputs, partial(self._check, offer), offer.convert)
 
     def _check(self, offer: Offer, result: Any) -> None:
-        if not isinstance(result, self._site.xp.ndarray):
-            result = self._site.xp.from_dlpack(result)
+        if not isinstance(result, self._harness.xp.ndarray):
+            result = self._harness.xp.from_dlpack(result)
         self._reference(offer.boundary or self._case.boundary).check(result, of_peer=True)

@@ -8,24 +8,24 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import faltung
+from faltung._bench.harness import Harness
 from faltung._bench.peers import Peer
 from faltung._bench.peers.ahead import compiling_ahead
 from faltung._bench.race import fault
 from faltung._bench.result import Result
 from faltung._bench.row import Row
-from faltung._bench.site import Site
 
 
-def results(site: Site, rows: Sequence[Row], peers: Sequence[Peer]) -> Iterator[Result]:
-    threads = ThreadPoolExecutor(site.cores, initializer=site.enter)
-    with compiling_ahead(site, peers) as peers:
+def results(harness: Harness, rows: Sequence[Row], peers: Sequence[Peer]) -> Iterator[Result]:
+    threads = ThreadPoolExecutor(harness.cores, initializer=harness.enter)
+    with compiling_ahead(harness, peers) as peers:
         try:
-            prepared = deque(threads.submit(row.prepare, site, peers) for row in rows)
+            prepared = deque(threads.submit(row.prepare, harness, peers) for row in rows)
             threads.shutdown()
         finally:
             threads.shutdown(cancel_futures=True)  # after Ctrl-C
     for row in rows:
-        site.release(if_short=True)
+        harness.release(if_short=True)
         try:
             result = prepared.popleft().result()()
         except Exception as error:
@@ -44,9 +44,9 @@ class Run:
     results: list[Result] = field(default_factory=list)
 
     @classmethod
-    def begin(cls, kind: str, site: Site, peers: Sequence[Peer]) -> "Run":
-        versions = {"faltung": faltung.__version__, site.xp.__name__: site.xp.__version__}
-        return cls(kind, site.hardware, versions, {peer.library: peer.version for peer in peers})
+    def begin(cls, kind: str, harness: Harness, peers: Sequence[Peer]) -> "Run":
+        versions = {"faltung": faltung.__version__, harness.xp.__name__: harness.xp.__version__}
+        return cls(kind, harness.hardware, versions, {peer.library: peer.version for peer in peers})
 
     @classmethod
     def load(cls, path: Path) -> "Run":

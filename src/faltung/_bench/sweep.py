@@ -6,10 +6,10 @@ from typing import Any
 
 from faltung import Separable
 from faltung._bench.case import Case, by_plan, dense
+from faltung._bench.harness import Harness
 from faltung._bench.peers import Peer
 from faltung._bench.result import Result, Target
-from faltung._bench.row import Lineup, Row
-from faltung._bench.site import Site
+from faltung._bench.row import Contenders, Row
 from faltung._core.method import Bid
 from faltung._core.planner import BidName
 
@@ -37,13 +37,13 @@ class _Point:
     def problem(self) -> str:
         return str(self.case)
 
-    def prepare(self, site: Site, peers: Sequence[Peer]) -> Callable[[], Result]:
-        families, rivals = {str(case.method): case for case in self._forced(site)}, self._rivals(site)
+    def prepare(self, harness: Harness, peers: Sequence[Peer]) -> Callable[[], Result]:
+        families, rivals = {str(case.method): case for case in self._forced(harness)}, self._rivals(harness)
         forced = families | rivals
-        lineup = Lineup(site, self.case, forced, peers if len(self.case.passes) == 1 else ())
+        contenders = Contenders(harness, self.case, forced, peers if len(self.case.passes) == 1 else ())
 
         def measure() -> Result:
-            result = lineup.race()
+            result = contenders.race()
             if times := [seconds for method in forced if (seconds := result.measured(method))]:
                 result.baselines[BEST_FORCED] = min(times)
             for name in rivals:
@@ -52,19 +52,21 @@ class _Point:
 
         return measure
 
-    def _rivals(self, site: Site) -> dict[str, Case]:
+    def _rivals(self, harness: Harness) -> dict[str, Case]:
         """The kernels that lose within their family, by so little that the cost model may have it wrong."""
-        plan: Any = by_plan(self.case, self.case.inputs(site)[0])
+        plan: Any = by_plan(self.case, self.case.inputs(harness)[0])
         ranking, rivals = plan._choice.ranking, {}
         for bid in plan._choice.every_bid():
             if bid.seconds < _CLOSE * ranking[0].seconds and _kernel(bid) not in map(_kernel, ranking):
                 rivals[f"bid {_kernel(bid)}"] = replace(self.case, method=BidName(_kernel(bid)))
         return rivals
 
-    def _forced(self, site: Site) -> Iterator[Case]:
+    def _forced(self, harness: Harness) -> Iterator[Case]:
         products = replace(self.case, weights=self.case.kernel).products
-        methods = ["direct"] * (products <= (_MOST_PRODUCTS_ON_GPU if site.is_gpu else _MOST_PRODUCTS_ON_CPU))
-        x = self.case.inputs(site)[0]
+        methods = ["direct"] * (
+            products <= (_MOST_PRODUCTS_ON_GPU if harness.is_gpu else _MOST_PRODUCTS_ON_CPU)
+        )
+        x = self.case.inputs(harness)[0]
         for method in methods + ["separable"] * (len(self.case.passes) > 1) + ["fft"]:
             case = replace(self.case, method=method)
             try:
@@ -79,9 +81,9 @@ def _kernel(bid: Bid) -> str:
     return ".".join(bid.name.split(".")[: 2 if bid.family == "fft" else 1])
 
 
-def rows(site: Site) -> Iterator[Row]:
+def rows(harness: Harness) -> Iterator[Row]:
     """A series of dense kernels for each rank, then series of separable ones, which race no peers."""
-    series = [(on_gpu if site.is_gpu else on_cpu, sizes) for on_gpu, on_cpu, sizes in _SERIES]
+    series = [(on_gpu if harness.is_gpu else on_cpu, sizes) for on_gpu, on_cpu, sizes in _SERIES]
     for shape, sizes in series:
         for size in sizes:
             yield _Point(f"{len(shape)}d-{size}", Case(shape, dense(*[size] * len(shape))))

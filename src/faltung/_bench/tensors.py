@@ -12,10 +12,10 @@ from torch.utils.dlpack import from_dlpack
 import faltung
 from faltung._bench.case import Case
 from faltung._bench.check import Reference
+from faltung._bench.harness import Harness
 from faltung._bench.peers import pytorch
 from faltung._bench.race import Contender, race
 from faltung._bench.result import COPY, Result, WrongResult
-from faltung._bench.site import Site
 from faltung._call.separable import factors_of
 
 # From a tuple of tensors to the result, then any gradients.
@@ -27,16 +27,16 @@ _SSIM_WINDOW = faltung.kernels.gaussian(1.5, ndim=2, radius=5)
 _SSIM_FLOORS = 0.01**2, 0.03**2
 
 
-def call(site: Site, case: Case) -> Result:
+def call(harness: Harness, case: Case) -> Result:
     """The same small call on a tensor, and on the device's own kind of array."""
-    arrays = case.inputs(site)
-    check, run = Reference(site, case, arrays[0]).check, partial(faltung.correlate, weights=case.weights)
-    on_tensors = Contender("faltung", run, arrays, lambda y: check(site.xp.from_dlpack(y)), from_dlpack)
-    return race(site, on_tensors, [Contender("own array", run, arrays, check)])
+    arrays = case.inputs(harness)
+    check, run = Reference(harness, case, arrays[0]).check, partial(faltung.correlate, weights=case.weights)
+    on_tensors = Contender("faltung", run, arrays, lambda y: check(harness.xp.from_dlpack(y)), from_dlpack)
+    return race(harness, on_tensors, [Contender("own array", run, arrays, check)])
 
 
-def ssim(site: Site, shape: tuple[int, ...]) -> Result:
-    bell = torch.tensor(factors_of(_SSIM_WINDOW)[0], device=site.name).repeat(shape[1], 1, 1, 1)
+def ssim(harness: Harness, shape: tuple[int, ...]) -> Result:
+    bell = torch.tensor(factors_of(_SSIM_WINDOW)[0], device=harness.name).repeat(shape[1], 1, 1, 1)
     bells = {dtype: bell.to(dtype) for dtype in (torch.float32, torch.float64)}
 
     def by_conv2d(x: torch.Tensor) -> torch.Tensor:
@@ -47,10 +47,10 @@ def ssim(site: Site, shape: tuple[int, ...]) -> Result:
         loss = _ssim_loss(blur, *inputs)
         return loss, *torch.autograd.grad(loss, inputs[0])
 
-    noise, target = _random(site, [shape, shape])
+    noise, target = _random(harness, [shape, shape])
     inputs = (target + noise).mul_(0.2).add_(0.5).requires_grad_(), target.mul_(0.2).add_(0.5)
     ours = partial(faltung.correlate, weights=_SSIM_WINDOW, axes=(2, 3), mode="valid")
-    return _race(site, partial(step, ours), partial(step, by_conv2d), inputs)
+    return _race(harness, partial(step, ours), partial(step, by_conv2d), inputs)
 
 
 def _ssim_loss(blur: Callable[[Any], Any], x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -61,7 +61,7 @@ def _ssim_loss(blur: Callable[[Any], Any], x: torch.Tensor, y: torch.Tensor) -> 
     return 1 - ((2 * product + c1) * (2 * covariance + c2) / ((squares + c1) * (variances + c2))).mean()
 
 
-def layer(site: Site, shape: tuple[int, ...], trains: bool) -> Result:
+def layer(harness: Harness, shape: tuple[int, ...], trains: bool) -> Result:
     channels = shape[1]
 
     def fused(x: Any, weights: Any, bias: Any) -> Any:
@@ -77,18 +77,18 @@ def layer(site: Site, shape: tuple[int, ...], trains: bool) -> Result:
         return (y, *torch.autograd.grad(y, leaves, g)) if trains else (y,)
 
     pooled = (*shape[:2], shape[2] // 2, shape[3] // 2)
-    *leaves, g = _random(site, [shape, (channels, 7, 7), (1, channels, 1, 1), pooled])
+    *leaves, g = _random(harness, [shape, (channels, 7, 7), (1, channels, 1, 1), pooled])
     inputs = *(leaf.requires_grad_(trains) for leaf in leaves), g
-    return _race(site, partial(step, fused), partial(step, eager), inputs)
+    return _race(harness, partial(step, fused), partial(step, eager), inputs)
 
 
-def _random(site: Site, shapes: Sequence[tuple[int, ...]]) -> list[torch.Tensor]:
-    generator = torch.Generator(site.name).manual_seed(0)
-    return [torch.randn(shape, generator=generator, device=site.name) for shape in shapes]
+def _random(harness: Harness, shapes: Sequence[tuple[int, ...]]) -> list[torch.Tensor]:
+    generator = torch.Generator(harness.name).manual_seed(0)
+    return [torch.randn(shape, generator=generator, device=harness.name) for shape in shapes]
 
 
-def _race(site: Site, ours: Step, theirs: Step, inputs: Sequence[torch.Tensor]) -> Result:
-    pytorch.version(site)  # gives cuDNN its best case
+def _race(harness: Harness, ours: Step, theirs: Step, inputs: Sequence[torch.Tensor]) -> Result:
+    pytorch.version(harness)  # gives cuDNN its best case
     expected = theirs([each.detach().double().requires_grad_(each.requires_grad) for each in inputs])
 
     @torch.no_grad()
@@ -99,7 +99,7 @@ def _race(site: Site, ours: Step, theirs: Step, inputs: Sequence[torch.Tensor]) 
                 raise WrongResult(f"{'a gradient' if index else 'the result'} is off by {error:.1e}")
 
     return race(
-        site,
+        harness,
         Contender("faltung", ours, [inputs], check),
         [Contender(COPY, torch.clone, [inputs[0].detach()])],
         [Contender("PyTorch conv2d", theirs, [inputs], check)],

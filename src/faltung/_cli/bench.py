@@ -31,9 +31,9 @@ def bench(
 ) -> None:
     """Check and time Faltung beside a copy and other libraries. A wrong result gives exit status 1."""
     from faltung._bench import command
+    from faltung._bench.harness import harness_named
     from faltung._bench.peers import chosen
     from faltung._bench.run import Run
-    from faltung._bench.site import site_named
 
     if sweep and random:
         raise ValueError("--sweep and --random are both given; a run takes one of them")
@@ -42,15 +42,15 @@ def bench(
         run = Run.load(load)
     else:
         kind = "sweep" if sweep else "random" if random else "rows"
-        site = site_named(device)
-        site.seconds = site.seconds * (_RANDOM_SHARE if random else 1) if seconds is None else seconds
-        wanted = command.choose(kind, site, rows or [], count, seed)
+        harness = harness_named(device)
+        harness.seconds = harness.seconds * (_RANDOM_SHARE if random else 1) if seconds is None else seconds
+        wanted = command.choose(kind, harness, rows or [], count, seed)
         if list_rows:
             print(command.listing(wanted))
             return
         if sweep:
             check_can_draw(plot)
-        run = command.measure(kind, site, wanted, chosen(site, peers), save, live=live)
+        run = command.measure(kind, harness, wanted, chosen(harness, peers), save, live=live)
     if not (live or as_json):
         print(command.whole_table(run))
     print(run.to_json() if as_json else command.summary(run))
@@ -59,7 +59,7 @@ def bench(
         from faltung._bench.chart import draw
 
         draw(run, plot)
-    raise Exit(0 if all(result.is_sound for result in run.results) else 1)
+    raise Exit(0 if all(result.is_correct for result in run.results) else 1)
 
 
 def check_can_draw(plot: Path) -> None:

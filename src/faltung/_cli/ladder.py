@@ -53,7 +53,7 @@ def ladder(
 
     For 2d, the variables MATRIX_HEIGHT, MATRIX_WIDTH, MASK_SIZE, SEED and WARMUP replace the defaults.
     """
-    from faltung.ladder import _climb, _job, _report, _rig, _stages
+    from faltung.ladder import _job, _measure, _report, _runner, _stages
 
     runs = []
     for name in ladders:
@@ -76,15 +76,15 @@ def ladder(
         if show:
             print(f"{name}:\n{array}\n", file=sys.stderr if as_json else sys.stdout)
 
-    driver = _rig.open_gpu(None)
-    climbs = [_climb.climb(driver, *run, print_array) for run in runs]
-    report = _report.report(driver, climbs)
+    driver = _runner.open_gpu(None)
+    results = [_measure.measure(driver, *run, print_array) for run in runs]
+    report = _report.report(driver, results)
     print(json.dumps(report, indent=1) if as_json else "\n".join(_report.lines(report)))
     if plot:
         from faltung.ladder._chart import draw
 
         draw(report, plot)
-    if wrong := [name for climb in climbs for name in climb.wrong]:
+    if wrong := [name for result in results for name in result.wrong]:
         print(f"faltung: wrong results from {', '.join(wrong)}", file=sys.stderr)
         raise Exit(1)
 

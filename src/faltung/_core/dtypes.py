@@ -33,7 +33,7 @@ def checked(name: str, argument: str) -> str:
 
 
 def is_integer(name: str) -> bool:
-    """Whether the type holds whole numbers only. bool does."""
+    """Whether the type holds integers only. bool does."""
     return name in INTEGERS
 
 

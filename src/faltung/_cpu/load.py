@@ -30,13 +30,15 @@ def sample_index(axis: TileAxis[Value], position: Value) -> Value:
     code, length = position.code, axis.length
     index = code.variable(position)
     with code.when((position < 0) | (position >= length)):
-        kind = {name: axis.boundary == number for number, name in enumerate(BOUNDARIES)}
-        period = kind["wrap"].select(length, kind["reflect"].select(2 * length, (2 * length - 2).max(1)))
+        boundary_is = {name: axis.boundary == number for number, name in enumerate(BOUNDARIES)}
+        period = boundary_is["wrap"].select(
+            length, boundary_is["reflect"].select(2 * length, (2 * length - 2).max(1))
+        )
         phase = position % period
         phase += (phase < 0).select(period, 0)
-        repeated = (phase < length).select(phase, period - phase - kind["reflect"].select(1, 0))
+        repeated = (phase < length).select(phase, period - phase - boundary_is["reflect"].select(1, 0))
         nearest = position.max(0).min(length - 1)
-        index.value = kind["constant"].select(-1, kind["nearest"].select(nearest, repeated))
+        index.value = boundary_is["constant"].select(-1, boundary_is["nearest"].select(nearest, repeated))
     return index.value
 
 

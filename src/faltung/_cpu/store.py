@@ -169,8 +169,8 @@ class _Row:
         code, store, step = self._code, self._store, self._params.channel_out_step
         size, count = ITEMSIZE[store.out_dtype], part_count(store.out_dtype)
         elements = self._elements(parts)
-        for is_whole in code.branches(start + self._lanes <= results):
-            if is_whole:
+        for is_full in code.branches(start + self._lanes <= results):
+            if is_full:
                 self._write_vector(elements, out + start * step, step)
                 continue
             spilled = code.stack(self._lanes * size)

@@ -1,4 +1,4 @@
-"""The gradient in the weights, a box of sums at a time, as dot products of two flat buffers.
+"""The weight gradient, a box of sums at a time, as dot products of two flat buffers.
 
     samples   a b c d e | f g h i j | k l m n o      a box of x with its boundary, row after row
     g         p q r 0 0 | s t u 0 0 |                its gradients, in rows of the same length

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import faltung
 from faltung import _gpu
 from faltung._bench.events import copy_seconds
-from faltung._bench.site import Site
+from faltung._bench.harness import Harness
 from faltung._core import disk_cache, threads
 from faltung._cpu import jit
 from faltung._gpu.driver import Driver
@@ -59,7 +59,7 @@ def sections() -> Iterator[tuple[str, Facts]]:
 def _cpu() -> Facts:
     processor = jit.host()
     return {
-        "name": Site().hardware,
+        "name": Harness().hardware,
         "compiled for": f"{processor.name}, {processor.triple}",
         "vector width": f"{8 * processor.vector_bytes} bits, {processor.registers} registers",
         "threads": str(threads.worker_count(None)),

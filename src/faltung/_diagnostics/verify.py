@@ -13,8 +13,8 @@ from faltung._arrays.adapter import ArrayAdapter
 from faltung._arrays.numpy import ADAPTER as NUMPY
 from faltung._bench.case import Case, blur, dense
 from faltung._bench.check import Reference
+from faltung._bench.harness import Harness
 from faltung._bench.race import fault
-from faltung._bench.site import Site
 from faltung._call.options import device_name
 from faltung._core.method import FAMILIES
 from faltung._execute import devices
@@ -65,7 +65,7 @@ class Place(NamedTuple):
 
 def place_named(device: str) -> Place:
     if device_name(device) == "cpu":
-        return Place("cpu", Site().hardware, NUMPY)
+        return Place("cpu", Harness().hardware, NUMPY)
     name = devices.named(device).name
     driver = _gpu.open_driver(int(name.removeprefix("cuda:")))
     return Place(name, driver.limits.model, driver.arrays)
@@ -73,7 +73,7 @@ def place_named(device: str) -> Place:
 
 def verdicts(place: Place) -> Iterator[Verdicts]:
     """Cases run side by side, since nearly all the time goes into compiling."""
-    pool = ThreadPoolExecutor(Site().cores)
+    pool = ThreadPoolExecutor(Harness().cores)
     try:
         yield from pool.map(lambda case: _judge(place, case), CASES)
     finally:
@@ -81,7 +81,7 @@ def verdicts(place: Place) -> Iterator[Verdicts]:
 
 
 def _judge(place: Place, case: Case) -> Verdicts:
-    host = Site()
+    host = Harness()
     host.cache_bytes = 0  # one input will do
     (x,) = case.inputs(host)
     reference = Reference(host, case, x, _slabs(case))

@@ -101,8 +101,8 @@ _NAMED: dict[str, Callable[[str, int], Any]] = {
 
 def _from_matrix(given: str, matrix: NDArray[np.float64], axes: tuple[int, ...]) -> NDArray[Any]:
     """Whole numbers become integers, with which the sums of wide integers are exact."""
-    is_whole = (matrix == np.rint(matrix)).all() and np.abs(matrix).max() < 2**53
-    return _of_rank(given, matrix.astype(np.int64) if is_whole else matrix, axes)
+    is_integral = (matrix == np.rint(matrix)).all() and np.abs(matrix).max() < 2**53
+    return _of_rank(given, matrix.astype(np.int64) if is_integral else matrix, axes)
 
 
 def _of_rank(given: str, weights: NDArray[Any], axes: tuple[int, ...]) -> NDArray[Any]:

@@ -14,7 +14,7 @@ from faltung._routes.boxes import Box
 
 
 class Levels(NamedTuple):
-    """The whole numbers that a file stores."""
+    """The integers that a file stores."""
 
     low: int
     high: int

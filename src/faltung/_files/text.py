@@ -165,7 +165,7 @@ def _without_margin(rows: list[Row]) -> list[Row]:
 
 
 def _check_commas_part_numbers(rows: Sequence[Row]) -> None:
-    """Two columns of whole numbers look like one column with decimal commas."""
+    """Two columns of integers look like one column with decimal commas."""
     if all(re.fullmatch(r"[+-]?\d+(,\d+)?", ",".join(row.fields)) for row in rows):
         for row in rows:
             if re.fullmatch(r"-0,\d+|\+?0,\d\d+|.*,0\d+|0,5", text := ",".join(row.fields)):

@@ -50,8 +50,8 @@ def apply(filter: Filter, x: Any, out: Any, dispatch: Dispatch) -> Any:
 class _Cut(NamedTuple):
     """How one axis is divided."""
 
-    seams: Shape  # where the chunks of x start, and the last one ends
-    result_seams: Shape
+    edges: Shape  # where the chunks of x start, and the last one ends
+    result_edges: Shape
     depth: tuple[int, int] = 0, 0  # of the halos
 
 
@@ -74,9 +74,9 @@ def _filtered(filter: Filter, x: Any, dispatch: Dispatch) -> Any:
     windows, cuts = list(spec.windows), []
     for axis, window in enumerate(spec.windows[added:]):
         anchor = min(max(window.left, 0), window.span(window.pool) - 1)
-        x, windows[added + axis], seams = _unwrapped(x, axis, window)
-        cuts.append(_cut(windows[added + axis], anchor, seams))
-    x = x.rechunk(tuple(_lengths(cut.seams) for cut in cuts))
+        x, windows[added + axis], edges = _unwrapped(x, axis, window)
+        cuts.append(_cut(windows[added + axis], anchor, edges))
+    x = x.rechunk(tuple(_lengths(cut.edges) for cut in cuts))
     with_halos = overlap(x, {axis: cut.depth for axis, cut in enumerate(cuts)}, "none", allow_rechunk=False)
     cuts[:0] = [_Cut((0, 1), (0, kernels)) for kernels in spec.shape[:added]]
 
@@ -87,7 +87,7 @@ def _filtered(filter: Filter, x: Any, dispatch: Dispatch) -> Any:
         _filter_chunk,
         with_halos,
         delayed(job, pure=True, traverse=False),
-        chunks=tuple(_lengths(cut.result_seams) for cut in cuts),
+        chunks=tuple(_lengths(cut.result_edges) for cut in cuts),
         new_axis=list(range(added)),
         dtype=meta.dtype,
         meta=meta,
@@ -97,8 +97,8 @@ def _filtered(filter: Filter, x: Any, dispatch: Dispatch) -> Any:
 
 def _filter_chunk(samples: Any, job: _Job, block_id: Shape) -> Any:
     places = list(zip(job.cuts, block_id, strict=True))
-    box = tuple(slice(*cut.result_seams[index : index + 2]) for cut, index in places)
-    origins = [max(cut.seams[index] - cut.depth[0], 0) for cut, index in places[len(box) - samples.ndim :]]
+    box = tuple(slice(*cut.result_edges[index : index + 2]) for cut, index in places)
+    origins = [max(cut.edges[index] - cut.depth[0], 0) for cut, index in places[len(box) - samples.ndim :]]
     part = subproblem(job.filter, job.x_shape, box)
     within = tuple(
         tuple(slice(run.start - at, run.stop - at) for run in runs)
@@ -108,32 +108,32 @@ def _filter_chunk(samples: Any, job: _Job, block_id: Shape) -> Any:
 
 
 def _unwrapped(x: Any, axis: int, window: Axis) -> tuple[Any, Axis, Shape]:
-    """x with what wraps round joined to its ends, its window then, and the seams that x came with."""
-    seams = _seams(x.chunks[axis])
+    """x with what wraps round joined to its ends, its window then, and the chunk edges that x came with."""
+    edges = _edges(x.chunks[axis])
     left, right = max(window.left, 0), max(window.right, 0)
     if window.boundary != "wrap" or left == right == 0:
-        return x, window, seams
-    if len(seams) == 2 or max(left, right) > window.length:
+        return x, window, edges
+    if len(edges) == 2 or max(left, right) > window.length:
         return x, window, (0, window.length)
     before = (slice(None),) * axis
     ends = x[(*before, slice(window.length - left, None))], x[(*before, slice(right))]
     x = da.concatenate([ends[0], x, ends[1]], axis)
-    inner = (seam + left for seam in seams[1:-1])
+    inner = (edge + left for edge in edges[1:-1])
     return x, window.over(-left, window.length + right), (0, *inner, x.shape[axis])
 
 
-def _cut(window: Axis, anchor: int, seams: Shape) -> _Cut:
-    """Keeps the seams that leave each chunk a result, and enough samples for its neighbour's halo."""
+def _cut(window: Axis, anchor: int, edges: Shape) -> _Cut:
+    """Keeps the chunk edges that leave each chunk a result, and enough samples for its neighbour's halo."""
     depth = anchor, window.span(window.pool) - 1 - anchor
     reflected = max(window.left, window.right) + 1 if window.boundary in ("reflect", "mirror") else 1
     least = max(*depth, reflected, 1)
     kept, results = [0], [0]
-    for seam in seams[1:-1]:
-        before = -(-(seam + window.left - anchor) // window.hop)
-        if kept[-1] + least <= seam <= seams[-1] - least and results[-1] < before < window.outputs:
-            kept.append(seam)
+    for edge in edges[1:-1]:
+        before = -(-(edge + window.left - anchor) // window.hop)
+        if kept[-1] + least <= edge <= edges[-1] - least and results[-1] < before < window.outputs:
+            kept.append(edge)
             results.append(before)
-    return _Cut((*kept, seams[-1]), (*results, window.outputs), depth if len(kept) > 1 else (0, 0))
+    return _Cut((*kept, edges[-1]), (*results, window.outputs), depth if len(kept) > 1 else (0, 0))
 
 
 @dataclass(frozen=True)
@@ -157,24 +157,24 @@ def aligned(array: Any, out: Any) -> Any:
         {
             axis: max(round(max(chunks) / unit), 1) * unit
             for axis, (chunks, unit) in units
-            if any(seam % unit for seam in _seams(chunks)[:-1])
+            if any(edge % unit for edge in _edges(chunks)[:-1])
         }
     )
 
 
 def gather(array: Any, out: Any) -> None:
     """Computes a slab of chunks at a time, and assigns it to `out` in this process."""
-    seams = list(map(_seams, array.chunks))
+    edges = list(map(_edges, array.chunks))
     group = slabs.slab_of(array.numblocks, None, prod(array.chunksize) * array.dtype.itemsize)
     for blocks in boxes(array.numblocks, group):
-        box: Box = tuple(slice(at[each.start], at[each.stop]) for at, each in zip(seams, blocks, strict=True))
+        box: Box = tuple(slice(at[each.start], at[each.stop]) for at, each in zip(edges, blocks, strict=True))
         _Target(out)[box] = array.blocks[blocks].compute()
         stored.release_pages(out)
 
 
-def _seams(chunks: Iterable[int]) -> Shape:
+def _edges(chunks: Iterable[int]) -> Shape:
     return tuple(accumulate(chunks, initial=0))
 
 
-def _lengths(seams: Shape) -> Shape:
-    return tuple(end - start for start, end in pairwise(seams))
+def _lengths(edges: Shape) -> Shape:
+    return tuple(end - start for start, end in pairwise(edges))

@@ -40,11 +40,11 @@ def fill(filter: Filter, x: Any, out: Any, dispatch: Dispatch) -> None:
     spec = filter.spec
     if 0 in spec.shape:
         return
-    size, march = _slab(spec, x, stored.write_unit(out))
-    read = partial(Subproblem.read, x=x) if march is None else _March(spec, x, size, march).read
+    size, rolling = _slab(spec, x, stored.write_unit(out))
+    read = partial(Subproblem.read, x=x) if rolling is None else _RollingReader(spec, x, size, rolling).read
     # Memory that is used again costs no page faults, which would take as long as the sums.
     results = None if isinstance(out, np.ndarray) else np.empty(size, numpy_dtype(spec.dtype))
-    for box in _in_columns(spec.shape, size, march):
+    for box in _in_columns(spec.shape, size, rolling):
         part = subproblem(filter, x.shape, box)
         if results is None:
             _filter_into(_view(np.asarray(out), box), part.filter, read(part), dispatch)
@@ -104,27 +104,27 @@ def _filter_into(target: Any, filter: Filter, samples: Any, dispatch: Dispatch) 
 
 
 def _slab(spec: Spec, x: Any, grains: Shape | None) -> tuple[Shape, int | None]:
-    """The shape of a box, and for a chunked x the axis of the result to march along."""
+    """The shape of a box, and for a chunked x the axis of the result that the reader rolls along."""
     chunks = getattr(x, "chunks", None)
     if chunks is None or not spec.axes:
         return box_shape(spec, x, SLAB_BYTES, grains=grains), None
-    # Chunks are decoded whole, so a halo costs a whole layer of them, except in the direction of the march.
-    march = min(spec.axes, key=lambda axis: (spec.windows[axis].taps == 1, axis))
+    # Chunks are decoded whole, so a halo costs a whole layer of them, except along the rolling axis.
+    rolling = min(spec.axes, key=lambda axis: (spec.windows[axis].taps == 1, axis))
     added = len(spec.shape) - len(x.shape)
-    cost = partial(_decoded_bytes, spec, x, march - added)
-    return box_shape(spec, x, SLAB_BYTES, grains=grains or (1,) * added + chunks, read_cost=cost), march
+    cost = partial(_decoded_bytes, spec, x, rolling - added)
+    return box_shape(spec, x, SLAB_BYTES, grains=grains or (1,) * added + chunks, read_cost=cost), rolling
 
 
-def _in_columns(shape: Shape, size: Shape, march: int | None) -> Iterator[Box]:
-    if march is None:
+def _in_columns(shape: Shape, size: Shape, rolling: int | None) -> Iterator[Box]:
+    if rolling is None:
         yield from boxes(shape, size)
         return
-    for column in boxes(shape, _with(size, march, shape[march])):
-        for (step,) in boxes(shape[march : march + 1], size[march : march + 1]):
-            yield _with(column, march, step)
+    for column in boxes(shape, _with(size, rolling, shape[rolling])):
+        for (step,) in boxes(shape[rolling : rolling + 1], size[rolling : rolling + 1]):
+            yield _with(column, rolling, step)
 
 
-def _decoded_bytes(spec: Spec, x: Any, march: int, samples: Shape) -> float:
+def _decoded_bytes(spec: Spec, x: Any, rolling: int, samples: Shape) -> float:
     """About how much is decoded for each box, when a box reads samples of this shape."""
     total = float(x.dtype.itemsize)
     windows = spec.windows[len(spec.shape) - len(x.shape) :]
@@ -133,17 +133,17 @@ def _decoded_bytes(spec: Spec, x: Any, march: int, samples: Shape) -> float:
     ):
         if count < length:
             own = count - (window.extent - 1)
-            neighbours = 2 * chunk if window.taps > 1 and axis != march else 0
+            neighbours = 2 * chunk if window.taps > 1 and axis != rolling else 0
             count = min(length, max(own, chunk) + neighbours)
         total *= count
     return total
 
 
-class _March:
+class _RollingReader:
     """Reads boxes of a chunked array into one buffer, and keeps there what the next one will need."""
 
-    def __init__(self, spec: Spec, x: Any, size: Shape, march: int) -> None:
-        self._x, self._axis = x, march - (len(spec.shape) - len(x.shape))
+    def __init__(self, spec: Spec, x: Any, size: Shape, rolling: int) -> None:
+        self._x, self._axis = x, rolling - (len(spec.shape) - len(x.shape))
         usual = samples_under(spec, x.shape, size)
         # On to the end of a chunk, unless chunks are so long that this would break the budget.
         self._most_ahead = min(x.chunks[self._axis] - 1, usual[self._axis])

@@ -102,8 +102,8 @@ def _in_parts(transfer: Callable[[Box, Any], None], array: Any, box: Box, values
 
 
 def _cut_at_multiples(run: slice, unit: int) -> list[slice]:
-    seams = range(run.start - run.start % unit + unit, run.stop, unit)
-    return [slice(*ends) for ends in pairwise([run.start, *seams, run.stop])]
+    edges = range(run.start - run.start % unit + unit, run.stop, unit)
+    return [slice(*ends) for ends in pairwise([run.start, *edges, run.stop])]
 
 
 def _no_chunk_is_empty(array: Any, box: Box, values: Any) -> bool:

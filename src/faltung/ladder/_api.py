@@ -12,7 +12,7 @@ from faltung._call.operands import dtype_of
 from faltung._core.problem import ALIGNMENT
 from faltung._gpu.driver import Driver
 from faltung.ladder._job import Job, checked
-from faltung.ladder._rig import Rig, open_gpu
+from faltung.ladder._runner import StageRunner, open_gpu
 from faltung.ladder._stages import STAGES, Stage, ladder_of, stages_of
 
 
@@ -99,9 +99,9 @@ def run(
 
 
 def _result(driver: Driver, stage: Stage, job: Job, x: Any, weights: Any) -> Any:
-    rig = Rig(driver, job, x, _on_host("weights", weights))
-    out = driver.arrays.allocator(job.result_shape, range(len(job.shape)), "float32", rig.device)()
-    with rig.ready(stage, out) as queue:
+    runner = StageRunner(driver, job, x, _on_host("weights", weights))
+    out = driver.arrays.allocator(job.result_shape, range(len(job.shape)), "float32", runner.device)()
+    with runner.ready(stage, out) as queue:
         queue()
     return out
 

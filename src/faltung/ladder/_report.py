@@ -1,58 +1,58 @@
-"""Climbs as JSON, from which the table and the chart are made."""
+"""Ladders' results as JSON, from which the table and the chart are made."""
 
 from collections.abc import Iterator, Sequence
 from math import isfinite, prod
 from typing import Any, TypeAlias
 
-from faltung._bench.site import Site
+from faltung._bench.harness import Harness
 from faltung._bench.style import figure
 from faltung._core.threads import worker_count
 from faltung._core.versions import __version__
 from faltung._gpu.driver import Driver
-from faltung.ladder._climb import Climb, Rung
+from faltung.ladder._measure import LadderResult, StageResult
 
 Json: TypeAlias = dict[str, Any]
 
 _HEADINGS = ("stage", "median", "GB/s", "GFLOP/s", "x first", "x CPU", "wrong", "max diff", "")
 
 
-def report(driver: Driver, climbs: Sequence[Climb]) -> Json:
+def report(driver: Driver, ladders: Sequence[LadderResult]) -> Json:
     return {
         "gpu": driver.limits.model,
-        "cpu": Site().hardware,
+        "cpu": Harness().hardware,
         "cpu_threads": worker_count(None),
         "versions": {"Faltung": __version__, **driver.versions},
-        "ladders": [_ladder(climb) for climb in climbs],
+        "ladders": [_ladder(ladder) for ladder in ladders],
     }
 
 
-def _ladder(climb: Climb) -> Json:
-    return climb.job._asdict() | {
-        "problem": str(climb.job),
-        "seed": climb.seed,
-        "warmup": climb.warmup,
-        "tolerance": climb.tolerance,
-        "copy_seconds": climb.copy_seconds,
-        "stages": [_stage(climb, rung) for rung in climb.rungs],
-        "cpu": _stage(climb, climb.cpu),
+def _ladder(ladder: LadderResult) -> Json:
+    return ladder.job._asdict() | {
+        "problem": str(ladder.job),
+        "seed": ladder.seed,
+        "warmup": ladder.warmup,
+        "tolerance": ladder.tolerance,
+        "copy_seconds": ladder.copy_seconds,
+        "stages": [_stage(ladder, stage) for stage in ladder.stages],
+        "cpu": _stage(ladder, ladder.cpu),
     }
 
 
-def _stage(climb: Climb, rung: Rung) -> Json:
+def _stage(ladder: LadderResult, stage: StageResult) -> Json:
     """Rates count what the problem asks for, whatever the stage really moves and multiplies."""
-    job = climb.job
-    return rung._asdict() | {
-        "largest_difference": rung.largest_difference if isfinite(rung.largest_difference) else None,
-        "gb_per_second": 4 * (prod(job.shape) + prod(job.result_shape)) / rung.seconds / 1e9,
-        "gflop_per_second": 2 * prod(job.taps) * prod(job.sums_shape) / rung.seconds / 1e9,
-        "speedup_over_first": climb.rungs[0].seconds / rung.seconds,
-        "speedup_over_cpu": climb.cpu.seconds / rung.seconds,
+    job = ladder.job
+    return stage._asdict() | {
+        "largest_difference": stage.largest_difference if isfinite(stage.largest_difference) else None,
+        "gb_per_second": 4 * (prod(job.shape) + prod(job.result_shape)) / stage.seconds / 1e9,
+        "gflop_per_second": 2 * prod(job.taps) * prod(job.sums_shape) / stage.seconds / 1e9,
+        "speedup_over_first": ladder.stages[0].seconds / stage.seconds,
+        "speedup_over_cpu": ladder.cpu.seconds / stage.seconds,
     }
 
 
-def lines(whole: Json) -> Iterator[str]:
-    yield f"{whole['gpu']}; {whole['cpu_threads']} threads of {whole['cpu']}"
-    for ladder in whole["ladders"]:
+def lines(document: Json) -> Iterator[str]:
+    yield f"{document['gpu']}; {document['cpu_threads']} threads of {document['cpu']}"
+    for ladder in document["ladders"]:
         yield f"\n{ladder['ladder']}: {ladder['problem']}"
         yield _line(*_HEADINGS)
         yield from map(_row, [*ladder["stages"], ladder["cpu"]])

@@ -21,7 +21,7 @@ _WIDEST_HALO = 64  # with it, a square's inputs fit the 48 KB of static shared m
 _MOST_BLOCKS = 65535  # along a grid's y and z
 
 
-class Launch(NamedTuple):
+class LaunchConfig(NamedTuple):
     """A kernel takes its input, its output, `sizes`, and any weights that are not in constant memory."""
 
     kernel: str
@@ -34,7 +34,7 @@ class Launch(NamedTuple):
 
 class Setup(NamedTuple):
     constants: dict[str, int]
-    launches: list[Launch]
+    launches: list[LaunchConfig]
 
 
 class Textbook(NamedTuple):
@@ -84,8 +84,8 @@ def _blocks(items: int, per_block: int) -> int:
     return -(-items // per_block)
 
 
-def _along_line(job: Job, kernel: str, items: int, per_block: int) -> Launch:
-    return Launch(kernel, (_blocks(items, per_block),), (job.threads,), (np.int32(job.shape[0]),))
+def _along_line(job: Job, kernel: str, items: int, per_block: int) -> LaunchConfig:
+    return LaunchConfig(kernel, (_blocks(items, per_block),), (job.threads,), (np.int32(job.shape[0]),))
 
 
 def _line(job: Job, run: int = 1) -> Setup:
@@ -115,7 +115,7 @@ def _boxes(job: Job, block: tuple[int, ...], *, rim_only_loads: bool = False) ->
     for first in product(*starts):
         *outer, across = map(_blocks, np.subtract(job.shape, (*first, 0)).tolist(), steps)
         grid = across, *(min(count, _MOST_BLOCKS) for count in reversed(outer))
-        launches.append(Launch("correlate", grid, block[::-1], (shape, *map(np.int32, first))))
+        launches.append(LaunchConfig("correlate", grid, block[::-1], (shape, *map(np.int32, first))))
     taps = {f"taps_{axis}": count for axis, count in zip("xyz", job.taps[::-1], strict=False)}
     return Setup(taps | {"side": block[0], "normalize": job.normalize}, launches)
 

@@ -8,15 +8,15 @@ from importlib import import_module
 from typing import NamedTuple
 
 from faltung._bench.case import Case
+from faltung._bench.harness import Harness
 from faltung._bench.peers.offer import Offer
 from faltung._bench.race import raising
-from faltung._bench.site import Site
 
 
 class Peer(NamedTuple):
     library: str
     version: str
-    offers: Callable[[Case, Site], Iterable[Offer]]
+    offers: Callable[[Case, Harness], Iterable[Offer]]
 
 
 _MODULES = {
@@ -33,26 +33,26 @@ _ON_CPU = ("OpenCV", "SciPy", "NumPy")
 _ON_CPU_IF_NAMED = ("PyTorch", "JAX")
 
 
-def chosen(site: Site, names: str | None) -> list[Peer]:
+def chosen(harness: Harness, names: str | None) -> list[Peer]:
     """The peers in a list with commas, or "none"; for None, those of the device's that are installed."""
-    usual = _ON_GPU if site.is_gpu else _ON_CPU
+    usual = _ON_GPU if harness.is_gpu else _ON_CPU
     if names is None:
-        return [peer for library in usual if (peer := _if_installed(library, site))]
-    known = {library.lower(): library for library in (usual if site.is_gpu else usual + _ON_CPU_IF_NAMED)}
+        return [peer for library in usual if (peer := _if_installed(library, harness))]
+    known = {library.lower(): library for library in (usual if harness.is_gpu else usual + _ON_CPU_IF_NAMED)}
     wanted = [] if names == "none" else names.lower().split(",")
     if not set(wanted) <= set(known):
         raise ValueError(f"--peers is {names!r}; on this device it takes none, or some of {','.join(known)}")
-    return [_load(known[name], site) for name in dict.fromkeys(wanted)]
+    return [_load(known[name], harness) for name in dict.fromkeys(wanted)]
 
 
-def _load(library: str, site: Site) -> Peer:
+def _load(library: str, harness: Harness) -> Peer:
     module = import_module(f"{__name__}.{_MODULES[library]}")
-    return Peer(library, module.version(site), module.offers)
+    return Peer(library, module.version(harness), module.offers)
 
 
-def _if_installed(library: str, site: Site) -> Peer | None:
+def _if_installed(library: str, harness: Harness) -> Peer | None:
     try:
-        return _load(library, site)
+        return _load(library, harness)
     except ImportError:
         return None
     except Exception as error:  # a broken installation fails in its own cells

@@ -9,9 +9,9 @@ import numpy as np
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
 from faltung._bench.case import Case
+from faltung._bench.harness import GpuHarness
 from faltung._bench.peers.offer import Offer
 from faltung._bench.peers.steps import centres, finisher
-from faltung._bench.site import GpuSite
 
 _BORDER_REPLICATE = 2
 _FUNCTIONS = {"float32": "_32f", "uint8": "32f_8u", "uint16": "32f_16u", "int16": "32f_16s"}
@@ -47,14 +47,14 @@ def _library(name: str) -> ctypes.CDLL:
         raise ImportError("NPP was not found; `pip install nvidia-npp` brings it") from None
 
 
-def version(site: GpuSite) -> str:
+def version(harness: GpuHarness) -> str:
     _library("nppif")
     numbers = _library("nppc").nppGetLibVersion
     numbers.restype = ctypes.POINTER(ctypes.c_int * 3)
     return ".".join(map(str, numbers().contents))
 
 
-def offers(case: Case, site: GpuSite) -> Iterator[Offer]:
+def offers(case: Case, harness: GpuHarness) -> Iterator[Offer]:
     is_image = case.filtered == (0, 1) and case.shape[2:] in ((), (3,), (4,)) and case.kernels == 1
     if (
         not is_image
@@ -65,19 +65,21 @@ def offers(case: Case, site: GpuSite) -> Iterator[Offer]:
         return
     height, width, channels = (*case.shape, 1)[:3]
     function = getattr(_library("nppif"), f"nppiFilterBorder{_FUNCTIONS[case.dtype]}_C{channels}R_Ctx")
-    facts = {name: site.properties[name] for name, *_ in _StreamContext._fields_ if name in site.properties}
-    context, size = _StreamContext(device=site.device.id, **facts), _Pair(width, height)
+    facts = {
+        name: harness.properties[name] for name, *_ in _StreamContext._fields_ if name in harness.properties
+    }
+    context, size = _StreamContext(device=harness.device.id, **facts), _Pair(width, height)
     passes = []
     for kernel in case.passes:
         rows, columns = kernel.shape[:2]
-        reversed_weights = site.xp.asarray(np.flip(kernel).copy())
+        reversed_weights = harness.xp.asarray(np.flip(kernel).copy())
         passes.append((reversed_weights, _Pair(columns, rows), _Pair((columns - 1) // 2, (rows - 1) // 2)))
-    finish = finisher(site.xp, case, centres(case))
+    finish = finisher(harness.xp, case, centres(case))
 
     def call(x: Any) -> Any:
-        x = site.xp.ascontiguousarray(x)
+        x = harness.xp.ascontiguousarray(x)
         for weights, taps, anchor in passes:
-            y = site.xp.empty_like(x)
+            y = harness.xp.empty_like(x)
             source, target = ((ctypes.c_void_p(each.data.ptr), each.strides[0], size) for each in (x, y))
             kernel = ctypes.c_void_p(weights.data.ptr), taps, anchor
             if status := function(*source, _Pair(0, 0), *target, *kernel, _BORDER_REPLICATE, context):

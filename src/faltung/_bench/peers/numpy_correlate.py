@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from faltung._bench.case import Case
+from faltung._bench.harness import Harness
 from faltung._bench.peers.offer import Offer
-from faltung._bench.site import Site
 
 _MOST_PRODUCTS = 3e8
 
 
-def version(site: Site) -> str:
+def version(harness: Harness) -> str:
     return np.__version__
 
 
-def offers(case: Case, site: Site) -> Iterator[Offer]:
+def offers(case: Case, harness: Harness) -> Iterator[Offer]:
     is_plain = len(case.shape) == case.stride == 1 and case.pool is None and not case.is_integer
     if is_plain and case.products <= _MOST_PRODUCTS:
         weights, mode = case.passes[0], case.mode

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._bench.case import Call, Case
+from faltung._bench.harness import Harness
 from faltung._bench.peers.offer import Offer
 from faltung._bench.peers.steps import centres, channels, finisher, sums_shape
-from faltung._bench.site import Site
 
 _BORDERS = {
     "constant": cv2.BORDER_CONSTANT,
@@ -29,11 +29,11 @@ _MOST_SEPARABLE_TAPS = 1000  # beyond this `filter2D`, which turns to an FFT, is
 _Fill: TypeAlias = Callable[[NDArray[Any], NDArray[Any]], object]
 
 
-def version(site: Site) -> str:
+def version(harness: Harness) -> str:
     return cv2.__version__
 
 
-def offers(case: Case, site: Site) -> Iterator[Offer]:
+def offers(case: Case, harness: Harness) -> Iterator[Offer]:
     if case.dtype not in _TYPES or case.mode == "full" or len(case.filtered) > 3:
         return
     if len(case.filtered) == 3 and case.taps > _MOST_VOLUME_TAPS:

@@ -8,15 +8,15 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from faltung._bench.case import Case
+from faltung._bench.harness import Harness
 from faltung._bench.peers.offer import Offer
-from faltung._bench.site import Site
 
 # Beyond this autotuning takes many seconds, and an FFT peer is far ahead.
 _MOST_PRODUCTS = 1e10
 
 
-def version(site: Site) -> str:
-    if site.is_gpu:
+def version(harness: Harness) -> str:
+    if harness.is_gpu:
         if not torch.cuda.is_available():
             raise ImportError("this build of PyTorch cannot use the GPU")
         torch.backends.cudnn.benchmark = True
@@ -24,7 +24,7 @@ def version(site: Site) -> str:
     return str(torch.__version__)
 
 
-def offers(case: Case, site: Site) -> Iterator[Offer]:
+def offers(case: Case, harness: Harness) -> Iterator[Offer]:
     rank = len(case.filtered)
     if rank > 3 or case.products > _MOST_PRODUCTS:
         return
@@ -44,7 +44,7 @@ def offers(case: Case, site: Site) -> Iterator[Offer]:
         acts = [len(case.passes) == 1 or index == axis for axis in range(rank)]
         strides = [case.stride if act else 1 for act in acts]
         pads = [window.left * act for window, act in zip(windows, acts, strict=True)]
-        passes.append((from_dlpack(site.xp.array(each, order="C")), strides, pads))
+        passes.append((from_dlpack(harness.xp.array(each, order="C")), strides, pads))
 
     def call(x: Any) -> Any:
         y = x.permute(order).to(float_dtype).expand(*batch, *lengths).reshape(1, -1, *lengths)

@@ -9,21 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from faltung._bench.case import Case
+from faltung._bench.harness import Harness
 from faltung._bench.peers.offer import Offer
 from faltung._bench.peers.steps import pooled, rounded
-from faltung._bench.site import Site
 
 _MOST_TAPS = 127
 
 
-def version(site: Site) -> str:
+def version(harness: Harness) -> str:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or it takes most of the GPU's memory
-    if site.is_gpu and jax.default_backend() != "gpu":
+    if harness.is_gpu and jax.default_backend() != "gpu":
         raise ImportError("this build of JAX cannot use the GPU")
     return jax.__version__
 
 
-def offers(case: Case, site: Site) -> Iterator[Offer]:
+def offers(case: Case, harness: Harness) -> Iterator[Offer]:
     if case.taps > _MOST_TAPS:
         return
 
@@ -39,17 +39,17 @@ def offers(case: Case, site: Site) -> Iterator[Offer]:
 
     def convert(x: Any) -> Any:
         with jax.enable_x64(True):
-            return jnp.from_dlpack(site.xp.ascontiguousarray(x))
+            return jnp.from_dlpack(harness.xp.ascontiguousarray(x))
 
     with jax.enable_x64(True):
-        compiled = jax.jit(correlate).lower(convert(site.xp.empty(case.shape, case.dtype))).compile()
+        compiled = jax.jit(correlate).lower(convert(harness.xp.empty(case.shape, case.dtype))).compile()
     is_wide = np.finfo(case.float_dtype).bits == 64
     yield Offer(
         "XLA",
         jax.enable_x64(True)(compiled) if is_wide else compiled,
         "constant",
         convert,
-        compiles=site.is_gpu,
+        compiles=harness.is_gpu,
     )
 
 

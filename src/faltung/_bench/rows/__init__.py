@@ -1,12 +1,12 @@
-"""The rows, in groups. A group is a module here, named in `GROUPS`, whose `rows(site)` yields them.
+"""The rows, in groups. A group is a module here, named in `GROUPS`, whose `rows(harness)` yields them.
 
 `rows` must be quick, and must import nothing optional: that belongs in a row's `prepare`.
 """
 
 from importlib import import_module
 
+from faltung._bench.harness import Harness
 from faltung._bench.row import Row
-from faltung._bench.site import Site
 
 GROUPS = (
     "scoreboard",
@@ -23,5 +23,5 @@ GROUPS = (
 ON_REQUEST = ("churn", "large")
 
 
-def grouped(site: Site) -> list[tuple[str, Row]]:
-    return [(group, row) for group in GROUPS for row in import_module(f"{__name__}.{group}").rows(site)]
+def grouped(harness: Harness) -> list[tuple[str, Row]]:
+    return [(group, row) for group in GROUPS for row in import_module(f"{__name__}.{group}").rows(harness)]

@@ -8,9 +8,9 @@ import numpy as np
 
 import faltung
 from faltung._bench import fresh
+from faltung._bench.harness import Harness
 from faltung._bench.result import Result, WrongResult, at_most
 from faltung._bench.row import Measured, Row
-from faltung._bench.site import Site
 
 _CALLS = 10_000
 _LONGEST = 100_000
@@ -18,17 +18,19 @@ _LONGEST = 100_000
 _KINDS = (("direct", 7), ("direct", 600), ("fft", 600))
 
 
-def rows(site: Site) -> Iterator[Row]:
+def rows(harness: Harness) -> Iterator[Row]:
     if sys.platform == "linux":
         problem = f"growth over the second half of {_CALLS:,} new sizes and weights"
-        yield Measured("memory-churn", problem, at_most(32e6), partial(_growth, site))
+        yield Measured("memory-churn", problem, at_most(32e6), partial(_growth, harness))
 
 
-def _growth(site: Site) -> Result:
+def _growth(harness: Harness) -> Result:
     def held() -> float:
-        return fresh.memory("VmRSS") + (site.xp.get_default_memory_pool().total_bytes() if site.is_gpu else 0)
+        return fresh.memory("VmRSS") + (
+            harness.xp.get_default_memory_pool().total_bytes() if harness.is_gpu else 0
+        )
 
-    rng, ones, halfway = np.random.default_rng(0), site.xp.ones(_LONGEST, np.float32), 0.0
+    rng, ones, halfway = np.random.default_rng(0), harness.xp.ones(_LONGEST, np.float32), 0.0
     for call in range(_CALLS):
         method, taps = _KINDS[call % len(_KINDS)]
         weights, x = rng.random(taps), ones[: rng.integers(_LONGEST // 2, _LONGEST)]

@@ -12,13 +12,13 @@ import numpy as np
 from faltung import ndimage, signal
 from faltung._bench.case import Call, Case, blur, by_function, dense
 from faltung._bench.check import Reference
+from faltung._bench.harness import Harness
 from faltung._bench.peers import Peer
 from faltung._bench.race import Contender, race
 from faltung._bench.result import Result, Target, WrongResult, faster
 from faltung._bench.row import Measured, Row, Timed
 from faltung._bench.rows import scoreboard
 from faltung._bench.rows.hard_data import holes
-from faltung._bench.site import Site
 from faltung._call.separable import Separable
 from faltung.kernels import gaussian
 
@@ -37,18 +37,18 @@ _SMALL_CALLS: dict[str, tuple[Any, ...]] = {
 }
 
 
-def rows(site: Site) -> Iterator[Row]:
-    large = 2**24 if site.is_gpu else 2**20
-    for row in scoreboard.rows(site):
+def rows(harness: Harness) -> Iterator[Row]:
+    large = 2**24 if harness.is_gpu else 2**20
+    for row in scoreboard.rows(harness):
         if isinstance(row, Timed) and prod(row.case.shape) >= large and not row.case.pool:
             yield _BesideNative(f"dropin-{row.name}", row.case)
-    if site.is_gpu:
+    if harness.is_gpu:
         return
     for name in _SMALL_CALLS:
-        yield Measured(name, "32x32, warm", faster(1), partial(_beside_scipy, site, name))
+        yield Measured(name, "32x32, warm", faster(1), partial(_beside_scipy, harness, name))
     for name, weights in (("2d-masked", blur(5, 5)), ("2d-masked-gauss", gaussian(3, ndim=2))):
         case = Case((2048, 2048), weights, nan="omit", data=holes)
-        yield Measured(name, f"masked {case}", Target(2.5, "plain"), partial(_masked, site, case))
+        yield Measured(name, f"masked {case}", Target(2.5, "plain"), partial(_masked, harness, case))
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,15 @@ class _BesideNative:
     def problem(self) -> str:
         return str(self.case)
 
-    def prepare(self, site: Site, peers: Sequence[Peer]) -> Callable[[], Result]:
-        inputs = self.case.inputs(site)
+    def prepare(self, harness: Harness, peers: Sequence[Peer]) -> Callable[[], Result]:
+        inputs = self.case.inputs(harness)
         dropin, native = _by_dropin(self.case), by_function(self.case, inputs[0])
         for call in (dropin, native):
             call(inputs[0])  # compiles
-        check = Reference(site, self.case, inputs[0]).check
+        check = Reference(harness, self.case, inputs[0]).check
         # Like the peers, `ndimage` truncates integers.
         ours = Contender("faltung", dropin, inputs, partial(check, of_peer=self.case.is_integer))
-        return partial(race, site, ours, [Contender("native", native, inputs, check)])
+        return partial(race, harness, ours, [Contender("native", native, inputs, check)])
 
 
 def _by_dropin(case: Case) -> Call:
@@ -81,7 +81,7 @@ def _by_dropin(case: Case) -> Call:
     return lambda x: ndimage.correlate(x, case.weights, mode=case.boundary, axes=case.axes)
 
 
-def _beside_scipy(site: Site, name: str) -> Result:
+def _beside_scipy(harness: Harness, name: str) -> Result:
     module, function = name.split(".")
     inputs, arguments = [dense(*_SMALL)], _SMALL_CALLS[name]
 
@@ -95,13 +95,13 @@ def _beside_scipy(site: Site, name: str) -> Result:
             raise WrongResult("not SciPy's result")
 
     ours = Contender("faltung", call_in("faltung"), inputs, check)
-    return race(site, ours, peers=[Contender(f"SciPy {name}", call_in("scipy"), inputs)])
+    return race(harness, ours, peers=[Contender(f"SciPy {name}", call_in("scipy"), inputs)])
 
 
-def _masked(site: Site, case: Case) -> Result:
+def _masked(harness: Harness, case: Case) -> Result:
     plain = replace(case, nan="propagate", data=None)
-    holed, clean = case.inputs(site), plain.inputs(site)
+    holed, clean = case.inputs(harness), plain.inputs(harness)
     masked = [np.ma.MaskedArray(x, np.isnan(hole)) for x, hole in zip(clean, holed, strict=True)]
-    check = Reference(site, case, holed[0]).check
+    check = Reference(harness, case, holed[0]).check
     ours = Contender("faltung", by_function(case, masked[0]), masked, lambda y: check(y.filled(np.nan)))
-    return race(site, ours, [Contender("plain", by_function(plain, clean[0]), clean)])
+    return race(harness, ours, [Contender("plain", by_function(plain, clean[0]), clean)])

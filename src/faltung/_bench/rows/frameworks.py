@@ -8,19 +8,19 @@ from importlib.util import find_spec
 import numpy as np
 
 import faltung
-from faltung._bench.case import Case, dense, spelt
+from faltung._bench.case import Case, dense, shape_text
 from faltung._bench.check import Reference
+from faltung._bench.harness import Harness
 from faltung._bench.race import Contender, race
 from faltung._bench.result import COPY, Result, Target, faster
 from faltung._bench.row import Measured, Row
-from faltung._bench.site import Site
 
 
-def rows(site: Site) -> Iterator[Row]:
-    if site.is_gpu:
+def rows(harness: Harness) -> Iterator[Row]:
+    if harness.is_gpu:
         image = Case((8192, 8192), dense(15, 15))
         yield Measured(
-            "host-15", f"{image}, from NumPy and back", faster(4), partial(_from_host, site, image)
+            "host-15", f"{image}, from NumPy and back", faster(4), partial(_from_host, harness, image)
         )
     if not find_spec("torch"):
         return
@@ -29,25 +29,27 @@ def rows(site: Site) -> Iterator[Row]:
         def measure() -> Result:
             from faltung._bench import tensors
 
-            return getattr(tensors, race)(site, *arguments)
+            return getattr(tensors, race)(harness, *arguments)
 
-        return Measured(name, problem, target if site.is_gpu else None, measure)
+        return Measured(name, problem, target if harness.is_gpu else None, measure)
 
     tiny = Case((256, 256), dense(3, 3))
     yield row("torch-call", f"{tiny}, as a tensor", Target(1, "own array", plus=8e-6), "call", tiny)
-    pictures = (16, 3, 1024, 1024) if site.is_gpu else (2, 3, 512, 512)
-    yield row("torch-ssim", f"{spelt(pictures)}, SSIM, forward and backward", faster(1.8), "ssim", pictures)
-    maps = (32, 64, 256, 256) if site.is_gpu else (4, 32, 128, 128)
-    layer = f"{spelt(maps)}, depthwise 7x7, bias, ReLU, pool 2x2"
+    pictures = (16, 3, 1024, 1024) if harness.is_gpu else (2, 3, 512, 512)
+    yield row(
+        "torch-ssim", f"{shape_text(pictures)}, SSIM, forward and backward", faster(1.8), "ssim", pictures
+    )
+    maps = (32, 64, 256, 256) if harness.is_gpu else (4, 32, 128, 128)
+    layer = f"{shape_text(maps)}, depthwise 7x7, bias, ReLU, pool 2x2"
     yield row("torch-layer", layer, faster(10), "layer", maps, False)
     yield row("torch-training", f"{layer}, forward and backward", faster(5), "layer", maps, True)
 
 
-def _from_host(site: Site, case: Case) -> Result:
+def _from_host(harness: Harness, case: Case) -> Result:
     """The peer gets the faster of CuPy's two methods, and weights that are on the GPU already."""
-    cupy, ndimage, signal = site.xp, *map(import_module, ("cupyx.scipy.ndimage", "cupyx.scipy.signal"))
-    on_gpu = case.inputs(site)[0]
-    inputs, reference = [site.to_host(on_gpu)], Reference(site, case, on_gpu)
+    cupy, ndimage, signal = harness.xp, *map(import_module, ("cupyx.scipy.ndimage", "cupyx.scipy.signal"))
+    on_gpu = case.inputs(harness)[0]
+    inputs, reference = [harness.to_host(on_gpu)], Reference(harness, case, on_gpu)
     weights = cupy.asarray(case.weights, on_gpu.dtype)
     reversed_weights = weights[::-1, ::-1].copy()
 
@@ -55,8 +57,10 @@ def _from_host(site: Site, case: Case) -> Result:
         return Contender(name, call, inputs, lambda y: reference.check(cupy.asarray(y), of_peer=of_peer))
 
     return race(
-        site,
-        contender("faltung", lambda x: faltung.correlate(x, case.weights, device=site.name), of_peer=False),
+        harness,
+        contender(
+            "faltung", lambda x: faltung.correlate(x, case.weights, device=harness.name), of_peer=False
+        ),
         [Contender(COPY, np.copy, inputs)],
         [
             contender(

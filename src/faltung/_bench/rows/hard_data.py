@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from faltung._bench.case import Case, dense
+from faltung._bench.harness import NOISE_PEAK, Harness
 from faltung._bench.result import Target
 from faltung._bench.row import Row, Timed
-from faltung._bench.site import NOISE_PEAK, Site
 
 _SILENCE_SAMPLES = 5 * 48_000
 
@@ -40,14 +40,14 @@ def holes(x: Any) -> None:
     x[x > NOISE_PEAK * (1 - 2 * 0.05)] = np.nan
 
 
-def rows(site: Site) -> Iterator[Row]:
+def rows(harness: Harness) -> Iterator[Row]:
     def limit(times: float, of: str) -> Target | None:
-        return Target(times, of) if site.is_gpu else None
+        return Target(times, of) if harness.is_gpu else None
 
-    image = Case((8192, 8192) if site.is_gpu else (2048, 2048), dense(31, 31))
+    image = Case((8192, 8192) if harness.is_gpu else (2048, 2048), dense(31, 31))
     direct = {"clean direct": replace(image, method="direct")}
     zero_sum = replace(image, weights=image.weights - image.weights.mean(), data=flat)
-    audio = Case((2**26 if site.is_gpu else 2**22,), dense(32767), mode="valid")
+    audio = Case((2**26 if harness.is_gpu else 2**22,), dense(32767), mode="valid")
     yield Timed("hard-nan", replace(image, data=ten_nans), limit(1.5, "clean"), {"clean": image})
     yield Timed("hard-mask", replace(image, data=sparse_mask), limit(1.4, "clean direct"), direct)
     yield Timed("hard-flat", zero_sum, limit(1.4, "clean direct"), direct)

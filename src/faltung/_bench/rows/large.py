@@ -14,9 +14,9 @@ import numpy as np
 
 import faltung
 from faltung._bench import fresh
+from faltung._bench.harness import Harness
 from faltung._bench.result import Result, Target, WrongResult, at_most, faster
 from faltung._bench.row import Measured, Row
-from faltung._bench.site import Site
 
 # 4 GB of float32, and a tenth of that.
 _SIDE, _SIDE_OF_A_TENTH = 1000, 464
@@ -43,8 +43,8 @@ class _Cost(NamedTuple):
     bytes: float  # the peak of resident memory
 
 
-def rows(site: Site) -> Iterator[Row]:
-    if site.is_gpu or sys.platform != "linux":
+def rows(harness: Harness) -> Iterator[Row]:
+    if harness.is_gpu or sys.platform != "linux":
         return
     # Several rows show figures of the same runs.
     volume, reverb = cache(_volume), cache(_reverb)
@@ -120,12 +120,12 @@ def _check_volume(name: str, x: Any, out: Any) -> None:
     """A rod through every layer of chunks along each axis, which also has both ends and an edge."""
     from scipy import ndimage
 
-    halo, seam = 4 * _SIGMA, 2 * _CHUNK
-    rod = [slice(None), slice(0, 4), slice(seam - 2, seam + 2)]
-    around = [slice(None), slice(0, 4 + halo), slice(seam - 2 - halo, seam + 2 + halo)]
+    halo, edge = 4 * _SIGMA, 2 * _CHUNK
+    rod = [slice(None), slice(0, 4), slice(edge - 2, edge + 2)]
+    around = [slice(None), slice(0, 4 + halo), slice(edge - 2 - halo, edge + 2 + halo)]
     inner = [slice(None), slice(0, 4), slice(halo, halo + 4)]
-    for turn in range(3):
-        results, samples, kept = (tuple(each[turn:] + each[:turn]) for each in (rod, around, inner))
+    for shift in range(3):
+        results, samples, kept = (tuple(each[shift:] + each[:shift]) for each in (rod, around, inner))
         _check(name, out[results], ndimage.gaussian_filter(x[samples].astype(float), _SIGMA)[kept], 1e-6)
 
 

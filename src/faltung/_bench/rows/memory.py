@@ -11,9 +11,9 @@ import faltung
 from faltung._bench import fresh
 from faltung._bench.case import Case, dense
 from faltung._bench.check import Reference
+from faltung._bench.harness import Harness
 from faltung._bench.result import Result, Target, at_most
 from faltung._bench.row import Measured, Row
-from faltung._bench.site import Site
 from faltung.kernels import gaussian
 
 _TILED = at_most(64e6)
@@ -25,16 +25,16 @@ _CASES = {
 }
 
 
-def rows(site: Site) -> Iterator[Row]:
-    if site.is_gpu or sys.platform == "linux":
+def rows(harness: Harness) -> Iterator[Row]:
+    if harness.is_gpu or sys.platform == "linux":
         for name, (case, target) in _CASES.items():
-            yield Measured(name, str(case), target, partial(_measure, site, name))
+            yield Measured(name, str(case), target, partial(_measure, harness, name))
 
 
-def _measure(site: Site, name: str) -> Result:
+def _measure(harness: Harness, name: str) -> Result:
     def extra(divisor: int) -> float:
-        if site.is_gpu:
-            return _on_gpu(site, name, divisor)
+        if harness.is_gpu:
+            return _on_gpu(harness, name, divisor)
         return fresh.output_of(fresh.printing(on_cpu, name, divisor))
 
     of = _CASES[name][1].of
@@ -46,25 +46,25 @@ def _case(name: str, divisor: int) -> Case:
     return replace(case, shape=(case.shape[0] // divisor, *case.shape[1:]))
 
 
-def _on_gpu(site: Site, name: str, divisor: int) -> float:
+def _on_gpu(harness: Harness, name: str, divisor: int) -> float:
     """All that a new plan and its call draw from a memory pool of their own."""
     case = _case(name, divisor)
-    x = case.inputs(site)[0]
-    out, pool = site.xp.empty_like(x), site.xp.cuda.MemoryPool()
-    with site.xp.cuda.using_allocator(pool.malloc):
-        site.wait(faltung.plan(x, case.weights)(x, out=out))
-    Reference(site, case, x).check(out)
+    x = case.inputs(harness)[0]
+    out, pool = harness.xp.empty_like(x), harness.xp.cuda.MemoryPool()
+    with harness.xp.cuda.using_allocator(pool.malloc):
+        harness.wait(faltung.plan(x, case.weights)(x, out=out))
+    Reference(harness, case, x).check(out)
     return pool.total_bytes()
 
 
 def on_cpu(name: str, divisor: int) -> float:
     """How far a call raises the peak of resident memory, once its kernels are compiled."""
-    site, case = Site(), _case(name, divisor)
-    x = case.inputs(site)[0]
+    harness, case = Harness(), _case(name, divisor)
+    x = case.inputs(harness)[0]
     faltung.plan(x, case.weights)
     out = np.ones_like(x)
     before = fresh.memory("VmRSS")
     faltung.correlate(x, case.weights, out=out)
     extra = fresh.memory("VmHWM") - before
-    Reference(site, case, x).check(out)
+    Reference(harness, case, x).check(out)
     return extra

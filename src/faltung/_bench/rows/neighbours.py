@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from faltung._bench.case import Case, blur, dense
+from faltung._bench.harness import Harness
 from faltung._bench.result import Target, copies, faster
 from faltung._bench.row import Row, Timed
 from faltung._bench.rows.hard_data import holes
-from faltung._bench.site import Site
 from faltung.kernels import gaussian
 
 
-def rows(site: Site) -> Iterator[Row]:
+def rows(harness: Harness) -> Iterator[Row]:
     def like(gpu_copies: float, cpu_speed_up: float) -> Target:
-        return copies(gpu_copies) if site.is_gpu else faster(cpu_speed_up)
+        return copies(gpu_copies) if harness.is_gpu else faster(cpu_speed_up)
 
-    side, depth = (8192, 512) if site.is_gpu else (2048, 256)
+    side, depth = (8192, 512) if harness.is_gpu else (2048, 256)
     samples, image, volume = side * side, (side, side), (depth,) * 3
 
     yield Timed("1d-even", Case((samples - 1,), dense(8)), like(1.08, 2.2))

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from faltung._bench.case import Case, blur, by_plan, dense
+from faltung._bench.harness import Harness
 from faltung._bench.result import Target, at_most, copies, faster
 from faltung._bench.row import Row, Timed
-from faltung._bench.site import Site
 from faltung.kernels import gaussian
 
 
-def rows(site: Site) -> Iterator[Row]:
-    return _on_gpu() if site.is_gpu else _on_cpu()
+def rows(harness: Harness) -> Iterator[Row]:
+    return _on_gpu() if harness.is_gpu else _on_cpu()
 
 
 def _on_gpu() -> Iterator[Row]:

@@ -12,9 +12,9 @@ from time import perf_counter
 from faltung._bench import fresh
 from faltung._bench.case import Case, by_function, dense
 from faltung._bench.check import Reference
+from faltung._bench.harness import Harness
 from faltung._bench.result import Result, Target, at_most
 from faltung._bench.row import Measured, Row
-from faltung._bench.site import Site
 
 _IMPORT = "import numpy, time; t = time.perf_counter(); import faltung; print(time.perf_counter() - t)"
 _KERNEL_CACHES = ("FALTUNG_CACHE_DIR", "CUPY_CACHE_DIR")
@@ -25,20 +25,22 @@ _CASES = {
 }
 
 
-def rows(site: Site) -> Iterator[Row]:
-    results = cache(partial(_measure, site))
+def rows(harness: Harness) -> Iterator[Row]:
+    results = cache(partial(_measure, harness))
 
     def row(name: str, kind: str, problem: str, target: Target | None) -> Row:
         return Measured(name + kind, problem, target, lambda: results(kind)[name])
 
     yield row("import", "", "import faltung, after NumPy", at_most(0.05))
     for kind, case in _CASES.items():
-        yield row("first-call", kind, f"{case}, empty cache", at_most(3 if site.is_gpu else 0.5))
-        yield row("first-cached", kind, "the same in a later process", None if site.is_gpu else at_most(0.15))
+        yield row("first-call", kind, f"{case}, empty cache", at_most(3 if harness.is_gpu else 0.5))
+        yield row(
+            "first-cached", kind, "the same in a later process", None if harness.is_gpu else at_most(0.15)
+        )
         yield row("recompiled", kind, "kernels which that compiled", at_most(0))
 
 
-def _measure(site: Site, kind: str) -> dict[str, Result]:
+def _measure(harness: Harness, kind: str) -> dict[str, Result]:
     with TemporaryDirectory() as name:
         folder = Path(name)
         # An installed package has its bytecode, which a checkout may lack.
@@ -47,7 +49,7 @@ def _measure(site: Site, kind: str) -> dict[str, Result]:
         caches = {each: str(folder / each) for each in (*_KERNEL_CACHES, "CUDA_CACHE_PATH")}
 
         def call() -> tuple[float, set[tuple[Path, int]]]:
-            seconds = fresh.output_of(fresh.printing(first_call, site.name, kind), package, **caches)
+            seconds = fresh.output_of(fresh.printing(first_call, harness.name, kind), package, **caches)
             stored = [
                 path for each in _KERNEL_CACHES for path in (folder / each).rglob("*") if path.is_file()
             ]
@@ -75,5 +77,5 @@ def first_call(device: str, kind: str) -> float:
     y = by_function(case, x)(x)
     y = y if device == "cpu" else y.get()
     seconds = perf_counter() - start
-    Reference(Site(), case, host).check(y)
+    Reference(Harness(), case, host).check(y)
     return seconds

@@ -19,8 +19,8 @@ _SIGNATURE_BYTES = 8
 _HEADER_END = 33
 _CHANNELS_BY_COLOUR_TYPE = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 _INCH = 0.0254
-# Deflate shrinks by 1032 at most, so a piece this long unpacks to 64 MiB.
-_PIECE = 1 << 16
+# Deflate shrinks by 1032 at most, so this much unpacks to 64 MiB.
+_READ_BYTES = 1 << 16
 _TEXT = (b"tEXt", b"zTXt", b"iTXt")
 _HIGH_RANGE = (b"cICP", b"mDCV", b"cLLI")
 _COPIED = (b"gAMA", b"cHRM", b"sRGB", *_HIGH_RANGE, *_TEXT)
@@ -71,7 +71,9 @@ def _chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
 def _unpacked_size(chunks: list[tuple[bytes, bytes]]) -> int:
     """Pillow stops short of zlib's checksum, and takes rows that are not there for black."""
     packed, stream = b"".join(body for kind, body in chunks if kind == b"IDAT"), zlib.decompressobj()
-    size = sum(len(stream.decompress(packed[at : at + _PIECE])) for at in range(0, len(packed), _PIECE))
+    size = sum(
+        len(stream.decompress(packed[at : at + _READ_BYTES])) for at in range(0, len(packed), _READ_BYTES)
+    )
     if not stream.eof:
         raise ValueError("it is truncated: its pixels end before their checksum")
     return size

@@ -178,8 +178,8 @@ def _samples(series: Any) -> Any:
             limits.check_present(max(ends, default=0), each.parent.filehandle.size)
         if page.compression == COMPRESSION.LERC and series.dtype.kind == "f":
             decode = library("imagecodecs", "LERC").lerc_decode
-            pieces = each.parent.filehandle.read_segments(each.dataoffsets, each.databytecounts)
-            if any(piece and decode(piece, masks=True)[1] is not None for piece, _ in pieces):
+            segments = each.parent.filehandle.read_segments(each.dataoffsets, each.databytecounts)
+            if any(segment and decode(segment, masks=True)[1] is not None for segment, _ in segments):
                 raise ValueError("its LERC compression masks missing data; it takes another compression")
     return series.asarray(out=limits.scratch(tempfile.gettempdir(), series.shape, series.dtype))
 

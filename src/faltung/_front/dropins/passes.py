@@ -100,7 +100,7 @@ def _fused(passes: Sequence[Pass], cval: Any, x_dtype: str, result: str) -> Call
 def as_multiples(weights: Any) -> tuple[Any, float]:
     """Floating host weights as integers and their unit, where they are such; else as they are, and 1.
 
-    Integer data then sums exactly by any method, so a whole result cannot truncate to the level below.
+    Integer data then sums exactly by any method, so an integer result cannot truncate to the level below.
     """
     if entry.is_compiling() or type(weights) is not np.ndarray or weights.dtype.kind != "f":
         return weights, 1

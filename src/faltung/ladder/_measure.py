@@ -9,18 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._bench.events import copy_seconds, median_seconds
+from faltung._bench.harness import Harness
 from faltung._bench.race import Contender, race
-from faltung._bench.site import Site
 from faltung._gpu.driver import Driver
 from faltung.ladder._job import Job
-from faltung.ladder._rig import Rig
+from faltung.ladder._runner import StageRunner
 from faltung.ladder._stages import Library, Stage, stages_of
 
 # Of the largest sum that the weights could give, since no sample is beyond 1.
 _TOLERANCE = 2e-6
 
 
-class Rung(NamedTuple):
+class StageResult(NamedTuple):
     name: str
     idea: str
     seconds: float
@@ -28,66 +28,68 @@ class Rung(NamedTuple):
     largest_difference: float
 
 
-class Climb(NamedTuple):
+class LadderResult(NamedTuple):
     job: Job
     seed: int
     warmup: int
     tolerance: float
-    rungs: list[Rung]
-    cpu: Rung
+    stages: list[StageResult]
+    cpu: StageResult
     copy_seconds: float  # of x, on the GPU
 
     @property
     def wrong(self) -> list[str]:
-        return [rung.name for rung in (*self.rungs, self.cpu) if rung.beyond_tolerance]
+        return [stage.name for stage in (*self.stages, self.cpu) if stage.beyond_tolerance]
 
 
-def climb(
+def measure(
     driver: Driver, job: Job, seed: int, warmup: int, show: Callable[[str, NDArray[Any]], None]
-) -> Climb:
+) -> LadderResult:
     """`show` is given each array, with its name."""
     rng = np.random.default_rng(seed)
     x, weights = (2 * rng.random(shape, np.float32) - 1 for shape in (job.shape, job.taps))
     arrays = driver.arrays
-    rig = Rig(driver, job, arrays.from_host(x, f"cuda:{driver.index}"), weights)
-    expected = reference(rig, x)
+    runner = StageRunner(driver, job, arrays.from_host(x, f"cuda:{driver.index}"), weights)
+    expected = reference(runner, x)
     tolerance = _TOLERANCE * job.scale * float(abs(weights).sum())
     for name, array in (("x", x), ("weights", weights), ("float64 reference", expected)):
         show(name, array)
 
-    def judged(name: str, idea: str, seconds: float, result: NDArray[Any]) -> Rung:
+    def judged(name: str, idea: str, seconds: float, result: NDArray[Any]) -> StageResult:
         show(name, result)
         differences = abs(result - expected)
         within = int(np.count_nonzero(differences <= tolerance))  # which a NaN is not
-        return Rung(name, idea, seconds, result.size - within, float(differences.max()))
+        return StageResult(name, idea, seconds, result.size - within, float(differences.max()))
 
-    def on_gpu(stage: Stage) -> Rung:
+    def on_gpu(stage: Stage) -> StageResult:
         # Recycled memory would hold the last stage's answers where this one writes nothing.
-        out = arrays.from_host(np.full(job.result_shape, np.nan, np.float32), rig.device)
-        with rig.ready(stage, out) as queue:
+        out = arrays.from_host(np.full(job.result_shape, np.nan, np.float32), runner.device)
+        with runner.ready(stage, out) as queue:
             seconds = median_seconds(driver, queue, warmup)
         choice = (
-            _choice(rig.plan(rig.x, "auto")) if isinstance(stage, Library) and stage.method == "auto" else ""
+            _choice(runner.plan(runner.x, "auto"))
+            if isinstance(stage, Library) and stage.method == "auto"
+            else ""
         )
         return judged(stage.name, stage.idea + choice, seconds, arrays.to_host(out))
 
-    rungs = [on_gpu(stage) for stage in stages_of(job.ladder)]
+    stages = [on_gpu(stage) for stage in stages_of(job.ladder)]
     copy = copy_seconds(driver, x.nbytes)
-    plan = rig.plan(x, "auto")
+    plan = runner.plan(x, "auto")
     result = plan(x)
-    seconds = float(race(Site(), Contender("cpu", plan, [x])).value)
+    seconds = float(race(Harness(), Contender("cpu", plan, [x])).value)
     cpu = judged("cpu", f"Faltung on the CPU{_choice(plan)}", seconds, result)
-    return Climb(job, seed, warmup, tolerance, rungs, cpu, copy)
+    return LadderResult(job, seed, warmup, tolerance, stages, cpu, copy)
 
 
-def reference(rig: Rig, x: NDArray[Any]) -> NDArray[np.float64]:
+def reference(runner: StageRunner, x: NDArray[Any]) -> NDArray[np.float64]:
     """A sum of shifted slices in float64. The array library does it on the GPU, by no kernel of ours."""
-    job, arrays = rig.job, rig.driver.arrays
+    job, arrays = runner.job, runner.driver.arrays
     if job.mode == "same":
         x = np.pad(x, [(taps // 2, (taps - 1) // 2) for taps in job.taps])
-    padded = arrays.from_host(x, rig.device).astype(np.float64)
+    padded = arrays.from_host(x, runner.device).astype(np.float64)
     sums: Any = 0
-    for tap, weight in np.ndenumerate(rig.weights):
+    for tap, weight in np.ndenumerate(runner.weights):
         sums += job.scale * float(weight) * padded[tuple(map(slice, tap, np.add(tap, job.sums_shape)))]
     if job.pool > 1:
         sums = sums[: prod(job.result_shape) * job.pool].reshape(-1, job.pool).max(axis=1)

@@ -1,4 +1,4 @@
-"""The device under test: its array library, its random data, and how to wait for it."""
+"""The harness around the device under test: its array library, its random data, and how to wait for it."""
 
 import os
 import platform
@@ -29,7 +29,7 @@ def _period(dtype: np.dtype[Any]) -> NDArray[Any]:
     return parts.astype(np.finfo(dtype).dtype).view(dtype)
 
 
-class Site:
+class Harness:
     """The CPU, with NumPy arrays."""
 
     name = "cpu"
@@ -83,7 +83,7 @@ class Site:
         """Gives back memory that the array library is holding for reuse."""
 
 
-class GpuSite(Site):
+class GpuHarness(Harness):
     """One GPU, with CuPy arrays. It only copies memory: each of CuPy's kernels takes a second to compile."""
 
     is_gpu = True
@@ -142,8 +142,8 @@ class GpuSite(Site):
             self.xp.get_default_memory_pool().free_all_blocks()
 
 
-def site_named(device: str | None) -> Site:
-    """The site for "cpu", "cuda" or "cuda:N"; for None, the GPU if there is one."""
+def harness_named(device: str | None) -> Harness:
+    """The harness for "cpu", "cuda" or "cuda:N"; for None, the GPU if there is one."""
     if device is None:
         device = "cuda" if find_spec("cupy") and import_module("cupy").cuda.is_available() else "cpu"
-    return Site() if device_name(device) == "cpu" else GpuSite(device)
+    return Harness() if device_name(device) == "cpu" else GpuHarness(device)

@@ -34,7 +34,7 @@ def _compiled(driver: Driver, source: str) -> Module:
     return driver.load(source)
 
 
-class Rig:
+class StageRunner:
     def __init__(self, driver: Driver, job: Job, x: Any, weights: NDArray[np.float32]) -> None:
         """`x` is a packed, aligned float32 array on the driver's GPU."""
         self.driver, self.job, self.x, self.weights = driver, job, x, weights
