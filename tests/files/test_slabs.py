@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import faltung
 from faltung._routes import slabs, stored
+from faltung._routes.dispatch import dispatch
 
 
 @pytest.fixture(params=["memmap", "hdf5", "zarr"])
@@ -67,14 +68,14 @@ def test_any_slabs_give_the_result_in_memory(call, data):
         Chunked(values, tuple(data.draw(st.integers(1, 9)) for _ in values.shape))
         for values in (x, np.full_like(expected, np.nan))
     )
-    slabs.fill(as_filter(weights, **keywords), data.draw(st.sampled_from([x, source])), out)
+    slabs.fill(as_filter(x, weights, **keywords), data.draw(st.sampled_from([x, source])), out, dispatch)
     assert_same(out.values, expected)
     assert (out.touched == 1).all()
 
 
 def test_chunks_are_decoded_once_along_the_rolling_axis(rng, weights):
     x = Chunked(rng.standard_normal((200, 20)), (8, 10))
-    slabs.fill(as_filter(weights), x, np.empty(x.shape))
+    slabs.fill(as_filter(x, weights), x, np.empty(x.shape), dispatch)
     assert (x.touched == 1).all()
 
 
