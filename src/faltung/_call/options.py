@@ -40,6 +40,7 @@ class Options(NamedTuple):
     rounding: str = "saturate"  # see `Problem.rounding`
     crop: bool = False  # `pad` may be negative, and may leave no results
     wide: bool = False  # sum in double precision
+    fade_exception: bool = False  # see `Problem.fade_exception`
 
     def frozen(self) -> "Options":
         return Options(*map(constant, self._fields, self))

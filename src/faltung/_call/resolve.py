@@ -146,6 +146,7 @@ def _spec(options: Options, x: Any, out: Any, factors: Sequence[Any], operands: 
         pool_op=options.pool_op,
         rounding=options.rounding,
         wide=options.wide,
+        fade_exception=options.fade_exception,
         method=options.method,
         device=None if options.device is None else device_name(options.device),
         workers=None if options.workers is None else integer("workers", options.workers, 1),

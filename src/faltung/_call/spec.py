@@ -23,6 +23,7 @@ class Spec(NamedTuple):
     pool_op: str = "max"
     rounding: str = "saturate"
     wide: bool = False
+    fade_exception: bool = False
     method: str | BidName = "auto"
     device: str | None = None
     workers: int | None = None

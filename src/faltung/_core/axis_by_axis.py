@@ -44,7 +44,8 @@ def _split(problem: Problem) -> tuple[Problem, Problem]:
     rest = problem._replace(
         axes=tuple(after), x_dtype=problem.acc_dtype, prologue=None, separable=len(filtered) > 2
     )
-    return first, rest
+    # Faint weights in the first pass can make a smooth fade of an outlier, whose noise must not spread.
+    return first, rest._replace(fade_exception=False)
 
 
 def _split_values(problem: Problem, values: Values) -> tuple[Values, Values]:

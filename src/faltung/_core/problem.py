@@ -33,6 +33,7 @@ class Problem(NamedTuple):
     # nearest integer if it is within `SNAP` of the value, else truncate; keep the low bits. bool is `!= 0`.
     rounding: str = "saturate"
     pooled_later: bool = False  # another problem pools these results, so one NaN may hide many others
+    fade_exception: bool = False  # a smooth fade may have the rounding of its peak, as under a plain FFT
     x_aligned: bool = True
     out_aligned: bool = True
     # All that a method may know of the values when it bids:

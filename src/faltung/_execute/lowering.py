@@ -110,6 +110,7 @@ def problems(structure: Structure) -> Iterator[Problem]:
             prologue=None if spec.nan == "propagate" else applied("mask_nan", sample),
             epilogue=_epilogue(spec, traits.acc_dtype, bool(operands)),
             pool_op="mean" if spec.pools_by("mean") else "max",
+            fade_exception=spec.fade_exception,
             x_aligned=structure.x_aligned,
             out_aligned=structure.out_aligned,
             device_weights=isinstance(structure.weights[0], Layout),

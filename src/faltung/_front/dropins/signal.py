@@ -142,7 +142,8 @@ def _over_every_axis(
     _check_valid(a, b, mode, range(len(a)))
     method = "direct" if choice("method", method, ("auto", "direct", "fft")) == "direct" else "auto"
     windows = [window(mode, n, k) for n, k in zip(a, b, strict=True)]
-    return pairing(a, b, windows, Options(op, dtype=promoted(a_dtype, b_dtype), method=method))
+    options = Options(op, dtype=promoted(a_dtype, b_dtype), method=method, fade_exception=method == "auto")
+    return pairing(a, b, windows, options)
 
 
 @remembered("mode")
@@ -181,7 +182,7 @@ def _along_axes(
     if transformed:  # otherwise SciPy only multiplies
         dtype = PROMOTED[_fft_dtype(dtype_name(a_dtype)), _fft_dtype(dtype_name(b_dtype))]
     windows = [window(mode, a[axis], b[axis]) for axis in axes]
-    paired = pairing(a, b, windows, Options("convolve", axes, dtype=dtype))
+    paired = pairing(a, b, windows, Options("convolve", axes, dtype=dtype, fade_exception=True))
     # "same" keeps in1's shape along the broadcast axes too, and so uses the middle one of a bank.
     banks = [axis for axis in others if mode == "same" and b[axis] > a[axis]]
     crop = [slice((k - 1) // 2, (k + 1) // 2) if axis in banks else slice(None) for axis, k in enumerate(b)]
