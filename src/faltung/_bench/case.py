@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +72,9 @@ class Case:
     view: str = "packed"
     data: Callable[[NDArray[Any]], None] | None = None  # turns a host copy of the noise into other data
     entry: Callable[["Case", Any], Call] = by_function  # from an input like the others, the call to time
+    masked: bool = False  # Faltung gets a masked array, masked where the data is NaN
+    # What sampled results are held to. The L2 norm of a sample stands for the whole only on even data.
+    promise: Literal["norm", "magnitude", "fade"] = "norm"
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -156,15 +159,15 @@ class Case:
         noise = harness.noise(self.dtype, count * step)
         arrays = [noise[start : start + size].reshape(shape) for start in range(0, count * step, step)]
         if self.data:
-            on_host = [harness.to_host(array).copy() for array in arrays]
-            for array in on_host:
-                self.data(array)
-            arrays = list(map(harness.xp.asarray, on_host))
+            on_host = harness.to_host(arrays[0]).copy()
+            self.data(on_host)
+            first = harness.xp.asarray(on_host)
+            arrays = [first, *(harness.copy(first) for _ in arrays[1:])]
         return [view(array) for array in arrays]
 
     def __str__(self) -> str:
         words = [shape_text(self.shape), self.dtype, self.view, "*", shape_text(self.weights.shape)]
-        words = [word for word in words if word not in (Case.dtype, Case.view)]
+        words = ["masked"] * self.masked + [word for word in words if word not in (Case.dtype, Case.view)]
         words += ["separable"] * isinstance(self.weights, faltung.Separable)
         for name, value in self.keywords.items():
             if name == "axes":

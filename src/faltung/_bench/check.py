@@ -1,9 +1,10 @@
 """Holds a result to a plain float64 sum, in seeded boxes at its corners, along its edges and inside it.
 
-It shares no code with the library, and reads so little of an array that any size is checked in milliseconds.
+It shares no code with the library. Noise is checked in milliseconds at any size, since so little is read.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from math import prod
 from typing import Any, TypeAlias
 
@@ -25,6 +26,11 @@ _PRODUCTS_PER_BOX = 1 << 17
 _PROMISED = {32: 2e-6, 64: 1e-14}
 # Peers promise less: they may be this much further off, and may truncate to an integer after every pass.
 _PEER_ALLOWANCE = 20
+# By the same bits: each result's promised error as a share of its own magnitude, and the ratio between
+# successive sizes of samples that starts a new group under the fade exception.
+_OWN_SHARE = {32: 1e-2, 64: 1e-7}
+_GAP = {32: 2.0**12, 64: 2.0**24}
+_INNER_BOXES_IF_UNEVEN = 24
 
 
 class Reference:
@@ -46,6 +52,10 @@ class Reference:
         known = ~np.isnan(self._values)
         if (np.isfinite(actual) != known).any():
             raise WrongResult("NaN or infinity in the wrong places")
+        self._judge(actual, known, of_peer)
+
+    def _judge(self, actual: NDArray[Any], known: NDArray[Any], of_peer: bool) -> None:
+        case = self._case
         errors, magnitudes = np.abs(actual - self._values)[known], self._magnitudes[known]
         tolerance = _PROMISED[np.finfo(case.float_dtype).bits] * (_PEER_ALLOWANCE if of_peer else 1)
         if case.is_integer:
@@ -57,8 +67,65 @@ class Reference:
             raise WrongResult(f"off by {error:.3g} where {allowed:.3g} is allowed")
 
 
-def _boxes(case: Case) -> Iterator[Box]:
-    """The first and last corners, boxes against some of the faces, and boxes anywhere."""
+class _EachResult(Reference):
+    """Holds each sampled result to a bound of its own, for data whose size changes from place to place.
+
+    A peer need only be as good as a plain FFT, which gives every result the rounding of the loudest sample.
+    """
+
+    def __init__(self, harness: Harness, case: Case, x: Any) -> None:
+        x, host = harness.to_host(x), Harness()
+        sizes, missing = np.abs(x), np.isnan(x)
+        np.copyto(sizes, 0, where=missing)
+        landmarks = [np.unravel_index(each.argmax(), x.shape) for each in (sizes, missing, x == 0)]
+        super().__init__(host, case, x, list(_boxes(case, _INNER_BOXES_IF_UNEVEN, landmarks)))
+        self._harness = harness
+        limits, gain = np.finfo(case.float_dtype), float(np.abs(case.kernel).sum())
+        rounding, underflow = _PROMISED[limits.bits] * gain, float(limits.tiny) * max(gain, 1)
+        peaks = np.concatenate([_peaks(host, case, sizes, box).ravel() for box in self._boxes])
+        self._at_the_loudest = rounding * float(sizes.max())
+        if case.promise == "fade":
+            allowed = rounding * _tops_of_groups(sizes, peaks)
+        else:
+            allowed = np.minimum(_OWN_SHARE[limits.bits] * self._magnitudes, self._at_the_loudest)
+        self._allowed = np.where(peaks > 0, allowed + underflow, 0)
+        self._is_signed = x.dtype.kind == "c" or bool((case.kernel < 0).any() or (x < 0).any())
+
+    def _judge(self, actual: NDArray[Any], known: NDArray[Any], of_peer: bool) -> None:
+        errors = np.abs(actual - self._values)[known]
+        of_a_peer = np.full(errors.shape, _PEER_ALLOWANCE * self._at_the_loudest)
+        allowed = of_a_peer if of_peer else self._allowed[known]
+        if (errors > allowed).any():
+            first = np.argmax(errors > allowed)
+            raise WrongResult(f"off by {errors[first]:.3g} where {allowed[first]:.3g} is allowed")
+        if not (of_peer or self._is_signed) and (actual < 0).any():
+            raise WrongResult("negative, though no sample or weight is")
+
+
+def reference_for(harness: Harness, case: Case, x: Any) -> Reference:
+    """The check of the promise that `case` names."""
+    return (Reference if case.promise == "norm" else _EachResult)(harness, case, x)
+
+
+def _tops_of_groups(sizes: NDArray[Any], peaks: NDArray[Any]) -> NDArray[Any]:
+    """For each peak, the largest of `sizes` that steps smaller than the gap lead up to."""
+    limits = np.finfo(sizes.dtype)
+    ordered = np.unique(sizes.clip(limits.tiny)).astype(np.float64)
+    tops = ordered[np.append(ordered[1:] / _GAP[limits.bits] >= ordered[:-1], True)]
+    return tops[np.searchsorted(tops, peaks)]
+
+
+def _peaks(harness: Harness, case: Case, sizes: NDArray[Any], box: Box) -> NDArray[Any]:
+    """The largest sample that a weight other than zero meets, for each result in `box`."""
+    samples = _samples(harness, case, sizes, box).real
+    return _pooled(case, _sums(case, samples, case.kernel != 0, np.max))
+
+
+def _boxes(case: Case, inner: int = _INNER_BOXES, landmarks: Sequence[Any] = ()) -> Iterator[Box]:
+    """The first and last corners, boxes against some of the faces, and boxes anywhere.
+
+    Then three for each landmark, which is an index of x: where its reach begins, is centred and ends.
+    """
     shape = np.array(case.result_shape)
     products = prod(window.taps * window.pool for window in case.windows)
     sides = shape.copy()
@@ -69,7 +136,11 @@ def _boxes(case: Case) -> Iterator[Box]:
     starts = [0 * last, last]
     for _ in range(_EDGE_BOXES):
         starts.append(np.choose(rng.integers(3, size=len(last)), [0 * last, last, rng.integers(last + 1)]))
-    starts += [rng.integers(last + 1) for _ in range(_INNER_BOXES)]
+    starts += [rng.integers(last + 1) for _ in range(inner)]
+    for landmark, passed in product(landmarks, (0, 0.5, 1)):
+        reach = [(w.left - passed * (w.taps - 1), w.stride * w.pool) for w in case.windows]
+        centre = [int(at + shift) // step for at, (shift, step) in zip(landmark, reach, strict=True)]
+        starts.append((centre - sides // 2).clip(0, last))
     for start in starts:
         yield tuple(map(slice, start.tolist(), (start + sides).tolist()))
 
@@ -124,12 +195,12 @@ def _gather(harness: Harness, x: Any, indices: Sequence[NDArray[Any]], chosen: B
     return np.concatenate(parts, axis)
 
 
-def _sums(case: Case, samples: NDArray[Any], kernel: NDArray[Any]) -> NDArray[Any]:
+def _sums(case: Case, samples: NDArray[Any], kernel: NDArray[Any], total: Any = np.sum) -> NDArray[Any]:
     taps = [kernel.shape[axis] for axis in case.filtered]
     windows = sliding_window_view(samples, taps, case.filtered)
     windows = windows[tuple(slice(None, None, window.stride) for window in case.windows)]
     weights = np.expand_dims(kernel.transpose(*case.batch, *case.filtered), case.filtered)
-    return (windows * weights).sum(tuple(range(samples.ndim, windows.ndim)))
+    return total(windows * weights, tuple(range(samples.ndim, windows.ndim)))
 
 
 def _pooled(case: Case, sums: NDArray[Any]) -> NDArray[Any]:

@@ -7,13 +7,17 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, Protocol
 
+import numpy as np
+
 from faltung._bench.case import Case, by_plan
-from faltung._bench.check import Reference
+from faltung._bench.check import Reference, reference_for
 from faltung._bench.harness import Harness
 from faltung._bench.peers import Peer
 from faltung._bench.peers.offer import Offer
 from faltung._bench.race import Contender, race, raising
 from faltung._bench.result import COPY, Result, Target
+
+_UNDER_THE_MASK = -9999
 
 
 class Row(Protocol):
@@ -46,66 +50,92 @@ class Measured:
 
 @dataclass(frozen=True)
 class Timed:
-    """A case beside a copy of its input, and either the peers or the other cases that it is judged by."""
+    """A case beside a copy of its input, and the peers or the other cases that it is judged by."""
 
     name: str
     case: Case
     target: Target | None = None
     baselines: Mapping[str, Case] = field(default_factory=dict)
+    for_peers: Case | None = None  # a row with baselines races the peers only if it has this
 
     @property
     def problem(self) -> str:
         return str(self.case)
 
     def prepare(self, harness: Harness, peers: Sequence[Peer]) -> Callable[[], Result]:
-        return Contenders(harness, self.case, self.baselines, () if self.baselines else peers).race
+        peers = peers if self.for_peers or not self.baselines else ()
+        return Contenders(harness, self.case, self.baselines, peers, self.for_peers).race
 
 
 class Contenders:
     """The contenders for one case, compiled and ready to race."""
 
     def __init__(
-        self, harness: Harness, case: Case, baselines: Mapping[str, Case], peers: Sequence[Peer]
+        self,
+        harness: Harness,
+        case: Case,
+        baselines: Mapping[str, Case],
+        peers: Sequence[Peer],
+        for_peers: Case | None = None,
     ) -> None:
-        self._harness, self._case = harness, case
-        self._inputs = case.inputs(harness)
-        self._reference = cache(
-            lambda rule: Reference(harness, replace(case, boundary=rule), self._inputs[0])
-        )
-        self._method = re.search(r"method: (.*)", repr(by_plan(case, self._inputs[0])))
-        call = case.entry(case, self._inputs[0])
-        self._ours = Contender("faltung", call, self._inputs, self._reference(case.boundary).check)
+        self._harness = harness
+        self._inputs = cache(lambda case: case.inputs(harness))
+        self._references: dict[tuple[Case, str], Reference] = {}
+        self._method = re.search(r"method: (.*)", repr(by_plan(case, self._inputs(case)[0])))
+        self._ours = self._contender("faltung", case)
         self._baselines = [
             Contender(COPY, harness.copy, replace(case, view="packed", data=None).inputs(harness))
         ]
         self._baselines += [self._baseline(name, other) for name, other in baselines.items()]
-        self._peers = [each for peer in peers for each in self._entries(peer)]
+        self._peers = [each for peer in peers for each in self._entries(peer, for_peers or case)]
 
     def race(self) -> Result:
         result = race(self._harness, self._ours, self._baselines, self._peers)
         return replace(result, method=self._method[1] if self._method else "")
 
-    def _baseline(self, name: str, case: Case) -> Contender:
-        inputs = case.inputs(self._harness)
-        by_plan(case, inputs[0])  # compiles
-        return Contender(
-            name, case.entry(case, inputs[0]), inputs, Reference(self._harness, case, inputs[0]).check
-        )
+    def _reference(self, case: Case, boundary: str) -> Reference:
+        if (case, boundary) not in self._references:
+            x = self._inputs(case)[0]
+            self._references[case, boundary] = reference_for(
+                self._harness, replace(case, boundary=boundary), x
+            )
+        return self._references[case, boundary]
 
-    def _entries(self, peer: Peer) -> Iterator[Contender]:
+    def _contender(self, name: str, case: Case) -> Contender:
+        inputs, check = self._inputs(case), self._reference(case, case.boundary).check
+        call = case.entry(case, inputs[0])
+        if case.masked:
+            return Contender(name, call, inputs, lambda result: check(result.filled(np.nan)), _masked)
+        return Contender(name, call, inputs, check)
+
+    def _baseline(self, name: str, case: Case) -> Contender:
+        contender = self._contender(name, case)
+        if case.promise == "fade":  # a plan lacks the exception, and so may compile other kernels
+            contender.call(contender.inputs[0])
+        else:
+            by_plan(case, contender.inputs[0])  # compiles
+        return contender
+
+    def _entries(self, peer: Peer, case: Case) -> Iterator[Contender]:
+        inputs = self._inputs(case)
         try:
-            offers = list(peer.offers(self._case, self._harness))
+            offers = list(peer.offers(case, self._harness))
         except Exception as error:
-            yield Contender(peer.library, raising(error), self._inputs)
+            yield Contender(peer.library, raising(error), inputs)
             return
         for offer in offers:
             if offer.compiles:
                 with suppress(Exception):  # it will fail again in the race, which reports it
-                    offer.call(offer.convert(self._inputs[0]) if offer.convert else self._inputs[0])
+                    offer.call(offer.convert(inputs[0]) if offer.convert else inputs[0])
             name = f"{peer.library} {offer.function}"
-            yield Contender(name, offer.call, self._inputs, partial(self._check, offer), offer.convert)
+            yield Contender(name, offer.call, inputs, partial(self._check, case, offer), offer.convert)
 
-    def _check(self, offer: Offer, result: Any) -> None:
+    def _check(self, case: Case, offer: Offer, result: Any) -> None:
         if not isinstance(result, self._harness.xp.ndarray):
             result = self._harness.xp.from_dlpack(result)
-        self._reference(offer.boundary or self._case.boundary).check(result, of_peer=True)
+        self._reference(case, offer.boundary or case.boundary).check(result, of_peer=True)
+
+
+def _masked(x: Any) -> Any:
+    missing = np.isnan(x)
+    return np.ma.MaskedArray(np.where(missing, _UNDER_THE_MASK, x), missing)

@@ -11,6 +11,7 @@ from faltung._bench.row import Row
 GROUPS = (
     "scoreboard",
     "hard_data",
+    "real",
     "neighbours",
     "dropins",
     "frameworks",

@@ -47,8 +47,9 @@ def rows(harness: Harness) -> Iterator[Row]:
     for name in _SMALL_CALLS:
         yield Measured(name, "32x32, warm", faster(1), partial(_beside_scipy, harness, name))
     for name, weights in (("2d-masked", blur(5, 5)), ("2d-masked-gauss", gaussian(3, ndim=2))):
-        case = Case((2048, 2048), weights, nan="omit", data=holes)
-        yield Measured(name, f"masked {case}", Target(2.5, "plain"), partial(_masked, harness, case))
+        plain = Case((2048, 2048), weights)
+        masked = replace(plain, nan="omit", data=holes, masked=True)
+        yield Timed(name, masked, Target(2.5, "plain"), {"plain": plain})
 
 
 @dataclass(frozen=True)
@@ -96,12 +97,3 @@ def _beside_scipy(harness: Harness, name: str) -> Result:
 
     ours = Contender("faltung", call_in("faltung"), inputs, check)
     return race(harness, ours, peers=[Contender(f"SciPy {name}", call_in("scipy"), inputs)])
-
-
-def _masked(harness: Harness, case: Case) -> Result:
-    plain = replace(case, nan="propagate", data=None)
-    holed, clean = case.inputs(harness), plain.inputs(harness)
-    masked = [np.ma.MaskedArray(x, np.isnan(hole)) for x, hole in zip(clean, holed, strict=True)]
-    check = Reference(harness, case, holed[0]).check
-    ours = Contender("faltung", by_function(case, masked[0]), masked, lambda y: check(y.filled(np.nan)))
-    return race(harness, ours, [Contender("plain", by_function(plain, clean[0]), clean)])

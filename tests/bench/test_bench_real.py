@@ -1,0 +1,77 @@
+"""The rows of real data, cut down to take no time, and the check that they are held to."""
+
+from dataclasses import replace
+
+import oracle
+import pytest
+
+from faltung._bench import kinds, peers, run, table
+from faltung._bench.case import Case
+from faltung._bench.check import reference_for
+from faltung._bench.harness import Harness
+from faltung._bench.result import WrongResult
+from faltung._bench.rows import real
+
+
+@pytest.fixture
+def harness():
+    harness = Harness()
+    harness.cache_bytes, harness.seconds = 1, 0
+    return harness
+
+
+def cut_down(case):
+    side, taps = {1: (3000, 65), 2: (60, 9), 3: (14, 3)}[len(case.shape)]
+    middle = tuple(slice(n // 2 - taps // 2, n // 2 + taps // 2 + 1) for n in case.weights.shape)
+    return replace(case, shape=(side,) * len(case.shape), weights=case.weights[middle].copy())
+
+
+def test_every_row_is_right_and_races_scipy(harness):
+    rows = [
+        replace(
+            row,
+            case=cut_down(row.case),
+            baselines={name: cut_down(case) for name, case in row.baselines.items()},
+            for_peers=cut_down(row.for_peers),
+        )
+        for row in real.rows(harness)
+    ]
+    results = list(run.results(harness, rows, peers.chosen(harness, "scipy")))
+    assert list(table.faults(results)) == []
+    assert all(result.peers and result.met is not None for result in results)
+
+
+def checked(harness, promise, *data):
+    """The right result for those kinds of data, and its check."""
+    case = Case((4000,), kinds.disc((33,)), "float64", data=kinds.mixture(*data), promise=promise)
+    x = case.inputs(harness)[0]
+    return oracle.reference(x, case.weights).astype(float), reference_for(harness, case, x).check
+
+
+def test_only_the_fade_exception_allows_a_tail_the_rounding_of_its_peak(harness):
+    result, check = checked(harness, "fade", kinds.fading)
+    check(result + 5e-15)
+    with pytest.raises(WrongResult):
+        check(result + 5e-14)
+    result, check = checked(harness, "magnitude", kinds.fading)
+    check(result)
+    check(result + 5e-15, of_peer=True)
+    with pytest.raises(WrongResult):
+        check(result + 5e-15)
+
+
+@pytest.mark.parametrize("promise", ["magnitude", "fade"])
+@pytest.mark.parametrize(("kind", "error"), [(kinds.filled, 1e-6), (kinds.mask, 1e-300)])
+def test_outliers_stay_in_their_windows_and_empty_windows_are_zero(harness, promise, kind, error):
+    result, check = checked(harness, promise, kind)
+    check(result)
+    with pytest.raises(WrongResult):
+        check(result + error)
+
+
+def test_nothing_may_be_negative_where_no_sample_or_weight_is(harness):
+    result, check = checked(
+        harness, "fade", lambda x, rng: x.fill(1), lambda x, rng: kinds.fading(x, rng, 30)
+    )
+    with pytest.raises(WrongResult, match="negative"):
+        check(result - 1e-20)
