@@ -76,7 +76,7 @@ def launch_for(filter: Filter, adapter: ArrayAdapter, x: Any, address: int, out:
     launch = launches[key]
     if launch is None:
         launch = _prepare(filter, adapter, x, out)
-        weights = sum(prod(factor.shape) for factor in filter.weights)
+        weights = sum(prod(getattr(factor, "shape", ())) for factor in filter.weights)
         if weights <= _MOST_WEIGHTS_KEPT:
             launches.put(key, launch, BYTES_PER_LAUNCH + _BYTES_PER_WEIGHT * weights)
     return launch
