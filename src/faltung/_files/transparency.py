@@ -48,7 +48,10 @@ def fill(
     if sink.premultiplied:
         # A clear pixel that has a colour adds light to what is behind it. That is copied, as alpha is.
         glow = Derived(lambda c, a: np.where(a > 0, 0, c), passes.dtype, colour[1], opacity)
-        terms = passes.run(filter, x), passes.run(carry, opacity), passes.run(with_unit_weight(carry.spec), glow)
+        in_colour = with_unit_weight(
+            carry.spec.along({a: carry.spec.windows[a] for a in spec.axes}, spec.shape)
+        )
+        terms = passes.run(filter, x), passes.run(carry, opacity), passes.run(in_colour, glow)
         x, filter = Derived(lambda c, a, glow: c * a + glow, passes.dtype, *terms), copy
     transfer(filter, x, sink)
 
