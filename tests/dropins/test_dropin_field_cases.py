@@ -4,6 +4,7 @@ import numpy as np
 import oracle
 import pytest
 import scipy.ndimage
+from native.clauses import Expected
 from numpy.testing import assert_allclose, assert_array_equal
 
 import faltung
@@ -61,7 +62,9 @@ class TestAnFftDoesNotShow:
         x[50, 60] = 7
         expected = np.zeros(np.add(shape, 14))
         expected[50:65, 60:75] = 0.7
-        assert_allclose(run(signal.fftconvolve, x, np.full((15, 15), 0.1)), expected, rtol=1e-13, atol=0)
+        y = run(signal.fftconvolve, x, np.full((15, 15), 0.1))
+        assert_array_equal(np.sign(y), np.sign(expected))
+        assert_allclose(y, expected, rtol=0, atol=1e-14 * 22.5 * 7)  # sum(|weights|) times the loudest sample
 
 
 def test_wide_integers_are_exact_whatever_method_is_asked_for(run, rng):
@@ -91,7 +94,10 @@ def test_float64_weights_give_float64_accuracy(run, method, rng, length):
     x, weights = rng.standard_normal(length, np.float32), rng.standard_normal(40)
     y = run(signal.convolve, x, weights)
     assert y.dtype == np.float64
-    oracle.assert_matches(y, x, weights, op="convolve", mode="full", method=method)
+    if method == "direct":
+        oracle.assert_matches(y, x, weights, op="convolve", mode="full", method=method)
+    else:
+        Expected(x.astype(float), np.flip(weights), "full").assert_fade_exception(y, is_full=True)
 
 
 def test_mixed_integer_types_in_either_order(run, place, rng):
@@ -197,7 +203,7 @@ def test_output_over_the_input(place, method, values):
 @pytest.mark.parametrize("order", ["<", ">"])
 def test_reversed_and_big_endian_views(run, method, order):
     view = np.arange(8, dtype=f"{order}f8")[::-2]
-    assert_allclose(run(signal.convolve, view, [1, 10]), [7, 75, 53, 31, 10], rtol=1e-13)
+    assert_allclose(run(signal.convolve, view, [1, 10]), [7, 75, 53, 31, 10], rtol=0, atol=1e-14 * 11 * 7)
     view = np.arange(2 * LONG, dtype=f"{order}f8")[::-2]
     oracle.assert_matches(
         run(faltung.numpy.convolve, view, [1, 10]), view, [1, 10], op="convolve", mode="full"
