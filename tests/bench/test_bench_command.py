@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from faltung._bench import random_problems, rows, sweep
+from faltung._bench import random_problems, random_real, rows, sweep
 from faltung._bench.case import Case, dense
 from faltung._bench.harness import Harness
 from faltung._bench.peers import Offer, numpy_correlate
@@ -132,6 +132,18 @@ def test_random_problems_come_worst_first_and_can_be_run_again(bench, monkeypatc
     assert worst["method"].partition(" ")[2] in again
 
 
+def test_drop_ins_race_their_originals_and_come_worst_first(bench, monkeypatch):
+    large = random_real._problem
+    monkeypatch.setattr(random_real, "_FEWEST_SAMPLES", 2000)
+    monkeypatch.setattr(random_real, "_problem", lambda *arguments: large(*arguments[:-1], 4000))
+    table = bench("--random", "--real", "--count", "4", "--save", "run.json")
+    results = json.loads(bench("--load", "run.json", "--json"))["results"]
+    ratios = [each["value"] / min(each["peers"].values()) for each in results]
+    assert ratios == sorted(ratios, reverse=True)
+    assert table.count("(clean ") == 4
+    assert results[0]["problem"] in bench("--random", "--real", results[0]["name"], "--peers", "none")
+
+
 def test_random_problems_are_large_and_follow_the_seed():
     first, second = (list(random_problems.rows(Harness(), 200, seed)) for seed in (0, 1))
     assert all(np.prod(row.case.shape) > 1e6 for row in first)
@@ -145,6 +157,7 @@ def test_random_problems_are_large_and_follow_the_seed():
         (["--peers", "npp"], "--peers is 'npp'"),
         (["--device", "tpu"], "device is 'tpu'"),
         (["--sweep", "--random"], "takes one of them"),
+        (["--real"], "without --random"),
         (["--load", __file__], "is not a run saved by"),
         (["tiny", "--save", "missing/run.json"], "No such file"),
     ],

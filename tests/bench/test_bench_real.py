@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
 import oracle
 import pytest
 
-from faltung._bench import kinds, peers, run, table
+from faltung._bench import kinds, peers, random_real, run, table
 from faltung._bench.case import Case
 from faltung._bench.check import reference_for
 from faltung._bench.harness import Harness
@@ -39,6 +40,26 @@ def test_every_row_is_right_and_races_scipy(harness):
     results = list(run.results(harness, rows, peers.chosen(harness, "scipy")))
     assert list(table.faults(results)) == []
     assert all(result.peers and result.met is not None for result in results)
+
+
+@pytest.mark.parametrize("dropin", random_real._FUNCTIONS)
+def test_each_drop_in_and_its_original_compute_the_case(harness, monkeypatch, rng, dropin):
+    monkeypatch.setattr(random_real, "_FUNCTIONS", {dropin: random_real._FUNCTIONS[dropin]})
+    monkeypatch.setattr(random_real, "_FEWEST_SAMPLES", 2000)
+    row = random_real._problem(harness, dropin, rng, 4000)
+    (result,) = run.results(harness, [row], peers.chosen(harness, peers.originals(harness)))
+    assert list(table.faults([result])) == []
+    (original,) = result.peers
+    assert original.endswith(dropin.partition(".")[2])
+
+
+@pytest.mark.parametrize("is_gpu", [False, True])
+def test_random_real_problems_are_large_and_follow_the_seed(harness, is_gpu):
+    harness.is_gpu = is_gpu
+    first, second = (list(random_real.rows(harness, 60, seed)) for seed in (0, 1))
+    assert all(np.prod(row.case.shape) >= 100_000 for row in first)
+    assert {name for row in first for name in row.data} == set(kinds.DATA)
+    assert not {row.problem for row in first} & {row.problem for row in second}
 
 
 def checked(harness, promise, *data):

@@ -56,7 +56,6 @@ def nearly_overflowing(x, rng):
 
 
 DATA = kinds.DATA | {
-    "speech": partial(kinds.speech, syllable=40),
     "long_fade": partial(kinds.fading, decades=60),
     "hot_pixels": partial(kinds.hot_pixels, share=2e-4),
     "holed": partial(kinds.holed, share=1e-4),

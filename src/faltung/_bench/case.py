@@ -72,6 +72,7 @@ class Case:
     view: str = "packed"
     data: Callable[[NDArray[Any]], None] | None = None  # turns a host copy of the noise into other data
     entry: Callable[["Case", Any], Call] = by_function  # from an input like the others, the call to time
+    dropin: str = ""  # such as "signal.fftconvolve": the one function that SciPy, cupyx or NumPy then offers
     masked: bool = False  # Faltung gets a masked array, masked where the data is NaN
     # What sampled results are held to. The L2 norm of a sample stands for the whole only on even data.
     promise: Literal["norm", "magnitude", "fade"] = "norm"

@@ -200,7 +200,8 @@ def _sums(case: Case, samples: NDArray[Any], kernel: NDArray[Any], total: Any = 
     windows = sliding_window_view(samples, taps, case.filtered)
     windows = windows[tuple(slice(None, None, window.stride) for window in case.windows)]
     weights = np.expand_dims(kernel.transpose(*case.batch, *case.filtered), case.filtered)
-    return total(windows * weights, tuple(range(samples.ndim, windows.ndim)))
+    products = windows * weights if kernel.all() else np.where(weights != 0, windows * weights, 0)
+    return total(products, tuple(range(samples.ndim, windows.ndim)))
 
 
 def _pooled(case: Case, sums: NDArray[Any]) -> NDArray[Any]:

@@ -7,12 +7,14 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import track
 
-from faltung._bench import random_problems, rows, sweep, table
+from faltung._bench import random_problems, random_real, rows, sweep, table
 from faltung._bench.harness import Harness
 from faltung._bench.peers import Peer
 from faltung._bench.result import Result
 from faltung._bench.row import Row
 from faltung._bench.run import Run, results
+
+_RANDOM = {"random": random_problems.rows, "random-real": random_real.rows}
 
 
 def choose(kind: str, harness: Harness, patterns: Sequence[str], count: int, seed: int) -> list[Row]:
@@ -20,7 +22,7 @@ def choose(kind: str, harness: Harness, patterns: Sequence[str], count: int, see
     if kind == "rows":
         grouped = rows.grouped(harness)
     else:
-        made = sweep.rows(harness) if kind == "sweep" else random_problems.rows(harness, count, seed)
+        made = sweep.rows(harness) if kind == "sweep" else _RANDOM[kind](harness, count, seed)
         grouped = [(kind, row) for row in made]
 
     def matches(pattern: str, group: str, row: Row) -> bool:
@@ -61,7 +63,7 @@ def measure(
         coming = track(coming, "Timing", len(chosen), auto_refresh=False, console=console, transient=True)
     for result in coming:
         run.results.append(result)
-        if kind == "random":
+        if kind in _RANDOM:
             run.results.sort(key=random_problems.badness, reverse=True)
         if save:
             run.save(save)

@@ -17,6 +17,7 @@ Array: TypeAlias = NDArray[Any]
 Kind: TypeAlias = Callable[[Array, Generator], None]
 
 _COARSE_CELLS = 512  # along an axis: blobs are drawn on a grid no finer, and enlarged
+_SYLLABLE_SAMPLES = 9600  # 0.2 s at 48 kHz; shorter on a line that would hold only a few
 
 
 def mixture(*kinds: Kind, seed: int = 0) -> Callable[[Array], None]:
@@ -103,9 +104,13 @@ def bell(x: Array, rng: Generator) -> None:
     x[...] = skirt(x.shape, sigmas=8)
 
 
-def speech(x: Array, rng: Generator, syllable: int = 9600) -> None:
+def speech(
+    x: Array,
+    rng: Generator,
+) -> None:
     """Syllables that swell and die away, each at its own level, in phrases with digital silence between."""
     line = _along_longest(x)
+    syllable = min(line.shape[-1] // 40 + 3, _SYLLABLE_SAMPLES)
     count = line.shape[-1] // syllable + 1
     is_spoken = np.repeat(np.arange(count) % 2 == 0, rng.integers(1, 12, count))[:count]
     levels = is_spoken * 10 ** rng.uniform(-1.5, 0, count)
@@ -165,8 +170,15 @@ def reverb(shape: Sequence[int]) -> Array:
 
 _SIGNALS = mask, tonal, sweep, bell, sparse  # each replaces the noise
 _CHANGES = offset, burst, fading, speech, blobs, hot_pixels, filled, holed
-#: In the order in which they mix.
 DATA: dict[str, Kind] = {kind.__name__: kind for kind in (*_SIGNALS, *_CHANGES)}
 WEIGHTS: dict[str, Callable[[Sequence[int]], Array]] = {
     kind.__name__: kind for kind in (skirt, disc, zero_sum, low_pass, reverb)
 }
+
+
+def some(rng: Generator) -> tuple[str, ...]:
+    """The names of one to three kinds of data, in an order in which none wipes out another."""
+    signals = int(rng.integers(2))
+    changes = rng.choice(len(_CHANGES), rng.integers(1 - signals, 3), replace=False)
+    chosen = [_SIGNALS[rng.integers(len(_SIGNALS))]] * signals + [_CHANGES[i] for i in sorted(changes)]
+    return tuple(kind.__name__ for kind in chosen)

@@ -40,14 +40,14 @@ def badness(result: Result) -> tuple[float, float]:
 
 
 def random_case(rng: np.random.Generator, most_samples: int, fewest_samples: int = _FEWEST_SAMPLES) -> Case:
-    rank, dtype, batch = _pick(rng, _RANKS), _pick(rng, _TYPES), _pick(rng, _BATCHES)
-    taps = [_spread(rng, 2 if axis == 0 else 1, _MOST_TAPS[rank]) for axis in range(rank)]
+    rank, dtype, batch = pick(rng, _RANKS), pick(rng, _TYPES), pick(rng, _BATCHES)
+    taps = [spread(rng, 2 if axis == 0 else 1, _MOST_TAPS[rank]) for axis in range(rank)]
     taps = [taps[0]] * rank if rng.random() < 0.4 else rng.permutation(taps).tolist()
-    stride, pool = _pick(rng, _STRIDES), None if dtype == "complex64" else _pick(rng, _POOLS)
+    stride, pool = pick(rng, _STRIDES), None if dtype == "complex64" else pick(rng, _POOLS)
 
-    samples = _spread(rng, fewest_samples, most_samples)
-    items = {"none": 1, "last": _spread(rng, 2, 64)}.get(batch) or _spread(rng, 2, max(samples // 2**10, 2))
-    shape = _lengths(rng, samples / items, [size + 2 * stride * (pool or 1) for size in taps])
+    samples = spread(rng, fewest_samples, most_samples)
+    items = {"none": 1, "last": spread(rng, 2, 64)}.get(batch) or spread(rng, 2, max(samples // 2**10, 2))
+    shape = lengths(rng, samples / items, [size + 2 * stride * (pool or 1) for size in taps])
     axes = None
     if batch != "none":
         at = {"first": 0, "last": rank}.get(batch, int(rng.integers(rank + 1)))
@@ -57,22 +57,22 @@ def random_case(rng: np.random.Generator, most_samples: int, fewest_samples: int
             taps.insert(at, shape[at])  # a kernel for each channel
 
     weights = _weights(taps, axes, dtype, separable=len(taps) == rank > 1 and rng.random() < 0.25)
-    mode, boundary, view = _pick(rng, _MODES), str(rng.choice(BOUNDARIES)), _pick(rng, _VIEWS)
+    mode, boundary, view = pick(rng, _MODES), str(rng.choice(BOUNDARIES)), pick(rng, _VIEWS)
     boundary = "constant" if mode == "valid" else boundary
     return Case(tuple(shape), weights, dtype, axes, mode, boundary, stride, pool, view=view)
 
 
-def _pick(rng: np.random.Generator, odds: Mapping[T, int]) -> T:
+def pick(rng: np.random.Generator, odds: Mapping[T, int]) -> T:
     shares = np.array(list(odds.values()))
     return list(odds)[rng.choice(len(odds), p=shares / shares.sum())]
 
 
-def _spread(rng: np.random.Generator, low: int, high: int) -> int:
+def spread(rng: np.random.Generator, low: int, high: int) -> int:
     """As likely to fall in one octave as in another."""
     return round(low * (high / low) ** rng.random())
 
 
-def _lengths(rng: np.random.Generator, samples: float, shortest: Sequence[int]) -> list[int]:
+def lengths(rng: np.random.Generator, samples: float, shortest: Sequence[int]) -> list[int]:
     """Lopsided lengths whose product is at least `samples`."""
     shares = rng.uniform(1, 2, len(shortest))
     return np.maximum(np.ceil(samples ** (shares / shares.sum())), shortest).astype(int).tolist()

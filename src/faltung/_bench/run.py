@@ -37,7 +37,7 @@ def results(harness: Harness, rows: Sequence[Row], peers: Sequence[Peer]) -> Ite
 class Run:
     """The results so far, and what they were measured with."""
 
-    kind: str  # "rows", "sweep" or "random"
+    kind: str  # "rows", "sweep", "random" or "random-real"
     hardware: str
     versions: dict[str, str]  # of Faltung and the array library
     peers: dict[str, str]  # the version of each library

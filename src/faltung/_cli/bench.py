@@ -24,6 +24,9 @@ def bench(
     random: Annotated[bool, Option("--random", help="Time random problems; list the worst first.")] = False,
     count: Annotated[int, Option(min=1, max=10_000, help="How many random problems.")] = 200,
     seed: Annotated[int, Option(min=0, help="Of the random problems.")] = 0,
+    real: Annotated[
+        bool, Option("--real", help="With --random: race the drop-ins against their originals on real data.")
+    ] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
     save: Annotated[Path | None, Option(help="Write JSON to this file, after every row.")] = None,
     load: Annotated[Path | None, Option(help="Show or draw a saved run, and measure nothing.")] = None,
@@ -32,16 +35,18 @@ def bench(
     """Check and time Faltung beside a copy and other libraries. A wrong result gives exit status 1."""
     from faltung._bench import command
     from faltung._bench.harness import harness_named
-    from faltung._bench.peers import chosen
+    from faltung._bench.peers import chosen, originals
     from faltung._bench.run import Run
 
     if sweep and random:
         raise ValueError("--sweep and --random are both given; a run takes one of them")
+    if real and not random:
+        raise ValueError("--real is given without --random; for the group of rows, use `faltung bench real`")
     live = not (as_json or random or load)
     if load:
         run = Run.load(load)
     else:
-        kind = "sweep" if sweep else "random" if random else "rows"
+        kind = "sweep" if sweep else "random-real" if real else "random" if random else "rows"
         harness = harness_named(device)
         harness.seconds = harness.seconds * (_RANDOM_SHARE if random else 1) if seconds is None else seconds
         wanted = command.choose(kind, harness, rows or [], count, seed)
@@ -50,6 +55,7 @@ def bench(
             return
         if sweep:
             check_can_draw(plot)
+        peers = originals(harness) if real and peers is None else peers
         run = command.measure(kind, harness, wanted, chosen(harness, peers), save, live=live)
     if not (live or as_json):
         print(command.whole_table(run))

@@ -45,6 +45,11 @@ def chosen(harness: Harness, names: str | None) -> list[Peer]:
     return [_load(known[name], harness) for name in dict.fromkeys(wanted)]
 
 
+def originals(harness: Harness) -> str:
+    """The libraries whose functions the drop-ins replace, as `chosen` takes them."""
+    return "cupyx" if harness.is_gpu else "scipy,numpy"
+
+
 def _load(library: str, harness: Harness) -> Peer:
     module = import_module(f"{__name__}.{_MODULES[library]}")
     return Peer(library, module.version(harness), module.offers)

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.fft
 
 from faltung._bench.case import Call, Case
+from faltung._bench.dropin_calls import dropin_call
 from faltung._bench.harness import Harness
 from faltung._bench.peers.offer import Offer
 from faltung._bench.peers.steps import centres, channels, finisher, sums_shape
@@ -32,6 +33,10 @@ def version(harness: Harness) -> str:
 
 def offers(case: Case, harness: Harness) -> Iterator[Offer]:
     package = _package(harness)
+    if case.dropin:
+        if harness.is_gpu or not case.dropin.startswith("numpy."):
+            yield Offer(case.dropin, dropin_call(case, package, harness.xp), compiles=harness.is_gpu)
+        return
     is_direct = case.mode != "full" and case.taps <= _MOST_DIRECT_TAPS[package] * len(case.passes) ** 2
     if is_direct:
         yield Offer(
