@@ -1,5 +1,5 @@
 """The CPU's FFT where the native tests' arrays are too small to take it: across chunks, and under kernels so
-long that the guard's remedies cost less than summing again."""
+long that the guard's rounds cost less than direct sums."""
 
 import numpy as np
 import oracle
@@ -7,7 +7,7 @@ import pytest
 from native.samples import BOUNDARIES, assert_same_bits, noise, sprinkled
 
 import faltung
-from faltung._cpu.fft import fallback, program, recompute, tiling
+from faltung._cpu.fft import fallback, kernels, program, requests, tiling
 
 
 def run(x, weights, **keywords):
@@ -29,10 +29,23 @@ def small_chunks(monkeypatch, forget):
     monkeypatch.setattr(tiling, "_AMPLE_POINTS", 0)
 
 
-@pytest.fixture(params=["directly", "by the guard", "with no spectra kept"])
+def price_a_round(monkeypatch, seconds):
+    monkeypatch.setattr(tiling.Tiling, "round_seconds", lambda self, precision: seconds)
+
+
+@pytest.fixture
+def rounds(monkeypatch, forget):
+    """As if the kernel were a hundred times as long."""
+    monkeypatch.setattr(fallback, "_MOST_SECONDS", 0)
+    price_a_round(monkeypatch, 1e-7)
+
+
+@pytest.fixture(params=["directly", "by lists", "by rounds", "with no spectra kept"])
 def fallbacks(monkeypatch, forget, request):
-    """Each way that a rejected tile may go."""
-    monkeypatch.setattr(fallback, "_TRANSFORMS_IN_THE_GUARD", 1e3 if request.param == "directly" else 1e-3)
+    """Each way that a tile with many suspects may go."""
+    if request.param != "directly":
+        monkeypatch.setattr(fallback, "_MOST_SECONDS", 0)
+    price_a_round(monkeypatch, 1e-9 if request.param == "by rounds" else 1e-5)
     if request.param == "with no spectra kept":
         monkeypatch.setattr(tiling, "_KEPT_SPECTRA_BYTES", 0)
         monkeypatch.setattr(tiling, "_KEPT_POINTS_PER_TAP", 0)
@@ -120,10 +133,6 @@ def test_weights_with_no_useful_spectrum(rng, value):
     check(noise(rng, 500), np.float32([0, value, 0]))
 
 
-def price_the_guard(monkeypatch, seconds):
-    monkeypatch.setattr(tiling.Tiling, "guard_seconds", lambda self, precision: seconds)
-
-
 def half_silent(rng, x):
     return x * (np.arange(len(x)) // 3000 % 2).astype(x.dtype)
 
@@ -138,47 +147,77 @@ LONG_RUNS = {
     "outliers": lambda rng, x: sprinkled(rng, x, [1e30, 1e15], 2),
     "silence and an outlier": lambda rng, x: sprinkled(rng, half_silent(rng, x), [1e20], 1),
     "a quiet passage": lambda rng, x: x + half_silent(rng, x) * 1e5,
+    "a fill value": lambda rng, x: np.where(np.arange(len(x)) // 1700 == 2, np.float32(1e30), x),
+    "a fade": lambda rng, x: x * np.logspace(0, -30, len(x), dtype=np.float32),
     "cancelling": lambda rng, x: np.full_like(x, 0.7),
 }
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
 @pytest.mark.parametrize("cause", LONG_RUNS)
-def test_a_long_kernel_does_not_sum_suspects_directly(monkeypatch, rng, cause, dtype):
-    summed_again = []
-    fill = recompute.Recompute.fill
-
-    def counting(self, sums, tiles, suspects):
-        summed_again.append(np.count_nonzero(suspects))
-        fill(self, sums, tiles, suspects)
-
-    monkeypatch.setattr(recompute.Recompute, "fill", counting)
-    monkeypatch.setattr(recompute, "_LEAST_SUMS_PER_BAND", 512)
-    price_the_guard(monkeypatch, 1e-7)  # as if the kernel were a hundred times as long
+def test_a_long_kernel_goes_by_rounds(rounds, rng, cause, dtype):
     half = noise(rng, 200, dtype)
     check(LONG_RUNS[cause](rng, noise(rng, 12_000, dtype)), np.concatenate([half, -half]), mode="valid")
-    assert sum(summed_again) < 120
 
 
-def test_a_small_kernel_sums_rejected_tiles_directly(monkeypatch, rng):
-    monkeypatch.setattr(program, "run_fallback", lambda *_: pytest.fail("a tile was left to the guard"))
-    x, weights = sprinkled(rng, noise(rng, (3, 300, 410)), [np.nan, 1e30], 9), noise(rng, (3, 11, 12))
+@pytest.mark.parametrize("most_shifts", [0, 1024], ids=["by a transform", "by shifts"])
+@pytest.mark.parametrize(
+    ("shape", "taps", "keywords"),
+    [
+        ((4000,), (150,), {"dilation": 2}),
+        ((90, 130), (9, 13), {"stride": (2, 3)}),
+        ((3, 20, 30, 41), (3, 3, 4, 7), {"axes": (1, 2, 3), "dilation": (2, 1, 3)}),
+    ],
+    ids=str,
+)
+def test_marks_are_dilated_by_a_ragged_support(monkeypatch, rounds, rng, shape, taps, keywords, most_shifts):
+    monkeypatch.setattr(kernels, "_MOST_SHIFTS", most_shifts)
+    x = noise(rng, shape)
+    x[..., shape[-1] // 3 :] = 0
+    check(
+        sprinkled(rng, x, [np.nan, np.inf, -np.inf], 12),
+        noise(rng, taps) * (rng.random(taps) < 0.8),
+        **keywords,
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+def test_a_list_keeps_the_skirt_of_a_gaussian(monkeypatch, forget, rng, dtype):
+    monkeypatch.setattr(fallback, "_MOST_SECONDS", 0)
+    x = sprinkled(rng, np.zeros((150, 170), dtype), noise(rng, 30, dtype), 30)
+    weights = noise(rng, (21, 19), dtype) * np.exp(
+        -np.add.outer(np.arange(21), np.arange(19)), dtype="float32"
+    )
+    error = abs(run(x, weights) - oracle.reference(x, weights))
+    assert (error <= 4 * np.finfo(dtype).eps * oracle.magnitude(x, weights)).all()
+
+
+def test_the_tables_that_a_first_call_makes_change_no_bits(rng):
+    x, weights = sprinkled(rng, noise(rng, (3, 300, 410)), [np.nan, 1e30], 9), noise(rng, (3, 3, 4))
     planned = faltung.plan(x, weights, axes=(1, 2), method="fft")
     first = planned(x)
     oracle.assert_matches(first, x, weights, axes=(1, 2))
     assert_same_bits(first, planned(x))
 
 
-def test_the_guard_leaves_crowded_bands_to_the_direct_kernel(monkeypatch, rng):
-    x, weights = np.full((150, 170), 0.7, np.float32), np.float32([[1, -2, 1]] * 2)
-    price_the_guard(monkeypatch, 1)
-    monkeypatch.setattr(fallback, "_TRANSFORMS_IN_THE_GUARD", 0)
-    assert not check(x, weights, boundary="wrap").any()
+@pytest.fixture
+def asked(monkeypatch, forget):
+    """What the compiled code asks of Python. No tile may be summed directly, or redone."""
+    heard, call = set(), requests.call
+
+    def listening(routine, answer, *words):
+        assert not words[-1], "a tile was redone strictly"
+        return call(routine, lambda request: heard.add(request) or answer(request), *words)
+
+    monkeypatch.setattr(requests, "call", listening)
+    monkeypatch.setattr(fallback.DirectFallback, "prepare", lambda *_: pytest.fail("a tile was rejected"))
+    return heard
 
 
 @pytest.fixture
-def no_fallback(monkeypatch):
-    monkeypatch.setattr(fallback.DirectFallback, "prepare", lambda *_: pytest.fail("a tile was rejected"))
+def no_guard(asked):
+    yield
+    assert not asked
 
 
 @pytest.mark.parametrize(
@@ -192,20 +231,21 @@ def no_fallback(monkeypatch):
         ("int16", "int16", {}),
     ],
 )
-def test_ordinary_data_stays_in_compiled_code(no_fallback, rng, x_dtype, weight_dtype, keywords):
+def test_ordinary_data_stays_in_the_fast_path(no_guard, rng, x_dtype, weight_dtype, keywords):
     check(noise(rng, (300, 410), x_dtype), noise(rng, (11, 12), weight_dtype), **keywords)
 
 
 @pytest.mark.parametrize("size", [1e-12, 1e12])
-def test_data_in_any_ordinary_unit_stays_in_compiled_code(no_fallback, rng, size):
+def test_data_in_any_ordinary_unit_stays_in_the_fast_path(no_guard, rng, size):
     check(noise(rng, 40_000) * np.float32(size), noise(rng, 300) * np.float32(1e-9))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
-def test_a_zero_sum_kernel_on_an_offset_stays_in_compiled_code(no_fallback, rng, dtype):
+def test_a_zero_sum_kernel_on_an_offset_needs_only_witnesses(asked, rng, dtype):
     weights = noise(rng, (16, 16), dtype)
-    check(noise(rng, (300, 410)) + 10, weights - weights.mean(), mode="valid")
+    check(noise(rng, (300, 410)) + 1000, weights - weights.mean(), mode="valid")
+    assert asked == {"guard", "memory", "witnesses"}
 
 
-def test_scattered_holes_stay_in_compiled_code(no_fallback, rng):
+def test_scattered_holes_stay_in_the_fast_path(no_guard, rng):
     check(sprinkled(rng, noise(rng, (300, 410)), [np.nan], 5000), rng.random((11, 12)), nan="omit")

@@ -11,8 +11,8 @@ from native.samples import noise
 import faltung
 from faltung._core.problem import Problem
 from faltung._core.threads import run_on
-from faltung._cpu import direct, jit, tiling
-from faltung._cpu.fft import fallback, recompute
+from faltung._cpu import direct, tiling
+from faltung._cpu.fft import fallback, reductions, requests
 
 
 def ones(*shape):
@@ -60,26 +60,33 @@ def test_tiles_cut_down_to_the_bound_give_right_results(monkeypatch, forget, rng
     oracle.assert_matches(faltung.correlate(x, weights, pool=pool, method="direct"), x, weights, pool=pool)
 
 
-def test_suspects_are_summed_again_a_few_at_a_time(monkeypatch, forget, rng):
-    counts, call = [], jit.call
-    routine = jit.routine(recompute.emit_dots, "float32", 8, False)
+def test_ctrl_c_reaches_the_guard_in_the_middle_of_a_tile(monkeypatch, forget, rng):
+    x, weights = noise(rng, 60_000, "float64"), np.logspace(0, -300, 40_000)
+    x[:30_000] *= np.logspace(300, 0, 30_000)  # no sum has a term near the loudest samples times weights
+    weights, heard = weights[::-1], []
+    monkeypatch.setattr(fallback, "_MOST_SECONDS", 0)
+    call = requests.call
 
-    def counting(entry, *words):
-        counts.extend(words[-2:-1] if entry == routine else ())
-        return call(entry, *words)
+    def interrupted(routine, answer, *words):
+        def listening(request):
+            heard.append(request)
+            if request == "leave to go on":
+                raise KeyboardInterrupt
+            return answer(request)
 
-    monkeypatch.setattr(jit, "call", counting)
-    monkeypatch.setattr(fallback, "_TRANSFORMS_IN_THE_GUARD", 0)
-    monkeypatch.setattr(recompute, "_PRODUCTS_PER_CALL", 3 * 64)
-    x, weights = noise(rng, 3000), noise(rng, 64)
-    x[1000:1080] = 0
+        return call(routine, listening, *words)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(requests, "call", interrupted)
+        faltung.correlate(x, weights, mode="valid", method="fft", workers=1)
+    assert heard.index("leave to go on") == len(heard) - 1
+    x, weights = np.where(np.arange(900) == 5, np.nan, x[-900:]), weights[-300:]
     oracle.assert_matches(faltung.correlate(x, weights, method="fft"), x, weights)
-    assert max(counts) == 3 < sum(counts)
 
 
 @pytest.mark.parametrize("inner", ["routines", "direct sums"])
 def test_ctrl_c_stops_a_helper_in_the_middle_of_its_step(rng, inner):
-    """As when a helper is deep in an FFT tile's fallback."""
+    """As when a helper is deep in an FFT tile's guard."""
     caller, meeting, finished = threading.get_ident(), threading.Barrier(2, timeout=60), []
     x, weights = noise(rng, (300, 400)), noise(rng, (15, 15))
     planned = faltung.plan(x, weights, method="direct", workers=1)
@@ -89,7 +96,7 @@ def test_ctrl_c_stops_a_helper_in_the_middle_of_its_step(rng, inner):
         if threading.get_ident() == caller:
             raise KeyboardInterrupt
         for _ in range(10_000):
-            planned(x) if inner == "direct sums" else recompute.Tiles.of(x, np.zeros(len(x)))
+            planned(x) if inner == "direct sums" else reductions.peaks_and_energies(x)
         finished.append(True)
 
     with pytest.raises(KeyboardInterrupt):

@@ -12,7 +12,9 @@ from faltung._core.expression import Expression, applied
 from faltung._cpu import jit
 from faltung._cpu.driver import emit_driver
 from faltung._cpu.fft.butterflies import emit_inner_pass, emit_pass
-from faltung._cpu.fft.fast_path import Variant, emit_fast_path
+from faltung._cpu.fft.fast_path import emit_fast_path
+from faltung._cpu.fft.guard import emit_guard
+from faltung._cpu.fft.records import Variant
 from faltung._cpu.load import Load, emit_load
 from faltung._cpu.repair import emit_repair
 from faltung._cpu.store import Store, emit_store
@@ -55,6 +57,7 @@ def test_every_routine_compiles_without_calling_a_support_library(name):
         (emit_inner_pass, "float64"),
         (emit_fast_path, Variant("int64", "float64", 3, 1, True, False, False)),
         (emit_fast_path, Variant("complex64", "float32", 1, 2, False, False, True)),
+        (emit_guard, Variant("float64", "float64", 1, 1, False, False, False)),
         (emit_load, Load("float16", "complex64", applied("mask_nan", Expression("x", "float32")), False)),
         (emit_load, Load("uint64", "complex128", None, True)),
         (

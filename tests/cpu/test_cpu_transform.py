@@ -10,7 +10,7 @@ from native.samples import noise, sprinkled
 
 import faltung
 from faltung._core.guard import Noise
-from faltung._cpu.fft import correlator, program, transform
+from faltung._cpu.fft import kernels, program, transform
 
 # Multiples of the least lengths: every radix, first and last, alone and above a leaf.
 MULTIPLES = [(1,), (2,), (15,), (288,), (1, 1), (1, 3), (9, 2), (8, 15), (1, 1, 1), (3, 5, 3), (8, 9, 4)]
@@ -59,10 +59,10 @@ def fenced_array(shape, dtype):
     ids=str,
 )
 def test_no_buffer_is_overrun(each_width, monkeypatch, rng, shape, taps, keywords):
-    for module in (program, correlator):
+    for module in (program, kernels):
         monkeypatch.setattr(module, "aligned", fenced_array)
     clean, weights = noise(rng, shape), noise(rng, taps)
-    for x, at_the_end in ((clean, True), (sprinkled(rng, clean, [np.nan], 1), False)):
+    for x, at_the_end in ((clean, True), (sprinkled(rng, clean, [np.nan, 1e9], 2), False)):
         planned = faltung.plan(x, weights, method="fft", **keywords)
         out = planned(fenced_copy(x, at_the_end), out=fenced_copy(planned(x) * 0, at_the_end))
         oracle.assert_matches(out, x, weights, **keywords)

@@ -24,14 +24,16 @@ _PEAK_PER_SUM = 7
 NORM_PER_GAIN = 1 / 16
 # With NaN omitted, a sum is suspect if it used less than this share of the most weight that any did.
 LEAST_WEIGHT_USED = 0.2
-# Samples above this share of a tile's largest are left out when it is transformed again without outliers.
-OUTLIER_SHARE = 2.0**-16
+# Samples above this share of a tile's largest are outliers, if they are few.
+OUTLIER_SHARE = 2.0**-8
+# A third of the exponents in a gap between groups of samples, under the fade exception.
+EXPONENTS_PER_BIN = {"float32": 4, "float64": 8}
 # Between the inverse of this and this, the squares of a tile's samples add up without overflow or underflow.
 LARGEST_SAMPLE = {"float32": 2.0**45, "float64": 2.0**450}
 
 
 class Noise(NamedTuple):
-    """The CPU's test of a tile. The values are NumPy's arrays, or scalars in a routine being written."""
+    """The CPU's test of a tile. The values are numbers, or scalars in a routine being written."""
 
     rms: Any
     peak: Any
@@ -41,17 +43,17 @@ class Noise(NamedTuple):
         peak = maximum(scale * _PEAK_PER_SCALE, largest_sum * _PEAK_PER_SUM)
         return Noise(scale * (_EPSILON[precision] * _RMS_PER_SCALE), peak * _EPSILON[precision])
 
-    def least_sum(self, share: float) -> Any:
-        """A smaller sum is suspect, if the noise may be only `share` of it."""
-        return self.peak / share
+    def least_magnitude(self, real: str) -> Any:
+        """A sum stands if its magnitude is known to be no less."""
+        return self.peak / SHARE_OF_A_SUM[real]
 
-    def least_energy(self, sums: Any, real: str) -> Any:
-        """All of that many sums are suspect if their magnitudes' squares add up to less.
+    def least_rms(self, real: str) -> Any:
+        """What the magnitudes must reach together, for the L2 bound."""
+        return self.rms / SHARE_OF_THE_MAGNITUDE[real]
 
-        A sum is no larger than its magnitude, so the squares of the sums themselves usually reach it.
-        """
-        floor = self.rms / SHARE_OF_THE_MAGNITUDE[real]
-        return sums * floor * floor
+    def least_alone(self, real: str) -> Any:
+        """What a magnitude must reach to meet the L2 bound without the others. Few errors near the peak."""
+        return self.peak / 4 / SHARE_OF_THE_MAGNITUDE[real]
 
 
 def largest_exact_scale(precision: str) -> float:

@@ -128,6 +128,20 @@ class Value:
         packed = self.code.ir.bitcast(self.ir, ir.IntType(self.lanes))
         return self.like(self.code.ir.icmp_unsigned("!=", packed, packed.type(0)))
 
+    def packed(self) -> "Value":
+        """The lanes of a comparison as the bits of an unsigned integer, the first lowest."""
+        return Value(self.code, self.code.ir.bitcast(self.ir, ir.IntType(self.lanes)), f"uint{self.lanes}")
+
+    def unpacked(self) -> "Value":
+        """The inverse of `packed`."""
+        return Value(self.code, self.code.ir.bitcast(self.ir, _llvm_type("bool", _bits(self.dtype))), "bool")
+
+    def bit_count(self) -> "Value":
+        return self.like(self.code.ir.ctpop(self.ir))
+
+    def trailing_zeros(self) -> "Value":
+        return self.like(self.code.ir.cttz(self.ir, ir.IntType(1)(0)))
+
     def pinned(self) -> "Value":
         """This vector, finished by now and in a register. LLVM would put it off, and spill what it needs."""
         if not self.code.register_class:
@@ -246,6 +260,18 @@ class Code:
     def finish(self, result: Operand = 0) -> None:
         self.ir.ret(self.matched(result)[0].to("int64").ir)
 
+    def subroutine(self, name: str, body: Callable[..., "Operand | None"], *arguments: Value) -> Value:
+        """Calls a function of this module, which `body` writes the first time that it is named."""
+        if name not in self.module.globals:
+            signature = ir.FunctionType(_INT64, [argument.ir.type for argument in arguments])
+            function, caller = ir.Function(self.module, signature, name), self.ir
+            function.linkage, self.ir = "internal", ir.IRBuilder(function.append_basic_block())
+            function.attributes.add("nounwind")
+            result = body(*map(Value.like, arguments, function.args))
+            self.finish(0 if result is None else result)
+            self.ir = caller
+        return self.c_call(name, *arguments)
+
     def lanes(self, dtype: str) -> int:
         """How many values of the type fill a register."""
         return self.vector_bytes // ITEMSIZE[dtype]
@@ -343,31 +369,3 @@ class Code:
         """The starts of blocks of `size` that cover `count`, which is no less. The last one may overlap."""
         for start in self.range(0, count, size):
             yield start.min(count - size)
-
-
-class CompensatedSum:
-    """A running total whose error does not grow with the number of terms.
-
-    float32 terms are added as float64. With float64 terms, what each addition rounds away is kept aside.
-    """
-
-    def __init__(self, zero: Value) -> None:
-        self._dtype = zero.dtype
-        self._total, self._lost = Variable(zero.to("float64")), Variable(zero.to("float64"))
-
-    def add(self, term: Value) -> None:
-        before = self._total.value
-        self._total.value = after = before + term.to("float64")
-        if self._dtype == "float64":
-            kept = after - before
-            self._lost.value += (before - (after - kept)) + (term - kept)
-
-    @property
-    def wide(self) -> Value:
-        # After an infinity the correction is NaN, and the plain total is right.
-        total, lost = self._total.value, self._lost.value
-        return lost.is_finite().select(total + lost, total)
-
-    @property
-    def value(self) -> Value:
-        return self.wide.to(self._dtype)

@@ -26,7 +26,7 @@ def _multiply_add(factor: Parts, value: Parts, term: Parts) -> Parts:
     ]
 
 
-def _abs(value: Parts) -> Parts:
+def modulus(value: Parts) -> Parts:
     """It squares neither part, which could overflow or underflow."""
     if len(value) == 1:
         return [abs(value[0])]
@@ -44,7 +44,7 @@ def _mask_nan(value: Parts) -> Parts:
 
 
 _OPERATIONS: dict[str, Callable[..., Parts]] = {
-    "abs": _abs,
+    "abs": modulus,
     "relu": lambda value: [(value[0] < 0).select(0, value[0])],
     "multiply_add": _multiply_add,
     "isnan": lambda value: [value[0] != value[0]],

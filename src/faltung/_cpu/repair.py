@@ -6,7 +6,8 @@ float64.
 """
 
 from faltung._core.dtypes import ITEMSIZE
-from faltung._cpu.builder import Code, CompensatedSum, Value
+from faltung._cpu.builder import Code, Value
+from faltung._cpu.compensated import CompensatedSum
 from faltung._cpu.records import Column, Plane
 
 

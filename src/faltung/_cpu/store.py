@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from faltung._core.dtypes import ITEMSIZE, limits, real_of
 from faltung._core.expression import Expression
-from faltung._cpu.builder import WORD, Code, CompensatedSum, Value
+from faltung._cpu.builder import WORD, Code, Value
+from faltung._cpu.compensated import CompensatedSum
 from faltung._cpu.elements import gather, interleaved, narrowed, part_count, separated
 from faltung._cpu.expression import Parts, evaluate
 from faltung._cpu.records import Params, Span, TileAxis

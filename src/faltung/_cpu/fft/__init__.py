@@ -3,9 +3,9 @@
     x --load--> samples --transform--> circular sums --check--> sums --store--> out
 
 `tiling` sizes the tiles, and `program` shares them out among threads. `fast_path` takes each tile through
-those steps in compiled code, with the arithmetic of `transform` and `butterflies` and the spectra of
-`correlator`. It rejects tiles whose rounding noise might show. `fallback` sums those directly, or hands them
-to `guard`, or to `integers` if the sums must be exact.
+those steps in compiled code, with the arithmetic of `transform` and `butterflies` and the tables of
+`kernels`. Where the rounding noise might show it calls `guard`, whose steps are in `witnesses`, `sums` and
+`masks`. `fallback` sums a whole tile directly where that costs less, and `integers` takes wide integers.
 """
 
 from collections.abc import Iterator

@@ -1,25 +1,18 @@
-"""For tiles that the fast path rejects: direct sums in compiled code, or else the guard, through NumPy."""
-
-from collections.abc import Callable
-from typing import TypeAlias
+"""Direct sums of a whole tile, for when the kernel is so small that they cost less than the guard."""
 
 import numpy as np
 
-from faltung._arrays.numpy import address
+from faltung._core.axis import Axis, packed_steps, simplified
+from faltung._core.problem import Problem, Values
 from faltung._cpu import direct, jit
-from faltung._cpu.builder import WORD, Code
 from faltung._cpu.driver import emit_driver
 from faltung._cpu.fft.layout import Layout
-from faltung._cpu.fft.recompute import bind_kernel, tile_problem
 from faltung._cpu.fft.reductions import Array
 from faltung._cpu.fft.tiling import Tiling
-from faltung._cpu.tile import Tile
 
-# For a stack of tiles, the kernel that each takes, and which of their window sums are wanted: those sums.
-SumTiles: TypeAlias = Callable[[Array, Array, Array], Array]
-
-# The guard makes at least this many transforms of a rejected tile: one to find its suspects, and a remedy.
-_TRANSFORMS_IN_THE_GUARD = 2
+_MOST_SECONDS = 0.1  # during which Ctrl-C is not heard
+_ROUNDS_FOR_LIMBS = 10  # what wide integers cost at the least
+_NEVER = 1 << 62
 
 
 class DirectFallback:
@@ -27,13 +20,11 @@ class DirectFallback:
 
     def __init__(self, tiling: Tiling, layout: Layout, weights: Array) -> None:
         self._layout, self._weights, variant = layout, weights, layout.variant
-        sums = [dim.sums for dim in tiling.dims]
-        problem = tile_problem(tiling, sums, layout.sums_shape, variant.acc_dtype, variant.channels)
-        self._bid = direct.cached_bid(problem)
+        self._bid = direct.cached_bid(_tile_problem(tiling, layout))
         # That bid is for a thread on its own, and the other prices for two.
-        direct_seconds = self._bid.seconds / 2 / (variant.parts // variant.planes)
-        guarded = _TRANSFORMS_IN_THE_GUARD * tiling.guard_seconds(tiling.precision)
-        self._pays, self.fallback_seconds = direct_seconds < guarded, min(direct_seconds, guarded)
+        seconds = self._bid.seconds / 2 / (variant.parts // variant.planes)
+        self.price = int(seconds / tiling.run_seconds) if self._bid.seconds < _MOST_SECONDS else _NEVER
+        self._pays = not variant.exact_integer or self.price < _ROUNDS_FOR_LIMBS * layout.round_prices[0]
         self._programs: dict[int, object] = {}
         self.params, self.driver = np.zeros(len(weights), np.int64), np.zeros(1, np.int64)
 
@@ -42,45 +33,21 @@ class DirectFallback:
         if self._pays:
             self.driver[0] = jit.routine(emit_driver)
             for kernel in set(self._layout.kernels(numbers).tolist()):
-                new = bind_kernel(self._bid, self._weights, self._layout.variant.acc_dtype, kernel)
+                new = self._bid.bind(Values((self._weights[kernel].ravel(),)))
                 program = self._programs.setdefault(kernel, new)  # another thread may have been first
                 assert isinstance(program, direct.DirectProgram)
                 self.params[kernel] = program.params
         return self._pays
 
 
-def run_fallback(
-    layout: Layout, loader: int, storer: int, sum_tiles: SumTiles, numbers: Array, x: int, out: int
-) -> None:
-    """Loads, sums and stores a stack. Each channel is a tile there; under real weights, so is each part."""
-    variant = layout.variant
-    element = variant.real if variant.planes == 1 else variant.acc_dtype
-    count = variant.parts // variant.planes
-    samples = np.zeros((len(numbers), *layout.staged_shape, count), element)
-    sums = np.zeros((len(numbers), *layout.sums_shape, count), element)
-    kernels, wanted = layout.kernels(numbers), layout.wanted(numbers)
-
-    def by_part(stack: Array) -> Array:
-        return np.moveaxis(stack.reshape(*stack.shape[:-1], variant.channels, -1), (-1, -2), (0, 1))
-
-    def move(params: int, array: int, stack: Array, loads: bool) -> None:
-        tables = np.empty(layout.table_bytes, np.uint8)
-        listed = address(numbers), len(numbers), address(stack), stack.strides[0]
-        jit.call(jit.routine(_emit_move, loads), params, address(tables), array, *listed)
-
-    move(loader, x, samples, loads=True)
-    tiles = np.ascontiguousarray(by_part(samples)).reshape(-1, *layout.staged_shape)
-    kept = by_part(sums)[..., : wanted.shape[-1]]
-    kept[...] = sum_tiles(tiles, np.tile(kernels, count), np.concatenate([wanted] * count)).reshape(
-        kept.shape
-    )
-    move(storer, out, sums, loads=False)
-
-
-def _emit_move(code: Code, loads: bool) -> None:
-    """Loads tiles from x into a stack, or stores them from a stack to out."""
-    params, tables, array, numbers, count, stack, tile_bytes = code.arguments(7)
-    for index in code.range(0, count):
-        tile = Tile(params, tables, array, array, (numbers + index * WORD).load())
-        (tile.load if loads else tile.store)(stack + index * tile_bytes)
-    code.finish()
+def _tile_problem(tiling: Tiling, layout: Layout) -> Problem:
+    """From a tile's staged samples to its buffer of sums."""
+    dtype, channels, axes = layout.variant.acc_dtype, layout.variant.channels, []
+    shapes = layout.staged_shape, layout.sums_shape, [dim.axis.taps for dim in tiling.dims]
+    for dim, x_step, out_step, tap_step in zip(tiling.dims, *map(packed_steps, shapes), strict=True):
+        axis = Axis(
+            dim.span, dim.sums, dim.axis.taps, 0, dim.axis.stride, dim.axis.dilation, tap_step=tap_step
+        )
+        axes.append(axis._replace(x_step=x_step * channels, out_step=out_step * channels))
+    axes.append(Axis(channels, channels, x_step=1, out_step=1))
+    return Problem(simplified(axes), dtype, tiling.problem.weight_dtype, dtype, dtype)

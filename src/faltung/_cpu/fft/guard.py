@@ -1,175 +1,200 @@
 """Keeps a transform's rounding noise and NaN out of the results that they do not belong to.
 
-A transform spreads its rounding noise over the whole tile, and a NaN too. So samples that are not finite are
-taken out first, and a sum that does not stand well clear of the noise is suspect. A few suspects are
-summed again exactly. Where there are so many that another transform costs less, the remedies below are tried
-in turn, each for one cause.
+    take out NaN and infinities -> list outliers -> transform -> see which sums stand -> peel --+
+                                                        ^---------------------------------------+
+
+A sum stands if the noise is small beside a lower bound on its magnitude. Peeling zeroes the loudest samples,
+which lowers the noise of the next round. What is left when that no longer pays is summed directly.
 """
 
-from collections.abc import Callable
-from typing import TypeAlias
+from math import inf, nan
 
 import numpy as np
 
-from faltung._core.dtypes import real_of
-from faltung._core.guard import LEAST_WEIGHT_USED, OUTLIER_SHARE, SHARE_OF_A_SUM, SHARE_OF_THE_MAGNITUDE
-from faltung._cpu.fft.correlator import Correlator, Estimate, Tiles, per_tile
-from faltung._cpu.fft.recompute import Recompute
-from faltung._cpu.fft.reductions import Array, find_suspects, peaks_and_energies
-from faltung._cpu.fft.tiling import Tiling
+from faltung._core.guard import OUTLIER_SHARE
+from faltung._cpu.builder import Code, Value
+from faltung._cpu.fft.masks import WORD_BITS, subroutine
+from faltung._cpu.fft.records import FIRST_WITNESSES, Spectrum, Variant, Witnesses
+from faltung._cpu.fft.witnesses import Judge
 
-# For tiles and their suspects: new sums, and which of the suspects they resolve.
-Remedy: TypeAlias = Callable[[Tiles, Array], tuple[Array, Array]]
+_CUT_RATIO = 8  # from one level that peeling tries to the next
+_STEPS_PER_ROUND = 8  # a step that makes no transform costs about this much less than a round
+_ROUNDS_FOR_A_WHOLE_LIST = 3  # which saves at least one, and leaves no suspects
 
 
-class Guard:
-    def __init__(
-        self, tiling: Tiling, weights: Array, correlator: Correlator, recompute: Recompute, strict: bool
-    ) -> None:
-        """A `strict` guard holds each sum to the L2 bound, and not only each tile's sums together."""
-        self._tiling, self._weights = tiling, weights
-        self._correlator, self._recompute = correlator, recompute
-        self._taps, self._real = tiling.problem.taps, real_of(tiling.problem.acc_dtype)
-        self._omits_nan = tiling.problem.omits_nan
-        self._share = (SHARE_OF_THE_MAGNITUDE if strict else SHARE_OF_A_SUM)[self._real]
-        self._share_of_a_suspect = SHARE_OF_THE_MAGNITUDE[self._real] if self._omits_nan else self._share
-        self._derived: dict[Callable[[Array], Array], Correlator] = {}
-        counting, wide = map(tiling.guard_seconds, ("float32", "float64"))
-        self._remedies: list[tuple[Remedy, float]] = [
-            (self._zero_windows, counting),
-            *[(self._more_precise, wide)] * (tiling.precision == "float32"),
-            (self._without_outliers, counting + wide),
-            (self._cancelling, 2 * wide),
-        ]
+def emit_guard(code: Code, variant: Variant) -> None:
+    """Finishes the part at a `Place`, whose sums the fast path may have estimated and written already.
 
-    def sums(self, samples: Array, kernels: Array, wanted: Array) -> Array:
-        """The window sums. Those that are not wanted may be anything."""
-        tiles = Tiles.of(samples, kernels)
-        non_finite = np.isinf(tiles.peaks) | np.isnan(tiles.energies)
-        if not non_finite.any():
-            return self._finite_sums(tiles, wanted)
-        marks = np.zeros(wanted.shape, samples.dtype)
-        marks[non_finite] = self._non_finite_sums(tiles.only(non_finite))
-        unmarked = marks == 0
-        cleaned = tiles.holding(np.where(np.isfinite(samples), samples, 0))
-        return np.where(unmarked, self._finite_sums(cleaned, wanted & unmarked, ~unmarked), marks)
+    Returns 0 if it would rather have the whole tile summed directly.
+    """
+    place, has_estimates = code.arguments(2)
+    code.finish(_Guard(variant, place).run(has_estimates != 0))
 
-    def _non_finite_sums(self, tiles: Tiles) -> Array:
-        """NaN or an infinity for the windows that hold one, and zero for the others."""
-        samples = tiles.samples
-        marks = np.where(self._count(tiles, np.isnan(samples)), np.nan, 0).astype(samples.dtype)
-        if (infinite := np.isinf(samples)).any():
-            terms = self._count(tiles, infinite)
-            if samples.dtype.kind == "c":
-                return marks + np.where(terms, complex(np.inf, np.nan), 0)
-            signs = tiles.holding(np.where(infinite, np.sign(samples), 0))
-            net = self._correlator_of(np.sign).integer_sums(signs, self._taps)
-            marks += np.where(terms, np.where(np.abs(net) == terms, net * np.inf, np.nan), 0)
-        return marks
 
-    def _finite_sums(self, tiles: Tiles, wanted: Array, lost: Array | None = None) -> Array:
-        """`lost` flags the windows that held a sample that was not finite."""
-        estimate = self._correlator.estimate(tiles, self._tiling.precision)
-        suspects = self._suspects(tiles, estimate, wanted, self._share)
-        sums = estimate.restored().astype(tiles.samples.dtype, copy=False)
-        if self._omits_nan:
-            # The second half of the stack holds the weight that each window used. Dividing by a small one
-            # magnifies the noise in both halves.
-            used = sums[len(sums) // 2 :]
-            few_weights = used < per_tile(peaks_and_energies(used)[0] * LEAST_WEIGHT_USED, used)
-            few_weights = wanted & np.concatenate([few_weights, few_weights])
-            suspects |= few_weights
-            lost = few_weights if lost is None else lost | few_weights  # an empty window gives NaN
-        if self._tiling.problem.pool > 1 and lost is not None and lost.any():
-            # Pooling may hide an outlier's results behind a NaN, so the others must pass without them.
-            suspects |= self._suspects(tiles, estimate, wanted & ~self._pooled(lost), self._share)
-        return self._resolved(tiles, sums, suspects)
+class _Guard(Judge):
+    def run(self, has_estimates: Value) -> Value:
+        code, params, state, pending = self.code, self.params, self.state, self.memory.pending
+        state.has_carry.value, state.first.value, state.end.value = 0, 0, params.sample_count
+        self.want_all()
+        with code.when(~has_estimates):
+            self._prepare()
+        is_estimated, spent = code.variable(has_estimates), code.variable(0)
+        is_wide, goes_on = code.variable((state.is_strict.value != 0) & ~has_estimates), code.flag(True)
+        with code.loop(lambda: goes_on.value & (state.is_stopped.value == 0)):
+            price = is_wide.value.select(params.wide_round_price, params.round_price)
+            with code.when(~is_estimated.value):
+                with code.when(state.peak.value == 0):
+                    self.settle(pending, 0.0, 0.0)
+                goes_on.value = self.price(pending).min(params.direct_price) > price + spent.value // 2
+            with code.when(goes_on.value):
+                narrow = self.variant.precision == "float32"
+                for wide in code.branches(is_wide.value) if narrow else [True]:
+                    goes_on.value = self._round("float64" if wide else "float32", is_estimated.value) != 0
+                    if not wide:
+                        is_wide.value, goes_on.value = ~goes_on.value, True
+                is_estimated.value = False
+                spent.value += price
+                self.spend(price)
+        by_windows = self.price(pending) <= params.direct_price
+        with code.when(by_windows):
+            self.sum_windows(pending)
+        return by_windows
 
-    def _pooled(self, flags: Array) -> Array:
-        """The sums that share a pooling window with a flagged one."""
-        for index, dim in enumerate(self._tiling.dims, 1):
-            if (pool := dim.axis.pool) > 1:
-                flags = np.logical_or.reduceat(flags, range(0, dim.sums, pool), index).repeat(pool, index)
-        return flags
+    @subroutine
+    def _measure(self) -> Value:
+        return self.measure().view("int64")
 
-    def _resolved(self, tiles: Tiles, sums: Array, suspects: Array) -> Array:
-        # Never more is spent on remedies than the exact sums would cost.
-        spent = 0.0
-        for remedy, seconds in self._remedies:
-            spent += seconds
-            if self._recompute.are_few(suspects):
-                break
-            costly = self._recompute.seconds(suspects) > spent
-            if not costly.any():
-                break
-            better, resolved = remedy(tiles.only(costly), suspects[costly])
-            sums[costly] = np.where(resolved, better, sums[costly])
-            suspects[costly] &= ~resolved
-        self._recompute.fill(sums, tiles, suspects)
-        return sums
+    def _prepare(self) -> None:
+        """The samples have been measured. Leaves them finite, without lone outliers, and measured again."""
+        code, state, most = self.code, self.state, self.params.most_listed
+        with code.when(self._take_out_non_finite() != 0):
+            self.report("any_lost")
+            state.owes_norm.value = 1
+            self._measure()
+        goes_on = code.variable((state.peak.value != 0) & (self.price(self.memory.pending) != 0))
+        with (
+            code.when(goes_on.value),
+            code.when(self.mark("nonzero", 0.0) <= _ROUNDS_FOR_A_WHOLE_LIST * most),
+        ):
+            self.list_marks()
+            state.peak.value, goes_on.value = 0, False
+        listed = code.variable(0)
+        with code.loop(lambda: goes_on.value):
+            cut = self._no_less_than_any(state.peak.value * OUTLIER_SHARE)
+            listed.value += self.mark("loud", cut).max(most // _STEPS_PER_ROUND + 1)
+            goes_on.value = (listed.value <= most) & (state.peak.value != 0)
+            with code.when(goes_on.value):
+                self.list_marks()
+                self._drop_loud(cut)
 
-    def _in_float64(self, tiles: Tiles, wanted: Array) -> tuple[Array, Array]:
-        """The sums by a float64 transform, and which of the wanted ones are still suspect."""
-        estimate = self._correlator.estimate(tiles, "float64")
-        suspects = self._suspects(tiles, estimate, wanted, self._share_of_a_suspect)
-        return estimate.restored().astype(tiles.samples.dtype, copy=False), suspects
+    def _no_less_than_any(self, level: Value) -> Value:
+        """A level at which zeros are not loud."""
+        return level.max(float(np.finfo(self.variant.real).smallest_subnormal))
 
-    def _suspects(self, tiles: Tiles, estimate: Estimate, wanted: Array, share: float) -> Array:
-        suspects, counts, energies = find_suspects(estimate.sums, estimate.noise.least_sum(share), wanted)
-        needed = estimate.noise.least_energy(counts, self._real)
-        if (doubtful := energies < needed).any():
-            sampled = self._sampled_energies(tiles, wanted & per_tile(doubtful, wanted), estimate.exponents)
-            suspects |= wanted & per_tile(doubtful & (sampled < needed), wanted)
-        return suspects
+    def _take_out_non_finite(self) -> Value:
+        """Settles the windows that hold such samples, and counts the samples."""
+        code, memory, hits, others = self.code, self.memory, self.memory.hits, self.memory.other_hits
+        has_infinities, nans = self.state.peak.value == inf, self.mark("nan", 0.0)
+        with code.when(nans != 0):
+            self.near_marks()
+            self.settle(hits, nan, nan)
+            self.drop("nan", 0.0)
+        with code.when(has_infinities):
+            if self.variant.planes == 2:
+                self.mark("infinite", 0.0)
+                self.near_marks()
+                self.settle(hits, inf, nan)
+            else:
+                for mask, sign in ((hits, 1), (others, -1)):
+                    self.clear(mask)
+                    for support, level in (("positive", sign * inf), ("negative", -sign * inf)):
+                        with code.when(self.mark("equal", level) != 0):
+                            self.dilate(support, mask)
+                self.combine("copy", memory.marks, hits)
+                self.combine("and", memory.marks, others)
+                for mask, value in ((memory.marks, nan), (hits, inf), (others, -inf)):
+                    self.combine("and", mask, memory.pending)
+                    self.settle(mask, value, value)
+            self.drop("infinite", 0.0)
+        return nans + has_infinities.to("int64")
 
-    def _sampled_energies(self, tiles: Tiles, wanted: Array, exponents: Array) -> Array:
-        """A lower bound on the squared magnitudes of each tile's windows, from about one tap for each.
+    @subroutine
+    def _round(self, precision: str, is_estimated: Value) -> Value:
+        """Tells whether another in this precision could help."""
+        code, params, pending = self.code, self.params, self.memory.pending
+        price = params.wide_round_price if precision == "float64" else params.round_price
+        with code.when(~is_estimated), self.entry(precision, Spectrum) as spectrum:
+            work = self.work_of(precision)
+            self.fill_with_samples(work, precision, spectrum)
+            self.noise = self.noise_of(work, self.variant.planes, precision, spectrum)
+            self.put_estimates(precision, pending, -inf)
+        helps = code.flag(True)
 
-        It clears a zero-sum kernel on data with an offset. An outlier that the wanted windows barely see
-        adds to the noise and not to this.
+        def is_dearer_than(limit: Value) -> Value:
+            return helps.value & (self.price(pending).min(params.direct_price) > limit)
+
+        with self.entry("witnesses", Witnesses) as witnesses:
+            self.judge(precision, witnesses)
+            with code.when(is_dearer_than(price // _STEPS_PER_ROUND)):
+                self._settle_empty_windows()
+                with code.when((params.fade_exception != 0) & is_dearer_than(price // _STEPS_PER_ROUND)):
+                    self.allow_the_fade(precision, witnesses)
+                with code.when(witnesses.length > FIRST_WITNESSES):
+                    self.judge_by_more_taps(*witnesses)
+            with code.when(is_dearer_than(price)):
+                # No smaller sample is a witness, even under the largest weight.
+                peak, lowest = self.state.peak.value, self.least / witnesses.largest.view("float64")
+                lowest = self._no_less_than_any((lowest / self.state.gain.value).min(peak / 4))
+                halfway = lowest.intrinsic("sqrt") * peak.intrinsic("sqrt")
+                with code.when(self._peel(lowest, halfway, price) == 0):
+                    if precision == "float32":
+                        helps.value = False
+                    else:
+                        self.judge_by_magnitudes()
+                        with (
+                            code.when(is_dearer_than(price)),
+                            code.when(self._peel(lowest, peak, price) == 0),
+                        ):
+                            half = self.price(pending).min(params.direct_price) // 2
+                            helps.value = self._peel(lowest, peak, half) != 0
+        return helps.value
+
+    @subroutine
+    def _settle_empty_windows(self) -> None:
+        code, memory, state = self.code, self.memory, self.state
+        with code.when(self.mark("nonzero", 0.0) < self.params.sample_count):
+            state.first.value = self.params.sample_count
+            for _, first in self.words(memory.marks):
+                state.first.value, state.end.value = state.first.value.min(first), first + WORD_BITS
+            self.near_marks()
+            self.combine("copy", memory.other_hits, memory.pending)
+            with code.when(self.combine("without", memory.other_hits, memory.hits) != 0):
+                self.settle(memory.other_hits, 0.0, 0.0)
+
+    @subroutine
+    def _peel(self, lowest: Value, highest: Value, budget: Value) -> Value:
+        """Zeroes the samples from the lowest level up that the budget allows, and tells whether there is one.
+
+        Pending windows that hold such a sample are summed directly first, or the samples are listed.
         """
-        places = np.flatnonzero(wanted)[:: self._taps]
-        owners = places // wanted[0].size
-        magnitudes = self._recompute.windows.sums(tiles, places, magnitudes=True)
-        return np.bincount(owners, np.ldexp(magnitudes, -exponents[owners]) ** 2, len(wanted))
+        code, cut, is_done = self.code, self.code.variable(lowest), self.code.flag()
+        with code.loop(lambda: ~is_done.value & (cut.value <= highest) & (self.state.is_stopped.value == 0)):
+            listing = self.mark("loud", cut.value) * self.params.run_count
+            self.near_marks()
+            summing = self.price(self.memory.hits)
+            is_done.value = listing.min(summing) <= budget
+            with code.when(is_done.value):
+                for lists in code.branches(listing < summing):
+                    if lists:
+                        self.mark("loud", cut.value)
+                        self.list_marks()
+                    else:
+                        self.sum_windows(self.memory.hits)
+                self._drop_loud(cut.value)
+            cut.value *= _CUT_RATIO
+            self.spend(self.params.round_price // _STEPS_PER_ROUND)
+        return is_done.value
 
-    def _zero_windows(self, tiles: Tiles, suspects: Array) -> tuple[Array, Array]:
-        """Windows of zeros."""
-        non_zero = tiles.samples != 0
-        resolved = np.zeros_like(suspects) if non_zero.all() else self._count(tiles, non_zero) == 0
-        return np.zeros((), tiles.samples.dtype), resolved
-
-    def _more_precise(self, tiles: Tiles, suspects: Array) -> tuple[Array, Array]:
-        """Sums that a float64 transform can resolve."""
-        sums, still = self._in_float64(tiles, suspects)
-        return sums, suspects & ~still
-
-    def _without_outliers(self, tiles: Tiles, suspects: Array) -> tuple[Array, Array]:
-        """Windows that hold none of the outliers that set the tile's noise."""
-        outliers = np.abs(tiles.samples) > per_tile(tiles.peaks * OUTLIER_SHARE, tiles.samples)
-        resolved = suspects & (self._count(tiles, outliers) == 0)
-        if not resolved.any():
-            return np.zeros(()), resolved
-        rest = tiles.holding(np.where(outliers, 0, tiles.samples))
-        return self._resolved(rest, *self._in_float64(rest, resolved)), resolved
-
-    def _cancelling(self, tiles: Tiles, suspects: Array) -> tuple[Array, Array]:
-        """Sums that are small because large terms cancel, and that direct summation would know no better."""
-        estimate = self._correlator.estimate(tiles, "float64")
-        magnitudes = self._correlator_of(np.abs).estimate(tiles.holding(np.abs(tiles.samples)), "float64")
-        noise = np.ldexp(estimate.noise.peak, estimate.exponents - magnitudes.exponents)
-        least = noise / SHARE_OF_THE_MAGNITUDE[self._real] + magnitudes.noise.peak
-        return estimate.restored(), suspects & (magnitudes.sums > per_tile(least, suspects))
-
-    def _count(self, tiles: Tiles, flags: Array) -> Array:
-        """How many flagged samples each window holds under weights other than zero."""
-        return self._correlator_of(_support).integer_sums(tiles.holding(flags), self._taps)
-
-    def _correlator_of(self, change: Callable[[Array], Array]) -> Correlator:
-        if change not in self._derived:
-            self._derived[change] = Correlator(self._tiling, change(self._weights))
-        return self._derived[change]
-
-
-def _support(weights: Array) -> Array:
-    return weights != 0
+    def _drop_loud(self, cut: Value) -> None:
+        self.drop("loud", cut)
+        self._measure()

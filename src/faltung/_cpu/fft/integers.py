@@ -5,38 +5,77 @@ from math import log2
 
 import numpy as np
 
+from faltung._arrays.numpy import address
 from faltung._core.guard import largest_exact_scale
-from faltung._cpu.fft.correlator import Correlator, Tiles
-from faltung._cpu.fft.reductions import Array
+from faltung._cpu import jit
+from faltung._cpu.builder import WORD, Code
+from faltung._cpu.fft.kernels import Spectra
+from faltung._cpu.fft.layout import Layout
+from faltung._cpu.fft.reductions import Array, aligned
 from faltung._cpu.fft.tiling import Tiling
+from faltung._cpu.tile import Tile
 
 _WORD_BITS = 64
 
 
 class Limbs:
-    def __init__(self, tiling: Tiling, weights: Array) -> None:
+    """For tiles whose samples are too large for the fast path."""
+
+    def __init__(self, tiling: Tiling, layout: Layout, weights: Array) -> None:
+        self._tiling, self._layout = tiling, layout
         # The weights take half of the bits that a sum can spare. What they do not need goes to the samples.
         spare_bits = int(log2(largest_exact_scale("float64") / tiling.problem.taps))
-        self._correlators = [
-            (
-                shift,
-                Correlator(tiling, limb),
-                max(1.0, float(np.abs(limb).reshape(len(limb), -1).sum(1).max())),
-            )
-            for shift, limb in _limbs(weights, spare_bits // 2)
-        ]
-        self._sample_bits = int(
-            log2(largest_exact_scale("float64") / max(gain for *_, gain in self._correlators))
+        self._limbs = list(_limbs(weights, spare_bits // 2))
+        gain = max(float(np.abs(limb).reshape(len(limb), -1).sum(1).max()) for _, limb in self._limbs)
+        self._sample_bits = int(log2(largest_exact_scale("float64") / max(1, gain)))
+        self._kept = self._spectra(slice(None)) if tiling.keeps_spectra else None
+
+    def run(self, loader: int, storer: int, numbers: Array, x: int, out: int) -> None:
+        """Loads, sums and stores a stack of tiles, with their channels last."""
+        layout, variant = self._layout, self._layout.variant
+        samples, sums = (
+            np.zeros((len(numbers), *shape, variant.parts), variant.real)
+            for shape in (layout.staged_shape, layout.sums_shape)
         )
 
-    def sums(self, samples: Array, kernels: Array, wanted: Array) -> Array:
-        total = np.zeros(wanted.shape, np.int64)
-        for sample_shift, limb in _limbs(samples, self._sample_bits):
-            part = Tiles.of(limb, kernels)
-            for weight_shift, correlator, gain in self._correlators:
+        def move(params: int, array: int, stack: Array, loads: bool) -> None:
+            tables = np.empty(layout.table_bytes, np.uint8)
+            listed = address(numbers), len(numbers), address(stack), stack.strides[0]
+            jit.call(jit.routine(_emit_move, loads), params, address(tables), array, *listed)
+
+        move(loader, x, samples, loads=True)
+        for part in range(variant.parts):
+            found = self._sums(samples[..., part], layout.kernels(numbers))
+            sums[..., : found.shape[-1], part] = found
+        move(storer, out, sums, loads=False)
+
+    def _spectra(self, kernels: Array | slice) -> list[tuple[int, Spectra]]:
+        return [(shift, Spectra(self._tiling, limb[kernels], "float64")) for shift, limb in self._limbs]
+
+    def _sums(self, samples: Array, kernels: Array) -> Array:
+        dims, points = self._tiling.dims, self._tiling.points
+        limbs, slots = (
+            (self._kept, kernels) if self._kept else (self._spectra(kernels), np.arange(len(kernels)))
+        )
+        work, total = aligned((len(samples), *points), "float64"), np.zeros((), np.int64)
+        kept = work[(slice(None), *(slice(0, dim.hop, dim.axis.stride) for dim in dims))]
+        for sample_shift, limb in _limbs(samples[(slice(None), *map(slice, points))], self._sample_bits):
+            for weight_shift, spectra in limbs:
                 if (shift := sample_shift + weight_shift) < _WORD_BITS:
-                    total += correlator.integer_sums(part, part.peaks.max() * gain).astype(np.int64) << shift
+                    work[...] = limb
+                    spectra.transform.correlate(work, spectra.planes, slots)
+                    units = np.ldexp(1.0, spectra.exponents[slots]).reshape(-1, *[1] * len(dims))
+                    total = total + (np.rint(kept * units).astype(np.int64) << shift)
         return total
+
+
+def _emit_move(code: Code, loads: bool) -> None:
+    """Loads tiles from x into a stack, or stores them from a stack to out."""
+    params, tables, array, numbers, count, stack, tile_bytes = code.arguments(7)
+    for index in code.range(0, count):
+        tile = Tile(params, tables, array, array, (numbers + index * WORD).load())
+        (tile.load if loads else tile.store)(stack + index * tile_bytes)
+    code.finish()
 
 
 def _limbs(values: Array, bits: int) -> Iterator[tuple[int, Array]]:

@@ -7,12 +7,15 @@ from math import prod
 import numpy as np
 
 from faltung._core.axis import packed_steps
+from faltung._core.cache import cached_property
 from faltung._core.dtypes import ITEMSIZE, is_complex
 from faltung._cpu import jit, load_store
 from faltung._cpu.builder import WORD
 from faltung._cpu.dims import UNIT_AXIS, TileDim, padded_pitch
-from faltung._cpu.fft.fast_path import RANK, DimSteps, Suspect, Variant
+from faltung._cpu.fft.masks import MASK_SLACK, WORD_BITS
+from faltung._cpu.fft.records import RANK, DimSteps, GuardMemory, Suspect, Variant
 from faltung._cpu.fft.reductions import Array
+from faltung._cpu.fft.sums import CARRY_MARGIN
 from faltung._cpu.fft.tiling import FftDim, Tiling, channels_of
 from faltung._cpu.records import Params
 
@@ -60,16 +63,15 @@ class Layout:
 
     @property
     def dim_steps(self) -> list[DimSteps[int]]:
-        fft_dims, variant = self._tiling.dims, self.variant
+        fft_dims = self._tiling.dims
         steps = zip(fft_dims, packed_steps(self.staged_shape), packed_steps(self._tiling.points), strict=True)
-        sample_bytes, point_bytes = ITEMSIZE[variant.sample_dtype], ITEMSIZE[variant.precision]
-        return [DimSteps(1, 0, 0, 0)] * (RANK - len(fft_dims)) + [
-            DimSteps(fft_dim.points, sample * sample_bytes, point * point_bytes, fft_dim.axis.stride)
-            for fft_dim, sample, point in steps
+        return [DimSteps(1, prod(self.staged_shape), 0, 1)] * (RANK - len(fft_dims)) + [
+            DimSteps(fft_dim.points, sample, point, fft_dim.axis.stride) for fft_dim, sample, point in steps
         ]
 
-    def buffers(self, most_suspects: int) -> tuple[dict[str, int], int]:
-        """The offsets that a `FastPathParams` names, and the bytes that they all take."""
+    @cached_property
+    def buffers(self) -> tuple[dict[str, int], int]:
+        """The offsets that an `FftParams` names, and the bytes that they all take."""
         variant, position = self.variant, self.variant.channels * ITEMSIZE[self.variant.acc_dtype]
         staged, sums = prod(self.staged_shape) * position, prod(self.sums_shape) * position
         sizes = {
@@ -79,28 +81,50 @@ class Layout:
             "work": prod(self._tiling.points) * variant.planes * ITEMSIZE[variant.precision],
             "planar": sums * (variant.parts > 1),
             "sums": sums,
-            "suspects": (most_suspects + 1) * len(Suspect._fields) * WORD,
+            "suspects": (self._tiling.most_suspects + 1) * len(Suspect._fields) * WORD,
         }
-        # A buffer of no size is the next one.
-        offsets, end = {}, padded_pitch(self.table_bytes)
-        for name, size in sizes.items():
-            offsets[name] = end
-            end += size and padded_pitch(size)
-        return offsets, end
+        return _placed_in_turn(sizes, padded_pitch(self.table_bytes))
+
+    @cached_property
+    def guard_buffers(self) -> tuple[GuardMemory[int], int]:
+        """The same for a `GuardMemory`, which comes first itself."""
+        variant, samples, points = self.variant, prod(self.staged_shape), prod(self._tiling.points)
+        mask_bytes, carry = (
+            (samples // WORD_BITS + 1) * WORD,
+            (samples + 2 * CARRY_MARGIN) * variant.planes * WORD,
+        )
+        sizes = dict.fromkeys(("pending", "marks", "hits", "other_hits"), mask_bytes + MASK_SLACK) | {
+            "wide": points * variant.planes * WORD * (variant.precision != "float64"),
+            "spare": points * WORD,
+            "carry_lost": carry * (variant.real == "float64"),
+            "carry": carry,
+        }
+        offsets, end = _placed_in_turn(sizes, padded_pitch(len(GuardMemory._fields) * WORD))
+        return GuardMemory(mask_bytes, **offsets), end
+
+    @cached_property
+    def round_prices(self) -> list[int]:
+        """In the first precision, and in float64."""
+        tiling = self._tiling
+        return [
+            int(tiling.round_seconds(real) / tiling.run_seconds) for real in (tiling.precision, "float64")
+        ]
+
+    def short_tiles(self, ledger: Array) -> Array:
+        """Those in deficit, if the tiles of their line do not make up for it. Lines may be scaled apart."""
+        dims = [self._dims[index] for index in np.argsort(self._order)]
+        norms = ledger.reshape(*(dim.cuts.tiles for dim in dims), *ledger.shape[1:])
+        with np.errstate(all="ignore"):
+            totals = norms
+            for index in (index for index, dim in enumerate(dims) if dim.axis.taps > 1):
+                totals = np.hypot.reduce(totals, index, keepdims=True)
+        short: Array = (norms[..., 0] < norms[..., 1]) & (totals[..., 0] < totals[..., 1])
+        return short.any(-1).ravel()
 
     def kernels(self, numbers: Array) -> Array:
         """The kernel that each of these tiles takes."""
         offsets = [places * dim.axis.kernel_step for dim, places in self._places(numbers)]
         return np.sum(offsets, 0) // self._tiling.problem.taps
-
-    def wanted(self, numbers: Array) -> Array:
-        """Which sums of each of these tiles lie inside the problem."""
-        wanted: Array = np.ones(len(numbers), bool)
-        for dim, places in self._places(numbers):
-            if dim.axis.taps > 1:
-                inside = np.arange(dim.sums) < (dim.axis.sums - places * dim.sums)[:, None]
-                wanted = wanted[..., None] & inside.reshape(len(numbers), *[1] * (wanted.ndim - 1), -1)
-        return wanted
 
     def _places(self, numbers: Array) -> Iterable[tuple[TileDim, Array]]:
         dims = [self._dims[index] for index in np.argsort(self._order)]
@@ -121,6 +145,15 @@ class Layout:
 
 # New weights bind everything again, and laying a small problem out takes longer than solving it.
 layout_of = lru_cache(maxsize=64)(Layout)
+
+
+def _placed_in_turn(sizes: dict[str, int], end: int) -> tuple[dict[str, int], int]:
+    """A buffer of no size is the next one."""
+    offsets = {}
+    for name, size in sizes.items():
+        offsets[name] = end
+        end += size and padded_pitch(size)
+    return offsets, end
 
 
 def _stored(fft_dim: FftDim) -> TileDim:

@@ -4,23 +4,26 @@ import ctypes
 import threading
 from functools import cache
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
-from faltung._arrays.numpy import address, view
+from faltung._arrays.numpy import address
 from faltung._core.cache import cached_property
 from faltung._core.guard import LARGEST_SAMPLE, largest_exact_scale
 from faltung._core.method import Addresses, Context
 from faltung._core.problem import Values
 from faltung._core.threads import run_on, worker_count, workers_worth
 from faltung._cpu import jit, load_store
-from faltung._cpu.fft.correlator import Correlator
-from faltung._cpu.fft.fallback import DirectFallback, SumTiles, run_fallback
-from faltung._cpu.fft.fast_path import FastPathParams, emit_fast_path
-from faltung._cpu.fft.guard import Guard
+from faltung._cpu.fft import requests
+from faltung._cpu.fft.fallback import DirectFallback
+from faltung._cpu.fft.fast_path import emit_fast_path
+from faltung._cpu.fft.guard import emit_guard
 from faltung._cpu.fft.integers import Limbs
+from faltung._cpu.fft.kernels import Kernels
 from faltung._cpu.fft.layout import layout_of
-from faltung._cpu.fft.recompute import Recompute, WindowSums
+from faltung._cpu.fft.part import Report
+from faltung._cpu.fft.records import TABLES, FftParams
 from faltung._cpu.fft.reductions import Array, aligned
 from faltung._cpu.fft.tiling import Tiling
 from faltung._cpu.fft.transform import emit_transform
@@ -30,10 +33,10 @@ from faltung._cpu.fft.transform import emit_transform
 _MOST_CHUNK_BYTES = 1 << 20
 _LEAST_CHUNK_BYTES = 1 << 16
 _CHUNKS_WANTED = 16
-# The threads' buffers stay within a budget, unless the threads are few. So do the guard's copies of a chunk.
+# The threads' buffers stay within a budget, unless the threads are few. So do the limbs of wide integers.
 _BUDGET_BYTES = 32 << 20
 _THREADS_BEYOND_BUDGET = 4
-_THREADS_IN_THE_GUARD = 4
+_THREADS_WITH_LIMBS = 4
 
 
 @cache
@@ -45,6 +48,12 @@ def _keep_freed_memory() -> None:
     np.empty(16 << 20, np.uint8)
 
 
+class _Bound(NamedTuple):
+    kernels: Kernels
+    params: int
+    memory: load_store.Memory
+
+
 class OverlapSave:
     def __init__(self, tiling: Tiling, values: Values, weights: Array) -> None:
         _keep_freed_memory()
@@ -54,12 +63,10 @@ class OverlapSave:
             self._memory.hold(load_store.with_values(params, tiling.problem, values, self._memory))
             for params in (layout.loader, layout.storer)
         )
-        self._correlator, self._direct = Correlator(tiling, weights), DirectFallback(tiling, layout, weights)
-        self._most_suspects = int(self._direct.fallback_seconds / tiling.window_seconds)
-        buffers, self._scratch_bytes = layout.buffers(self._most_suspects)
-        self._params = self._memory.hold(self._bind(buffers)) if tiling.keeps_spectra else 0
+        self._direct, self._scratch_bytes = DirectFallback(tiling, layout, weights), layout.buffers[1]
+        self._limb_threads = threading.Semaphore(_THREADS_WITH_LIMBS)
         self._fast_path = jit.routine(emit_fast_path, layout.variant)
-        self._guards: dict[bool, SumTiles] = {}
+        self._kept = self._bind(weights, np.arange(len(weights))) if tiling.keeps_spectra else None
 
         tiles, tile_bytes = layout.loader.tiles, tiling.tile_bytes * layout.variant.channels
         chunk_bytes = min(max(tiles * tile_bytes // _CHUNKS_WANTED, _LEAST_CHUNK_BYTES), _MOST_CHUNK_BYTES)
@@ -68,92 +75,112 @@ class OverlapSave:
         self._most_workers = min(len(self._firsts), affordable, workers_worth(tiling.seconds))
 
     def run(self, arrays: Addresses, context: Context) -> None:
-        """The guard allows noise beside an outlier, because the outlier's results dominate the L2 norm.
+        """Noise may pass beside an outlier, because the outlier's results dominate the L2 norm.
 
-        Later pooling can hide those behind a NaN from any tile, so then all tiles are redone strictly.
+        Those may lie in another tile, so each enters in a ledger the norm that it has and the one that it
+        needs. Where a line of tiles falls short, those in deficit are redone strictly. So are all, if pooling
+        may hide an outlier's results behind a NaN.
         """
-        problem, x, out = self._tiling.problem, arrays["x"], arrays["out"]
-        if self._filter(x, out, context, strict=False) and problem.pooled_later and not problem.exact_integer:
-            shape, steps = zip(*((axis.outputs, axis.out_step) for axis in problem.axes), strict=True)
-            if not np.isfinite(view(out, np.dtype(problem.out_dtype), shape, steps)).all():
-                self._filter(x, out, context, strict=True)
+        problem, layout = self._tiling.problem, self._layout
+        report, ledger = (
+            (ctypes.c_int64 * len(Report._fields))(),
+            np.zeros((layout.loader.tiles, layout.variant.parts, 2)),
+        )
+        shared = arrays["x"], arrays["out"], ctypes.addressof(report), address(ledger)
+        self._filter(shared, context, None)
+        in_deficit, any_lost = Report(*report)
+        if any_lost and (problem.pooled_later or problem.pool > 1):
+            self._filter(shared, context, np.ones(len(ledger), bool))
+        elif in_deficit and (short := layout.short_tiles(ledger)).any():
+            self._filter(shared, context, short)
 
-    def _filter(self, x: int, out: int, context: Context, strict: bool) -> bool:
-        """Tells whether the fast path rejected any tile."""
-        firsts, guarding = iter(self._firsts), threading.Semaphore(_THREADS_IN_THE_GUARD)
-        any_rejected = ctypes.c_int64(not self._params)
+    def _filter(self, shared: tuple[int, int, int, int], context: Context, strictly: Array | None) -> None:
+        firsts, (x, out, *accounts) = iter(self._firsts), shared
 
         def step() -> bool:
             if (first := next(firsts, None)) is None:
                 return False
             numbers = np.arange(first, min(first + self._firsts.step, self._firsts.stop))
-            if self._params and not strict:
-                numbers = self._rejected(numbers, x, out, any_rejected)
-                if len(numbers) and self._direct.prepare(numbers):
-                    numbers = self._rejected(numbers, x, out, any_rejected)
+            if strictly is not None and not len(numbers := numbers[strictly[numbers]]):
+                return True
+            bound, words = self._kept or self._bind_for(numbers), (*accounts, strictly is not None)
+            numbers = self._rejected(bound, numbers, x, out, words)
+            if len(numbers) and self._direct.prepare(numbers):
+                numbers = self._rejected(bound, numbers, x, out, words)
+            if len(numbers) and not self._tiling.problem.exact_integer:
+                raise MemoryError("there is no room for a tile's buffers")
             if len(numbers):
-                with guarding, np.errstate(all="ignore"):
-                    run_fallback(
-                        self._layout, self._loader, self._storer, self._sum_tiles(strict), numbers, x, out
-                    )
+                with self._limb_threads:
+                    self._limbs.run(self._loader, self._storer, numbers, x, out)
             return True
 
         run_on(min(worker_count(context.workers), self._most_workers), step)
-        return bool(any_rejected.value)
 
-    def _rejected(self, numbers: Array, x: int, out: int, any_rejected: ctypes.c_int64) -> Array:
-        scratch = aligned((self._scratch_bytes,), "uint8")
-        listed = address(numbers), len(numbers), ctypes.addressof(any_rejected)
-        return numbers[: jit.call(self._fast_path, self._params, address(scratch), x, out, *listed)]
+    def _rejected(self, bound: _Bound, numbers: Array, x: int, out: int, words: tuple[int, ...]) -> Array:
+        (kernels, params, _), buffers = bound, [aligned((self._scratch_bytes,), "uint8")]
 
-    def _bind(self, buffers: dict[str, int]) -> FastPathParams[int]:
-        tiling, layout, variant, hold = self._tiling, self._layout, self._layout.variant, self._memory.hold
-        spectra = self._correlator.spectra(variant.precision)
-        largest_sample = LARGEST_SAMPLE[variant.sample_dtype]
+        def answer(request: str) -> int:
+            if request == "memory":
+                (mask_bytes, *offsets), size = self._layout.guard_buffers
+                buffers.append(memory := aligned((size,), "uint8"))
+                np.ndarray(1 + len(offsets), np.int64, memory)[:] = (
+                    mask_bytes,
+                    *np.add(offsets, address(memory)),
+                )
+                return address(memory)
+            if request == "guard":
+                return jit.routine(emit_guard, self._layout.variant)
+            return kernels.table(request) if request in TABLES else 1
+
+        listed = address(buffers[0]), x, out, address(numbers), len(numbers)
+        return numbers[: requests.call(self._fast_path, answer, params, *listed, *words)]
+
+    def _bind_for(self, numbers: Array) -> _Bound:
+        """Where the kernels are too many to keep their spectra."""
+        used, slots = np.unique(self._layout.kernels(numbers)), np.empty(len(self._weights), np.int64)
+        slots[used] = np.arange(len(used))
+        return self._bind(self._weights[used], slots)
+
+    def _bind(self, weights: Array, slots: Array) -> _Bound:
+        tiling, layout, variant, memory = (
+            self._tiling,
+            self._layout,
+            self._layout.variant,
+            load_store.Memory(),
+        )
+        kernels, largest_sample = Kernels(tiling, weights), LARGEST_SAMPLE[variant.sample_dtype]
         if variant.exact_integer:
-            gain = np.abs(self._weights.astype(np.float64)).reshape(len(self._weights), -1).sum(1).max()
+            gain = np.abs(weights.astype(np.float64)).reshape(len(weights), -1).sum(1).max()
             largest_sample = largest_exact_scale(variant.precision) / max(1, gain)
-        with np.errstate(over="ignore"):
-            units = np.ldexp(1.0, self._correlator.exponents)
-        params = FastPathParams(
+        round_price, wide_round_price = layout.round_prices
+        params = FftParams(
             loader=self._loader,
             storer=self._storer,
-            dim_steps=hold(layout.dim_steps),
+            dim_steps=memory.hold(layout.dim_steps),
             writes_in_place=layout.writes_in_place,
-            **buffers,
+            fade_exception=tiling.problem.fade_exception and not variant.omits_nan,
+            **layout.buffers[0],
             sample_count=prod(layout.staged_shape),
             point_count=prod(tiling.points),
             sum_count=prod(layout.sums_shape),
             transform=jit.routine(emit_transform),
-            passes=self._correlator.transform(variant.precision).address,
-            spectra=address(spectra.planes),
-            kernels=hold(np.stack([spectra.energies, units], 1), "float64"),
-            largest_sample=hold(largest_sample, "float64"),
+            largest_sample=memory.hold(largest_sample, "float64"),
             direct_params=address(self._direct.params),
             driver=address(self._direct.driver),
+            round_price=round_price,
+            wide_round_price=wide_round_price,
+            direct_price=self._direct.price,
+            most_suspects=tiling.most_suspects,
+            most_listed=round_price // len(kernels.runs),
+            slots=memory.hold(slots),
+            tables=address(kernels.tables),
+            runs=address(kernels.runs),
+            run_count=len(kernels.runs),
+            weights=address(kernels.run_weights),
+            heaviest_runs=address(kernels.heaviest_runs),
         )
-        if variant.exact_integer:
-            return params
-        windows = self._windows
-        return params._replace(
-            most_suspects=self._most_suspects,
-            taps=tiling.problem.taps,
-            window_sums=windows.routine(magnitudes=False),
-            window_magnitudes=windows.routine(magnitudes=True),
-            runs=address(windows.runs),
-            run_count=len(windows.runs),
-            weights=address(windows.weights),
-        )
+        return _Bound(kernels, memory.hold(params), memory)
 
     @cached_property
-    def _windows(self) -> WindowSums:
-        return WindowSums(self._tiling, self._weights)
-
-    def _sum_tiles(self, strict: bool) -> SumTiles:
-        if strict not in self._guards:
-            tiling, weights = self._tiling, self._weights
-            if tiling.problem.exact_integer:
-                return self._guards.setdefault(strict, Limbs(tiling, weights).sums)
-            recompute = Recompute(tiling, weights, self._windows)
-            self._guards.setdefault(strict, Guard(tiling, weights, self._correlator, recompute, strict).sums)
-        return self._guards[strict]
+    def _limbs(self) -> Limbs:
+        return Limbs(self._tiling, self._layout, self._weights)

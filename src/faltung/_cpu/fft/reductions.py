@@ -1,7 +1,4 @@
-"""Compiled reductions over tiles: through NumPy they would cost several times as much as the transforms.
-
-Every array is a stack, with the tile as its first axis.
-"""
+"""Compiled reductions over tiles: through NumPy they would cost several times as much as the transforms."""
 
 from collections.abc import Callable
 from math import prod
@@ -14,7 +11,7 @@ from numpy.typing import NDArray
 from faltung._arrays.numpy import address
 from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu import jit
-from faltung._cpu.builder import CACHE_LINE, WORD, Code, CompensatedSum, Value
+from faltung._cpu.builder import CACHE_LINE, Code, Value
 
 Array: TypeAlias = NDArray[Any]
 
@@ -42,7 +39,7 @@ class Energy:
 
     @property
     def total(self) -> Value:
-        return _across(add, self._total.value).to("float64")
+        return across(add, self._total.value).to("float64")
 
 
 def peaks_and_energies(stack: Array) -> tuple[Array, Array]:
@@ -69,61 +66,7 @@ def peak_and_energy(first: Value, count: Value, real: str) -> tuple[Value, Value
         values = (first + start * ITEMSIZE[real]).load(real, lanes)
         peak.value = _filled(abs(values), width).max(peak.value)
         energy.add(values * values)
-    return _across(Value.max, peak.value).to("float64"), energy.total
-
-
-def find_suspects(sums: Array, limits: Array, wanted: Array) -> tuple[Array, Array, Array]:
-    """Which wanted sums are under their tile's limit; and by tile, the wanted ones' count and energy."""
-    if sums.dtype.kind == "c" or sums.strides[-1] != sums.itemsize:
-        sums = np.abs(sums, order="C")
-    sums, wanted = sums[(slice(None), *[None] * (4 - sums.ndim))], np.ascontiguousarray(wanted)
-    small, found = np.empty(wanted.shape, bool), np.empty((len(sums), 2))
-    addresses = map(address, (sums, limits, wanted, small, found))
-    jit.call(
-        jit.routine(_emit_find_suspects, _REALS[sums.dtype.char]), *addresses, *sums.shape, *sums.strides[:3]
-    )
-    return small, found[:, 0], found[:, 1]
-
-
-def _emit_find_suspects(code: Code, real: str) -> None:
-    sums, limits, wanted, small, found, tiles, planes, rows, width, *steps = code.arguments(12)
-    for tile in code.range(0, tiles):
-        limit = (limits + WORD * tile).load("float64").to(real)
-        count = code.variable(code.constant(0, "int32", _LANES))
-        energy = code.variable(code.constant(0, "float64", _LANES))
-        for line in code.range(0, planes * rows):
-            source = sums + tile * steps[0] + line // rows * steps[1] + line % rows * steps[2]
-            flags = (tile * planes * rows + line) * width
-            for start, lanes in code.vectors(width, ROW_WIDTHS):
-                values = (source + start * ITEMSIZE[real]).load(real, lanes)
-                is_wanted = (wanted + flags + start).load("uint8", lanes).to("int32")
-                (small + flags + start).store((abs(values) < limit).select(is_wanted, 0).to("uint8"))
-                kept = _filled((is_wanted != 0).select(values, 0)).to("float64")
-                count.value += _filled(is_wanted)
-                energy.value = energy.value.plus_product(kept, kept)
-        (found + 2 * WORD * tile).store(_across(add, count.value).to("float64"))
-        (found + 2 * WORD * tile + WORD).store(_across(add, energy.value))
-    code.finish()
-
-
-def emit_dots(code: Code, real: str, lanes: int, magnitudes: bool) -> None:
-    """Windows times weights, in float64; with `magnitudes`, the sum of the products' absolute values.
-
-    A window is runs of `lanes` adjacent values, which begin at its start plus each of `runs`, in bytes.
-    `weights` holds, for each kernel and run, a value for each of those.
-    """
-    samples, starts, runs, weights, kernels, found, windows, run_count = code.arguments(8)
-    run_bytes = lanes * ITEMSIZE[real]
-    for index in code.range(0, windows):
-        window = samples + (starts + WORD * index).load()
-        kernel = weights + (kernels + WORD * index).load() * run_count * run_bytes
-        total = CompensatedSum(code.constant(0, real, lanes))
-        for run in code.range(0, run_count):
-            values = (window + (runs + WORD * run).load()).load(real, lanes).to("float64")
-            products = values * (kernel + run * run_bytes).load(real, lanes).to("float64")
-            total.add(abs(products) if magnitudes else products)
-        (found + WORD * index).store(_across(add, total.wide))
-    code.finish()
+    return across(Value.max, peak.value).to("float64"), energy.total
 
 
 def _filled(values: Value, lanes: int = _LANES) -> Value:
@@ -132,7 +75,7 @@ def _filled(values: Value, lanes: int = _LANES) -> Value:
     return values.shuffled((min(lane, values.lanes) for lane in range(lanes)), zeros)
 
 
-def _across(combine: Callable[[Value, Value], Value], values: Value) -> Value:
+def across(combine: Callable[[Value, Value], Value], values: Value) -> Value:
     while half := values.lanes // 2:
         values = combine(values.shuffled(range(half)), values.shuffled(range(half, 2 * half)))
     return values[0]

@@ -24,13 +24,14 @@ _MOST_POOLED = 2**16
 # The share of a float32 transform's sums that are suspect, if they are noise around zero. Under a long kernel
 # it costs more to sum them again than to transform in float64.
 _SUSPECT_SHARE = 3e-4
+_SPARE_SUSPECTS = 8
 _TAPS_SURELY_FLOAT32 = 2**12
 # The spectra of many kernels are kept up to this size, or a multiple of the weights'; else made as needed.
 _KEPT_SPECTRA_BYTES = 1 << 24
 _KEPT_POINTS_PER_TAP = 8
 # So many interleaved channels are loaded and stored together, and so by vectors.
 _MOST_CHANNELS = 4
-# A single window is read in runs of this many adjacent values.
+# A single window is read in runs of this many adjacent values. A tile's rows are whole runs.
 VALUES_PER_RUN = 8
 
 # Nanoseconds on two Zen 3 cores, fitted over random tiles. A point is a real float32's.
@@ -45,7 +46,8 @@ _POINT_INTERLEAVED = 0.3  # with other channels, or with its imaginary part
 _SUM = 0.45
 _SAMPLE_APART = 0.5  # for each doubling of the step between those of a row in x
 _MOST_DOUBLINGS = 9
-_POINT_GUARDED = 4.0  # for each transform that the guard makes, through NumPy
+_POINT_GUARDED = 0.3  # for each transform that the guard makes
+_POINT_OF_A_SPECTRUM = 4.0  # that is not kept
 _SUSPECT = 25.0
 _SUSPECT_TAP = 0.1
 
@@ -70,7 +72,7 @@ class FftDim(NamedTuple):
     @property
     def width(self) -> int:
         """Samples in a tile. Any beyond the transform's length are zeros, like those they wrap onto."""
-        return max(self.points, self.span)
+        return max(self.points, -(-self.span // VALUES_PER_RUN) * VALUES_PER_RUN)
 
     @property
     def tiles(self) -> int:
@@ -95,18 +97,28 @@ class Tiling(NamedTuple):
     def keeps_spectra(self) -> bool:
         return bool(_keeps_spectra(self.problem, self.precision, prod(self.points)))
 
-    def guard_seconds(self, precision: str) -> float:
+    def round_seconds(self, precision: str) -> float:
         """For one transform of a tile that the guard makes, and its look at the result."""
-        points, passes = (
-            prod(self.points),
-            sum(map(_passes, self.points, _shrinkage(len(self.points), precision))),
-        )
-        per_point = _per_point(self.problem, precision, points, passes) + _POINT_GUARDED
-        return float(points * per_point * (1 + is_complex(self.problem.weight_dtype)) * 1e-9)
+        passes = sum(map(_passes, self.points, _shrinkage(len(self.points), precision)))
+        per_point = _per_point(self.problem, precision, prod(self.points), passes) + _POINT_GUARDED
+        return float(prod(self.points) * per_point * (1 + is_complex(self.problem.weight_dtype)) * 1e-9)
 
     @property
-    def window_seconds(self) -> float:
-        return _window(self.problem) * 1e-9
+    def run_seconds(self) -> float:
+        """For one run of a window that is summed on its own."""
+        return _SUSPECT_TAP * VALUES_PER_RUN * (4 if is_complex(self.problem.weight_dtype) else 1) * 1e-9
+
+    @property
+    def most_suspects(self) -> int:
+        """So many cost the fast path less than the guard would; or noise may well have them."""
+        usual = prod(dim.sums for dim in self.dims) * _SUSPECT_SHARE * (self.precision == "float32")
+        return int(
+            max(_SPARE_SUSPECTS + 3 * usual, prod(self.points) * _POINT_GUARDED / _window(self.problem))
+        )
+
+
+def row_unit(vector_bytes: int) -> int:
+    return max(VALUES_PER_RUN, vector_bytes // ITEMSIZE["float32"])
 
 
 def channels_of(problem: Problem) -> Axis:
@@ -127,7 +139,7 @@ def best_tiling(problem: Problem, pads_with_zeros: bool) -> Tiling | None:
     longest = max(ample, _SMALL_TILE_BYTES // ITEMSIZE["float32"]) / least
     choices = [
         _dim_choices(axis, unit, longest, pads_with_zeros)
-        for axis, unit in zip(axes, units(len(axes), jit.host().vector_bytes // 4), strict=True)
+        for axis, unit in zip(axes, units(len(axes), row_unit(jit.host().vector_bytes)), strict=True)
     ]
     precisions = ["float64" if problem.exact_integer else real_of(problem.acc_dtype)]
     if precisions == ["float32"] and problem.taps > _TAPS_SURELY_FLOAT32:
@@ -148,7 +160,7 @@ def _best(problem: Problem, choices: list[list[FftDim]], precision: str, ample: 
     channels, parts = channels_of(problem).outputs, 1 + is_complex(problem.acc_dtype)
     tiles = tiles * prod(axis.sums for axis in problem.axes if axis.taps == 1) / channels
     per_point = _per_point(problem, precision, points, passes) + _ROW / facts[-1][:, 0]
-    per_point += np.where(_keeps_spectra(problem, precision, points), 0, _POINT_GUARDED)
+    per_point += np.where(_keeps_spectra(problem, precision, points), 0, _POINT_OF_A_SPECTRUM)
     per_point += _POINT_INTERLEAVED if channels * parts > 1 else 0
     transforming = tiles * channels * parts * (_TILE + points * per_point)
     storing = problem.sums * _SUM * ITEMSIZE[problem.acc_dtype] / ITEMSIZE["float32"]

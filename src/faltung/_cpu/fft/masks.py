@@ -1,0 +1,191 @@
+"""Sets of a part's samples or windows, a bit for each, and the steps of the guard that go by them.
+
+Samples and windows have the same flat index, so the windows that hold a marked sample are a *dilation*: the
+marks shifted by each tap's offset, ORed together. Only the bits of wanted windows mean anything there.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import reduce, wraps
+from math import inf
+from operator import or_
+from typing import Any, TypeVar
+
+from faltung._core.dtypes import ITEMSIZE
+from faltung._cpu.builder import WORD, Operand, Value
+from faltung._cpu.expression import Parts
+from faltung._cpu.fft.part import Part, size
+from faltung._cpu.fft.records import GuardMemory, Shift, Shifts, Spectrum, Variant
+
+R = TypeVar("R")
+
+BYTE, WORD_BITS = 8, 64
+_WORDS_AT_ONCE = 8
+MASK_SLACK = 2 * _WORDS_AT_ONCE * WORD  # bytes that a shift may touch past a mask's end
+
+_TESTS: dict[str, Callable[[Parts, Value], Value]] = {
+    "nan": lambda value, _: reduce(or_, (each != each for each in value)),
+    "infinite": lambda value, _: reduce(or_, (abs(each) == inf for each in value)),
+    "equal": lambda value, level: value[0] == level,
+    "below": lambda value, level: value[0] < level,
+    "loud": lambda value, level: size(value) >= level,
+    "nonzero": lambda value, _: size(value) != 0,
+}
+
+
+def subroutine(method: Callable[..., Any]) -> Callable[..., Value]:
+    """The method is written once for each choice of its strings, and then called. It gives an int64."""
+
+    @wraps(method)
+    def call(self: Part, *arguments: str | Value | float) -> Value:
+        def body(address: Value, *values: Value) -> Any:
+            given = iter(values)
+            mixed = (each if isinstance(each, str) else next(given) for each in arguments)
+            return method(type(self)(self.variant, address), *mixed)
+
+        def typed(each: Operand) -> Value:
+            dtype = "float64" if isinstance(each, float) else "int64"
+            return each if isinstance(each, Value) else self.code.constant(each, dtype)
+
+        name = " ".join([method.__name__, *(each for each in arguments if isinstance(each, str))])
+        values = (typed(each) for each in arguments if not isinstance(each, str))
+        return self.code.subroutine(name, body, self.address, *values)
+
+    return call
+
+
+class Masks(Part):
+    def __init__(self, variant: Variant, address: Value) -> None:
+        super().__init__(variant, address)
+        self.memory = self.state.memory.value.record(GuardMemory)
+
+    @contextmanager
+    def entry(self, name: str, layout: Callable[..., R]) -> Iterator[R]:
+        """The kernel's record in this table. The block is skipped if Python says to stop instead."""
+        table = self.code.variable(self.table(name))
+        with self.code.when(table.value == 0):
+            table.value = self.ask(name)
+        with self.code.when(table.value != 0):
+            yield table.value.record(layout, self.place.slot)
+
+    def clear(self, first: Value, count: Value | None = None) -> None:
+        self.code.c_call(
+            "memset", first, self.code.constant(0), self.memory.mask_bytes if count is None else count
+        )
+
+    def words(self, mask: Value) -> Iterator[tuple[Value, Value]]:
+        """Those with a bit set, and the index of their first."""
+        for offset in self.code.range(0, self.memory.mask_bytes, WORD):
+            word = (mask + offset).load()
+            with self.code.when(word != 0):
+                yield word, offset * BYTE
+
+    def members(self, mask: Value) -> Iterator[Value]:
+        for word, first in self.words(mask):
+            left = self.code.variable(word)
+            with self.code.loop(lambda left=left: (left.value != 0) & (self.state.is_stopped.value == 0)):  # type: ignore[misc]
+                yield first + left.value.trailing_zeros()
+                left.value &= left.value - 1
+
+    def vectors(self, mask: Value | None) -> Iterator[tuple[Value, Value, Value, Value]]:
+        """Each byte of a wanted row that has a member: its window, point, row's target and column."""
+        span = (self.place.width - 1) * self.dims[-1].stride + 1
+        for window, point, target in self.rows():
+            for start in self.code.range(0, span, BYTE):
+                has_member = (
+                    self.code.constant(1, "bool") if mask is None else byte(mask, window + start) != 0
+                )
+                with self.code.when(has_member):
+                    yield window + start, point + start, target, start
+
+    @subroutine
+    def combine(self, operation: str, target: Value, other: Value) -> Value:
+        """Counts the members that `target` then has."""
+        count = self.code.variable(0)
+        for offset in self.code.range(0, self.memory.mask_bytes, WORD):
+            a, b = (target + offset).load(), (other + offset).load()
+            word = {"copy": b, "and": a & b, "without": a & (-1 - b)}[operation]
+            (target + offset).store(word)
+            count.value += word.bit_count()
+        return count.value
+
+    @subroutine
+    def want_all(self) -> None:
+        code, place, pending = self.code, self.place, self.memory.pending
+        self.clear(pending)
+        for window, _, _ in self.rows():
+            first = pending + window // BYTE
+            if self.variant.is_strided:
+                stride = self.dims[-1].stride
+                for column in code.range(0, place.width * stride, stride):
+                    bit = (code.constant(1) << column % BYTE).to("uint8")
+                    (first + column // BYTE).store(byte(first, column) | bit)
+            else:
+                code.c_call("memset", first, code.constant(255), place.width // BYTE)
+                (first + place.width // BYTE).store(
+                    ((code.constant(1) << place.width % BYTE) - 1).to("uint8")
+                )
+
+    @subroutine
+    def mark(self, test: str, level: Value) -> Value:
+        """Sets `marks` to the samples that pass, and counts them."""
+        marks, count, level = self.memory.marks, self.code.variable(0), level.to(self.variant.real)
+        (marks + self.memory.mask_bytes - WORD).store(0)
+        for start, lanes in self.code.vectors(self.params.sample_count, (4 * BYTE, BYTE)):
+            bits = _TESTS[test](self.samples(start, lanes), level).packed()
+            (marks + (start >> 3)).store(bits)
+            count.value += bits.to("int64").bit_count()
+        return count.value
+
+    @subroutine
+    def drop(self, test: str, level: Value) -> None:
+        """Zeroes the samples that pass."""
+        count, real = self.params.sample_count, self.variant.real
+        for start in self.code.range(0, count, BYTE):
+            value = self.samples(start)
+            passes = _TESTS[test](value, level.to(real))
+            for plane, each in enumerate(value):
+                (self.place.samples + (count * plane + start) * ITEMSIZE[real]).store(passes.select(0, each))
+
+    @subroutine
+    def dilate(self, support: str, hits: Value) -> None:
+        """Adds to `hits` the windows that hold a marked sample under such a weight. It spoils `marks`."""
+        with self.entry(f"{support} shifts", Shifts) as shifts:
+            for index in self.code.range(0, shifts.length):
+                shift = shifts.table.record(Shift, index)
+                self._or_shifted((shift.into_result != 0).select(hits, self.memory.marks), shift.bits)
+            with self.code.when(shifts.length < 0), self.entry(support, Spectrum) as spectrum:
+                self._count_by_transform(hits, *spectrum)
+
+    def near_marks(self) -> Value:
+        """Sets `hits` to the pending windows that hold a marked sample, and counts them."""
+        self.clear(self.memory.hits)
+        self.dilate("nonzero", self.memory.hits)
+        return self.combine("and", self.memory.hits, self.memory.pending)
+
+    def _or_shifted(self, target: Value, bits: Value) -> None:
+        skipped, rest = bits // BYTE, (bits % BYTE).view("uint64")
+        for offset in self.code.range(0, self.memory.mask_bytes - skipped, _WORDS_AT_ONCE * WORD):
+            source = self.memory.marks + skipped + offset
+            low, high, old = (
+                at.load("uint64", _WORDS_AT_ONCE) for at in (source, source + 1, target + offset)
+            )
+            (target + offset).store(old | low >> rest | high << (BYTE - rest))
+
+    @subroutine
+    def _count_by_transform(self, hits: Value, *spectrum: Value) -> None:
+        marks, spare, one = self.memory.marks, self.memory.spare, self.code.constant(1, "float64")
+
+        def ones(index: Value, lanes: int) -> Parts:
+            return [(marks + (index >> 3)).load(f"uint{lanes}").unpacked().select(one, 0)]
+
+        self.fill(spare, "float64", ones)
+        self.correlate(spare, Spectrum(*spectrum))
+        for window, point, _, _ in self.vectors(None):
+            found = (spare + point * WORD).load("float64", BYTE) > 0.5
+            (hits + (window >> 3)).store(byte(hits, window) | found.packed())
+
+
+def byte(mask: Value, index: Value) -> Value:
+    """The one that holds this bit."""
+    return (mask + (index >> 3)).load("uint8")

@@ -1,0 +1,244 @@
+"""One part of a tile, in a routine being written: a channel, or its real or imaginary half.
+
+These are the steps that the fast path and the guard share. Transforms are of samples that peak between 1
+and 2, and the noise is measured in those units. A window is named by the index of its first sample.
+"""
+
+from collections.abc import Callable, Iterator
+from operator import add
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from faltung._core.dtypes import ITEMSIZE
+from faltung._core.guard import Noise
+from faltung._cpu.builder import WORD, Operand, Value
+from faltung._cpu.compensated import CompensatedSum
+from faltung._cpu.expression import Parts, modulus
+from faltung._cpu.fft.records import RANK, REQUESTS, TABLES, DimSteps, FftParams, Spectrum, Variant
+from faltung._cpu.fft.reductions import across, peak_and_energy
+from faltung._cpu.fft.tiling import VALUES_PER_RUN, row_unit
+
+T = TypeVar("T")
+
+_MANTISSA_BITS, _BIAS = 52, 1023
+
+
+class Place(NamedTuple, Generic[T]):
+    """Where a part lies. Its `State` follows in memory."""
+
+    params: T
+    ask: T  # -> routine
+    scratch: T
+    report: T  # -> Report
+    ledger: T  # -> two float64: the norm that its magnitudes are known to have, and the one they need
+    slot: T
+    samples: T
+    target: T
+    target_plane_step: T  # bytes
+    target_row_step: T
+    planes: T  # of wanted sums
+    rows: T
+    width: T
+
+
+class Report(NamedTuple, Generic[T]):
+    """Flags that the tiles of a call share."""
+
+    in_deficit: T  # in some part's ledger
+    any_lost: T  # some sum is not finite, or some window is empty once NaN is omitted
+
+
+class Cell:
+    """A variable in memory, which subroutines share."""
+
+    def __init__(self, address: Value, dtype: str = "int64") -> None:
+        self._address, self._dtype = address, dtype
+
+    @property
+    def value(self) -> Value:
+        return self._address.load(self._dtype)
+
+    @value.setter
+    def value(self, value: Operand) -> None:
+        is_number = not isinstance(value, Value)
+        self._address.store(self._address.code.constant(value, self._dtype) if is_number else value)  # type: ignore[arg-type]
+
+
+class State(NamedTuple):
+    is_stopped: Cell  # by Python
+    is_strict: Cell  # each sum must meet the L2 bound alone
+    owes_norm: Cell  # whether the ledger is kept
+    guard: Cell  # -> routine
+    memory: Cell  # -> GuardMemory
+    unheard: Cell  # work since Python last had a chance to stop it
+    has_carry: Cell
+    first: Cell  # samples outside this range are zero
+    end: Cell
+    exponent: Cell  # of the last transform's sums
+    peak: Cell  # of its samples; this and the rest are float64
+    gain: Cell
+    noise_rms: Cell
+    noise_peak: Cell
+
+
+PLACE_BYTES = (len(Place._fields) + len(State._fields)) * WORD
+
+
+def two_to(exponent: Value, real: str = "float64") -> Value:
+    """As near as the type's normal numbers come."""
+    limits = np.finfo(real)
+    biased = exponent.max(limits.minexp).min(limits.maxexp - 1) + _BIAS
+    return (biased << _MANTISSA_BITS).view("float64").to(real)
+
+
+def product(a: Parts, b: Parts) -> Parts:
+    return [a[0] * b[0]] if len(a) == 1 else [a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]]
+
+
+def size(value: Parts) -> Value:
+    """No more than the modulus."""
+    return abs(value[0]) if len(value) == 1 else abs(value[0]).max(abs(value[1]))
+
+
+class Part:
+    def __init__(self, variant: Variant, address: Value) -> None:
+        self.code, self.variant, self.address = address.code, variant, address
+        place = self.place = address.record(Place)
+        self.params = place.params.record(FftParams)
+        self.dims = [self.params.dim_steps.record(DimSteps, index) for index in range(RANK)]
+        self.work, floats = place.scratch + self.params.work, State._fields.index("peak")
+        self.state = State._make(
+            Cell(address + (len(place) + index) * WORD, "int64" if index < floats else "float64")
+            for index in range(len(State._fields))
+        )
+
+    def ask(self, request: str) -> Value:
+        """Python's answer, or null once it has said to stop."""
+        answer = self.code.variable(0)
+        with self.code.when(self.state.is_stopped.value == 0):
+            answer.value = self.place.ask.call(REQUESTS.index(request))
+            self.state.is_stopped.value = (answer.value == 0).to("int64")
+        return answer.value
+
+    def table(self, name: str) -> Value:
+        return (self.params.tables + TABLES.index(name) * WORD).load()
+
+    def report(self, flag: str) -> None:
+        (self.place.report + Report._fields.index(flag) * WORD).store(1)
+
+    def read(self, first: Value, plane_step: Value, index: Value, dtype: str, lanes: int) -> Parts:
+        planes = range(self.variant.planes)
+        return [(first + (plane_step * each + index) * ITEMSIZE[dtype]).load(dtype, lanes) for each in planes]
+
+    def samples(self, index: Value, lanes: int = VALUES_PER_RUN) -> Parts:
+        return self.read(
+            self.place.samples, self.params.sample_count, index, self.variant.sample_dtype, lanes
+        )
+
+    def rows(self) -> Iterator[tuple[Value, Value, Value]]:
+        """Each row of wanted sums: its first window, its index in a transform, and where it goes."""
+        place, (depth, down, _) = self.place, self.dims
+        for outer in self.code.range(0, place.planes):
+            for inner in self.code.range(0, place.rows):
+                plane, row = outer * depth.stride, inner * down.stride
+                yield (
+                    plane * depth.sample_step + row * down.sample_step,
+                    plane * depth.work_step + row * down.work_step,
+                    place.target + outer * place.target_plane_step + inner * place.target_row_step,
+                )
+
+    def write(self, target: Value, value: Parts) -> None:
+        real = self.variant.real
+        for plane, each in enumerate(value):
+            (target + self.params.sum_count * (plane * ITEMSIZE[real])).store(each.to(real))
+
+    def measure(self) -> Value:
+        """Finds the samples' peak and the gain for it. Gives their energy, which may be out of range."""
+        dtype, count = self.variant.sample_dtype, self.variant.planes * self.params.sample_count
+        peak, energy = peak_and_energy(self.place.samples, count, dtype)
+        exponent = (peak.view("int64") >> _MANTISSA_BITS) - _BIAS
+        self.state.peak.value, self.state.gain.value = peak, two_to(-exponent, dtype).to("float64")
+        return energy
+
+    def fill(self, work: Value, precision: str, read: Callable[[Value, int], Parts]) -> None:
+        code, (depth, down, row), lanes = self.code, self.dims, row_unit(self.code.vector_bytes)
+        for outer in code.range(0, depth.points):
+            for inner in code.range(0, down.points):
+                source = outer * depth.sample_step + inner * down.sample_step
+                target = outer * depth.work_step + inner * down.work_step
+                for start in code.range(0, row.points, lanes):
+                    for plane, values in enumerate(read(source + start, lanes)):
+                        index = self.params.point_count * plane + target + start
+                        (work + index * ITEMSIZE[precision]).store(values)
+
+    def fill_with_samples(self, work: Value, precision: str, spectrum: Spectrum[Value]) -> None:
+        gain = self.state.gain.value
+        self.state.exponent.value = spectrum.exponent + _BIAS - (gain.view("int64") >> _MANTISSA_BITS)
+        gain = gain.to(precision)
+        self.fill(work, precision, lambda *at: [each.to(precision) * gain for each in self.samples(*at)])
+
+    def correlate(self, work: Value, spectrum: Spectrum[Value]) -> None:
+        table = self.code.stack(WORD)
+        table.store(spectrum.planes)
+        self.params.transform.call(spectrum.passes, work, table, 1)
+
+    def noise_in(
+        self, work: Value, planes: int, precision: str, spectrum: Spectrum[Value], energy: Value
+    ) -> tuple[Noise, Value]:
+        """That of a transform whose samples had this energy; and the largest sum."""
+        largest, coherent = peak_and_energy(work, planes * self.params.point_count, precision)
+        incoherent = energy * spectrum.energy.view("float64")
+        scale = (coherent.max(incoherent) / self.params.point_count.to("float64")).intrinsic("sqrt")
+        return Noise.of(scale, largest, precision, Value.max), largest
+
+    @property
+    def noise(self) -> Noise:
+        return Noise(self.state.noise_rms.value, self.state.noise_peak.value)
+
+    @noise.setter
+    def noise(self, noise: Noise) -> None:
+        self.state.noise_rms.value, self.state.noise_peak.value = noise
+
+    def units(self, precision: str) -> tuple[Value, Value]:
+        """Two factors that give the last transform's sums their true size. One could be out of range."""
+        exponent = self.state.exponent.value
+        return two_to(exponent >> 1, precision), two_to(exponent - (exponent >> 1), precision)
+
+    def energy_needed(self, sums: Value) -> Value:
+        least = self.noise.least_rms(self.variant.real)
+        return (sums * self.state.owes_norm.value).to("float64") * least * least
+
+    def enter(self, known: Value, needed: Value) -> None:
+        """Adds energies, in the last transform's units, to the ledger."""
+        with self.code.when(known < needed):
+            self.report("in_deficit")
+        units = self.units("float64")
+        for column, energy in enumerate((known, needed)):
+            norm = Cell(self.place.ledger + column * WORD, "float64")
+            (norm.value,) = modulus([norm.value, energy.intrinsic("sqrt") * units[0] * units[1]])
+
+    def runs(self, first: Operand, end: Operand) -> Iterator[tuple[Value, Parts]]:
+        """The offset of each, and its weights as float64."""
+        params, variant = self.params, self.variant
+        count = params.run_count * VALUES_PER_RUN
+        weights = params.weights + self.place.slot * count * (variant.planes * ITEMSIZE[variant.real])
+        for run in self.code.range(first, end):
+            stored = self.read(weights, count, run * VALUES_PER_RUN, variant.real, VALUES_PER_RUN)
+            yield (params.runs + run * WORD).load(), [each.to("float64") for each in stored]
+
+    def window_sum(self, window: Value, first: Operand, end: Operand, terms: Any = product) -> Parts:
+        """Of these runs, in float64. A run may reach past the samples, but only under zeros."""
+        zero = self.code.constant(0, self.variant.real, VALUES_PER_RUN)
+        totals = [CompensatedSum(zero) for _ in range(self.variant.planes)]
+        for offset, weights in self.runs(first, end):
+            used = size(weights) != 0
+            values = [used.select(each.to("float64"), 0) for each in self.samples(window + offset)]
+            for total, term in zip(totals, terms(weights, values), strict=False):
+                total.add(term)
+        return [across(add, total.wide) for total in totals]
+
+    def magnitude(self, window: Value, first: Operand, end: Operand) -> Value:
+        """What these runs add to it at the least, in the last transform's units."""
+        units = self.units("float64")
+        return self.window_sum(window, first, end, lambda a, b: [size(a) * size(b)])[0] / units[0] / units[1]

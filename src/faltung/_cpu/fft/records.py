@@ -1,0 +1,145 @@
+"""The tables that the FFT's routines read. Each field is a word. Steps and offsets count values."""
+
+from typing import Generic, NamedTuple, TypeVar
+
+from faltung._core.dtypes import is_integer, real_of
+from faltung._cpu.elements import part_count
+
+T = TypeVar("T")
+
+RANK = 3  # a tile has this many axes, the outer ones perhaps one sample long
+FIRST_WITNESSES, MOST_WITNESSES = 4, 64
+
+# What a routine may ask Python for. The tables have a record for each kernel, and are made on demand.
+SUPPORTS = ("nonzero", "positive", "negative")
+TABLES = (
+    "float32",  # Spectrum of the weights
+    "float64",
+    "sizes",  # of their absolute values
+    *SUPPORTS,  # of ones where they are such
+    *(f"{support} shifts" for support in SUPPORTS),  # Shifts
+    "witnesses",  # Witnesses
+)
+REQUESTS = (*TABLES, "guard", "memory", "leave to go on")
+
+
+class Variant(NamedTuple):
+    """What a routine is compiled for."""
+
+    acc_dtype: str
+    precision: str
+    channels: int
+    planes: int  # of one transform: 2 for complex weights. Real ones take complex samples part by part.
+    exact_integer: bool
+    omits_nan: bool
+    is_strided: bool  # along the last axis
+
+    @property
+    def real(self) -> str:
+        return real_of(self.acc_dtype)
+
+    @property
+    def parts(self) -> int:
+        """The real values at each position of a tile."""
+        return self.channels * part_count(self.acc_dtype)
+
+    @property
+    def unpacks(self) -> bool:
+        return self.parts > 1 or self.sample_dtype != self.acc_dtype
+
+    @property
+    def sample_dtype(self) -> str:
+        return self.precision if is_integer(self.acc_dtype) else self.real
+
+
+class FftParams(NamedTuple, Generic[T]):
+    loader: T  # -> Params, at a stride of 1
+    storer: T  # -> Params
+    dim_steps: T  # -> DimSteps for each axis of a tile
+    writes_in_place: T
+    fade_exception: T
+    # Bytes into scratch memory, which begins with the loader's tables. Some are the same buffer.
+    storer_tables: T
+    staged: T
+    samples: T
+    work: T
+    planar: T
+    sums: T
+    suspects: T
+    # Values in each plane of the buffers:
+    sample_count: T
+    point_count: T
+    sum_count: T
+    transform: T  # -> routine
+    largest_sample: T  # -> a float64
+    direct_params: T  # -> for each kernel, Params from `staged` to `sums`; or null
+    driver: T  # -> where the routine for those will be
+    # Prices, in runs of a window that is summed on its own:
+    round_price: T
+    wide_round_price: T  # in float64
+    direct_price: T  # of the whole tile, for each part
+    most_suspects: T  # that the fast path sums itself
+    most_listed: T  # samples, whose products cost as much as a round
+    slots: T  # -> for each kernel, its place in the tables
+    tables: T  # -> the address of each of TABLES, or null
+    runs: T  # -> the offset of each in a window
+    run_count: T
+    weights: T  # -> by kernel, plane and run
+    heaviest_runs: T  # -> for each kernel, one with a large weight
+
+
+class GuardMemory(NamedTuple, Generic[T]):
+    """The addresses of a worker's further buffers. A mask has a bit for each sample, or window's start."""
+
+    mask_bytes: T
+    pending: T  # windows whose sums do not stand yet
+    marks: T  # samples
+    hits: T  # windows
+    other_hits: T
+    wide: T  # float64: a tile's transform
+    spare: T  # and that of its sizes or marks
+    carry: T  # the products of the listed samples, by window
+    carry_lost: T  # what adding those rounded away
+
+
+class DimSteps(NamedTuple, Generic[T]):
+    points: T
+    sample_step: T
+    work_step: T
+    stride: T
+
+
+class Spectrum(NamedTuple, Generic[T]):
+    passes: T
+    planes: T
+    energy: T  # a float64: the kernel's, as the noise sees it
+    exponent: T  # of the power of two that both leave out
+
+
+class Shifts(NamedTuple, Generic[T]):
+    """A dilation by a kernel's support."""
+
+    table: T  # -> Shift for each
+    length: T  # or -1, if a transform costs less
+
+
+class Shift(NamedTuple, Generic[T]):
+    """The marks, moved down by so many bits, are ORed into the result or into themselves."""
+
+    into_result: T
+    bits: T
+
+
+class Witnesses(NamedTuple, Generic[T]):
+    """The largest taps; and after FIRST_WITNESSES of those, the largest in each stretch of the kernel."""
+
+    offsets: T
+    sizes: T  # -> as shares of MOST_WITNESSES times the largest, so that no sum overflows
+    length: T
+    largest: T  # a float64, in the spectrum's units
+    is_non_negative: T  # every weight
+
+
+class Suspect(NamedTuple, Generic[T]):
+    target: T
+    window: T

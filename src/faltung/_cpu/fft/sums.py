@@ -1,0 +1,156 @@
+"""The guard's three ways to a sum: from a transform, from its window alone, and from a list of samples.
+
+Listed samples are taken out of the tile, and their products go into `carry`, which is added to every sum
+that is written from then on. Prices and work are counted in runs of a window.
+"""
+
+from collections.abc import Callable
+from operator import add
+
+from faltung._core.dtypes import ITEMSIZE
+from faltung._cpu.builder import WORD, Value
+from faltung._cpu.expression import Parts
+from faltung._cpu.fft.masks import BYTE, WORD_BITS, Masks, byte, subroutine
+from faltung._cpu.fft.part import product
+from faltung._cpu.fft.tiling import VALUES_PER_RUN
+
+_RUNS_PER_WINDOW = 40  # beside its own: finding them, and adding its lanes up
+_RUNS_BETWEEN_REQUESTS = 1 << 24
+CARRY_MARGIN = VALUES_PER_RUN  # values on either side, for runs that only partly reach a window
+
+
+class Sums(Masks):
+    def spend(self, runs: Value) -> None:
+        unheard = self.state.unheard
+        unheard.value += runs
+        with self.code.when(unheard.value > _RUNS_BETWEEN_REQUESTS):
+            unheard.value = 0
+            self.ask("leave to go on")
+
+    def work_of(self, precision: str) -> Value:
+        return self.work if precision == self.variant.precision else self.memory.wide
+
+    def estimates(self, precision: str, point: Value) -> Parts:
+        return self.read(self.work_of(precision), self.params.point_count, point, precision, BYTE)
+
+    @subroutine
+    def put_estimates(self, precision: str, mask: Value, floor: Value) -> None:
+        (a, b), floor = self.units(precision), floor.to(precision)
+        # Adding 0 turns -0 into 0.
+        self._put(
+            mask, lambda point: [each.max(floor) * a * b + 0 for each in self.estimates(precision, point)]
+        )
+
+    @subroutine
+    def settle(self, mask: Value, *value: Value) -> Value:
+        """Gives these pending windows a value. Counts those that are left."""
+        parts = [self.code.matched(each.to(self.variant.real), lanes=BYTE)[0] for each in value]
+        self._put(mask, lambda _: parts[: self.variant.planes])
+        return self.combine("without", self.memory.pending, mask)
+
+    @subroutine
+    def price(self, mask: Value) -> Value:
+        """Of summing these windows one by one, each only as far as there are samples."""
+        params, windows, samples = self.params, self.code.variable(0), self.code.variable(0)
+        extent = (params.runs + (params.run_count - 1) * WORD).load() + VALUES_PER_RUN
+        first, end = self.state.first.value, self.state.end.value
+        for word, window in self.words(mask):
+            reached = end.min(window + WORD_BITS + extent) - first.max(window)
+            windows.value += word.bit_count()
+            samples.value += word.bit_count() * reached.max(0).min(extent)
+        runs = samples.value.to("float64") * params.run_count.to("float64") / extent.to("float64")
+        return windows.value * _RUNS_PER_WINDOW + runs.to("int64")
+
+    @subroutine
+    def sum_windows(self, mask: Value) -> None:
+        place, (depth, down, row) = self.place, self.dims
+        for window in self.members(mask):
+            first, end = self._runs_within(self.state.first.value - window, self.state.end.value - window)
+            target = place.target + window // depth.sample_step // depth.stride * place.target_plane_step
+            target += window % depth.sample_step // down.sample_step // down.stride * place.target_row_step
+            target += window % down.sample_step // row.stride * ITEMSIZE[self.variant.real]
+            self.write(target, self._with_carry(self.window_sum(window, first, end), window))
+            self.spend(end - first + _RUNS_PER_WINDOW)
+        self.combine("without", self.memory.pending, mask)
+
+    @subroutine
+    def list_marks(self) -> None:
+        code, memory, variant = self.code, self.memory, self.variant
+        wanted = self.place.planes, self.place.rows, self.place.width
+        moves = [(n - 1) * dim.stride * dim.sample_step for n, dim in zip(wanted, self.dims, strict=True)]
+        windows = add(*moves[:2]) + moves[2] + 1
+        with code.when(self.state.has_carry.value == 0):
+            self.state.has_carry.value = 1
+            for plane in range(variant.planes):
+                for buffer in self._carries:
+                    self.clear(buffer + self._carry_step * plane * WORD, (windows + 2 * CARRY_MARGIN) * WORD)
+        for index in self.members(memory.marks):
+            sample = [each.to("float64") for each in self.samples(index, 0)]
+            first, end = self._runs_within(index - windows + 1, index + 1)
+            for offset, weights in self.runs(first, end):
+                backwards = [each.shuffled(reversed(range(VALUES_PER_RUN))) for each in weights]
+                at = index - offset - (VALUES_PER_RUN - 1) + CARRY_MARGIN
+                for plane, term in enumerate(product(backwards, sample)):
+                    self._add_to_carry((self._carry_step * plane + at) * WORD, term)
+            self.spend(end - first + _RUNS_PER_WINDOW)
+
+    @property
+    def _carry_step(self) -> Value:
+        return self.params.sample_count + 2 * CARRY_MARGIN
+
+    @property
+    def _carries(self) -> list[Value]:
+        return [self.memory.carry, self.memory.carry_lost][: 1 + (self.variant.real == "float64")]
+
+    def _add_to_carry(self, offset: Value, term: Value) -> None:
+        total, *lost = (buffer + offset for buffer in self._carries)
+        before = total.load("float64", term.lanes)
+        total.store(after := before + term)
+        for address in lost:
+            kept = after - before
+            error = (before - (after - kept)) + (term - kept)
+            address.store(address.load("float64", term.lanes) + after.is_finite().select(error, 0))
+
+    def _with_carry(self, value: Parts, window: Value) -> Parts:
+        results = [self.code.variable(each.to(self.variant.real)) for each in value]
+        with self.code.when(self.state.has_carry.value != 0):
+            at, lanes = window + CARRY_MARGIN, value[0].lanes
+            carries = [self.read(buffer, self._carry_step, at, "float64", lanes) for buffer in self._carries]
+            for result, each, *terms in zip(results, value, *carries, strict=True):
+                result.value = sum(terms[::-1], each.to("float64")).to(self.variant.real)
+        return [result.value for result in results]
+
+    def _runs_within(self, first: Value, end: Value) -> tuple[Value, Value]:
+        """Those with a tap at an offset in this range."""
+        return self._runs_before(first - (VALUES_PER_RUN - 1)), self._runs_before(end)
+
+    @subroutine
+    def _runs_before(self, offset: Value) -> Value:
+        low, high = self.code.variable(0), self.code.variable(self.params.run_count)
+        with self.code.loop(lambda: low.value < high.value):
+            middle = (low.value + high.value) >> 1
+            is_before = (self.params.runs + middle * WORD).load() < offset
+            low.value, high.value = (
+                is_before.select(middle + 1, low.value),
+                is_before.select(high.value, middle),
+            )
+        return low.value
+
+    def _put(self, mask: Value, values: Callable[[Value], Parts]) -> None:
+        code, real, stride = self.code, self.variant.real, self.dims[-1].stride
+        step = ITEMSIZE[real]
+        for window, point, row, column in self.vectors(mask):
+            new, bits = self._with_carry(values(point), window), byte(mask, window)
+            for is_whole in code.branches((stride == 1) & (column + BYTE <= self.place.width)):
+                if is_whole:
+                    old = self.read(row, self.params.sum_count, column, real, BYTE)
+                    self.write(row + column * step, list(map(bits.unpacked().select, new, old)))
+                    continue
+                spilled, left = code.stack(len(new) * BYTE * step), code.variable(bits.to("int64"))
+                for plane, each in enumerate(new):
+                    (spilled + plane * BYTE * step).store(each)
+                with code.loop(lambda left=left: left.value != 0):  # type: ignore[misc]
+                    lane = left.value.trailing_zeros()
+                    at = (column + lane) // stride if self.variant.is_strided else column + lane
+                    self.write(row + at * step, self.read(spilled, code.constant(BYTE), lane, real, 0))
+                    left.value &= left.value - 1

@@ -1,0 +1,143 @@
+"""Which pending sums stand: those whose magnitude has a *witness*, a lower bound well above the noise.
+
+The sum itself is one. So are a few of its terms' sizes added up, and a transform of all the sizes.
+"""
+
+from collections.abc import Callable
+from operator import or_
+
+import numpy as np
+
+from faltung._core.dtypes import ITEMSIZE
+from faltung._core.guard import EXPONENTS_PER_BIN, Noise
+from faltung._cpu.builder import WORD, Operand, Value
+from faltung._cpu.elements import part_count, separated
+from faltung._cpu.fft.masks import BYTE, byte, subroutine
+from faltung._cpu.fft.part import size, two_to
+from faltung._cpu.fft.records import FIRST_WITNESSES, MOST_WITNESSES, Spectrum, Witnesses
+from faltung._cpu.fft.reductions import Energy, across, peak_and_energy
+from faltung._cpu.fft.sums import Sums
+from faltung._cpu.fft.tiling import VALUES_PER_RUN
+
+
+class Judge(Sums):
+    @property
+    def least(self) -> Value:
+        """A sum stands if its magnitude reaches this."""
+        usual, alone = (
+            self.noise.least_magnitude(self.variant.real),
+            self.noise.least_alone(self.variant.real),
+        )
+        least: Value = (self.state.is_strict.value != 0).select(alone, usual)
+        return least
+
+    def noise_of(self, work: Value, planes: int, precision: str, spectrum: Spectrum[Value]) -> Noise:
+        """Transforms a buffer that has been filled."""
+        _, energy = peak_and_energy(work, planes * self.params.point_count, precision)
+        self.correlate(work, spectrum)
+        return self.noise_in(work, planes, precision, spectrum, energy)[0]
+
+    def judge(self, precision: str, witnesses: Witnesses[Value]) -> None:
+        """By the sums and the largest taps. It also enters the round in the ledger."""
+        code, memory, least = self.code, self.memory, self.least.to(precision)
+        needed = self.energy_needed(self.combine("copy", memory.hits, memory.pending))
+        witness, energy = self._witness(witnesses, 0, precision), Energy(code, precision, BYTE)
+        for window, point, _, _ in self.vectors(memory.pending):
+            known = size(self.estimates(precision, point)).max(witness(window))
+            known = byte(memory.pending, window).unpacked().select(known, 0)
+            energy.add(known * known)
+            self._keep_pending(window, known < least)
+        known_energy = code.variable(energy.total)
+        with code.when(known_energy.value < needed):
+            sampled = self._sampled_energy(memory.hits, needed).view("float64")
+            known_energy.value = sampled.max(known_energy.value)
+        self.enter(known_energy.value, needed)
+
+    @subroutine
+    def judge_by_more_taps(self, *fields: Value) -> None:
+        code, witnesses, pending, real = self.code, Witnesses(*fields), self.memory.pending, self.variant.real
+        least = self.least.to(real)
+        for window, _, _, _ in self.vectors(pending):
+            total, first = code.variable(code.constant(0, real, BYTE)), code.variable(FIRST_WITNESSES)
+            with code.loop(lambda: (first.value < witnesses.length) & (byte(pending, window) != 0)):  # noqa: B023
+                total.value += self._witness(witnesses, first.value, real)(window)
+                self._keep_pending(window, total.value < least)
+                first.value += FIRST_WITNESSES
+
+    def judge_by_magnitudes(self) -> None:
+        spare, gain = self.memory.spare, self.state.gain.value
+        with self.entry("sizes", Spectrum) as sizes, self.entry("float64", Spectrum) as weights:
+            self.fill(spare, "float64", lambda *at: [size(self.samples(*at)).to("float64") * gain])
+            least = self.least * two_to(weights.exponent - sizes.exponent)
+            least += self.noise_of(spare, 1, "float64", sizes).peak
+            for window, point, _, _ in self.vectors(self.memory.pending):
+                self._keep_pending(window, (spare + point * WORD).load("float64", BYTE) < least)
+
+    def allow_the_fade(self, precision: str, witnesses: Witnesses[Value]) -> None:
+        """The fade exception: windows that hold a sample of the loudest group stand as they are."""
+        self.mark("loud", self._foot_of_the_loudest_group().view("float64"))
+        self.near_marks()
+        with self.code.when(witnesses.is_non_negative != 0), self.code.when(self.mark("below", 0.0) == 0):
+            self.put_estimates(precision, self.memory.hits, 0.0)
+        self.combine("without", self.memory.pending, self.memory.hits)
+
+    @subroutine
+    def _foot_of_the_loudest_group(self) -> Value:
+        """As integers, sizes go by their logarithms. Bin 0 starts at the peak, and the others lie below.
+
+        A word says which bins are occupied. Samples two bins apart are still in one group. Complex sizes are
+        only known roughly, and must be in adjacent bins.
+        """
+        code, variant, parts = self.code, self.variant, part_count(self.variant.acc_dtype)
+        bins = BYTE * ITEMSIZE[variant.real]
+        integer, width = f"int{bins}", EXPONENTS_PER_BIN[variant.real] << np.finfo(variant.real).nmant
+        peak = self.state.peak.value.to(variant.real).view(integer)
+        top, length = code.variable(peak.min(2 ** (bins - 1) - width) + (width - 1)), code.variable(0)
+        goes_on = code.flag(True)
+        with code.loop(lambda: goes_on.value):
+            occupied = code.variable(code.constant(0, integer, BYTE))
+            for start in code.range(0, self.params.sample_count * variant.channels, BYTE):
+                at = self.place.scratch + self.params.staged + start * ITEMSIZE[variant.acc_dtype]
+                bits = size(separated(at.load(variant.real, BYTE * parts), parts)).view(integer)
+                number = ((top.value - bits) >> (width.bit_length() - 1)).view(f"u{integer}")
+                bit = code.constant(1, integer) << number.view(integer)
+                occupied.value |= ((number < bins) & (bits != 0)).select(bit, 0)
+            empty = -1 - across(or_, occupied.value)
+            length.value = (empty & (empty >> 1) if parts == 1 else empty).trailing_zeros().to("int64")
+            goes_on.value = length.value >= bins - 1
+            top.value -= (length.value - goes_on.value.to("int64")).to(integer) * width
+        return (top.value + 1).max(1).view(variant.real).to("float64").view("int64")
+
+    @subroutine
+    def _sampled_energy(self, mask: Value, needed: Value) -> Value:
+        """That of the magnitudes of a few windows, at about one tap for each, until it is enough."""
+        code = self.code
+        energy, due = code.variable(code.constant(0, "float64")), code.variable(0)
+        for word, first in self.words(mask):
+            due.value -= word.bit_count()
+            with code.when((due.value < 0) & (energy.value < needed)):
+                magnitude = self.magnitude(first + word.trailing_zeros(), 0, self.params.run_count)
+                energy.value += magnitude * magnitude
+                due.value += self.params.run_count * VALUES_PER_RUN
+        return energy.value.view("int64")
+
+    def _witness(
+        self, witnesses: Witnesses[Value], first: Operand, precision: str
+    ) -> Callable[[Value], Value]:
+        """For a vector of windows, what the taps from `first` on add to their magnitudes."""
+        real, numbers = self.variant.real, [first + each for each in range(FIRST_WITNESSES)]
+        offsets = [(witnesses.offsets + each * WORD).load() for each in numbers]
+        sizes = [(witnesses.sizes + each * ITEMSIZE[real]).load(real) for each in numbers]
+        gain, unit = self.state.gain.value, witnesses.largest.view("float64") * MOST_WITNESSES
+        gain, unit = gain.to(precision), unit.to(precision)
+
+        def witness(window: Value) -> Value:
+            total = size(self.samples(window + offsets[0])) * sizes[0]
+            for offset, weight in zip(offsets[1:], sizes[1:], strict=True):
+                total = total.plus_product(size(self.samples(window + offset)), weight)
+            return total.to(precision) * gain * unit
+
+        return witness
+
+    def _keep_pending(self, window: Value, lanes: Value) -> None:
+        (self.memory.pending + (window >> 3)).store(byte(self.memory.pending, window) & lanes.packed())
