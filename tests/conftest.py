@@ -1,3 +1,4 @@
+import gc
 import os
 
 import numpy as np
@@ -40,6 +41,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("real_gpu") and not places.HAS_GPU:
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all the tests and libraries again
 
 
 def _clear_caches():

@@ -112,7 +112,7 @@ def magnitude(x, weights, **keywords):
     """|weights| applied to |x|, through the same scale and pooling: what errors are measured against."""
 
     def size(values):
-        wide = np.asarray(values).astype(np.clongdouble)
+        wide = np.asarray(values).astype(np.clongdouble if np.iscomplexobj(values) else np.longdouble)
         return np.where(np.isfinite(wide), np.abs(wide), 0)
 
     keywords = keywords | {name: size(keywords[name]) for name in ("scale", "bias") if name in keywords}

@@ -2,9 +2,12 @@
 tests that name one of them, and writes to the file `--outcomes` whether each test that called one passed.
 """
 
+import gc
 import inspect
 import json
+import random
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import scipy.ndimage
@@ -17,6 +20,10 @@ REPLACED = {
     original: {name: function for name, function in vars(ours).items() if not name.startswith("_")}
     for original, ours in ((scipy.ndimage, faltung.ndimage), (scipy.signal, faltung.signal))
 }
+
+# These repeat one call for 9730 pairs of lengths and for 604 lengths, and vary nothing else.
+_SWEEPS = ("test_real_manylens", "test_many_sizes")
+_LENGTHS_DRAWN = 150
 
 _calls = []
 _outcomes = {}
@@ -46,7 +53,21 @@ def pytest_configure():
 def pytest_collection_modifyitems(items):
     names = re.compile("|".join(name for functions in REPLACED.values() for name in functions))
     sources = {function: inspect.getsource(function) for function in {item.function for item in items}}
-    items[:] = [item for item in items if names.search(sources[item.function] + item.nodeid.lower())]
+    cases = defaultdict(list)
+    for item in items:
+        if names.search(sources[item.function] + item.nodeid.lower()):
+            cases[item.parent, item.function].append(item)
+    items[:] = [item for group in cases.values() for item in _thinned(group)]
+
+
+def _thinned(cases):
+    if len(cases) <= _LENGTHS_DRAWN or cases[0].originalname not in _SWEEPS:
+        return cases
+    return [cases[0], *random.Random(0).sample(cases[1:-1], _LENGTHS_DRAWN - 2), cases[-1]]
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_runtest_logreport(report):

@@ -47,7 +47,7 @@ def test_scipys_tests_pass_but_for_the_listed_exceptions(tmp_path):
     print(f"{sum(outcomes.values())} of {len(outcomes)} cases passed; failures in {sorted(failed)}")
     assert failed <= EXCEPTIONS.keys(), log
     assert len(functions) > 150
-    # By test function, since a single one has most of the cases.
+    # By test function, since a few have most of the cases.
     assert len(failed) <= 0.03 * len(functions)
 
 

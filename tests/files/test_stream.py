@@ -1,5 +1,6 @@
 import numpy as np
 import oracle
+import places
 import pytest
 from cut_calls import as_filter, assert_same, lengths_that_sum_to, run
 from hypothesis import given, settings
@@ -19,7 +20,19 @@ def streamed(stream, blocks, axis=0, get=np.asarray):
 
 @settings(max_examples=60)
 @given(st.sampled_from([(1, 2), (9, 1), (6, 4)]), st.integers(1, 700).flatmap(lengths_that_sum_to))
-def test_any_blocks_join_to_one_full_convolution(place, window, lengths):
+def test_any_blocks_join_to_one_full_convolution(window, lengths):
+    check_joined(places.cpu(), window, lengths)
+
+
+# Each length of block is a kernel to compile. These are empty, below the halo, below the stride, and long.
+@pytest.mark.parametrize(
+    ("window", "lengths"), [((1, 2), (1, 0, 1, 401)), ((9, 1), (3, 0, 600, 3)), ((6, 4), (0, 301, 1, 1, 302))]
+)
+def test_blocks_on_the_gpu_join_to_one_full_convolution(gpu, window, lengths):
+    check_joined(gpu, window, lengths)
+
+
+def check_joined(place, window, lengths):
     taps, stride = window
     rng = np.random.default_rng(len(lengths))
     signal, weights = rng.standard_normal(sum(lengths), np.float32), rng.standard_normal(taps)

@@ -23,9 +23,14 @@ from twin import memory
 
 HERE = Path(__file__).parent
 _FLAGS = [
-    *("-std=c++20", "-O1", "-march=native", "-w", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off"),
+    *("-std=c++20", "-march=native", "-w", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off"),
     *("-shared", "-fPIC", "-fno-gnu-unique", "-fno-semantic-interposition", "-Wl,-Bsymbolic"),
     "-U_FORTIFY_SOURCE",  # it forbids longjmp between stacks
+]
+# Most kernels run for milliseconds, so compiling is what takes the time. Libraries come with the scheduler.
+_QUICK_BUILD = [
+    *("-Og", "-nostdlib", "-pipe", "-fno-exceptions", "-fno-asynchronous-unwind-tables"),
+    *("-fvisibility-inlines-hidden", "--param=ggc-min-heapsize=1000000"),
 ]
 _CHECKS = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
 _KERNEL_NAME = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\s*\(", re.DOTALL)
@@ -88,7 +93,8 @@ def _build(text, flags, folders, mode=ctypes.RTLD_LOCAL):
 
 @cache
 def _scheduler():
-    library = _build((HERE / "scheduler.cpp").read_text(), _FLAGS, [HERE], ctypes.RTLD_GLOBAL)
+    flags = [*_FLAGS, "-O2", "-Wl,--no-as-needed"]
+    library = _build((HERE / "scheduler.cpp").read_text(), flags, [HERE], ctypes.RTLD_GLOBAL)
     library.launch.restype = ctypes.c_char_p
     return library
 
@@ -167,7 +173,7 @@ class Driver:
             for name in _KERNEL_NAME.findall(own_code)
         )
         # Static shared arrays have no guard page.
-        flags = _FLAGS + _CHECKS + ["-fsanitize=bounds"] * ("__shared__" in text)
+        flags = _FLAGS + _QUICK_BUILD + _CHECKS + ["-fsanitize=bounds"] * ("__shared__" in text)
         library = _build(f'#include "hardware.h"\n{text}\n{calls}', flags, [HERE, self._folder])
         return Module(library, self.limits, self._orders)
 

@@ -27,7 +27,9 @@ const unsigned long* argument_sizes;
 int argument_count;
 
 namespace {
-constexpr size_t stack_bytes = 1 << 17, shared_bytes = 1 << 18, guard_bytes = 1 << 18;
+// Stacks a power of two apart would all compete for the same few lines of the cache.
+constexpr size_t stack_bytes = (1 << 17) + 17 * 64;
+constexpr size_t shared_bytes = 1 << 18, guard_bytes = 1 << 18;
 constexpr int warp_size = 32, most_threads = 1024;
 
 enum class State { ready, at_warp_barrier, at_block_barrier, done };
