@@ -32,18 +32,14 @@ _POOL_SIZE, _SEED, _WARMUP = 256, 0, 3
 
 def ladder(
     ladders: Annotated[list[Ladder], Argument(help="The ladders to climb.")],
-    size: Annotated[
-        str | None,
-        Option(help="Of x: N, or ROWSxCOLUMNS and so on."),
-    ] = None,
+    size: Annotated[str | None, Option(help="Of x: N, or ROWSxCOLUMNS and so on.")] = None,
     kernel_size: Annotated[str | None, Option(help="Taps, in the same form.")] = None,
     pool_size: Annotated[int | None, Option(min=1, help=f"For pool. Default: {_POOL_SIZE}.")] = None,
     threads: Annotated[int | None, Option(help="In a block, for 1d and pool. Default: 256.")] = None,
     normalize: Annotated[bool, Option("--normalize", help="For 3d: divide by the number of taps.")] = False,
     seed: Annotated[int | None, Option(min=0, help=f"Of the random data. Default: {_SEED}.")] = None,
     warmup: Annotated[
-        int | None,
-        Option(min=0, help=f"Untimed runs of each stage. Default: {_WARMUP}."),
+        int | None, Option(min=0, help=f"Untimed runs of each stage. Default: {_WARMUP}.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
     plot: Annotated[Path | None, Option(help="Draw a chart into this file.")] = None,

@@ -18,6 +18,7 @@ from faltung._bench.race import fault
 from faltung._call.options import device_name
 from faltung._core.method import FAMILIES
 from faltung._execute import devices
+from faltung._routes.boxes import Box, boxes
 
 METHODS = (*FAMILIES, "auto")
 RIGHT, UNSUITED = "ok", "-"
@@ -100,9 +101,8 @@ def _judge(place: Place, case: Case) -> Verdicts:
     return Verdicts(case, {method: verdict(method) for method in METHODS})
 
 
-def _slabs(case: Case) -> list[tuple[slice, ...]]:
+def _slabs(case: Case) -> list[Box]:
     """Boxes that together cover the whole result."""
-    length, *others = case.result_shape
+    others = case.result_shape[1:]
     rows = max(_PRODUCTS_PER_SLAB // (case.kernel.size * int(np.prod(others))), 1)
-    rest = [slice(0, size) for size in others]
-    return [(slice(start, min(start + rows, length)), *rest) for start in range(0, length, rows)]
+    return list(boxes(case.result_shape, (rows, *others)))

@@ -197,11 +197,8 @@ def _working_dtype(filter: Filter, source: Contents, sink: Sink) -> str:
         return own if sink.scaling else sink.dtype.name
     if dtypes.float_for(own) == "float32" and sink.levels.high < 2**16:
         return "float32"
-    return (
-        "int64"
-        if filter.spec.is_integral(filter.dtypes(source.without_alpha)) and own != "uint64"
-        else "float64"
-    )
+    is_integral = filter.spec.is_integral(filter.dtypes(source.without_alpha))
+    return "int64" if is_integral and own != "uint64" else "float64"
 
 
 def _parts(source: Contents, filter: Filter, sink: Sink) -> Iterator[tuple[Filter, Any, Sink]]:

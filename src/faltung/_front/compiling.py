@@ -34,11 +34,9 @@ def run(uncompiled: Callable[..., Any], x: Any, out: Any, options: Any, weights:
 
 
 def _as_input(value: Any) -> Any:
-    return (
-        value
-        if isinstance(value, (torch.Tensor, int, float, complex))
-        else torch.as_tensor(np.asarray(value))
-    )
+    if isinstance(value, (torch.Tensor, int, float, complex)):
+        return value
+    return torch.as_tensor(np.asarray(value))
 
 
 def pinned(value: Any) -> Any:

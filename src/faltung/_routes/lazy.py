@@ -165,7 +165,7 @@ def aligned(array: Any, out: Any) -> Any:
 def gather(array: Any, out: Any) -> None:
     """Computes a slab of chunks at a time, and assigns it to `out` in this process."""
     edges = list(map(_edges, array.chunks))
-    group = slabs.slab_of(array.numblocks, None, prod(array.chunksize) * array.dtype.itemsize)
+    group = slabs.slab_of(array.numblocks, prod(array.chunksize) * array.dtype.itemsize)
     for blocks in boxes(array.numblocks, group):
         box: Box = tuple(slice(at[each.start], at[each.stop]) for at, each in zip(edges, blocks, strict=True))
         _Target(out)[box] = array.blocks[blocks].compute()

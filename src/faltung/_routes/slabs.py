@@ -85,12 +85,11 @@ class _Spool:
         pickle.dump((box, values), self._file, pickle.HIGHEST_PROTOCOL)
 
 
-def slab_of(shape: Shape, grains: Shape | None, itemsize: int) -> Shape:
-    """A box of whole grains, cut from the outermost axes, that takes at most half of a slab's bytes."""
+def slab_of(shape: Shape, itemsize: int) -> Shape:
+    """A box, cut from the outermost axes, that takes at most half of a slab's bytes."""
     box = list(shape)
-    for axis, grain in enumerate(grains or (1,) * len(shape)):
-        room = SLAB_BYTES // 2 * box[axis] // (prod(box) * itemsize)
-        box[axis] = min(box[axis], max(grain, room // grain * grain))
+    for axis, length in enumerate(shape):
+        box[axis] = min(length, max(1, SLAB_BYTES // 2 * length // (prod(box) * itemsize)))
     return tuple(box)
 
 

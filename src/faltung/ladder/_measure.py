@@ -66,11 +66,8 @@ def measure(
         out = arrays.from_host(np.full(job.result_shape, np.nan, np.float32), runner.device)
         with runner.ready(stage, out) as queue:
             seconds = median_seconds(driver, queue, warmup)
-        choice = (
-            _choice(runner.plan(runner.x, "auto"))
-            if isinstance(stage, Library) and stage.method == "auto"
-            else ""
-        )
+        is_chosen = isinstance(stage, Library) and stage.method == "auto"
+        choice = _choice(runner.plan(runner.x, "auto")) if is_chosen else ""
         return judged(stage.name, stage.idea + choice, seconds, arrays.to_host(out))
 
     stages = [on_gpu(stage) for stage in stages_of(job.ladder)]

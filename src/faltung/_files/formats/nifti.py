@@ -48,11 +48,7 @@ def read(path: Path) -> Iterator[Contents]:
 def _unpacked(path: Path, voxels: Any) -> NDArray[Any]:
     with gzip.open(path) as file:
         samples = nibabel.volumeutils.array_from_file(
-            voxels.shape,
-            voxels.dtype,
-            file,
-            voxels.offset,
-            mmap=False,
+            voxels.shape, voxels.dtype, file, voxels.offset, mmap=False
         )
         while file.read(1 << 20):  # nibabel stops short of the checksum
             pass

@@ -203,11 +203,7 @@ def _check(a: Shape, b: Shape, mode: str) -> None:
 
 
 def _check_valid(a: Shape, b: Shape, mode: str, axes: Sequence[int]) -> None:
-    if (
-        mode == "valid"
-        and any(a[axis] < b[axis] for axis in axes)
-        and any(a[axis] > b[axis] for axis in axes)
-    ):
+    if mode == "valid" and any(a[i] < b[i] for i in axes) and any(a[i] > b[i] for i in axes):
         raise ValueError(
             f"in1 has shape {a} and in2 {b}. For 'valid' mode, one must be at least as large as the other in "
             "every dimension"
