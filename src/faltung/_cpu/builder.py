@@ -132,9 +132,11 @@ class Value:
         """The lanes of a comparison as the bits of an unsigned integer, the first lowest."""
         return Value(self.code, self.code.ir.bitcast(self.ir, ir.IntType(self.lanes)), f"uint{self.lanes}")
 
-    def unpacked(self) -> "Value":
-        """The inverse of `packed`."""
-        return Value(self.code, self.code.ir.bitcast(self.ir, _llvm_type("bool", _bits(self.dtype))), "bool")
+    def unpacked(self, like: str) -> "Value":
+        """The inverse of `packed`, to select values of that type. LLVM would take a bitcast lane by lane."""
+        integer = f"int{_bits(like)}"
+        bits = self.code.vector([self.code.constant(1 << lane, integer) for lane in range(_bits(self.dtype))])
+        return (self.to(integer) & bits) == bits
 
     def bit_count(self) -> "Value":
         return self.like(self.code.ir.ctpop(self.ir))

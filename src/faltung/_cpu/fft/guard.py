@@ -139,14 +139,16 @@ class _Guard(Judge):
                 self._settle_empty_windows()
                 with code.when((params.fade_exception != 0) & is_dearer_than(price // _STEPS_PER_ROUND)):
                     self.allow_the_fade(precision, witnesses)
-                with code.when(witnesses.length > FIRST_WITNESSES):
-                    self.judge_by_more_taps(*witnesses)
+            # No smaller sample is a witness, even under the largest weight.
+            peak, lowest = self.state.peak.value, self.least / witnesses.largest.view("float64")
+            lowest = self._no_less_than_any((lowest / self.state.gain.value).min(peak / 4))
+            with code.when((witnesses.length > FIRST_WITNESSES) & is_dearer_than(price // _STEPS_PER_ROUND)):
+                self.mark("loud", lowest)
+                self.near_marks()
+                self.judge_by_more_taps(self.memory.hits, *witnesses)
             with code.when(is_dearer_than(price)):
-                # No smaller sample is a witness, even under the largest weight.
-                peak, lowest = self.state.peak.value, self.least / witnesses.largest.view("float64")
-                lowest = self._no_less_than_any((lowest / self.state.gain.value).min(peak / 4))
                 halfway = lowest.intrinsic("sqrt") * peak.intrinsic("sqrt")
-                with code.when(self._peel(lowest, halfway, price) == 0):
+                with code.when(self._peel(lowest, halfway, price // 4) == 0):
                     if precision == "float32":
                         helps.value = False
                     else:
@@ -163,9 +165,10 @@ class _Guard(Judge):
     def _settle_empty_windows(self) -> None:
         code, memory, state = self.code, self.memory, self.state
         with code.when(self.mark("nonzero", 0.0) < self.params.sample_count):
-            state.first.value = self.params.sample_count
+            state.first.value = state.end.value
             for _, first in self.words(memory.marks):
-                state.first.value, state.end.value = state.first.value.min(first), first + WORD_BITS
+                state.first.value = state.first.value.min(first)
+                state.end.value = self.params.sample_count.min(first + WORD_BITS)
             self.near_marks()
             self.combine("copy", memory.other_hits, memory.pending)
             with code.when(self.combine("without", memory.other_hits, memory.hits) != 0):

@@ -4,12 +4,12 @@ Samples and windows have the same flat index, so the windows that hold a marked 
 marks shifted by each tap's offset, ORed together. Only the bits of wanted windows mean anything there.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce, wraps
 from math import inf
 from operator import or_
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu.builder import WORD, Operand, Value
@@ -31,6 +31,17 @@ _TESTS: dict[str, Callable[[Parts, Value], Value]] = {
     "loud": lambda value, level: size(value) >= level,
     "nonzero": lambda value, _: size(value) != 0,
 }
+
+
+class Vector(NamedTuple):
+    """Adjacent windows in a row, at a stride of 1."""
+
+    window: Value  # the first
+    point: Value  # its index in a transform
+    row: Value  # where the row's sums go
+    column: Value
+    members: Value  # a bit for each
+    lanes: int
 
 
 def subroutine(method: Callable[..., Any]) -> Callable[..., Value]:
@@ -87,16 +98,14 @@ class Masks(Part):
                 yield first + left.value.trailing_zeros()
                 left.value &= left.value - 1
 
-    def vectors(self, mask: Value | None) -> Iterator[tuple[Value, Value, Value, Value]]:
-        """Each byte of a wanted row that has a member: its window, point, row's target and column."""
-        span = (self.place.width - 1) * self.dims[-1].stride + 1
+    def vectors(self, mask: Value | None, widths: Sequence[int] = (BYTE,)) -> Iterator[Vector]:
+        """Those of the wanted rows that have a member."""
+        span = (self.place.width - 1) * self.dims[-1].stride + BYTE
         for window, point, target in self.rows():
-            for start in self.code.range(0, span, BYTE):
-                has_member = (
-                    self.code.constant(1, "bool") if mask is None else byte(mask, window + start) != 0
-                )
-                with self.code.when(has_member):
-                    yield window + start, point + start, target, start
+            for start, lanes in self.code.vectors(span, widths):
+                members = self.code.constant(1) if mask is None else bits(mask, window + start, lanes)
+                with self.code.when(members != 0):
+                    yield Vector(window + start, point + start, target, start, members, lanes)
 
     @subroutine
     def combine(self, operation: str, target: Value, other: Value) -> Value:
@@ -119,7 +128,7 @@ class Masks(Part):
                 stride = self.dims[-1].stride
                 for column in code.range(0, place.width * stride, stride):
                     bit = (code.constant(1) << column % BYTE).to("uint8")
-                    (first + column // BYTE).store(byte(first, column) | bit)
+                    (first + column // BYTE).store(bits(first, column) | bit)
             else:
                 code.c_call("memset", first, code.constant(255), place.width // BYTE)
                 (first + place.width // BYTE).store(
@@ -130,18 +139,19 @@ class Masks(Part):
     def mark(self, test: str, level: Value) -> Value:
         """Sets `marks` to the samples that pass, and counts them."""
         marks, count, level = self.memory.marks, self.code.variable(0), level.to(self.variant.real)
-        (marks + self.memory.mask_bytes - WORD).store(0)
-        for start, lanes in self.code.vectors(self.params.sample_count, (4 * BYTE, BYTE)):
-            bits = _TESTS[test](self.samples(start, lanes), level).packed()
-            (marks + (start >> 3)).store(bits)
-            count.value += bits.to("int64").bit_count()
+        first, end = self.state.first.value, self.state.end.value
+        self.clear(marks)
+        for start, lanes in self.code.vectors(end - first, (4 * BYTE, BYTE)):
+            passed = _TESTS[test](self.samples(first + start, lanes), level).packed()
+            (marks + ((first + start) >> 3)).store(passed)
+            count.value += passed.to("int64").bit_count()
         return count.value
 
     @subroutine
     def drop(self, test: str, level: Value) -> None:
         """Zeroes the samples that pass."""
         count, real = self.params.sample_count, self.variant.real
-        for start in self.code.range(0, count, BYTE):
+        for start in self.code.range(self.state.first.value, self.state.end.value, BYTE):
             value = self.samples(start)
             passes = _TESTS[test](value, level.to(real))
             for plane, each in enumerate(value):
@@ -163,8 +173,8 @@ class Masks(Part):
         self.dilate("nonzero", self.memory.hits)
         return self.combine("and", self.memory.hits, self.memory.pending)
 
-    def _or_shifted(self, target: Value, bits: Value) -> None:
-        skipped, rest = bits // BYTE, (bits % BYTE).view("uint64")
+    def _or_shifted(self, target: Value, shift: Value) -> None:
+        skipped, rest = shift // BYTE, (shift % BYTE).view("uint64")
         for offset in self.code.range(0, self.memory.mask_bytes - skipped, _WORDS_AT_ONCE * WORD):
             source = self.memory.marks + skipped + offset
             low, high, old = (
@@ -177,15 +187,15 @@ class Masks(Part):
         marks, spare, one = self.memory.marks, self.memory.spare, self.code.constant(1, "float64")
 
         def ones(index: Value, lanes: int) -> Parts:
-            return [(marks + (index >> 3)).load(f"uint{lanes}").unpacked().select(one, 0)]
+            return [bits(marks, index, lanes).unpacked("float64").select(one, 0)]
 
         self.fill(spare, "float64", ones)
         self.correlate(spare, Spectrum(*spectrum))
-        for window, point, _, _ in self.vectors(None):
+        for window, point, *_ in self.vectors(None):
             found = (spare + point * WORD).load("float64", BYTE) > 0.5
-            (hits + (window >> 3)).store(byte(hits, window) | found.packed())
+            (hits + (window >> 3)).store(bits(hits, window) | found.packed())
 
 
-def byte(mask: Value, index: Value) -> Value:
-    """The one that holds this bit."""
-    return (mask + (index >> 3)).load("uint8")
+def bits(mask: Value, index: Value, lanes: int = BYTE) -> Value:
+    """From the byte that holds this one on."""
+    return (mask + (index >> 3)).load(f"uint{lanes}")

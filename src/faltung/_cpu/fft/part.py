@@ -127,9 +127,14 @@ class Part:
     def report(self, flag: str) -> None:
         (self.place.report + Report._fields.index(flag) * WORD).store(1)
 
-    def read(self, first: Value, plane_step: Value, index: Value, dtype: str, lanes: int) -> Parts:
+    def read(
+        self, first: Value, plane_step: Value, index: Value, dtype: str, lanes: int, volatile: bool = False
+    ) -> Parts:
         planes = range(self.variant.planes)
-        return [(first + (plane_step * each + index) * ITEMSIZE[dtype]).load(dtype, lanes) for each in planes]
+        return [
+            (first + (plane_step * each + index) * ITEMSIZE[dtype]).load(dtype, lanes, volatile=volatile)
+            for each in planes
+        ]
 
     def samples(self, index: Value, lanes: int = VALUES_PER_RUN) -> Parts:
         return self.read(

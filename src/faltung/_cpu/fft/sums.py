@@ -10,7 +10,7 @@ from operator import add
 from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu.builder import WORD, Value
 from faltung._cpu.expression import Parts
-from faltung._cpu.fft.masks import BYTE, WORD_BITS, Masks, byte, subroutine
+from faltung._cpu.fft.masks import BYTE, WORD_BITS, Masks, subroutine
 from faltung._cpu.fft.part import product
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
 
@@ -30,8 +30,8 @@ class Sums(Masks):
     def work_of(self, precision: str) -> Value:
         return self.work if precision == self.variant.precision else self.memory.wide
 
-    def estimates(self, precision: str, point: Value) -> Parts:
-        return self.read(self.work_of(precision), self.params.point_count, point, precision, BYTE)
+    def estimates(self, precision: str, point: Value, lanes: int = BYTE) -> Parts:
+        return self.read(self.work_of(precision), self.params.point_count, point, precision, lanes)
 
     @subroutine
     def put_estimates(self, precision: str, mask: Value, floor: Value) -> None:
@@ -139,14 +139,15 @@ class Sums(Masks):
     def _put(self, mask: Value, values: Callable[[Value], Parts]) -> None:
         code, real, stride = self.code, self.variant.real, self.dims[-1].stride
         step = ITEMSIZE[real]
-        for window, point, row, column in self.vectors(mask):
-            new, bits = self._with_carry(values(point), window), byte(mask, window)
+        for window, point, row, column, members, _ in self.vectors(mask):
+            new = self._with_carry(values(point), window)
             for is_whole in code.branches((stride == 1) & (column + BYTE <= self.place.width)):
                 if is_whole:
-                    old = self.read(row, self.params.sum_count, column, real, BYTE)
-                    self.write(row + column * step, list(map(bits.unpacked().select, new, old)))
+                    # Or LLVM makes this a masked store, which is many times slower on AMD's processors.
+                    old = self.read(row, self.params.sum_count, column, real, BYTE, volatile=True)
+                    self.write(row + column * step, list(map(members.unpacked(real).select, new, old)))
                     continue
-                spilled, left = code.stack(len(new) * BYTE * step), code.variable(bits.to("int64"))
+                spilled, left = code.stack(len(new) * BYTE * step), code.variable(members.to("int64"))
                 for plane, each in enumerate(new):
                     (spilled + plane * BYTE * step).store(each)
                 with code.loop(lambda left=left: left.value != 0):  # type: ignore[misc]

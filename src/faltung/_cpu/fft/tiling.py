@@ -106,7 +106,8 @@ class Tiling(NamedTuple):
     @property
     def run_seconds(self) -> float:
         """For one run of a window that is summed on its own."""
-        return _SUSPECT_TAP * VALUES_PER_RUN * (4 if is_complex(self.problem.weight_dtype) else 1) * 1e-9
+        products = VALUES_PER_RUN * (4 if is_complex(self.problem.weight_dtype) else 1)
+        return _SUSPECT_TAP * products * (2 if real_of(self.problem.acc_dtype) == "float64" else 1) * 1e-9
 
     @property
     def most_suspects(self) -> int:

@@ -12,7 +12,7 @@ from faltung._core.dtypes import ITEMSIZE
 from faltung._core.guard import EXPONENTS_PER_BIN, Noise
 from faltung._cpu.builder import WORD, Operand, Value
 from faltung._cpu.elements import part_count, separated
-from faltung._cpu.fft.masks import BYTE, byte, subroutine
+from faltung._cpu.fft.masks import BYTE, bits, subroutine
 from faltung._cpu.fft.part import size, two_to
 from faltung._cpu.fft.records import FIRST_WITNESSES, MOST_WITNESSES, Spectrum, Witnesses
 from faltung._cpu.fft.reductions import Energy, across, peak_and_energy
@@ -41,10 +41,11 @@ class Judge(Sums):
         """By the sums and the largest taps. It also enters the round in the ledger."""
         code, memory, least = self.code, self.memory, self.least.to(precision)
         needed = self.energy_needed(self.combine("copy", memory.hits, memory.pending))
-        witness, energy = self._witness(witnesses, 0, precision), Energy(code, precision, BYTE)
-        for window, point, _, _ in self.vectors(memory.pending):
-            known = size(self.estimates(precision, point)).max(witness(window))
-            known = byte(memory.pending, window).unpacked().select(known, 0)
+        wide = BYTE * WORD // ITEMSIZE[precision]
+        witness, energy = self._witness(witnesses, 0, precision), Energy(code, precision, wide)
+        for window, point, _, _, members, lanes in self.vectors(memory.pending, sorted({wide, BYTE})[::-1]):
+            known = size(self.estimates(precision, point, lanes)).max(witness(window, lanes))
+            known = members.unpacked(precision).select(known, 0)
             energy.add(known * known)
             self._keep_pending(window, known < least)
         known_energy = code.variable(energy.total)
@@ -54,13 +55,13 @@ class Judge(Sums):
         self.enter(known_energy.value, needed)
 
     @subroutine
-    def judge_by_more_taps(self, *fields: Value) -> None:
+    def judge_by_more_taps(self, mask: Value, *fields: Value) -> None:
         code, witnesses, pending, real = self.code, Witnesses(*fields), self.memory.pending, self.variant.real
         least = self.least.to(real)
-        for window, _, _, _ in self.vectors(pending):
+        for window, *_ in self.vectors(mask):
             total, first = code.variable(code.constant(0, real, BYTE)), code.variable(FIRST_WITNESSES)
-            with code.loop(lambda: (first.value < witnesses.length) & (byte(pending, window) != 0)):  # noqa: B023
-                total.value += self._witness(witnesses, first.value, real)(window)
+            with code.loop(lambda: (first.value < witnesses.length) & (bits(pending, window) != 0)):  # noqa: B023
+                total.value += self._witness(witnesses, first.value, real)(window, BYTE)
                 self._keep_pending(window, total.value < least)
                 first.value += FIRST_WITNESSES
 
@@ -70,7 +71,7 @@ class Judge(Sums):
             self.fill(spare, "float64", lambda *at: [size(self.samples(*at)).to("float64") * gain])
             least = self.least * two_to(weights.exponent - sizes.exponent)
             least += self.noise_of(spare, 1, "float64", sizes).peak
-            for window, point, _, _ in self.vectors(self.memory.pending):
+            for window, point, *_ in self.vectors(self.memory.pending):
                 self._keep_pending(window, (spare + point * WORD).load("float64", BYTE) < least)
 
     def allow_the_fade(self, precision: str, witnesses: Witnesses[Value]) -> None:
@@ -98,10 +99,10 @@ class Judge(Sums):
             occupied = code.variable(code.constant(0, integer, BYTE))
             for start in code.range(0, self.params.sample_count * variant.channels, BYTE):
                 at = self.place.scratch + self.params.staged + start * ITEMSIZE[variant.acc_dtype]
-                bits = size(separated(at.load(variant.real, BYTE * parts), parts)).view(integer)
-                number = ((top.value - bits) >> (width.bit_length() - 1)).view(f"u{integer}")
+                sizes = size(separated(at.load(variant.real, BYTE * parts), parts)).view(integer)
+                number = ((top.value - sizes) >> (width.bit_length() - 1)).view(f"u{integer}")
                 bit = code.constant(1, integer) << number.view(integer)
-                occupied.value |= ((number < bins) & (bits != 0)).select(bit, 0)
+                occupied.value |= ((number < bins) & (sizes != 0)).select(bit, 0)
             empty = -1 - across(or_, occupied.value)
             length.value = (empty & (empty >> 1) if parts == 1 else empty).trailing_zeros().to("int64")
             goes_on.value = length.value >= bins - 1
@@ -123,7 +124,7 @@ class Judge(Sums):
 
     def _witness(
         self, witnesses: Witnesses[Value], first: Operand, precision: str
-    ) -> Callable[[Value], Value]:
+    ) -> Callable[[Value, int], Value]:
         """For a vector of windows, what the taps from `first` on add to their magnitudes."""
         real, numbers = self.variant.real, [first + each for each in range(FIRST_WITNESSES)]
         offsets = [(witnesses.offsets + each * WORD).load() for each in numbers]
@@ -131,13 +132,15 @@ class Judge(Sums):
         gain, unit = self.state.gain.value, witnesses.largest.view("float64") * MOST_WITNESSES
         gain, unit = gain.to(precision), unit.to(precision)
 
-        def witness(window: Value) -> Value:
-            total = size(self.samples(window + offsets[0])) * sizes[0]
+        def witness(window: Value, lanes: int) -> Value:
+            total = size(self.samples(window + offsets[0], lanes)) * sizes[0]
             for offset, weight in zip(offsets[1:], sizes[1:], strict=True):
-                total = total.plus_product(size(self.samples(window + offset)), weight)
+                total = total.plus_product(size(self.samples(window + offset, lanes)), weight)
             return total.to(precision) * gain * unit
 
         return witness
 
-    def _keep_pending(self, window: Value, lanes: Value) -> None:
-        (self.memory.pending + (window >> 3)).store(byte(self.memory.pending, window) & lanes.packed())
+    def _keep_pending(self, window: Value, kept: Value) -> None:
+        (self.memory.pending + (window >> 3)).store(
+            bits(self.memory.pending, window, kept.lanes) & kept.packed()
+        )
