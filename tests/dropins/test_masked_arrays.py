@@ -6,17 +6,17 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import faltung
+from faltung._core.planner import BidName
 from faltung._cpu import elementwise
 from faltung._routes import masked
 
 SHAPE = (70, 133)
 
 
-@pytest.fixture(autouse=True, params=[1 << 24, 1 << 14], ids=["whole", "in slabs"])
-def short_steps(monkeypatch, request, forget):
+@pytest.fixture(autouse=True)
+def short_steps(monkeypatch, forget):
     """So that these small arrays go through the compiled passes, in several steps."""
     monkeypatch.setattr(elementwise, "_ELEMENTS_PER_STEP", 200)
-    monkeypatch.setattr(masked, "_SLAB_BYTES", request.param)
 
 
 @pytest.fixture
@@ -49,7 +49,41 @@ def test_data_and_mask_in_any_order(rng, holes, orders):
     assert_array_equal(y.mask, np.isnan(y.data))
 
 
-def test_a_slab_may_be_one_channel_of_interleaved_data():
+@pytest.mark.parametrize("nan", ["propagate", "omit"])
+@pytest.mark.parametrize(
+    ("view", "keywords"),
+    [
+        (np.s_[:], {"method": "direct"}),
+        (np.s_[:, ::-1, ::2], {"method": "direct", "stride": 2}),
+        (np.s_[1:, 3:, 5:], {"method": "fft", "boundary": "wrap"}),
+        (np.s_[:], {"method": "separable"}),
+        (np.s_[:], {"method": BidName("axis_by_axis")}),
+        (np.s_[:], {"method": BidName("pool_after"), "pool": 2}),
+    ],
+    ids=str,
+)
+def test_every_method_reads_the_mask_with_no_copy_of_x(monkeypatch, rng, holes, view, keywords, nan):
+    monkeypatch.setattr(masked, "_with_nan", lambda *_: pytest.fail("x was copied"))
+    monkeypatch.setattr(type(faltung._cpu.device()), "slab_bytes", 40_000)
+    holes = np.stack([holes, holes[::-1], holes[:, ::-1]])
+    data = np.where(holes, 3e38, rng.random(holes.shape)).astype(np.float32)
+    weights, keywords = np.outer([1, 2, 1], [1, 3, 4, 2]), keywords | {"axes": (1, 2), "nan": nan}
+    x = np.ma.MaskedArray(data, holes)[view]
+    oracle.assert_matches(
+        faltung.correlate(x, weights, **keywords).data, x.filled(np.nan), weights, **keywords
+    )
+
+
+def test_complex_weights_and_a_plain_call_on_the_same_layout(rng, holes):
+    data, weights = rng.random(SHAPE), rng.random((3, 5)) * (1 + 2j)
+    planned = faltung.plan(data, weights)
+    oracle.assert_matches(
+        planned(np.ma.MaskedArray(data, holes)).data, np.where(holes, np.nan, data), weights
+    )
+    oracle.assert_matches(planned(data), data, weights)
+
+
+def test_one_channel_of_interleaved_data_may_be_masked():
     x = np.ma.MaskedArray(np.ones((5000, 2), np.float32), False)
     x[5, 0] = np.ma.masked
     y = faltung.correlate(x, np.ones(3), axes=0, dilation=1500)

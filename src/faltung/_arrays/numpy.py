@@ -89,4 +89,10 @@ class NumPy(ArrayAdapter):
         return array.flags.writeable
 
 
-ADAPTER = NumPy()
+class _Masked(NumPy):
+    """Plain masked arrays of real floats, whose mask has the steps of their data."""
+
+    key = staticmethod(attrgetter("shape", "strides", "dtype", "__class__"))  # type: ignore[assignment]
+
+
+ADAPTER, MASKED = NumPy(), _Masked()

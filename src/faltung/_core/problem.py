@@ -26,7 +26,8 @@ class Problem(NamedTuple):
     weight_dtype: str
     acc_dtype: str  # float32, float64, complex64, complex128, or int64 (modulo 2^64)
     out_dtype: str
-    prologue: Expression | None = None  # of "x", once that has the precision of the sums
+    # Of "x", once that has the precision of the sums. On the CPU also of "mask", a bool array with x's steps.
+    prologue: Expression | None = None
     epilogue: Expression | None = None  # of "sum", and of operands that all have one dtype
     pool_op: str = "max"
     # To an integer `out_dtype`. "saturate": round half to even and clip; NaN gives 0. "wrap": take the
@@ -88,6 +89,10 @@ class Problem(NamedTuple):
     def kernels_spanned(self) -> int:
         """Those from the first in the weights to the last, which a slab of a bank may not all use."""
         return sum((axis.outputs - 1) * axis.kernel_step for axis in self.axes) // self.taps + 1
+
+    @property
+    def reads_mask(self) -> bool:
+        return uses(self.prologue, "mask")
 
     @property
     def mask_nan(self) -> bool:

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
 
+from faltung._arrays.numpy import address
 from faltung._core.dtypes import is_complex
 from faltung._core.method import Addresses, Bid, Context
 from faltung._core.pool_after import early_pools
@@ -12,7 +13,7 @@ from faltung._core.threads import run_on, worker_count, workers_worth
 from faltung._cpu import cost, jit
 from faltung._cpu.direct_params import UnboundParams
 from faltung._cpu.driver import MORE, OUT_OF_MEMORY, emit_driver
-from faltung._cpu.load_store import Memory
+from faltung._cpu.load_store import Memory, with_mask
 from faltung._cpu.records import WorkQueue
 from faltung._cpu.tiling import MOST_TILE_WORK, Tiling, tilings
 
@@ -66,16 +67,19 @@ class DirectProgram:
         self._quota = max(1, int(tiles * _SECONDS_PER_STEP / seconds))
 
     def __call__(self, arrays: Addresses, context: Context) -> None:
+        params = self.params
+        if "mask" in arrays:
+            params = address(_held := with_mask(params, self._unbound.problem, arrays))
         if self._most_workers < 2:
-            if self._drive(self.params, arrays["x"], arrays["out"], None) == OUT_OF_MEMORY:
+            if self._drive(params, arrays["x"], arrays["out"], None) == OUT_OF_MEMORY:
                 raise self._no_room()
             return
         workers = min(worker_count(context.workers), self._most_workers)
         queue = (ctypes.c_int64 * len(WorkQueue._fields))(*WorkQueue(0, workers, self._quota))
-        run_on(workers, partial(self._step, arrays["x"], arrays["out"], queue))
+        run_on(workers, partial(self._step, params, arrays["x"], arrays["out"], queue))
 
-    def _step(self, x: int, out: int, queue: object) -> bool:
-        status = self._drive(self.params, x, out, queue)
+    def _step(self, params: int, x: int, out: int, queue: object) -> bool:
+        status = self._drive(params, x, out, queue)
         if status == OUT_OF_MEMORY:
             raise self._no_room()
         return status == MORE

@@ -34,7 +34,7 @@ class UnboundParams:
 
     def __init__(self, tiling: Tiling) -> None:
         self._tiling, self._memory = tiling, Memory()
-        problem = tiling.problem
+        problem = self.problem = tiling.problem
         self._lines = [Lines(tiling, sweep) for sweep in tiling.sweeps]
 
         edged = tiling.reads_in_place

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from faltung._core.axis import BOUNDARIES
 from faltung._core.dtypes import ITEMSIZE, is_integer, limits, real_of
-from faltung._core.expression import Expression
+from faltung._core.expression import Expression, uses
 from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.elements import gather, interleaved, part_count, separated, stored_dtype, widened
 from faltung._cpu.expression import evaluate
@@ -144,7 +144,7 @@ class _Loader:
         for position in self._one_by_one(component):
             index, target = (component.indices + position * WORD).load(), staged + position * across.step
             for x_offset, offset in self._channels():
-                self._convert(self._read(row + index * across.x_step + x_offset, 1), target + offset)
+                self._convert([row + index * across.x_step + x_offset], 1, target + offset)
         self.fill(staged, component.low)
         self.fill(staged + component.high * across.step, component.positions - component.high)
 
@@ -167,9 +167,10 @@ class _Loader:
         last = positions * self._params.channels - self._lanes
 
         def copy(start: Value | int) -> None:
-            (source + start * self._x_bytes + self._params.ahead).prefetch()
-            stored = self._read(source + start * self._x_bytes, self._lanes)
-            self._convert(stored, target + start * self._sum_bytes)
+            (ahead := source + start * self._x_bytes + self._params.ahead).prefetch()
+            if uses(self._load.prologue, "mask"):
+                self._mask_of(ahead).prefetch()
+            self._convert([source + start * self._x_bytes], self._lanes, target + start * self._sum_bytes)
 
         with self._code.when(last >= 0):
             copy(0)
@@ -184,30 +185,40 @@ class _Loader:
             if has_channels:
                 for x_offset, offset in self._channels():
                     for position in code.range(0, positions):
-                        stored = self._read(source + x_offset + position * self._x_step, 1)
-                        self._convert(stored, target + offset + position * step)
+                        self._convert(
+                            [source + x_offset + position * self._x_step],
+                            1,
+                            target + offset + position * step,
+                        )
             else:
                 offsets = [lane * self._x_step for lane in range(self._lanes)]
                 for start in code.covering(positions, self._lanes):
                     first = source + start * self._x_step
-                    stored = gather([first + offset for offset in offsets], self._load.x_dtype)
-                    self._convert(stored, target + start * step)
+                    self._convert([first + offset for offset in offsets], self._lanes, target + start * step)
 
-    def _read(self, address: Value, samples: int) -> Value:
-        return address.load(stored_dtype(self._load.x_dtype), samples * part_count(self._load.x_dtype))
-
-    def _convert(self, stored: Value, target: Value) -> None:
+    def _convert(self, addresses: list[Value], samples: int, target: Value) -> None:
+        """There is an address for each sample, or one for all if they are adjacent."""
         load = self._load
-        samples = stored.lanes // part_count(load.x_dtype)
-        value = widened(stored, load.x_dtype, self._lane_type)
-        zero = self._code.constant(0, self._lane_type, value.lanes)
-        if self._tracks_peak:
-            self._peaks[samples].value = abs(value).max(self._peaks[samples].value)
+
+        def read(places: list[Value], dtype: str) -> Value:
+            if len(places) > 1:
+                return gather(places, dtype)
+            return places[0].load(stored_dtype(dtype), samples * part_count(dtype))
+
+        parts = [widened(read(addresses, load.x_dtype), load.x_dtype, self._lane_type)]
         if load.prologue:
-            value = interleaved(evaluate(load.prologue, {"x": [value]}))
-        elif part_count(load.x_dtype) < part_count(load.acc_dtype):
-            value = interleaved([value, zero])
-        self._put(target, value)
+            inputs = {"x": parts}
+            if uses(load.prologue, "mask"):
+                inputs["mask"] = [read(list(map(self._mask_of, addresses)), "bool") != 0]
+            parts = evaluate(load.prologue, inputs)
+        if self._tracks_peak:
+            self._peaks[samples].value = abs(parts[0]).max(self._peaks[samples].value)
+        if len(parts) * part_count(load.x_dtype) < part_count(load.acc_dtype):
+            parts.append(self._code.constant(0, self._lane_type, samples))
+        self._put(target, interleaved(parts))
+
+    def _mask_of(self, sample: Value) -> Value:
+        return self._params.mask_origin + (sample >> self._x_bytes.bit_length() - 1)
 
     def _put(self, target: Value, value: Value) -> None:
         target.store(value)

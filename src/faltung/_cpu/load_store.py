@@ -1,5 +1,6 @@
 """The `Params` that every method needs: how tiles are cut, loaded and stored."""
 
+import ctypes
 from collections.abc import Sequence
 from functools import reduce
 from math import prod
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from faltung._arrays.numpy import address
 from faltung._core.axis import BOUNDARIES, Axis
 from faltung._core.dtypes import ITEMSIZE, real_of
+from faltung._core.method import Addresses
 from faltung._core.problem import Problem, Values
 from faltung._cpu import jit
 from faltung._cpu.builder import WORD
@@ -99,6 +101,13 @@ def with_values(
             [memory.hold(values.operands[n], dtype) for n, dtype in problem.operands.items()]
         ),
     )
+
+
+def with_mask(params: int, problem: Problem, arrays: Addresses) -> NDArray[np.int64]:
+    """A copy of the `Params` at this address, for one call."""
+    fields = np.frombuffer(ctypes.string_at(params, len(Params._fields) * WORD), np.int64).copy()
+    fields[Params._fields.index("mask_origin")] = arrays["mask"] - arrays["x"] // ITEMSIZE[problem.x_dtype]
+    return fields
 
 
 def _ahead(dims: Sequence[TileDim], channels: int, itemsize: int) -> int:

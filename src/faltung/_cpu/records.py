@@ -41,6 +41,8 @@ class Params(NamedTuple, Generic[T]):
     cval: T = UNBOUND  # -> a value of the sums' type
     overflow_bound: T = UNBOUND  # -> the largest sample that cannot overflow a sum
     operands: T = UNBOUND  # -> the address of each of the epilogue's
+    # Given with the arrays:
+    mask_origin: T = UNBOUND  # a sample's mask lies this far beyond its address over its size
 
 
 class WorkQueue(NamedTuple, Generic[T]):

@@ -151,6 +151,7 @@ class Tiling:
         later = (self.dims[index] for index in first.later)
         return (
             problem.x_dtype == problem.acc_dtype
+            and not problem.prologue
             and not self.complex_weights
             and across.stride == 1
             and self.reads_packed

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from faltung._arrays import adapter_of, adapters, as_numpy
 from faltung._arrays.adapter import ArrayAdapter, Layout
+from faltung._arrays.numpy import MASKED
 from faltung._call.filter import Filter
 from faltung._call.operands import DeviceArray, Operand, fingerprint, on_device
 from faltung._call.spec import Spec
@@ -54,6 +55,13 @@ def execute(filter: Filter, x: Any, out: Any = None) -> Any:
     with adapter.graph_memory() as memory:
         (_in_graphs if filter.launches is None else filter.launches)[run, memory] = None
         return run(filter, x, address, out, context)
+
+
+def execute_masked(filter: Filter, x: Any) -> Any:
+    """As if the masked samples were NaN. The load step reads the mask."""
+    address = MASKED.address(x)
+    launch = launch_for(filter, MASKED, x, address, None)
+    return launch.run(filter, x, address, None, launch.context())
 
 
 def launch_for(filter: Filter, adapter: ArrayAdapter, x: Any, address: int, out: Any) -> Launch:
@@ -143,7 +151,13 @@ def _direct(filter: Filter, adapter: ArrayAdapter, x: Any, layout: Layout, out: 
     target = None if out is None else adapter.layout(out)
     aligned = adapter.address(x) % ALIGNMENT == 0, out is None or adapter.address(out) % ALIGNMENT == 0
     structure = Structure(
-        spec._replace(cval=0), layout, target, *aligned, *classified.placements, classified.traits
+        spec._replace(cval=0),
+        layout,
+        target,
+        *aligned,
+        *classified.placements,
+        classified.traits,
+        adapter is MASKED,
     )
     choice = choose(devices.named(layout.device), structure)
     program = choice.ranking[0].bind(classified.values(choice.problem))
@@ -158,7 +172,12 @@ def _direct(filter: Filter, adapter: ArrayAdapter, x: Any, layout: Layout, out: 
         program({"x": address, "out": address_of(result)}, context)
         return result
 
-    return run, choice
+    def run_masked(filter: Filter, x: Any, address: int, out: None, context: Context) -> Any:
+        result = allocate()
+        program({"x": address, "mask": address_of(x.mask), "out": address_of(result)}, context)
+        return result
+
+    return run_masked if structure.is_masked else run, choice
 
 
 def _filling(

@@ -38,6 +38,7 @@ class Structure(NamedTuple):
     weights: tuple[Placement, ...]
     operands: tuple[tuple[str, Placement], ...]
     traits: Traits
+    is_masked: bool = False
 
 
 def memory_order(spec: Spec, x: Layout) -> list[int]:
@@ -102,12 +103,16 @@ def problems(structure: Structure) -> Iterator[Problem]:
         for name, each in structure.operands
     }
     sample = Expression("x", dtypes.real_of(traits.acc_dtype))
+    if structure.is_masked:
+        sample = applied("nan_where", Expression("mask", "bool"), sample)
+    if spec.nan != "propagate":
+        sample = applied("mask_nan", sample)
     for separable, weights in _weight_steps(structure, order):
         yield Problem(
             lowered_axes(spec, x, out, weights, operands),
             x.dtype,
             out_dtype=spec.dtype,
-            prologue=None if spec.nan == "propagate" else applied("mask_nan", sample),
+            prologue=sample if sample.arguments else None,
             epilogue=_epilogue(spec, traits.acc_dtype, bool(operands)),
             pool_op="mean" if spec.pools_by("mean") else "max",
             fade_exception=spec.fade_exception,

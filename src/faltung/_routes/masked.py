@@ -1,24 +1,17 @@
 """NumPy's masked arrays. A masked sample counts as NaN, and a result that comes out NaN is masked."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from faltung._arrays import numpy
 from faltung._call.filter import Filter
-from faltung._call.operands import dtype_of
-from faltung._call.spec import Spec
+from faltung._call.operands import dtype_of, on_device
 from faltung._core import dtypes
 from faltung._core.expression import Expression, applied
 from faltung._execute import auxiliary
-from faltung._execute.lowering import memory_order
+from faltung._execute.executor import execute_masked
 from faltung._routes import Dispatch
-from faltung._routes.boxes import Shape, box_shape, boxes, samples_under, subproblem
-
-# For the samples and results of a slab. It stays in the cache from one step to the next, in the same pages.
-_SLAB_BYTES = 12 << 20
-_MOST_READ = 1.25  # times x
 
 
 def apply(filter: Filter, x: Any, out: Any, dispatch: Dispatch) -> Any:
@@ -33,17 +26,15 @@ def apply(filter: Filter, x: Any, out: Any, dispatch: Dispatch) -> Any:
         holes = np.where(np.ma.getmaskarray(x) | np.isnan(x.data), np.float32(np.nan), np.float32(0))
         mask = np.isnan(dispatch(filter.replace(dtype="float32"), holes, None))
         values = dispatch(filter, x.filled(0), target)
-    elif out is None and (slab := _slab_shape(spec, x)):
-        order = memory_order(spec, numpy.ADAPTER.layout(x.data))
-        values, mask = (
-            numpy.ADAPTER.allocator(spec.shape, order, each, "cpu")() for each in (spec.dtype, "bool")
-        )
-        for box in boxes(spec.shape, slab):
-            part = subproblem(filter, x.shape, box)
-            dispatch(part.filter, _with_nan(part.read(x.data), part.read(x.mask), spec.workers), values[box])
-            _mark_nan(values[box], mask[box], spec.workers)
     else:
-        values = dispatch(filter, _with_nan(x.data, x.mask, spec.workers), target)
+        data = x.data
+        if x.mask is not np.ma.nomask and dtypes.is_integer(name := dtype_of(data)):
+            data = data.astype(dtypes.float_for(name))
+        on_the_cpu = spec.device is None and not any(map(on_device, filter.arrays))
+        if out is None and on_the_cpu and not np.iscomplexobj(data) and _in_step(data, x.mask):
+            values = execute_masked(filter, np.ma.MaskedArray(data, x.mask))
+        else:
+            values = dispatch(filter, _with_nan(data, x.mask, spec.workers), target)
         mask = np.empty_like(values, bool)
         _mark_nan(values, mask, spec.workers)
     if out is None:
@@ -58,20 +49,9 @@ def _with_mask(out: Any, mask: Any) -> Any:
     return out.harden_mask() if was_hard else out
 
 
-def _slab_shape(spec: Spec, x: Any) -> Shape | None:
-    """None where x is small, or the slabs would be mostly halo."""
-    if x.mask is np.ma.nomask or x.nbytes <= _SLAB_BYTES or spec.device or 0 in spec.shape:
-        return None
-    slab = box_shape(spec, x.data, _SLAB_BYTES)
-    read = prod(samples_under(spec, x.shape, slab)) * prod(spec.shape) / prod(slab)
-    return slab if read <= _MOST_READ * x.size else None
-
-
-def _with_nan(data: Any, mask: Any, workers: int | None) -> Any:
+def _with_nan(x: Any, mask: Any, workers: int | None) -> Any:
     if mask is np.ma.nomask:
-        return data
-    name = dtype_of(data)
-    x = data.astype(dtypes.float_for(name)) if dtypes.is_integer(name) else data
+        return x
     expression = applied("nan_where", Expression("mask", "bool"), Expression("x", dtype_of(x)))
     out = np.empty_like(x)
     if _alike(x, mask) and auxiliary.elementwise(expression, {"x": x, "mask": mask, "out": out}, workers):
@@ -85,7 +65,12 @@ def _mark_nan(x: Any, mask: Any, workers: int | None) -> None:
         mask[...] = np.isnan(x)  # NumPy 2.4 gets `out=mask` wrong where that is strided
 
 
+def _in_step(values: Any, mask: Any) -> bool:
+    """Whether a kernel can read both, by the same steps."""
+    steps = tuple(stride // values.itemsize for stride in values.strides)
+    return mask is not np.ma.nomask and mask.strides == steps and numpy.ADAPTER.is_plain(values)
+
+
 def _alike(values: Any, mask: Any) -> bool:
-    """Whether both are packed in the same order, where a kernel can read them."""
-    in_order = values.flags.forc and mask.strides == tuple(step // values.itemsize for step in values.strides)
-    return in_order and numpy.ADAPTER.is_plain(values)
+    """Whether both are packed in the same order."""
+    return bool(values.flags.forc) and _in_step(values, mask)

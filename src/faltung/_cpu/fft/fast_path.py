@@ -34,12 +34,14 @@ def emit_fast_path(code: Code, variant: Variant) -> None:
 
     Those are tiles of wide integers, and tiles to be summed directly whose tables are not filled in yet.
     """
-    ask, params, scratch, x, out, numbers, count, report, ledger, strict = code.arguments(10)
+    ask, params, scratch, numbers, count, loader, x, out, report, ledger, strict = code.arguments(11)
     rejected, address = code.variable(0), code.stack(PLACE_BYTES)
     code.c_call("memset", address, code.constant(0), code.constant(PLACE_BYTES))
     for index in code.range(0, count):
         number = (numbers + index * WORD).load()
-        tile = _FastPath(variant, params.record(FftParams), scratch, x, out, number)
+        tile = _FastPath(
+            variant, params.record(FftParams), Tile(loader, scratch, x, out, number), x, out, number
+        )
         accounts = ledger + number * (variant.parts * 2 * WORD)
         with code.when(~tile.run(address, (params, ask, scratch, report), accounts, strict)):
             (numbers + rejected.value * WORD).store(number)
@@ -49,11 +51,11 @@ def emit_fast_path(code: Code, variant: Variant) -> None:
 
 class _FastPath:
     def __init__(
-        self, variant: Variant, params: FftParams[Value], scratch: Value, x: Value, out: Value, number: Value
+        self, variant: Variant, params: FftParams[Value], source: Tile, x: Value, out: Value, number: Value
     ) -> None:
-        self._code, self._variant, self._params, self._scratch = scratch.code, variant, params, scratch
-        self._source = Tile(params.loader, scratch, x, out, number)
-        self._target = Tile(params.storer, scratch + params.storer_tables, x, out, number)
+        self._code, self._variant, self._params, self._scratch = source.code, variant, params, source.scratch
+        self._source = source
+        self._target = Tile(params.storer, source.scratch + params.storer_tables, x, out, number)
 
     def run(
         self, address: Value, shared: tuple[Value, Value, Value, Value], ledger: Value, strict: Value

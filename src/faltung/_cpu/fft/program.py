@@ -86,7 +86,10 @@ class OverlapSave:
             (ctypes.c_int64 * len(Report._fields))(),
             np.zeros((layout.loader.tiles, layout.variant.parts, 2)),
         )
-        shared = arrays["x"], arrays["out"], ctypes.addressof(report), address(ledger)
+        loader = self._loader
+        if "mask" in arrays:
+            loader = address(_held := load_store.with_mask(loader, problem, arrays))
+        shared = loader, arrays["x"], arrays["out"], ctypes.addressof(report), address(ledger)
         self._filter(shared, context, None)
         in_deficit, any_lost = Report(*report)
         if any_lost and (problem.pooled_later or problem.pool > 1):
@@ -94,8 +97,8 @@ class OverlapSave:
         elif in_deficit and (short := layout.short_tiles(ledger)).any():
             self._filter(shared, context, short)
 
-    def _filter(self, shared: tuple[int, int, int, int], context: Context, strictly: Array | None) -> None:
-        firsts, (x, out, *accounts) = iter(self._firsts), shared
+    def _filter(self, shared: tuple[int, ...], context: Context, strictly: Array | None) -> None:
+        firsts, (loader, x, out, *_) = iter(self._firsts), shared
 
         def step() -> bool:
             if (first := next(firsts, None)) is None:
@@ -103,20 +106,20 @@ class OverlapSave:
             numbers = np.arange(first, min(first + self._firsts.step, self._firsts.stop))
             if strictly is not None and not len(numbers := numbers[strictly[numbers]]):
                 return True
-            bound, words = self._kept or self._bind_for(numbers), (*accounts, strictly is not None)
-            numbers = self._rejected(bound, numbers, x, out, words)
+            bound, words = self._kept or self._bind_for(numbers), (*shared, strictly is not None)
+            numbers = self._rejected(bound, numbers, words)
             if len(numbers) and self._direct.prepare(numbers):
-                numbers = self._rejected(bound, numbers, x, out, words)
+                numbers = self._rejected(bound, numbers, words)
             if len(numbers) and not self._tiling.problem.exact_integer:
                 raise MemoryError("there is no room for a tile's buffers")
             if len(numbers):
                 with self._limb_threads:
-                    self._limbs.run(self._loader, self._storer, numbers, x, out)
+                    self._limbs.run(loader, self._storer, numbers, x, out)
             return True
 
         run_on(min(worker_count(context.workers), self._most_workers), step)
 
-    def _rejected(self, bound: _Bound, numbers: Array, x: int, out: int, words: tuple[int, ...]) -> Array:
+    def _rejected(self, bound: _Bound, numbers: Array, words: tuple[int, ...]) -> Array:
         (kernels, params, _), buffers = bound, [aligned((self._scratch_bytes,), "uint8")]
 
         def answer(request: str) -> int:
@@ -132,7 +135,7 @@ class OverlapSave:
                 return jit.routine(emit_guard, self._layout.variant)
             return kernels.table(request) if request in TABLES else 1
 
-        listed = address(buffers[0]), x, out, address(numbers), len(numbers)
+        listed = address(buffers[0]), address(numbers), len(numbers)
         return numbers[: requests.call(self._fast_path, answer, params, *listed, *words)]
 
     def _bind_for(self, numbers: Array) -> _Bound:
@@ -154,7 +157,6 @@ class OverlapSave:
             largest_sample = largest_exact_scale(variant.precision) / max(1, gain)
         round_price, wide_round_price = layout.round_prices
         params = FftParams(
-            loader=self._loader,
             storer=self._storer,
             dim_steps=memory.hold(layout.dim_steps),
             writes_in_place=layout.writes_in_place,

@@ -53,7 +53,6 @@ class Variant(NamedTuple):
 
 
 class FftParams(NamedTuple, Generic[T]):
-    loader: T  # -> Params, at a stride of 1
     storer: T  # -> Params
     dim_steps: T  # -> DimSteps for each axis of a tile
     writes_in_place: T
