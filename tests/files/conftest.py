@@ -1,8 +1,13 @@
 import shlex
+from functools import cache
 
 import pytest
+import typer.main
 
 from faltung._cli import main
+
+# Typer builds its parser anew on each call, which takes as long as filtering a small file.
+_built_once = cache(typer.main.get_command)
 
 
 class Command:
@@ -37,6 +42,7 @@ class Command:
 @pytest.fixture
 def apply(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(typer.main, "get_command", _built_once)
     return Command(tmp_path, capfd)
 
 

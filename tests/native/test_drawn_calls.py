@@ -65,22 +65,24 @@ def free_builds(draw, rank, method):
 
 def check_a_drawn_call(place, build, draw):
     rank, keywords = len(build.taps), dict(build.keywords)
-    lengths = [draw(st.integers(1, 9) | st.integers(most // 2, most), "length") for most in LONGEST[rank]]
+    lengths = [
+        draw(st.integers(1, 9) | st.integers(most // 2, most), label="length") for most in LONGEST[rank]
+    ]
     halos = (np.array(build.taps) - 1) * keywords.get("dilation", 1)
-    if draw(st.booleans(), "padded"):
+    if draw(st.booleans(), label="padded"):
         least = [max(0, int(halo) + 1 - length) for halo, length in zip(halos, lengths, strict=True)]
         keywords["pad"] = [(draw(st.integers(0, 20)), n + draw(st.integers(0, 20))) for n in least]
     else:
         modes = [
             MODES if length > halo else ("same", "full") for halo, length in zip(halos, lengths, strict=True)
         ]
-        keywords["mode"] = [draw(st.sampled_from(allowed), "mode") for allowed in modes]
-    keywords["boundary"] = draw(each(st.sampled_from(BOUNDARIES), rank), "boundary")
-    keywords["cval"] = draw(st.sampled_from([0, 2]), "cval")
-    keywords["op"] = draw(st.sampled_from(["correlate", "convolve"]), "op")
+        keywords["mode"] = [draw(st.sampled_from(allowed), label="mode") for allowed in modes]
+    keywords["boundary"] = draw(each(st.sampled_from(BOUNDARIES), rank), label="boundary")
+    keywords["cval"] = draw(st.sampled_from([0, 2]), label="cval")
+    keywords["op"] = draw(st.sampled_from(["correlate", "convolve"]), label="op")
 
     rng = np.random.default_rng(lengths)
-    batch = draw(st.integers(1, 2), "batch")
+    batch = draw(st.integers(1, 2), label="batch")
     x = noise(rng, (batch, *lengths, *[build.channels] * bool(build.channels)), build.dtype)
     weight_dtype = "complex64" if build.dtype == "complex64" else "float64" if x.itemsize == 8 else "float32"
     if build.method == "separable":
@@ -104,4 +106,4 @@ def test_sizes_pads_and_boundaries(place, build, data):
 def test_any_keywords(place, rank, method, data):
     if place.name == "twin":
         pytest.skip("each example is a kernel to compile")
-    check_a_drawn_call(place, data.draw(free_builds(rank, method), "build"), data.draw)
+    check_a_drawn_call(place, data.draw(free_builds(rank, method), label="build"), data.draw)

@@ -74,13 +74,13 @@ def test_one_hardship(place, rng, method, shape, taps, dtype, hardship):
 @settings(max_examples=6)
 @given(data=st.data())
 def test_hardships_mixed(place, method, shape, taps, dtype, data):
-    rng = np.random.default_rng(data.draw(st.integers(0, 2**32), "seed"))
+    rng = np.random.default_rng(data.draw(st.integers(0, 2**32), label="seed"))
     x = noise(rng, shape, dtype)
-    x *= power_of_ten(x, data.draw(st.sampled_from([0, -0.5, 0.7]), "scale"))
-    chosen = data.draw(st.sets(st.sampled_from(list(HARDSHIPS)), min_size=2, max_size=4), "hardships")
+    x *= power_of_ten(x, data.draw(st.sampled_from([0, -0.5, 0.7]), label="scale"))
+    chosen = data.draw(st.sets(st.sampled_from(list(HARDSHIPS)), min_size=2, max_size=4), label="hardships")
     for name in filter(chosen.__contains__, HARDSHIPS):
         x = HARDSHIPS[name](rng, x)
-    mean = data.draw(st.sampled_from([0, 5]), "mean weight")
+    mean = data.draw(st.sampled_from([0, 5]), label="mean weight")
     weights = weights_for(method, taps, lambda shape: (noise(rng, shape, dtype) + mean) / (1 + mean))
     mode, boundary = data.draw(st.sampled_from(MODES)), data.draw(st.sampled_from(BOUNDARIES))
     place.check(x, weights, mode=mode, boundary=boundary, method=method)
