@@ -11,6 +11,7 @@ import typer
 
 
 def _flag(help: str, metavar: str, panel: str) -> Any:
+    # Some releases of Typer spell a flag in capitals if `metavar` is its own name.
     return typer.Option(help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
@@ -39,10 +40,10 @@ def apply(
     ],
     normalize: Annotated[bool, typer.Option("--normalize", help="Make the weights sum to 1.")] = False,
     force: Annotated[bool, typer.Option("--force", "-f", help="Replace OUT if it exists.")] = False,
-    op: Annotated[str | None, _window("convolve, or correlate (the default for names).", "OP")] = None,
+    op: Annotated[str | None, _window("convolve, or correlate (the default for names).", "NAME")] = None,
     axes: Annotated[str | None, _window("By default those of space, or of time.", "N")] = None,
-    mode: Annotated[str | None, _window("same, valid, or full (the default for two sounds).", "MODE")] = None,
-    pad: Annotated[str | None, _window("Instead of --mode: N, LEFT,RIGHT or 'L,R;L,R'.", "PAD")] = None,
+    mode: Annotated[str | None, _window("same, valid, or full (the default for two sounds).", "NAME")] = None,
+    pad: Annotated[str | None, _window("Instead of --mode: N, LEFT,RIGHT or 'L,R;L,R'.", "N")] = None,
     boundary: Annotated[
         str | None, _window("reflect, mirror, nearest, wrap, or constant (the default for sound).", "RULE")
     ] = None,
@@ -54,7 +55,7 @@ def apply(
     bias: Annotated[str | None, _finish("A term to add, or one for each channel.", "X")] = None,
     activation: Annotated[str | None, _finish("relu or abs.", "NAME")] = None,
     pool: Annotated[str | None, _finish("The size of the windows to pool.", "N")] = None,
-    pool_op: Annotated[str | None, _finish("max, or mean.", "OP")] = None,
+    pool_op: Annotated[str | None, _finish("max, or mean.", "NAME")] = None,
     dtype: Annotated[str | None, _finish("The type to store. By default that of IN.", "TYPE")] = None,
     method: Annotated[str | None, _compute("auto, direct, separable or fft.", "NAME")] = None,
     device: Annotated[str | None, _compute("cpu, cuda or cuda:N.", "NAME")] = None,
