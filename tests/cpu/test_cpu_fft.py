@@ -111,6 +111,13 @@ def test_an_outlier_that_a_nan_in_its_tile_hides_by_pooling(fallbacks, spoiler, 
     check(x, np.ones(40), mode="valid", pool=250, nan=nan)
 
 
+def test_loud_imaginary_parts_that_a_nan_in_the_real_part_hides(rounds, rng):
+    x = noise(rng, 3000, "complex64")
+    x.imag[1000:1300] *= 200
+    x.real[1000:1300] = np.nan
+    check(x, np.ones(40, np.float32))
+
+
 @pytest.mark.parametrize("cval", [0, 3, np.nan])
 @pytest.mark.parametrize("mode", ["same", "full"])
 def test_two_inputs_of_equal_size_share_their_padding(rng, mode, cval):
@@ -179,6 +186,14 @@ def test_marks_are_dilated_by_a_ragged_support(monkeypatch, rounds, rng, shape, 
         noise(rng, taps) * (rng.random(taps) < 0.8),
         **keywords,
     )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("keywords", [{}, {"stride": 2, "mode": "full"}], ids=str)
+def test_crowded_windows_under_a_deep_skirt_are_summed_in_blocks(rounds, rng, dtype, keywords):
+    x = noise(rng, (70, 90), dtype)
+    x[25:, 30:] *= 1e-30
+    check(x, noise(rng, (13, 19), dtype) * np.logspace(0, -25, 19, dtype="float32"), **keywords)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])

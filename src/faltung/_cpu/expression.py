@@ -16,7 +16,7 @@ def evaluate(expression: Expression, inputs: Mapping[str, Parts]) -> Parts:
     return _OPERATIONS[expression.name](*(evaluate(each, inputs) for each in expression.arguments))
 
 
-def _multiply_add(factor: Parts, value: Parts, term: Parts) -> Parts:
+def multiply_add(factor: Parts, value: Parts, term: Parts) -> Parts:
     if len(value) == 1:
         return [term[0].plus_product(value[0], factor[0])]
     real, imaginary = value
@@ -46,7 +46,7 @@ def _mask_nan(value: Parts) -> Parts:
 _OPERATIONS: dict[str, Callable[..., Parts]] = {
     "abs": modulus,
     "relu": lambda value: [(value[0] < 0).select(0, value[0])],
-    "multiply_add": _multiply_add,
+    "multiply_add": multiply_add,
     "isnan": lambda value: [value[0] != value[0]],
     "nan_where": lambda condition, value: [condition[0].select(nan, value[0])],
     "mask_nan": _mask_nan,

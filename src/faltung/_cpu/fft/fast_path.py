@@ -79,6 +79,13 @@ class _FastPath:
                 part.state.is_strict.value = strict | is_weight.select(0, has_holes.value)
                 is_done.value = part.filter(is_weight)
                 has_holes.value = part.state.is_strict.value
+        part = _FastPart(variant, address)
+        with code.when(part.state.has_lost.value != 0):
+            part.state.has_lost.value = 0
+            with code.when(params.loss_spreads != 0):  # so no magnitude here is sure to be among the results
+                part.report("in_deficit")
+                for index in code.range(0, variant.parts):
+                    (ledger + index * 2 * WORD).store(0)
         is_buffered = code.variable(is_done.value & ~in_place)
         with code.when(is_buffered.value):
             self._join()
@@ -164,7 +171,7 @@ class _FastPart(Part):
         code, state, is_done = self.code, self.state, self.code.flag(True)
         with code.when(is_weight):  # dividing by little magnifies the noise in both parts
             state.is_strict.value = 1
-            self.report("any_lost")
+            self.report_loss()
         with code.when(state.memory.value == 0):
             state.guard.value = self.ask("guard")
             state.memory.value = self.ask("memory")

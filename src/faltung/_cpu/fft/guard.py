@@ -19,7 +19,6 @@ from faltung._cpu.fft.witnesses import Judge
 
 _CUT_RATIO = 8  # from one level that peeling tries to the next
 _STEPS_PER_ROUND = 8  # a step that makes no transform costs about this much less than a round
-_ROUNDS_FOR_A_WHOLE_LIST = 3  # which saves at least one, and leaves no suspects
 
 
 def emit_guard(code: Code, variant: Variant) -> None:
@@ -54,7 +53,6 @@ class _Guard(Judge):
                         is_wide.value, goes_on.value = ~goes_on.value, True
                 is_estimated.value = False
                 spent.value += price
-                self.spend(price)
         by_windows = self.price(pending) <= params.direct_price
         with code.when(by_windows):
             self.sum_windows(pending)
@@ -68,21 +66,18 @@ class _Guard(Judge):
         """The samples have been measured. Leaves them finite, without lone outliers, and measured again."""
         code, state, most = self.code, self.state, self.params.most_listed
         with code.when(self._take_out_non_finite() != 0):
-            self.report("any_lost")
+            self.report_loss()
             state.owes_norm.value = 1
             self._measure()
         goes_on = code.variable((state.peak.value != 0) & (self.price(self.memory.pending) != 0))
-        with (
-            code.when(goes_on.value),
-            code.when(self.mark("nonzero", 0.0) <= _ROUNDS_FOR_A_WHOLE_LIST * most),
-        ):
+        with code.when(goes_on.value), code.when(self.mark("nonzero", 0.0) <= most):
             self.list_marks()
             state.peak.value, goes_on.value = 0, False
         listed = code.variable(0)
         with code.loop(lambda: goes_on.value):
             cut = self._no_less_than_any(state.peak.value * OUTLIER_SHARE)
-            listed.value += self.mark("loud", cut).max(most // _STEPS_PER_ROUND + 1)
-            goes_on.value = (listed.value <= most) & (state.peak.value != 0)
+            listed.value += self.mark("loud", cut).max(most // _STEPS_PER_ROUND // 2 + 1)
+            goes_on.value = (2 * listed.value <= most) & (state.peak.value != 0)  # a transform follows
             with code.when(goes_on.value):
                 self.list_marks()
                 self._drop_loud(cut)

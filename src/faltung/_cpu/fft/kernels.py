@@ -110,8 +110,10 @@ class Kernels:
             weights = np.concatenate([weights.real, weights.imag], 1)
         starts = offsets & -VALUES_PER_RUN
         opens = np.diff(starts, prepend=-1) > 0
-        packed = np.zeros((*weights.shape[:2], np.count_nonzero(opens), VALUES_PER_RUN), weights.dtype)
-        packed[:, :, opens.cumsum() - 1, offsets - starts] = weights
+        taps = np.full(np.count_nonzero(opens) * VALUES_PER_RUN, -1)
+        taps[(opens.cumsum() - 1) * VALUES_PER_RUN + offsets - starts] = np.arange(len(offsets))
+        packed = weights.take(taps, -1)
+        packed *= taps >= 0
         return starts[opens], packed
 
     def _spectra(self, name: str) -> Array:

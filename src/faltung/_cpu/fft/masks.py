@@ -21,6 +21,7 @@ R = TypeVar("R")
 
 BYTE, WORD_BITS = 8, 64
 _WORDS_AT_ONCE = 8
+_RUNS_BETWEEN_REQUESTS = 1 << 24
 MASK_SLACK = 2 * _WORDS_AT_ONCE * WORD  # bytes that a shift may touch past a mask's end
 
 _TESTS: dict[str, Callable[[Parts, Value], Value]] = {
@@ -78,6 +79,14 @@ class Masks(Part):
             table.value = self.ask(name)
         with self.code.when(table.value != 0):
             yield table.value.record(layout, self.place.slot)
+
+    def spend(self, runs: Value) -> None:
+        """Counts work, and now and then lets Python stop it."""
+        unheard = self.state.unheard
+        unheard.value += runs
+        with self.code.when(unheard.value > _RUNS_BETWEEN_REQUESTS):
+            unheard.value = 0
+            self.ask("leave to go on")
 
     def clear(self, first: Value, count: Value | None = None) -> None:
         self.code.c_call(
@@ -163,7 +172,9 @@ class Masks(Part):
         with self.entry(f"{support} shifts", Shifts) as shifts:
             for index in self.code.range(0, shifts.length):
                 shift = shifts.table.record(Shift, index)
-                self._or_shifted((shift.into_result != 0).select(hits, self.memory.marks), shift.bits)
+                with self.code.when(self.state.is_stopped.value == 0):
+                    self._or_shifted((shift.into_result != 0).select(hits, self.memory.marks), shift.bits)
+                    self.spend(self.memory.mask_bytes // WORD)
             with self.code.when(shifts.length < 0), self.entry(support, Spectrum) as spectrum:
                 self._count_by_transform(hits, *spectrum)
 
@@ -191,6 +202,7 @@ class Masks(Part):
 
         self.fill(spare, "float64", ones)
         self.correlate(spare, Spectrum(*spectrum))
+        self.spend(self.params.wide_round_price)
         for window, point, *_ in self.vectors(None):
             found = (spare + point * WORD).load("float64", BYTE) > 0.5
             (hits + (window >> 3)).store(bits(hits, window) | found.packed())

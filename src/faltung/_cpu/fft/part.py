@@ -69,6 +69,7 @@ class State(NamedTuple):
     is_stopped: Cell  # by Python
     is_strict: Cell  # each sum must meet the L2 bound alone
     owes_norm: Cell  # whether the ledger is kept
+    has_lost: Cell  # some part of this tile, as `Report.any_lost` means it
     guard: Cell  # -> routine
     memory: Cell  # -> GuardMemory
     unheard: Cell  # work since Python last had a chance to stop it
@@ -126,6 +127,10 @@ class Part:
 
     def report(self, flag: str) -> None:
         (self.place.report + Report._fields.index(flag) * WORD).store(1)
+
+    def report_loss(self) -> None:
+        self.report("any_lost")
+        self.state.has_lost.value = 1
 
     def read(
         self, first: Value, plane_step: Value, index: Value, dtype: str, lanes: int, volatile: bool = False

@@ -78,8 +78,8 @@ class OverlapSave:
         """Noise may pass beside an outlier, because the outlier's results dominate the L2 norm.
 
         Those may lie in another tile, so each enters in a ledger the norm that it has and the one that it
-        needs. Where a line of tiles falls short, those in deficit are redone strictly. So are all, if pooling
-        may hide an outlier's results behind a NaN.
+        needs. Where a line of tiles falls short, those in deficit are redone strictly. So are all, if later
+        pooling may hide an outlier's results behind a NaN.
         """
         problem, layout = self._tiling.problem, self._layout
         report, ledger = (
@@ -92,7 +92,7 @@ class OverlapSave:
         shared = loader, arrays["x"], arrays["out"], ctypes.addressof(report), address(ledger)
         self._filter(shared, context, None)
         in_deficit, any_lost = Report(*report)
-        if any_lost and (problem.pooled_later or problem.pool > 1):
+        if any_lost and problem.pooled_later:
             self._filter(shared, context, np.ones(len(ledger), bool))
         elif in_deficit and (short := layout.short_tiles(ledger)).any():
             self._filter(shared, context, short)
@@ -161,6 +161,8 @@ class OverlapSave:
             dim_steps=memory.hold(layout.dim_steps),
             writes_in_place=layout.writes_in_place,
             fade_exception=tiling.problem.fade_exception and not variant.omits_nan,
+            loss_spreads=tiling.problem.pool > 1
+            or (variant.parts > variant.channels * variant.planes and not variant.omits_nan),
             **layout.buffers[0],
             sample_count=prod(layout.staged_shape),
             point_count=prod(tiling.points),

@@ -57,6 +57,7 @@ class FftParams(NamedTuple, Generic[T]):
     dim_steps: T  # -> DimSteps for each axis of a tile
     writes_in_place: T
     fade_exception: T
+    loss_spreads: T  # a sum that is not finite hides others in its tile: by pooling, or as one of two parts
     # Bytes into scratch memory, which begins with the loader's tables. Some are the same buffer.
     storer_tables: T
     staged: T

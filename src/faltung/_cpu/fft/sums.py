@@ -9,24 +9,21 @@ from operator import add
 
 from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu.builder import WORD, Value
-from faltung._cpu.expression import Parts
-from faltung._cpu.fft.masks import BYTE, WORD_BITS, Masks, subroutine
-from faltung._cpu.fft.part import product
+from faltung._cpu.compensated import CompensatedSum
+from faltung._cpu.expression import Parts, multiply_add
+from faltung._cpu.fft.masks import BYTE, WORD_BITS, Masks, bits, subroutine
+from faltung._cpu.fft.part import product, size
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
 
 _RUNS_PER_WINDOW = 40  # beside its own: finding them, and adding its lanes up
-_RUNS_BETWEEN_REQUESTS = 1 << 24
+# Adjacent windows are summed together where that is cheaper: a block costs as much as a crowd of single ones.
+_BLOCK = 32
+_CROWD = {"float32": 12, "float64": 6}
+_RUNS_PER_SUBTOTAL = 4
 CARRY_MARGIN = VALUES_PER_RUN  # values on either side, for runs that only partly reach a window
 
 
 class Sums(Masks):
-    def spend(self, runs: Value) -> None:
-        unheard = self.state.unheard
-        unheard.value += runs
-        with self.code.when(unheard.value > _RUNS_BETWEEN_REQUESTS):
-            unheard.value = 0
-            self.ask("leave to go on")
-
     def work_of(self, precision: str) -> Value:
         return self.work if precision == self.variant.precision else self.memory.wide
 
@@ -50,28 +47,61 @@ class Sums(Masks):
 
     @subroutine
     def price(self, mask: Value) -> Value:
-        """Of summing these windows one by one, each only as far as there are samples."""
+        """Of summing these windows directly, each only as far as there are samples."""
         params, windows, samples = self.params, self.code.variable(0), self.code.variable(0)
         extent = (params.runs + (params.run_count - 1) * WORD).load() + VALUES_PER_RUN
         first, end = self.state.first.value, self.state.end.value
         for word, window in self.words(mask):
             reached = end.min(window + WORD_BITS + extent) - first.max(window)
             windows.value += word.bit_count()
-            samples.value += word.bit_count() * reached.max(0).min(extent)
+            crowd = _CROWD[self.variant.real] * (WORD_BITS // _BLOCK)
+            samples.value += word.bit_count().min(crowd) * reached.max(0).min(extent)
         runs = samples.value.to("float64") * params.run_count.to("float64") / extent.to("float64")
         return windows.value * _RUNS_PER_WINDOW + runs.to("int64")
 
     @subroutine
     def sum_windows(self, mask: Value) -> None:
-        place, (depth, down, row) = self.place, self.dims
+        code, place, (depth, down, row) = self.code, self.place, self.dims
+        block, sums = code.variable(-1), code.stack(self.variant.planes * _BLOCK * WORD)
         for window in self.members(mask):
-            first, end = self._runs_within(self.state.first.value - window, self.state.end.value - window)
+            start = window & -_BLOCK
+            first, end = self._runs_within(
+                self.state.first.value - start - _BLOCK, self.state.end.value - start
+            )
+            with code.when(block.value != start):
+                for is_crowded in code.branches(
+                    bits(mask, start, _BLOCK).bit_count() > _CROWD[self.variant.real]
+                ):
+                    if is_crowded:
+                        block.value, at, found = start, sums, self._block_sums(start, first, end)
+                    else:
+                        at, found = sums + (window - start) * WORD, self.window_sum(window, first, end)
+                    for plane, each in enumerate(found):
+                        (at + plane * _BLOCK * WORD).store(each)
+                    self.spend((end - first + _RUNS_PER_WINDOW) * (_CROWD["float32"] if is_crowded else 1))
             target = place.target + window // depth.sample_step // depth.stride * place.target_plane_step
             target += window % depth.sample_step // down.sample_step // down.stride * place.target_row_step
             target += window % down.sample_step // row.stride * ITEMSIZE[self.variant.real]
-            self.write(target, self._with_carry(self.window_sum(window, first, end), window))
-            self.spend(end - first + _RUNS_PER_WINDOW)
+            value = self.read(sums, code.constant(_BLOCK), window - start, "float64", 0)
+            self.write(target, self._with_carry(value, window))
         self.combine("without", self.memory.pending, mask)
+
+    def _block_sums(self, window: Value, first: Value, end: Value) -> Parts:
+        code, planes = self.code, range(self.variant.planes)
+        totals = [CompensatedSum(code.constant(0, self.variant.real, _BLOCK)) for _ in planes]
+        for some in code.range(first, end, _RUNS_PER_SUBTOTAL):
+            subtotals = [code.variable(code.constant(0, "float64", _BLOCK)) for _ in planes]
+            for offset, weights in self.runs(some, end.min(some + _RUNS_PER_SUBTOTAL)):
+                for tap in range(VALUES_PER_RUN):
+                    weight = [each[tap] for each in weights]
+                    with code.when(size(weight) != 0):
+                        values = [each.to("float64") for each in self.samples(window + offset + tap, _BLOCK)]
+                        sums = multiply_add(weight, values, [each.value for each in subtotals])
+                        for subtotal, each in zip(subtotals, sums, strict=True):
+                            subtotal.value = each
+            for total, subtotal in zip(totals, subtotals, strict=True):
+                total.add(subtotal.value)
+        return [total.wide for total in totals]
 
     @subroutine
     def list_marks(self) -> None:

@@ -35,6 +35,7 @@ class Judge(Sums):
         """Transforms a buffer that has been filled."""
         _, energy = peak_and_energy(work, planes * self.params.point_count, precision)
         self.correlate(work, spectrum)
+        self.spend(self.params.round_price)
         return self.noise_in(work, planes, precision, spectrum, energy)[0]
 
     def judge(self, precision: str, witnesses: Witnesses[Value]) -> None:
