@@ -19,8 +19,13 @@ def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
     if not problem.separable:
         return
     chain = Chain(*_split(problem), device.slab_bytes)
-    first, rest = solve(chain.typical.first)[0], solve(chain.typical.second)[0]
-    by_slab = cache(lambda: [(solve(slab.first)[0], solve(slab.second)[0]) for slab in chain.slabs])
+
+    def best(part: Problem) -> Bid:
+        # The fade exception bounds an FFT's noise by the groups of sizes in x, which the first pass blurs.
+        return next(bid for bid in solve(part) if bid.family != "fft" or not problem.fade_exception)
+
+    first, rest = best(chain.typical.first), best(chain.typical.second)
+    by_slab = cache(lambda: [(best(slab.first), best(slab.second)) for slab in chain.slabs])
     yield Bid(
         (first.seconds + rest.seconds) * chain.slab_count,
         "separable",
@@ -44,8 +49,7 @@ def _split(problem: Problem) -> tuple[Problem, Problem]:
     rest = problem._replace(
         axes=tuple(after), x_dtype=problem.acc_dtype, prologue=None, separable=len(filtered) > 2
     )
-    # Faint weights in the first pass can make a smooth fade of an outlier, whose noise must not spread.
-    return first, rest._replace(fade_exception=False)
+    return first._replace(pooled_later=True), rest
 
 
 def _split_values(problem: Problem, values: Values) -> tuple[Values, Values]:

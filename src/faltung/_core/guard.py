@@ -55,6 +55,10 @@ class Noise(NamedTuple):
         """What a magnitude must reach to meet the L2 bound without the others. Few errors near the peak."""
         return self.peak / 4 / SHARE_OF_THE_MAGNITUDE[real]
 
+    def least_by_groups(self, real: str, quieter: Any) -> Any:
+        """The same under the fade exception, if no window of quieter groups has more than that magnitude."""
+        return (quieter + self.peak).min(self.peak / SHARE_OF_THE_MAGNITUDE[real])
+
 
 def largest_exact_scale(precision: str) -> float:
     """The largest scale at which the noise stays under 0.25, so that integer sums can be rounded."""

@@ -33,7 +33,7 @@ class Problem(NamedTuple):
     # To an integer `out_dtype`. "saturate": round half to even and clip; NaN gives 0. "wrap": take the
     # nearest integer if it is within `SNAP` of the value, else truncate; keep the low bits. bool is `!= 0`.
     rounding: str = "saturate"
-    pooled_later: bool = False  # another problem pools these results, so one NaN may hide many others
+    pooled_later: bool = False  # another problem pools or filters these results, so a NaN may hide others
     fade_exception: bool = False  # a smooth fade may have the rounding of its peak, as under a plain FFT
     x_aligned: bool = True
     out_aligned: bool = True

@@ -182,7 +182,8 @@ class _FastPart(Part):
     def _check(self, spectrum: Spectrum[Value], unit: Value, energy: Value, is_weight: Value) -> Value:
         code, params, variant, place = self.code, self.params, self.variant, self.place
         noise, largest = self.noise_in(self.work, variant.planes, variant.precision, spectrum, energy)
-        self.noise, least = noise, noise.least_magnitude(variant.real)
+        self.set_thresholds(noise, spectrum)
+        least = self.state.least.value
         least = is_weight.select(least.max(largest * LEAST_WEIGHT_USED), least)
         most_suspects = is_weight.select(0, params.most_suspects)
         suspects, known = self._write_sums(unit, least, most_suspects)

@@ -116,12 +116,12 @@ class _Guard(Judge):
     @subroutine
     def _round(self, precision: str, is_estimated: Value) -> Value:
         """Tells whether another in this precision could help."""
-        code, params, pending = self.code, self.params, self.memory.pending
+        code, params, state, pending = self.code, self.params, self.state, self.memory.pending
         price = params.wide_round_price if precision == "float64" else params.round_price
         with code.when(~is_estimated), self.entry(precision, Spectrum) as spectrum:
             work = self.work_of(precision)
             self.fill_with_samples(work, precision, spectrum)
-            self.noise = self.noise_of(work, self.variant.planes, precision, spectrum)
+            self.set_thresholds(self.noise_of(work, self.variant.planes, precision, spectrum), spectrum)
             self.put_estimates(precision, pending, -inf)
         helps = code.flag(True)
 
@@ -132,11 +132,13 @@ class _Guard(Judge):
             self.judge(precision, witnesses)
             with code.when(is_dearer_than(price // _STEPS_PER_ROUND)):
                 self._settle_empty_windows()
-                with code.when((params.fade_exception != 0) & is_dearer_than(price // _STEPS_PER_ROUND)):
-                    self.allow_the_fade(precision, witnesses)
             # No smaller sample is a witness, even under the largest weight.
-            peak, lowest = self.state.peak.value, self.least / witnesses.largest.view("float64")
-            lowest = self._no_less_than_any((lowest / self.state.gain.value).min(peak / 4))
+            peak, lowest = state.peak.value, self.least / witnesses.largest.view("float64")
+            may_fade = (params.fade_exception != 0) & (state.is_strict.value == 0)
+            lowest = may_fade.select(state.foot.value, lowest / state.gain.value)
+            lowest = self._no_less_than_any(lowest.min(peak / 4))
+            with code.when(may_fade & is_dearer_than(price // _STEPS_PER_ROUND)):
+                self.allow_the_fade(precision, witnesses)
             with code.when((witnesses.length > FIRST_WITNESSES) & is_dearer_than(price // _STEPS_PER_ROUND)):
                 self.mark("loud", lowest)
                 self.near_marks()

@@ -5,15 +5,16 @@ and 2, and the noise is measured in those units. A window is named by the index 
 """
 
 from collections.abc import Callable, Iterator
-from operator import add
+from operator import add, or_
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from faltung._core.dtypes import ITEMSIZE
-from faltung._core.guard import Noise
+from faltung._core.guard import EXPONENTS_PER_BIN, Noise
 from faltung._cpu.builder import WORD, Operand, Value
 from faltung._cpu.compensated import CompensatedSum
+from faltung._cpu.elements import part_count, separated
 from faltung._cpu.expression import Parts, modulus
 from faltung._cpu.fft.records import RANK, REQUESTS, TABLES, DimSteps, FftParams, Spectrum, Variant
 from faltung._cpu.fft.reductions import across, peak_and_energy
@@ -22,6 +23,7 @@ from faltung._cpu.fft.tiling import VALUES_PER_RUN, row_unit
 T = TypeVar("T")
 
 _MANTISSA_BITS, _BIAS = 52, 1023
+_BINS = 32  # of sizes, a bit for each
 
 
 class Place(NamedTuple, Generic[T]):
@@ -79,8 +81,11 @@ class State(NamedTuple):
     exponent: Cell  # of the last transform's sums
     peak: Cell  # of its samples; this and the rest are float64
     gain: Cell
-    noise_rms: Cell
-    noise_peak: Cell
+    foot: Cell  # under the fade exception: no sample of their loudest group is smaller
+    below: Cell  # and none of another is larger
+    least: Cell  # a sum stands if its magnitude reaches this
+    least_alone: Cell  # or this, if it is strict
+    least_rms: Cell  # and the magnitudes owe this together
 
 
 PLACE_BYTES = (len(Place._fields) + len(State._fields)) * WORD
@@ -202,13 +207,60 @@ class Part:
         scale = (coherent.max(incoherent) / self.params.point_count.to("float64")).intrinsic("sqrt")
         return Noise.of(scale, largest, precision, Value.max), largest
 
-    @property
-    def noise(self) -> Noise:
-        return Noise(self.state.noise_rms.value, self.state.noise_peak.value)
+    def set_thresholds(self, noise: Noise, spectrum: Spectrum[Value]) -> None:
+        """What the magnitudes must reach under the last transform's noise."""
+        state, real = self.state, self.variant.real
+        state.least.value, state.least_alone.value = noise.least_magnitude(real), noise.least_alone(real)
+        state.least_rms.value = noise.least_rms(real)
+        with self.code.when(self.params.fade_exception != 0):
+            self._find_the_loudest_group()
+            # The weights' sizes add up to no more than this, by Cauchy and Schwarz.
+            taps = (self.params.run_count * VALUES_PER_RUN * self.variant.planes).to("float64")
+            total = (taps * spectrum.energy.view("float64")).intrinsic("sqrt")
+            quieter = state.below.value * state.gain.value * total
+            state.least.value = state.least.value.max(noise.least_by_groups(real, quieter))
 
-    @noise.setter
-    def noise(self, noise: Noise) -> None:
-        self.state.noise_rms.value, self.state.noise_peak.value = noise
+    @property
+    def least(self) -> Value:
+        state = self.state
+        return (state.is_strict.value != 0).select(state.least_alone.value, 0).max(state.least.value)
+
+    def _find_the_loudest_group(self) -> None:
+        """As integers, sizes go by their logarithms. Bin 0 starts at the peak, and the others lie below.
+
+        A word says which bins are occupied; the last takes all that fits no other. Samples two bins apart are
+        still in one group. Complex sizes are only known roughly, and must be in adjacent bins.
+        """
+        code, variant, parts = self.code, self.variant, part_count(self.variant.acc_dtype)
+        real, lanes = variant.real, VALUES_PER_RUN
+        integer, dropped = f"int{8 * ITEMSIZE[real]}", 8 * ITEMSIZE[real] - _BINS
+        width = EXPONENTS_PER_BIN[real] << (np.finfo(real).nmant - dropped)
+
+        def rank(sizes: Value) -> Value:
+            return (sizes.view(integer) >> dropped).to("int32")
+
+        top = code.variable(rank(self.state.peak.value.to(real)).min(2**31 - 1 - width) + (width - 1))
+
+        def floor_of(bins: Value) -> Value:
+            """The least size in so many."""
+            first = (top.value - bins * width + 1).max(0)
+            return (first.to(integer) << dropped).max(1).view(real).to("float64")
+
+        goes_on = code.flag(True)
+        with code.loop(lambda: goes_on.value):
+            occupied = code.variable(code.constant(-(1 << _BINS - 1), "int32", lanes))
+            for start in code.range(0, self.params.sample_count * variant.channels, lanes):
+                at = self.place.scratch + self.params.staged + start * ITEMSIZE[variant.acc_dtype]
+                depth = top.value - rank(size(separated(at.load(real, lanes * parts), parts)))
+                number = (depth.view("uint32") >> (width.bit_length() - 1)).min(_BINS - 1)
+                occupied.value |= code.constant(1, "int32") << number.view("int32")
+            empty = -1 - (found := across(or_, occupied.value))
+            length = (empty & (empty >> 1) if parts == 1 else empty).trailing_zeros().min(_BINS - 2)
+            self.state.foot.value = floor_of(length)
+            self.state.below.value = floor_of(length + (found >> length).trailing_zeros())
+            goes_on.value = length == _BINS - 2
+            top.value -= (_BINS - 3) * width
+            goes_on.value &= top.value >= 0
 
     def units(self, precision: str) -> tuple[Value, Value]:
         """Two factors that give the last transform's sums their true size. One could be out of range."""
@@ -216,7 +268,7 @@ class Part:
         return two_to(exponent >> 1, precision), two_to(exponent - (exponent >> 1), precision)
 
     def energy_needed(self, sums: Value) -> Value:
-        least = self.noise.least_rms(self.variant.real)
+        least = self.state.least_rms.value
         return (sums * self.state.owes_norm.value).to("float64") * least * least
 
     def enter(self, known: Value, needed: Value) -> None:

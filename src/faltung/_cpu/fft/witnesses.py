@@ -4,33 +4,19 @@ The sum itself is one. So are a few of its terms' sizes added up, and a transfor
 """
 
 from collections.abc import Callable
-from operator import or_
-
-import numpy as np
 
 from faltung._core.dtypes import ITEMSIZE
-from faltung._core.guard import EXPONENTS_PER_BIN, Noise
+from faltung._core.guard import Noise
 from faltung._cpu.builder import WORD, Operand, Value
-from faltung._cpu.elements import part_count, separated
 from faltung._cpu.fft.masks import BYTE, bits, subroutine
 from faltung._cpu.fft.part import size, two_to
 from faltung._cpu.fft.records import FIRST_WITNESSES, MOST_WITNESSES, Spectrum, Witnesses
-from faltung._cpu.fft.reductions import Energy, across, peak_and_energy
+from faltung._cpu.fft.reductions import Energy, peak_and_energy
 from faltung._cpu.fft.sums import Sums
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
 
 
 class Judge(Sums):
-    @property
-    def least(self) -> Value:
-        """A sum stands if its magnitude reaches this."""
-        usual, alone = (
-            self.noise.least_magnitude(self.variant.real),
-            self.noise.least_alone(self.variant.real),
-        )
-        least: Value = (self.state.is_strict.value != 0).select(alone, usual)
-        return least
-
     def noise_of(self, work: Value, planes: int, precision: str, spectrum: Spectrum[Value]) -> Noise:
         """Transforms a buffer that has been filled."""
         _, energy = peak_and_energy(work, planes * self.params.point_count, precision)
@@ -77,38 +63,11 @@ class Judge(Sums):
 
     def allow_the_fade(self, precision: str, witnesses: Witnesses[Value]) -> None:
         """The fade exception: windows that hold a sample of the loudest group stand as they are."""
-        self.mark("loud", self._foot_of_the_loudest_group().view("float64"))
+        self.mark("loud", self.state.foot.value)
         self.near_marks()
         with self.code.when(witnesses.is_non_negative != 0), self.code.when(self.mark("below", 0.0) == 0):
             self.put_estimates(precision, self.memory.hits, 0.0)
         self.combine("without", self.memory.pending, self.memory.hits)
-
-    @subroutine
-    def _foot_of_the_loudest_group(self) -> Value:
-        """As integers, sizes go by their logarithms. Bin 0 starts at the peak, and the others lie below.
-
-        A word says which bins are occupied. Samples two bins apart are still in one group. Complex sizes are
-        only known roughly, and must be in adjacent bins.
-        """
-        code, variant, parts = self.code, self.variant, part_count(self.variant.acc_dtype)
-        bins = BYTE * ITEMSIZE[variant.real]
-        integer, width = f"int{bins}", EXPONENTS_PER_BIN[variant.real] << np.finfo(variant.real).nmant
-        peak = self.state.peak.value.to(variant.real).view(integer)
-        top, length = code.variable(peak.min(2 ** (bins - 1) - width) + (width - 1)), code.variable(0)
-        goes_on = code.flag(True)
-        with code.loop(lambda: goes_on.value):
-            occupied = code.variable(code.constant(0, integer, BYTE))
-            for start in code.range(0, self.params.sample_count * variant.channels, BYTE):
-                at = self.place.scratch + self.params.staged + start * ITEMSIZE[variant.acc_dtype]
-                sizes = size(separated(at.load(variant.real, BYTE * parts), parts)).view(integer)
-                number = ((top.value - sizes) >> (width.bit_length() - 1)).view(f"u{integer}")
-                bit = code.constant(1, integer) << number.view(integer)
-                occupied.value |= ((number < bins) & (sizes != 0)).select(bit, 0)
-            empty = -1 - across(or_, occupied.value)
-            length.value = (empty & (empty >> 1) if parts == 1 else empty).trailing_zeros().to("int64")
-            goes_on.value = length.value >= bins - 1
-            top.value -= (length.value - goes_on.value.to("int64")).to(integer) * width
-        return (top.value + 1).max(1).view(variant.real).to("float64").view("int64")
 
     @subroutine
     def _sampled_energy(self, mask: Value, needed: Value) -> Value:
