@@ -4,6 +4,7 @@ long that the guard's rounds cost less than direct sums."""
 import numpy as np
 import oracle
 import pytest
+from native.clauses import Expected
 from native.samples import BOUNDARIES, assert_same_bits, noise, sprinkled
 
 import faltung
@@ -205,6 +206,29 @@ def test_a_list_keeps_the_skirt_of_a_gaussian(monkeypatch, forget, rng, dtype):
     )
     error = abs(run(x, weights) - oracle.reference(x, weights))
     assert (error <= 4 * np.finfo(dtype).eps * oracle.magnitude(x, weights)).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("step", [1, -1], ids=["falling", "rising"])
+def test_sums_in_a_steep_fade_leave_out_only_what_rounding_would(monkeypatch, forget, rng, dtype, step):
+    """The faint end of the weights makes up for the samples' fall, so the loudest samples do not suffice."""
+    monkeypatch.setattr(fallback, "_MOST_SECONDS", 0)
+    real = np.finfo(dtype)
+    fall = np.logspace(0, -3 * real.precision, 1500, dtype=real.dtype)
+    x, weights = np.pad(noise(rng, 1500, dtype) * fall, (0, 2000)), noise(rng, 2500, dtype)
+    weights[:600] *= fall[:600][::-1]
+    x, weights = x[::step], weights[::step]
+    Expected(x, weights, "full").assert_keeps_every_tail(run(x, weights, mode="full"))
+
+
+@pytest.mark.parametrize("seconds", np.geomspace(1e-6, 1e-3, 7))
+def test_a_fade_is_listed_and_summed_in_turns(monkeypatch, forget, rng, seconds):
+    monkeypatch.setattr(fallback, "_MOST_SECONDS", 0)
+    price_a_round(monkeypatch, seconds)
+    x = noise(rng, (30, 40), "float64") * np.logspace(0, -200, 40)
+    weights = noise(rng, (9, 9), "float64") * 1e-12
+    weights[4, 4] = 1
+    Expected(x, weights, "full").assert_keeps_every_tail(run(x, weights, mode="full"))
 
 
 def test_the_tables_that_a_first_call_makes_change_no_bits(rng):

@@ -61,8 +61,8 @@ def test_tiles_cut_down_to_the_bound_give_right_results(monkeypatch, forget, rng
 
 
 def test_ctrl_c_reaches_the_guard_in_the_middle_of_a_tile(monkeypatch, forget, rng):
-    x, weights = noise(rng, 60_000, "float64"), np.logspace(0, -300, 40_000)
-    x[:30_000] *= np.logspace(300, 0, 30_000)  # no sum has a term near the loudest samples times weights
+    x, weights = noise(rng, 60_000, "float64"), np.logspace(0, -100, 40_000)
+    x *= np.logspace(150, 0, 60_000)  # every term is far below the loudest samples times weights
     weights, heard = weights[::-1], []
     monkeypatch.setattr(fallback, "_MOST_SECONDS", 0)
     call = requests.call

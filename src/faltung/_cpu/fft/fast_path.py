@@ -194,8 +194,8 @@ class _FastPart(Part):
             for index in code.range(0, suspects):
                 suspect = (place.scratch + params.suspects).record(Suspect, index)
                 run = (params.heaviest_runs + place.slot * WORD).load()
-                with code.when(self.magnitude(suspect.window, run, run + 1) < least):
-                    self.write(suspect.target, self.window_sum(suspect.window, 0, params.run_count))
+                with code.when(self.in_units(self.magnitude(suspect.window, run, run + 1)) < least):
+                    self.write(suspect.target, self.window_sum(suspect.window, [(0, params.run_count)]))
         return is_done
 
     def _write_sums(self, unit: Value, least: Value, most_suspects: Value) -> tuple[Value, Value]:

@@ -7,14 +7,16 @@ A sum stands if the noise is small beside a lower bound on its magnitude. Peelin
 which lowers the noise of the next round. What is left when that no longer pays is summed directly.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import inf, nan
 
 import numpy as np
 
 from faltung._core.guard import OUTLIER_SHARE
 from faltung._cpu.builder import Code, Value
-from faltung._cpu.fft.masks import WORD_BITS, subroutine
-from faltung._cpu.fft.records import FIRST_WITNESSES, Spectrum, Variant, Witnesses
+from faltung._cpu.fft.masks import subroutine
+from faltung._cpu.fft.records import Spectrum, Variant, Witnesses
 from faltung._cpu.fft.witnesses import Judge
 
 _CUT_RATIO = 8  # from one level that peeling tries to the next
@@ -33,28 +35,32 @@ def emit_guard(code: Code, variant: Variant) -> None:
 class _Guard(Judge):
     def run(self, has_estimates: Value) -> Value:
         code, params, state, pending = self.code, self.params, self.state, self.memory.pending
-        state.has_carry.value, state.first.value, state.end.value = 0, 0, params.sample_count
+        state.has_carry.value, state.has_levels.value = 0, 0
         self.want_all()
         with code.when(~has_estimates):
             self._prepare()
-        is_estimated, spent = code.variable(has_estimates), code.variable(0)
+        is_estimated, left, spent = (
+            code.variable(has_estimates),
+            code.variable(self.price(pending)),
+            code.variable(0),
+        )
         is_wide, goes_on = code.variable((state.is_strict.value != 0) & ~has_estimates), code.flag(True)
         with code.loop(lambda: goes_on.value & (state.is_stopped.value == 0)):
             price = is_wide.value.select(params.wide_round_price, params.round_price)
             with code.when(~is_estimated.value):
                 with code.when(state.peak.value == 0):
-                    self.settle(pending, 0.0, 0.0)
-                goes_on.value = self.price(pending).min(params.direct_price) > price + spent.value // 2
+                    left.value = self.settle(pending, 0.0, 0.0)
+                goes_on.value = left.value.min(params.direct_price) > price + spent.value // 2
             with code.when(goes_on.value):
                 narrow = self.variant.precision == "float32"
                 for wide in code.branches(is_wide.value) if narrow else [True]:
                     goes_on.value = self._round("float64" if wide else "float32", is_estimated.value) != 0
                     if not wide:
                         is_wide.value, goes_on.value = ~goes_on.value, True
-                is_estimated.value = False
+                is_estimated.value, left.value = False, self.price(pending)
                 spent.value += price
-        by_windows = self.price(pending) <= params.direct_price
-        with code.when(by_windows):
+        by_windows = left.value <= params.direct_price
+        with code.when(by_windows & (left.value != 0)):
             self.sum_windows(pending)
         return by_windows
 
@@ -123,49 +129,49 @@ class _Guard(Judge):
             self.fill_with_samples(work, precision, spectrum)
             self.set_thresholds(self.noise_of(work, self.variant.planes, precision, spectrum), spectrum)
             self.put_estimates(precision, pending, -inf)
-        helps = code.flag(True)
+        helps, left = code.flag(True), code.variable(0)
 
-        def is_dearer_than(limit: Value) -> Value:
-            return helps.value & (self.price(pending).min(params.direct_price) > limit)
+        @contextmanager
+        def step(cost: Value) -> Iterator[None]:
+            """Taken only if direct sums of what is pending cost more."""
+            with code.when(left.value.min(params.direct_price) > cost):
+                yield
+                left.value = self.price(pending)
 
         with self.entry("witnesses", Witnesses) as witnesses:
             self.judge(precision, witnesses)
-            with code.when(is_dearer_than(price // _STEPS_PER_ROUND)):
+            left.value, small = self.price(pending), price // _STEPS_PER_ROUND
+            with step(small):
                 self._settle_empty_windows()
             # No smaller sample is a witness, even under the largest weight.
             peak, lowest = state.peak.value, self.least / witnesses.largest.view("float64")
             may_fade = (params.fade_exception != 0) & (state.is_strict.value == 0)
             lowest = may_fade.select(state.foot.value, lowest / state.gain.value)
             lowest = self._no_less_than_any(lowest.min(peak / 4))
-            with code.when(may_fade & is_dearer_than(price // _STEPS_PER_ROUND)):
+            with code.when(may_fade), step(small):
                 self.allow_the_fade(precision, witnesses)
-            with code.when((witnesses.length > FIRST_WITNESSES) & is_dearer_than(price // _STEPS_PER_ROUND)):
+            with step(small):
+                self.find_levels()
                 self.mark("loud", lowest)
                 self.near_marks()
-                self.judge_by_more_taps(self.memory.hits, *witnesses)
-            with code.when(is_dearer_than(price)):
-                halfway = lowest.intrinsic("sqrt") * peak.intrinsic("sqrt")
-                with code.when(self._peel(lowest, halfway, price // 4) == 0):
-                    if precision == "float32":
-                        helps.value = False
-                    else:
-                        self.judge_by_magnitudes()
-                        with (
-                            code.when(is_dearer_than(price)),
-                            code.when(self._peel(lowest, peak, price) == 0),
-                        ):
-                            half = self.price(pending).min(params.direct_price) // 2
-                            helps.value = self._peel(lowest, peak, half) != 0
+                self.judge_by_segments(self.memory.hits)
+            halfway = lowest.intrinsic("sqrt") * peak.intrinsic("sqrt")
+            with step(price), code.when(self._peel(lowest, halfway, price // 4) == 0):
+                if precision == "float32":
+                    helps.value = False
+                else:
+                    self.judge_by_magnitudes()
+                    left.value = self.price(pending)
+                    with step(price), code.when(self._peel(lowest, peak / 4, price) == 0):
+                        helps.value = (
+                            self._peel(lowest, peak / 4, left.value.min(params.direct_price) // 2) != 0
+                        )
         return helps.value
 
     @subroutine
     def _settle_empty_windows(self) -> None:
-        code, memory, state = self.code, self.memory, self.state
+        code, memory = self.code, self.memory
         with code.when(self.mark("nonzero", 0.0) < self.params.sample_count):
-            state.first.value = state.end.value
-            for _, first in self.words(memory.marks):
-                state.first.value = state.first.value.min(first)
-                state.end.value = self.params.sample_count.min(first + WORD_BITS)
             self.near_marks()
             self.combine("copy", memory.other_hits, memory.pending)
             with code.when(self.combine("without", memory.other_hits, memory.hits) != 0):
@@ -178,11 +184,11 @@ class _Guard(Judge):
         Pending windows that hold such a sample are summed directly first, or the samples are listed.
         """
         code, cut, is_done = self.code, self.code.variable(lowest), self.code.flag()
-        with code.loop(lambda: ~is_done.value & (cut.value <= highest) & (self.state.is_stopped.value == 0)):
-            listing = self.mark("loud", cut.value) * self.params.run_count
-            self.near_marks()
-            summing = self.price(self.memory.hits)
+        goes_on = code.flag(True)
+        with code.loop(lambda: goes_on.value & (cut.value <= highest) & (self.state.is_stopped.value == 0)):
+            listing, summing = self._peeling_prices(cut.value)
             is_done.value = listing.min(summing) <= budget
+            goes_on.value = ~is_done.value
             with code.when(is_done.value):
                 for lists in code.branches(listing < summing):
                     if lists:
@@ -190,10 +196,35 @@ class _Guard(Judge):
                         self.list_marks()
                     else:
                         self.sum_windows(self.memory.hits)
+                        cut.value = self._deepened(cut.value, lowest)
                 self._drop_loud(cut.value)
+            with code.when(goes_on.value & (cut.value == lowest)):  # prices only fall on the way up
+                goes_on.value = Value.min(*self._peeling_prices(highest)) <= budget
             cut.value *= _CUT_RATIO
-            self.spend(self.params.round_price // _STEPS_PER_ROUND)
         return is_done.value
+
+    def _deepened(self, cut: Value, lowest: Value) -> Value:
+        """In a steep fade, direct sums get through a round's range of sizes for less than the round."""
+        code, hits, deepest, goes_on = (
+            self.code,
+            self.memory.hits,
+            self.code.variable(cut),
+            self.code.flag(True),
+        )
+        with code.loop(lambda: goes_on.value & (self.state.is_stopped.value == 0)):
+            lower = self._no_less_than_any(deepest.value * (lowest / self.state.peak.value))
+            _, price = self._peeling_prices(lower)
+            goes_on.value = (price != 0) & (price <= 2 * self.params.round_price)  # with its steps
+            with code.when(goes_on.value):
+                self.sum_windows(hits)
+                deepest.value = lower
+        return deepest.value
+
+    def _peeling_prices(self, cut: Value) -> tuple[Value, Value]:
+        listing = self.mark("loud", cut) * self.params.run_count
+        self.near_marks()
+        self.spend(self.params.round_price // _STEPS_PER_ROUND)
+        return listing, self.price(self.memory.hits)
 
     def _drop_loud(self, cut: Value) -> None:
         self.drop("loud", cut)

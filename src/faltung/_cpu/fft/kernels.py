@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import reduce
-from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -12,9 +11,12 @@ from faltung._arrays.numpy import address
 from faltung._core.axis import packed_steps
 from faltung._core.guard import NORM_PER_GAIN
 from faltung._cpu.fft.records import (
-    FIRST_WITNESSES,
-    MOST_WITNESSES,
+    BLOCK,
+    MOST_SEGMENTS,
     TABLES,
+    WITNESSES,
+    Segment,
+    Segments,
     Shift,
     Shifts,
     Spectrum,
@@ -27,7 +29,6 @@ from faltung._cpu.fft.transform import transform
 # Weights that peak within 2 to the plus or minus this are transformed as they are.
 _SAFE_EXPONENT = 20
 _MOST_SHIFTS = 1024  # which cost about as much as a transform
-_TAPS_PER_WITNESS = 512
 
 _DERIVED: dict[str, Callable[[Array], Array]] = {
     "sizes": np.abs,
@@ -80,8 +81,9 @@ class Kernels:
         index = TABLES.index(name)
         if not self.tables[index]:
             support, _, shifts = name.partition(" ")
-            make = self._shifts if shifts else self._witnesses if name == "witnesses" else self._spectra
-            self.tables[index] = self._keep(make(support))
+            make = {"witnesses": self._witnesses, "segments": self._segments}.get(name)
+            made = make() if make else self._shifts(support) if shifts else self._spectra(name)
+            self.tables[index] = self._keep(made)
         return int(self.tables[index])
 
     def _keep(self, array: Array) -> int:
@@ -155,22 +157,30 @@ class Kernels:
             shifts += [Shift(True, bits) for bits in {start, start + (length - span) * step}]
         return np.array(shifts, np.int64)
 
-    def _witnesses(self, _: str) -> Array:
+    def _segments(self) -> Array:
+        """About as many as each has taps, so that looking at all costs little beside summing a few."""
+        most = np.clip(2 * (VALUES_PER_RUN * len(self.runs)) ** 0.5, MOST_SEGMENTS // 4, MOST_SEGMENTS)
+        shift = BLOCK.bit_length() - 1
+        while len(firsts := np.flatnonzero(np.diff(self.runs >> shift, prepend=-1))) > most:
+            shift += 1
+        ends = np.append(firsts[1:], len(self.runs))
+        table = np.column_stack(Segment(self.runs[firsts] >> shift, firsts, ends))
+        with np.errstate(over="ignore"):
+            sizes = np.abs(self.run_weights).sum(1, np.float64)
+            gains = np.add.reduceat(sizes, firsts * VALUES_PER_RUN, 1)
+        gains = np.ascontiguousarray(gains.clip(max=np.finfo(np.float64).max))
+        return self._table(*Segments(shift, self._keep(table), self._rows(gains), len(table)))
+
+    def _witnesses(self) -> Array:
         weights, taps = self._weights.reshape(len(self._weights), -1), prod(self._weights.shape[1:])
         sizes = np.maximum(np.abs(weights.real), np.abs(weights.imag))
-        sizes = np.pad(sizes, [(0, 0), (0, max(0, FIRST_WITNESSES - taps))])
-        chosen = [np.argpartition(sizes, -FIRST_WITNESSES)[:, -FIRST_WITNESSES:]]
-        # Stretches are shorter towards the ends, which are all that the first and last windows use.
-        count = min(taps // _TAPS_PER_WITNESS, MOST_WITNESSES) // FIRST_WITNESSES * FIRST_WITNESSES
-        edges = np.rint(np.sin(np.linspace(0, np.pi / 2, count + 1)) ** 2 * taps).astype(int)
-        chosen += [a + sizes[:, a:b].argmax(1)[:, None] for a, b in pairwise(edges)]
-        places, peaks = np.hstack(chosen), sizes.max(1).astype(np.float64)
-        shares = np.take_along_axis(sizes, places, 1) / np.where(peaks, peaks, 1)[:, None] / MOST_WITNESSES
+        sizes = np.pad(sizes, [(0, 0), (0, max(0, WITNESSES - taps))])
+        places, peaks = np.argpartition(sizes, -WITNESSES)[:, -WITNESSES:], sizes.max(1).astype(np.float64)
+        shares = np.take_along_axis(sizes, places, 1) / np.where(peaks, peaks, 1)[:, None] / WITNESSES
         return self._table(
             *Witnesses(
                 offsets=self._rows(self._offsets().take(places, mode="clip")),
                 sizes=self._rows(np.ascontiguousarray(shares, sizes.dtype)),
-                length=places.shape[1],
                 largest=np.ldexp(peaks, -_exponents(peaks)).view(np.int64),
                 is_non_negative=(weights.real >= 0).all(1) & (weights.dtype.kind != "c"),
             )

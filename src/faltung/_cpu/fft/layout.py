@@ -13,7 +13,7 @@ from faltung._cpu import jit, load_store
 from faltung._cpu.builder import WORD
 from faltung._cpu.dims import UNIT_AXIS, TileDim, padded_pitch
 from faltung._cpu.fft.masks import MASK_SLACK, WORD_BITS
-from faltung._cpu.fft.records import RANK, DimSteps, GuardMemory, Suspect, Variant
+from faltung._cpu.fft.records import BLOCK, MOST_SEGMENTS, RANK, DimSteps, GuardMemory, Suspect, Variant
 from faltung._cpu.fft.reductions import Array
 from faltung._cpu.fft.sums import CARRY_MARGIN
 from faltung._cpu.fft.tiling import FftDim, Tiling, channels_of
@@ -94,6 +94,8 @@ class Layout:
             (samples + 2 * CARRY_MARGIN) * variant.planes * WORD,
         )
         sizes = dict.fromkeys(("pending", "marks", "hits", "other_hits"), mask_bytes + MASK_SLACK) | {
+            "levels": (samples // BLOCK + 2) * WORD,
+            "ranges": 2 * MOST_SEGMENTS * WORD,
             "wide": points * variant.planes * WORD * (variant.precision != "float64"),
             "spare": points * WORD,
             "carry_lost": carry * (variant.real == "float64"),

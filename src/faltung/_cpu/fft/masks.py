@@ -15,7 +15,7 @@ from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu.builder import WORD, Operand, Value
 from faltung._cpu.expression import Parts
 from faltung._cpu.fft.part import Part, size
-from faltung._cpu.fft.records import GuardMemory, Shift, Shifts, Spectrum, Variant
+from faltung._cpu.fft.records import BLOCK, GuardMemory, Shift, Shifts, Spectrum, Variant
 
 R = TypeVar("R")
 
@@ -82,10 +82,9 @@ class Masks(Part):
 
     def spend(self, runs: Value) -> None:
         """Counts work, and now and then lets Python stop it."""
-        unheard = self.state.unheard
-        unheard.value += runs
-        with self.code.when(unheard.value > _RUNS_BETWEEN_REQUESTS):
-            unheard.value = 0
+        before = self.state.spent.value
+        self.state.spent.value = after = before + runs
+        with self.code.when(before // _RUNS_BETWEEN_REQUESTS != after // _RUNS_BETWEEN_REQUESTS):
             self.ask("leave to go on")
 
     def clear(self, first: Value, count: Value | None = None) -> None:
@@ -100,12 +99,31 @@ class Masks(Part):
             with self.code.when(word != 0):
                 yield word, offset * BYTE
 
-    def members(self, mask: Value) -> Iterator[Value]:
+    def blocks(self, mask: Value) -> Iterator[tuple[Value, Value]]:
+        """The start and the bits of those that have a member."""
+        for _, first in self.words(mask):
+            for start in self.code.range(first, first + WORD_BITS, BLOCK):
+                members = bits(mask, start, BLOCK).to("int64")
+                with self.code.when((members != 0) & (self.state.is_stopped.value == 0)):
+                    yield start, members
+
+    def set_bits(self, word: Value) -> Iterator[Value]:
+        left = self.code.variable(word)
+        with self.code.loop(lambda: (left.value != 0) & (self.state.is_stopped.value == 0)):
+            yield left.value.trailing_zeros()
+            left.value &= left.value - 1
+
+    def every(self, step: Value, mask: Value) -> Iterator[Value]:
+        """About one in so many of the members."""
+        due = self.code.variable(step // 2)
         for word, first in self.words(mask):
-            left = self.code.variable(word)
-            with self.code.loop(lambda left=left: (left.value != 0) & (self.state.is_stopped.value == 0)):  # type: ignore[misc]
-                yield first + left.value.trailing_zeros()
-                left.value &= left.value - 1
+            due.value -= word.bit_count()
+            with self.code.when(due.value < 0):
+                due.value += step
+                yield first + word.trailing_zeros()
+
+    def count(self, mask: Value) -> Value:
+        return self.combine("copy", mask, mask)
 
     def vectors(self, mask: Value | None, widths: Sequence[int] = (BYTE,)) -> Iterator[Vector]:
         """Those of the wanted rows that have a member."""
@@ -148,11 +166,10 @@ class Masks(Part):
     def mark(self, test: str, level: Value) -> Value:
         """Sets `marks` to the samples that pass, and counts them."""
         marks, count, level = self.memory.marks, self.code.variable(0), level.to(self.variant.real)
-        first, end = self.state.first.value, self.state.end.value
         self.clear(marks)
-        for start, lanes in self.code.vectors(end - first, (4 * BYTE, BYTE)):
-            passed = _TESTS[test](self.samples(first + start, lanes), level).packed()
-            (marks + ((first + start) >> 3)).store(passed)
+        for start, lanes in self.code.vectors(self.params.sample_count, (4 * BYTE, BYTE)):
+            passed = _TESTS[test](self.samples(start, lanes), level).packed()
+            (marks + (start >> 3)).store(passed)
             count.value += passed.to("int64").bit_count()
         return count.value
 
@@ -160,7 +177,7 @@ class Masks(Part):
     def drop(self, test: str, level: Value) -> None:
         """Zeroes the samples that pass."""
         count, real = self.params.sample_count, self.variant.real
-        for start in self.code.range(self.state.first.value, self.state.end.value, BYTE):
+        for start in self.code.range(0, count, BYTE):
             value = self.samples(start)
             passes = _TESTS[test](value, level.to(real))
             for plane, each in enumerate(value):

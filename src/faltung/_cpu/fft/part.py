@@ -4,7 +4,7 @@ These are the steps that the fast path and the guard share. Transforms are of sa
 and 2, and the noise is measured in those units. A window is named by the index of its first sample.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import add, or_
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -74,10 +74,11 @@ class State(NamedTuple):
     has_lost: Cell  # some part of this tile, as `Report.any_lost` means it
     guard: Cell  # -> routine
     memory: Cell  # -> GuardMemory
-    unheard: Cell  # work since Python last had a chance to stop it
+    spent: Cell  # work so far
     has_carry: Cell
-    first: Cell  # samples outside this range are zero
-    end: Cell
+    has_levels: Cell
+    selects: Cell  # whether direct sums leave runs out
+    range_count: Cell  # in `GuardMemory.ranges`
     exponent: Cell  # of the last transform's sums
     peak: Cell  # of its samples; this and the rest are float64
     gain: Cell
@@ -280,27 +281,36 @@ class Part:
             norm = Cell(self.place.ledger + column * WORD, "float64")
             (norm.value,) = modulus([norm.value, energy.intrinsic("sqrt") * units[0] * units[1]])
 
-    def runs(self, first: Operand, end: Operand) -> Iterator[tuple[Value, Parts]]:
-        """The offset of each, and its weights as float64."""
+    def run_at(self, index: Value, dtype: str = "float64") -> tuple[Value, Parts]:
+        """Its offset and its weights."""
         params, variant = self.params, self.variant
         count = params.run_count * VALUES_PER_RUN
         weights = params.weights + self.place.slot * count * (variant.planes * ITEMSIZE[variant.real])
-        for run in self.code.range(first, end):
-            stored = self.read(weights, count, run * VALUES_PER_RUN, variant.real, VALUES_PER_RUN)
-            yield (params.runs + run * WORD).load(), [each.to("float64") for each in stored]
+        stored = self.read(weights, count, index * VALUES_PER_RUN, variant.real, VALUES_PER_RUN)
+        return (params.runs + index * WORD).load(), [each.to(dtype) for each in stored]
 
-    def window_sum(self, window: Value, first: Operand, end: Operand, terms: Any = product) -> Parts:
+    def runs(self, first: Operand, end: Operand) -> Iterator[tuple[Value, Parts]]:
+        return map(self.run_at, self.code.range(first, end))
+
+    def window_sum(
+        self, window: Value, ranges: Iterable[tuple[Operand, Operand]], terms: Any = product
+    ) -> Parts:
         """Of these runs, in float64. A run may reach past the samples, but only under zeros."""
         zero = self.code.constant(0, self.variant.real, VALUES_PER_RUN)
         totals = [CompensatedSum(zero) for _ in range(self.variant.planes)]
-        for offset, weights in self.runs(first, end):
-            used = size(weights) != 0
-            values = [used.select(each.to("float64"), 0) for each in self.samples(window + offset)]
-            for total, term in zip(totals, terms(weights, values), strict=False):
-                total.add(term)
+        for first, end in ranges:
+            for offset, weights in self.runs(first, end):
+                used = size(weights) != 0
+                values = [used.select(each.to("float64"), 0) for each in self.samples(window + offset)]
+                for total, term in zip(totals, terms(weights, values), strict=False):
+                    total.add(term)
         return [across(add, total.wide) for total in totals]
 
     def magnitude(self, window: Value, first: Operand, end: Operand) -> Value:
-        """What these runs add to it at the least, in the last transform's units."""
+        """What these runs add to it at the least."""
+        return self.window_sum(window, [(first, end)], lambda a, b: [size(a) * size(b)])[0]
+
+    def in_units(self, value: Value) -> Value:
+        """Those of the last transform."""
         units = self.units("float64")
-        return self.window_sum(window, first, end, lambda a, b: [size(a) * size(b)])[0] / units[0] / units[1]
+        return value / units[0] / units[1]

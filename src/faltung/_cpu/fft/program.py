@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+from collections.abc import Callable
 from functools import cache
 from math import prod
 from typing import NamedTuple
@@ -78,30 +79,37 @@ class OverlapSave:
         """Noise may pass beside an outlier, because the outlier's results dominate the L2 norm.
 
         Those may lie in another tile, so each enters in a ledger the norm that it has and the one that it
-        needs. Where a line of tiles falls short, those in deficit are redone strictly. So are all, if later
-        pooling may hide an outlier's results behind a NaN.
+        needs. Where a line of tiles falls short, those in deficit are redone strictly. So are all, if a later
+        pass may hide an outlier's results behind a NaN.
         """
         problem, layout = self._tiling.problem, self._layout
-        report, ledger = (
-            (ctypes.c_int64 * len(Report._fields))(),
-            np.zeros((layout.loader.tiles, layout.variant.parts, 2)),
-        )
+        report = (ctypes.c_int64 * len(Report._fields))()
+        ledger = np.zeros((layout.loader.tiles, layout.variant.parts, 2))
         loader = self._loader
         if "mask" in arrays:
             loader = address(_held := load_store.with_mask(loader, problem, arrays))
         shared = loader, arrays["x"], arrays["out"], ctypes.addressof(report), address(ledger)
-        self._filter(shared, context, None)
-        in_deficit, any_lost = Report(*report)
-        if any_lost and problem.pooled_later:
+
+        def may_hide() -> bool:
+            return bool(problem.pooled_later and Report(*report).any_lost)
+
+        self._filter(shared, context, None, may_hide)
+        if may_hide():
             self._filter(shared, context, np.ones(len(ledger), bool))
-        elif in_deficit and (short := layout.short_tiles(ledger)).any():
+        elif Report(*report).in_deficit and (short := layout.short_tiles(ledger)).any():
             self._filter(shared, context, short)
 
-    def _filter(self, shared: tuple[int, ...], context: Context, strictly: Array | None) -> None:
+    def _filter(
+        self,
+        shared: tuple[int, ...],
+        context: Context,
+        strictly: Array | None,
+        is_futile: Callable[[], bool] = bool,
+    ) -> None:
         firsts, (loader, x, out, *_) = iter(self._firsts), shared
 
         def step() -> bool:
-            if (first := next(firsts, None)) is None:
+            if (first := next(firsts, None)) is None or is_futile():
                 return False
             numbers = np.arange(first, min(first + self._firsts.step, self._firsts.stop))
             if strictly is not None and not len(numbers := numbers[strictly[numbers]]):

@@ -8,7 +8,9 @@ from faltung._cpu.elements import part_count
 T = TypeVar("T")
 
 RANK = 3  # a tile has this many axes, the outer ones perhaps one sample long
-FIRST_WITNESSES, MOST_WITNESSES = 4, 64
+WITNESSES = 4
+BLOCK = 32  # adjacent windows that may be summed together
+MOST_SEGMENTS = 1024
 
 # What a routine may ask Python for. The tables have a record for each kernel, and are made on demand.
 SUPPORTS = ("nonzero", "positive", "negative")
@@ -19,6 +21,7 @@ TABLES = (
     *SUPPORTS,  # of ones where they are such
     *(f"{support} shifts" for support in SUPPORTS),  # Shifts
     "witnesses",  # Witnesses
+    "segments",  # Segments
 )
 REQUESTS = (*TABLES, "guard", "memory", "leave to go on")
 
@@ -96,6 +99,8 @@ class GuardMemory(NamedTuple, Generic[T]):
     marks: T  # samples
     hits: T  # windows
     other_hits: T
+    levels: T  # float64: for each segment of samples
+    ranges: T  # of the runs that a block needs: the first and the end of each
     wide: T  # float64: a tile's transform
     spare: T  # and that of its sizes or marks
     carry: T  # the products of the listed samples, by window
@@ -131,13 +136,25 @@ class Shift(NamedTuple, Generic[T]):
 
 
 class Witnesses(NamedTuple, Generic[T]):
-    """The largest taps; and after FIRST_WITNESSES of those, the largest in each stretch of the kernel."""
+    """The largest taps."""
 
     offsets: T
-    sizes: T  # -> as shares of MOST_WITNESSES times the largest, so that no sum overflows
-    length: T
+    sizes: T  # -> as shares of WITNESSES times the largest, so that no sum overflows
     largest: T  # a float64, in the spectrum's units
     is_non_negative: T  # every weight
+
+
+class Segments(NamedTuple, Generic[T]):
+    shift: T  # a segment is 2 to the power of this long, and no shorter than a block
+    table: T  # -> Segment for each that has taps
+    gains: T  # -> a float64 for each: the sum of its weights' sizes
+    length: T
+
+
+class Segment(NamedTuple, Generic[T]):
+    number: T
+    first: T  # run
+    end: T
 
 
 class Suspect(NamedTuple, Generic[T]):

@@ -11,19 +11,20 @@ from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu.builder import WORD, Value
 from faltung._cpu.compensated import CompensatedSum
 from faltung._cpu.expression import Parts, multiply_add
-from faltung._cpu.fft.masks import BYTE, WORD_BITS, Masks, bits, subroutine
+from faltung._cpu.fft.masks import BYTE, WORD_BITS, subroutine
 from faltung._cpu.fft.part import product, size
+from faltung._cpu.fft.records import BLOCK
+from faltung._cpu.fft.segments import Selection
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
 
 _RUNS_PER_WINDOW = 40  # beside its own: finding them, and adding its lanes up
 # Adjacent windows are summed together where that is cheaper: a block costs as much as a crowd of single ones.
-_BLOCK = 32
 _CROWD = {"float32": 12, "float64": 6}
 _RUNS_PER_SUBTOTAL = 4
 CARRY_MARGIN = VALUES_PER_RUN  # values on either side, for runs that only partly reach a window
 
 
-class Sums(Masks):
+class Sums(Selection):
     def work_of(self, precision: str) -> Value:
         return self.work if precision == self.variant.precision else self.memory.wide
 
@@ -47,60 +48,55 @@ class Sums(Masks):
 
     @subroutine
     def price(self, mask: Value) -> Value:
-        """Of summing these windows directly, each only as far as there are samples."""
-        params, windows, samples = self.params, self.code.variable(0), self.code.variable(0)
-        extent = (params.runs + (params.run_count - 1) * WORD).load() + VALUES_PER_RUN
-        first, end = self.state.first.value, self.state.end.value
-        for word, window in self.words(mask):
-            reached = end.min(window + WORD_BITS + extent) - first.max(window)
+        """Of summing these windows directly. `sum_windows` goes by what the last call found."""
+        windows, sums = self.code.variable(0), self.code.variable(0)
+        for word, _ in self.words(mask):
             windows.value += word.bit_count()
-            crowd = _CROWD[self.variant.real] * (WORD_BITS // _BLOCK)
-            samples.value += word.bit_count().min(crowd) * reached.max(0).min(extent)
-        runs = samples.value.to("float64") * params.run_count.to("float64") / extent.to("float64")
-        return windows.value * _RUNS_PER_WINDOW + runs.to("int64")
+            sums.value += word.bit_count().min(_CROWD[self.variant.real] * (WORD_BITS // BLOCK))
+        return windows.value * _RUNS_PER_WINDOW + sums.value * self.runs_per_sum(mask, windows.value)
 
     @subroutine
     def sum_windows(self, mask: Value) -> None:
-        code, place, (depth, down, row) = self.code, self.place, self.dims
-        block, sums = code.variable(-1), code.stack(self.variant.planes * _BLOCK * WORD)
-        for window in self.members(mask):
-            start = window & -_BLOCK
-            first, end = self._runs_within(
-                self.state.first.value - start - _BLOCK, self.state.end.value - start
-            )
-            with code.when(block.value != start):
-                for is_crowded in code.branches(
-                    bits(mask, start, _BLOCK).bit_count() > _CROWD[self.variant.real]
-                ):
-                    if is_crowded:
-                        block.value, at, found = start, sums, self._block_sums(start, first, end)
-                    else:
-                        at, found = sums + (window - start) * WORD, self.window_sum(window, first, end)
-                    for plane, each in enumerate(found):
-                        (at + plane * _BLOCK * WORD).store(each)
-                    self.spend((end - first + _RUNS_PER_WINDOW) * (_CROWD["float32"] if is_crowded else 1))
-            target = place.target + window // depth.sample_step // depth.stride * place.target_plane_step
-            target += window % depth.sample_step // down.sample_step // down.stride * place.target_row_step
-            target += window % down.sample_step // row.stride * ITEMSIZE[self.variant.real]
-            value = self.read(sums, code.constant(_BLOCK), window - start, "float64", 0)
-            self.write(target, self._with_carry(value, window))
+        code, crowd = self.code, _CROWD[self.variant.real]
+        sums = code.stack(self.variant.planes * BLOCK * WORD)
+        for start, members in self.blocks(mask):
+            runs, count = self.select_runs(mask, start), members.bit_count()
+            with code.when(count > crowd):
+                for plane, each in enumerate(self._block_sums(start)):
+                    (sums + plane * BLOCK * WORD).store(each)
+            for lane in self.set_bits(members):
+                with code.when(count <= crowd):
+                    for plane, each in enumerate(self.window_sum(start + lane, self.selected())):
+                        (sums + (plane * BLOCK + lane) * WORD).store(each)
+                self._put_one(start + lane, self.read(sums, code.constant(BLOCK), lane, "float64", 0))
+            self.spend(runs * count.min(crowd) + count * _RUNS_PER_WINDOW)
         self.combine("without", self.memory.pending, mask)
 
-    def _block_sums(self, window: Value, first: Value, end: Value) -> Parts:
+    def _put_one(self, window: Value, value: Parts) -> None:
+        place, (depth, down, row) = self.place, self.dims
+        target = place.target + window // depth.sample_step // depth.stride * place.target_plane_step
+        target += window % depth.sample_step // down.sample_step // down.stride * place.target_row_step
+        target += window % down.sample_step // row.stride * ITEMSIZE[self.variant.real]
+        self.write(target, self._with_carry(value, window))
+
+    def _block_sums(self, window: Value) -> Parts:
         code, planes = self.code, range(self.variant.planes)
-        totals = [CompensatedSum(code.constant(0, self.variant.real, _BLOCK)) for _ in planes]
-        for some in code.range(first, end, _RUNS_PER_SUBTOTAL):
-            subtotals = [code.variable(code.constant(0, "float64", _BLOCK)) for _ in planes]
-            for offset, weights in self.runs(some, end.min(some + _RUNS_PER_SUBTOTAL)):
-                for tap in range(VALUES_PER_RUN):
-                    weight = [each[tap] for each in weights]
-                    with code.when(size(weight) != 0):
-                        values = [each.to("float64") for each in self.samples(window + offset + tap, _BLOCK)]
-                        sums = multiply_add(weight, values, [each.value for each in subtotals])
-                        for subtotal, each in zip(subtotals, sums, strict=True):
-                            subtotal.value = each
-            for total, subtotal in zip(totals, subtotals, strict=True):
-                total.add(subtotal.value)
+        totals = [CompensatedSum(code.constant(0, self.variant.real, BLOCK)) for _ in planes]
+        for first, end in self.selected():
+            for some in code.range(first, end, _RUNS_PER_SUBTOTAL):
+                subtotals = [code.variable(code.constant(0, "float64", BLOCK)) for _ in planes]
+                for offset, weights in self.runs(some, end.min(some + _RUNS_PER_SUBTOTAL)):
+                    for tap in range(VALUES_PER_RUN):
+                        weight = [each[tap] for each in weights]
+                        with code.when(size(weight) != 0):
+                            values = [
+                                each.to("float64") for each in self.samples(window + offset + tap, BLOCK)
+                            ]
+                            sums = multiply_add(weight, values, [each.value for each in subtotals])
+                            for subtotal, each in zip(subtotals, sums, strict=True):
+                                subtotal.value = each
+                for total, subtotal in zip(totals, subtotals, strict=True):
+                    total.add(subtotal.value)
         return [total.wide for total in totals]
 
     @subroutine
@@ -114,15 +110,19 @@ class Sums(Masks):
             for plane in range(variant.planes):
                 for buffer in self._carries:
                     self.clear(buffer + self._carry_step * plane * WORD, (windows + 2 * CARRY_MARGIN) * WORD)
-        for index in self.members(memory.marks):
-            sample = [each.to("float64") for each in self.samples(index, 0)]
-            first, end = self._runs_within(index - windows + 1, index + 1)
-            for offset, weights in self.runs(first, end):
-                backwards = [each.shuffled(reversed(range(VALUES_PER_RUN))) for each in weights]
-                at = index - offset - (VALUES_PER_RUN - 1) + CARRY_MARGIN
-                for plane, term in enumerate(product(backwards, sample)):
-                    self._add_to_carry((self._carry_step * plane + at) * WORD, term)
-            self.spend(end - first + _RUNS_PER_WINDOW)
+        for word, first in self.words(memory.marks):
+            for bit in self.set_bits(word):
+                self._list(first + bit, windows)
+
+    def _list(self, index: Value, windows: Value) -> None:
+        sample = [each.to("float64") for each in self.samples(index, 0)]
+        first, end = self._runs_before(index - windows + 2 - VALUES_PER_RUN), self._runs_before(index + 1)
+        for offset, weights in self.runs(first, end):
+            backwards = [each.shuffled(reversed(range(VALUES_PER_RUN))) for each in weights]
+            at = index - offset - (VALUES_PER_RUN - 1) + CARRY_MARGIN
+            for plane, term in enumerate(product(backwards, sample)):
+                self._add_to_carry((self._carry_step * plane + at) * WORD, term)
+        self.spend(end - first + _RUNS_PER_WINDOW)
 
     @property
     def _carry_step(self) -> Value:
@@ -150,10 +150,6 @@ class Sums(Masks):
                 result.value = sum(terms[::-1], each.to("float64")).to(self.variant.real)
         return [result.value for result in results]
 
-    def _runs_within(self, first: Value, end: Value) -> tuple[Value, Value]:
-        """Those with a tap at an offset in this range."""
-        return self._runs_before(first - (VALUES_PER_RUN - 1)), self._runs_before(end)
-
     @subroutine
     def _runs_before(self, offset: Value) -> Value:
         low, high = self.code.variable(0), self.code.variable(self.params.run_count)
@@ -177,11 +173,9 @@ class Sums(Masks):
                     old = self.read(row, self.params.sum_count, column, real, BYTE, volatile=True)
                     self.write(row + column * step, list(map(members.unpacked(real).select, new, old)))
                     continue
-                spilled, left = code.stack(len(new) * BYTE * step), code.variable(members.to("int64"))
+                spilled = code.stack(len(new) * BYTE * step)
                 for plane, each in enumerate(new):
                     (spilled + plane * BYTE * step).store(each)
-                with code.loop(lambda left=left: left.value != 0):  # type: ignore[misc]
-                    lane = left.value.trailing_zeros()
+                for lane in self.set_bits(members.to("int64")):
                     at = (column + lane) // stride if self.variant.is_strided else column + lane
                     self.write(row + at * step, self.read(spilled, code.constant(BYTE), lane, real, 0))
-                    left.value &= left.value - 1

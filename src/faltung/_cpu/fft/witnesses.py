@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from faltung._core.dtypes import ITEMSIZE
 from faltung._core.guard import Noise
-from faltung._cpu.builder import WORD, Operand, Value
+from faltung._cpu.builder import WORD, Value
 from faltung._cpu.fft.masks import BYTE, bits, subroutine
 from faltung._cpu.fft.part import size, two_to
-from faltung._cpu.fft.records import FIRST_WITNESSES, MOST_WITNESSES, Spectrum, Witnesses
+from faltung._cpu.fft.records import BLOCK, WITNESSES, Segments, Spectrum, Witnesses
 from faltung._cpu.fft.reductions import Energy, peak_and_energy
 from faltung._cpu.fft.sums import Sums
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
@@ -29,7 +29,7 @@ class Judge(Sums):
         code, memory, least = self.code, self.memory, self.least.to(precision)
         needed = self.energy_needed(self.combine("copy", memory.hits, memory.pending))
         wide = BYTE * WORD // ITEMSIZE[precision]
-        witness, energy = self._witness(witnesses, 0, precision), Energy(code, precision, wide)
+        witness, energy = self._witness(witnesses, precision), Energy(code, precision, wide)
         for window, point, _, _, members, lanes in self.vectors(memory.pending, sorted({wide, BYTE})[::-1]):
             known = size(self.estimates(precision, point, lanes)).max(witness(window, lanes))
             known = members.unpacked(precision).select(known, 0)
@@ -42,15 +42,23 @@ class Judge(Sums):
         self.enter(known_energy.value, needed)
 
     @subroutine
-    def judge_by_more_taps(self, mask: Value, *fields: Value) -> None:
-        code, witnesses, pending, real = self.code, Witnesses(*fields), self.memory.pending, self.variant.real
-        least = self.least.to(real)
-        for window, *_ in self.vectors(mask):
-            total, first = code.variable(code.constant(0, real, BYTE)), code.variable(FIRST_WITNESSES)
-            with code.loop(lambda: (first.value < witnesses.length) & (bits(pending, window) != 0)):  # noqa: B023
-                total.value += self._witness(witnesses, first.value, real)(window, BYTE)
-                self._keep_pending(window, total.value < least)
-                first.value += FIRST_WITNESSES
+    def judge_by_segments(self, mask: Value) -> None:
+        """By the terms of the segment that served the last block, or else of the one that promises most."""
+        code, pending, real, units = self.code, self.memory.pending, self.variant.real, self.units("float64")
+        least, first, end = (self.least * units[0] * units[1]).to(real), code.variable(0), code.variable(0)
+        budget = code.variable(self.params.round_price // 3)  # for searching
+        with self.entry("segments", Segments) as segments:
+            for start, _ in self.blocks(mask):
+                for attempt in code.range(0, 1 + (budget.value > 0).to("int64")):
+                    with code.when((attempt != 0) & (bits(pending, start, BLOCK) != 0)):
+                        bound, first.value, last = self.greatest_segment(start, segments)
+                        end.value = (bound.to(real) < least).select(0, last)
+                        budget.value -= segments.length
+                    total, run = code.variable(code.constant(0, real, BLOCK)), code.variable(first.value)
+                    with code.loop(lambda: (run.value < end.value) & (bits(pending, start, BLOCK) != 0)):  # noqa: B023
+                        total.value = self.plus_sizes(total.value, start, run.value)
+                        self._keep_pending(start, ~(total.value > least))
+                        run.value += 1
 
     def judge_by_magnitudes(self) -> None:
         spare, gain = self.memory.spare, self.state.gain.value
@@ -72,24 +80,19 @@ class Judge(Sums):
     @subroutine
     def _sampled_energy(self, mask: Value, needed: Value) -> Value:
         """That of the magnitudes of a few windows, at about one tap for each, until it is enough."""
-        code = self.code
-        energy, due = code.variable(code.constant(0, "float64")), code.variable(0)
-        for word, first in self.words(mask):
-            due.value -= word.bit_count()
-            with code.when((due.value < 0) & (energy.value < needed)):
-                magnitude = self.magnitude(first + word.trailing_zeros(), 0, self.params.run_count)
+        energy, runs = self.code.variable(self.code.constant(0, "float64")), self.params.run_count
+        for window in self.every(runs * VALUES_PER_RUN, mask):
+            with self.code.when(energy.value < needed):
+                magnitude = self.in_units(self.magnitude(window, 0, runs))
                 energy.value += magnitude * magnitude
-                due.value += self.params.run_count * VALUES_PER_RUN
         return energy.value.view("int64")
 
-    def _witness(
-        self, witnesses: Witnesses[Value], first: Operand, precision: str
-    ) -> Callable[[Value, int], Value]:
-        """For a vector of windows, what the taps from `first` on add to their magnitudes."""
-        real, numbers = self.variant.real, [first + each for each in range(FIRST_WITNESSES)]
-        offsets = [(witnesses.offsets + each * WORD).load() for each in numbers]
-        sizes = [(witnesses.sizes + each * ITEMSIZE[real]).load(real) for each in numbers]
-        gain, unit = self.state.gain.value, witnesses.largest.view("float64") * MOST_WITNESSES
+    def _witness(self, witnesses: Witnesses[Value], precision: str) -> Callable[[Value, int], Value]:
+        """For a vector of windows, what the largest taps add to their magnitudes."""
+        real = self.variant.real
+        offsets = [(witnesses.offsets + each * WORD).load() for each in range(WITNESSES)]
+        sizes = [(witnesses.sizes + each * ITEMSIZE[real]).load(real) for each in range(WITNESSES)]
+        gain, unit = self.state.gain.value, witnesses.largest.view("float64") * WITNESSES
         gain, unit = gain.to(precision), unit.to(precision)
 
         def witness(window: Value, lanes: int) -> Value:

@@ -1,0 +1,108 @@
+"""Which runs of taps a direct sum can do without: those over silence, or whose terms are below its last bit.
+
+Samples and taps are cut into *segments* at the same flat offsets. A segment's weights times the largest
+sample that they may meet bound its terms, and the segment with the greatest bound witnesses the magnitude.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from faltung._cpu.builder import WORD, Value
+from faltung._cpu.fft.masks import Masks, bits, subroutine
+from faltung._cpu.fft.part import size
+from faltung._cpu.fft.records import BLOCK, MOST_SEGMENTS, Segment, Segments
+from faltung._cpu.fft.reductions import across
+from faltung._cpu.fft.tiling import VALUES_PER_RUN
+
+_MOST_SURVEYED, _LEAST_WINDOWS_PER_SURVEYED = 8, 64
+
+
+class Selection(Masks):
+    @subroutine
+    def find_levels(self) -> None:
+        """The largest size in each segment and the next, between which a block's windows slide."""
+        code, count, before = (
+            self.code,
+            self.params.sample_count,
+            self.code.variable(self.code.constant(0, "float64")),
+        )
+        with self.entry("segments", Segments) as segments:
+            length, self.state.has_levels.value = code.constant(1) << segments.shift, 1
+            for start in code.range(0, count + length, length):
+                peak = code.variable(code.constant(0, self.variant.real, VALUES_PER_RUN))
+                for index in code.range(start, count.min(start + length), VALUES_PER_RUN):
+                    peak.value = size(self.samples(index)).max(peak.value)
+                level = across(Value.max, peak.value).to("float64")
+                (self.memory.levels + (start >> segments.shift) * WORD).store(level.max(before.value))
+                before.value = level
+
+    def runs_per_sum(self, mask: Value, windows: Value) -> Value:
+        """As a few of these windows show. It also settles whether selecting runs for them pays."""
+        code, state, runs = self.code, self.state, self.code.variable(self.params.run_count)
+        with code.when(state.has_levels.value != 0), self.entry("segments", Segments) as segments:
+            total, count, state.selects.value = code.variable(0), code.variable(0), 1
+            for window in self.every((windows // _MOST_SURVEYED).max(_LEAST_WINDOWS_PER_SURVEYED), mask):
+                total.value += self.select_runs(mask, window & -BLOCK) + segments.length // 2
+                count.value += 1
+            with code.when(count.value != 0):
+                runs.value = runs.value.min(total.value // count.value)
+        state.selects.value = (runs.value < self.params.run_count).to("int64")
+        return runs.value
+
+    @subroutine
+    def select_runs(self, mask: Value, start: Value) -> Value:
+        """Those that this block's members need. Counts them."""
+        code, state, ranges = self.code, self.state, self.memory.ranges
+        ranges.put_record([code.constant(0), self.params.run_count])
+        count, state.range_count.value = code.variable(self.params.run_count), 1
+        with code.when(state.selects.value != 0), self.entry("segments", Segments) as segments:
+            negligible = self._least_magnitude(mask, start, segments) / segments.length.to("float64")
+            negligible *= float(np.finfo(self.variant.real).eps) / 4
+            count.value, used, last = 0, code.variable(0), code.variable(-1)
+            for index, bound in self._bounds(start, segments):
+                with code.when(bound > negligible):
+                    segment = segments.table.record(Segment, index)
+                    with code.when(segment.first != last.value):
+                        (ranges + 2 * WORD * used.value).store(segment.first)
+                        used.value += 1
+                    (ranges + 2 * WORD * used.value - WORD).store(segment.end)
+                    last.value = segment.end
+                    count.value += segment.end - segment.first
+            state.range_count.value = used.value
+        return count.value
+
+    def selected(self) -> Iterator[tuple[Value, Value]]:
+        for index in self.code.range(0, self.state.range_count.value):
+            at = self.memory.ranges + 2 * WORD * index
+            yield at.load(), (at + WORD).load()
+
+    def _bounds(self, start: Value, segments: Segments[Value]) -> Iterator[tuple[Value, Value]]:
+        levels = self.memory.levels + ((start >> segments.shift) + 1) * WORD
+        for index in self.code.range(0, segments.length):
+            segment = segments.table.record(Segment, index)
+            level = (levels + segment.number * WORD).load("float64")
+            yield index, level * (segments.gains + index * WORD).load("float64")
+
+    def greatest_segment(self, start: Value, segments: Segments[Value]) -> tuple[Value, Value, Value]:
+        """Its bound, its first run and its end. An index in the bound's last bits saves a branch."""
+        best = self.code.variable(0)
+        for index, bound in self._bounds(start, segments):
+            best.value = (bound.view("int64") & -MOST_SEGMENTS | index).max(best.value)
+        segment = segments.table.record(Segment, best.value % MOST_SEGMENTS)
+        return best.value.view("float64"), segment.first, segment.end
+
+    def plus_sizes(self, total: Value, start: Value, run: Value) -> Value:
+        """Adds this run's share to the magnitudes of a block."""
+        offset, weights = self.run_at(run, self.variant.real)
+        for tap in range(VALUES_PER_RUN):
+            total = total.plus_product(size(self.samples(start + offset + tap, BLOCK)), size(weights)[tap])
+        return total
+
+    def _least_magnitude(self, mask: Value, start: Value, segments: Segments[Value]) -> Value:
+        real, most = self.variant.real, float(np.finfo(self.variant.real).max)
+        total = self.code.variable(self.code.constant(0, real, BLOCK))
+        for run in self.code.range(*self.greatest_segment(start, segments)[1:]):
+            total.value = self.plus_sizes(total.value, start, run)
+        known = bits(mask, start, BLOCK).unpacked(real).select(total.value.max(0).min(most), most)
+        return across(Value.min, known).to("float64")
