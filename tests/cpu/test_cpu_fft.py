@@ -221,13 +221,14 @@ def test_sums_in_a_steep_fade_leave_out_only_what_rounding_would(monkeypatch, fo
     Expected(x, weights, "full").assert_keeps_every_tail(run(x, weights, mode="full"))
 
 
-@pytest.mark.parametrize("seconds", np.geomspace(1e-6, 1e-3, 7))
-def test_a_fade_is_listed_and_summed_in_turns(monkeypatch, forget, rng, seconds):
+@pytest.mark.parametrize("seconds", [1e-5, 3e-5])
+def test_listed_samples_are_not_summed_again(monkeypatch, forget, rng, seconds):
+    """Too many for a list at first, the loudest of a steep fade are listed once a round has seen them."""
     monkeypatch.setattr(fallback, "_MOST_SECONDS", 0)
     price_a_round(monkeypatch, seconds)
-    x = noise(rng, (30, 40), "float64") * np.logspace(0, -200, 40)
-    weights = noise(rng, (9, 9), "float64") * 1e-12
-    weights[4, 4] = 1
+    x = noise(rng, (12, 11, 15), "float64") * np.logspace(0, -60, 15)
+    weights = noise(rng, (4, 4, 3), "float64") * 1e-9
+    weights[2, 0, 0] = 1
     Expected(x, weights, "full").assert_keeps_every_tail(run(x, weights, mode="full"))
 
 

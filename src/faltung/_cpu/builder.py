@@ -190,6 +190,9 @@ class Value:
     def store(self, value: Operand) -> None:
         self.code.ir.store(self.code.matched(value)[0].ir, self._pointer(), align=1)
 
+    def fill(self, byte: int, count: Operand) -> None:
+        self.code.c_call("memset", *self.code.matched(self, byte, count))
+
     def prefetch(self) -> None:
         """Starts this address's line on its way to the first-level cache. Any address will do."""
         pointer, code = self.like(self._pointer()), self.code

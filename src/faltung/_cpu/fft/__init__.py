@@ -4,8 +4,8 @@
 
 `tiling` sizes the tiles, and `program` shares them out among threads. `fast_path` takes each tile through
 those steps in compiled code, with the arithmetic of `transform` and `butterflies` and the tables of
-`kernels`. Where the rounding noise might show it calls `guard`, whose steps are in `witnesses`, `sums` and
-`masks`. `fallback` sums a whole tile directly where that costs less, and `integers` takes wide integers.
+`kernels`. Where the rounding noise might show it calls `guard`, whose steps are in `witnesses`, `sums`,
+`segments` and `masks`. `fallback` sums a whole tile directly where that is cheaper; `integers` cuts limbs.
 """
 
 from collections.abc import Iterator

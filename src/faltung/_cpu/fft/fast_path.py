@@ -36,12 +36,10 @@ def emit_fast_path(code: Code, variant: Variant) -> None:
     """
     ask, params, scratch, numbers, count, loader, x, out, report, ledger, strict = code.arguments(11)
     rejected, address = code.variable(0), code.stack(PLACE_BYTES)
-    code.c_call("memset", address, code.constant(0), code.constant(PLACE_BYTES))
+    address.fill(0, PLACE_BYTES)
     for index in code.range(0, count):
         number = (numbers + index * WORD).load()
-        tile = _FastPath(
-            variant, params.record(FftParams), Tile(loader, scratch, x, out, number), x, out, number
-        )
+        tile = _FastPath(variant, params.record(FftParams), loader, scratch, x, out, number)
         accounts = ledger + number * (variant.parts * 2 * WORD)
         with code.when(~tile.run(address, (params, ask, scratch, report), accounts, strict)):
             (numbers + rejected.value * WORD).store(number)
@@ -51,11 +49,11 @@ def emit_fast_path(code: Code, variant: Variant) -> None:
 
 class _FastPath:
     def __init__(
-        self, variant: Variant, params: FftParams[Value], source: Tile, x: Value, out: Value, number: Value
+        self, variant: Variant, params: FftParams[Value], loader: Value, scratch: Value, *where: Value
     ) -> None:
-        self._code, self._variant, self._params, self._scratch = source.code, variant, params, source.scratch
-        self._source = source
-        self._target = Tile(params.storer, source.scratch + params.storer_tables, x, out, number)
+        self._code, self._variant, self._params, self._scratch = scratch.code, variant, params, scratch
+        self._source = Tile(loader, scratch, *where)
+        self._target = Tile(params.storer, scratch + params.storer_tables, *where)
 
     def run(
         self, address: Value, shared: tuple[Value, Value, Value, Value], ledger: Value, strict: Value
@@ -87,12 +85,13 @@ class _FastPath:
                 for index in code.range(0, variant.parts):
                     (ledger + index * 2 * WORD).store(0)
         is_buffered = code.variable(is_done.value & ~in_place)
-        with code.when(is_buffered.value):
-            self._join()
+        if variant.parts > 1:
+            with code.when(is_buffered.value):
+                self._join()
         direct, sums = (params.direct_params + self._target.kernel * WORD).load(), scratch + params.sums
         with code.when(~is_done.value & (direct != 0)):
             self._load()  # the guard may have changed the samples
-            code.c_call("memset", ledger, code.constant(0), code.constant(variant.parts * 2 * WORD))
+            ledger.fill(0, variant.parts * 2 * WORD)
             is_done.value = params.driver.load().call(direct, scratch + params.staged, sums, 0) == DONE
             is_buffered.value = is_done.value
         with code.when(is_buffered.value):
@@ -106,30 +105,21 @@ class _FastPath:
         for _, axis, span in source.axes(source.params.rank):
             loaded.value *= span.sums + axis.halo
         with code.when(loaded.value < params.sample_count):
-            code.c_call("memset", staged, code.constant(0), params.sample_count * size)
+            staged.fill(0, params.sample_count * size)
         source.load(staged)
-        for start, lanes in (
-            code.vectors(params.sample_count, (code.lanes(variant.real), 1)) if variant.unpacks else ()
-        ):
-            together = (staged + start * size).load(variant.real, variant.parts * lanes)
-            for part, values in enumerate(separated(together, variant.parts)):
-                (self._samples(part) + start * ITEMSIZE[variant.sample_dtype]).store(
-                    values.to(variant.sample_dtype)
-                )
+        if variant.unpacks:
+            for start, lanes in code.vectors(params.sample_count, (code.lanes(variant.real), 1)):
+                together = (staged + start * size).load(variant.real, variant.parts * lanes)
+                for part, values in enumerate(separated(together, variant.parts)):
+                    at = self._samples(part) + start * ITEMSIZE[variant.sample_dtype]
+                    at.store(values.to(variant.sample_dtype))
 
     def _join(self) -> None:
-        params, variant, size = self._params, self._variant, ITEMSIZE[self._variant.real]
-        planes = [
-            self._scratch + params.planar + params.sum_count * part * size for part in range(variant.parts)
-        ]
-        sums = self._scratch + params.sums
-        for start, lanes in (
-            self._code.vectors(params.sum_count, (self._code.lanes(variant.real), 1))
-            if variant.parts > 1
-            else ()
-        ):
-            parts = [(plane + start * size).load(variant.real, lanes) for plane in planes]
-            (sums + start * variant.parts * size).store(interleaved(parts))
+        params, real, count = self._params, self._variant.real, self._variant.parts
+        planar, sums, size = self._scratch + params.planar, self._scratch + params.sums, ITEMSIZE[real]
+        for start, lanes in self._code.vectors(params.sum_count, (self._code.lanes(real), 1)):
+            parts = [planar + (params.sum_count * part + start) * size for part in range(count)]
+            (sums + start * count * size).store(interleaved([each.load(real, lanes) for each in parts]))
 
     def _samples(self, plane: Value | int) -> Value:
         params, size = self._params, ITEMSIZE[self._variant.sample_dtype]
@@ -201,11 +191,8 @@ class _FastPart(Part):
     def _write_sums(self, unit: Value, least: Value, most_suspects: Value) -> tuple[Value, Value]:
         """Writes the wanted sums. Gives their energy, and counts suspects until there are too many."""
         code, real, precision = self.code, self.variant.real, self.variant.precision
-        count, energy, listed = (
-            code.variable(0),
-            Energy(code, precision),
-            self.place.scratch + self.params.suspects,
-        )
+        count, energy = code.variable(0), Energy(code, precision)
+        listed, size = self.place.scratch + self.params.suspects, ITEMSIZE[precision]
         factor, least_square = unit.to(precision), code.variable((least * least).to(precision))
         for planes, target, window in self._kept():
             (target + _ROWS_AHEAD * self.place.target_row_step).prefetch()
@@ -214,16 +201,12 @@ class _FastPart(Part):
             squares = reduce(add, (values * values for values in planes))
             energy.add(squares)
             with code.when((squares < least_square.value).any()):
-                spilled = code.stack(squares.lanes * ITEMSIZE[precision])
+                spilled = code.stack(squares.lanes * size)
                 spilled.store(squares)
                 for lane in code.range(0, squares.lanes):
-                    with code.when(
-                        (spilled + lane * ITEMSIZE[precision]).load(precision) < least_square.value
-                    ):
-                        suspect = Suspect(
-                            target + lane * ITEMSIZE[real], window + lane * self.dims[-1].stride
-                        )
-                        listed.put_record(suspect, count.value)
+                    with code.when((spilled + lane * size).load(precision) < least_square.value):
+                        at = target + lane * ITEMSIZE[real], window + lane * self.dims[-1].stride
+                        listed.put_record(Suspect(*at), count.value)
                         count.value += 1
                         least_square.value = (count.value > most_suspects).select(0, least_square.value)
         return count.value, energy.total

@@ -39,13 +39,10 @@ class _Guard(Judge):
         self.want_all()
         with code.when(~has_estimates):
             self._prepare()
-        is_estimated, left, spent = (
-            code.variable(has_estimates),
-            code.variable(self.price(pending)),
-            code.variable(0),
-        )
+        is_estimated, spent = code.variable(has_estimates), code.variable(0)
+        left = code.variable(self.price(pending))
         is_wide, goes_on = code.variable((state.is_strict.value != 0) & ~has_estimates), code.flag(True)
-        with code.loop(lambda: goes_on.value & (state.is_stopped.value == 0)):
+        with self.loop(lambda: goes_on.value):
             price = is_wide.value.select(params.wide_round_price, params.round_price)
             with code.when(~is_estimated.value):
                 with code.when(state.peak.value == 0):
@@ -65,8 +62,8 @@ class _Guard(Judge):
         return by_windows
 
     @subroutine
-    def _measure(self) -> Value:
-        return self.measure().view("int64")
+    def _measure(self) -> None:
+        self.measure()
 
     def _prepare(self) -> None:
         """The samples have been measured. Leaves them finite, without lone outliers, and measured again."""
@@ -80,7 +77,7 @@ class _Guard(Judge):
             self.list_marks()
             state.peak.value, goes_on.value = 0, False
         listed = code.variable(0)
-        with code.loop(lambda: goes_on.value):
+        with self.loop(lambda: goes_on.value):
             cut = self._no_less_than_any(state.peak.value * OUTLIER_SHARE)
             listed.value += self.mark("loud", cut).max(most // _STEPS_PER_ROUND // 2 + 1)
             goes_on.value = (2 * listed.value <= most) & (state.peak.value != 0)  # a transform follows
@@ -163,9 +160,8 @@ class _Guard(Judge):
                     self.judge_by_magnitudes()
                     left.value = self.price(pending)
                     with step(price), code.when(self._peel(lowest, peak / 4, price) == 0):
-                        helps.value = (
-                            self._peel(lowest, peak / 4, left.value.min(params.direct_price) // 2) != 0
-                        )
+                        half = left.value.min(params.direct_price) // 2
+                        helps.value = self._peel(lowest, peak / 4, half) != 0
         return helps.value
 
     @subroutine
@@ -185,7 +181,7 @@ class _Guard(Judge):
         """
         code, cut, is_done = self.code, self.code.variable(lowest), self.code.flag()
         goes_on = code.flag(True)
-        with code.loop(lambda: goes_on.value & (cut.value <= highest) & (self.state.is_stopped.value == 0)):
+        with self.loop(lambda: goes_on.value & (cut.value <= highest)):
             listing, summing = self._peeling_prices(cut.value)
             is_done.value = listing.min(summing) <= budget
             goes_on.value = ~is_done.value
@@ -205,18 +201,13 @@ class _Guard(Judge):
 
     def _deepened(self, cut: Value, lowest: Value) -> Value:
         """In a steep fade, direct sums get through a round's range of sizes for less than the round."""
-        code, hits, deepest, goes_on = (
-            self.code,
-            self.memory.hits,
-            self.code.variable(cut),
-            self.code.flag(True),
-        )
-        with code.loop(lambda: goes_on.value & (self.state.is_stopped.value == 0)):
+        code, deepest, goes_on = self.code, self.code.variable(cut), self.code.flag(True)
+        with self.loop(lambda: goes_on.value):
             lower = self._no_less_than_any(deepest.value * (lowest / self.state.peak.value))
             _, price = self._peeling_prices(lower)
             goes_on.value = (price != 0) & (price <= 2 * self.params.round_price)  # with its steps
             with code.when(goes_on.value):
-                self.sum_windows(hits)
+                self.sum_windows(self.memory.hits)
                 deepest.value = lower
         return deepest.value
 

@@ -47,7 +47,7 @@ class Layout:
         self._order = sorted(range(len(axes)), key=lambda index: axes[index].taps > 1)
         self._others = [axis for axis in axes if axis.taps == 1]
         loaded, stored = self._placed(map(_unstrided, fft_dims)), self._placed(map(_stored, fft_dims))
-        self._dims = stored
+        self._dims = [stored[index] for index in np.argsort(self._order)]  # as tiles are numbered
         self.loader = load_store.with_load(self._params(loaded, self.staged_shape), problem)
         storer = self._params(stored, self.sums_shape)
         self.storer = load_store.with_store(
@@ -89,10 +89,8 @@ class Layout:
     def guard_buffers(self) -> tuple[GuardMemory[int], int]:
         """The same for a `GuardMemory`, which comes first itself."""
         variant, samples, points = self.variant, prod(self.staged_shape), prod(self._tiling.points)
-        mask_bytes, carry = (
-            (samples // WORD_BITS + 1) * WORD,
-            (samples + 2 * CARRY_MARGIN) * variant.planes * WORD,
-        )
+        mask_bytes = (samples // WORD_BITS + 1) * WORD
+        carry = (samples + 2 * CARRY_MARGIN) * variant.planes * WORD
         sizes = dict.fromkeys(("pending", "marks", "hits", "other_hits"), mask_bytes + MASK_SLACK) | {
             "levels": (samples // BLOCK + 2) * WORD,
             "ranges": 2 * MOST_SEGMENTS * WORD,
@@ -114,23 +112,19 @@ class Layout:
 
     def short_tiles(self, ledger: Array) -> Array:
         """Those in deficit, if the tiles of their line do not make up for it. Lines may be scaled apart."""
-        dims = [self._dims[index] for index in np.argsort(self._order)]
-        norms = ledger.reshape(*(dim.cuts.tiles for dim in dims), *ledger.shape[1:])
+        norms = ledger.reshape(*(dim.cuts.tiles for dim in self._dims), *ledger.shape[1:])
         with np.errstate(all="ignore"):
             totals = norms
-            for index in (index for index, dim in enumerate(dims) if dim.axis.taps > 1):
+            for index in (index for index, dim in enumerate(self._dims) if dim.axis.taps > 1):
                 totals = np.hypot.reduce(totals, index, keepdims=True)
         short: Array = (norms[..., 0] < norms[..., 1]) & (totals[..., 0] < totals[..., 1])
         return short.any(-1).ravel()
 
     def kernels(self, numbers: Array) -> Array:
         """The kernel that each of these tiles takes."""
-        offsets = [places * dim.axis.kernel_step for dim, places in self._places(numbers)]
-        return np.sum(offsets, 0) // self._tiling.problem.taps
-
-    def _places(self, numbers: Array) -> Iterable[tuple[TileDim, Array]]:
-        dims = [self._dims[index] for index in np.argsort(self._order)]
-        return zip(dims, np.unravel_index(numbers, [dim.cuts.tiles for dim in dims]), strict=True)
+        places = np.unravel_index(numbers, [dim.cuts.tiles for dim in self._dims])
+        offsets: Array = np.dot([dim.axis.kernel_step for dim in self._dims], places)
+        return offsets // self._tiling.problem.taps
 
     def _placed(self, transformed: Iterable[TileDim]) -> list[TileDim]:
         return [*(TileDim(axis, 1, 1, 1, 1, 1, 0) for axis in self._others), *transformed]

@@ -5,7 +5,7 @@ marks shifted by each tap's offset, ORed together. Only the bits of wanted windo
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import reduce, wraps
 from math import inf
 from operator import or_
@@ -87,10 +87,11 @@ class Masks(Part):
         with self.code.when(before // _RUNS_BETWEEN_REQUESTS != after // _RUNS_BETWEEN_REQUESTS):
             self.ask("leave to go on")
 
+    def loop(self, condition: Callable[[], Value]) -> AbstractContextManager[None]:
+        return self.code.loop(lambda: condition() & (self.state.is_stopped.value == 0))
+
     def clear(self, first: Value, count: Value | None = None) -> None:
-        self.code.c_call(
-            "memset", first, self.code.constant(0), self.memory.mask_bytes if count is None else count
-        )
+        first.fill(0, self.memory.mask_bytes if count is None else count)
 
     def words(self, mask: Value) -> Iterator[tuple[Value, Value]]:
         """Those with a bit set, and the index of their first."""
@@ -109,7 +110,7 @@ class Masks(Part):
 
     def set_bits(self, word: Value) -> Iterator[Value]:
         left = self.code.variable(word)
-        with self.code.loop(lambda: (left.value != 0) & (self.state.is_stopped.value == 0)):
+        with self.loop(lambda: left.value != 0):
             yield left.value.trailing_zeros()
             left.value &= left.value - 1
 
@@ -121,9 +122,6 @@ class Masks(Part):
             with self.code.when(due.value < 0):
                 due.value += step
                 yield first + word.trailing_zeros()
-
-    def count(self, mask: Value) -> Value:
-        return self.combine("copy", mask, mask)
 
     def vectors(self, mask: Value | None, widths: Sequence[int] = (BYTE,)) -> Iterator[Vector]:
         """Those of the wanted rows that have a member."""
@@ -157,10 +155,9 @@ class Masks(Part):
                     bit = (code.constant(1) << column % BYTE).to("uint8")
                     (first + column // BYTE).store(bits(first, column) | bit)
             else:
-                code.c_call("memset", first, code.constant(255), place.width // BYTE)
-                (first + place.width // BYTE).store(
-                    ((code.constant(1) << place.width % BYTE) - 1).to("uint8")
-                )
+                first.fill(255, place.width // BYTE)
+                rest = (code.constant(1) << place.width % BYTE) - 1
+                (first + place.width // BYTE).store(rest.to("uint8"))
 
     @subroutine
     def mark(self, test: str, level: Value) -> Value:

@@ -134,10 +134,8 @@ class OverlapSave:
             if request == "memory":
                 (mask_bytes, *offsets), size = self._layout.guard_buffers
                 buffers.append(memory := aligned((size,), "uint8"))
-                np.ndarray(1 + len(offsets), np.int64, memory)[:] = (
-                    mask_bytes,
-                    *np.add(offsets, address(memory)),
-                )
+                fields = mask_bytes, *np.add(offsets, address(memory))
+                np.ndarray(len(fields), np.int64, memory)[:] = fields
                 return address(memory)
             if request == "guard":
                 return jit.routine(emit_guard, self._layout.variant)
@@ -153,12 +151,8 @@ class OverlapSave:
         return self._bind(self._weights[used], slots)
 
     def _bind(self, weights: Array, slots: Array) -> _Bound:
-        tiling, layout, variant, memory = (
-            self._tiling,
-            self._layout,
-            self._layout.variant,
-            load_store.Memory(),
-        )
+        tiling, layout, variant = self._tiling, self._layout, self._layout.variant
+        memory = load_store.Memory()
         kernels, largest_sample = Kernels(tiling, weights), LARGEST_SAMPLE[variant.sample_dtype]
         if variant.exact_integer:
             gain = np.abs(weights.astype(np.float64)).reshape(len(weights), -1).sum(1).max()

@@ -22,11 +22,8 @@ class Selection(Masks):
     @subroutine
     def find_levels(self) -> None:
         """The largest size in each segment and the next, between which a block's windows slide."""
-        code, count, before = (
-            self.code,
-            self.params.sample_count,
-            self.code.variable(self.code.constant(0, "float64")),
-        )
+        code, count = self.code, self.params.sample_count
+        before = code.variable(code.constant(0, "float64"))
         with self.entry("segments", Segments) as segments:
             length, self.state.has_levels.value = code.constant(1) << segments.shift, 1
             for start in code.range(0, count + length, length):

@@ -5,7 +5,6 @@ that is written from then on. Prices and work are counted in runs of a window.
 """
 
 from collections.abc import Callable
-from operator import add
 
 from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu.builder import WORD, Value
@@ -104,7 +103,7 @@ class Sums(Selection):
         code, memory, variant = self.code, self.memory, self.variant
         wanted = self.place.planes, self.place.rows, self.place.width
         moves = [(n - 1) * dim.stride * dim.sample_step for n, dim in zip(wanted, self.dims, strict=True)]
-        windows = add(*moves[:2]) + moves[2] + 1
+        windows = moves[0] + moves[1] + moves[2] + 1
         with code.when(self.state.has_carry.value == 0):
             self.state.has_carry.value = 1
             for plane in range(variant.planes):
@@ -156,10 +155,8 @@ class Sums(Selection):
         with self.code.loop(lambda: low.value < high.value):
             middle = (low.value + high.value) >> 1
             is_before = (self.params.runs + middle * WORD).load() < offset
-            low.value, high.value = (
-                is_before.select(middle + 1, low.value),
-                is_before.select(high.value, middle),
-            )
+            low.value = is_before.select(middle + 1, low.value)
+            high.value = is_before.select(high.value, middle)
         return low.value
 
     def _put(self, mask: Value, values: Callable[[Value], Parts]) -> None:

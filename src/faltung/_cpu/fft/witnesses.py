@@ -1,6 +1,6 @@
 """Which pending sums stand: those whose magnitude has a *witness*, a lower bound well above the noise.
 
-The sum itself is one. So are a few of its terms' sizes added up, and a transform of all the sizes.
+The sum itself is one. So are the sizes of its terms under a few taps or a segment, and a transform of all.
 """
 
 from collections.abc import Callable
