@@ -284,7 +284,7 @@ def test_data_in_any_ordinary_unit_stays_in_the_fast_path(no_guard, rng, size):
 def test_a_zero_sum_kernel_on_an_offset_needs_only_witnesses(asked, rng, dtype):
     weights = noise(rng, (16, 16), dtype)
     check(noise(rng, (300, 410)) + 1000, weights - weights.mean(), mode="valid")
-    assert asked == {"guard", "memory", "witnesses"}
+    assert asked == {"guard", "witnesses"}
 
 
 def test_scattered_holes_stay_in_the_fast_path(no_guard, rng):

@@ -19,8 +19,8 @@ from faltung._core.guard import LARGEST_SAMPLE, LEAST_WEIGHT_USED
 from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.driver import DONE
 from faltung._cpu.elements import gather, interleaved, separated
-from faltung._cpu.fft.part import PLACE_BYTES, Part, Place, two_to
-from faltung._cpu.fft.records import RANK, FftParams, Spectrum, Suspect, Variant
+from faltung._cpu.fft.part import PLACE_BYTES, Part, Place, state_of, two_to
+from faltung._cpu.fft.records import RANK, FftParams, GuardMemory, Spectrum, Suspect, Variant
 from faltung._cpu.fft.reductions import ROW_WIDTHS, Energy
 from faltung._cpu.tile import Tile
 
@@ -34,9 +34,10 @@ def emit_fast_path(code: Code, variant: Variant) -> None:
 
     Those are tiles of wide integers, and tiles to be summed directly whose tables are not filled in yet.
     """
-    ask, params, scratch, numbers, count, loader, x, out, report, ledger, strict = code.arguments(11)
+    ask, params, scratch, memory, numbers, count, loader, x, out, report, ledger, strict = code.arguments(12)
     rejected, address = code.variable(0), code.stack(PLACE_BYTES)
     address.fill(0, PLACE_BYTES)
+    state_of(address).memory.value = memory
     for index in code.range(0, count):
         number = (numbers + index * WORD).load()
         tile = _FastPath(variant, params.record(FftParams), loader, scratch, x, out, number)
@@ -163,10 +164,10 @@ class _FastPart(Part):
             state.is_strict.value = 1
             self.report_loss()
         with code.when(state.memory.value == 0):
-            state.guard.value = self.ask("guard")
-            state.memory.value = self.ask("memory")
+            state.memory.value = self.ask("guard")
         with code.when(state.is_stopped.value == 0):
-            is_done.value = state.guard.value.call(self.address, has_estimates.to("int64")) != 0
+            guard = state.memory.value.record(GuardMemory).routine
+            is_done.value = guard.call(self.address, has_estimates.to("int64")) != 0
         return is_done.value
 
     def _check(self, spectrum: Spectrum[Value], unit: Value, energy: Value, is_weight: Value) -> Value:

@@ -100,7 +100,7 @@ class Layout:
             "carry": carry,
         }
         offsets, end = _placed_in_turn(sizes, padded_pitch(len(GuardMemory._fields) * WORD))
-        return GuardMemory(mask_bytes, **offsets), end
+        return GuardMemory(0, mask_bytes, **offsets), end
 
     @cached_property
     def round_prices(self) -> list[int]:

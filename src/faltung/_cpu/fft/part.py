@@ -72,7 +72,6 @@ class State(NamedTuple):
     is_strict: Cell  # each sum must meet the L2 bound alone
     owes_norm: Cell  # whether the ledger is kept
     has_lost: Cell  # some part of this tile, as `Report.any_lost` means it
-    guard: Cell  # -> routine
     memory: Cell  # -> GuardMemory
     spent: Cell  # work so far
     has_carry: Cell
@@ -90,6 +89,12 @@ class State(NamedTuple):
 
 
 PLACE_BYTES = (len(Place._fields) + len(State._fields)) * WORD
+
+
+def state_of(place: Value) -> State:
+    first, floats = place + len(Place._fields) * WORD, State._fields.index("peak")
+    dtypes = ["int64"] * floats + ["float64"] * (len(State._fields) - floats)
+    return State._make(Cell(first + index * WORD, dtype) for index, dtype in enumerate(dtypes))
 
 
 def two_to(exponent: Value, real: str = "float64") -> Value:
@@ -114,11 +119,7 @@ class Part:
         place = self.place = address.record(Place)
         self.params = place.params.record(FftParams)
         self.dims = [self.params.dim_steps.record(DimSteps, index) for index in range(RANK)]
-        self.work, floats = place.scratch + self.params.work, State._fields.index("peak")
-        self.state = State._make(
-            Cell(address + (len(place) + index) * WORD, "int64" if index < floats else "float64")
-            for index in range(len(State._fields))
-        )
+        self.work, self.state = place.scratch + self.params.work, state_of(address)
 
     def ask(self, request: str) -> Value:
         """Python's answer, or null once it has said to stop."""

@@ -22,7 +22,7 @@ from faltung._cpu.fft.fast_path import emit_fast_path
 from faltung._cpu.fft.guard import emit_guard
 from faltung._cpu.fft.integers import Limbs
 from faltung._cpu.fft.kernels import Kernels
-from faltung._cpu.fft.layout import layout_of
+from faltung._cpu.fft.layout import Layout, layout_of
 from faltung._cpu.fft.part import Report
 from faltung._cpu.fft.records import TABLES, FftParams
 from faltung._cpu.fft.reductions import Array, aligned
@@ -44,7 +44,7 @@ _THREADS_WITH_LIMBS = 4
 def _keep_freed_memory() -> None:
     """glibc hands freed memory back to the system, beyond twice the largest block it has seen freed.
 
-    Faulting buffers in again for every chunk takes longer than transforming them. So show it a large block.
+    Faulting buffers in again for every call takes longer than transforming them. So show it a large block.
     """
     np.empty(16 << 20, np.uint8)
 
@@ -53,6 +53,23 @@ class _Bound(NamedTuple):
     kernels: Kernels
     params: int
     memory: load_store.Memory
+
+
+class _Buffers:
+    """The addresses of a worker's memory. It has none for the guard until its data needs that."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._held = layout, [aligned((layout.buffers[1],), "uint8")]
+        self.scratch, self.guard = address(self._held[0]), 0
+
+    def add_guard(self) -> int:
+        (_, mask_bytes, *offsets), size = self._layout.guard_buffers
+        routine = jit.routine(emit_guard, self._layout.variant)
+        self._held.append(memory := aligned((size,), "uint8"))
+        fields = routine, mask_bytes, *np.add(offsets, address(memory))
+        np.ndarray(len(fields), np.int64, memory)[:] = fields
+        self.guard = address(memory)
+        return self.guard
 
 
 class OverlapSave:
@@ -64,7 +81,7 @@ class OverlapSave:
             self._memory.hold(load_store.with_values(params, tiling.problem, values, self._memory))
             for params in (layout.loader, layout.storer)
         )
-        self._direct, self._scratch_bytes = DirectFallback(tiling, layout, weights), layout.buffers[1]
+        self._direct = DirectFallback(tiling, layout, weights)
         self._limb_threads = threading.Semaphore(_THREADS_WITH_LIMBS)
         self._fast_path = jit.routine(emit_fast_path, layout.variant)
         self._kept = self._bind(weights, np.arange(len(weights))) if tiling.keeps_spectra else None
@@ -72,7 +89,7 @@ class OverlapSave:
         tiles, tile_bytes = layout.loader.tiles, tiling.tile_bytes * layout.variant.channels
         chunk_bytes = min(max(tiles * tile_bytes // _CHUNKS_WANTED, _LEAST_CHUNK_BYTES), _MOST_CHUNK_BYTES)
         self._firsts = range(0, tiles, max(1, chunk_bytes // tile_bytes))
-        affordable = max(_BUDGET_BYTES // self._scratch_bytes, _THREADS_BEYOND_BUDGET)
+        affordable = max(_BUDGET_BYTES // layout.buffers[1], _THREADS_BEYOND_BUDGET)
         self._most_workers = min(len(self._firsts), affordable, workers_worth(tiling.seconds))
 
     def run(self, arrays: Addresses, context: Context) -> None:
@@ -107,6 +124,7 @@ class OverlapSave:
         is_futile: Callable[[], bool] = bool,
     ) -> None:
         firsts, (loader, x, out, *_) = iter(self._firsts), shared
+        by_thread: dict[int, _Buffers] = {}
 
         def step() -> bool:
             if (first := next(firsts, None)) is None or is_futile():
@@ -115,9 +133,11 @@ class OverlapSave:
             if strictly is not None and not len(numbers := numbers[strictly[numbers]]):
                 return True
             bound, words = self._kept or self._bind_for(numbers), (*shared, strictly is not None)
-            numbers = self._rejected(bound, numbers, words)
+            thread = threading.get_ident()
+            buffers = by_thread.get(thread) or by_thread.setdefault(thread, _Buffers(self._layout))
+            numbers = self._rejected(bound, buffers, numbers, words)
             if len(numbers) and self._direct.prepare(numbers):
-                numbers = self._rejected(bound, numbers, words)
+                numbers = self._rejected(bound, buffers, numbers, words)
             if len(numbers) and not self._tiling.problem.exact_integer:
                 raise MemoryError("there is no room for a tile's buffers")
             if len(numbers):
@@ -127,22 +147,14 @@ class OverlapSave:
 
         run_on(min(worker_count(context.workers), self._most_workers), step)
 
-    def _rejected(self, bound: _Bound, numbers: Array, words: tuple[int, ...]) -> Array:
-        (kernels, params, _), buffers = bound, [aligned((self._scratch_bytes,), "uint8")]
-
+    def _rejected(self, bound: _Bound, buffers: _Buffers, numbers: Array, words: tuple[int, ...]) -> Array:
         def answer(request: str) -> int:
-            if request == "memory":
-                (mask_bytes, *offsets), size = self._layout.guard_buffers
-                buffers.append(memory := aligned((size,), "uint8"))
-                fields = mask_bytes, *np.add(offsets, address(memory))
-                np.ndarray(len(fields), np.int64, memory)[:] = fields
-                return address(memory)
             if request == "guard":
-                return jit.routine(emit_guard, self._layout.variant)
-            return kernels.table(request) if request in TABLES else 1
+                return buffers.add_guard()
+            return bound.kernels.table(request) if request in TABLES else 1
 
-        listed = address(buffers[0]), address(numbers), len(numbers)
-        return numbers[: requests.call(self._fast_path, answer, params, *listed, *words)]
+        listed = buffers.scratch, buffers.guard, address(numbers), len(numbers)
+        return numbers[: requests.call(self._fast_path, answer, bound.params, *listed, *words)]
 
     def _bind_for(self, numbers: Array) -> _Bound:
         """Where the kernels are too many to keep their spectra."""

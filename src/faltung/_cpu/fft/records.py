@@ -23,7 +23,7 @@ TABLES = (
     "witnesses",  # Witnesses
     "segments",  # Segments
 )
-REQUESTS = (*TABLES, "guard", "memory", "leave to go on")
+REQUESTS = (*TABLES, "guard", "leave to go on")
 
 
 class Variant(NamedTuple):
@@ -94,6 +94,7 @@ class FftParams(NamedTuple, Generic[T]):
 class GuardMemory(NamedTuple, Generic[T]):
     """The addresses of a worker's further buffers. A mask has a bit for each sample, or window's start."""
 
+    routine: T  # -> the guard itself
     mask_bytes: T
     pending: T  # windows whose sums do not stand yet
     marks: T  # samples
