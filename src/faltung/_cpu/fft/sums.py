@@ -5,20 +5,21 @@ that is written from then on. Prices and work are counted in runs of a window.
 """
 
 from collections.abc import Callable
+from itertools import product as pairs
 
 from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu.builder import WORD, Value
 from faltung._cpu.compensated import CompensatedSum
 from faltung._cpu.expression import Parts, multiply_add
 from faltung._cpu.fft.masks import BYTE, WORD_BITS, subroutine
-from faltung._cpu.fft.part import product, size
+from faltung._cpu.fft.part import product
 from faltung._cpu.fft.records import BLOCK
 from faltung._cpu.fft.segments import Selection
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
 
 _RUNS_PER_WINDOW = 40  # beside its own: finding them, and adding its lanes up
 # Adjacent windows are summed together where that is cheaper: a block costs as much as a crowd of single ones.
-_CROWD = {"float32": 12, "float64": 6}
+_CROWD = 7
 _RUNS_PER_SUBTOTAL = 4
 CARRY_MARGIN = VALUES_PER_RUN  # values on either side, for runs that only partly reach a window
 
@@ -51,24 +52,26 @@ class Sums(Selection):
         windows, sums = self.code.variable(0), self.code.variable(0)
         for word, _ in self.words(mask):
             windows.value += word.bit_count()
-            sums.value += word.bit_count().min(_CROWD[self.variant.real] * (WORD_BITS // BLOCK))
+            sums.value += word.bit_count().min(_CROWD * (WORD_BITS // BLOCK))
         return windows.value * _RUNS_PER_WINDOW + sums.value * self.runs_per_sum(mask, windows.value)
 
     @subroutine
     def sum_windows(self, mask: Value) -> None:
-        code, crowd = self.code, _CROWD[self.variant.real]
+        code, params = self.code, self.params
+        # A block multiplies zero weights too, so it must not read past the samples.
+        last = params.sample_count - self.run_at(params.run_count - 1)[0] - VALUES_PER_RUN - BLOCK
         sums = code.stack(self.variant.planes * BLOCK * WORD)
         for start, members in self.blocks(mask):
             runs, count = self.select_runs(mask, start), members.bit_count()
-            with code.when(count > crowd):
-                for plane, each in enumerate(self._block_sums(start)):
-                    (sums + plane * BLOCK * WORD).store(each)
+            is_crowded = (count > _CROWD) & (start <= last)
+            with code.when(is_crowded):
+                self._block_sums(start, sums)
             for lane in self.set_bits(members):
-                with code.when(count <= crowd):
+                with code.when(~is_crowded):
                     for plane, each in enumerate(self.window_sum(start + lane, self.selected())):
                         (sums + (plane * BLOCK + lane) * WORD).store(each)
                 self._put_one(start + lane, self.read(sums, code.constant(BLOCK), lane, "float64", 0))
-            self.spend(runs * count.min(crowd) + count * _RUNS_PER_WINDOW)
+            self.spend(runs * count.min(_CROWD) + count * _RUNS_PER_WINDOW)
         self.combine("without", self.memory.pending, mask)
 
     def _put_one(self, window: Value, value: Parts) -> None:
@@ -78,25 +81,30 @@ class Sums(Selection):
         target += window % down.sample_step // row.stride * ITEMSIZE[self.variant.real]
         self.write(target, self._with_carry(value, window))
 
-    def _block_sums(self, window: Value) -> Parts:
-        code, planes = self.code, range(self.variant.planes)
-        totals = [CompensatedSum(code.constant(0, self.variant.real, BLOCK)) for _ in planes]
+    def _block_sums(self, window: Value, sums: Value) -> None:
+        """Each vector of samples serves two taps, half a run apart, of neighbouring vectors of sums."""
+        code, lanes = self.code, VALUES_PER_RUN // 2
+        zero, starts = code.constant(0, "float64", lanes), range(0, BLOCK, lanes)
+        places = [(start, plane) for start in starts for plane in range(self.variant.planes)]
+        totals = {place: CompensatedSum(zero.to(self.variant.real)) for place in places}
         for first, end in self.selected():
             for some in code.range(first, end, _RUNS_PER_SUBTOTAL):
-                subtotals = [code.variable(code.constant(0, "float64", BLOCK)) for _ in planes]
+                subtotals = {
+                    start: [code.variable(zero) for _ in range(self.variant.planes)] for start in starts
+                }
                 for offset, weights in self.runs(some, end.min(some + _RUNS_PER_SUBTOTAL)):
-                    for tap in range(VALUES_PER_RUN):
-                        weight = [each[tap] for each in weights]
-                        with code.when(size(weight) != 0):
-                            values = [
-                                each.to("float64") for each in self.samples(window + offset + tap, BLOCK)
-                            ]
-                            sums = multiply_add(weight, values, [each.value for each in subtotals])
-                            for subtotal, each in zip(subtotals, sums, strict=True):
-                                subtotal.value = each
-                for total, subtotal in zip(totals, subtotals, strict=True):
-                    total.add(subtotal.value)
-        return [total.wide for total in totals]
+                    for tap, start in pairs(range(lanes), (*starts, BLOCK)):
+                        values = self.samples(window + offset + (tap + start), lanes)
+                        values = [each.to("float64") for each in values]
+                        for back in (back for back in (lanes, 0) if start - back in subtotals):
+                            weight, parts = [each[tap + back] for each in weights], subtotals[start - back]
+                            new = multiply_add(weight, values, [each.value for each in parts])
+                            for part, each in zip(parts, new, strict=True):
+                                part.value = each
+                for (start, plane), total in totals.items():
+                    total.add(subtotals[start][plane].value)
+        for (start, plane), total in totals.items():
+            (sums + (plane * BLOCK + start) * WORD).store(total.wide)
 
     @subroutine
     def list_marks(self) -> None:
