@@ -35,7 +35,7 @@ def emit_guard(code: Code, variant: Variant) -> None:
 class _Guard(Judge):
     def run(self, has_estimates: Value) -> Value:
         code, params, state, pending = self.code, self.params, self.state, self.memory.pending
-        state.has_carry.value, state.has_levels.value = 0, 0
+        state.has_carry.value, state.level_shift.value = 0, 0
         self.want_all()
         with code.when(~has_estimates):
             self._prepare()

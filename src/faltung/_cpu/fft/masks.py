@@ -164,7 +164,7 @@ class Masks(Part):
         """Sets `marks` to the samples that pass, and counts them."""
         marks, count, level = self.memory.marks, self.code.variable(0), level.to(self.variant.real)
         self.clear(marks)
-        for start, lanes in self.code.vectors(self.params.sample_count, (4 * BYTE, BYTE)):
+        for start, lanes in self._candidates(test, level):
             passed = _TESTS[test](self.samples(start, lanes), level).packed()
             (marks + (start >> 3)).store(passed)
             count.value += passed.to("int64").bit_count()
@@ -174,11 +174,23 @@ class Masks(Part):
     def drop(self, test: str, level: Value) -> None:
         """Zeroes the samples that pass."""
         count, real = self.params.sample_count, self.variant.real
-        for start in self.code.range(0, count, BYTE):
-            value = self.samples(start)
-            passes = _TESTS[test](value, level.to(real))
+        level = level.to(real)
+        for start, lanes in self._candidates(test, level):
+            value = self.samples(start, lanes)
+            passes = _TESTS[test](value, level)
             for plane, each in enumerate(value):
                 (self.place.samples + (count * plane + start) * ITEMSIZE[real]).store(passes.select(0, each))
+
+    def _candidates(self, test: str, level: Value) -> Iterator[tuple[Value, int]]:
+        """Vectors of samples, but for those in segments that are known not to be loud."""
+        code, count, shift = self.code, self.params.sample_count, self.state.level_shift.value
+        skips = (shift != 0) & (test == "loud")
+        length = skips.select(code.constant(1) << shift, count)
+        for first in code.range(0, count, length):
+            bound = (self.memory.levels + (first >> shift) * WORD).load("float64")
+            with code.when(~skips | (bound >= level.to("float64"))):
+                for start, lanes in code.vectors(length.min(count - first), (BLOCK, BYTE)):
+                    yield first + start, lanes
 
     @subroutine
     def dilate(self, support: str, hits: Value) -> None:

@@ -75,7 +75,7 @@ class State(NamedTuple):
     memory: Cell  # -> GuardMemory
     spent: Cell  # work so far
     has_carry: Cell
-    has_levels: Cell
+    level_shift: Cell  # that of the segments, once `GuardMemory.levels` bounds their samples; else 0
     selects: Cell  # whether direct sums leave runs out
     range_count: Cell  # in `GuardMemory.ranges`
     exponent: Cell  # of the last transform's sums

@@ -25,7 +25,7 @@ class Selection(Masks):
         code, count = self.code, self.params.sample_count
         before = code.variable(code.constant(0, "float64"))
         with self.entry("segments", Segments) as segments:
-            length, self.state.has_levels.value = code.constant(1) << segments.shift, 1
+            length, self.state.level_shift.value = code.constant(1) << segments.shift, segments.shift
             for start in code.range(0, count + length, length):
                 peak = code.variable(code.constant(0, self.variant.real, VALUES_PER_RUN))
                 for index in code.range(start, count.min(start + length), VALUES_PER_RUN):
@@ -37,7 +37,7 @@ class Selection(Masks):
     def runs_per_sum(self, mask: Value, windows: Value) -> Value:
         """As a few of these windows show. It also settles whether selecting runs for them pays."""
         code, state, runs = self.code, self.state, self.code.variable(self.params.run_count)
-        with code.when(state.has_levels.value != 0), self.entry("segments", Segments) as segments:
+        with code.when(state.level_shift.value != 0), self.entry("segments", Segments) as segments:
             total, count, state.selects.value = code.variable(0), code.variable(0), 1
             for window in self.every((windows // _MOST_SURVEYED).max(_LEAST_WINDOWS_PER_SURVEYED), mask):
                 total.value += self.select_runs(mask, window & -BLOCK) + segments.length // 2
