@@ -123,11 +123,11 @@ def _prepare(filter: Filter, adapter: ArrayAdapter, x: Any, out: Any) -> Launch:
         empty()  # runs out of memory at once, where planning that many tiles would do so slowly
         if 0 in shape:
             return Launch(lambda filter, x, address, out, context: empty() if out is None else out, context)
-    run, choice = _indirect(filter, adapter, x, layout, out) or _direct(filter, adapter, x, layout, out)
+    run, choice = _by_detour(filter, adapter, x, layout, out) or _planned(filter, adapter, x, layout, out)
     return Launch(run, context, choice)
 
 
-def _indirect(
+def _by_detour(
     filter: Filter, adapter: ArrayAdapter, x: Any, layout: Layout, out: Any
 ) -> tuple[Run, Choice | None] | None:
     """For a call that kernels cannot take as it is."""
@@ -146,7 +146,7 @@ def _indirect(
     return run, choice
 
 
-def _direct(filter: Filter, adapter: ArrayAdapter, x: Any, layout: Layout, out: Any) -> tuple[Run, Choice]:
+def _planned(filter: Filter, adapter: ArrayAdapter, x: Any, layout: Layout, out: Any) -> tuple[Run, Choice]:
     spec, classified = filter.spec, Classified(filter, layout)
     target = None if out is None else adapter.layout(out)
     aligned = adapter.address(x) % ALIGNMENT == 0, out is None or adapter.address(out) % ALIGNMENT == 0

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from faltung._arrays import adapter_of, as_array, library_of, on_arrays
-from faltung._call.filter import Launches
+from faltung._call.filter import Filter, Launches
 from faltung._call.operands import Meta, dtype_of
 from faltung._call.options import dtype_name
 from faltung._call.resolve import Call, resolve
@@ -31,7 +31,7 @@ class Plan:
     array([2., 4., 7., 2., 3.])
     """
 
-    __slots__ = ("_call", "_choice", "_class", "_filter", "_text", "_usual", "_x")
+    __slots__ = ("_call", "_choice", "_filter", "_last_signatures", "_text", "_unrouted_class", "_x")
 
     def __init__(self, x: Any, out: Any, call: Call) -> None:
         x = as_array("x", x)
@@ -42,7 +42,12 @@ class Plan:
             f"{spec.op} {source.dtype} {source.shape} with weights {filter.weight_shape} "
             f"-> {spec.dtype} {spec.shape}"
         )
-        self.__setstate__((Call(options, from_factors(filter.weights), **filter.operands), source, text))
+        self._call, self._x, self._text = (
+            Call(options, from_factors(filter.weights), **filter.operands),
+            source,
+            text,
+        )
+        self._hold(filter)
         adapter = adapter_of(x)
         if adapter and memory.runs_where_it_lies(filter, x):
             choice = executor.launch_for(self._filter, adapter, x, adapter.address(x), None).choice
@@ -67,9 +72,9 @@ class Plan:
         if is_compiling():
             _check(self._x, x)
             return run(x, out, *self._call)
-        if type(x) is self._class and (out is None or type(out) is self._class):
+        if type(x) is self._unrouted_class and (out is None or type(out) is self._unrouted_class):
             return executor.execute(self._filter, x, out)  # which checks them once for each layout
-        if (_signature(x), out is None or _signature(out)) == self._usual:
+        if (_signature(x), out is None or _signature(out)) == self._last_signatures:
             return dispatch(self._filter, x, out)
         return on_arrays(self._apply, x, out)
 
@@ -81,19 +86,22 @@ class Plan:
 
     def __setstate__(self, state: tuple[Call, Meta, str]) -> None:
         self._call, self._x, self._text = state
-        self._filter = resolve(self._x, None, *self._call)
+        self._hold(resolve(self._x, None, *self._call))
+
+    def _hold(self, filter: Filter) -> None:
+        self._filter = filter
         self._filter.launches = Launches(partial(_check, self._x))
-        self._class: type | None = None  # of arrays that need no route
-        self._usual: tuple[Any, ...] = ()  # the last other x and out
+        self._unrouted_class: type | None = None
+        self._last_signatures: tuple[Any, ...] = ()  # of the last x and out that took a route
 
     def _apply(self, x: Any, out: Any) -> Any:
         _check(self._x, x)
         if out is not None:
             resolve(x, out, *self._call)  # checks it
         if library_of(x).route == "memory" and adapter_of(x) and not self._filter.spec.device:
-            self._class = type(x)
+            self._unrouted_class = type(x)
         else:
-            self._usual = _signature(x), out is None or _signature(out)
+            self._last_signatures = _signature(x), out is None or _signature(out)
         return dispatch(self._filter, x, out)
 
 
