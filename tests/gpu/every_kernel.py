@@ -3,6 +3,7 @@
 import numpy as np
 import twin
 import weight_gradient_oracle
+from gpu import real_data
 from gpu.cases import CASES, WIDE_FFTS
 from gpu.watch import watching
 from places import Place
@@ -60,6 +61,10 @@ def _filters(driver, rng):
         yield from kernels_of(CASES["plane"]._replace(dtype=dtype, keywords={"dtype": dtype}))
     for case in WIDE_FFTS.values():
         yield from kernels_of(case)
+    for variant in ("one_kernel", "in_passes"):
+        with watching(driver) as kernels:
+            real_data.with_fade_exception(_TWIN, np.zeros(real_data.LINE, np.float32), np.ones(500), variant)
+        yield from kernels
 
 
 def _gradients(driver, rng):

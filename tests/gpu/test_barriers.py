@@ -8,6 +8,7 @@ import numpy as np
 import places
 import pytest
 import weight_gradient_oracle
+from gpu import real_data
 from gpu.cases import CASES
 from gpu.watch import watching
 
@@ -27,26 +28,38 @@ NEEDED_BY = {
         "line-in-tap-blocks",
         "line-in-panels",
         "plane-ragged",
-        "!fft-plane",
+        "!fft-plane-float64",
     ],
     "finish.cuh": ["plane-ragged"],
     "marching.cuh": ["volume", "volume"],
     "separable.cuh": ["factors", "factors", "factors", "factors", "factors-ragged"],
     "separable_volume.cuh": ["factors-volume"],
-    "fft_block.cuh": ["fft-line", "fft-line"],
-    "fft_guard.cuh": ["fft-plane"],
-    "fft_outer.cuh": ["fft-line-in-passes"],
-    "fft_planes.cuh": ["fft-planes"],
-    "fft_repair.cuh": ["fft-line-in-passes", "fft-line-in-passes"],
-    "fft_spectrum.cuh": ["fft-line"],
+    "fft_block.cuh": ["fft-line", "fft-line", "fft-plane-holes"],
+    "fft_dilate.cuh": ["levels"] * 2,
+    "fft_levels.cuh": ["levels", "!fft-line-long"],
+    "fft_outliers.cuh": ["levels"] * 2,
+    "fft_planes.cuh": ["noise-by-planes"],
+    "fft_repair.cuh": ["fft-plane"],
+    "fft_spectrum.cuh": ["levels"],
     "fft_store.cuh": ["fft-plane", "fft-plane-float64"],
-    "fft_tile.cuh": ["fft-plane-holes", "fft-line-pooled"],
+    "fft_survey.cuh": [None],  # it would see fewer samples, which costs only time
+    "fft_tile.cuh": ["fft-line-pooled"],
     "weight_gradient_general.cuh": ["gradient-four-axes"],
     "weight_gradient_tiled.cuh": ["gradient-plane", "!gradient-plane", "gradient-plane", "gradient-plane"],
 }
 
 # For the weight gradient: the shapes of x and of the weights.
 GRADIENT_CASES = {"gradient-plane": ((40, 264), (3, 5)), "gradient-four-axes": ((4, 5, 6, 7), (2, 3, 2, 3))}
+
+
+def check_noise_by_planes(gpu):
+    """A false energy makes suspects of all results, and exact sums may not stand in for so many."""
+    case = CASES["fft-planes"]
+    with mock.patch("faltung._gpu.fft.guard._most_products", return_value=0):
+        gpu.check(*case.arrays(np.random.default_rng(0)), **case.forced)
+
+
+GUARD_CASES = {"levels": real_data.check_levels, "noise-by-planes": check_noise_by_planes}
 
 
 def check_gradient(name, spoiled, gpu, rng, driver):
@@ -72,6 +85,9 @@ def check(name, gpu, folder):
         driver = Driver(H100._replace(multiprocessors=1), folder, orders=[backwards])
         if name in GRADIENT_CASES:
             check_gradient(name, spoiled, gpu, rng, driver)
+        elif name in GUARD_CASES:
+            with watching(driver, fallback=False):
+                GUARD_CASES[name](gpu)
         elif spoiled:
             CASES[name].check(gpu, *CASES[name].spoiled_arrays(rng), driver)
         else:
@@ -84,13 +100,13 @@ def test_every_barrier_is_listed():
     assert counts == {file: len(names) for file, names in NEEDED_BY.items()}
 
 
-@pytest.mark.parametrize("name", sorted({name for names in NEEDED_BY.values() for name in names}))
+@pytest.mark.parametrize("name", sorted({name for names in NEEDED_BY.values() for name in names if name}))
 def test_the_case_passes_with_all_barriers(gpu, name):
     check(name, gpu, source.FOLDER)
 
 
 @pytest.mark.parametrize(
-    ("file", "index"), [(file, n) for file in NEEDED_BY for n in range(len(NEEDED_BY[file]))]
+    ("file", "index"), [(file, n) for file in NEEDED_BY for n, name in enumerate(NEEDED_BY[file]) if name]
 )
 def test_deleting_a_barrier_fails(gpu, tmp_path, file, index):
     from twin.driver import KernelFault

@@ -35,5 +35,6 @@ def watching(driver=None, fallback=True):
         mock.patch.object(executor, "launches", LRUCache(0)),
         mock.patch.object(by_planes, "_MOST_PLANES", 9),  # so that a small volume takes several runs
         mock.patch.object(guard, "Guard", guard.Guard if fallback else _NoFallback),
+        mock.patch.object(guard, "_TAPS_PER_PRODUCT", guard._TAPS_PER_PRODUCT if fallback else 0.1),
     ):
         yield kernels

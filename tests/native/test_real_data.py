@@ -114,11 +114,7 @@ def check_fade(place, x, weights, mode):
     on_device = place.put(x), place.put(np.flip(weights).conj().copy())
     assert "method: fft" in repr(faltung.plan(*on_device, mode=mode)), "the problem is too small for an FFT"
     actual, expected = place.get(faltung.signal.fftconvolve(*on_device, mode)), Expected(x, weights, mode)
-    try:
-        expected.assert_fade_exception(actual, is_full=mode == "full")
-    except AssertionError:
-        expected.assert_keeps_every_tail(actual)
-        pytest.xfail("beside a louder group, the bound by groups is tighter than the one that is kept")
+    expected.assert_fade_exception(actual, is_full=mode == "full")
 
 
 def every(*problems):

@@ -37,7 +37,10 @@ void await_copies() {
   twin::await_copies(pending);
 }
 
-inline int opaque(int value) { return value; }
+template <class T>
+T opaque(T value) {
+  return value;
+}
 inline void issue_loads() {}
 template <class To>
 To round_and_saturate(float value) {
@@ -100,6 +103,8 @@ T atomicAdd(T* target, T value) {
   return before;
 }
 
+inline void atomicMax(int* target, int value) { *target = value > *target ? value : *target; }
+
 // ---- Memory ----
 
 struct alignas(16) float4 {
@@ -150,6 +155,12 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   return result;
 }
 
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return (1ull * high << 32 | low) >> shift % 32;
+}
+
+inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }

@@ -67,10 +67,15 @@ def largest_exact_scale(precision: str) -> float:
 
 # On the GPU:
 
-# Noise peaks near 1e-6 of the scale in float32, and 2e-15 in float64. By the transform's type and the sums':
+# As a share of the scale.
+_GPU_NOISE_PEAK = {"float32": 1e-6, "float64": 2e-15}
+# By the transform's type and the sums':
 # the share of the scale at which a sum meets `SHARE_OF_A_SUM`, and an rms `SHARE_OF_THE_MAGNITUDE`.
 _SUSPECT = {("float32", "float32"): 2**-13, ("float64", "float32"): 2**-41, ("float64", "float64"): 2**-25}
 _QUIET = {("float32", "float32"): 2**-3, ("float64", "float32"): 2**-28, ("float64", "float64"): 2**-4}
+# Under the fade exception, the noise is at most this share of sum(|weights|) times a window's loudest group.
+_SHARE_OF_A_GROUP = {"float32": 2e-6, "float64": 1e-14}
+_LEAST_SAMPLE = {"float32": 2.0**-149, "float64": 2.0**-1074}
 # A sample at the edge is cropped if the weights that reach it hold less than this share of their energy.
 LEAST_ENERGY_AT_AN_EDGE = 1 / 4
 
@@ -87,7 +92,23 @@ def gpu_thresholds(precision: str, real: str) -> dict[str, float]:
         "least_square": 1e-30 if precision == "float32" else 1e-280,
         # Up to this energy in a tile, even the sum of all the noise stays below a quarter.
         "most_exact_energy": 2.0**95,
-        # The ghosts of a spike: as a share of its result, and of the scale times the root of the tile's size.
+        # The ghosts of a spike: as a share of its result, and of the scale times the samples' crest factor.
         "strong_ghosts": 1 / 3,
-        "faint_ghosts": 1 / 5,
+        "faint_ghosts": 1 / 4,
+        "noise_peak": _GPU_NOISE_PEAK[precision],
+        # A sample this many times the background is an outlier, whose products are added directly.
+        "outlier_ratio": 2.0**7,
+        # In a transform through memory, one this many times the background, which would make suspects of it.
+        "excluded_ratio": 1 / (4 * _SUSPECT[real, real]),
+        # Under the fade exception, the share of the scale that the bound on a result's error must stand on.
+        "fade_suspect": _GPU_NOISE_PEAK[precision] / _SHARE_OF_A_GROUP[real],
+        "least_sample": _LEAST_SAMPLE[real],
+        # Samples below this share of a level's largest make the next level.
+        "level_ratio": _SUSPECT[precision, real] ** 0.75,
     }
+
+
+def gpu_groups(real: str) -> dict[str, float]:
+    """Members of the survey's `Config`. A gap between two groups always leaves two bins empty."""
+    bits = {"float32": 12, "float64": 24}[real]
+    return {"gap": 2.0**bits, "exponents_per_bin": bits // 3, "least_sample": _LEAST_SAMPLE[real]}

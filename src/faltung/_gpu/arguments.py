@@ -149,13 +149,13 @@ class Tiling(NamedTuple):
         for axis in self.order:
             periods[axis], period = period, period * self.counts[axis]
         divisors = [
-            [_divisor(value) for value in (periods[axis], self.counts[axis], self.advances[axis])]
+            [divisor(value) for value in (periods[axis], self.counts[axis], self.advances[axis])]
             for axis in range(len(self.counts))
         ]
         return struct(np.array(divisors, np.uint32), np.array([self.tiles], np.uint32))
 
 
-def _divisor(value: int) -> tuple[int, int, int]:
+def divisor(value: int) -> tuple[int, int, int]:
     """The multiplier and shift that divide by `value` (Granlund and Montgomery, 1994)."""
     shift = (value - 1).bit_length()
     return value, (((1 << shift) - value) << 32) // value + 1, shift

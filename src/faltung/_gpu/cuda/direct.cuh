@@ -5,6 +5,7 @@
 // A small kernel is one unrolled tap block. A large one is cut into panels, each staged with its own patch,
 // and a panel into tap blocks. Each is summed apart, which keeps every chain of additions short.
 
+#include "fft_notes.cuh"
 #include "patch.cuh"
 #include "tap_block.cuh"
 #include "taps.cuh"
@@ -120,15 +121,29 @@ DEVICE PartialSums sum_panel(const Input* x, const Problem& problem, const Weigh
   return panel;
 }
 
+// The taps that can add anything to a tile, from the start of a panel on.
+DEVICE Range live_taps(const Problem& problem, int number, const Position& origin, int sums, int panel,
+                       Mark mark) {
+  const Axis& axis = problem.axes[number];
+  if (mark != marked_with_finite_weights || axis.boundary != constant || !is_zero(problem.cval))
+    return {0, axis.taps};
+  const Index start = origin.along[number] * axis.stride - axis.left;
+  const Range taps = taps_over_x(axis, start, start + (sums - 1) * axis.stride);
+  return {taps.first / panel * panel, taps.end};
+}
+
 DEVICE PartialSums sum_panels(const Input* x, const Problem& problem, const Weights& weights,
-                              const Position& origin, Workspace& shared) {
+                              const Position& origin, Mark mark, Workspace& shared) {
   if constexpr (!Config::many_panels) return sum_panel(x, problem, weights, origin, 0, 0, 0, shared);
+  constexpr int down = tap_blocks_down * Down::taps, across = tap_blocks_across * Across::taps;
+  const Range planes = live_taps(problem, depth_axis, origin, 1, 1, mark),
+              rows = live_taps(problem, row_axis, origin, tile_rows, down, mark),
+              columns = live_taps(problem, column_axis, origin, tile_columns, across, mark);
   Block<Compensated<Accumulator>, rows_per_thread, columns_per_thread> totals;
   PartialSums all;
-  for (Index plane = 0; plane < problem.axes[depth_axis].taps; ++plane) {
-    for (Index row = 0; row < problem.axes[row_axis].taps; row += tap_blocks_down * Down::taps) {
-      for (Index column = 0; column < problem.axes[column_axis].taps;
-           column += tap_blocks_across * Across::taps) {
+  for (Index plane = planes.first; plane < planes.end; ++plane) {
+    for (Index row = rows.first; row < rows.end; row += down) {
+      for (Index column = columns.first; column < columns.end; column += across) {
         const PartialSums panel = sum_panel(x, problem, weights, origin, plane, row, column, shared);
         Sums::for_each(
             [&](int down, int across) { totals.at[down][across].add(panel.sums.at[down][across]); });
@@ -142,12 +157,12 @@ DEVICE PartialSums sum_panels(const Input* x, const Problem& problem, const Weig
 }
 
 DEVICE void filter_tile(const Input* x, Output* out, const Problem& problem, const Taps& taps,
-                        const Position& origin, Workspace& shared) {
+                        const Position& origin, Mark mark, Workspace& shared) {
   PartialSums tile;
   if constexpr (in_one_tap_block) {
     tile = sum_tap_block(x, problem, taps, origin, shared);
   } else {
-    tile = sum_panels(x, problem, locate(taps), origin, shared);
+    tile = sum_panels(x, problem, locate(taps), origin, mark, shared);
   }
   if (tile.may_overflow) repair(tile.sums, x, problem, locate(taps), origin);
   if constexpr (Config::stages_stores) __syncthreads();  // the store buffer takes the patch's place
@@ -160,20 +175,20 @@ DEVICE void filter_tile(const Input* x, Output* out, const Problem& problem, con
 extern "C" __global__ void __launch_bounds__(threads_per_tile* Config::tiles_per_block,
                                              Config::blocks_per_multiprocessor)
     direct(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
-           const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps, const bool* marks) {
+           const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps, const Mark* marks) {
   constexpr int tiles_per_block = Config::tiles_per_block;
   const int team = tiles_per_block == 1 ? 0 : threadIdx.y;
   Workspace& shared = shared_memory<Shared>()[team];
   if constexpr (Config::marked_only) {
     const uint32 own = blockIdx.x + threadIdx.x % warp_size * gridDim.x;
-    for (uint32 marked = __ballot_sync(full_warp_mask, own < tiling.tiles && marks[own]); marked;
-         marked &= marked - 1) {
-      filter_tile(x, out, problem, taps, tiling.origin(blockIdx.x + (__ffs(marked) - 1) * gridDim.x), shared);
+    for (uint32 due = __ballot_sync(full_warp_mask, own < tiling.tiles && marks[own]); due; due &= due - 1) {
+      const uint32 tile = blockIdx.x + (__ffs(due) - 1) * gridDim.x;
+      filter_tile(x, out, problem, taps, tiling.origin(tile), marks[tile], shared);
       __syncthreads();  // before the next tile overwrites this one
     }
   } else {
     // Teams past the end repeat the last tile, because every thread has to reach the barriers.
     const uint32 tile = least(blockIdx.x * tiles_per_block + team, tiling.tiles - 1);
-    filter_tile(x, out, problem, taps, tiling.origin(tile), shared);
+    filter_tile(x, out, problem, taps, tiling.origin(tile), unmarked, shared);
   }
 }

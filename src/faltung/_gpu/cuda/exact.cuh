@@ -7,16 +7,9 @@
 
 #include "load.cuh"
 
-using Wide = WideOf<Accumulator>;
-
-// For threads that sum one window together: each takes every `count`-th tap from `first` on.
+// For threads that sum one window together: each takes every `count`-th tap of a line, from `first` on.
 struct Share {
   int first = 0, count = 1;
-};
-
-// For the three innermost filtered axes, from the inside out.
-struct Shares {
-  Share along[3];
 };
 
 DEVICE constexpr int last_filtered(int axis = rank - 1) {
@@ -26,8 +19,8 @@ DEVICE constexpr int last_filtered(int axis = rank - 1) {
 class WindowSum {
  public:
   DEVICE WindowSum(const Problem& problem, const Weights& weights, const Position& position,
-                   Shares shares = {})
-      : problem(problem), weights(weights), position(position), shares(shares) {}
+                   Share across = {})
+      : problem(problem), weights(weights), position(position), across(across) {}
 
   DEVICE Wide operator()(const Input* x) {
     bool blank = false;
@@ -53,7 +46,7 @@ class WindowSum {
   const Problem& problem;
   const Weights& weights;
   const Position& position;
-  const Shares shares;
+  const Share across;
   Compensated<Wide> total;
 
   DEVICE Index start(int axis) const {
@@ -75,10 +68,8 @@ class WindowSum {
       add_axis<axis + 1>(x, blank, kernel, factor);
     } else {
       const Axis& along = problem.axes[axis];
-      constexpr int nesting = filtered - 1 - filtered_before(axis);
-      const Share share = nesting < 3 ? shares.along[nesting % 3] : Share{};
 #pragma unroll 1
-      for (Index tap = share.first; tap < along.taps && !is_nan(total.sum); tap += share.count) {
+      for (Index tap = 0; tap < along.taps && !is_nan(total.sum); ++tap) {
         const Index source = resolve(along, start(axis) + tap * along.dilation);
         const Input* line = x + source * along.x_step;
         if constexpr (Config::separable) {
@@ -93,7 +84,6 @@ class WindowSum {
 
   DEVICE void add_line(const Input* x, bool blank, Index kernel, WideWeight factor) {
     const Axis& along = problem.axes[innermost];
-    const Share across = shares.along[0];
     const Index origin = start(innermost), stride = across.count;
     Index tap = across.first;
     // Inside x there is no boundary to resolve, and more loads can be in flight.

@@ -16,6 +16,7 @@ DEVICE constexpr int padded(int index) { return index + index / 16; }
 struct alignas(16) Exchange {
   Point points[padded(points_per_block)];
   Energy<Real> by_warp[block_threads / warp_size];
+  Real peaks[block_threads / warp_size];
 };
 
 // The pass that ends below bit `high`. The last takes four bits: with five, the padding would not do.
@@ -25,20 +26,39 @@ template <int high>
 using PassBelow = Pass<pass_low<high>, high>;
 using FirstPass = PassBelow<block_bits>;
 
+template <class From>
+DEVICE void put_points(const Points& points, Exchange& shared) {
+  Point* from = shared.points + padded(From::own_bits(threadIdx.x));
+#pragma unroll
+  for (int slot = 0; slot < points_per_thread; ++slot) from[padded(From::slot_bits(slot))] = points[slot];
+}
+
+template <class To>
+DEVICE void take_points(Points& points, const Exchange& shared) {
+  const Point* to = shared.points + padded(To::own_bits(threadIdx.x));
+#pragma unroll
+  for (int slot = 0; slot < points_per_thread; ++slot) points[slot] = to[padded(To::slot_bits(slot))];
+}
+
+// A thread's points in the exchange, where the first pass puts and takes them.
+struct StagedPoints {
+  Point* first;
+
+  DEVICE explicit StagedPoints(Exchange& shared)
+      : first(shared.points + padded(FirstPass::own_bits(threadIdx.x))) {}
+  DEVICE Point& operator[](int slot) const { return first[slot * padded(block_threads)]; }
+};
+
 // A pass reads and writes the same places, so no thread can overwrite what another has yet to read.
 template <class From, class To>
 DEVICE void exchange_points(Points& points, Exchange& shared) {
-  Point* from = shared.points + padded(From::own_bits(threadIdx.x));
-  const Point* to = shared.points + padded(To::own_bits(threadIdx.x));
-#pragma unroll
-  for (int slot = 0; slot < points_per_thread; ++slot) from[padded(From::slot_bits(slot))] = points[slot];
+  put_points<From>(points, shared);
   if constexpr (is_same<From, FirstPass> || is_same<To, FirstPass>) {
     __syncthreads();
   } else {
     __syncwarp();
   }
-#pragma unroll
-  for (int slot = 0; slot < points_per_thread; ++slot) points[slot] = to[padded(To::slot_bits(slot))];
+  take_points<To>(points, shared);
 }
 
 template <int high = block_bits>
@@ -50,6 +70,16 @@ DEVICE void transform_forward(Points& points, Exchange& shared) {
     exchange_points<PassBelow<high>, PassBelow<pass_low<high>>>(points, shared);
     transform_forward<pass_low<high>>(points, shared);
   }
+}
+
+// The same, unless a thread objects or a sample is not finite. The vote rides on the first barrier.
+DEVICE bool transform_forward_unless(bool objects, Points& points, Exchange& shared) {
+  FirstPass::run<forward>(points, threadIdx.x);
+  put_points<FirstPass>(points, shared);
+  if (__syncthreads_or(objects || !is_finite(points[0]))) return false;  // the sum of this thread's samples
+  take_points<PassBelow<pass_low<block_bits>>>(points, shared);
+  transform_forward<pass_low<block_bits>>(points, shared);
+  return true;
 }
 
 template <int high = block_bits>
@@ -112,6 +142,23 @@ DEVICE Energy<T> block_total(const Energy<T> (&by_warp)[warps]) {
   return total;
 }
 
+// Before a transform: notes the size of the warp's largest sample.
+DEVICE void note_peak(const Points& points, Exchange& shared) {
+  Real peak = 0;
+#pragma unroll
+  for (const Point& point : points) peak = fmax(peak, size_of(point));
+  peak = max_lanes(peak);
+  if (threadIdx.x % warp_size == 0) shared.peaks[threadIdx.x / warp_size] = peak;
+}
+
+// After it.
+DEVICE Real block_peak(const Exchange& shared) {
+  Real peak = 0;
+#pragma unroll
+  for (Real each : shared.peaks) peak = fmax(peak, each);
+  return peak;
+}
+
 // The inverse transform. Returns the block's totals of `warp_input`, and of the points' squares before it: by
 // Parseval's theorem those tell the guard the size of the results, with no barrier of their own.
 DEVICE Energy<Real> invert_block(Points& points, Real warp_input, Exchange& shared) {
@@ -121,10 +168,27 @@ DEVICE Energy<Real> invert_block(Points& points, Real warp_input, Exchange& shar
   return block_total(shared.by_warp);
 }
 
-// Multiplies the block's points by `spectrum` in the frequency domain; returns their energy before and after.
+// Multiplies transformed points by `spectrum`, and inverts them. Returns their energy before and after.
 DEVICE Energy<Real> filter_block(Points& points, const Point* spectrum, Exchange& shared) {
-  transform_forward(points, shared);
   const Real input = sum_lanes(energy_of<Real>(points));
   read_spectrum(spectrum, [&](int slot, Point factor) { points[slot] = points[slot] * factor; });
   return invert_block(points, input, shared);
+}
+
+// Where NaN is omitted, the samples' ones ride beside their values and share their noise. This returns the
+// power of two that brings the ones to the values' size.
+DEVICE Real balance(const Points& points, Exchange& shared) {
+  Real energy = 0;
+#pragma unroll
+  for (int slot = 0; slot < points_per_thread; ++slot) energy += points[slot].re * points[slot].re;
+  energy = sum_lanes(energy);
+  if (threadIdx.x % warp_size == 0) shared.by_warp[threadIdx.x / warp_size] = {energy, 0};
+  __syncthreads();
+  const float rms = sqrt(block_total(shared.by_warp).input / points_per_block);
+  return rms > 1e-30f && is_finite(rms) ? __uint_as_float(__float_as_uint(rms) & 0x7f800000) : 1;
+}
+
+DEVICE void scale_points(Points& points, Real real_factor, Real imaginary_factor) {
+#pragma unroll
+  for (Point& point : points) point = {point.re * real_factor, point.im * imaginary_factor};
 }

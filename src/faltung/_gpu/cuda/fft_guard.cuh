@@ -1,230 +1,214 @@
 // The guard, which keeps an FFT from showing in its results.
 //
-// An FFT spreads its rounding noise evenly over a tile, so the noise can swamp a result that is small for its
-// tile: the zero under a window of silence, or anything near an outlier. Such a result is a suspect.
+// An FFT spreads its rounding noise evenly over a tile. A result stands if that is small beside its
+// magnitude, as its own size usually shows. Otherwise it is a suspect, and stands only if it has a witness.
 //
-//     a few suspects   are listed, summed again exactly, and overwritten
-//     many             their tiles of the direct kernel are marked, and a later launch filters those anew
+//     in one kernel     a few suspects without one are summed again (`fft_repair.cuh`); with more, or with a
+//     NaN,
+//                       the transform is left to `fft_levels`
+//     through memory    they are left to `fft_sparse`
 //
-// Where a transform holds a NaN or an infinity, or its squares leave the type's range, every result is
-// suspect. The thresholds in `Config` come from `_core/guard.py`.
+// What those cannot settle is marked, and the direct kernel filters it anew. Where a transform's squares
+// leave the type's range, every result is suspect. The thresholds in `Config` come from `_core/guard.py`.
 //
 // Noise beside an outlier may pass, since the outlier's own results dominate the L2 norm. But pooling can
 // hide those behind a NaN from another transform. With `Config::nan_hides_results`, the results that rely on
-// an outlier get provisional marks, which `fft_marks` confirms if any transform met a NaN or an infinity:
-//
-//     marks:  | one for each direct tile | a provisional one for each | whether a result is not finite |
+// an outlier get provisional marks, which `fft_marks` confirms if any transform met a NaN or an infinity.
 
 #pragma once
 
-#include "exact.cuh"
-#include "fft_tiles.cuh"
+#include "fft_notes.cuh"
+#include "fft_witness.cuh"
 
 struct alignas(16) Guard {
   // Along each side, for the first tile and the last: whether it has samples with hardly any result.
   int32 crops[3][2];
   int32 always_crops, any_crops;
+  int32 affordable_suspects;  // summing more of them exactly costs more than another transform
+  int32 heaviest_tap[3];
   Tiling direct_tiling;
+  int64 rejected_at, tallies_at, flags_at, particulars_at;  // in bytes, from the start of `Notes`
+  // For the census:
+  Divisor words;        // in a transform
+  uint32 least_zeros;   // with so many, a transform is not worth making
+  int32 most_products;  // that `fft_sparse` adds for a word of results
 };
-
-constexpr int most_suspects = Config::most_suspects;
-
-struct alignas(16) Suspects {
-  Wide parts[most_suspects];
-  int names[most_suspects];  // a point's index, times two, plus which tile
-  int count;
-};
-
-// Suspects that a later kernel will sum again. Their positions follow the count.
-struct alignas(16) Worklist {
-  int count;
-
-  DEVICE Position* positions() const { return (Position*)(this + 1); }
-};
-
-// A warp's part of the exact sum at `position`. Lanes spread along the innermost taps as far as those go,
-// then over rows; slices divide the outermost axis.
-DEVICE Wide sum_slice(const Input* x, const Problem& problem, const Weights& weights,
-                      const Position& position, int slice, int slices) {
-  constexpr int filtered = filtered_before(rank);
-  const Index taps = problem.axes[last_filtered()].taps;
-  const int lane = threadIdx.x % warp_size;
-  const int across = taps <= 16 ? 4 : taps <= 32 ? 8 : 16, down = warp_size / across;
-  const Share columns = {lane % across, across};
-  const Shares shares = filtered < 2    ? Shares{{{slice * warp_size + lane, slices * warp_size}}}
-                        : filtered == 2 ? Shares{{columns, {slice * down + lane / across, slices * down}}}
-                                        : Shares{{columns, {lane / across, down}, {slice, slices}}};
-  return sum_lanes(WindowSum(problem, weights, position, shares)(x));
-}
-
-// A set of one thread's results: bit `32 * which + slot`.
-using Slots = uint64;
 
 struct Scale {
   // What a transform's noise is proportional to: the larger of rms(samples) * norm(weights) and `results`. It
   // is infinite if the transform cannot be trusted at all.
   Real noise;
   Real results;  // the rms of the circular results
+  Real samples;  // no sample exceeds it
+  Real weights;  // their norm
+  Real crest;    // the largest sample over their rms
 };
 
-DEVICE Scale scale_of(Energy<double> spectral, double weight_energy) {
+DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak) {
   constexpr double size = 1ll << tile_bits, tiny = Config::least_square, huge = 1 / tiny;
-  const double infinity = __uint_as_float(0x7f800000);
-  const double samples = spectral.input * (0.5 / size / size);
-  const double square = greatest(samples * weight_energy, 0.5 * spectral.output);
-  if (spectral.input == 0 && is_finite(weight_energy)) return {0, 0};
-  const bool in_range = samples > tiny && square > tiny && square < huge && weight_energy > tiny * tiny;
+  if (spectral.input == 0 && is_finite(weight_energy)) return {0, 0, 0, 1, 0};
+  // Squares below this may have underflowed, so they count as this much.
+  const double faintest = tiny / least(weight_energy, 1.0), samples = spectral.input * (0.5 / size / size);
+  const double results = greatest(0.5 * spectral.output, tiny);
+  const double square = greatest(greatest(samples, faintest) * weight_energy, results);
+  const bool in_range = square < huge && weight_energy > tiny * tiny && is_finite(samples + spectral.output);
   const bool roundable = !Config::exact_integer || square * size < Config::most_exact_energy;
-  const bool trusted = in_range && roundable && is_finite(spectral.output);
-  return {trusted ? rough_sqrt(Real(square)) : Real(infinity), rough_sqrt(Real(0.5 * spectral.output))};
-}
-
-template <class T>
-DEVICE Real size_of(T result, Real presence_weight) {
-  if constexpr (Config::mask_nan) {
-    return fmin(fabs(result.re), fabs(result.im) * presence_weight);
-  } else if constexpr (is_complex<T>) {
-    return fmax(fabs(result.re), fabs(result.im));
-  } else {
-    return fabs(result);
-  }
+  // The bound leaves room for a whole gap, so that a fade is excused only well above the faintest.
+  const Real bound = fmax(Real(peak), rough_sqrt(Real(faintest * 0x1p48)));
+  return {in_range && roundable ? rough_sqrt(Real(square)) : infinity<Real>(), rough_sqrt(Real(results)),
+          bound, Real(sqrt(weight_energy)),
+          fmin(Real(peak) / rough_sqrt(Real(greatest(samples, faintest))), Real(2 << tile_bits / 2))};
 }
 
 // A spike's noise is not even: each pass leaves ghosts of it. The strongest land in the thread that holds the
-// spike's own results. Fainter ones land in others, which can tell by being quiet beside the rms.
+// spike's own results. Fainter ones land anywhere. A spike among the samples shows in their crest; one that
+// the weights have gathered leaves the other threads quiet beside the rms.
 DEVICE Real local_noise(Scale scale, Real thread_peak) {
   constexpr Real faint_ghosts = (1 << (tile_bits + 1) / 2) * Config::faint_ghosts;
-  return thread_peak < scale.results / 2 ? scale.noise * faint_ghosts
-                                         : fmax(scale.noise, thread_peak * Real(Config::strong_ghosts));
+  if (thread_peak < scale.results / 2) return scale.noise * faint_ghosts;
+  return fmax(scale.noise * fmax(scale.crest * Real(Config::faint_ghosts), Real(1)),
+              thread_peak * Real(Config::strong_ghosts));
 }
+
+// What one thread's results show by themselves.
+struct Findings {
+  Slots small = 0;   // these need a witness
+  Slots faulty = 0;  // for these, none would do
+  Real threshold = 0;
+  // If the warp's results are, taken together, too small beside the noise: what their magnitudes must reach.
+  Real shortfall = 0;
+  // Under the fade exception:
+  Real least_loud = infinity<Real>();  // see `Witnesses`
+  Real group_floor =
+      infinity<Real>();  // windows that hold a sample of this size are excused, in every thread
+};
 
 // One block's share of a transform's results, on their way through the guard.
 class Inspection {
  public:
+  Slots kept;  // the results that this thread is to deliver
+
   DEVICE Inspection(const Problem& problem, const Overlap& overlap, const Guard& guard,
-                    const Position& origin, int thread, bool* marks, Suspects& suspects)
-      : problem(problem),
-        overlap(overlap),
-        guard(guard),
-        origin(origin),
-        thread(thread),
-        marks(marks),
-        suspects(suspects) {
+                    const Position& origin, int thread, Notes& notes)
+      : problem(problem), overlap(overlap), guard(guard), origin(origin), thread(thread), notes(notes) {
     kept = tile(0).kept_slots(thread);
     if (tiles_per_transform == 2) kept |= Slots(tile(1).kept_slots(thread)) << 32;
   }
 
-  DEVICE bool keeps(int slot, int which) const { return uint32(kept >> 32 * which) >> slot & 1; }
-
   DEVICE FftTile tile(int which) const { return {problem, overlap, origin, which}; }
 
-  // The suspects among this thread's results. The whole warp must call it.
-  DEVICE Slots find(Points& points, Scale scale) const {
-    const bool hopeless =
-        !is_finite(scale.noise) || (!Config::exact_integer && crops() && is_quiet(points, scale.noise));
-    const Real presence_weight = Config::mask_nan ? Config::suspect / Config::few_weights : 0;
-    const auto size = [&](int slot, int which) {
-      return size_of(part(points[slot], which), presence_weight);
-    };
-    Real smallest = scale.noise, peak = 0;
-    for_results([&](int slot, int which) {
+  // `hides_results` tells that an outlier's results may be lost to a NaN. The whole warp must call it.
+  template <class Held>
+  DEVICE Findings inspect(Held& points, Scale scale, bool hides_results = false) {
+    Findings found;
+    if (!is_finite(scale.noise)) {
+      notes.any_hopeless = true;
+      found.faulty = kept;
+      return found;
+    }
+    mark = marked_with_finite_weights;
+    if constexpr (Config::exact_integer) return found;
+    if constexpr (Config::nan_hides_results)
+      mark_tiles(quiet_runs(points, scale.results * Real(Config::quiet)), guard.direct_tiling.tiles);
+    const auto size = [&](int slot, int which) { return size_of(part(points[slot], which)); };
+    // The fade exception measures the L2 error on the full result, which crops nothing.
+    if (!Config::fade_exception && crops()) found.shortfall = shortfall(size, scale.noise);
+
+    Real smallest = infinity<Real>(), peak = 0;
+    for_each_slot([&](int slot, int which) {
       smallest = fmin(smallest, size(slot, which));
       peak = fmax(peak, size(slot, which));
     });
-    const Real threshold = Config::exact_integer ? 0 : Real(Config::suspect) * local_noise(scale, peak);
-    if constexpr (Config::nan_hides_results) mark_provisionally(points, scale);
-    if (!hopeless && smallest >= threshold) return 0;
-    const Slots small = where([&](int slot, int which) { return size(slot, which) < threshold; });
-    return hopeless ? kept : kept & small;
-  }
-
-  // Adds to the block's list, as far as there is room. `suspects.count` starts at zero.
-  DEVICE void list(Slots found) const {
-    if (!found) return;
-    int place = atomicAdd(&suspects.count, __popcll(found));
-    for (; found && place < most_suspects; found &= found - 1)
-      suspects.names[place++] = name(__ffsll(found) - 1);
-  }
-
-  // Marks the direct kernel's tile under each of these results.
-  DEVICE void mark(Slots found, Index first_mark = 0) const {
-    for (; found; found &= found - 1)
-      marks[first_mark + guard.direct_tiling.tile_of(position(name(__ffsll(found) - 1)))] = true;
-  }
-
-  // After a barrier: how many are listed, unless they overflowed the list.
-  DEVICE int count() const { return suspects.count; }
-  DEVICE Position listed(int suspect) const { return position(suspects.names[suspect]); }
-
-  // After a barrier: calls deliver(which tile, index, sum) with each suspect's exact sum; or if they are too
-  // many, leaves both tiles to the direct kernel.
-  template <class Deliver>
-  DEVICE void repair(const Input* x, const Weights& weights, Deliver deliver) const {
-    constexpr int warps = threads_per_tile / warp_size;
-    const int count = suspects.count;
-    if (count > most_suspects) mark_tiles();
-    if (count == 0 || count > most_suspects) return;
-    // With few suspects, several warps take a slice of each window.
-    int slice_bits = 0;
-    while (count << (slice_bits + 1) <= warps) ++slice_bits;
-    const int slices = 1 << slice_bits;
-    for (int item = threadIdx.x / warp_size; item < count * slices; item += warps) {
-      const Wide sum =
-          sum_slice(x, problem, weights, listed(item >> slice_bits), item & (slices - 1), slices);
-      if (threadIdx.x % warp_size == 0) suspects.parts[item] = sum;
+    if constexpr (Config::mask_nan) {
+      // Dividing by the little weight that a window used would magnify the noise.
+      const Real least_weight = scale.noise * Real(Config::few_weights);
+      found.faulty = kept & slots_where([&](int slot, int) { return fabs(points[slot].im) < least_weight; });
+      if (Config::nan_hides_results && found.faulty) notes.any_hopeless = true;  // an empty window gives NaN
     }
-    __syncthreads();
-    for (int suspect = threadIdx.x; suspect < count; suspect += threads_per_tile) {
-      Wide sum = {};
-      for (int slice = 0; slice < slices; ++slice) sum = sum + suspects.parts[suspect * slices + slice];
-      deliver(suspects.names[suspect] % 2, suspects.names[suspect] / 2, convert<Accumulator>(sum));
+    const Real noise = local_noise(scale, peak);
+    found.threshold = Real(Config::suspect) * noise;
+    if constexpr (Config::fade_exception) excuse_fades(scale, noise, found);
+    if (smallest < found.threshold) {
+      found.small =
+          kept & slots_where([&](int slot, int which) { return size(slot, which) < found.threshold; });
+    }
+    if (hides_results) {
+      const Slots quiet = quiet_runs(points, scale.noise * Real(Config::quiet));
+      found.small |= quiet;
+      if (quiet) {
+        found.threshold = fmax(found.threshold, scale.noise * Real(Config::quiet));
+        found.least_loud = infinity<Real>();
+      }
+    }
+    if constexpr (Config::fade_exception && !is_complex<Sample>) {
+      if (notes.seems_nonnegative && found.small)
+        clamp_noise(points, fmin(noise, fmax(scale.noise, peak)), found);
+    }
+    return found;
+  }
+
+  // The results that do not stand. The whole warp must call it, once the points are no longer needed.
+  DEVICE Slots without_witness(const Findings& found, const Input* x, const Weights& weights) const {
+    if constexpr (Config::exact_integer) return found.faulty;
+    if (found.shortfall > 0 &&
+        !Witnesses(x, problem, overlap, weights, origin, thread).one_exceeds(kept, found.shortfall))
+      return kept;
+    if (!__any_sync(full_warp_mask, found.small != 0)) return found.faulty;
+    return found.faulty | Witnesses(x, problem, overlap, weights, origin, thread, found.least_loud)
+                              .lacking(found.small & ~found.faulty, found.threshold, guard.heaviest_tap);
+  }
+
+  // Leaves the whole transform to a later kernel.
+  DEVICE void reject(uint32 transform) const {
+    if constexpr (Config::has_levels) {
+      if (threadIdx.x == 0)
+        notes.at<uint32>(guard.rejected_at)[atomicAdd(&notes.rejected_count, 1u)] = transform;
+    } else if (threadIdx.x < tiles_per_transform) {
+      mark_box(threadIdx.x, 0, (1 << tile_bits) - 1, 0);
+    }
+  }
+
+  // Marks the direct kernel's tiles under `found`, a row of the warp's results at a time. The whole warp must
+  // call it.
+  DEVICE void mark_tiles(Slots found, Index first_mark = 0) const {
+    if (!__any_sync(full_warp_mask, found != 0)) return;
+    const Slots any = union_of_lanes(found);
+    const int slot = threadIdx.x % warp_size, first = thread - slot | slot_bits(slot);
+#pragma unroll 1
+    for (int which = 0; which < tiles_per_transform; ++which) {
+      if (holds(any, slot, which)) mark_box(which, first, first + warp_size - 1, first_mark);
     }
   }
 
  private:
-  template <class Visit>
-  DEVICE static void for_results(Visit visit) {
-#pragma unroll
-    for (int which = 0; which < tiles_per_transform; ++which) {
-#pragma unroll
-      for (int slot = 0; slot < points_per_thread; ++slot) visit(slot, which);
-    }
-  }
-
-  template <class Test>
-  DEVICE static Slots where(Test test) {
-    uint32 found[2] = {};
-    for_results([&](int slot, int which) { found[which] |= test(slot, which) ? 1u << slot : 0; });
-    return Slots(found[1]) << 32 | found[0];
-  }
-
   const Problem& problem;
   const Overlap& overlap;
   const Guard& guard;
   const Position& origin;
   const int thread;
-  bool* const marks;
-  Suspects& suspects;
-  Slots kept;
+  Notes& notes;
+  Mark mark = marked;
 
-  DEVICE int name(int bit) const { return 2 * (thread | TopPass::slot_bits(bit % 32)) + bit / 32; }
-  DEVICE Position position(int name) const { return tile(name % 2).position(name / 2); }
-
-  // Probing once in every direct tile's length along each side, and at the far end, meets them all.
-  DEVICE void mark_tiles() const {
-    if (threadIdx.x >= tiles_per_transform) return;
-    const FftTile own = tile(threadIdx.x);
-    const int planes = least(own.kept[0], side_size(0)), rows = own.kept[1], columns = own.kept[2];
-    const int down = guard.direct_tiling.axes[row_axis].advance.value;
-    const int across = guard.direct_tiling.axes[column_axis].advance.value;
-    for (int plane = 0; plane < planes; ++plane) {
-      for (int row = 0; row < rows + down - 1; row += down) {
-        for (int column = 0; column < columns + across - 1; column += across) {
+  // Marks the direct kernel's tiles under the box between two points. A probe in every such tile's length
+  // along each side, and one at the far end, meets them all.
+  DEVICE void mark_box(int which, int first, int last, Index first_mark) const {
+    const FftTile own = tile(which);
+    int low[3], high[3], step[3];
+#pragma unroll
+    for (int side = 0; side < 3; ++side) {
+      low[side] = ceil_div(coordinate(first, side), side_stride(side));
+      high[side] = least(coordinate(last, side) / side_stride(side), own.kept[side] - 1);
+      step[side] = guard.direct_tiling.axes[depth_axis + side].advance.value;
+      if (high[side] < low[side]) return;
+    }
+    for (int plane = low[0]; plane <= high[0]; ++plane) {
+      for (int row = low[1]; row < high[1] + step[1]; row += step[1]) {
+        for (int column = low[2]; column < high[2] + step[2]; column += step[2]) {
           Position probe = own.origin;
           probe.along[depth_axis] += plane;
-          probe.along[row_axis] += least(row, rows - 1);
-          probe.along[column_axis] += least(column, columns - 1);
-          marks[guard.direct_tiling.tile_of(probe)] = true;
+          probe.along[row_axis] += least(row, high[1]);
+          probe.along[column_axis] += least(column, high[2]);
+          notes.marks()[first_mark + guard.direct_tiling.tile_of(probe)] = mark;
         }
       }
     }
@@ -247,31 +231,49 @@ class Inspection {
     return found;
   }
 
+  template <class Size>
+  DEVICE Real shortfall(Size size, Real noise) const {
+    const Real floor = noise * Real(Config::quiet), per_floor = 1 / floor;
+    Real energy = 0;
+    for_each_slot([&](int slot, int which) {
+      const Real ratio = holds(kept, slot, which) ? size(slot, which) * per_floor : 0;
+      energy += ratio * ratio;
+    });
+    const Real missing = sum_lanes(__popcll(kept) - energy);
+    return missing > 0 ? floor * rough_sqrt(sum_lanes(Real(__popcll(kept)))) : 0;
+  }
+
   // A lone small result has only cancelled. Where adjacent lanes all hold one, something louder set the
   // noise.
-  DEVICE void mark_provisionally(Points& points, Scale scale) const {
-    const Index tiles = guard.direct_tiling.tiles;
-    const Real floor = scale.results * Real(Config::quiet);
-    const Slots small = where([&](int slot, int which) { return value_size(points, slot, which) < floor; });
-    mark(kept & reduce_lanes<8>(small | ~kept, [](Slots a, Slots b) { return a & b; }), tiles);
-    // Where NaN is omitted, an empty window gives one.
-    const Real least_weight = scale.noise * Real(Config::few_weights);
-    const auto is_thin = [&](int slot, int) { return fabs(points[slot].im) < least_weight; };
-    if (!is_finite(scale.noise) || (Config::mask_nan && (kept & where(is_thin)))) marks[2 * tiles] = true;
+  template <class Held>
+  DEVICE Slots quiet_runs(Held& points, Real floor) const {
+    const Slots small =
+        slots_where([&](int slot, int which) { return size_of(part(points[slot], which)) < floor; });
+    return kept & common_to_lanes<8>(small | ~kept);
   }
 
-  DEVICE static Real value_size(Points& points, int slot, int which) {
-    return Config::mask_nan ? fabs(points[slot].re) : size_of(part(points[slot], which), 1);
+  // The noise is now weighed against the sum of |weights| times the loudest group in the window. That is at
+  // least the magnitude, and at least the weights' norm times any one sample. If no sample is louder than the
+  // surveyed group, any one of that group is enough, and a result that fainter samples could not reach shows
+  // one.
+  DEVICE void excuse_fades(Scale scale, Real noise, Findings& found) const {
+    const Real enough = noise * Real(Config::fade_suspect);
+    if (scale.samples < notes.most_loud) found.group_floor = notes.least_loud;
+    const Real taps =
+        problem.axes[depth_axis].taps * problem.axes[row_axis].taps * problem.axes[column_axis].taps;
+    const Real out_of_reach = rough_sqrt(taps) * scale.weights * found.group_floor;
+    found.threshold = fmin(enough, found.threshold + out_of_reach);
+    found.least_loud = fmin(fmax(enough / scale.weights, Real(Config::least_sample)), found.group_floor);
   }
 
-  // Whether this warp's kept results are, taken together, too small beside the noise.
-  DEVICE bool is_quiet(Points& points, Real scale) const {
-    const Real floor = scale * Real(Config::quiet);
-    Real excess = 0;
-    for_results([&](int slot, int which) {
-      const Real size = value_size(points, slot, which);
-      if (keeps(slot, which)) excess += size * size - floor * floor;
-    });
-    return sum_lanes(excess) < 0;
+  // An excused result's sign must not show. The survey saw only some samples, but within the noise, zero is
+  // right enough even if it was misled.
+  template <class Held>
+  DEVICE void clamp_noise(Held& points, Real noise, Findings& found) const {
+    found.faulty |= found.small & slots_where([&](int slot, int which) {
+                      Real& result = part<Real>(points[slot], which);
+                      if (result < 0 && result >= -noise * Real(Config::noise_peak)) result = 0;
+                      return result < 0;
+                    });
   }
 };

@@ -1,7 +1,7 @@
 // The middle of a large tile's transform, in place: each block filters one run of points. See fft_outer.cuh.
 
 #include "fft_block.cuh"
-#include "fft_tiles.cuh"
+#include "fft_census.cuh"
 
 using Shared = Exchange;
 
@@ -9,14 +9,16 @@ constexpr uint32 blocks_per_transform = 1 << (tile_bits - block_bits);
 
 extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_multiprocessor)
     fft_inner(const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,
-              Point* __restrict__ scratch, int64 first_transform, const Point* __restrict__ spectra,
-              Energy<double>* energies) {
+              const __grid_constant__ Guard guard, Point* __restrict__ scratch, int64 first_transform,
+              const Point* __restrict__ spectra, Energy<double>* energies, Notes* notes) {
+  if (Census(notes, guard, blockIdx.x / blocks_per_transform).is_sparse()) return;
   const Index kernel = kernel_at(overlap, tiling.origin(first_transform + blockIdx.x / blocks_per_transform));
   const int64 run = int64(kernel) * blocks_per_transform + blockIdx.x % blocks_per_transform;
   Point* own = scratch + int64(blockIdx.x) * points_per_block + threadIdx.x;
   Points points;
 #pragma unroll
   for (int slot = 0; slot < points_per_thread; ++slot) points[slot] = own[FirstPass::slot_bits(slot)];
+  transform_forward(points, shared_memory<Shared>());
   const Energy<Real> energy = filter_block(points, spectra + run * points_per_block, shared_memory<Shared>());
 #pragma unroll
   for (int slot = 0; slot < points_per_thread; ++slot) own[FirstPass::slot_bits(slot)] = points[slot];

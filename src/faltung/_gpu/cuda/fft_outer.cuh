@@ -9,36 +9,24 @@
 #include "fft_store.cuh"
 
 using OuterPass = Pass<Config::low_bit, Config::low_bit + thread_bits>;
-using Shared = Suspects;
 
-constexpr bool is_top = is_same<OuterPass, TopPass>;
+constexpr bool is_top = Config::low_bit + thread_bits == tile_bits;
 constexpr Direction direction = Config::is_inverse ? inverse : forward;
 constexpr uint32 blocks_per_transform = (1ll << tile_bits) / (points_per_thread * threads_per_tile);
-
-// A block's results are strewn over a large tile, so they are judged where they lie. One slot's results in a
-// warp are neighbours: where several are suspect their direct tile is marked, and the lone ones are returned.
-DEVICE Slots mark_crowds(const Inspection& inspection, Slots found) {
-  constexpr int crowd = 3;
-  Slots crowded = 0;
-  for (Slots rest = reduce_lanes<warp_size>(found, [](Slots a, Slots b) { return a | b; }); rest;
-       rest &= rest - 1) {
-    const Slots bit = rest & -rest;
-    if (__popc(__ballot_sync(full_warp_mask, (found & bit) != 0)) >= crowd) crowded |= bit;
-  }
-  inspection.mark(found & crowded);
-  return found & ~crowded;
-}
 
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
     fft_outer(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
               const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,
               const __grid_constant__ Guard guard, const __grid_constant__ Weights weights,
               Point* __restrict__ scratch, int64 first_transform, const Energy<double>* __restrict__ energies,
-              const Energy<double>* __restrict__ weight_energies, bool* marks, Worklist* worklist) {
+              const Energy<double>* __restrict__ weight_energies, Notes* notes) {
   const uint32 transform = blockIdx.x / blocks_per_transform;
   const int thread = blockIdx.x % blocks_per_transform * threads_per_tile + threadIdx.x;
   const Position origin = tiling.origin(first_transform + transform);
   Point* own = scratch + (int64(transform) << tile_bits) + OuterPass::own_bits(thread);
+  if constexpr (!is_top || direction == inverse) {
+    if (notes && Census(notes, guard, transform).is_sparse()) return;  // the weights' passes have no notes
+  }
 
   Points points;
   if constexpr (!is_top || direction == inverse) {
@@ -48,23 +36,16 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
     load_weights(points, problem, weights, overlap, transform, thread);
   } else {
     load_samples(points, x, problem, overlap, origin, thread);
+    Census(notes, guard, transform).take(points, thread, weight_energies[kernel_at(overlap, origin)].input);
   }
 
   if constexpr (is_top && direction == inverse) {
-    Suspects& suspects = shared_memory<Shared>();
-    if (threadIdx.x == 0) suspects.count = 0;
-    __syncthreads();
-    const Scale scale = scale_of(energies[transform], weight_energies[kernel_at(overlap, origin)].input);
+    const Census census(notes, guard, transform);
+    const Scale scale =
+        scale_of(energies[transform], weight_energies[kernel_at(overlap, origin)].input, census.peak());
     OuterPass::run<direction>(points, thread);
-    Inspection inspection(problem, overlap, guard, origin, thread, marks, suspects);
-    const Slots lone = mark_crowds(inspection, inspection.find(points, scale));
-    inspection.list(lone);
-    write_unpooled(points, inspection, thread, out, problem);
-    if (inspection.count() > most_suspects) {
-      inspection.mark(lone);
-    } else if (int(threadIdx.x) < inspection.count()) {
-      worklist->positions()[atomicAdd(&worklist->count, 1)] = inspection.listed(threadIdx.x);
-    }
+    store_or_defer(points, {problem, overlap, guard, origin, thread, *notes}, scale, census, thread, x, out,
+                   problem, weights, own);
   } else {
     OuterPass::run<direction>(points, thread);
 #pragma unroll

@@ -192,8 +192,15 @@ struct Pass {
   }
 };
 
-// The pass that meets x and out: over the tile's top bits.
-using TopPass = Pass<tile_bits - thread_bits, tile_bits>;
+// At most the absolute value. Where NaN is omitted, the imaginary part only counts samples.
+template <class T>
+DEVICE Real size_of(T value) {
+  if constexpr (is_complex<T>) {
+    return Config::mask_nan ? fabs(value.re) : fmax(fabs(value.re), fabs(value.im));
+  } else {
+    return fabs(Real(value));
+  }
+}
 
 // Sums of squares: of a tile's samples and of its circular results. For weights, only the first.
 template <class T>

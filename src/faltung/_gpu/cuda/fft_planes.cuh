@@ -11,10 +11,7 @@
 
 constexpr int depth_taps = Config::weight_planes;
 
-struct Shared {
-  Exchange exchange;
-  Suspects suspects;
-};
+using Shared = Exchange;
 
 // What a block or thread works on: a column of the batch, and its place there.
 struct Column {
@@ -29,10 +26,12 @@ struct Column {
 };
 
 DEVICE void transform_plane(const Input* x, const Problem& problem, const Overlap& overlap,
-                            const Column& column, int plane, Point* scratch, double* energies) {
-  Exchange& shared = shared_memory<Shared>().exchange;
+                            const Column& column, int plane, const Census& census, double weight_energy,
+                            Point* scratch, double* energies) {
+  Exchange& shared = shared_memory<Shared>();
   Points points;
   load_samples(points, x, problem, overlap, column.origin, threadIdx.x, plane);
+  census.take(points, threadIdx.x, weight_energy);
   transform_forward(points, shared);
   write_spectrum(scratch + (column.first + plane) * points_per_block, points);
   const Real energy = sum_lanes(energy_of<Real>(points));
@@ -80,33 +79,35 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
                const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,
                const __grid_constant__ Guard guard, const __grid_constant__ Weights weights, Point* scratch,
                int64 first_transform, double* energies, const Point* __restrict__ spectra,
-               const Energy<double>* __restrict__ weight_energies, bool* marks) {
+               const Energy<double>* __restrict__ weight_energies, Notes* notes) {
   const uint32 blocks_per_column = Config::stage == 0   ? overlap.kept[0] + depth_taps - 1
                                    : Config::stage == 1 ? points_per_block / threads_per_tile
                                                         : overlap.kept[0];
   const Column column(tiling, overlap, first_transform, blockIdx.x / blocks_per_column);
   const int place = blockIdx.x % blocks_per_column;
   const int64 kernel = int64(kernel_at(overlap, column.origin)) * depth_taps;
+  const Census census(notes, guard, blockIdx.x / blocks_per_column, Config::stage == 1 ? 0 : place);
+  if (Config::stage > 0 && census.is_sparse()) return;
 
   if constexpr (Config::stage == 0) {
-    transform_plane(x, problem, overlap, column, place, scratch, energies);
+    const int tap = threadIdx.x % warp_size;
+    const double weight_energy = sum_lanes(tap < depth_taps ? weight_energies[kernel + tap].input : 0);
+    transform_plane(x, problem, overlap, column, place, census, weight_energy, scratch, energies);
   } else if constexpr (Config::stage == 1) {
     const int frequency = place * threads_per_tile + threadIdx.x;
     sum_planes(scratch + column.first * points_per_block + frequency, column.planes,
                spectra + kernel * points_per_block + frequency);
   } else {
-    Shared& shared = shared_memory<Shared>();
-    if (threadIdx.x == 0) shared.suspects.count = 0;
+    Point* plane = scratch + (column.first + place) * points_per_block;
     Points points;
-    read_spectrum(scratch + (column.first + place) * points_per_block,
-                  [&](int slot, Point value) { points[slot] = value; });
+    read_spectrum(plane, [&](int slot, Point value) { points[slot] = value; });
     const auto [input, weight_energy] =
         weighted_energy(energies + column.first + place, weight_energies + kernel);
-    const Energy<Real> energy = invert_block(points, 0, shared.exchange);
+    const Energy<Real> energy = invert_block(points, 0, shared_memory<Shared>());
     Position origin = column.origin;
     origin.along[depth_axis] += place;
-    Inspection inspection(problem, overlap, guard, origin, threadIdx.x, marks, shared.suspects);
-    inspection.list(inspection.find(points, scale_of({input, energy.output}, weight_energy)));
-    store_unpooled(points, inspection, x, out, problem, weights);
+    const Scale scale = scale_of({input, energy.output}, weight_energy, census.peak());
+    store_or_defer(points, {problem, overlap, guard, origin, int(threadIdx.x), *notes}, scale, census,
+                   threadIdx.x, x, out, problem, weights, plane + threadIdx.x);
   }
 }

@@ -2,7 +2,8 @@
 
 #pragma once
 
-#include "fft_guard.cuh"
+#include "fft_census.cuh"
+#include "fft_repair.cuh"
 #include "store_tile.cuh"
 
 template <class T>
@@ -23,9 +24,11 @@ struct Places {
   DEVICE T& operator[](int index) const { return corner[offset(index)]; }
 
   DEVICE T& at(int thread, int slot) const {
-    constexpr bool additive = side_stride(0) * side_stride(1) * side_stride(2) == 1;
-    return additive ? (corner + offset(thread))[offset(TopPass::slot_bits(slot))]
-                    : corner[offset(thread | TopPass::slot_bits(slot))];
+    if constexpr (side_stride(0) * side_stride(1) * side_stride(2) > 1)
+      return (*this)[thread | slot_bits(slot)];
+    return (corner +
+            offset(thread))[slot_coordinate(slot, 0) * steps[0] + slot_coordinate(slot, 1) * steps[1] +
+                            slot_coordinate(slot, 2) * steps[2]];
   }
 
  private:
@@ -37,45 +40,89 @@ struct Places {
   }
 };
 
-// Writes every kept result to `places(which tile)`, through `finish`. Ends with a barrier.
-template <class PlacesOf, class Finish>
-DEVICE void deliver(Points& points, const Inspection& inspection, int thread, PlacesOf places,
-                    Finish finish) {
+// Writes every kept result to `places(which tile)`, through `finish`.
+template <class Held, class PlacesOf, class Finish>
+DEVICE void deliver(Held&& points, const Inspection& inspection, int thread, PlacesOf places, Finish finish) {
 #pragma unroll
   for (int which = 0; which < tiles_per_transform; ++which) {
     const auto target = places(which);
 #pragma unroll
     for (int slot = 0; slot < points_per_thread; ++slot) {
+      Point point = points[slot];
       auto* place = &target.at(thread, slot);
-      const auto result = finish(as_sum(part(points[slot], which)));
-      if (inspection.keeps(slot, which)) *place = result;
+      const auto result = finish(as_sum(part(point, which)));
+      if (holds(inspection.kept, slot, which)) *place = result;
     }
   }
-  __syncthreads();
 }
 
-// Adjacent lanes hold adjacent columns, so results go straight from registers. Returns what overwrites one.
-DEVICE auto write_unpooled(Points& points, const Inspection& inspection, int thread, Output* out,
+// Once the results have been written: overwrites those that do not stand, or rejects the transform.
+template <class Overwrite>
+DEVICE void settle(const Inspection& inspection, const Findings& found, const Input* x,
+                   const Problem& problem, const Weights& weights, Suspects& suspects, int most,
+                   Overwrite overwrite) {
+  suspects.add(inspection.without_witness(found, x, weights));
+  __syncthreads();
+  if (suspects.count > most) {
+    inspection.reject(blockIdx.x);
+  } else {
+    suspects.repair(x, problem, weights, inspection, overwrite);
+  }
+}
+
+DEVICE Places<Output> places_in(Output* out, const Problem& problem, const FftTile& tile) {
+  return {out + offset_of<&Axis::out_step>(problem, tile.origin),
+          {problem.axes[depth_axis].out_step, problem.axes[row_axis].out_step, out_column_step(problem)}};
+}
+
+// Adjacent lanes hold adjacent columns, so results go straight from registers.
+template <class Held>
+DEVICE void write_unpooled(Held&& points, const Inspection& inspection, int thread, Output* out,
                            const Problem& problem) {
   const Epilogue epilogue(problem, inspection.tile(0).origin);
-  const auto finish = [epilogue](Accumulator sum) { return rounded(epilogue(sum)); };
-  const auto places = [&inspection, &problem, out](int which) {
-    return Places<Output>{
-        out + offset_of<&Axis::out_step>(problem, inspection.tile(which).origin),
-        {problem.axes[depth_axis].out_step, problem.axes[row_axis].out_step, out_column_step(problem)}};
-  };
-  deliver(points, inspection, thread, places, finish);
-  return [=](int which, int index, Accumulator sum) { places(which)[index] = finish(sum); };
+  deliver(
+      points, inspection, thread, [&](int which) { return places_in(out, problem, inspection.tile(which)); },
+      [&](Accumulator sum) { return rounded(epilogue(sum)); });
 }
 
-DEVICE void store_unpooled(Points& points, const Inspection& inspection, const Input* x, Output* out,
-                           const Problem& problem, const Weights& weights) {
-  inspection.repair(x, weights, write_unpooled(points, inspection, threadIdx.x, out, problem));
+// The store step of a transform that went through memory. This thread's first point came from `scratch`.
+DEVICE void store_or_defer(Points& points, Inspection inspection, Scale scale, const Census& census,
+                           int thread, const Input* x, Output* out, const Problem& problem,
+                           const Weights& weights, Point* scratch) {
+  Findings found = inspection.inspect(points, scale, census.any_excluded());
+  if (const Slots empty = census.empty_windows(found.small, thread, problem)) {
+    for_each_slot([&](int slot, int which) {
+      if (holds(empty, slot, which)) part(points[slot], which) = {};
+    });
+    found.small &= ~empty;
+  }
+  if (census.any_excluded()) {
+#pragma unroll
+    for (int slot = 0; slot < points_per_thread; ++slot) scratch[slot_bits(slot)] = points[slot];
+  } else {
+    write_unpooled(points, inspection, thread, out, problem);
+  }
+  const Slots unwitnessed = inspection.without_witness(found, x, weights);
+  if (Config::has_census && is_finite(scale.noise)) {
+    census.defer(unwitnessed, found.faulty ? infinity<Real>() : fmax(found.threshold, found.shortfall),
+                 thread);
+  } else {
+    inspection.mark_tiles(unwitnessed);
+  }
+}
+
+// What `Suspects::repair` takes, to overwrite one of those.
+DEVICE auto overwriter(const Inspection& inspection, Output* out, const Problem& problem) {
+  return [&inspection, &problem, out](int which, int index, Accumulator sum) {
+    const FftTile tile = inspection.tile(which);
+    places_in(out, problem, tile)[index] = rounded(Epilogue(problem, tile.origin)(sum));
+  };
 }
 
 // Windows span threads, so results are staged in `store_buffer`, which has room for the whole transform.
-DEVICE void store_pooled(Points& points, const Inspection& inspection, const Input* x, Output* out,
-                         const Problem& problem, const Weights& weights, Result* store_buffer) {
+DEVICE void store_pooled(Points& points, const Inspection& inspection, const Findings& found, const Input* x,
+                         Output* out, const Problem& problem, const Weights& weights, Suspects& suspects,
+                         Result* store_buffer) {
   constexpr int pitch = side_size(2), tile_size = side_size(1) * pitch;
   const Epilogue epilogue(problem, inspection.tile(0).origin);
   const auto places = [&](int which) {
@@ -83,8 +130,8 @@ DEVICE void store_pooled(Points& points, const Inspection& inspection, const Inp
   };
   const auto finish = [&](Accumulator sum) { return Pool<>::enter(epilogue(sum)); };
   deliver(points, inspection, threadIdx.x, places, finish);
-  inspection.repair(x, weights,
-                    [&](int which, int index, Accumulator sum) { places(which)[index] = finish(sum); });
+  settle(inspection, found, x, problem, weights, suspects, most_suspects,
+         [&](int which, int index, Accumulator sum) { places(which)[index] = finish(sum); });
   __syncthreads();
 #pragma unroll 1
   for (int which = 0; which < tiles_per_transform; ++which) {

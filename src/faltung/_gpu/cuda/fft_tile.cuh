@@ -10,22 +10,22 @@ struct Shared {
   Suspects suspects;
 };
 
-// Where NaN is omitted, the samples' ones ride beside their values and share their noise. This returns the
-// power of two that brings the ones to the values' size.
-DEVICE Real balance(const Points& points, Exchange& shared) {
-  Real energy = 0;
-#pragma unroll
-  for (int slot = 0; slot < points_per_thread; ++slot) energy += points[slot].re * points[slot].re;
-  energy = sum_lanes(energy);
-  if (threadIdx.x % warp_size == 0) shared.by_warp[threadIdx.x / warp_size] = {energy, 0};
-  __syncthreads();
-  const float rms = sqrt(block_total(shared.by_warp).input / points_per_block);
-  return rms > 1e-30f && is_finite(rms) ? __uint_as_float(__float_as_uint(rms) & 0x7f800000) : 1;
-}
+// A way out before the transform slows plain data by a hundredth, but by much more with fewer points to a
+// thread.
+constexpr bool leaves_early = Config::has_levels && points_per_thread == 32;
 
-DEVICE void scale_imaginary(Points& points, Real factor) {
+// Whether a whole row of the warp's samples is zero. Empty windows are likely then, and `fft_levels` finds
+// them without a transform. `inside` has a bit for each tile that has no padding.
+DEVICE bool looks_silent(Points& points, int inside) {
+  bool found = false;
 #pragma unroll
-  for (int slot = 0; slot < points_per_thread; ++slot) points[slot].im *= factor;
+  for (int which = 0; which < tiles_per_transform; ++which) {
+#pragma unroll
+    for (int slot = 0; slot < points_per_thread; slot += 8) {
+      found |= !__any_sync(full_warp_mask, size_of(part(points[slot], which)) != 0) && (inside >> which & 1);
+    }
+  }
+  return found;
 }
 
 extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_multiprocessor)
@@ -33,29 +33,39 @@ extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_m
              const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,
              const __grid_constant__ Guard guard, const __grid_constant__ Weights weights,
              const Point* __restrict__ spectra, const Energy<double>* __restrict__ weight_energies,
-             bool* marks) {
+             Notes* notes) {
   Shared& shared = shared_memory<Shared>();
   const Position origin = tiling.origin(blockIdx.x);
   const Index kernel = kernel_at(overlap, origin);
   if (threadIdx.x == 0) shared.suspects.count = 0;
 
   Points points;
-  load_samples(points, x, problem, overlap, origin, threadIdx.x);
+  const int inside = load_samples(points, x, problem, overlap, origin, threadIdx.x);
   const double weight_energy = weight_energies[kernel].input;
   const Real level = Config::mask_nan ? balance(points, shared.exchange) : 1;
-  scale_imaginary(points, level);
-
+  scale_points(points, 1, level);
+  if constexpr (!Config::exact_integer) note_peak(points, shared.exchange);
+  if constexpr (!leaves_early) {
+    transform_forward(points, shared.exchange);
+  } else if (!transform_forward_unless(looks_silent(points, inside), points, shared.exchange)) {
+    Inspection(problem, overlap, guard, origin, threadIdx.x, *notes).reject(blockIdx.x);
+    return;
+  }
   const Energy<Real> energy =
       filter_block(points, spectra + int64(kernel) * points_per_block, shared.exchange);
 
-  Inspection inspection(problem, overlap, guard, origin, threadIdx.x, marks, shared.suspects);
-  inspection.list(inspection.find(points, scale_of({energy.input, energy.output}, weight_energy)));
-  scale_imaginary(points, 1 / level);
+  Inspection inspection(problem, overlap, guard, origin, threadIdx.x, *notes);
+  const Findings found = inspection.inspect(
+      points, scale_of({energy.input, energy.output}, weight_energy, block_peak(shared.exchange)));
+  scale_points(points, 1, 1 / level);
   if constexpr (Config::pool_size == 1) {
-    store_unpooled(points, inspection, x, out, problem, weights);
+    const int most = Config::has_levels ? guard.affordable_suspects : most_suspects;
+    write_unpooled(points, inspection, threadIdx.x, out, problem);
+    settle(inspection, found, x, problem, weights, shared.suspects, most,
+           overwriter(inspection, out, problem));
   } else {
     __syncthreads();  // the store buffer takes the exchange's place
-    store_pooled(points, inspection, x, out, problem, weights,
+    store_pooled(points, inspection, found, x, out, problem, weights, shared.suspects,
                  reinterpret_cast<Result*>(shared.exchange.points));
   }
 }

@@ -1,16 +1,9 @@
 // Overlap-save: which samples a tile's points are, and which of its circular results are kept.
-//
-// A transform is complex, so two real tiles ride in one, as its real and imaginary parts. Real weights keep
-// them apart.
 
 #pragma once
 
-#include "fft_passes.cuh"
-#include "frame.cuh"
+#include "fft_slots.cuh"
 #include "load.cuh"
-
-constexpr int tiles_per_transform = is_complex<Accumulator> ? 1 : 2;
-using Sample = Either<is_complex<Accumulator>, Point, Real>;
 
 struct alignas(16) Overlap {
   Index kept[3];             // sums that a tile keeps along depth, rows and columns
@@ -18,30 +11,19 @@ struct alignas(16) Overlap {
   Index kernel_steps[rank];  // which spectrum serves a position
 };
 
-// Sides 0, 1 and 2 of a tile run along depth, rows and columns.
-DEVICE constexpr int side_begin(int side) { return side == 0 ? depth_bit : side == 1 ? row_bit : 0; }
-DEVICE constexpr int side_end(int side) { return side == 0 ? tile_bits : side_begin(side - 1); }
-DEVICE constexpr int side_size(int side) { return 1 << (side_end(side) - side_begin(side)); }
-DEVICE constexpr int coordinate(int index, int side) {
-  return index >> side_begin(side) & (side_size(side) - 1);
+DEVICE Index x_step(const Problem& problem, int side) {
+  return side == 2 ? x_column_step(problem) : problem.axes[depth_axis + side].x_step;
 }
 
-DEVICE constexpr int side_stride(int side) {
-  return side == 0 ? Config::depth_stride : side == 1 ? Config::row_stride : Config::column_stride;
-}
-
-// Whether a thread's points differ along the side, as the top pass holds them.
-DEVICE constexpr bool varies(int side) {
-  return coordinate(TopPass::slot_bits(points_per_thread - 1), side) > 0;
-}
-
-template <class T = Sample>
-DEVICE T& part(Point& point, int which) {
-  if constexpr (is_complex<T>) {
-    return point;
-  } else {
-    return which == 0 ? point.re : point.im;
-  }
+// From what lies under a thread's first slot to what lies under another.
+template <Index Axis::* step = &Axis::x_step>
+DEVICE int64 slot_offset(const Problem& problem, int slot) {
+  int64 offset = 0;
+#pragma unroll
+  for (int side = 0; side < 3; ++side)
+    offset += int64(slot_coordinate(slot, side)) *
+              (step == &Axis::x_step ? x_step(problem, side) : problem.axes[depth_axis + side].*step);
+  return offset;
 }
 
 DEVICE Index kernel_at(const Overlap& overlap, const Position& origin) {
@@ -70,22 +52,14 @@ struct FftTile {
 
   // A bit for each of a thread's slots whose result is kept.
   DEVICE uint32 kept_slots(int thread) const {
-    uint32 slots = ~0u >> (32 - points_per_thread);
+    uint32 slots = ~0u;
 #pragma unroll
     for (int side = 0; side < 3; ++side) {
-      const int own = coordinate(thread, side), room = kept[side] * side_stride(side) - own;
-      const int step = coordinate(TopPass::slot_bits(1), side);
-      if (!varies(side)) {
-        slots = room > 0 && own % side_stride(side) == 0 ? slots : 0;
-      } else if (side_stride(side) == 1 && step * points_per_thread == side_size(side)) {
-        slots &=
-            (1ull << clamp((room + step - 1) / greatest(step, 1), 0, 32)) - 1;  // slots run along this side
-      } else {
-#pragma unroll
-        for (int slot = 0; slot < points_per_thread; ++slot) {
-          const int beyond = coordinate(TopPass::slot_bits(slot), side);
-          if (beyond >= room || (own + beyond) % side_stride(side) != 0) slots &= ~(1u << slot);
-        }
+      slots &= slots_between(thread, side, 0, kept[side] * side_stride(side));
+      if (side_stride(side) == 1) continue;
+#pragma unroll slots_unrolled
+      for (int slot = 0; slot < points_per_thread; ++slot) {
+        if (coordinate(thread | slot_bits(slot), side) % side_stride(side) != 0) slots &= ~(1u << slot);
       }
     }
     return slots;
@@ -120,11 +94,33 @@ class SampleLoader {
     }
   }
 
-  DEVICE void operator()(Points& points, int which, int thread) const {
+  // Tells whether the tile lies inside x.
+  DEVICE bool operator()(Points& points, int which, int thread) const {
     if (inside) {
       load_inside(points, which, thread);
     } else {
       load_at_edge(points, which, thread);
+    }
+    return inside;
+  }
+
+  // The same into shared memory, where the samples have arrived after `await_copies`.
+  template <class Staged>
+  DEVICE void stage(Staged points, int which, int thread) const {
+    if (inside) {
+      const Input* own = opaque(first_inside(thread));
+#pragma unroll
+      for (int slot = 0; slot < points_per_thread; ++slot)
+        stage_sample(&part(points[slot], which), own + slot_offset(problem, slot));
+      return;
+    }
+    const Source common = trace<false>({}, thread);
+#pragma unroll 2
+    for (int slot = 0; slot < points_per_thread; ++slot) {
+      const Source source = trace<true>(common, thread | slot_bits(slot));
+      Sample& value = part(points[slot], which);
+      if (!source.wanted || source.blank) value = source.wanted ? convert<Sample>(problem.cval) : Sample{};
+      stage_sample(&value, batch + source.offset, source.wanted && !source.blank);
     }
   }
 
@@ -135,21 +131,19 @@ class SampleLoader {
   int needed[3];  // samples that a kept sum reads; the rest load as zero
   bool inside = true;
 
-  DEVICE Index step(int side) const {
-    return side == 2 ? x_column_step(problem) : problem.axes[depth_axis + side].x_step;
+  DEVICE const Input* first_inside(int thread) const {
+    Index own = 0;
+#pragma unroll
+    for (int side = 0; side < 3; ++side)
+      own += (first[side] + coordinate(thread, side)) * x_step(problem, side);
+    return batch + own;
   }
 
   DEVICE void load_inside(Points& points, int which, int thread) const {
-    Index own = 0;
+    const Input* own = first_inside(thread);
 #pragma unroll
-    for (int side = 0; side < 3; ++side) own += (first[side] + coordinate(thread, side)) * step(side);
-#pragma unroll
-    for (int slot = 0; slot < points_per_thread; ++slot) {
-      Index offset = 0;
-#pragma unroll
-      for (int side = 0; side < 3; ++side) offset += coordinate(TopPass::slot_bits(slot), side) * step(side);
-      part(points[slot], which) = loaded<Sample>((batch + own)[offset]);
-    }
+    for (int slot = 0; slot < points_per_thread; ++slot)
+      part(points[slot], which) = loaded<Sample>(own[slot_offset(problem, slot)]);
   }
 
   // Where a point's sample lies, as far as some sides tell.
@@ -165,7 +159,7 @@ class SampleLoader {
     for (int side = 0; side < 3; ++side) {
       if (varies(side) != varying) continue;
       const Index sample = resolve(problem.axes[depth_axis + side], first[side] + coordinate(index, side));
-      source.offset += sample * step(side);
+      source.offset += sample * x_step(problem, side);
       source.wanted &= coordinate(index, side) < needed[side];
       source.blank |= sample == outside;
     }
@@ -179,7 +173,7 @@ class SampleLoader {
     uint32 stored = 0, constant = 0;
 #pragma unroll 1
     for (int slot = 0; slot < points_per_thread; ++slot) {
-      const Source source = trace<true>(common, thread | TopPass::slot_bits(slot));
+      const Source source = trace<true>(common, thread | slot_bits(slot));
       offsets[slot] = source.offset;
       stored |= uint32(source.wanted && !source.blank) << slot;
       constant |= uint32(source.wanted && source.blank) << slot;
@@ -194,18 +188,23 @@ class SampleLoader {
   }
 };
 
-DEVICE void load_samples(Points& points, const Input* x, const Problem& problem, const Overlap& overlap,
-                         const Position& origin, int thread, int plane = 0) {
+// Returns a bit for each tile that lies inside x.
+DEVICE int load_samples(Points& points, const Input* x, const Problem& problem, const Overlap& overlap,
+                        const Position& origin, int thread, int plane = 0) {
+  int inside = 0;
 #pragma unroll
   for (int which = 0; which < tiles_per_transform; ++which) {
-    SampleLoader(x, problem, FftTile(problem, overlap, origin, which), plane)(points, which, thread);
+    const SampleLoader loader(x, problem, FftTile(problem, overlap, origin, which), plane);
+    inside |= loader(points, which, thread) << which;
   }
+  return inside;
 }
 
 // A kernel, or one plane of it, dilated and padded with zeros to a tile. It is conjugated here and its
 // spectrum is conjugated again, which turns the convolution that an FFT makes into a correlation.
-DEVICE void load_weights(Points& points, const Problem& problem, const Weights& weights,
-                         const Overlap& overlap, Index number, int thread) {
+template <class Held>
+DEVICE void load_weights(Held& points, const Problem& problem, const Weights& weights, const Overlap& overlap,
+                         Index number, int thread) {
   const Index kernel = number / Config::weight_planes;
   const StoredWeight* own =
       weights.arrays[0] + number % Config::weight_planes * problem.axes[depth_axis].tap_step;
@@ -224,13 +223,13 @@ DEVICE void load_weights(Points& points, const Problem& problem, const Weights& 
 #pragma unroll
     for (int side = 0; side < 3; ++side) {
       const Axis& axis = problem.axes[depth_axis + side];
-      const int at = coordinate(thread | TopPass::slot_bits(slot), side),
+      const int at = coordinate(thread | slot_bits(slot), side),
                 tap = axis.dilation == 1 ? at : at / int(axis.dilation);
       is_tap &= tap < axis.taps && tap * axis.dilation == at;
       offset += tap * axis.tap_step;
     }
     staged[slot] = is_tap ? conjugate(convert<Point>(convert<Weight>(own[offset]))) : Point{};
   }
-#pragma unroll
+#pragma unroll slots_unrolled
   for (int slot = 0; slot < points_per_thread; ++slot) points[slot] = staged[slot];
 }

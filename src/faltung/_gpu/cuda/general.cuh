@@ -23,7 +23,7 @@ DEVICE Position unravel(const Problem& problem, Index number) {
 
 DEVICE Result unpooled(const Input* x, const Problem& problem, const Weights& weights,
                        const Position& result) {
-  const Wide share = WindowSum(problem, weights, result, {{{int(threadIdx.x % lanes), lanes}}})(x);
+  const Wide share = WindowSum(problem, weights, result, {int(threadIdx.x % lanes), lanes})(x);
   return Epilogue(problem, result)(convert<Accumulator>(sum_lanes<lanes>(share)));
 }
 

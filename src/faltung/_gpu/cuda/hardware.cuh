@@ -55,6 +55,14 @@ DEVICE int opaque(int value) {
   return value;
 }
 
+// For an address in global memory: an offset from it then costs one instruction, and not its whole sum again.
+template <class T>
+DEVICE T* opaque(T* address) {
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
 // The loads before this are issued before anything after it. ptxas would move each narrow load down to its
 // use, and so wait for them one by one. The whole warp must come here.
 DEVICE void issue_loads() { __syncwarp(); }

@@ -16,11 +16,28 @@ OUT_OF_LINE Index fold(Index index, Index length, Index boundary) {
   return index < length ? index : period - index - (boundary == reflect);
 }
 
+DEVICE bool is_inside(Index index, Index length) {
+  using Unsigned = Either<sizeof(Index) == 4, uint32, uint64>;
+  return Unsigned(index) < Unsigned(length);
+}
+
 // The index of the sample that stands at `index`, or `outside`.
 DEVICE Index resolve(const Axis& axis, Index index) {
-  using Unsigned = Either<sizeof(Index) == 4, uint32, uint64>;
-  if (Unsigned(index) < Unsigned(axis.length)) return index;
+  if (is_inside(index, axis.length)) return index;
   return axis.boundary == constant ? outside : fold(index, axis.length, axis.boundary);
+}
+
+struct Range {
+  Index first, end;
+};
+
+// The taps that lie over x for some window that starts from `start` to `last_start`.
+DEVICE Range taps_over_x(const Axis& axis, Index start, Index last_start) {
+  const auto taps_before = [&](Index distance) {
+    if (distance <= 0) return Index(0);
+    return distance > (axis.taps - 1) * axis.dilation ? axis.taps : (distance - 1) / axis.dilation + 1;
+  };
+  return {taps_before(-last_start), taps_before(axis.length - start)};
 }
 
 // The prologue sees a real sample as a real number, even where it makes a complex one of it.

@@ -244,6 +244,14 @@ struct Compensated {
   DEVICE T value() const { return is_finite(error) ? sum + error : sum; }
 };
 
+template <class Real>
+DEVICE Real infinity() {
+  return __uint_as_float(0x7f800000);
+}
+
+// 2^32 over the golden ratio. Its multiples, as fractions of 2^32, spread evenly however many are taken.
+constexpr uint32 golden_ratio = 0x9e3779b9;
+
 // ---- Across a warp ----
 
 constexpr int warp_size = 32;
@@ -255,6 +263,15 @@ DEVICE T exchange(T value, int lane_mask) {
     return {exchange(value.re, lane_mask), exchange(value.im, lane_mask)};
   } else {
     return __shfl_xor_sync(full_warp_mask, value, lane_mask);
+  }
+}
+
+template <class T>
+DEVICE T from_lane(T value, int lane) {
+  if constexpr (is_complex<T>) {
+    return {from_lane(value.re, lane), from_lane(value.im, lane)};
+  } else {
+    return __shfl_sync(full_warp_mask, value, lane & warp_size - 1);
   }
 }
 
@@ -270,4 +287,9 @@ DEVICE T reduce_lanes(T value, Combine combine) {
 template <int lanes = warp_size, class T>
 DEVICE T sum_lanes(T value) {
   return reduce_lanes<lanes>(value, [](T a, T b) { return a + b; });
+}
+
+template <class Real>
+DEVICE Real max_lanes(Real value) {
+  return reduce_lanes<warp_size>(value, [](Real a, Real b) { return fmax(a, b); });
 }

@@ -11,6 +11,7 @@ using Accumulator = Config::Accumulator;
 using Output = Config::Output;
 using Index = Config::Index;  // 32 bits wherever every offset fits
 
+using Wide = WideOf<Accumulator>;
 using Weight = Either<is_complex<StoredWeight>, Accumulator, RealOf<Accumulator>>;
 
 constexpr int rank = Config::rank;

@@ -68,7 +68,7 @@ struct Pool {
     } else if constexpr (is_integer<T>) {
       return int64(1ull << 63);
     } else {
-      return -__uint_as_float(0x7f800000);
+      return -infinity<Real>();
     }
   }
 };

@@ -8,10 +8,11 @@ from faltung._core.problem import Values
 from faltung._gpu import cost
 from faltung._gpu.card import Card
 from faltung._gpu.fft import guard, spectra
-from faltung._gpu.fft.transform import Transform, batch_size, batches, block_transforms
+from faltung._gpu.fft.transform import Transform, block_transforms
 from faltung._gpu.frame import Frame
 from faltung._gpu.launch import LaunchConfig
 from faltung._gpu.source import Kernel
+from faltung._gpu.tile import round_up
 
 # A thread holds a weight and a pending sum for each plane of the kernel, in this many bytes of registers.
 _MOST_BYTES_PER_THREAD = 512
@@ -33,27 +34,19 @@ def passes(transform: Transform) -> int:
     return 3
 
 
-def _planes(transform: Transform) -> int:
-    return transform.kept[0] + transform.weight_planes - 1
-
-
-def _batch_size(transform: Transform) -> int:
-    return batch_size(transform, _planes(transform) * transform.size_bytes)
-
-
 def seconds(transform: Transform, card: Card) -> float:
-    columns, points, taps = _batch_size(transform), 1 << transform.bits, transform.weight_planes
+    columns, points, taps = transform.batch_size, 1 << transform.bits, transform.weight_planes
     total = 0.0
-    for planes, edge in zip((_planes(transform), transform.kept[0]), transform.edge_traffic(), strict=True):
+    for planes, edge in zip((transform.planes, transform.kept[0]), transform.edge_traffic(), strict=True):
         traffic = columns * planes * points * (transform.point_bytes + edge)
         total += transform.block_seconds(columns * planes, 0.5, traffic, card)
     summing = cost.Work(
         columns * points // _SUM_THREADS,
         _SUM_THREADS,
-        instructions=_planes(transform) * (4 * taps * cost.slowdown(transform.real, card.limits) + 6),
-        memory_traffic=2 * columns * _planes(transform) * transform.size_bytes,
+        instructions=transform.planes * (4 * taps * cost.slowdown(transform.real, card.limits) + 6),
+        memory_traffic=2 * columns * transform.planes * transform.size_bytes,
         registers=40 + taps * transform.point_bytes // 2,
-        waits=_planes(transform) / 8,
+        waits=transform.planes / 8,
     )
     total += cost.seconds(summing, card.limits)
     return total * transform.tiling.tiles / columns + guard.seconds(transform, card)
@@ -61,39 +54,40 @@ def seconds(transform: Transform, card: Card) -> float:
 
 def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values) -> Program:
     block, config = (transform.block_threads,), transform.block_config()
-    shared_bytes = transform.exchange_bytes + guard.suspects_bytes(transform)
+    shared_bytes = transform.exchange_bytes
     summing = {**config, "stage": 1, "threads_across": _SUM_THREADS, "blocks_per_multiprocessor": 1}
-    *stages, spectrum, marked = card.compile(
+    forward, summed, inverse, spectrum, *_ = card.compile(
         Kernel("fft_planes", {**config, "stage": 0}, block, shared_bytes),
         Kernel("fft_planes", summing, (_SUM_THREADS,)),
         Kernel("fft_planes", {**config, "stage": 2}, block, shared_bytes),
         spectra.kernel(transform),
-        direct.kernel,
+        *guard.kernels(transform, direct),
     )
-    guarded = guard.Guard(transform, direct, marked, values, card)
+    guarded = guard.Guard(transform, direct, values, card)
     filters = spectra.in_one_kernel(transform, spectrum, guarded.arguments, values, card)
-    counts, planes = batches(transform, _batch_size(transform)), _planes(transform)
+    counts, planes = transform.batches, transform.planes
     blocks_per_column = planes, (1 << transform.bits) // _SUM_THREADS, transform.kept[0]
     queues = {
         count: [
             stage.prepared(count * blocks, ..., ..., *guarded.fixed, *[...] * 6)
-            for stage, blocks in zip(stages, blocks_per_column, strict=True)
+            for stage, blocks in zip((forward, summed, inverse), blocks_per_column, strict=True)
         ]
         for count in set(counts.values())
     }
-    energies_at, marks_at, scratch_bytes = accumulate(
-        [counts[0] * planes * transform.size_bytes, counts[0] * planes * 8, guarded.marks_bytes]
+    energies_at, notes_at, scratch_bytes = accumulate(
+        [counts[0] * planes * transform.size_bytes, round_up(counts[0] * planes * 8, 16), guarded.notes_bytes]
     )
 
     def run(arrays: Addresses, context: Context) -> None:
         x, out = arrays["x"], arrays["out"]
         factors, weight_energies, _owner = filters.get(context)
         scratch, _scratch_owner = context.scratch(scratch_bytes)
-        energies, marks = scratch + energies_at, scratch + marks_at
-        card.driver.clear(marks, guarded.marks_bytes, context.stream)
+        energies, notes = scratch + energies_at, scratch + notes_at
         for first, count in counts.items():
+            guarded.begin(context.stream, x, notes, first)
             for queue in queues[count]:
-                queue(context.stream, x, out, scratch, first, energies, factors, weight_energies, marks)
-        guarded.redo(context.stream, x, out, marks)
+                queue(context.stream, x, out, scratch, first, energies, factors, weight_energies, notes)
+            guarded.end_batch(context.stream, x, out, scratch, first, count, notes)
+        guarded.finish(context.stream, x, out, factors, weight_energies, notes)
 
     return run

@@ -1,34 +1,112 @@
-"""The host's half of `fft_guard.cuh`: its arguments, its cost, and the launch that redoes marked tiles."""
+"""The host's half of the guard: its arguments and its cost, and the launches before and after the transforms.
 
-from typing import Any
+fft_survey -> the transforms -> fft_sparse, fft_levels or fft_marks -> direct
+"""
+
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from faltung._core import dtypes
-from faltung._core.guard import LEAST_ENERGY_AT_AN_EDGE
+from faltung._core.guard import LEAST_ENERGY_AT_AN_EDGE, gpu_groups
 from faltung._core.problem import Problem, Values
 from faltung._gpu import cost
-from faltung._gpu.arguments import Arguments, index_dtype, struct
-from faltung._gpu.card import Card, Compiled
+from faltung._gpu.arguments import Arguments, divisor, problem_config, struct
+from faltung._gpu.card import Card
 from faltung._gpu.fft.transform import Transform
 from faltung._gpu.launch import LaunchConfig
 from faltung._gpu.source import Kernel
+from faltung._gpu.tile import round_up
 
-_MARKS_PER_BLOCK = 256
-
-
-def wide_bytes(transform: Transform) -> int:
-    return 16 if dtypes.is_complex(transform.problem.acc_dtype) else 8
+_NOTES_BYTES = 32
+_THREADS = 256
+_SURVEY_THREADS = 1024
+_MOST_RUNS = _MOST_SUSPECTS = 256
+# Instructions for each tap of an exact sum, and for each point of a transform and its inverse.
+_PER_EXACT_TAP, _PER_POINT = 60, 160
+# `fft_sparse` may add a product for every so many taps, before the direct kernel would be cheaper. One
+# warp adds them in turn, so their number has a limit too.
+_TAPS_PER_PRODUCT, _MOST_PRODUCTS = 8, 4096
+# A transform costs each of its points more than this many such products.
+_PRODUCTS_PER_POINT = 4
 
 
 def suspects_bytes(transform: Transform) -> int:
-    return transform.most_suspects * (wide_bytes(transform) + 4) + 16
+    return _MOST_SUSPECTS * (20 if dtypes.is_complex(transform.problem.acc_dtype) else 12) + 16
 
 
-def worklist_bytes(transform: Transform, blocks: int) -> int:
-    problem = transform.problem
-    return 16 + blocks * transform.most_suspects * len(problem.axes) * dtypes.ITEMSIZE[index_dtype(problem)]
+def kernels(transform: Transform, direct: LaunchConfig) -> list[Kernel]:
+    """Those that `Guard` launches."""
+    problem, found = transform.problem, [direct.kernel]
+    if problem.fade_exception and not problem.exact_integer:
+        groups = gpu_groups(dtypes.real_of(problem.acc_dtype))
+        config = {**problem_config(problem), **groups, "threads": _SURVEY_THREADS}
+        found.append(
+            Kernel("fft_survey", config, (_SURVEY_THREADS,), 4 * 2048 // int(groups["exponents_per_bin"]))
+        )
+    if transform.has_levels:
+        config = {**transform.block_config(), "has_levels": False, "stages_points": True}
+        config["blocks_per_multiprocessor"] = min(transform.blocks_per_multiprocessor, 2)  # or it spills
+        found.append(Kernel("fft_levels", config, (transform.block_threads,), _levels_bytes(transform)))
+    if transform.has_census:
+        bits = _patch_bits(transform)
+        config = {**transform.config(bits, _THREADS), "blocks_per_multiprocessor": 2 if bits else 4}
+        config["slot_bit"] = transform.side_bits[2] if bits else 5
+        found.append(Kernel("fft_sparse", config, (_THREADS,)))
+    if transform.nan_hides_results:
+        found.append(Kernel("fft_marks", {"threads": _THREADS}, (_THREADS,)))
+    return found
+
+
+def _levels_bytes(transform: Transform) -> int:
+    listed, warps = 1 << transform.block_bits - 7, transform.block_threads // cost.WARP
+    outliers = (2 * listed + warps) * transform.point_bytes + 8 * listed + 16
+    support, tables = 4 * _MOST_RUNS + 16, 17 << transform.block_bits - 5
+    return transform.exchange_bytes + suspects_bytes(transform) + outliers + support + tables + 16
+
+
+class _Layout(NamedTuple):
+    """Where the parts of the kernels' `Notes` start, in bytes. The host clears all before `particulars`."""
+
+    rejected: int
+    tallies: int
+    flags: int
+    particulars: int
+    end: int
+
+    @staticmethod
+    def of(transform: Transform, tiles: int) -> "_Layout":
+        transforms = 0 if transform.in_one_kernel else transform.batch_size
+        # A patch's last rows may look past the end of their transform.
+        beyond = 16 + (
+            1 << _patch_bits(transform) + transform.side_bits[2] >> 5 if _patch_bits(transform) else 0
+        )
+        words = (transforms * _words(transform) + beyond) * transform.has_census
+        sizes = (
+            _NOTES_BYTES + tiles * (1 + transform.nan_hides_results),
+            4 * transform.tiling.tiles * transform.has_levels,
+            12 * transforms,
+            words,
+            24 * words,
+        )
+        return _Layout(*accumulate(round_up(size, 16) for size in sizes))
+
+
+def _most_products(problem: Problem) -> int:
+    """That `fft_sparse` adds for a word of results. A lone sample counts as several."""
+    return min(max(int(problem.taps / _TAPS_PER_PRODUCT), 4 * cost.WARP), _MOST_PRODUCTS)
+
+
+def _patch_bits(transform: Transform) -> int:
+    """Of the rows of results that share a search for samples in `fft_sparse`."""
+    _, rows, columns = transform.side_bits
+    return min(rows, 3) if transform.frame.rows.taps > 1 and columns >= 5 else 0
+
+
+def _words(transform: Transform) -> int:
+    return transform.planes << transform.bits - 5
 
 
 def _crops(problem: Problem, values: Values) -> list[bool]:
@@ -38,69 +116,111 @@ def _crops(problem: Problem, values: Values) -> list[bool]:
     """
     (weights,), crops = values.weights, []
     for axis in problem.axes[-3:]:
-        right = (axis.sums - 1) * axis.stride + axis.extent - axis.left - axis.length
-        few = [2 * margin < axis.extent - 2 for margin in (axis.left, right)]
+        few = [2 * margin < axis.extent - 2 for margin in (axis.left, axis.right)]
         if not isinstance(weights, int) and axis.taps > 1 and not all(few):
             kernels = weights[: problem.kernels_spanned * problem.taps]
             sizes = np.abs(kernels).reshape(problem.kernels_spanned, -1, axis.taps, axis.tap_step)
             energies = np.einsum("kitj,kitj->kt", sizes, sizes, dtype=float)
-            for end, (margin, inward) in enumerate(((axis.left, energies), (right, energies[:, ::-1]))):
+            for end, (margin, inward) in enumerate(((axis.left, energies), (axis.right, energies[:, ::-1]))):
                 reached = inward[:, : margin // axis.dilation + 1].sum(1)
                 few[end] |= bool((reached < LEAST_ENERGY_AT_AN_EDGE * inward.sum(1)).any())
         crops += few
     return crops
 
 
-def _packed(transform: Transform, fallback: LaunchConfig, values: Values) -> NDArray[Any]:
+def _heaviest_tap(problem: Problem, values: Values) -> list[int]:
+    """The likeliest witness, along the last three axes. On the device, the middle tap is a guess."""
+    (weights,), axes = values.weights, problem.axes[-3:]
+    if isinstance(weights, int):
+        return [axis.taps // 2 for axis in axes]
+    offset = int(np.abs(weights[: problem.taps]).argmax())
+    return [offset // axis.tap_step % axis.taps if axis.taps > 1 else 0 for axis in axes]
+
+
+def _packed(transform: Transform, direct: LaunchConfig, values: Values) -> NDArray[Any]:
     """The kernels' `Guard`."""
     problem = transform.problem
     crops = _crops(problem, values)
-
     unbalanced = problem.mask_nan and transform.bits > transform.block_bits
     # A stride can skip a sample anywhere.
     always = unbalanced or any(axis.stride > 1 for axis in problem.axes)
-    tiling = fallback.tiling.packed()
-    head = struct(np.array([*crops, always, always or any(crops)], np.int32))
-    return struct(np.frombuffer(head.tobytes() + tiling.tobytes(), np.uint8))
+    affordable = (_PER_POINT << transform.block_bits) // (_PER_EXACT_TAP * problem.taps)
+    flags = [*crops, always, always or any(crops)]
+    head = np.array([*flags, min(affordable, _MOST_SUSPECTS), *_heaviest_tap(problem, values)], np.int32)
+    offsets = np.array(_Layout.of(transform, direct.tiling.tiles)[:4], np.int64)
+    samples = 32 * _words(transform) * (1 if dtypes.is_complex(problem.acc_dtype) else 2)
+    products = _most_products(problem)
+    zeros = samples - min(_PRODUCTS_PER_POINT * samples // problem.taps, products // 8)
+    census = np.array([*divisor(_words(transform)), zeros, products], np.uint32)
+    return struct(head, direct.tiling.packed(), offsets, census)
 
 
 def seconds(transform: Transform, card: Card) -> float:
-    """The expected cost on zero-mean data: summing lone suspects again, and two small launches."""
+    """The expected cost on zero-mean data: a witness for each lone suspect, and the small launches."""
     problem = transform.problem
     has_suspects = not (problem.exact_integer or dtypes.is_complex(problem.acc_dtype))
-    suspects = 0.8 * transform.thresholds["suspect"] * problem.sums * has_suspects
-    slots = suspects * (problem.taps * (26 + 2 * card.limits.float64_slowdown) + 10_000)
-    return 5e-6 + slots / (card.limits.multiprocessors * 128 * card.limits.clock * 0.5)
+    slots = 0.8 * transform.thresholds["suspect"] * problem.sums * has_suspects * 15_000
+    return 7e-6 + slots / (card.limits.multiprocessors * 128 * card.limits.clock * 0.5)
 
 
 class Guard:
-    """What a variant's kernels are given, and the launch of the direct kernel for the tiles they mark."""
+    """What a variant's kernels are given, and the launches around them."""
 
-    def __init__(
-        self, transform: Transform, direct: LaunchConfig, compiled: Compiled, values: Values, card: Card
-    ) -> None:
-        self.arguments = arguments = Arguments(transform.problem, values, card)
+    def __init__(self, transform: Transform, direct: LaunchConfig, values: Values, card: Card) -> None:
+        problem, tiles, transforms = transform.problem, direct.tiling.tiles, transform.tiling.tiles
+        compiled = {each.kernel.name: each for each in card.compile(*kernels(transform, direct))}
+        self.arguments = arguments = Arguments(problem, values, card)
+        packed, weights = arguments.problem, arguments.weights()
         # What every guarded kernel takes after x and out.
         self.fixed = (
-            arguments.problem,
+            packed,
             transform.tiling.packed(),
             transform.overlap(),
             _packed(transform, direct, values),
-            arguments.weights(),
+            weights,
         )
-        tiles = direct.tiling.tiles
-        self.marks_bytes = 2 * tiles + 1 if transform.nan_hides_results else tiles
+        self._layout = _Layout.of(transform, tiles)
+        self.notes_bytes = self._layout.end
+        self._clear = card.driver.clear
+
+        def wave(name: str) -> int:
+            return card.limits.multiprocessors * max(compiled[name].resident_blocks, 1)
+
+        def launch(name: str, blocks: int, *given: Any) -> Any:
+            return compiled[name].prepared(blocks, *given) if name in compiled else None
+
+        self._survey = launch("fft_survey", 1, ..., packed, weights, ...)
+        blocks = min(transforms, wave("fft_levels")) if transform.has_levels else 0
+        self._levels = launch("fft_levels", blocks, ..., ..., *self.fixed, ..., ..., ...)
+        warps = transform.batch_size * _words(transform) >> _patch_bits(transform)
+        blocks = min(-(-warps * cost.WARP // _THREADS), wave("fft_sparse")) if transform.has_census else 0
+        self._sparse = launch("fft_sparse", blocks, ..., ..., *self.fixed, ..., ..., ..., ...)
+        self._confirm = launch("fft_marks", -(-tiles // _THREADS), ..., tiles)
         # As few whole waves of blocks as leave each at most a warp's worth of marks to look at.
-        wave = card.limits.multiprocessors * max(compiled.resident_blocks, 1)
-        blocks = min(tiles, -(-tiles // (cost.WARP * wave)) * wave)
-        rest = arguments.problem, direct.tiling.packed(), direct.taps(values, arguments)
-        self.redo = redo = compiled.prepared(blocks, ..., ..., *rest, ...)  # takes x, out and the marks
-        if transform.nan_hides_results:
-            (kernel,) = card.compile(Kernel("fft_marks", {"threads": _MARKS_PER_BLOCK}, (_MARKS_PER_BLOCK,)))
-            confirm = kernel.prepared(-(-tiles // _MARKS_PER_BLOCK), ..., tiles)
+        blocks = min(tiles, -(-tiles // (cost.WARP * wave("direct"))) * wave("direct"))
+        self.redo = launch(
+            "direct", blocks, ..., ..., packed, direct.tiling.packed(), direct.taps(values, arguments), ...
+        )
 
-            def confirm_and_redo(stream: int, x: int, out: int, marks: int) -> None:
-                confirm(stream, marks)
-                redo(stream, x, out, marks)
+    def begin(self, stream: int, x: int, notes: int, first_transform: int = 0) -> None:
+        """Before each batch of transforms."""
+        layout = self._layout
+        if first_transform == 0:
+            self._clear(notes, layout.particulars, stream)
+            if self._survey:
+                self._survey(stream, x, notes)
+        else:
+            self._clear(notes + layout.tallies, layout.particulars - layout.tallies, stream)
 
-            self.redo = confirm_and_redo
+    def end_batch(
+        self, stream: int, x: int, out: int, scratch: int, first: int, count: int, notes: int
+    ) -> None:
+        if self._sparse:
+            self._sparse(stream, x, out, scratch, first, count, notes)
+
+    def finish(self, stream: int, x: int, out: int, spectra: int, energies: int, notes: int) -> None:
+        if self._levels:
+            self._levels(stream, x, out, spectra, energies, notes)
+        if self._confirm:
+            self._confirm(stream, notes)
+        self.redo(stream, x, out, notes + _NOTES_BYTES)

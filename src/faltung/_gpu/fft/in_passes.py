@@ -15,8 +15,6 @@ from faltung._gpu.fft.spectra import ENERGY_BYTES
 from faltung._gpu.fft.transform import (
     SCRATCH_BYTES,
     Transform,
-    batch_size,
-    batches,
     block_sizes,
     least_bits,
     shapes,
@@ -27,7 +25,6 @@ from faltung._gpu.source import Kernel
 
 _OUTER_BITS = 5
 _OUTER_THREADS = 128
-_REPAIR_THREADS = 256
 
 
 def transforms(frame: Frame, real: str, card: Card) -> Iterator[Transform]:
@@ -64,7 +61,7 @@ def passes(transform: Transform) -> int:
 
 def seconds(transform: Transform, card: Card) -> float:
     problem, point_bytes = transform.problem, transform.point_bytes
-    batch = batch_size(transform, transform.size_bytes)
+    batch = transform.batch_size
     points = batch << transform.bits
     traffic = 2 * points * point_bytes + transform.size_bytes
     total = transform.block_seconds(points >> transform.block_bits, 0.85, traffic, card) + 8e-6
@@ -95,41 +92,31 @@ def _outer_kernel(
         "is_inverse": inverse,
         "of_weights": of_weights,
     }
-    guards = inverse and low + bits == transform.bits
-    return Kernel("fft_outer", config, (_OUTER_THREADS,), guard.suspects_bytes(transform) * guards)
+    return Kernel("fft_outer", config, (_OUTER_THREADS,))
 
 
 class _Kernels(NamedTuple):
     inner: Compiled
     spectrum: Compiled
     energy: Compiled
-    repair: Compiled
-    direct: Compiled
     weights_in: Compiled  # the top forward pass, for weights
     forward: list[Compiled]
     inverse: list[Compiled]
 
 
 def _compile(transform: Transform, direct: LaunchConfig, card: Card) -> _Kernels:
-    outer, repair_warps = _outer_passes(transform), _REPAIR_THREADS // cost.WARP
-    inner, spectrum, energy, repair, marked, weights_in, *outers = card.compile(
+    outer = _outer_passes(transform)
+    inner, spectrum, energy, weights_in, *outers = card.compile(
         Kernel("fft_inner", transform.block_config(), (transform.block_threads,), transform.exchange_bytes),
         spectra.kernel(transform),
         Kernel("fft_energy", {}, (cost.WARP,)),
-        Kernel(
-            "fft_repair",
-            transform.config(1, _REPAIR_THREADS),
-            (_REPAIR_THREADS,),
-            repair_warps * guard.wide_bytes(transform),
-        ),
-        direct.kernel,
         _outer_kernel(transform, *outer[0], inverse=False, of_weights=True),
         *(_outer_kernel(transform, *each, inverse=False) for each in outer),
         *(_outer_kernel(transform, *each, inverse=True) for each in reversed(outer)),
+        *guard.kernels(transform, direct),
     )
-    return _Kernels(
-        inner, spectrum, energy, repair, marked, weights_in, outers[: len(outer)], outers[len(outer) :]
-    )
+    forward, inverse = outers[: len(outer)], outers[len(outer) : 2 * len(outer)]
+    return _Kernels(inner, spectrum, energy, weights_in, forward, inverse)
 
 
 class _Launches:
@@ -138,16 +125,16 @@ class _Launches:
     def __init__(self, transform: Transform, kernels: _Kernels, guarded: guard.Guard) -> None:
         self._transform, self._kernels = transform, kernels
         self._fixed = guarded.fixed
-        self._problem, self._tiling, self._overlap, _, self._weights = self._fixed
+        self._problem, self._tiling, self._overlap, self._guard, self._weights = self._fixed
         self.runs = 1 << transform.bits - transform.block_bits  # of points in a transform, a block for each
 
-    def outer_blocks(self, kernel: Compiled, count: int) -> int:
+    def _outer_blocks(self, kernel: Compiled, count: int) -> int:
         return (
             count << self._transform.bits - cast(int, kernel.kernel.config["thread_bits"])
         ) // _OUTER_THREADS
 
     def _outer(self, kernels: Sequence[Compiled], count: int) -> list[Queue]:
-        return [k.prepared(self.outer_blocks(k, count), ..., ..., *self._fixed, *[...] * 6) for k in kernels]
+        return [k.prepared(self._outer_blocks(k, count), ..., ..., *self._fixed, *[...] * 5) for k in kernels]
 
     def for_weights(self) -> Callable[[int, int, Context], None]:
         kernels, count, runs = self._kernels, self._transform.problem.kernels, self.runs
@@ -155,34 +142,31 @@ class _Launches:
         finish = kernels.spectrum.prepared(
             count * runs, self._problem, self._overlap, self._weights, ..., ...
         )
-        total = kernels.energy.prepared(count, ..., runs, ..., 0)
+        total = kernels.energy.prepared(count, ..., runs, ...)
 
         def run(target: int, energies: int, context: Context) -> None:
             parts, _owner = context.scratch(count * runs * ENERGY_BYTES)
             for queue in forward:
-                queue(context.stream, 0, 0, target, 0, 0, 0, 0, 0)
+                queue(context.stream, 0, 0, target, 0, 0, 0, 0)
             finish(context.stream, target, parts)
             total(context.stream, parts, energies)
 
         return run
 
-    def for_batch(self, count: int, card: Card) -> Callable[[int, int, int, "_Buffers", int], None]:
+    def for_batch(self, count: int) -> Callable[[int, int, int, "_Buffers", int], None]:
         kernels, runs = self._kernels, self.runs
         forward, inverse = self._outer(kernels.forward, count), self._outer(kernels.inverse, count)
-        inner = kernels.inner.prepared(count * runs, self._tiling, self._overlap, ..., ..., ..., ...)
-        total = kernels.energy.prepared(count, ..., runs, ..., ...)
-        repairers = card.limits.multiprocessors * kernels.repair.resident_blocks
-        repair = kernels.repair.prepared(repairers, ..., ..., self._problem, self._weights, ...)
+        inner = kernels.inner.prepared(count * runs, self._tiling, self._overlap, self._guard, *[...] * 5)
+        total = kernels.energy.prepared(count, ..., runs, ...)
 
         def run(x: int, out: int, first: int, at: _Buffers, stream: int) -> None:
-            outer = stream, x, out, at.points, first, at.energies, at.weight_energies, at.marks, at.worklist
+            outer = stream, x, out, at.points, first, at.energies, at.weight_energies, at.notes
             for queue in forward:
                 queue(*outer)
-            inner(stream, at.points, first, at.spectra, at.parts)
-            total(stream, at.parts, at.energies, at.worklist)
+            inner(stream, at.points, first, at.spectra, at.parts, at.notes)
+            total(stream, at.parts, at.energies)
             for queue in inverse:
                 queue(*outer)
-            repair(stream, x, out, at.worklist)
 
         return run
 
@@ -195,25 +179,23 @@ class _Buffers(NamedTuple):
     points: int
     parts: int  # the energies of each block's run of points
     energies: int
-    worklist: int
-    marks: int
+    notes: int
 
 
 def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values) -> Program:
     kernels = _compile(transform, direct, card)
-    guarded = guard.Guard(transform, direct, kernels.direct, values, card)
+    guarded = guard.Guard(transform, direct, values, card)
     launches = _Launches(transform, kernels, guarded)
     filters = spectra.Spectra(transform, values, card, launches.for_weights())
-    batch = batch_size(transform, transform.size_bytes)
-    counts = batches(transform, batch)
-    runners = {count: launches.for_batch(count, card) for count in set(counts.values())}
+    batch = transform.batch_size
+    counts = transform.batches
+    runners = {count: launches.for_batch(count) for count in set(counts.values())}
     *offsets, scratch_bytes = accumulate(
         [
             batch * transform.size_bytes,
             batch * launches.runs * ENERGY_BYTES,
             batch * ENERGY_BYTES,
-            guard.worklist_bytes(transform, launches.outer_blocks(kernels.inverse[-1], batch)),
-            guarded.marks_bytes,
+            guarded.notes_bytes,
         ],
         initial=0,
     )
@@ -223,9 +205,10 @@ def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values)
         factors, weight_energies, _owner = filters.get(context)
         scratch, _scratch_owner = context.scratch(scratch_bytes)
         at = _Buffers(factors, weight_energies, *(scratch + offset for offset in offsets))
-        card.driver.clear(at.marks, guarded.marks_bytes, context.stream)
         for first, count in counts.items():
+            guarded.begin(context.stream, x, at.notes, first)
             runners[count](x, out, first, at, context.stream)
-        guarded.redo(context.stream, x, out, at.marks)
+            guarded.end_batch(context.stream, x, out, at.points, first, count, at.notes)
+        guarded.finish(context.stream, x, out, factors, weight_energies, at.notes)
 
     return run

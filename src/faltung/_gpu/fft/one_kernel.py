@@ -36,22 +36,21 @@ def seconds(transform: Transform, card: Card) -> float:
 
 def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values) -> Program:
     shared_bytes = transform.exchange_bytes + guard.suspects_bytes(transform)
-    tile, spectrum, marked = card.compile(
+    tile, spectrum, *_ = card.compile(
         Kernel("fft_tile", transform.block_config(), (transform.block_threads,), shared_bytes),
         spectra.kernel(transform),
-        direct.kernel,
+        *guard.kernels(transform, direct),
     )
-    guarded = guard.Guard(transform, direct, marked, values, card)
+    guarded = guard.Guard(transform, direct, values, card)
     filters = spectra.in_one_kernel(transform, spectrum, guarded.arguments, values, card)
     queue_tiles = tile.prepared(transform.tiling.tiles, ..., ..., *guarded.fixed, ..., ..., ...)
-    clear = card.driver.clear
 
     def run(arrays: Addresses, context: Context) -> None:
         x, out = arrays["x"], arrays["out"]
         factors, energies, _owner = filters.get(context)
-        marks, _marks_owner = context.scratch(guarded.marks_bytes)
-        clear(marks, guarded.marks_bytes, context.stream)
-        queue_tiles(context.stream, x, out, factors, energies, marks)
-        guarded.redo(context.stream, x, out, marks)
+        notes, _notes_owner = context.scratch(guarded.notes_bytes)
+        guarded.begin(context.stream, x, notes)
+        queue_tiles(context.stream, x, out, factors, energies, notes)
+        guarded.finish(context.stream, x, out, factors, energies, notes)
 
     return run

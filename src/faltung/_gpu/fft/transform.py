@@ -26,7 +26,8 @@ _PREFERRED_BITS = 12
 MOST_BITS = 29  # a point's index, doubled, is an int
 # Lanes read adjacent columns; 16 of them make whole sectors of almost every access.
 _COALESCED_BITS = 4
-_GUARD_BYTES = 6 << 10
+# Of shared memory: for a list of suspects, and at most for all that the guard keeps there.
+_SUSPECTS_BYTES, _GUARD_BYTES = 6 << 10, 18 << 10
 # For variants that pass through memory. Smaller batches leave too few waves of blocks between launches.
 SCRATCH_BYTES = 192 << 20
 
@@ -67,15 +68,47 @@ class Transform:
         )
 
     @property
-    def most_suspects(self) -> int:
-        """The lone suspects that a block lists. With more, the direct kernel is cheaper."""
-        return 256 if self.bits == self.block_bits else 64
-
-    @property
     def nan_hides_results(self) -> bool:
         """Whether pooling can spread a NaN that does not spoil this whole transform over its results."""
         problem = self.problem
         return not problem.exact_integer and (problem.pooled_later or (problem.mask_nan and problem.pool > 1))
+
+    @property
+    def in_one_kernel(self) -> bool:
+        return self.bits == self.block_bits and self.weight_planes == 1
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether `fft_levels` takes the transforms that have many suspects."""
+        is_plain = self.problem.pool == 1 and not (self.problem.exact_integer or self.nan_hides_results)
+        return self.in_one_kernel and is_plain
+
+    @property
+    def has_census(self) -> bool:
+        """Whether `fft_sparse` takes the suspects, outliers and NaN."""
+        problem, frame = self.problem, self.frame
+        is_plain = not (problem.exact_integer or problem.mask_nan or self.nan_hides_results)
+        has_wide_planes = frame.depth.taps == 1 or sum(self.side_bits[1:]) >= 7  # of four words at least
+        is_dense = all(axis.dilation == 1 for axis in problem.axes)
+        return not self.in_one_kernel and is_plain and is_dense and has_wide_planes
+
+    @property
+    def planes(self) -> int:
+        """The tiles of samples in one transform: more than one where the depth is summed directly."""
+        return self.kept[0] + self.weight_planes - 1 if self.weight_planes > 1 else 1
+
+    @property
+    def batch_size(self) -> int:
+        """How many transforms go through the scratch buffer at a time: an even share, and at least one."""
+        total = self.tiling.tiles
+        count = -(-total // max(SCRATCH_BYTES // (self.planes * self.size_bytes), 1))
+        return -(-total // count)
+
+    @property
+    def batches(self) -> dict[int, int]:
+        """The first transform of each batch, and how many it has."""
+        total, size = self.tiling.tiles, self.batch_size
+        return {first: min(size, total - first) for first in range(0, total, size)}
 
     @property
     def size_bytes(self) -> int:
@@ -84,7 +117,8 @@ class Transform:
     @property
     def exchange_bytes(self) -> int:
         points = 1 << self.block_bits
-        return (points + points // 16 + self.block_threads // cost.WARP) * self.point_bytes
+        warps = self.block_threads // cost.WARP
+        return (points + points // 16 + warps + warps // 2) * self.point_bytes
 
     @cached_property
     def _advances(self) -> list[int]:
@@ -121,15 +155,19 @@ class Transform:
             **problem_config(self.problem),
             **store_config(frame, rows, columns, threads, out_aligned=False),
             **self.thresholds,
-            "most_suspects": self.most_suspects,
             "ragged": False,
             "nan_hides_results": self.nan_hides_results,
+            "has_levels": self.has_levels,
+            "has_census": self.has_census,
+            "stages_points": False,
+            "fade_exception": self.problem.fade_exception and not self.problem.exact_integer,
             "Real": self.real,
             "tile_bits": self.bits,
             "row_bits": row_bits,
             "column_bits": column_bits,
             "block_bits": self.block_bits,
             "thread_bits": thread_bits,
+            "slot_bit": self.bits - thread_bits,
             "weight_planes": self.weight_planes,
             "threads_across": threads,
             "threads_down": 1,
@@ -150,7 +188,7 @@ class Transform:
             blocks,
             self.block_threads,
             instructions=((arithmetic + 4 * exchanges) * share + 20) * (1 << self.thread_bits),
-            shared_bytes=self.exchange_bytes + _GUARD_BYTES,
+            shared_bytes=self.exchange_bytes + _SUSPECTS_BYTES,
             shared_traffic=(4 * exchanges * share + 3) * (self.point_bytes << self.block_bits),
             cache_traffic=(sum(self.edge_traffic()) + self.point_bytes) * (1 << self.block_bits),
             memory_traffic=traffic,
@@ -226,16 +264,3 @@ def block_transforms(frame: Frame, real: str, card: Card, planes: int = 0) -> It
     for bits in takewhile(lambda bits: sum(bits) <= max(sizes, default=0), shapes(frame, flat=planes > 0)):
         if sum(bits) in sizes:
             yield Transform(frame, real, bits, sum(bits), planes)
-
-
-def batch_size(transform: Transform, bytes_each: int) -> int:
-    """How many transforms go through the scratch buffer at a time: an even share, and at least one."""
-    total = transform.tiling.tiles
-    count = -(-total // max(SCRATCH_BYTES // bytes_each, 1))
-    return -(-total // count)
-
-
-def batches(transform: Transform, size: int) -> dict[int, int]:
-    """The first transform of each batch, and how many it has."""
-    total = transform.tiling.tiles
-    return {first: min(size, total - first) for first in range(0, total, size)}

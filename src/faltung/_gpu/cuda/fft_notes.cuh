@@ -1,0 +1,25 @@
+// What the guard's kernels leave for each other in one call. The host clears it, and never reads it.
+
+#pragma once
+
+#include "numbers.cuh"
+
+// On a tile of the direct kernel. Finite weights let it pass over zeros unseen.
+enum Mark : uint8 { unmarked, marked, marked_with_finite_weights };
+
+struct alignas(16) Notes {
+  // Under the fade exception, from `fft_survey`. Samples in this range belong to one group of sizes.
+  double least_loud, most_loud;
+  bool seems_nonnegative;
+  bool any_hopeless;      // a transform could not be trusted at all
+  uint32 rejected_count;  // of transforms that wait for `fft_levels`
+  uint32 taken_count;     // of those, beyond the first that each of its blocks takes
+
+  // Then comes a mark for each tile of the direct kernel. `Guard` tells where the rest lies.
+  DEVICE Mark* marks() { return reinterpret_cast<Mark*>(this + 1); }
+
+  template <class T>
+  DEVICE T* at(int64 offset) {
+    return reinterpret_cast<T*>(reinterpret_cast<uint8*>(this) + offset);
+  }
+};

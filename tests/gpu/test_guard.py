@@ -1,0 +1,144 @@
+"""The guard settles real data by transforms and lists: these calls have no direct kernel to fall back on."""
+
+from functools import partial
+
+import numpy as np
+import oracle
+import pytest
+from gpu import real_data
+from gpu.real_data import FEW_NAN, HOT, LINE, PLANE, VOLUME, data, flat, infinities, notched, plateaus, spikes
+from gpu.watch import watching
+
+from faltung._bench import kinds
+from faltung._core.planner import BidName
+
+IN_ONE_KERNEL = {
+    "offset": (PLANE, [kinds.offset], kinds.zero_sum),
+    "stars": (PLANE, [kinds.sparse], kinds.skirt),
+    "stars on a faint sky": (PLANE, [HOT], kinds.skirt),
+    "hot pixels": (PLANE, [HOT], flat),
+    "holes": (PLANE, [kinds.holed], flat),
+    "few NaN": (PLANE, [FEW_NAN], notched),
+    "NaN region": (PLANE, [partial(kinds.filled, value=np.nan)], notched),
+    "blobs": (PLANE, [kinds.mask], notched),
+    "fill value": (PLANE, [kinds.filled], flat),
+    "all at once": (PLANE, [kinds.blobs, HOT, kinds.filled, FEW_NAN], flat),
+    "tone": (LINE, [kinds.tonal], kinds.low_pass),
+    "plateaus": (LINE, [plateaus], flat),
+}
+
+
+@pytest.mark.parametrize("name", IN_ONE_KERNEL)
+def test_a_tile_is_settled_level_by_level(gpu, name):
+    shape, changes, weights = IN_ONE_KERNEL[name]
+    taps = (15, 14) if shape == PLANE else (300,)
+    with watching(fallback=False):
+        gpu.check(data(shape, *changes), weights(taps), method=BidName("fft.one_kernel.float32"))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex64"])
+@pytest.mark.parametrize(
+    "changes", [[kinds.mask], [kinds.sparse], [HOT, kinds.filled]], ids=["blobs", "stars", "hot"]
+)
+def test_other_dtypes(gpu, dtype, changes):
+    x = data(PLANE, *changes, dtype="float64")
+    weights = flat((13, 13)) * (1 - 2j if dtype == "complex64" else 1)
+    with watching(fallback=False):
+        gpu.check(
+            (x + 1j * x[::-1] if dtype == "complex64" else x).astype(dtype),
+            weights,
+            method=BidName("fft.one_kernel"),
+        )
+
+
+@pytest.mark.parametrize("changes", [[], [kinds.blobs], [HOT]], ids=["noise", "blobs", "hot"])
+def test_omitted_holes(gpu, changes):
+    with watching(fallback=False):
+        gpu.check(
+            data(PLANE, *changes, kinds.holed), flat((13, 13)), nan="omit", method=BidName("fft.one_kernel")
+        )
+
+
+@pytest.mark.parametrize("keywords", [{"mode": "valid"}, {"stride": 4}], ids=str)
+def test_a_stop_band_needs_no_fallback_where_results_are_cropped(gpu, keywords):
+    with watching(fallback=False):
+        gpu.check(
+            data(LINE, kinds.tonal), kinds.low_pass((1001,)), method=BidName("fft.one_kernel"), **keywords
+        )
+
+
+BEADS = partial(kinds.sparse, share=1e-4)
+THROUGH_MEMORY = {
+    "beads": ([BEADS], kinds.skirt),
+    "beads and NaN": ([BEADS, FEW_NAN], notched),
+    "too many beads to skip the transform": ([partial(kinds.sparse, share=3e-3)], kinds.skirt),
+    "offset": ([kinds.offset], kinds.zero_sum),
+    "few NaN": ([FEW_NAN], notched),
+    "holes": ([kinds.holed], flat),
+    "NaN region": ([partial(kinds.filled, value=np.nan)], flat),
+    "infinities": ([infinities], notched),
+    "hot pixels": ([HOT], kinds.skirt),
+    "silence": ([partial(kinds.filled, value=0)], flat),
+    "blobs": ([kinds.mask], notched),
+}
+
+
+@pytest.mark.parametrize(
+    ("variant", "shape", "taps"),
+    [("by_planes", VOLUME, (7, 8, 9)), ("in_passes", VOLUME, (7, 8, 9)), ("in_passes", LINE, (700,))],
+)
+@pytest.mark.parametrize("name", THROUGH_MEMORY)
+def test_large_transforms_are_finished_by_their_census(gpu, name, variant, shape, taps):
+    changes, weights = THROUGH_MEMORY[name]
+    with watching(fallback=False):
+        gpu.check(data(shape, *changes), weights(taps), method=BidName(f"fft.{variant}.float32"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "keywords"),
+    [
+        ("float64", {"mode": "full", "boundary": "wrap"}),
+        ("complex64", {"boundary": "constant", "cval": 0}),
+        ("float32", {"stride": (2, 3), "bias": 1.5, "activation": "relu"}),
+    ],
+)
+@pytest.mark.parametrize(
+    "changes", [[BEADS], [spikes, FEW_NAN, partial(kinds.filled, value=0)]], ids=["few", "all"]
+)
+def test_the_census_of_other_problems(gpu, dtype, keywords, changes):
+    x = np.stack([data(PLANE, *changes), data(PLANE)[::-1], data(PLANE, *changes)[::-1, ::-1]])
+    with watching(fallback=False):
+        gpu.check(x.astype(dtype), flat((20, 35)), method=BidName("fft.in_passes"), axes=(1, 2), **keywords)
+
+
+@pytest.mark.parametrize("variant", ["one_kernel", "in_passes"])
+@pytest.mark.parametrize("signed", [False, True])
+def test_the_exception_lets_a_fade_keep_the_rounding_of_its_peak(gpu, variant, signed):
+    x, weights = data(LINE, partial(kinds.fading, decades=30)), kinds.reverb((500,))
+    x, weights = (x, weights) if signed else (np.abs(x), np.abs(weights))
+    with watching(fallback=False):
+        result = real_data.with_fade_exception(gpu, x, weights, variant)
+    error = result - oracle.reference(x, weights, op="convolve", mode="full")
+    assert np.abs(error).max() <= 2e-6 * np.abs(weights).sum() * np.abs(x).max()
+    assert signed or result.min() >= 0
+
+
+@pytest.mark.parametrize("variant", ["one_kernel", "in_passes"])
+@pytest.mark.parametrize("loud", [slice(9000, 9001), slice(9000, 12_000), slice(0, 20_000)], ids=str)
+@pytest.mark.parametrize("size", [5e3, 1e5, 1e12])
+def test_the_exception_keeps_a_louder_group_in_its_windows(gpu, variant, loud, size):
+    x, weights = data(LINE), kinds.reverb((500,))
+    x[loud] = size
+    error = real_data.with_fade_exception(gpu, x, weights, variant)
+    error = np.abs(error - oracle.reference(x, weights, op="convolve", mode="full"))
+    tops = np.ones(len(error))
+    tops[loud.start : loud.stop + len(weights) - 1] = size
+    assert (error <= 2e-6 * np.abs(weights).sum() * tops).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("shape", "taps"), [(PLANE, (9, 9)), (LINE, (60,))])
+def test_ghosts_of_spikes_of_many_sizes_stay_under_one_percent(gpu, shape, taps, seed):
+    rng = np.random.default_rng(seed)
+    x, weights = rng.lognormal(0, 3 + seed, shape).astype(np.float32), (0.1 + rng.random(taps)) ** 3
+    gpu.check(x, weights, method=BidName("fft.one_kernel.float32"))
