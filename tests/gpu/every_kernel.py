@@ -7,7 +7,7 @@ from gpu import real_data
 from gpu.cases import CASES, WIDE_FFTS
 from gpu.watch import watching
 from places import Place
-from twin.driver import Driver, Module
+from twin.driver import H100, Driver, Module
 
 from faltung._core.dtypes import ITEMSIZE
 from faltung.ladder import _job, _stages
@@ -51,6 +51,8 @@ def sources(limits):
 
 def _filters(driver, rng):
     def kernels_of(case):
+        if driver.limits != H100:  # a smaller card may have no room for the tile that a case names
+            case = case._replace(method=".".join(case.method.split(".")[:3]))
         with watching(driver) as kernels:
             _TWIN.run(*case.arrays(rng), **case.forced)
         return kernels
