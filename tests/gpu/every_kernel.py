@@ -53,7 +53,7 @@ def _filters(driver, rng):
     def kernels_of(case):
         if driver.limits != H100:  # a smaller card may have no room for the tile that a case names
             case = case._replace(method=".".join(case.method.split(".")[:3]))
-        with watching(driver) as kernels:
+        with watching(driver, probed=True) as kernels:
             _TWIN.run(*case.arrays(rng), **case.forced)
         return kernels
 

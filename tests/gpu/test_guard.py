@@ -36,6 +36,14 @@ def test_a_tile_is_settled_level_by_level(gpu, name):
         gpu.check(data(shape, *changes), weights(taps), method=BidName("fft.one_kernel.float32"))
 
 
+@pytest.mark.parametrize("name", ["offset", "stars", "holes", "all at once"])
+def test_probed_tiles_skip_their_first_transform(gpu, name):
+    shape, changes, weights = IN_ONE_KERNEL[name]
+    with watching(fallback=False, probed=True) as kernels:
+        gpu.check(data(shape, *changes), weights((15, 14)), method=BidName("fft.one_kernel.float32.64x128"))
+    assert "fft_probe" in {kernel.name for kernel in kernels}
+
+
 @pytest.mark.parametrize("dtype", ["float64", "complex64"])
 @pytest.mark.parametrize(
     "changes", [[kinds.mask], [kinds.sparse], [HOT, kinds.filled]], ids=["blobs", "stars", "hot"]

@@ -17,10 +17,11 @@ class _NoFallback(guard.Guard):
 
 
 @contextmanager
-def watching(driver=None, fallback=True):
+def watching(driver=None, fallback=True, probed=False):
     """Yields the kernels that calls inside it ask for, on a card of their own.
 
-    Without its `fallback` to the direct kernel, a broken FFT cannot hide behind its guard.
+    Without its `fallback` to the direct kernel, a broken FFT cannot hide behind its guard. If `probed`, a
+    small array is treated as a large one would be.
     """
     card = Card(driver or faltung._gpu.open_driver(0), faltung._gpu.METHODS)
     kernels, compile_ = [], card.compile
@@ -34,6 +35,7 @@ def watching(driver=None, fallback=True):
         mock.patch.object(faltung._gpu, "device", lambda index: card),
         mock.patch.object(executor, "launches", LRUCache(0)),
         mock.patch.object(by_planes, "_MOST_PLANES", 9),  # so that a small volume takes several runs
+        mock.patch.object(guard, "_LEAST_PROBED", 0 if probed else guard._LEAST_PROBED),
         mock.patch.object(guard, "Guard", guard.Guard if fallback else _NoFallback),
         mock.patch.object(guard, "_TAPS_PER_PRODUCT", guard._TAPS_PER_PRODUCT if fallback else 0.1),
     ):

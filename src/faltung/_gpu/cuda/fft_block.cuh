@@ -72,16 +72,6 @@ DEVICE void transform_forward(Points& points, Exchange& shared) {
   }
 }
 
-// The same, unless a thread objects or a sample is not finite. The vote rides on the first barrier.
-DEVICE bool transform_forward_unless(bool objects, Points& points, Exchange& shared) {
-  FirstPass::run<forward>(points, threadIdx.x);
-  put_points<FirstPass>(points, shared);
-  if (__syncthreads_or(objects || !is_finite(points[0]))) return false;  // the sum of this thread's samples
-  take_points<PassBelow<pass_low<block_bits>>>(points, shared);
-  transform_forward<pass_low<block_bits>>(points, shared);
-  return true;
-}
-
 template <int high = block_bits>
 DEVICE void transform_inverse(Points& points, Exchange& shared) {
   if constexpr (pass_low<high> > 0) {
@@ -146,7 +136,7 @@ DEVICE Energy<T> block_total(const Energy<T> (&by_warp)[warps]) {
 DEVICE void note_peak(const Points& points, Exchange& shared) {
   Real peak = 0;
 #pragma unroll
-  for (const Point& point : points) peak = fmax(peak, size_of(point));
+  for (int slot = 0; slot < points_per_thread; ++slot) peak = fmax(peak, size_of(points[slot]));
   peak = max_lanes(peak);
   if (threadIdx.x % warp_size == 0) shared.peaks[threadIdx.x / warp_size] = peak;
 }
@@ -190,5 +180,6 @@ DEVICE Real balance(const Points& points, Exchange& shared) {
 
 DEVICE void scale_points(Points& points, Real real_factor, Real imaginary_factor) {
 #pragma unroll
-  for (Point& point : points) point = {point.re * real_factor, point.im * imaginary_factor};
+  for (int slot = 0; slot < points_per_thread; ++slot)
+    points[slot] = {points[slot].re * real_factor, points[slot].im * imaginary_factor};
 }

@@ -3,9 +3,8 @@
 // An FFT spreads its rounding noise evenly over a tile. A result stands if that is small beside its
 // magnitude, as its own size usually shows. Otherwise it is a suspect, and stands only if it has a witness.
 //
-//     in one kernel     a few suspects without one are summed again (`fft_repair.cuh`); with more, or with a
-//     NaN,
-//                       the transform is left to `fft_levels`
+//     in one kernel     a few suspects without one are summed again (`fft_repair.cuh`). With more, or with
+//                       a NaN, the transform is left to `fft_levels`
 //     through memory    they are left to `fft_sparse`
 //
 // What those cannot settle is marked, and the direct kernel filters it anew. Where a transform's squares
@@ -27,7 +26,7 @@ struct alignas(16) Guard {
   int32 affordable_suspects;  // summing more of them exactly costs more than another transform
   int32 heaviest_tap[3];
   Tiling direct_tiling;
-  int64 rejected_at, tallies_at, flags_at, particulars_at;  // in bytes, from the start of `Notes`
+  int64 skipped_at, rejected_at, tallies_at, flags_at, particulars_at;  // in bytes, from the start of `Notes`
   // For the census:
   Divisor words;        // in a transform
   uint32 least_zeros;   // with so many, a transform is not worth making
@@ -79,8 +78,8 @@ struct Findings {
   Real shortfall = 0;
   // Under the fade exception:
   Real least_loud = infinity<Real>();  // see `Witnesses`
-  Real group_floor =
-      infinity<Real>();  // windows that hold a sample of this size are excused, in every thread
+  // Windows that hold a sample of this size are excused, in every thread.
+  Real group_floor = infinity<Real>();
 };
 
 // One block's share of a transform's results, on their way through the guard.

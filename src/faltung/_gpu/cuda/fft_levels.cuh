@@ -55,21 +55,6 @@ OUT_OF_LINE Filtered filter_staged(const Point* spectrum, Real unit, Slots empty
   return {energy, level * unit};
 }
 
-// The staged sums, with NaN in some places.
-struct Spoiled {
-  StagedPoints points;
-  Slots nans;
-
-  DEVICE Point operator[](int slot) const {
-    Point point = points[slot];
-#pragma unroll
-    for (int which = 0; which < tiles_per_transform; ++which) {
-      if (holds(nans, slot, which)) part(point, which) = convert<Sample>(infinity<Real>() * 0);
-    }
-    return point;
-  }
-};
-
 // One transform's way through the levels.
 class Levels {
  public:
@@ -104,7 +89,8 @@ class Levels {
       Findings found;
       if (__syncthreads_or(todo != 0)) found = filter(spectrum, weight_energy);
       inspection.kept = todo | nans;
-      write_unpooled(Spoiled{points, nans}, inspection, threadIdx.x, out, problem);
+      if (nans) spoil();
+      write_unpooled(points, inspection, threadIdx.x, out, problem);
       inspection.kept = todo;
       stuck |= found.faulty;
       todo = inspection.without_witness(found, x, weights) & ~found.faulty;
@@ -139,6 +125,12 @@ class Levels {
   bool hides_results = false;
 
   DEVICE Slots holding(Slots flagged) { return dilate(flagged, todo, shared.tables, shared.support); }
+
+  DEVICE void spoil() {
+    for_each_slot([&](int slot, int which) {
+      if (holds(nans, slot, which)) part(points[slot], which) = convert<Sample>(infinity<Real>() * 0);
+    });
+  }
 
   // Takes out the samples of earlier levels, and the windows that hold them.
   DEVICE void sift(int level) {

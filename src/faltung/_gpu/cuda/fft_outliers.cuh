@@ -124,7 +124,7 @@ DEVICE Slots add_outliers(StagedPoints staged, Slots wanted, const Outliers& out
     for (int slot = 0; slot < points_per_thread; ++slot) part(staged[slot], which) = sums[slot];
     Sample poison = {};
 #pragma unroll
-    for (const Sample& sum : sums) poison = poison + (sum - sum);
+    for (int slot = 0; slot < points_per_thread; ++slot) poison = poison + (sums[slot] - sums[slot]);
     if (!is_finite(poison)) overflowed |= wanted & Slots(~0u) << 32 * which;
   }
   return overflowed;

@@ -46,7 +46,7 @@ DEVICE void deliver(Held&& points, const Inspection& inspection, int thread, Pla
 #pragma unroll
   for (int which = 0; which < tiles_per_transform; ++which) {
     const auto target = places(which);
-#pragma unroll
+#pragma unroll slots_unrolled
     for (int slot = 0; slot < points_per_thread; ++slot) {
       Point point = points[slot];
       auto* place = &target.at(thread, slot);

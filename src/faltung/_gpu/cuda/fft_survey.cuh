@@ -45,8 +45,8 @@ extern "C" __global__ void __launch_bounds__(Config::threads)
   }
   is_negative = __syncthreads_or(is_negative);
 #pragma unroll
-  for (const complex128& sample : samples) {
-    const double size = fmax(fabs(sample.re), fabs(sample.im));
+  for (int i = 0; i < probes_per_thread; ++i) {
+    const double size = fmax(fabs(samples[i].re), fabs(samples[i].im));
     if (size > 0 && is_finite(size))
       atomicAdd(counts + (__double_as_longlong(size) >> 52) / Config::exponents_per_bin, 1);
   }

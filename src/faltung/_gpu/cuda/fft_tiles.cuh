@@ -94,14 +94,12 @@ class SampleLoader {
     }
   }
 
-  // Tells whether the tile lies inside x.
-  DEVICE bool operator()(Points& points, int which, int thread) const {
+  DEVICE void operator()(Points& points, int which, int thread) const {
     if (inside) {
       load_inside(points, which, thread);
     } else {
       load_at_edge(points, which, thread);
     }
-    return inside;
   }
 
   // The same into shared memory, where the samples have arrived after `await_copies`.
@@ -122,6 +120,12 @@ class SampleLoader {
       if (!source.wanted || source.blank) value = source.wanted ? convert<Sample>(problem.cval) : Sample{};
       stage_sample(&value, batch + source.offset, source.wanted && !source.blank);
     }
+  }
+
+  // The sample at one point, unless that is padding.
+  DEVICE Sample sample_or(int index, Sample otherwise) const {
+    const Source source = trace<true>(trace<false>({}, index), index);
+    return source.wanted && !source.blank ? loaded<Sample>(batch[source.offset]) : otherwise;
   }
 
  private:
@@ -188,16 +192,13 @@ class SampleLoader {
   }
 };
 
-// Returns a bit for each tile that lies inside x.
-DEVICE int load_samples(Points& points, const Input* x, const Problem& problem, const Overlap& overlap,
-                        const Position& origin, int thread, int plane = 0) {
-  int inside = 0;
+DEVICE void load_samples(Points& points, const Input* x, const Problem& problem, const Overlap& overlap,
+                         const Position& origin, int thread, int plane = 0) {
 #pragma unroll
   for (int which = 0; which < tiles_per_transform; ++which) {
     const SampleLoader loader(x, problem, FftTile(problem, overlap, origin, which), plane);
-    inside |= loader(points, which, thread) << which;
+    loader(points, which, thread);
   }
-  return inside;
 }
 
 // A kernel, or one plane of it, dilated and padded with zeros to a tile. It is conjugated here and its

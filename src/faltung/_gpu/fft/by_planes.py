@@ -61,7 +61,7 @@ def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values)
         Kernel("fft_planes", summing, (_SUM_THREADS,)),
         Kernel("fft_planes", {**config, "stage": 2}, block, shared_bytes),
         spectra.kernel(transform),
-        *guard.kernels(transform, direct),
+        *guard.kernels(transform, direct, card),
     )
     guarded = guard.Guard(transform, direct, values, card)
     filters = spectra.in_one_kernel(transform, spectrum, guarded.arguments, values, card)

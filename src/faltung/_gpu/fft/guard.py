@@ -1,6 +1,6 @@
 """The host's half of the guard: its arguments and its cost, and the launches before and after the transforms.
 
-fft_survey -> the transforms -> fft_sparse, fft_levels or fft_marks -> direct
+fft_probe, fft_survey -> the transforms -> fft_sparse, fft_levels or fft_marks -> direct
 """
 
 from itertools import accumulate
@@ -31,13 +31,15 @@ _PER_EXACT_TAP, _PER_POINT = 60, 160
 _TAPS_PER_PRODUCT, _MOST_PRODUCTS = 8, 4096
 # A transform costs each of its points more than this many such products.
 _PRODUCTS_PER_POINT = 4
+# With fewer transforms to a multiprocessor, `fft_probe` would slow plain data too much.
+_LEAST_PROBED = 3
 
 
 def suspects_bytes(transform: Transform) -> int:
     return _MOST_SUSPECTS * (20 if dtypes.is_complex(transform.problem.acc_dtype) else 12) + 16
 
 
-def kernels(transform: Transform, direct: LaunchConfig) -> list[Kernel]:
+def kernels(transform: Transform, direct: LaunchConfig, card: Card) -> list[Kernel]:
     """Those that `Guard` launches."""
     problem, found = transform.problem, [direct.kernel]
     if problem.fade_exception and not problem.exact_integer:
@@ -50,6 +52,8 @@ def kernels(transform: Transform, direct: LaunchConfig) -> list[Kernel]:
         config = {**transform.block_config(), "has_levels": False, "stages_points": True}
         config["blocks_per_multiprocessor"] = min(transform.blocks_per_multiprocessor, 2)  # or it spills
         found.append(Kernel("fft_levels", config, (transform.block_threads,), _levels_bytes(transform)))
+    if transform.has_probe and transform.tiling.tiles >= _LEAST_PROBED * card.limits.multiprocessors:
+        found.append(Kernel("fft_probe", transform.config(transform.thread_bits, _THREADS), (_THREADS,)))
     if transform.has_census:
         bits = _patch_bits(transform)
         config = {**transform.config(bits, _THREADS), "blocks_per_multiprocessor": 2 if bits else 4}
@@ -70,6 +74,7 @@ def _levels_bytes(transform: Transform) -> int:
 class _Layout(NamedTuple):
     """Where the parts of the kernels' `Notes` start, in bytes. The host clears all before `particulars`."""
 
+    skipped: int
     rejected: int
     tallies: int
     flags: int
@@ -86,6 +91,7 @@ class _Layout(NamedTuple):
         words = (transforms * _words(transform) + beyond) * transform.has_census
         sizes = (
             _NOTES_BYTES + tiles * (1 + transform.nan_hides_results),
+            transform.tiling.tiles * transform.has_probe,
             4 * transform.tiling.tiles * transform.has_levels,
             12 * transforms,
             words,
@@ -147,7 +153,7 @@ def _packed(transform: Transform, direct: LaunchConfig, values: Values) -> NDArr
     affordable = (_PER_POINT << transform.block_bits) // (_PER_EXACT_TAP * problem.taps)
     flags = [*crops, always, always or any(crops)]
     head = np.array([*flags, min(affordable, _MOST_SUSPECTS), *_heaviest_tap(problem, values)], np.int32)
-    offsets = np.array(_Layout.of(transform, direct.tiling.tiles)[:4], np.int64)
+    offsets = np.array(_Layout.of(transform, direct.tiling.tiles)[:-1], np.int64)
     samples = 32 * _words(transform) * (1 if dtypes.is_complex(problem.acc_dtype) else 2)
     products = _most_products(problem)
     zeros = samples - min(_PRODUCTS_PER_POINT * samples // problem.taps, products // 8)
@@ -168,7 +174,7 @@ class Guard:
 
     def __init__(self, transform: Transform, direct: LaunchConfig, values: Values, card: Card) -> None:
         problem, tiles, transforms = transform.problem, direct.tiling.tiles, transform.tiling.tiles
-        compiled = {each.kernel.name: each for each in card.compile(*kernels(transform, direct))}
+        compiled = {each.kernel.name: each for each in card.compile(*kernels(transform, direct, card))}
         self.arguments = arguments = Arguments(problem, values, card)
         packed, weights = arguments.problem, arguments.weights()
         # What every guarded kernel takes after x and out.
@@ -189,6 +195,8 @@ class Guard:
         def launch(name: str, blocks: int, *given: Any) -> Any:
             return compiled[name].prepared(blocks, *given) if name in compiled else None
 
+        blocks = -(-transforms * cost.WARP // _THREADS)
+        self._probe = launch("fft_probe", blocks, ..., *self.fixed[:-1], ...)
         self._survey = launch("fft_survey", 1, ..., packed, weights, ...)
         blocks = min(transforms, wave("fft_levels")) if transform.has_levels else 0
         self._levels = launch("fft_levels", blocks, ..., ..., *self.fixed, ..., ..., ...)
@@ -205,12 +213,13 @@ class Guard:
     def begin(self, stream: int, x: int, notes: int, first_transform: int = 0) -> None:
         """Before each batch of transforms."""
         layout = self._layout
-        if first_transform == 0:
-            self._clear(notes, layout.particulars, stream)
-            if self._survey:
-                self._survey(stream, x, notes)
+        if self._probe:
+            self._probe(stream, x, notes)
         else:
-            self._clear(notes + layout.tallies, layout.particulars - layout.tallies, stream)
+            start = layout.tallies if first_transform else 0
+            self._clear(notes + start, layout.particulars - start, stream)
+        if self._survey and first_transform == 0:
+            self._survey(stream, x, notes)
 
     def end_batch(
         self, stream: int, x: int, out: int, scratch: int, first: int, count: int, notes: int

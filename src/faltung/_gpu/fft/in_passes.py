@@ -113,7 +113,7 @@ def _compile(transform: Transform, direct: LaunchConfig, card: Card) -> _Kernels
         _outer_kernel(transform, *outer[0], inverse=False, of_weights=True),
         *(_outer_kernel(transform, *each, inverse=False) for each in outer),
         *(_outer_kernel(transform, *each, inverse=True) for each in reversed(outer)),
-        *guard.kernels(transform, direct),
+        *guard.kernels(transform, direct, card),
     )
     forward, inverse = outers[: len(outer)], outers[len(outer) : 2 * len(outer)]
     return _Kernels(inner, spectrum, energy, weights_in, forward, inverse)

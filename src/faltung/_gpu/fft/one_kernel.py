@@ -39,7 +39,7 @@ def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values)
     tile, spectrum, *_ = card.compile(
         Kernel("fft_tile", transform.block_config(), (transform.block_threads,), shared_bytes),
         spectra.kernel(transform),
-        *guard.kernels(transform, direct),
+        *guard.kernels(transform, direct, card),
     )
     guarded = guard.Guard(transform, direct, values, card)
     filters = spectra.in_one_kernel(transform, spectrum, guarded.arguments, values, card)

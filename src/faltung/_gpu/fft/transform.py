@@ -84,6 +84,11 @@ class Transform:
         return self.in_one_kernel and is_plain
 
     @property
+    def has_probe(self) -> bool:
+        """Whether `fft_probe` may send a transform straight there. It would slow smaller ones too much."""
+        return self.has_levels and self.block_bits > _PREFERRED_BITS
+
+    @property
     def has_census(self) -> bool:
         """Whether `fft_sparse` takes the suspects, outliers and NaN."""
         problem, frame = self.problem, self.frame
@@ -158,6 +163,7 @@ class Transform:
             "ragged": False,
             "nan_hides_results": self.nan_hides_results,
             "has_levels": self.has_levels,
+            "has_probe": self.has_probe,
             "has_census": self.has_census,
             "stages_points": False,
             "fade_exception": self.problem.fade_exception and not self.problem.exact_integer,
