@@ -19,6 +19,8 @@ settings.load_profile("seeded")
 os.environ.setdefault("JAX_PLATFORMS", "" if places.HAS_GPU else "cpu")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# PyTorch's first square root may lose half its digits where several of MKL's threads start it at once.
+os.environ.setdefault("MKL_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session", params=["cpu", "gpu"])

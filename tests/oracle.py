@@ -28,8 +28,11 @@ def _pad(x, axis, widths, boundary, cval):
 
 
 def sums(x, weights, *, op="correlate", axes=None, mode="same", pad=None, boundary="constant", cval=0,
-         stride=1, dilation=1):  # fmt: skip
-    """The window sums, as long doubles or Python integers, and the filtered axes of the result."""
+         stride=1, dilation=1, in_float64=False):  # fmt: skip
+    """The window sums, as long doubles or Python integers, and the filtered axes of the result.
+
+    Long doubles are slow, NaN among them most of all, so a narrow result may have its sums `in_float64`.
+    """
     x, weights = _wide(x), _wide(weights)
     if not (x.dtype == weights.dtype == object and isinstance(cval, int)):
         is_complex = isinstance(cval, complex) or x.dtype.kind == "c"
@@ -53,26 +56,29 @@ def sums(x, weights, *, op="correlate", axes=None, mode="same", pad=None, bounda
             by_mode[_each(mode, count)[index]] if pad is None else np.broadcast_to(pad, (count, 2))[index]
         )
         x = _pad(x, axis, widths, _each(boundary, count)[index], cval)
+    dtype = np.result_type(x, weights)
+    if in_float64 and dtype.kind != "O":
+        x, weights = (a.astype(complex if a.dtype.kind == "c" else float) for a in (x, weights))
+    skips_zeros = dtype.kind != "O" and not weights.all() and not np.isfinite(x).all()
 
     # Each filtered axis becomes two: the windows in its place, and their taps at the end.
     for axis, step, gap in zip(axes, strides, dilations, strict=True):
         x = sliding_window_view(x, (weights.shape[axis] - 1) * gap + 1, axis)
         x = x[(*[slice(None)] * axis, slice(None, None, step), ..., slice(None, None, gap))]
         weights = weights[..., None].swapaxes(axis, -1)
-    return _dot(x, weights, count), axes
+    return np.asarray(_dot(x, weights, count, skips_zeros), dtype), axes
 
 
-def _dot(windows, weights, count):
-    """The sum of products over the last `count` axes, in which a weight of zero ignores its sample."""
+def _dot(windows, weights, count, skips_zeros):
+    """The sum of products over the last `count` axes, in which a weight of zero may ignore its sample."""
     taps = "abcdefgh"[:count]
-    dtype = np.result_type(windows, weights)
-    if dtype.kind == "O" or weights.all():
-        return np.asarray(np.einsum(f"...{taps},...{taps}->...", windows, weights), dtype)
+    if not skips_zeros:
+        return np.einsum(f"...{taps},...{taps}->...", windows, weights)
     total = 0
     for tap in np.ndindex(*weights.shape[weights.ndim - count :]):
         weight = weights[(..., *tap)]
         total = total + np.where(weight != 0, weight * windows[(..., *tap)], 0)
-    return np.asarray(total)
+    return total
 
 
 def reference(x, weights, *, nan="propagate", scale=1, bias=0, activation=None, pool=None, pool_op="max",
@@ -128,6 +134,7 @@ _TOLERANCE = {2: 8e-3, 4: 2e-6, 8: 1e-14}
 
 def assert_matches(actual, x, weights, **keywords):
     """Holds a NumPy result to the oracle, element by element and in the L2 norm."""
+    keywords["in_float64"] = actual.dtype.kind not in "biu" and actual.real.itemsize <= 4
     expected = reference(x, weights, **keywords)
     assert actual.shape == expected.shape
     if actual.size == 0:

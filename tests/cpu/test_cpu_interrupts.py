@@ -11,7 +11,7 @@ from native.samples import noise
 import faltung
 from faltung._core.problem import Problem
 from faltung._core.threads import run_on
-from faltung._cpu import direct, tiling
+from faltung._cpu import direct, jit, tiling
 from faltung._cpu.fft import fallback, reductions, requests
 
 
@@ -48,7 +48,7 @@ def test_a_step_of_direct_sums_is_bounded(monkeypatch, forget, rng, shape, taps,
         monkeypatch.setitem(faltung._cpu.METHODS, Problem, [direct.bids])  # or its passes would be FFTs
     weights = faltung.Separable(*map(ones, taps)) if is_separable else noise(rng, taps)
     faltung.correlate(ones(*shape), weights, **keywords)
-    assert max(sums * taps for sums, taps in steps) <= 2**32
+    assert max(sums * taps for sums, taps in steps) <= 2**27 * jit.host().vector_bytes
     assert max(sums for sums, _ in steps) <= 2**25
 
 

@@ -11,27 +11,11 @@ from gpu.watch import watching
 TURING, HOPPER = 75, 90
 # Between them these use every kernel file, and the variants that press hardest on registers.
 ON_HOPPER = [
-    *(
-        "line",
-        "line-pooled",
-        "line-in-panels",
-        "plane",
-        "plane-ragged",
-        "plane-tall-blocks",
-        "plane-device_weights",
-    ),
-    *(
-        "plane-float64",
-        "colour",
-        "unstaged",
-        "unstaged-strided",
-        "volume-ragged",
-        "volume-planes-apart",
-        "factors",
-        "factors-volume",
-        "four-axes",
-    ),
-    *("fft-plane", "fft-plane-large", "fft-planes", "fft-line-in-passes"),
+    *("line", "line-pooled", "line-in-panels", "unstaged", "unstaged-strided", "colour", "four-axes"),
+    *("plane", "plane-ragged", "plane-tall-blocks", "plane-device_weights", "plane-float64"),
+    *("volume-ragged", "volume-planes-apart", "factors", "factors-volume"),
+    *("fft-plane:tile,spectrum,direct", "fft-plane-large:tile,levels,probe"),
+    *("fft-planes:planes,sparse", "fft-line-in-passes:outer,inner,sparse"),
 ]
 ON_TURING = [
     "plane",
@@ -40,15 +24,23 @@ ON_TURING = [
     "volume-pooled",
     "unstaged-pooled",
     "factors-holes",
-    "fft-line-complex",
+    "fft-line-complex:levels",
 ]
 
 
 def kernels_of(name, gpu):
+    """Those of a case, or those of them that are named after a colon."""
+    name, _, wanted = name.partition(":")
     case = CASES[name]
-    with watching() as kernels:
+    with watching(probed=True) as kernels:
         gpu.run(*case.arrays(np.random.default_rng(0)), **case.forced)
-    return kernels
+    found = {
+        each.text: each
+        for each in kernels
+        if not wanted or each.name.removeprefix("fft_") in wanted.split(",")
+    }
+    assert len(found) > wanted.count(",")
+    return found.values()
 
 
 @pytest.mark.parametrize("name", ON_HOPPER)
@@ -57,8 +49,11 @@ def test_no_kernel_spills(gpu, name):
         _, log = nvrtc.compile_for(HOPPER, kernel.text)
         # The out-of-line repair routines are given few registers on purpose, and a call of one may park a few
         # words. A spill of the sums would be far larger.
-        spilled = re.search(rf"properties for {kernel.name}\n.*?(\d+) bytes spill stores", log)
-        assert int(spilled[1]) <= 48, log
+        report = rf"properties for {kernel.name}\n\D*(\d+) bytes stack frame, (\d+) bytes spill stores"
+        stack, spilled = map(int, re.search(report, log).groups())
+        assert spilled <= 48, log
+        # An array that a loop indexes goes there too, and counts as no spill. One of 32 points is meant to.
+        assert stack <= 256 + 48, log
         assert "warning" not in log
 
 

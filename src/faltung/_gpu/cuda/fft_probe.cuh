@@ -25,7 +25,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile)
 #pragma unroll
     for (int round = 0; round < rounds; ++round) {
       const uint32 run = (round * warp_size + lane) / run_length + 1;
-      const int start = (run * golden_ratio >> 32 - tile_bits) & -run_length;
+      const int start = int(run * golden_ratio >> 32 - tile_bits) & -run_length;
       samples[which][round] = loader.sample_or(start + lane % run_length, convert<Sample>(Real(1)));
     }
   }
