@@ -55,6 +55,13 @@ def nearly_overflowing(x, rng):
     kinds.filled(x, rng, np.finfo(x.dtype).max / 2 if x.real.dtype == "f4" else 1e290)
 
 
+def into_underflow(x, rng):
+    """A fade that goes on through the subnormal numbers, and stays among them."""
+    limits = np.finfo(x.dtype)
+    kinds.fading(x, rng, decades=-np.log10(limits.tiny))
+    x[...] = np.sign(x.real) * limits.smallest_subnormal + x * limits.eps * 100
+
+
 DATA = kinds.DATA | {
     "long_fade": partial(kinds.fading, decades=60),
     "hot_pixels": partial(kinds.hot_pixels, share=2e-4),
@@ -140,6 +147,16 @@ def test_each_kind_of_weights(place, rng, problem, data, weights):
 @pytest.mark.parametrize("device_weights", [False, True])
 def test_mixtures(place, rng, problem, mode, device_weights):
     check(place, *drawn(rng, problem), device_weights, mode=mode)
+
+
+@every(LINE, WIDE_LINE, WIDE_IMAGE, COMPLEX_LINE)
+@pytest.mark.parametrize("data", [[], ["outliers"], ["blobs", "holed"]], ids="+".join)
+def test_subnormal_samples_under_large_weights(place, rng, problem, data):
+    x, weights = made(rng, problem, data, "reverb")
+    into_underflow(x, rng)
+    weights *= 2.0**40
+    check(place, x, weights)
+    check_fade(place, x, weights, "full")
 
 
 @every(BEYOND_A_BLOCK)

@@ -30,6 +30,9 @@ OUTLIER_SHARE = 2.0**-8
 EXPONENTS_PER_BIN = {"float32": 4, "float64": 8}
 # Between the inverse of this and this, the squares of a tile's samples add up without overflow or underflow.
 LARGEST_SAMPLE = {"float32": 2.0**45, "float64": 2.0**450}
+# Multiplying a subnormal number takes some processors a hundred times as long. So the guard raises samples
+# that peak below this halfway to 1, and a transform takes those below this share of its peak as zero.
+FAINT = {"float32": 2.0**-80, "float64": 2.0**-600}
 
 
 class Noise(NamedTuple):

@@ -132,6 +132,7 @@ class _FastPart(Part):
         """Tells whether its sums have been written."""
         code, params, variant, state = self.code, self.params, self.variant, self.state
         spectrum = self.table(variant.precision).record(Spectrum, self.place.slot)
+        state.worth.value = 1
         energy, limits = self.measure(), np.finfo(variant.precision)
         peak, gain = state.peak.value, state.gain.value
         unit = (peak == 0).select(1, two_to(spectrum.exponent) / gain)

@@ -13,7 +13,8 @@ from math import inf, nan
 
 import numpy as np
 
-from faltung._core.guard import OUTLIER_SHARE
+from faltung._core.dtypes import ITEMSIZE
+from faltung._core.guard import FAINT, OUTLIER_SHARE
 from faltung._cpu.builder import Code, Value
 from faltung._cpu.fft.masks import subroutine
 from faltung._cpu.fft.records import Spectrum, Variant, Witnesses
@@ -47,6 +48,8 @@ class _Guard(Judge):
             with code.when(~is_estimated.value):
                 with code.when(state.peak.value == 0):
                     left.value = self.settle(pending, 0.0, 0.0)
+                with code.when((state.peak.value < self._faint) & (left.value != 0)):
+                    self._raise()
                 goes_on.value = left.value.min(params.direct_price) > price + spent.value // 2
             with code.when(goes_on.value):
                 narrow = self.variant.precision == "float32"
@@ -64,6 +67,20 @@ class _Guard(Judge):
     @subroutine
     def _measure(self) -> None:
         self.measure()
+
+    @property
+    def _faint(self) -> Value:
+        """Samples that peak below this are to be raised."""
+        return (self.state.worth.value == 1).to("float64") * FAINT[self.variant.real]
+
+    def _raise(self) -> None:
+        code, state, real = self.code, self.state, self.variant.real
+        for start, lanes in code.vectors(self.variant.planes * self.params.sample_count, (code.lanes(real), 1)):
+            at = self.place.samples + start * ITEMSIZE[real]
+            at.store(at.load(real, lanes) * FAINT[real] ** -0.5)
+        state.worth.value = FAINT[real] ** 0.5
+        self._measure()
+        self.find_levels()
 
     def _prepare(self) -> None:
         """The samples have been measured. Leaves them finite, without lone outliers, and measured again."""
@@ -206,6 +223,7 @@ class _Guard(Judge):
             lower = self._no_less_than_any(deepest.value * (lowest / self.state.peak.value))
             _, price = self._peeling_prices(lower)
             goes_on.value = (price != 0) & (price <= 2 * self.params.round_price)  # with its steps
+            goes_on.value &= deepest.value >= self._faint
             with code.when(goes_on.value):
                 self.sum_windows(self.memory.hits)
                 deepest.value = lower

@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from faltung._core.dtypes import ITEMSIZE
-from faltung._core.guard import EXPONENTS_PER_BIN, Noise
+from faltung._core.guard import EXPONENTS_PER_BIN, FAINT, Noise
 from faltung._cpu.builder import WORD, Operand, Value
 from faltung._cpu.compensated import CompensatedSum
 from faltung._cpu.elements import part_count, separated
@@ -81,6 +81,7 @@ class State(NamedTuple):
     exponent: Cell  # of the last transform's sums
     peak: Cell  # of its samples; this and the rest are float64
     gain: Cell
+    worth: Cell  # what a sample of 1 stands for: less, once faint samples have been raised
     foot: Cell  # under the fade exception: no sample of their loudest group is smaller
     below: Cell  # and none of another is larger
     least: Cell  # a sum stands if its magnitude reaches this
@@ -111,6 +112,10 @@ def product(a: Parts, b: Parts) -> Parts:
 def size(value: Parts) -> Value:
     """No more than the modulus."""
     return abs(value[0]) if len(value) == 1 else abs(value[0]).max(abs(value[1]))
+
+
+def flushed(values: Value, floor: Operand) -> Value:
+    return (abs(values) < floor).select(0, values)
 
 
 class Part:
@@ -192,8 +197,12 @@ class Part:
     def fill_with_samples(self, work: Value, precision: str, spectrum: Spectrum[Value]) -> None:
         gain = self.state.gain.value
         self.state.exponent.value = spectrum.exponent + _BIAS - (gain.view("int64") >> _MANTISSA_BITS)
-        gain = gain.to(precision)
-        self.fill(work, precision, lambda *at: [each.to(precision) * gain for each in self.samples(*at)])
+        floor, gain = (FAINT[precision] / gain).to(precision), gain.to(precision)
+
+        def read(index: Value, lanes: int) -> Parts:
+            return [flushed(each.to(precision), floor) * gain for each in self.samples(index, lanes)]
+
+        self.fill(work, precision, read)
 
     def correlate(self, work: Value, spectrum: Spectrum[Value]) -> None:
         table = self.code.stack(WORD)
@@ -241,12 +250,14 @@ class Part:
         def rank(sizes: Value) -> Value:
             return (sizes.view(integer) >> dropped).to("int32")
 
-        top = code.variable(rank(self.state.peak.value.to(real)).min(2**31 - 1 - width) + (width - 1))
+        worth = self.state.worth.value if variant.unpacks else 1  # of the samples, beside the staged ones
+        peak = (self.state.peak.value * worth).to(real)
+        top = code.variable(rank(peak).min(2**31 - 1 - width) + (width - 1))
 
         def floor_of(bins: Value) -> Value:
             """The least size in so many."""
             first = (top.value - bins * width + 1).max(0)
-            return (first.to(integer) << dropped).max(1).view(real).to("float64")
+            return (first.to(integer) << dropped).max(1).view(real).to("float64") / worth
 
         goes_on = code.flag(True)
         with code.loop(lambda: goes_on.value):
@@ -265,7 +276,7 @@ class Part:
             goes_on.value &= top.value >= 0
 
     def units(self, precision: str) -> tuple[Value, Value]:
-        """Two factors that give the last transform's sums their true size. One could be out of range."""
+        """Two factors that bring the last transform's sums to the samples' units. One could be out of range."""
         exponent = self.state.exponent.value
         return two_to(exponent >> 1, precision), two_to(exponent - (exponent >> 1), precision)
 
@@ -277,10 +288,10 @@ class Part:
         """Adds energies, in the last transform's units, to the ledger."""
         with self.code.when(known < needed):
             self.report("in_deficit")
-        units = self.units("float64")
+        units, worth = self.units("float64"), self.state.worth.value
         for column, energy in enumerate((known, needed)):
             norm = Cell(self.place.ledger + column * WORD, "float64")
-            (norm.value,) = modulus([norm.value, energy.intrinsic("sqrt") * units[0] * units[1]])
+            (norm.value,) = modulus([norm.value, energy.intrinsic("sqrt") * units[0] * units[1] * worth])
 
     def run_at(self, index: Value, dtype: str = "float64") -> tuple[Value, Parts]:
         """Its offset and its weights."""

@@ -5,7 +5,9 @@ that is written from then on. Prices and work are counted in runs of a window.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from itertools import product as pairs
+from operator import add
 
 from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu.builder import WORD, Value
@@ -20,7 +22,7 @@ from faltung._cpu.fft.tiling import VALUES_PER_RUN
 _RUNS_PER_WINDOW = 40  # beside its own: finding them, and adding its lanes up
 # Adjacent windows are summed together where that is cheaper: a block costs as much as a crowd of single ones.
 _CROWD = 7
-_RUNS_PER_SUBTOTAL = 4
+_RUNS_PER_SUBTOTAL, _BLOCK_VECTOR_BYTES = 4, 32
 CARRY_MARGIN = VALUES_PER_RUN  # values on either side, for runs that only partly reach a window
 
 
@@ -34,10 +36,7 @@ class Sums(Selection):
     @subroutine
     def put_estimates(self, precision: str, mask: Value, floor: Value) -> None:
         (a, b), floor = self.units(precision), floor.to(precision)
-        # Adding 0 turns -0 into 0.
-        self._put(
-            mask, lambda point: [each.max(floor) * a * b + 0 for each in self.estimates(precision, point)]
-        )
+        self._put(mask, lambda point: [each.max(floor) * a * b for each in self.estimates(precision, point)])
 
     @subroutine
     def settle(self, mask: Value, *value: Value) -> Value:
@@ -63,11 +62,11 @@ class Sums(Selection):
         sums = code.stack(self.variant.planes * BLOCK * WORD)
         for start, members in self.blocks(mask):
             runs, count = self.select_runs(mask, start), members.bit_count()
-            is_crowded = (count > _CROWD) & (start <= last)
-            with code.when(is_crowded):
-                self._block_sums(start, sums)
+            is_summed = code.flag()
+            with code.when((count > _CROWD) & (start <= last)):
+                is_summed.value = self._block_sums(start, sums)
             for lane in self.set_bits(members):
-                with code.when(~is_crowded):
+                with code.when(~is_summed.value):
                     for plane, each in enumerate(self.window_sum(start + lane, self.selected())):
                         (sums + (plane * BLOCK + lane) * WORD).store(each)
                 self._put_one(start + lane, self.read(sums, code.constant(BLOCK), lane, "float64", 0))
@@ -81,30 +80,30 @@ class Sums(Selection):
         target += window % down.sample_step // row.stride * ITEMSIZE[self.variant.real]
         self.write(target, self._with_carry(value, window))
 
-    def _block_sums(self, window: Value, sums: Value) -> None:
-        """Each vector of samples serves two taps, half a run apart, of neighbouring vectors of sums."""
-        code, lanes = self.code, VALUES_PER_RUN // 2
-        zero, starts = code.constant(0, "float64", lanes), range(0, BLOCK, lanes)
-        places = [(start, plane) for start in starts for plane in range(self.variant.planes)]
-        totals = {place: CompensatedSum(zero.to(self.variant.real)) for place in places}
+    def _block_sums(self, window: Value, sums: Value) -> Value:
+        """Tells whether none overflowed. A vector shorter than a run serves two taps, of neighbouring sums."""
+        code, real, planes = self.code, self.variant.real, range(self.variant.planes)
+        lanes = _BLOCK_VECTOR_BYTES // ITEMSIZE[real]
+        zero, starts = code.constant(0, real, lanes), range(0, BLOCK, lanes)
+        totals = {place: CompensatedSum(zero) for place in pairs(starts, planes)}
         for first, end in self.selected():
             for some in code.range(first, end, _RUNS_PER_SUBTOTAL):
-                subtotals = {
-                    start: [code.variable(zero) for _ in range(self.variant.planes)] for start in starts
-                }
-                for offset, weights in self.runs(some, end.min(some + _RUNS_PER_SUBTOTAL)):
-                    for tap, start in pairs(range(lanes), (*starts, BLOCK)):
+                subtotals = {start: [code.variable(zero) for _ in planes] for start in starts}
+                for run in code.range(some, end.min(some + _RUNS_PER_SUBTOTAL)):
+                    offset, weights = self.run_at(run, real)
+                    for tap, start in pairs(range(lanes), range(0, BLOCK + VALUES_PER_RUN - lanes, lanes)):
                         values = self.samples(window + offset + (tap + start), lanes)
-                        values = [each.to("float64") for each in values]
-                        for back in (back for back in (lanes, 0) if start - back in subtotals):
-                            weight, parts = [each[tap + back] for each in weights], subtotals[start - back]
-                            new = multiply_add(weight, values, [each.value for each in parts])
-                            for part, each in zip(parts, new, strict=True):
-                                part.value = each
+                        for back in range(0, VALUES_PER_RUN, lanes):
+                            if parts := subtotals.get(start - back):
+                                weight = [each[tap + back] for each in weights]
+                                new = multiply_add(weight, values, [each.value for each in parts])
+                                for part, each in zip(parts, new, strict=True):
+                                    part.value = each
                 for (start, plane), total in totals.items():
                     total.add(subtotals[start][plane].value)
         for (start, plane), total in totals.items():
             (sums + (plane * BLOCK + start) * WORD).store(total.wide)
+        return ~(~reduce(add, (total.wide for total in totals.values())).is_finite()).any()
 
     @subroutine
     def list_marks(self) -> None:
@@ -122,7 +121,7 @@ class Sums(Selection):
                 self._list(first + bit, windows)
 
     def _list(self, index: Value, windows: Value) -> None:
-        sample = [each.to("float64") for each in self.samples(index, 0)]
+        sample = [each.to("float64") * self.state.worth.value for each in self.samples(index, 0)]
         first, end = self._runs_before(index - windows + 2 - VALUES_PER_RUN), self._runs_before(index + 1)
         for offset, weights in self.runs(first, end):
             backwards = [each.shuffled(reversed(range(VALUES_PER_RUN))) for each in weights]
@@ -149,6 +148,7 @@ class Sums(Selection):
             address.store(address.load("float64", term.lanes) + after.is_finite().select(error, 0))
 
     def _with_carry(self, value: Parts, window: Value) -> Parts:
+        value = [each * self.state.worth.value.to(each.dtype) + 0 for each in value]  # no -0
         results = [self.code.variable(each.to(self.variant.real)) for each in value]
         with self.code.when(self.state.has_carry.value != 0):
             at, lanes = window + CARRY_MARGIN, value[0].lanes

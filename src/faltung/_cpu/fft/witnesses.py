@@ -5,11 +5,13 @@ The sum itself is one. So are the sizes of its terms under a few taps or a segme
 
 from collections.abc import Callable
 
+import numpy as np
+
 from faltung._core.dtypes import ITEMSIZE
 from faltung._core.guard import Noise
 from faltung._cpu.builder import WORD, Value
 from faltung._cpu.fft.masks import BYTE, bits, subroutine
-from faltung._cpu.fft.part import size, two_to
+from faltung._cpu.fft.part import flushed, size, two_to
 from faltung._cpu.fft.records import BLOCK, WITNESSES, Segments, Spectrum, Witnesses
 from faltung._cpu.fft.reductions import Energy, peak_and_energy
 from faltung._cpu.fft.sums import Sums
@@ -93,12 +95,13 @@ class Judge(Sums):
         offsets = [(witnesses.offsets + each * WORD).load() for each in range(WITNESSES)]
         sizes = [(witnesses.sizes + each * ITEMSIZE[real]).load(real) for each in range(WITNESSES)]
         gain, unit = self.state.gain.value, witnesses.largest.view("float64") * WITNESSES
-        gain, unit = gain.to(precision), unit.to(precision)
+        gain, unit, tiny = gain.to(precision), unit.to(precision), float(np.finfo(real).tiny)
 
         def witness(window: Value, lanes: int) -> Value:
-            total = size(self.samples(window + offsets[0], lanes)) * sizes[0]
-            for offset, weight in zip(offsets[1:], sizes[1:], strict=True):
-                total = total.plus_product(size(self.samples(window + offset, lanes)), weight)
+            first, *others = (flushed(size(self.samples(window + each, lanes)), tiny) for each in offsets)
+            total = first * sizes[0]
+            for sample, weight in zip(others, sizes[1:], strict=True):
+                total = total.plus_product(sample, weight)
             return total.to(precision) * gain * unit
 
         return witness
