@@ -62,16 +62,27 @@ def test_data_and_mask_in_any_order(rng, holes, orders):
     ],
     ids=str,
 )
-def test_every_method_reads_the_mask_with_no_copy_of_x(monkeypatch, rng, holes, view, keywords, nan):
+def test_every_method_reads_and_writes_masks_in_its_own_pass(monkeypatch, rng, holes, view, keywords, nan):
     monkeypatch.setattr(masked, "_with_nan", lambda *_: pytest.fail("x was copied"))
+    monkeypatch.setattr(masked, "_mark_nan", lambda *_: pytest.fail("the results were read again"))
     monkeypatch.setattr(type(faltung._cpu.device()), "slab_bytes", 40_000)
     holes = np.stack([holes, holes[::-1], holes[:, ::-1]])
     data = np.where(holes, 3e38, rng.random(holes.shape)).astype(np.float32)
     weights, keywords = np.outer([1, 2, 1], [1, 3, 4, 2]), keywords | {"axes": (1, 2), "nan": nan}
     x = np.ma.MaskedArray(data, holes)[view]
-    oracle.assert_matches(
-        faltung.correlate(x, weights, **keywords).data, x.filled(np.nan), weights, **keywords
-    )
+    y = faltung.correlate(x, weights, **keywords)
+    oracle.assert_matches(y.data, x.filled(np.nan), weights, **keywords)
+    assert_array_equal(y.mask.view(np.uint8), np.isnan(y.data))
+
+
+@pytest.mark.parametrize("method", ["direct", "fft"])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(("shape", "axes"), [((301, 403, 3), (0, 1)), ((9001, 5), (0,)), ((2, 1, 90), (2,))])
+def test_the_results_mask_in_many_tiles(rng, shape, axes, order, method):
+    x = np.ma.MaskedArray(rng.random(shape).copy(order), (rng.random(shape) < 0.02).copy(order))
+    weights = rng.random((5,) * len(axes))
+    y = faltung.correlate(x, weights, axes=axes, method=method, dtype=np.float32)
+    assert_array_equal(y.mask.view(np.uint8), oracle.reference(x.mask, weights != 0, axes=axes) > 0)
 
 
 def test_complex_weights_and_a_plain_call_on_the_same_layout(rng, holes):

@@ -102,7 +102,10 @@ class Chain:
                 if reads_mask:
                     first["mask"] = arrays["mask"] + x_offset // ITEMSIZE[self._first.x_dtype]
                 before(first, context)
-                after({"x": middle, "out": arrays["out"] + out_offset}, context)
+                second = {"x": middle, "out": arrays["out"] + out_offset}
+                if "out_mask" in arrays:
+                    second["out_mask"] = arrays["out_mask"] + out_offset // ITEMSIZE[self._second.out_dtype]
+                after(second, context)
 
         return run
 

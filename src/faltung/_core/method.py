@@ -18,7 +18,7 @@ class Context(NamedTuple):
     workers: int | None = None  # on the CPU; None for the default
 
 
-# Of a problem's inputs and outputs, by name.
+# Of a problem's inputs and outputs, by name. The CPU sets an "out_mask", of out's steps, where out is NaN.
 Addresses: TypeAlias = Mapping[str, int]
 
 # Runs, or queues, the work. Safe to call from many threads at once.

@@ -18,6 +18,7 @@ from faltung._cpu import jit
 from faltung._cpu.builder import WORD
 from faltung._cpu.dims import TileDim
 from faltung._cpu.load import Load, emit_load
+from faltung._cpu.out_mask import emit_mask_row
 from faltung._cpu.records import Params, Span, TileAxis
 from faltung._cpu.store import Store, emit_store
 
@@ -103,11 +104,15 @@ def with_values(
     )
 
 
-def with_mask(params: int, problem: Problem, arrays: Addresses) -> NDArray[np.int64]:
+def with_masks(params: int, problem: Problem, arrays: Addresses) -> NDArray[np.int64]:
     """A copy of the `Params` at this address, for one call."""
-    fields = np.frombuffer(ctypes.string_at(params, len(Params._fields) * WORD), np.int64).copy()
-    fields[Params._fields.index("mask_origin")] = arrays["mask"] - arrays["x"] // ITEMSIZE[problem.x_dtype]
-    return fields
+    copy = Params(*(ctypes.c_int64 * len(Params._fields)).from_address(params))
+    if "mask" in arrays:
+        copy = copy._replace(mask_origin=arrays["mask"] - arrays["x"] // ITEMSIZE[problem.x_dtype])
+    if "out_mask" in arrays:
+        origin = arrays["out_mask"] - arrays["out"] // ITEMSIZE[problem.out_dtype]
+        copy = copy._replace(out_mask_origin=origin, mask_row=jit.routine(emit_mask_row, problem.out_dtype))
+    return np.array(copy, np.int64)
 
 
 def _ahead(dims: Sequence[TileDim], channels: int, itemsize: int) -> int:

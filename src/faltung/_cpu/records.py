@@ -43,6 +43,8 @@ class Params(NamedTuple, Generic[T]):
     operands: T = UNBOUND  # -> the address of each of the epilogue's
     # Given with the arrays:
     mask_origin: T = UNBOUND  # a sample's mask lies this far beyond its address over its size
+    out_mask_origin: T = UNBOUND  # and a result's
+    mask_row: T = UNBOUND  # -> the routine that writes those; or null
 
 
 class WorkQueue(NamedTuple, Generic[T]):

@@ -11,6 +11,8 @@ from faltung._cpu.builder import Value
 from faltung._cpu.load import first_position, sample_index
 from faltung._cpu.records import Params, Span, TileAxis
 
+ROWS_AHEAD = 4  # to prefetch: the processor does not foresee the next of a tile's short rows in out
+
 # For one axis, how many planes there are along it, and how each cursor moves from one to the next.
 Walk: TypeAlias = Callable[[Value, TileAxis[Value], Span[Value]], tuple[Value, Sequence[Value]]]
 
@@ -61,6 +63,20 @@ class Tile:
         for cursors in self.planes(self.params.rank - 2, walk, sums, self.out):
             self.params.store.call(self._params_address, self.scratch, *cursors, plane.value)
             plane.value += 1
+
+    def mask_results(self) -> None:
+        """Once they are all in out."""
+
+        def walk(_: Value, axis: TileAxis[Value], span: Span[Value]) -> tuple[Value, Sequence[Value]]:
+            return span.sums // axis.pool, (axis.out_step,)
+
+        params = self.params
+        with self.code.when(params.mask_row != 0):
+            axis, span = self.axis(params.rank - 1)
+            count = span.sums // axis.pool * params.channels
+            row_step = self.axis(params.rank - 2)[0].out_step
+            for (row,) in self.planes(params.rank - 1, walk, self.out):
+                params.mask_row.call(row, count, params.channel_out_step, params.out_mask_origin, row_step)
 
     def axis(self, index: Value) -> tuple[TileAxis[Value], Span[Value]]:
         return self.params.axes.record(TileAxis, index), self.scratch.record(Span, index)

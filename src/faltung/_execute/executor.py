@@ -4,6 +4,8 @@ from collections.abc import Callable, Hashable, Iterable
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from faltung._arrays import adapter_of, adapters, as_numpy
 from faltung._arrays.adapter import ArrayAdapter, Layout
 from faltung._arrays.numpy import MASKED
@@ -57,8 +59,8 @@ def execute(filter: Filter, x: Any, out: Any = None) -> Any:
         return run(filter, x, address, out, context)
 
 
-def execute_masked(filter: Filter, x: Any) -> Any:
-    """As if the masked samples were NaN. The load step reads the mask."""
+def execute_masked(filter: Filter, x: Any) -> tuple[Any, Any]:
+    """As if the masked samples were NaN. Gives the results, of float32 or float64, and which are NaN."""
     address = MASKED.address(x)
     launch = launch_for(filter, MASKED, x, address, None)
     return launch.run(filter, x, address, None, launch.context())
@@ -173,9 +175,10 @@ def _planned(filter: Filter, adapter: ArrayAdapter, x: Any, layout: Layout, out:
         return result
 
     def run_masked(filter: Filter, x: Any, address: int, out: None, context: Context) -> Any:
-        result = allocate()
-        program({"x": address, "mask": address_of(x.mask), "out": address_of(result)}, context)
-        return result
+        mask = np.empty_like(result := allocate(), bool)
+        masks = {"mask": address_of(x.mask), "out_mask": address_of(mask)}
+        program({"x": address, "out": address_of(result), **masks}, context)
+        return result, mask
 
     return run_masked if structure.is_masked else run, choice
 

@@ -31,12 +31,13 @@ def apply(filter: Filter, x: Any, out: Any, dispatch: Dispatch) -> Any:
         if x.mask is not np.ma.nomask and dtypes.is_integer(name := dtype_of(data)):
             data = data.astype(dtypes.float_for(name))
         on_the_cpu = spec.device is None and not any(map(on_device, filter.arrays))
-        if out is None and on_the_cpu and not np.iscomplexobj(data) and _in_step(data, x.mask):
-            values = execute_masked(filter, np.ma.MaskedArray(data, x.mask))
+        is_usual = out is None and spec.dtype in ("float32", "float64") and 0 not in spec.shape
+        if is_usual and on_the_cpu and not np.iscomplexobj(data) and _in_step(data, x.mask):
+            values, mask = execute_masked(filter, np.ma.MaskedArray(data, x.mask))
         else:
             values = dispatch(filter, _with_nan(data, x.mask, spec.workers), target)
-        mask = np.empty_like(values, bool)
-        _mark_nan(values, mask, spec.workers)
+            mask = np.empty_like(values, bool)
+            _mark_nan(values, mask, spec.workers)
     if out is None:
         return np.ma.MaskedArray(values, mask, fill_value=x.fill_value if values.dtype == x.dtype else None)
     return _with_mask(out, mask)

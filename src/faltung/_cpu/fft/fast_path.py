@@ -22,9 +22,8 @@ from faltung._cpu.elements import gather, interleaved, separated
 from faltung._cpu.fft.part import PLACE_BYTES, Part, Place, state_of, two_to
 from faltung._cpu.fft.records import RANK, FftParams, GuardMemory, Spectrum, Suspect, Variant
 from faltung._cpu.fft.reductions import ROW_WIDTHS, Energy
-from faltung._cpu.tile import Tile
+from faltung._cpu.tile import ROWS_AHEAD, Tile
 
-_ROWS_AHEAD = 4  # the processor does not foresee the next of a tile's short rows in out
 # Noise has the energy of one sample in twenty at its peak. Far fewer may be a list.
 _SAMPLES_PER_LONE_PEAK = 256
 
@@ -34,13 +33,13 @@ def emit_fast_path(code: Code, variant: Variant) -> None:
 
     Those are tiles of wide integers, and tiles to be summed directly whose tables are not filled in yet.
     """
-    ask, params, scratch, memory, numbers, count, loader, x, out, report, ledger, strict = code.arguments(12)
+    ask, params, scratch, memory, numbers, count, *movers, x, out, report, ledger, strict = code.arguments(13)
     rejected, address = code.variable(0), code.stack(PLACE_BYTES)
     address.fill(0, PLACE_BYTES)
     state_of(address).memory.value = memory
     for index in code.range(0, count):
         number = (numbers + index * WORD).load()
-        tile = _FastPath(variant, params.record(FftParams), loader, scratch, x, out, number)
+        tile = _FastPath(variant, params.record(FftParams), movers, scratch, x, out, number)
         accounts = ledger + number * (variant.parts * 2 * WORD)
         with code.when(~tile.run(address, (params, ask, scratch, report), accounts, strict)):
             (numbers + rejected.value * WORD).store(number)
@@ -50,11 +49,12 @@ def emit_fast_path(code: Code, variant: Variant) -> None:
 
 class _FastPath:
     def __init__(
-        self, variant: Variant, params: FftParams[Value], loader: Value, scratch: Value, *where: Value
+        self, variant: Variant, params: FftParams[Value], movers: list[Value], scratch: Value, *where: Value
     ) -> None:
         self._code, self._variant, self._params, self._scratch = scratch.code, variant, params, scratch
+        loader, storer = movers
         self._source = Tile(loader, scratch, *where)
-        self._target = Tile(params.storer, scratch + params.storer_tables, *where)
+        self._target = Tile(storer, scratch + params.storer_tables, *where)
 
     def run(
         self, address: Value, shared: tuple[Value, Value, Value, Value], ledger: Value, strict: Value
@@ -97,6 +97,7 @@ class _FastPath:
             is_buffered.value = is_done.value
         with code.when(is_buffered.value):
             self._target.store(sums)
+        self._target.mask_results()
         return is_done.value
 
     def _load(self) -> None:
@@ -197,7 +198,7 @@ class _FastPart(Part):
         listed, size = self.place.scratch + self.params.suspects, ITEMSIZE[precision]
         factor, least_square = unit.to(precision), code.variable((least * least).to(precision))
         for planes, target, window in self._kept():
-            (target + _ROWS_AHEAD * self.place.target_row_step).prefetch()
+            (target + ROWS_AHEAD * self.place.target_row_step).prefetch()
             # Adding 0 turns -0 into 0.
             self.write(target, [code.constant(0, precision).plus_product(each, factor) for each in planes])
             squares = reduce(add, (values * values for values in planes))

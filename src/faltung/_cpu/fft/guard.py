@@ -75,7 +75,9 @@ class _Guard(Judge):
 
     def _raise(self) -> None:
         code, state, real = self.code, self.state, self.variant.real
-        for start, lanes in code.vectors(self.variant.planes * self.params.sample_count, (code.lanes(real), 1)):
+        for start, lanes in code.vectors(
+            self.variant.planes * self.params.sample_count, (code.lanes(real), 1)
+        ):
             at = self.place.samples + start * ITEMSIZE[real]
             at.store(at.load(real, lanes) * FAINT[real] ** -0.5)
         state.worth.value = FAINT[real] ** 0.5

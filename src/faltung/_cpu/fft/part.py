@@ -276,7 +276,7 @@ class Part:
             goes_on.value &= top.value >= 0
 
     def units(self, precision: str) -> tuple[Value, Value]:
-        """Two factors that bring the last transform's sums to the samples' units. One could be out of range."""
+        """Two factors that bring a transform's sums to the samples' units. One might be out of range."""
         exponent = self.state.exponent.value
         return two_to(exponent >> 1, precision), two_to(exponent - (exponent >> 1), precision)
 

@@ -102,10 +102,11 @@ class OverlapSave:
         problem, layout = self._tiling.problem, self._layout
         report = (ctypes.c_int64 * len(Report._fields))()
         ledger = np.zeros((layout.loader.tiles, layout.variant.parts, 2))
-        loader = self._loader
-        if "mask" in arrays:
-            loader = address(_held := load_store.with_mask(loader, problem, arrays))
-        shared = loader, arrays["x"], arrays["out"], ctypes.addressof(report), address(ledger)
+        movers = [self._loader, self._storer]
+        if "mask" in arrays or "out_mask" in arrays:
+            _held = [load_store.with_masks(params, problem, arrays) for params in movers]
+            movers = list(map(address, _held))
+        shared = *movers, arrays["x"], arrays["out"], ctypes.addressof(report), address(ledger)
 
         def may_hide() -> bool:
             return bool(problem.pooled_later and Report(*report).any_lost)
@@ -123,7 +124,7 @@ class OverlapSave:
         strictly: Array | None,
         is_futile: Callable[[], bool] = bool,
     ) -> None:
-        firsts, (loader, x, out, *_) = iter(self._firsts), shared
+        firsts, (loader, storer, x, out, *_) = iter(self._firsts), shared
         by_thread: dict[int, _Buffers] = {}
 
         def step() -> bool:
@@ -142,7 +143,7 @@ class OverlapSave:
                 raise MemoryError("there is no room for a tile's buffers")
             if len(numbers):
                 with self._limb_threads:
-                    self._limbs.run(loader, self._storer, numbers, x, out)
+                    self._limbs.run(loader, storer, numbers, x, out)
             return True
 
         run_on(min(worker_count(context.workers), self._most_workers), step)
@@ -171,7 +172,6 @@ class OverlapSave:
             largest_sample = largest_exact_scale(variant.precision) / max(1, gain)
         round_price, wide_round_price = layout.round_prices
         params = FftParams(
-            storer=self._storer,
             dim_steps=memory.hold(layout.dim_steps),
             writes_in_place=layout.writes_in_place,
             fade_exception=tiling.problem.fade_exception and not variant.omits_nan,

@@ -56,7 +56,6 @@ class Variant(NamedTuple):
 
 
 class FftParams(NamedTuple, Generic[T]):
-    storer: T  # -> Params
     dim_steps: T  # -> DimSteps for each axis of a tile
     writes_in_place: T
     fade_exception: T

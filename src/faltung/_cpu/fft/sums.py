@@ -18,6 +18,7 @@ from faltung._cpu.fft.part import product
 from faltung._cpu.fft.records import BLOCK
 from faltung._cpu.fft.segments import Selection
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
+from faltung._cpu.tile import ROWS_AHEAD
 
 _RUNS_PER_WINDOW = 40  # beside its own: finding them, and adding its lanes up
 # Adjacent windows are summed together where that is cheaper: a block costs as much as a crowd of single ones.
@@ -81,7 +82,7 @@ class Sums(Selection):
         self.write(target, self._with_carry(value, window))
 
     def _block_sums(self, window: Value, sums: Value) -> Value:
-        """Tells whether none overflowed. A vector shorter than a run serves two taps, of neighbouring sums."""
+        """Tells whether none overflowed. A vector shorter than a run serves two taps, of adjacent sums."""
         code, real, planes = self.code, self.variant.real, range(self.variant.planes)
         lanes = _BLOCK_VECTOR_BYTES // ITEMSIZE[real]
         zero, starts = code.constant(0, real, lanes), range(0, BLOCK, lanes)
@@ -174,6 +175,7 @@ class Sums(Selection):
             new = self._with_carry(values(point), window)
             for is_whole in code.branches((stride == 1) & (column + BYTE <= self.place.width)):
                 if is_whole:
+                    (row + column * step + ROWS_AHEAD * self.place.target_row_step).prefetch()
                     # Or LLVM makes this a masked store, which is many times slower on AMD's processors.
                     old = self.read(row, self.params.sum_count, column, real, BYTE, volatile=True)
                     self.write(row + column * step, list(map(members.unpacked(real).select, new, old)))
