@@ -38,7 +38,7 @@ NEEDED_BY = {
     "fft_dilate.cuh": ["levels"] * 2,
     "fft_levels.cuh": ["levels", "!fft-line-long"],
     "fft_outliers.cuh": ["levels"] * 2,
-    "fft_planes.cuh": ["noise-by-planes"],
+    "fft_planes.cuh": ["silence-by-planes"],
     "fft_repair.cuh": ["fft-plane"],
     "fft_spectrum.cuh": ["levels"],
     "fft_store.cuh": ["fft-plane", "fft-plane-float64"],
@@ -52,14 +52,7 @@ NEEDED_BY = {
 GRADIENT_CASES = {"gradient-plane": ((40, 264), (3, 5)), "gradient-four-axes": ((4, 5, 6, 7), (2, 3, 2, 3))}
 
 
-def check_noise_by_planes(gpu):
-    """A false energy makes suspects of all results, and exact sums may not stand in for so many."""
-    case = CASES["fft-planes"]
-    with mock.patch("faltung._gpu.fft.guard._most_products", return_value=0):
-        gpu.check(*case.arrays(np.random.default_rng(0)), **case.forced)
-
-
-GUARD_CASES = {"levels": real_data.check_levels, "noise-by-planes": check_noise_by_planes}
+GUARD_CASES = {"levels": real_data.check_levels, "silence-by-planes": real_data.check_silence_by_planes}
 
 
 def check_gradient(name, spoiled, gpu, rng, driver):

@@ -88,6 +88,9 @@ THROUGH_MEMORY = {
     "hot pixels": ([HOT], kinds.skirt),
     "silence": ([partial(kinds.filled, value=0)], flat),
     "blobs": ([kinds.mask], notched),
+    "fill value": ([kinds.filled], flat),
+    "fill value and infinities": ([kinds.filled, infinities], notched),
+    "all at once": ([kinds.blobs, HOT, partial(kinds.filled, value=-1e8), FEW_NAN], flat),
 }
 
 
@@ -133,15 +136,25 @@ def test_the_exception_lets_a_fade_keep_the_rounding_of_its_peak(gpu, variant, s
 
 @pytest.mark.parametrize("variant", ["one_kernel", "in_passes"])
 @pytest.mark.parametrize("loud", [slice(9000, 9001), slice(9000, 12_000), slice(0, 20_000)], ids=str)
-@pytest.mark.parametrize("size", [5e3, 1e5, 1e12])
+@pytest.mark.parametrize("size", [5e3, 1e5, 1e30])
 def test_the_exception_keeps_a_louder_group_in_its_windows(gpu, variant, loud, size):
     x, weights = data(LINE), kinds.reverb((500,))
     x[loud] = size
-    error = real_data.with_fade_exception(gpu, x, weights, variant)
-    error = np.abs(error - oracle.reference(x, weights, op="convolve", mode="full"))
+    with watching(fallback=False):
+        result = real_data.with_fade_exception(gpu, x, weights, variant)
+    error = np.abs(result - oracle.reference(x, weights, op="convolve", mode="full"))
     tops = np.ones(len(error))
     tops[loud.start : loud.stop + len(weights) - 1] = size
     assert (error <= 2e-6 * np.abs(weights).sum() * tops).all()
+
+
+@pytest.mark.parametrize("size", [1e-20, 1e-42, 1e30])
+def test_a_large_transform_scales_samples_of_any_size(gpu, size):
+    x, weights = data(LINE) * np.float32(size), kinds.reverb((500,))
+    with watching(fallback=False):
+        result = real_data.with_fade_exception(gpu, x, weights, "in_passes")
+    error = result - oracle.reference(x, weights, op="convolve", mode="full")
+    assert np.abs(error).max() <= np.abs(weights).sum() * (2e-6 * size + 2e-45)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -7,7 +7,7 @@ import faltung._gpu
 from faltung._core.cache import LRUCache
 from faltung._execute import executor
 from faltung._gpu.card import Card
-from faltung._gpu.fft import by_planes, guard
+from faltung._gpu.fft import by_planes, guard, transform
 
 
 class _NoFallback(guard.Guard):
@@ -36,6 +36,7 @@ def watching(driver=None, fallback=True, probed=False):
         mock.patch.object(executor, "launches", LRUCache(0)),
         mock.patch.object(by_planes, "_MOST_PLANES", 9),  # so that a small volume takes several runs
         mock.patch.object(guard, "_LEAST_PROBED", 0 if probed else guard._LEAST_PROBED),
+        mock.patch.object(transform, "_LEAST_TAPS_FOR_ROUNDS", 0),
         mock.patch.object(guard, "Guard", guard.Guard if fallback else _NoFallback),
         mock.patch.object(guard, "_TAPS_PER_PRODUCT", guard._TAPS_PER_PRODUCT if fallback else 0.1),
     ):

@@ -144,6 +144,7 @@ inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c);
 }  // namespace twin::math
 using namespace twin::math;
 
+inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

@@ -104,10 +104,7 @@ def bell(x: Array, rng: Generator) -> None:
     x[...] = skirt(x.shape, sigmas=8)
 
 
-def speech(
-    x: Array,
-    rng: Generator,
-) -> None:
+def speech(x: Array, rng: Generator) -> None:
     """Syllables that swell and die away, each at its own level, in phrases with digital silence between."""
     line = _along_longest(x)
     syllable = min(line.shape[-1] // 40 + 3, _SYLLABLE_SAMPLES)

@@ -105,13 +105,13 @@ def gpu_thresholds(precision: str, real: str) -> dict[str, float]:
         "excluded_ratio": 1 / (4 * _SUSPECT[real, real]),
         # Under the fade exception, the share of the scale that the bound on a result's error must stand on.
         "fade_suspect": _GPU_NOISE_PEAK[precision] / _SHARE_OF_A_GROUP[real],
-        "least_sample": _LEAST_SAMPLE[real],
+        **gpu_groups(real),
         # Samples below this share of a level's largest make the next level.
         "level_ratio": _SUSPECT[precision, real] ** 0.75,
     }
 
 
 def gpu_groups(real: str) -> dict[str, float]:
-    """Members of the survey's `Config`. A gap between two groups always leaves two bins empty."""
+    """Those that the survey needs. A gap between two groups always leaves two bins empty."""
     bits = {"float32": 12, "float64": 24}[real]
     return {"gap": 2.0**bits, "exponents_per_bin": bits // 3, "least_sample": _LEAST_SAMPLE[real]}

@@ -177,9 +177,3 @@ DEVICE Real balance(const Points& points, Exchange& shared) {
   const float rms = sqrt(block_total(shared.by_warp).input / points_per_block);
   return rms > 1e-30f && is_finite(rms) ? __uint_as_float(__float_as_uint(rms) & 0x7f800000) : 1;
 }
-
-DEVICE void scale_points(Points& points, Real real_factor, Real imaginary_factor) {
-#pragma unroll
-  for (int slot = 0; slot < points_per_thread; ++slot)
-    points[slot] = {points[slot].re * real_factor, points[slot].im * imaginary_factor};
-}

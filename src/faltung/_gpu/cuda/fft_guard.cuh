@@ -5,7 +5,8 @@
 //
 //     in one kernel     a few suspects without one are summed again (`fft_repair.cuh`). With more, or with
 //                       a NaN, the transform is left to `fft_levels`
-//     through memory    they are left to `fft_sparse`
+//     through memory    they are left to `fft_sparse`. If many lie over faint samples, they first get a
+//                       second round of transforms, without the loud ones
 //
 // What those cannot settle is marked, and the direct kernel filters it anew. Where a transform's squares
 // leave the type's range, every result is suspect. The thresholds in `Config` come from `_core/guard.py`.
@@ -31,6 +32,8 @@ struct alignas(16) Guard {
   Divisor words;        // in a transform
   uint32 least_zeros;   // with so many, a transform is not worth making
   int32 most_products;  // that `fft_sparse` adds for a word of results
+  uint32 least_faint;   // so many suspects over faint samples are worth another round
+  uint32 round, rounds, batch_size;
 };
 
 struct Scale {
@@ -50,13 +53,24 @@ DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak
   const double faintest = tiny / least(weight_energy, 1.0), samples = spectral.input * (0.5 / size / size);
   const double results = greatest(0.5 * spectral.output, tiny);
   const double square = greatest(greatest(samples, faintest) * weight_energy, results);
-  const bool in_range = square < huge && weight_energy > tiny * tiny && is_finite(samples + spectral.output);
+  const bool in_range = square < huge && weight_energy * huge > tiny && is_finite(samples + spectral.output);
   const bool roundable = !Config::exact_integer || square * size < Config::most_exact_energy;
   // The bound leaves room for a whole gap, so that a fade is excused only well above the faintest.
   const Real bound = fmax(Real(peak), rough_sqrt(Real(faintest * 0x1p48)));
   return {in_range && roundable ? rough_sqrt(Real(square)) : infinity<Real>(), rough_sqrt(Real(results)),
           bound, Real(sqrt(weight_energy)),
           fmin(Real(peak) / rough_sqrt(Real(greatest(samples, faintest))), Real(2 << tile_bits / 2))};
+}
+
+// The power of two at or below `size`, but within the range in which its inverse is one too.
+DEVICE Real power_of_two(Real size) {
+  const double bound = sizeof(Real) == 4 ? 0x1p126 : 0x1p1022;
+  return __longlong_as_double(__double_as_longlong(clamp<double>(size, 1 / bound, bound)) & 0x7ffll << 52);
+}
+
+// For a transform of samples that were divided by `unit`.
+DEVICE Scale operator*(Scale scale, Real unit) {
+  return {scale.noise * unit, scale.results * unit, scale.samples * unit, scale.weights, scale.crest};
 }
 
 // A spike's noise is not even: each pass leaves ghosts of it. The strongest land in the thread that holds the
@@ -147,14 +161,20 @@ class Inspection {
   }
 
   // The results that do not stand. The whole warp must call it, once the points are no longer needed.
-  DEVICE Slots without_witness(const Findings& found, const Input* x, const Weights& weights) const {
-    if constexpr (Config::exact_integer) return found.faulty;
-    if (found.shortfall > 0 &&
-        !Witnesses(x, problem, overlap, weights, origin, thread).one_exceeds(kept, found.shortfall))
-      return kept;
-    if (!__any_sync(full_warp_mask, found.small != 0)) return found.faulty;
-    return found.faulty | Witnesses(x, problem, overlap, weights, origin, thread, found.least_loud)
-                              .lacking(found.small & ~found.faulty, found.threshold, guard.heaviest_tap);
+  DEVICE Unwitnessed without_witness(const Findings& found, const Input* x, const Weights& weights,
+                                     Haste haste = {}) const {
+    if constexpr (Config::exact_integer) return {found.faulty};
+    const bool falls_short =
+        found.shortfall > 0 &&
+        !Witnesses(x, problem, overlap, weights, origin, thread).one_exceeds(kept, found.shortfall);
+    if (falls_short && !Config::has_census) return {kept};
+    const Slots suspects = falls_short ? kept : found.small;
+    if (!__any_sync(full_warp_mask, suspects != 0)) return {found.faulty};
+    const auto [all, faint] =
+        Witnesses(x, problem, overlap, weights, origin, thread, found.least_loud)
+            .lacking(suspects & ~found.faulty, fmax(found.threshold, falls_short ? found.shortfall : 0),
+                     guard.heaviest_tap, haste);
+    return {found.faulty | all, faint};
   }
 
   // Leaves the whole transform to a later kernel.
@@ -252,12 +272,13 @@ class Inspection {
   }
 
   // The noise is now weighed against the sum of |weights| times the loudest group in the window. That is at
-  // least the magnitude, and at least the weights' norm times any one sample. If no sample is louder than the
-  // surveyed group, any one of that group is enough, and a result that fainter samples could not reach shows
-  // one.
+  // least the magnitude, and at least the weights' norm times any one sample. Any one of the tile's loudest
+  // group is enough, and a result that fainter samples could not reach shows one. That group takes in all
+  // within a gap of the peak, and the surveyed group if no sample is louder.
   DEVICE void excuse_fades(Scale scale, Real noise, Findings& found) const {
     const Real enough = noise * Real(Config::fade_suspect);
-    if (scale.samples < notes.most_loud) found.group_floor = notes.least_loud;
+    found.group_floor = fmax(scale.samples * Real(2 / Config::gap), Real(Config::least_sample));
+    if (scale.samples < notes.most_loud) found.group_floor = fmin(found.group_floor, Real(notes.least_loud));
     const Real taps =
         problem.axes[depth_axis].taps * problem.axes[row_axis].taps * problem.axes[column_axis].taps;
     const Real out_of_reach = rough_sqrt(taps) * scale.weights * found.group_floor;

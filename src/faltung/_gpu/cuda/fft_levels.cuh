@@ -23,12 +23,6 @@ struct Shared {
   alignas(16) uint32 next;  // among the rejected transforms
 };
 
-// The power of two at or below `size`, but within the range in which its inverse is one too.
-DEVICE Real power_of_two(Real size) {
-  const double bound = sizeof(Real) == 4 ? 0x1p126 : 0x1p1022;
-  return __longlong_as_double(__double_as_longlong(clamp<double>(size, 1 / bound, bound)) & 0x7ffll << 52);
-}
-
 struct Filtered {
   Energy<Real> energy;
   Real ones;  // where NaN is omitted, what a sample's one has become
@@ -93,7 +87,7 @@ class Levels {
       write_unpooled(points, inspection, threadIdx.x, out, problem);
       inspection.kept = todo;
       stuck |= found.faulty;
-      todo = inspection.without_witness(found, x, weights) & ~found.faulty;
+      todo = inspection.without_witness(found, x, weights).all & ~found.faulty;
       if (!__syncthreads_or(shared.suspects.add(todo) > guard.affordable_suspects)) break;
     }
     if (__syncthreads_or(shared.suspects.add(stuck) > most_suspects ||
@@ -196,9 +190,7 @@ class Levels {
     const auto [energy, ones] = filter_staged(spectrum, unit, empty);
     const Scale scale = scale_of({energy.input, energy.output}, weight_energy, block_peak(shared.exchange));
     inspection.kept = Config::mask_nan ? todo : todo & ~empty;
-    Findings found = inspection.inspect(
-        points, {scale.noise * unit, scale.results * unit, scale.samples * unit, scale.weights, scale.crest},
-        hides_results);
+    Findings found = inspection.inspect(points, scale * unit, hides_results);
     found.small &= ~empty;
     if constexpr (Config::mask_nan)
       for_each_slot([&, ones = ones](int slot, int) { points[slot].im /= ones; });

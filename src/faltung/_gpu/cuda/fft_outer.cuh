@@ -24,8 +24,9 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   const int thread = blockIdx.x % blocks_per_transform * threads_per_tile + threadIdx.x;
   const Position origin = tiling.origin(first_transform + transform);
   Point* own = scratch + (int64(transform) << tile_bits) + OuterPass::own_bits(thread);
-  if constexpr (!is_top || direction == inverse) {
-    if (notes && Census(notes, guard, transform).is_sparse()) return;  // the weights' passes have no notes
+  if (!Config::of_weights && notes) {  // the weights' passes have none
+    const Census census(notes, guard, transform);
+    if (is_top && direction == forward ? census.is_idle() : census.is_skipped()) return;
   }
 
   Points points;
@@ -40,12 +41,11 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   }
 
   if constexpr (is_top && direction == inverse) {
-    const Census census(notes, guard, transform);
-    const Scale scale =
-        scale_of(energies[transform], weight_energies[kernel_at(overlap, origin)].input, census.peak());
+    const Energy<double> energy = energies[transform];
+    const double weight_energy = weight_energies[kernel_at(overlap, origin)].input;
     OuterPass::run<direction>(points, thread);
-    store_or_defer(points, {problem, overlap, guard, origin, thread, *notes}, scale, census, thread, x, out,
-                   problem, weights, own);
+    store_or_defer(points, {problem, overlap, guard, origin, thread, *notes}, energy, weight_energy,
+                   {notes, guard, transform}, thread, x, out, problem, weights, own);
   } else {
     OuterPass::run<direction>(points, thread);
 #pragma unroll

@@ -207,3 +207,9 @@ template <class T>
 struct alignas(2 * sizeof(T)) Energy {
   T input, output;
 };
+
+DEVICE void scale_points(Points& points, Real real_factor, Real imaginary_factor) {
+#pragma unroll
+  for (int slot = 0; slot < points_per_thread; ++slot)
+    points[slot] = {points[slot].re * real_factor, points[slot].im * imaginary_factor};
+}

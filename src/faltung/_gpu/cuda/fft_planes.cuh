@@ -34,10 +34,16 @@ DEVICE void transform_plane(const Input* x, const Problem& problem, const Overla
   census.take(points, threadIdx.x, weight_energy);
   transform_forward(points, shared);
   write_spectrum(scratch + (column.first + plane) * points_per_block, points);
-  const Real energy = sum_lanes(energy_of<Real>(points));
-  if (threadIdx.x % warp_size == 0) shared.by_warp[threadIdx.x / warp_size] = {energy, 0};
+  // The unit is not known yet, so the squares may need a double's range.
+  double energy = sum_lanes(energy_of<Real>(points));
+  if (sizeof(Real) == 4 && energy != 0 && !(energy > 0x1p-80 && energy < 0x1p127))
+    energy = sum_lanes(energy_of<double>(points));
+  double* by_warp = reinterpret_cast<double*>(shared.by_warp);
+  if (threadIdx.x % warp_size == 0) by_warp[threadIdx.x / warp_size] = energy;
   __syncthreads();
-  if (threadIdx.x == 0) energies[column.first + plane] = block_total(shared.by_warp).input;
+  if (threadIdx.x >= warp_size) return;
+  energy = sum_lanes(threadIdx.x < block_threads / warp_size ? by_warp[threadIdx.x] : 0);
+  if (threadIdx.x == 0) energies[column.first + plane] = energy;
 }
 
 // One frequency through all of a column's planes. As in the march, unfinished sums move up one place a step.
@@ -87,7 +93,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   const int place = blockIdx.x % blocks_per_column;
   const int64 kernel = int64(kernel_at(overlap, column.origin)) * depth_taps;
   const Census census(notes, guard, blockIdx.x / blocks_per_column, Config::stage == 1 ? 0 : place);
-  if (Config::stage > 0 && census.is_sparse()) return;
+  if (Config::stage == 0 ? census.is_idle() : census.is_skipped()) return;
 
   if constexpr (Config::stage == 0) {
     const int tap = threadIdx.x % warp_size;
@@ -101,13 +107,17 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
     Point* plane = scratch + (column.first + place) * points_per_block;
     Points points;
     read_spectrum(plane, [&](int slot, Point value) { points[slot] = value; });
-    const auto [input, weight_energy] =
-        weighted_energy(energies + column.first + place, weight_energies + kernel);
+    auto [input, weight_energy] = weighted_energy(energies + column.first + place, weight_energies + kernel);
+    const Real unit = census.unit();
+    if (unit != 1) {
+      scale_points(points, 1 / unit, 1 / unit);
+      if (input != 0) input = (input + 0x1p-1000) / unit / unit;  // for squares that underflowed
+    }
     const Energy<Real> energy = invert_block(points, 0, shared_memory<Shared>());
     Position origin = column.origin;
     origin.along[depth_axis] += place;
-    const Scale scale = scale_of({input, energy.output}, weight_energy, census.peak());
-    store_or_defer(points, {problem, overlap, guard, origin, int(threadIdx.x), *notes}, scale, census,
-                   threadIdx.x, x, out, problem, weights, plane + threadIdx.x);
+    store_or_defer(points, {problem, overlap, guard, origin, int(threadIdx.x), *notes},
+                   {input, energy.output}, weight_energy, census, threadIdx.x, x, out, problem, weights,
+                   plane + threadIdx.x);
   }
 }

@@ -39,7 +39,9 @@ DEVICE void finish_patch(const Input* x, Output* out, const Problem& problem, co
   const Census census(notes, guard, place.transform, place.plane);
   const Windows windows(x, problem, overlap, guard, weights, place.origin, census, place.word);
   Inspection inspection(problem, overlap, guard, place.origin, point, *notes);
-  const Slots kept = inspection.kept;
+  // In a later round, a result keeps its earlier value if the loud samples turn out to be its witness.
+  const Deferred due =
+      census.is_first() ? Deferred{inspection.kept, infinity<Real>()} : census.earlier().deferred(point);
   Sums sums;
 
   const auto mark_of = [&](Slots results)->volatile Mark& {  // of the first
@@ -57,27 +59,26 @@ DEVICE void finish_patch(const Input* x, Output* out, const Problem& problem, co
     write_unpooled(points, inspection, point, out, problem);
   };
 
-  Slots left = kept;
-  Real floor = infinity<Real>();
+  Deferred left = {due.results, infinity<Real>()};
   if (!census.is_sparse()) {
-    const bool has_own = lane < points_per_thread && census.flags[own_word(point)] & has_unwitnessed;
-    left = transposed(has_own ? census.particulars[own_word(point)].unwitnessed : 0);
-    floor = max_lanes(Real(has_own ? census.particulars[own_word(point)].floor : 0));
+    left = census.deferred(point);
     if (census.any_excluded()) {
       for_each_slot([&](int slot, int which) {
         Point raw = raw_sums[slot_bits(slot) + lane];
-        sums[which][slot].value = convert<Wide>(part(raw, which));
+        sums[which][slot] = {convert<Wide>(part(raw, which)), due.floor};
       });
-      settle(kept, windows.add<has_excluded>(sums, kept));
-      left &= slots_where([&](int slot, int which) { return sums[which][slot].is_open(); });
+      const Real excusing = census.is_first() ? infinity<Real>() : census.earlier().excusing();
+      settle(due.results, windows.add<has_excluded>(sums, due.results, excusing));
+      left.results &= slots_where([&](int slot, int which) { return sums[which][slot].is_open(); });
     }
+    if (census.passes_on()) return;
     // Once a neighbour has given up, the direct kernel will overwrite these anyway.
-    Slots unmarked_ones = left;
+    Slots unmarked_ones = left.results;
     while (unmarked_ones && mark_of(unmarked_ones) != unmarked) unmarked_ones &= unmarked_ones - 1;
     if (!__any_sync(full_warp_mask, unmarked_ones != 0)) return;
   }
-  for_each_slot([&](int slot, int which) { sums[which][slot] = {{}, floor}; });
-  settle(left, windows.add<only_zeros>(sums, left));
+  for_each_slot([&](int slot, int which) { sums[which][slot] = {{}, left.floor}; });
+  settle(left.results, windows.add<only_zeros>(sums, left.results, census.excusing()));
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
@@ -89,7 +90,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   bool any_due = false;
   for (uint32 transform = lane; transform < transforms; transform += warp_size) {
     const Census census(notes, guard, transform);
-    any_due |= census.defers_all() || census.tally.any_unwitnessed;
+    any_due |= census.defers_all() || (census.tally.any_unwitnessed && !census.passes_on());
   }
   if (!__any_sync(full_warp_mask, any_due)) return;
 
@@ -100,11 +101,16 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   const auto is_due = [&](uint32 patch) {
     const Place place(tiling, guard, first_transform, first_word(patch));
     const Census census(notes, guard, place.transform, place.plane);
-    uint8 flags = 0;
+    const auto any_deferred = [&](const Census& round) {
+      uint8 flags = 0;
 #pragma unroll
-    for (int slot = 0; slot < points_per_thread; ++slot)
-      flags |= census.flags[place.word + slot_bits(slot) / 32];
-    return (census.defers_all() || flags & has_unwitnessed) && place.has_results(problem, overlap);
+      for (int slot = 0; slot < points_per_thread; ++slot)
+        flags |= round.flags[place.word + slot_bits(slot) / 32];
+      return flags & has_unwitnessed;
+    };
+    if (!census.is_first() && !any_deferred(census.earlier())) return false;
+    return (census.defers_all() || (any_deferred(census) && !census.passes_on())) &&
+           place.has_results(problem, overlap);
   };
   // Work comes in runs, so neighbouring patches go to different warps. Each looks at 32 of its own at once.
   const uint32 warps = gridDim.x * threads_per_tile / warp_size,

@@ -61,7 +61,7 @@ template <class Overwrite>
 DEVICE void settle(const Inspection& inspection, const Findings& found, const Input* x,
                    const Problem& problem, const Weights& weights, Suspects& suspects, int most,
                    Overwrite overwrite) {
-  suspects.add(inspection.without_witness(found, x, weights));
+  suspects.add(inspection.without_witness(found, x, weights).all);
   __syncthreads();
   if (suspects.count > most) {
     inspection.reject(blockIdx.x);
@@ -86,10 +86,16 @@ DEVICE void write_unpooled(Held&& points, const Inspection& inspection, int thre
 }
 
 // The store step of a transform that went through memory. This thread's first point came from `scratch`.
-DEVICE void store_or_defer(Points& points, Inspection inspection, Scale scale, const Census& census,
-                           int thread, const Input* x, Output* out, const Problem& problem,
-                           const Weights& weights, Point* scratch) {
-  Findings found = inspection.inspect(points, scale, census.any_excluded());
+// The points and their energy are in the census's unit.
+DEVICE void store_or_defer(Points& points, Inspection inspection, Energy<double> energy, double weight_energy,
+                           const Census& census, int thread, const Input* x, Output* out,
+                           const Problem& problem, const Weights& weights, Point* scratch) {
+  const Real unit = census.unit();
+  if (unit != 1) scale_points(points, unit, unit);
+  Scale scale = scale_of(energy, weight_energy, census.peak() / unit) * unit;
+  if (unit == least_unit) scale.samples = census.peak();  // that allowance itself underflows
+  if (!census.is_first()) inspection.kept &= census.earlier().deferred(thread).results;
+  Findings found = inspection.inspect(points, scale, Config::has_census && census.tally.any_spoiled);
   if (const Slots empty = census.empty_windows(found.small, thread, problem)) {
     for_each_slot([&](int slot, int which) {
       if (holds(empty, slot, which)) part(points[slot], which) = {};
@@ -102,12 +108,14 @@ DEVICE void store_or_defer(Points& points, Inspection inspection, Scale scale, c
   } else {
     write_unpooled(points, inspection, thread, out, problem);
   }
-  const Slots unwitnessed = inspection.without_witness(found, x, weights);
+  const Real loud = census.may_excuse() ? found.group_floor : Real(census.peak() * Config::level_ratio);
+  const Haste haste = {census.has_later() ? loud : 0, census.has_silence(problem)};
+  const Unwitnessed unwitnessed = inspection.without_witness(found, x, weights, haste);
   if (Config::has_census && is_finite(scale.noise)) {
-    census.defer(unwitnessed, found.faulty ? infinity<Real>() : fmax(found.threshold, found.shortfall),
+    census.defer(unwitnessed, found.faulty ? infinity<Real>() : fmax(found.threshold, found.shortfall), loud,
                  thread);
   } else {
-    inspection.mark_tiles(unwitnessed);
+    inspection.mark_tiles(unwitnessed.all);
   }
 }
 

@@ -15,10 +15,13 @@ struct Sum {
   Wide value = {};
   Real margin = infinity<Real>();  // what its magnitude still lacks of being a witness
 
-  DEVICE void add(Weight weight, Accumulator sample, bool may_witness) {
+  // A sample that is `excusing` is a witness under any weight but zero.
+  DEVICE void add(Weight weight, Accumulator sample, Real excusing) {
     const Wide next = multiply_add(convert<WideOf<Weight>>(weight), convert<Wide>(sample), value);
+    const bool excuses = Config::fade_exception && size_of(sample) >= excusing;
+    const Real term = excuses ? infinity<Real>() : size_of(weight) * size_of(sample);
     value = is_zero(weight) ? value : next;
-    if (may_witness) margin -= size_of(weight) * size_of(sample);
+    margin -= is_zero(weight) ? 0 : term;
   }
 
   DEVICE bool has_witness() const { return margin < 0; }
@@ -38,7 +41,7 @@ class Windows {
 
   // Adds the products of the samples that `flag` picks out. Returns the sums for which there were too many.
   template <Flag flag>
-  DEVICE Slots add(Sums& sums, Slots wanted) const {
+  DEVICE Slots add(Sums& sums, Slots wanted, Real excusing) const {
     uint32 open[2] = {uint32(wanted), uint32(wanted >> 32)};
     const uint32 tiles = __any_sync(full_warp_mask, open[0]) | __any_sync(full_warp_mask, open[1]) << 1;
     // A lane looks at the flags of four words at a time, along one row of samples.
@@ -57,13 +60,16 @@ class Windows {
         if (!__any_sync(full_warp_mask, hits)) continue;
 #pragma unroll
         for (int which = 0; which < tiles_per_transform; ++which) {
-          for (uint32 rest = hits >> which & each_byte;
-               budget >= 0 && __any_sync(full_warp_mask, open[which]);) {
+          uint32 rest = hits >> which & each_byte, sifted_for = 0;
+          while (budget >= 0 && __any_sync(full_warp_mask, open[which])) {
+            if (is_filtered(row_axis) && __any_sync(full_warp_mask, open[which] != sifted_for))
+              rest = in_reach<flag>(rest, sifted_for = open[which], which, own, plane, row);
             const int next = __ffs(__ballot_sync(full_warp_mask, rest)) - 1;
             if (next < 0) break;
             const int number = from_lane(own + (__ffs(rest) - 1) / 8, next);
             if (lane == next) rest &= rest - 1;
-            budget -= add_word<flag>(sums[which], open[which], which, number, plane, from_lane(row, next));
+            budget -= add_word<flag>(sums[which], open[which], which, number, plane, from_lane(row, next),
+                                     excusing);
           }
         }
         if (budget < 0 || !__any_sync(full_warp_mask, open[0] | open[1]))
@@ -107,14 +113,55 @@ class Windows {
     return is_blank ? problem.cval : loaded(x[offset]);
   }
 
+  // The tap over a word's first sample, for the patch's first column.
+  DEVICE int tap_over(int number, int plane, int row) const {
+    return 32 * (number - word) - (plane << depth_bit) - (row << row_bit);
+  }
+
+  // Those of a lane's four words in which a picked sample lies in some window that is `open`.
+  template <Flag flag>
+  DEVICE uint32 in_reach(uint32 words, uint32 open, int which, int first, int plane, int row) const {
+    uint32 columns = 0;
+#pragma unroll
+    for (int slot = 0; slot < points_per_thread; ++slot) {
+      const uint32 own = __ballot_sync(full_warp_mask, open >> slot & 1);
+      if (is_inside(row - slot, axis(1).taps)) columns |= own;
+    }
+    const int low = __ffs(columns) - 1, high = warp_size - 1 - __clz(columns) + axis(2).taps;
+    uint32 found = 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int tap = tap_over(first + i, plane, row);
+      if (columns && words >> 8 * i & 1 &&
+          census.picked<flag>(first + i, which) & bits_between(low - tap, high - tap))
+        found |= 1 << 8 * i;
+    }
+    return found;
+  }
+
+  // A short sum needs no wider type, unless it is not finite. Tells whether the warp's all were.
+  DEVICE static bool add_together(Sum& sum, const Weight (&weights)[samples_at_once][points_per_thread],
+                                  Accumulator own, int from) {
+    Accumulator products = {};
+    Real terms = 0;
+#pragma unroll
+    for (int i = 0; i < samples_at_once; ++i) {
+      const Accumulator sample = from_lane(own, from + i);
+      products = multiply_add(weights[i][0], sample, products);
+      terms += size_of(weights[i][0]) * size_of(sample);
+    }
+    if (__any_sync(full_warp_mask, !is_finite(products))) return false;
+    sum = {sum.value + convert<Wide>(products), sum.margin - terms};
+    return true;
+  }
+
   // One word of samples, so many planes and rows beyond the patch's corner. Returns its cost, in products.
   template <Flag flag>
-  DEVICE int add_word(Sum (&sums)[points_per_thread], uint32& open, int which, int number, int plane,
-                      int row) const {
+  DEVICE int add_word(Sum (&sums)[points_per_thread], uint32& open, int which, int number, int plane, int row,
+                      Real excusing) const {
     const Accumulator own = sample_at(which, 32 * number + lane);
-    uint32 rest = flag == has_excluded ? census.particulars[number].excluded >> 32 * which
-                                       : __ballot_sync(full_warp_mask, !is_zero(own));
-    const int first_tap = 32 * (number - word) - (plane << depth_bit) - (row << row_bit) - lane;
+    uint32 rest = census.picked<flag>(number, which);
+    const int first_tap = tap_over(number, plane, row) - lane;
     const uint32 under = open & bits_between(row + 1 - axis(1).taps, row + 1);
     rest &= under ? bits_between(-first_tap, axis(2).taps - first_tap) : 0;
     int cost = cost_of_a_word;
@@ -133,12 +180,15 @@ class Windows {
           weights[i][slot] = due & 1u << i && under & 1u << slot ? convert<Weight>(first[offset]) : Weight{};
         }
       }
+      if constexpr (samples_at_once > 1 && !Config::fade_exception) {
+        if (add_together(sums[0], weights, own, from)) continue;
+      }
 #pragma unroll
       for (int i = 0; i < samples_at_once; ++i) {
         const Accumulator sample = from_lane(own, from + i);
 #pragma unroll
         for (int slot = 0; slot < points_per_thread; ++slot)
-          sums[slot].add(weights[i][slot], sample, flag == only_zeros);
+          sums[slot].add(weights[i][slot], sample, excusing);
       }
     }
 #pragma unroll

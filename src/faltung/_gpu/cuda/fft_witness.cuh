@@ -10,6 +10,16 @@
 
 #include "fft_tiles.cuh"
 
+// What a caller that has a cheaper way to settle suspects tells the search.
+struct Haste {
+  Real faint = 0;            // results that lie over samples below this have another round to come
+  bool has_silence = false;  // at whose edges many windows hold few terms, which `fft_sparse` adds faster
+};
+
+struct Unwitnessed {
+  Slots all, faint = 0;
+};
+
 class Witnesses {
  public:
   // Under the fade exception a sample of at least `least_loud` is a witness whatever its weight, but for
@@ -21,21 +31,24 @@ class Witnesses {
   }
 
   // Those of `suspects` whose magnitudes could not be shown to exceed `floor`. The whole warp must call it.
-  DEVICE Slots lacking(Slots suspects, Real floor, const int32 (&heaviest_tap)[3]) const {
-    Slots left = 0;
+  DEVICE Unwitnessed lacking(Slots suspects, Real floor, const int32 (&heaviest_tap)[3], Haste haste) const {
+    Slots left = 0, faint = 0;
     if (__any_sync(full_warp_mask, __popcll(suspects) > 1)) {
-      const auto [convinced, silent] = try_tap(suspects, heaviest_tap, floor);
+      const auto [convinced, silent, quiet] = try_tap(suspects, heaviest_tap, floor, haste.faint);
       suspects &= ~convinced;
-      if (Config::has_levels && __popcll(suspects) > few_suspects) return suspects;
-      // Where a few neighbours all met a zero, the windows are likely to be empty.
-      if constexpr (Config::has_census) left = suspects & union_of_lanes(common_to_lanes<8>(silent));
+      if (Config::has_levels && __popcll(suspects) > few_suspects) return {suspects};
+      // Where a few neighbours all met next to nothing, so would the rest of their taps.
+      if constexpr (Config::has_census) left = suspects & union_of_lanes(common_to_lanes<8>(quiet));
       suspects &= ~left;
+      faint = left & quiet & ~silent;
     }
+    // It pays to try harder where the alternative is a direct sum.
+    const int most_terms = Config::has_levels || haste.has_silence ? 32 : 256;
 #pragma unroll 1
     for (; suspects && (Config::has_census || __popcll(left) < most_setbacks); suspects &= suspects - 1) {
       if (!exceeds<1>(thread, __ffsll(suspects) - 1, floor, most_terms)) left |= suspects & -suspects;
     }
-    return left | suspects;
+    return {left | suspects, faint};
   }
 
   // Whether the magnitude of one of the warp's `results` exceeds `needed`. The whole warp must call it.
@@ -46,12 +59,10 @@ class Witnesses {
   }
 
  private:
-  // It pays to try harder where the alternative is a direct sum.
-  static constexpr int few_suspects = points_per_thread / 2, most_terms = Config::has_levels ? 32 : 256,
-                       terms_in_flight = 4, most_setbacks = 2;
+  static constexpr int few_suspects = points_per_thread / 2, terms_in_flight = 4, most_setbacks = 2;
 
   struct Tried {
-    Slots convinced = 0, silent = 0;
+    Slots convinced = 0, silent = 0, quiet = 0;
   };
 
   const Input* const x;
@@ -69,8 +80,9 @@ class Witnesses {
     return Config::fade_exception && size >= least_loud && weight > 0 ? infinity<Real>() : weight * size;
   }
 
-  // The `suspects` to which one tap gives more than `floor`, and those for which it lies on a zero.
-  DEVICE Tried try_tap(Slots suspects, const int32 (&tap)[3], Real floor) const {
+  // The `suspects` to which one tap gives more than `floor`, those for which it lies on a zero, and those for
+  // which it lies on no more than `faint`.
+  DEVICE Tried try_tap(Slots suspects, const int32 (&tap)[3], Real floor, Real faint) const {
     Tried tried;
     const StoredWeight weight =
         kernel[tap[0] * axis(0).tap_step + tap[1] * axis(1).tap_step + tap[2] * axis(2).tap_step];
@@ -91,14 +103,17 @@ class Witnesses {
 #pragma unroll
       for (int slot = 0; slot < points_per_thread; ++slot)
         samples[slot] = own & 1u << slot ? under[slot_offset(problem, slot)] : Input{};
-      uint32 convinced = 0, silent = 0;
+      uint32 convinced = 0, silent = 0, quiet = 0;
 #pragma unroll
       for (int slot = 0; slot < points_per_thread; ++slot) {
         if (term(weight, samples[slot]) > floor) convinced |= 1u << slot;
-        if (size_of(loaded<Sample>(samples[slot])) == 0) silent |= 1u << slot;
+        const Real size = size_of(loaded<Sample>(samples[slot]));
+        if (size == 0) silent |= 1u << slot;
+        if (size <= faint) quiet |= 1u << slot;
       }
       tried.convinced |= Slots(convinced & own) << 32 * which;
       tried.silent |= Slots(silent & own) << 32 * which;
+      tried.quiet |= Slots(quiet & own) << 32 * which;
     }
     return tried;
   }

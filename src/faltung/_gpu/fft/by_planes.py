@@ -67,10 +67,11 @@ def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values)
     filters = spectra.in_one_kernel(transform, spectrum, guarded.arguments, values, card)
     counts, planes = transform.batches, transform.planes
     blocks_per_column = planes, (1 << transform.bits) // _SUM_THREADS, transform.kept[0]
-    queues = {
+    stages = list(zip((forward, summed, inverse), blocks_per_column, strict=True))
+    rounds = {
         count: [
-            stage.prepared(count * blocks, ..., ..., *guarded.fixed, *[...] * 6)
-            for stage, blocks in zip((forward, summed, inverse), blocks_per_column, strict=True)
+            [stage.prepared(count * blocks, ..., ..., *fixed, *[...] * 6) for stage, blocks in stages]
+            for fixed in guarded.rounds
         ]
         for count in set(counts.values())
     }
@@ -85,9 +86,10 @@ def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values)
         energies, notes = scratch + energies_at, scratch + notes_at
         for first, count in counts.items():
             guarded.begin(context.stream, x, notes, first)
-            for queue in queues[count]:
-                queue(context.stream, x, out, scratch, first, energies, factors, weight_energies, notes)
-            guarded.end_batch(context.stream, x, out, scratch, first, count, notes)
+            for number, queues in enumerate(rounds[count]):
+                for queue in queues:
+                    queue(context.stream, x, out, scratch, first, energies, factors, weight_energies, notes)
+                guarded.end_round(number, context.stream, x, out, scratch, first, count, notes)
         guarded.finish(context.stream, x, out, factors, weight_energies, notes)
 
     return run

@@ -1,6 +1,6 @@
 """The host's half of the guard: its arguments and its cost, and the launches before and after the transforms.
 
-fft_probe, fft_survey -> the transforms -> fft_sparse, fft_levels or fft_marks -> direct
+fft_probe, fft_survey -> rounds of the transforms and fft_sparse -> fft_levels or fft_marks -> direct
 """
 
 from itertools import accumulate
@@ -15,7 +15,7 @@ from faltung._core.problem import Problem, Values
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments, divisor, problem_config, struct
 from faltung._gpu.card import Card
-from faltung._gpu.fft.transform import Transform
+from faltung._gpu.fft.transform import PARTICULARS_BYTES, Transform
 from faltung._gpu.launch import LaunchConfig
 from faltung._gpu.source import Kernel
 from faltung._gpu.tile import round_up
@@ -31,6 +31,8 @@ _PER_EXACT_TAP, _PER_POINT = 60, 160
 _TAPS_PER_PRODUCT, _MOST_PRODUCTS = 8, 4096
 # A transform costs each of its points more than this many such products.
 _PRODUCTS_PER_POINT = 4
+# Silence has a few faint samples at its edges, which are not worth a second round.
+_POINTS_PER_FAINT = 512
 # With fewer transforms to a multiprocessor, `fft_probe` would slow plain data too much.
 _LEAST_PROBED = 3
 
@@ -56,7 +58,7 @@ def kernels(transform: Transform, direct: LaunchConfig, card: Card) -> list[Kern
         found.append(Kernel("fft_probe", transform.config(transform.thread_bits, _THREADS), (_THREADS,)))
     if transform.has_census:
         bits = _patch_bits(transform)
-        config = {**transform.config(bits, _THREADS), "blocks_per_multiprocessor": 2 if bits else 4}
+        config = {**transform.config(bits, _THREADS), "blocks_per_multiprocessor": 2}
         config["slot_bit"] = transform.side_bits[2] if bits else 5
         found.append(Kernel("fft_sparse", config, (_THREADS,)))
     if transform.nan_hides_results:
@@ -83,19 +85,19 @@ class _Layout(NamedTuple):
 
     @staticmethod
     def of(transform: Transform, tiles: int) -> "_Layout":
-        transforms = 0 if transform.in_one_kernel else transform.batch_size
+        transforms = 0 if transform.in_one_kernel else transform.batch_size * transform.rounds
         # A patch's last rows may look past the end of their transform.
         beyond = 16 + (
             1 << _patch_bits(transform) + transform.side_bits[2] >> 5 if _patch_bits(transform) else 0
         )
-        words = (transforms * _words(transform) + beyond) * transform.has_census
+        words = (transforms * transform.words + beyond) * transform.has_census
         sizes = (
             _NOTES_BYTES + tiles * (1 + transform.nan_hides_results),
             transform.tiling.tiles * transform.has_probe,
             4 * transform.tiling.tiles * transform.has_levels,
-            12 * transforms,
+            24 * transforms,
             words,
-            24 * words,
+            PARTICULARS_BYTES * words,
         )
         return _Layout(*accumulate(round_up(size, 16) for size in sizes))
 
@@ -109,10 +111,6 @@ def _patch_bits(transform: Transform) -> int:
     """Of the rows of results that share a search for samples in `fft_sparse`."""
     _, rows, columns = transform.side_bits
     return min(rows, 3) if transform.frame.rows.taps > 1 and columns >= 5 else 0
-
-
-def _words(transform: Transform) -> int:
-    return transform.planes << transform.bits - 5
 
 
 def _crops(problem: Problem, values: Values) -> list[bool]:
@@ -143,8 +141,8 @@ def _heaviest_tap(problem: Problem, values: Values) -> list[int]:
     return [offset // axis.tap_step % axis.taps if axis.taps > 1 else 0 for axis in axes]
 
 
-def _packed(transform: Transform, direct: LaunchConfig, values: Values) -> NDArray[Any]:
-    """The kernels' `Guard`."""
+def _packed(transform: Transform, direct: LaunchConfig, values: Values) -> list[NDArray[Any]]:
+    """The kernels' `Guard`, for each round."""
     problem = transform.problem
     crops = _crops(problem, values)
     unbalanced = problem.mask_nan and transform.bits > transform.block_bits
@@ -154,11 +152,20 @@ def _packed(transform: Transform, direct: LaunchConfig, values: Values) -> NDArr
     flags = [*crops, always, always or any(crops)]
     head = np.array([*flags, min(affordable, _MOST_SUSPECTS), *_heaviest_tap(problem, values)], np.int32)
     offsets = np.array(_Layout.of(transform, direct.tiling.tiles)[:-1], np.int64)
-    samples = 32 * _words(transform) * (1 if dtypes.is_complex(problem.acc_dtype) else 2)
+    samples = 32 * transform.words * (1 if dtypes.is_complex(problem.acc_dtype) else 2)
     products = _most_products(problem)
     zeros = samples - min(_PRODUCTS_PER_POINT * samples // problem.taps, products // 8)
-    census = np.array([*divisor(_words(transform)), zeros, products], np.uint32)
-    return struct(head, direct.tiling.packed(), offsets, census)
+    census = *divisor(transform.words), zeros, products, 32 * transform.words // _POINTS_PER_FAINT
+    rounds = transform.rounds
+    return [
+        struct(
+            head,
+            direct.tiling.packed(),
+            offsets,
+            np.array([*census, each, rounds, transform.batch_size], np.uint32),
+        )
+        for each in range(rounds)
+    ]
 
 
 def seconds(transform: Transform, card: Card) -> float:
@@ -166,7 +173,8 @@ def seconds(transform: Transform, card: Card) -> float:
     problem = transform.problem
     has_suspects = not (problem.exact_integer or dtypes.is_complex(problem.acc_dtype))
     slots = 0.8 * transform.thresholds["suspect"] * problem.sums * has_suspects * 15_000
-    return 7e-6 + slots / (card.limits.multiprocessors * 128 * card.limits.clock * 0.5)
+    idle = 2e-5 * (transform.rounds - 1) * transform.tiling.tiles / transform.batch_size
+    return 7e-6 + idle + slots / (card.limits.multiprocessors * 128 * card.limits.clock * 0.5)
 
 
 class Guard:
@@ -177,14 +185,10 @@ class Guard:
         compiled = {each.kernel.name: each for each in card.compile(*kernels(transform, direct, card))}
         self.arguments = arguments = Arguments(problem, values, card)
         packed, weights = arguments.problem, arguments.weights()
-        # What every guarded kernel takes after x and out.
-        self.fixed = (
-            packed,
-            transform.tiling.packed(),
-            transform.overlap(),
-            _packed(transform, direct, values),
-            weights,
-        )
+        # What every guarded kernel takes after x and out, in each round.
+        layout = packed, transform.tiling.packed(), transform.overlap()
+        self.rounds = [(*layout, each, weights) for each in _packed(transform, direct, values)]
+        self.fixed = self.rounds[0]
         self._layout = _Layout.of(transform, tiles)
         self.notes_bytes = self._layout.end
         self._clear = card.driver.clear
@@ -200,9 +204,9 @@ class Guard:
         self._survey = launch("fft_survey", 1, ..., packed, weights, ...)
         blocks = min(transforms, wave("fft_levels")) if transform.has_levels else 0
         self._levels = launch("fft_levels", blocks, ..., ..., *self.fixed, ..., ..., ...)
-        warps = transform.batch_size * _words(transform) >> _patch_bits(transform)
+        warps = transform.batch_size * transform.words >> _patch_bits(transform)
         blocks = min(-(-warps * cost.WARP // _THREADS), wave("fft_sparse")) if transform.has_census else 0
-        self._sparse = launch("fft_sparse", blocks, ..., ..., *self.fixed, ..., ..., ..., ...)
+        self._sparse = [launch("fft_sparse", blocks, ..., ..., *fixed, *[...] * 4) for fixed in self.rounds]
         self._confirm = launch("fft_marks", -(-tiles // _THREADS), ..., tiles)
         # As few whole waves of blocks as leave each at most a warp's worth of marks to look at.
         blocks = min(tiles, -(-tiles // (cost.WARP * wave("direct"))) * wave("direct"))
@@ -221,11 +225,11 @@ class Guard:
         if self._survey and first_transform == 0:
             self._survey(stream, x, notes)
 
-    def end_batch(
-        self, stream: int, x: int, out: int, scratch: int, first: int, count: int, notes: int
+    def end_round(
+        self, number: int, stream: int, x: int, out: int, scratch: int, first: int, count: int, notes: int
     ) -> None:
-        if self._sparse:
-            self._sparse(stream, x, out, scratch, first, count, notes)
+        if sparse := self._sparse[number]:
+            sparse(stream, x, out, scratch, first, count, notes)
 
     def finish(self, stream: int, x: int, out: int, spectra: int, energies: int, notes: int) -> None:
         if self._levels:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from faltung._core import dtypes
 from faltung._core.method import Addresses, Context, Program
@@ -120,11 +120,11 @@ def _compile(transform: Transform, direct: LaunchConfig, card: Card) -> _Kernels
 
 
 class _Launches:
-    """Prepared launches for one problem."""
+    """Prepared launches for one round of a problem."""
 
-    def __init__(self, transform: Transform, kernels: _Kernels, guarded: guard.Guard) -> None:
+    def __init__(self, transform: Transform, kernels: _Kernels, fixed: tuple[Any, ...]) -> None:
         self._transform, self._kernels = transform, kernels
-        self._fixed = guarded.fixed
+        self._fixed = fixed
         self._problem, self._tiling, self._overlap, self._guard, self._weights = self._fixed
         self.runs = 1 << transform.bits - transform.block_bits  # of points in a transform, a block for each
 
@@ -185,11 +185,12 @@ class _Buffers(NamedTuple):
 def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values) -> Program:
     kernels = _compile(transform, direct, card)
     guarded = guard.Guard(transform, direct, values, card)
-    launches = _Launches(transform, kernels, guarded)
+    rounds = [_Launches(transform, kernels, fixed) for fixed in guarded.rounds]
+    launches = rounds[0]
     filters = spectra.Spectra(transform, values, card, launches.for_weights())
     batch = transform.batch_size
     counts = transform.batches
-    runners = {count: launches.for_batch(count) for count in set(counts.values())}
+    runners = {count: [each.for_batch(count) for each in rounds] for count in set(counts.values())}
     *offsets, scratch_bytes = accumulate(
         [
             batch * transform.size_bytes,
@@ -207,8 +208,9 @@ def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values)
         at = _Buffers(factors, weight_energies, *(scratch + offset for offset in offsets))
         for first, count in counts.items():
             guarded.begin(context.stream, x, at.notes, first)
-            runners[count](x, out, first, at, context.stream)
-            guarded.end_batch(context.stream, x, out, at.points, first, count, at.notes)
+            for number, runner in enumerate(runners[count]):
+                runner(x, out, first, at, context.stream)
+                guarded.end_round(number, context.stream, x, out, at.points, first, count, at.notes)
         guarded.finish(context.stream, x, out, factors, weight_energies, at.notes)
 
     return run

@@ -30,6 +30,9 @@ _COALESCED_BITS = 4
 _SUSPECTS_BYTES, _GUARD_BYTES = 6 << 10, 18 << 10
 # For variants that pass through memory. Smaller batches leave too few waves of blocks between launches.
 SCRATCH_BYTES = 192 << 20
+PARTICULARS_BYTES = 32  # of a word, in the census
+# An idle second round adds a tenth to plain data's time. From here, direct sums take ten times as long.
+_LEAST_TAPS_FOR_ROUNDS = 1 << 12
 
 
 class Transform:
@@ -98,6 +101,16 @@ class Transform:
         return not self.in_one_kernel and is_plain and is_dense and has_wide_planes
 
     @property
+    def rounds(self) -> int:
+        """Of transforms. The second takes the results that lie far below the loudest samples."""
+        return 2 if self.has_census and self.problem.taps >= _LEAST_TAPS_FOR_ROUNDS else 1
+
+    @property
+    def words(self) -> int:
+        """Of 32 adjacent points, in one transform."""
+        return self.planes << self.bits - 5
+
+    @property
     def planes(self) -> int:
         """The tiles of samples in one transform: more than one where the depth is summed directly."""
         return self.kept[0] + self.weight_planes - 1 if self.weight_planes > 1 else 1
@@ -106,7 +119,8 @@ class Transform:
     def batch_size(self) -> int:
         """How many transforms go through the scratch buffer at a time: an even share, and at least one."""
         total = self.tiling.tiles
-        count = -(-total // max(SCRATCH_BYTES // (self.planes * self.size_bytes), 1))
+        census = self.has_census * self.rounds * self.words * (1 + PARTICULARS_BYTES)
+        count = -(-total // max(SCRATCH_BYTES // (self.planes * self.size_bytes + census), 1))
         return -(-total // count)
 
     @property
