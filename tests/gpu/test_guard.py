@@ -7,7 +7,8 @@ import oracle
 import pytest
 from gpu import real_data
 from gpu.real_data import FEW_NAN, HOT, LINE, PLANE, VOLUME, data, flat, infinities, notched, plateaus, spikes
-from gpu.watch import watching
+from gpu.watch import counting_marks, watching
+from native.clauses import Expected
 
 from faltung._bench import kinds
 from faltung._core.planner import BidName
@@ -155,6 +156,24 @@ def test_a_large_transform_scales_samples_of_any_size(gpu, size):
         result = real_data.with_fade_exception(gpu, x, weights, "in_passes")
     error = result - oracle.reference(x, weights, op="convolve", mode="full")
     assert np.abs(error).max() <= np.abs(weights).sum() * (2e-6 * size + 2e-45)
+
+
+@pytest.mark.parametrize(
+    ("size", "first_plane", "gain"), [(1, 1e300, 1), (1e-30, 1e300, 1), (1e-200, 0, 1e-15)], ids=str
+)
+def test_each_plane_has_its_own_scale(gpu, size, first_plane, gain):
+    x, weights = size * np.abs(data((12, 50, 50), dtype="float64")), gain * flat((3, 9, 9))
+    x[..., 25:], x[0] = 0, first_plane
+    result = gpu.run(x, weights, method=BidName("fft.by_planes.float64"))
+    Expected(x, weights).assert_keeps_every_tail(result)
+
+
+@pytest.mark.parametrize("variant", ["by_planes", "in_passes"])
+def test_small_integers_leave_nothing_to_the_direct_kernel(gpu, rng, variant):
+    x, weights = rng.integers(-99, 99, (12, 50, 50), np.int32), rng.integers(-9, 9, (3, 9, 9), np.int32)
+    with counting_marks() as shares:
+        gpu.check(x, weights, method=BidName(f"fft.{variant}"))
+    assert shares == [0]
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -3,6 +3,8 @@
 from contextlib import contextmanager
 from unittest import mock
 
+import numpy as np
+
 import faltung._gpu
 from faltung._core.cache import LRUCache
 from faltung._execute import executor
@@ -14,6 +16,29 @@ class _NoFallback(guard.Guard):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.redo = lambda *arguments: None
+
+
+@contextmanager
+def counting_marks():
+    """Yields a list of the share of its tiles that each FFT leaves to the direct kernel."""
+    shares = []
+
+    class Counting(guard.Guard):
+        def __init__(self, transform, direct, values, card):
+            super().__init__(transform, direct, values, card)
+            redo = self.redo
+
+            def counted(stream, x, out, address):
+                marks = np.empty(direct.tiling.tiles, np.uint8)
+                card.driver.read(address, marks, stream)
+                card.driver.synchronize(stream)
+                shares.append(np.count_nonzero(marks) / len(marks))
+                redo(stream, x, out, address)
+
+            self.redo = counted
+
+    with mock.patch.object(guard, "Guard", Counting), watching():
+        yield shares
 
 
 @contextmanager

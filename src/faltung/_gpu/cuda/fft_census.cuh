@@ -16,9 +16,14 @@ enum Flag : uint8 { only_zeros = 1, has_excluded = 4, has_unwitnessed = 16, some
 
 constexpr uint32 each_byte = 0x01010101;
 
-// In this unit, the noise that is allowed for squares that underflow also covers passes over subnormal
-// samples.
-constexpr double least_unit = sizeof(Real) == 4 ? 0x1p-60 : 0x1p-520;
+// What a transform of samples of this size is divided by before it is squared. The first passes have room for
+// all but the largest floats. In the least unit, the noise that is allowed for squares that underflow also
+// covers passes over subnormal samples.
+DEVICE Real unit_for(double size) {
+  constexpr double plain = sizeof(Real) == 4 ? 0x1p24 : 0x1p200,
+                   least = sizeof(Real) == 4 ? 0x1p-60 : 0x1p-520;
+  return Config::exact_integer || (size > 1 / plain && size < plain) ? 1 : power_of_two(fmax(size, least));
+}
 
 struct Tally {
   uint32 zeros, faint;  // samples; and suspects that lie over faint ones
@@ -69,13 +74,6 @@ class Census {
 
   // The size of the largest sample that was transformed, rounded up.
   DEVICE double peak() const { return __longlong_as_double(int64(tally.peak) + 1 << 32); }
-
-  // What the transform is divided by before it is squared. The first passes have room for all but the largest
-  // floats.
-  DEVICE Real unit() const {
-    constexpr double plain = sizeof(Real) == 4 ? 0x1p24 : 0x1p200;
-    return peak() > 1 / plain && peak() < plain ? 1 : power_of_two(fmax(peak(), least_unit));
-  }
 
   // Whether the fade exception excuses the results whose windows hold a loud sample.
   DEVICE bool may_excuse() const { return Config::fade_exception && !tally.any_spoiled; }

@@ -13,7 +13,7 @@ extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_m
               const Point* __restrict__ spectra, Energy<double>* energies, Notes* notes) {
   const Census census(notes, guard, blockIdx.x / blocks_per_transform);
   if (census.is_skipped()) return;
-  const Real unit = census.unit();
+  const Real unit = unit_for(census.peak());
   const Index kernel = kernel_at(overlap, tiling.origin(first_transform + blockIdx.x / blocks_per_transform));
   const int64 run = int64(kernel) * blocks_per_transform + blockIdx.x % blocks_per_transform;
   Point* own = scratch + int64(blockIdx.x) * points_per_block + threadIdx.x;

@@ -43,9 +43,11 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   if constexpr (is_top && direction == inverse) {
     const Energy<double> energy = energies[transform];
     const double weight_energy = weight_energies[kernel_at(overlap, origin)].input;
+    const Census census(notes, guard, transform);
+    const Real unit = unit_for(census.peak());
     OuterPass::run<direction>(points, thread);
-    store_or_defer(points, {problem, overlap, guard, origin, thread, *notes}, energy, weight_energy,
-                   {notes, guard, transform}, thread, x, out, problem, weights, own);
+    store_or_defer(points, {problem, overlap, guard, origin, thread, *notes}, energy, weight_energy, unit,
+                   census, thread, x, out, problem, weights, own);
   } else {
     OuterPass::run<direction>(points, thread);
 #pragma unroll

@@ -72,12 +72,12 @@ DEVICE void sum_planes(Point* frequency, int planes, const Point* spectra) {
 }
 
 // The energies of the planes under the kernel, each weighted by its share of the kernel's; and the kernel's.
+// The first is zero only if every product is, even where the squares underflow.
 DEVICE complex128 weighted_energy(const double* energies, const Energy<double>* weight_energies) {
   const int tap = threadIdx.x % warp_size;
-  complex128 sums = {};
-  if (tap < depth_taps) sums = {energies[tap] * weight_energies[tap].input, weight_energies[tap].input};
-  sums = sum_lanes(sums);
-  return {sums.re / sums.im, sums.im};
+  const double samples = tap < depth_taps ? energies[tap] : 0;
+  const double weights = tap < depth_taps ? weight_energies[tap].input : 0, total = sum_lanes(weights);
+  return {sum_lanes(samples * (weights / total) + (samples != 0 && weights != 0 ? 0x1p-1000 : 0)), total};
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
@@ -108,16 +108,14 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
     Points points;
     read_spectrum(plane, [&](int slot, Point value) { points[slot] = value; });
     auto [input, weight_energy] = weighted_energy(energies + column.first + place, weight_energies + kernel);
-    const Real unit = census.unit();
-    if (unit != 1) {
-      scale_points(points, 1 / unit, 1 / unit);
-      if (input != 0) input = (input + 0x1p-1000) / unit / unit;  // for squares that underflowed
-    }
+    // The column's peak may lie in a plane that this one's windows never reach.
+    const Real unit = unit_for(sqrt(input) / points_per_block);
+    if (unit != 1) scale_points(points, 1 / unit, 1 / unit), input = input / unit / unit;
     const Energy<Real> energy = invert_block(points, 0, shared_memory<Shared>());
     Position origin = column.origin;
     origin.along[depth_axis] += place;
     store_or_defer(points, {problem, overlap, guard, origin, int(threadIdx.x), *notes},
-                   {input, energy.output}, weight_energy, census, threadIdx.x, x, out, problem, weights,
+                   {input, energy.output}, weight_energy, unit, census, threadIdx.x, x, out, problem, weights,
                    plane + threadIdx.x);
   }
 }

@@ -86,14 +86,14 @@ DEVICE void write_unpooled(Held&& points, const Inspection& inspection, int thre
 }
 
 // The store step of a transform that went through memory. This thread's first point came from `scratch`.
-// The points and their energy are in the census's unit.
+// The points and their energy are in that `unit`.
 DEVICE void store_or_defer(Points& points, Inspection inspection, Energy<double> energy, double weight_energy,
-                           const Census& census, int thread, const Input* x, Output* out,
+                           Real unit, const Census& census, int thread, const Input* x, Output* out,
                            const Problem& problem, const Weights& weights, Point* scratch) {
-  const Real unit = census.unit();
   if (unit != 1) scale_points(points, unit, unit);
   Scale scale = scale_of(energy, weight_energy, census.peak() / unit) * unit;
-  if (unit == least_unit) scale.samples = census.peak();  // that allowance itself underflows
+  // With a unit, squares underflow only where the results do. All planes must agree on what is loud.
+  scale.samples = census.peak();
   if (!census.is_first()) inspection.kept &= census.earlier().deferred(thread).results;
   Findings found = inspection.inspect(points, scale, Config::has_census && census.tally.any_spoiled);
   if (const Slots empty = census.empty_windows(found.small, thread, problem)) {
