@@ -110,7 +110,11 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
     auto [input, weight_energy] = weighted_energy(energies + column.first + place, weight_energies + kernel);
     // The column's peak may lie in a plane that this one's windows never reach.
     const Real unit = unit_for(sqrt(input) / points_per_block);
-    if (unit != 1) scale_points(points, 1 / unit, 1 / unit), input = input / unit / unit;
+    if (unit != 1) {
+      const Real per_unit = 1 / unit;
+      scale_points(points, per_unit, per_unit);
+      input = input * per_unit * per_unit;
+    }
     const Energy<Real> energy = invert_block(points, 0, shared_memory<Shared>());
     Position origin = column.origin;
     origin.along[depth_axis] += place;

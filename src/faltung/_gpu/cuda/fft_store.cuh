@@ -90,8 +90,11 @@ DEVICE void write_unpooled(Held&& points, const Inspection& inspection, int thre
 DEVICE void store_or_defer(Points& points, Inspection inspection, Energy<double> energy, double weight_energy,
                            Real unit, const Census& census, int thread, const Input* x, Output* out,
                            const Problem& problem, const Weights& weights, Point* scratch) {
-  if (unit != 1) scale_points(points, unit, unit);
-  Scale scale = scale_of(energy, weight_energy, census.peak() / unit) * unit;
+  Scale scale = scale_of(energy, weight_energy, census.peak() * (1 / unit));
+  if (unit != 1) {
+    scale_points(points, unit, unit);
+    scale = scale * unit;
+  }
   // With a unit, squares underflow only where the results do. All planes must agree on what is loud.
   scale.samples = census.peak();
   if (!census.is_first()) inspection.kept &= census.earlier().deferred(thread).results;
