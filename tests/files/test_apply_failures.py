@@ -1,10 +1,10 @@
 """Makes the writing of each format fail at every point in turn. Nothing may change, and nothing be left."""
 
 import errno
-import itertools
 import os
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -99,22 +99,26 @@ def test_a_system_call_that_fails(apply, name, monkeypatch, calls):
             is_needed = not (
                 str(arguments[-1]).endswith("~") or (call is mkdir and os.path.isdir(arguments[0]))
             )
-            if is_needed and next(made) == fatal:
+            # Threads race to make a folder, so all their tries count as one call, and fail together.
+            key = str(arguments[0]) if call is mkdir else object()
+            with counting:
+                is_fatal = is_needed and made.setdefault(key, len(made)) == fatal
+            if is_fatal:
                 raise OSError(errno.EIO, os.strerror(errno.EIO))
             return call(*arguments, **keywords)
 
         return fail
 
-    mkdir, made, fatal = os.mkdir, itertools.count(), None
+    mkdir, made, fatal, counting = os.mkdir, {}, None, threading.Lock()
     for call in calls:
         if hasattr(os, call):
             monkeypatch.setattr(os, call, failing(getattr(os, call)))
     command = f"{name} {name} --kernel box:3 --scale 0.5 --force"
     rehearse(apply, command)
-    count = next(made)
+    count = len(made)
     assert count
     for fatal in range(count):  # noqa: B007
-        made = itertools.count()
+        made.clear()
         apply.refuses(command, name, "Input/output error")
 
 
