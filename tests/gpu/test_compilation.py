@@ -15,7 +15,7 @@ ON_HOPPER = [
     *("plane", "plane-ragged", "plane-tall-blocks", "plane-device_weights", "plane-float64"),
     *("volume-ragged", "volume-planes-apart", "factors", "factors-volume"),
     *("fft-plane:tile,spectrum,direct", "fft-plane-large:tile,levels,probe"),
-    *("fft-planes:planes,sparse", "fft-line-in-passes:outer,inner,sparse"),
+    *("fft-planes:planes,sparse", "fft-line-in-passes:outer,inner,energy,sparse"),
 ]
 ON_TURING = [
     "plane",
@@ -24,7 +24,7 @@ ON_TURING = [
     "volume-pooled",
     "unstaged-pooled",
     "factors-holes",
-    "fft-line-complex:levels",
+    "fft-line-complex",
 ]
 
 

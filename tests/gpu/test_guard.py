@@ -137,7 +137,7 @@ def test_the_exception_lets_a_fade_keep_the_rounding_of_its_peak(gpu, variant, s
 
 @pytest.mark.parametrize("variant", ["one_kernel", "in_passes"])
 @pytest.mark.parametrize("loud", [slice(9000, 9001), slice(9000, 12_000), slice(0, 20_000)], ids=str)
-@pytest.mark.parametrize("size", [5e3, 1e5, 1e30])
+@pytest.mark.parametrize("size", [5e3, 1e5, 1e12, 1e30])
 def test_the_exception_keeps_a_louder_group_in_its_windows(gpu, variant, loud, size):
     x, weights = data(LINE), kinds.reverb((500,))
     x[loud] = size
