@@ -93,13 +93,13 @@ class Chain:
             )
             for slab, (before, after) in zip(self.slabs, bids, strict=True)
         ]
-        scratch_bytes, reads_mask = self.scratch_bytes, self._first.reads_mask
+        scratch_bytes = self.scratch_bytes
 
         def run(arrays: Addresses, context: Context) -> None:
             middle, _owner = context.scratch(scratch_bytes)
             for x_offset, out_offset, before, after in work:
                 first = {"x": arrays["x"] + x_offset, "out": middle}
-                if reads_mask:
+                if "mask" in arrays:
                     first["mask"] = arrays["mask"] + x_offset // ITEMSIZE[self._first.x_dtype]
                 before(first, context)
                 second = {"x": middle, "out": arrays["out"] + out_offset}

@@ -91,10 +91,6 @@ class Problem(NamedTuple):
         return sum((axis.outputs - 1) * axis.kernel_step for axis in self.axes) // self.taps + 1
 
     @property
-    def reads_mask(self) -> bool:
-        return uses(self.prologue, "mask")
-
-    @property
     def mask_nan(self) -> bool:
         return uses(self.prologue, "mask_nan")
 

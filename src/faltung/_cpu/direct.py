@@ -13,7 +13,7 @@ from faltung._core.threads import run_on, worker_count, workers_worth
 from faltung._cpu import cost, jit
 from faltung._cpu.direct_params import UnboundParams
 from faltung._cpu.driver import MORE, OUT_OF_MEMORY, emit_driver
-from faltung._cpu.load_store import Memory, with_masks
+from faltung._cpu.load_store import Memory, has_masks, with_masks
 from faltung._cpu.records import WorkQueue
 from faltung._cpu.tiling import MOST_TILE_WORK, Tiling, tilings
 
@@ -68,7 +68,7 @@ class DirectProgram:
 
     def __call__(self, arrays: Addresses, context: Context) -> None:
         params = self.params
-        if "mask" in arrays or "out_mask" in arrays:
+        if has_masks(arrays):
             params = address(_held := with_masks(params, self._unbound.problem, arrays))
         if self._most_workers < 2:
             if self._drive(params, arrays["x"], arrays["out"], None) == OUT_OF_MEMORY:

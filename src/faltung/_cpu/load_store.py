@@ -104,6 +104,10 @@ def with_values(
     )
 
 
+def has_masks(arrays: Addresses) -> bool:
+    return "mask" in arrays or "out_mask" in arrays
+
+
 def with_masks(params: int, problem: Problem, arrays: Addresses) -> NDArray[np.int64]:
     """A copy of the `Params` at this address, for one call."""
     copy = Params(*(ctypes.c_int64 * len(Params._fields)).from_address(params))

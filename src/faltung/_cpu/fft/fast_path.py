@@ -97,7 +97,8 @@ class _FastPath:
             is_buffered.value = is_done.value
         with code.when(is_buffered.value):
             self._target.store(sums)
-        self._target.mask_results()
+        with code.when(is_done.value):
+            self._target.mask_results()
         return is_done.value
 
     def _load(self) -> None:

@@ -301,8 +301,8 @@ class Part:
         stored = self.read(weights, count, index * VALUES_PER_RUN, variant.real, VALUES_PER_RUN)
         return (params.runs + index * WORD).load(), [each.to(dtype) for each in stored]
 
-    def runs(self, first: Operand, end: Operand) -> Iterator[tuple[Value, Parts]]:
-        return map(self.run_at, self.code.range(first, end))
+    def runs(self, first: Operand, end: Operand, dtype: str = "float64") -> Iterator[tuple[Value, Parts]]:
+        return (self.run_at(index, dtype) for index in self.code.range(first, end))
 
     def window_sum(
         self, window: Value, ranges: Iterable[tuple[Operand, Operand]], terms: Any = product

@@ -103,7 +103,7 @@ class OverlapSave:
         report = (ctypes.c_int64 * len(Report._fields))()
         ledger = np.zeros((layout.loader.tiles, layout.variant.parts, 2))
         movers = [self._loader, self._storer]
-        if "mask" in arrays or "out_mask" in arrays:
+        if load_store.has_masks(arrays):
             _held = [load_store.with_masks(params, problem, arrays) for params in movers]
             movers = list(map(address, _held))
         shared = *movers, arrays["x"], arrays["out"], ctypes.addressof(report), address(ledger)

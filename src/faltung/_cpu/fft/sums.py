@@ -90,8 +90,7 @@ class Sums(Selection):
         for first, end in self.selected():
             for some in code.range(first, end, _RUNS_PER_SUBTOTAL):
                 subtotals = {start: [code.variable(zero) for _ in planes] for start in starts}
-                for run in code.range(some, end.min(some + _RUNS_PER_SUBTOTAL)):
-                    offset, weights = self.run_at(run, real)
+                for offset, weights in self.runs(some, end.min(some + _RUNS_PER_SUBTOTAL), real):
                     for tap, start in pairs(range(lanes), range(0, BLOCK + VALUES_PER_RUN - lanes, lanes)):
                         values = self.samples(window + offset + (tap + start), lanes)
                         for back in range(0, VALUES_PER_RUN, lanes):

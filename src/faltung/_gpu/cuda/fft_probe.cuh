@@ -5,7 +5,7 @@
 
 #include "fft_guard.cuh"
 
-constexpr int run_length = 8, rounds = ceil_div(1 << tile_bits, 256 * warp_size);
+constexpr int run_length = 8, loads = ceil_div(1 << tile_bits, 256 * warp_size);
 
 extern "C" __global__ void __launch_bounds__(threads_per_tile)
     fft_probe(const Input* __restrict__ x, const __grid_constant__ Problem problem,
@@ -18,27 +18,27 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile)
 
   const int lane = threadIdx.x % warp_size;
   const Position origin = tiling.origin(transform);
-  Sample samples[tiles_per_transform][rounds];
+  Sample samples[tiles_per_transform][loads];
 #pragma unroll
   for (int which = 0; which < tiles_per_transform; ++which) {
     const SampleLoader loader(x, problem, FftTile(problem, overlap, origin, which), 0);
 #pragma unroll
-    for (int round = 0; round < rounds; ++round) {
-      const uint32 run = (round * warp_size + lane) / run_length + 1;
+    for (int load = 0; load < loads; ++load) {
+      const uint32 run = (load * warp_size + lane) / run_length + 1;
       const int start = int(run * golden_ratio >> 32 - tile_bits) & -run_length;
-      samples[which][round] = loader.sample_or(start + lane % run_length, convert<Sample>(Real(1)));
+      samples[which][load] = loader.sample_or(start + lane % run_length, convert<Sample>(Real(1)));
     }
   }
   int silent = 0;  // runs
   bool any_spoiled = false;
 #pragma unroll
-  for (int i = 0; i < tiles_per_transform * rounds; ++i) {
-    const Sample sample = samples[i / rounds][i % rounds];
+  for (int i = 0; i < tiles_per_transform * loads; ++i) {
+    const Sample sample = samples[i / loads][i % loads];
     silent += common_to_lanes<run_length>(size_of(sample) == 0) && lane % run_length == 0;
     any_spoiled |= !is_finite(sample);
   }
   // A dark image has short runs by chance, and no empty window.
-  const bool is_silent = 8 * sum_lanes(silent) > tiles_per_transform * rounds * warp_size / run_length;
+  const bool is_silent = 8 * sum_lanes(silent) > tiles_per_transform * loads * warp_size / run_length;
   any_spoiled = __any_sync(full_warp_mask, any_spoiled);
   if (lane == 0) notes->at<bool>(guard.skipped_at)[transform] = is_silent || any_spoiled;
 }

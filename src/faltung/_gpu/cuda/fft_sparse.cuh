@@ -101,11 +101,11 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   const auto is_due = [&](uint32 patch) {
     const Place place(tiling, guard, first_transform, first_word(patch));
     const Census census(notes, guard, place.transform, place.plane);
-    const auto any_deferred = [&](const Census& round) {
+    const auto any_deferred = [&](const Census& of_round) {
       uint8 flags = 0;
 #pragma unroll
       for (int slot = 0; slot < points_per_thread; ++slot)
-        flags |= round.flags[place.word + slot_bits(slot) / 32];
+        flags |= of_round.flags[place.word + slot_bits(slot) / 32];
       return flags & has_unwitnessed;
     };
     if (!census.is_first() && !any_deferred(census.earlier())) return false;

@@ -34,13 +34,13 @@ class Witnesses {
   DEVICE Unwitnessed lacking(Slots suspects, Real floor, const int32 (&heaviest_tap)[3], Haste haste) const {
     Slots left = 0, faint = 0;
     if (__any_sync(full_warp_mask, __popcll(suspects) > 1)) {
-      const auto [convinced, silent, quiet] = try_tap(suspects, heaviest_tap, floor, haste.faint);
+      const auto [convinced, silent, below] = try_tap(suspects, heaviest_tap, floor, haste.faint);
       suspects &= ~convinced;
       if (Config::has_levels && __popcll(suspects) > few_suspects) return {suspects};
       // Where a few neighbours all met next to nothing, so would the rest of their taps.
-      if constexpr (Config::has_census) left = suspects & union_of_lanes(common_to_lanes<8>(quiet));
+      if constexpr (Config::has_census) left = suspects & union_of_lanes(common_to_lanes<8>(below));
       suspects &= ~left;
-      faint = left & quiet & ~silent;
+      faint = left & below & ~silent;
     }
     // It pays to try harder where the alternative is a direct sum.
     const int most_terms = Config::has_levels || haste.has_silence ? 32 : 256;
@@ -62,7 +62,7 @@ class Witnesses {
   static constexpr int few_suspects = points_per_thread / 2, terms_in_flight = 4, most_setbacks = 2;
 
   struct Tried {
-    Slots convinced = 0, silent = 0, quiet = 0;
+    Slots convinced = 0, silent = 0, below = 0;
   };
 
   const Input* const x;
@@ -103,17 +103,17 @@ class Witnesses {
 #pragma unroll
       for (int slot = 0; slot < points_per_thread; ++slot)
         samples[slot] = own & 1u << slot ? under[slot_offset(problem, slot)] : Input{};
-      uint32 convinced = 0, silent = 0, quiet = 0;
+      uint32 convinced = 0, silent = 0, below = 0;
 #pragma unroll
       for (int slot = 0; slot < points_per_thread; ++slot) {
         if (term(weight, samples[slot]) > floor) convinced |= 1u << slot;
         const Real size = size_of(loaded<Sample>(samples[slot]));
         if (size == 0) silent |= 1u << slot;
-        if (size <= faint) quiet |= 1u << slot;
+        if (size <= faint) below |= 1u << slot;
       }
       tried.convinced |= Slots(convinced & own) << 32 * which;
       tried.silent |= Slots(silent & own) << 32 * which;
-      tried.quiet |= Slots(quiet & own) << 32 * which;
+      tried.below |= Slots(below & own) << 32 * which;
     }
     return tried;
   }

@@ -31,7 +31,7 @@ _SUSPECTS_BYTES, _GUARD_BYTES = 6 << 10, 18 << 10
 # For variants that pass through memory. Smaller batches leave too few waves of blocks between launches.
 SCRATCH_BYTES = 192 << 20
 PARTICULARS_BYTES = 32  # of a word, in the census
-# An idle second round adds a tenth to plain data's time. From here, direct sums take ten times as long.
+# Plain data pays for a second round's idle launches, so it is only for weights whose direct sums are slow.
 _LEAST_TAPS_FOR_ROUNDS = 1 << 12
 
 
