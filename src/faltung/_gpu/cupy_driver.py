@@ -164,7 +164,7 @@ class _Driver:
 
     def load(self, text: str) -> _Module:
         build = partial(compile_for, self._target, text)
-        key = f"{nvrtc.getVersion()} {self._target} {source.OPTIONS} {source.digest()} {text}"
+        key = f"{nvrtc.getVersion()} {self._target} {source.OPTIONS} {source.digest(text)}"
         return _Module(disk_cache.fetch("cuda", key, build), self.index)
 
     def allocate(self, size: int) -> tuple[int, object]:

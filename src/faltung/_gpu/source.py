@@ -1,6 +1,7 @@
 """What the compiler is given: a generated struct of named constants, then a real kernel file."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -65,7 +66,12 @@ def _member(name: str, value: bool | int | float | str | Function) -> str:
     return f"static constexpr {'int' if value < 2**31 else 'int64'} {name} = {value};"
 
 
+def digest(text: str) -> str:
+    """Changes whenever `text` does, or a kernel file that it includes."""
+    included = map(_file_digest, re.findall(r'#include "(.+)"', text))
+    return hashlib.sha256("".join([text, *included]).encode()).hexdigest()
+
+
 @cache
-def digest() -> str:
-    """Changes whenever any kernel file does."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(FOLDER.glob("*.cuh")))).hexdigest()
+def _file_digest(name: str) -> str:
+    return digest((FOLDER / name).read_text("utf-8"))
