@@ -48,6 +48,8 @@ class Window(NamedTuple):
 
 def by_function(case: "Case", x: Any) -> Call:
     weights, keywords = case.weights, case.keywords
+    if case.changing:
+        return lambda pair: faltung.correlate(*pair, **keywords)
     return lambda x: faltung.correlate(x, weights, **keywords)
 
 
@@ -74,8 +76,9 @@ class Case:
     entry: Callable[["Case", Any], Call] = by_function  # from an input like the others, the call to time
     dropin: str = ""  # such as "signal.fftconvolve": the one function that SciPy, cupyx or NumPy then offers
     masked: bool = False  # Faltung gets a masked array, masked where the data is NaN
-    # What sampled results are held to. The L2 norm of a sample stands for the whole only on even data.
-    promise: Literal["norm", "magnitude", "fade"] = "norm"
+    changing: bool = False  # a call takes a pair: x, and weights on its device that no earlier call has had
+    # What results are held to. The L2 norm of a sample stands for the whole only on even data.
+    promise: Literal["norm", "magnitude", "fade", "whole"] = "norm"
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -106,6 +109,12 @@ class Case:
         """The weights as a dense array of x's rank."""
         weights = np.asarray(self.weights)
         return weights if weights.ndim == len(self.shape) else np.expand_dims(weights, self.batch)
+
+    @property
+    def argument(self) -> NDArray[Any]:
+        """The weights as the drop-in takes them."""
+        axes = self.filtered if np.ndim(self.weights) == len(self.shape) else None
+        return np.array(np.flip(self.weights, axes) if "convolve" in self.dropin else self.weights, order="C")
 
     @cached_property
     def passes(self) -> list[NDArray[Any]]:
@@ -170,6 +179,7 @@ class Case:
         words = [shape_text(self.shape), self.dtype, self.view, "*", shape_text(self.weights.shape)]
         words = ["masked"] * self.masked + [word for word in words if word not in (Case.dtype, Case.view)]
         words += ["separable"] * isinstance(self.weights, faltung.Separable)
+        words += ["changing"] * self.changing
         for name, value in self.keywords.items():
             if name == "axes":
                 words.append(f"axes={','.join(map(str, value))}")

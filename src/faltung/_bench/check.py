@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from faltung._bench import circular
 from faltung._bench.case import Case
 from faltung._bench.harness import Harness
 from faltung._bench.result import WrongResult
@@ -102,9 +103,21 @@ class _EachResult(Reference):
             raise WrongResult("negative, though no sample or weight is")
 
 
+class _WholeResult(Reference):
+    """Every result, by a float64 FFT: under weights as large as the data, even a few plain sums take long."""
+
+    def __init__(self, harness: Harness, case: Case, x: Any) -> None:
+        self._harness, self._case = harness, case
+        self._boxes = [(slice(None),) * x.ndim]
+        x, kernel = harness.to_host(x).astype(np.float64), case.kernel.astype(np.float64)
+        lengths, host = circular.lengths(case), Harness()
+        self._values = circular.correlator(host, case, kernel, lengths)(x).ravel()
+        self._magnitudes = circular.correlator(host, case, abs(kernel), lengths)(abs(x)).ravel()
+
+
 def reference_for(harness: Harness, case: Case, x: Any) -> Reference:
     """The check of the promise that `case` names."""
-    return (Reference if case.promise == "norm" else _EachResult)(harness, case, x)
+    return {"norm": Reference, "whole": _WholeResult}.get(case.promise, _EachResult)(harness, case, x)
 
 
 def _tops_of_groups(sizes: NDArray[Any], peaks: NDArray[Any]) -> NDArray[Any]:

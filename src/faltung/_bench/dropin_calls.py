@@ -3,9 +3,8 @@
 from importlib import import_module
 from typing import Any
 
-import numpy as np
-
 from faltung._bench.case import Call, Case
+from faltung._bench.harness import Harness
 
 _TRUNCATE = 4  # sigmas that SciPy's Gaussians reach
 
@@ -15,13 +14,19 @@ def dropin_call(case: Case, package: str, xp: Any) -> Call:
     module, name = case.dropin.split(".")
     is_xp = module == "numpy" and package != "faltung"
     function = getattr(xp if is_xp else import_module(f"{package}.{module}"), name)
-    if makes_its_weights(name):
-        arguments: list[Any] = [*sizes(name, max(case.weights.shape))]
-    else:
-        weights = np.flip(case.weights) if "convolve" in name else case.weights
-        arguments = [xp.asarray(weights.copy()), *[case.mode] * (module != "ndimage")]
-    keywords = {"axis": case.filtered[0]} if name.endswith("1d") else {}
+    keywords: dict[str, Any] = {"mode": case.boundary if module == "ndimage" else case.mode}
+    if case.axes:
+        keywords |= {"axis": case.axes[0]} if name.endswith("1d") else {"axes": case.axes}
+    if case.changing:
+        return lambda pair: function(*pair, **keywords)
+    arguments = (
+        sizes(name, max(case.weights.shape)) if makes_its_weights(name) else [xp.asarray(case.argument)]
+    )
     return lambda x: function(x, *arguments, **keywords)
+
+
+def by_dropin(harness: Harness, case: Case, x: Any) -> Call:
+    return dropin_call(case, "faltung", harness.xp)
 
 
 def makes_its_weights(name: str) -> bool:

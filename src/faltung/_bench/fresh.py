@@ -10,6 +10,7 @@ from pathlib import Path
 import faltung
 
 PACKAGE = Path(faltung.__file__).parent
+KERNEL_CACHES = ("FALTUNG_CACHE_DIR", "CUPY_CACHE_DIR")
 
 
 def output_of(code: str, package: Path = PACKAGE, /, **environment: str) -> float:
@@ -20,6 +21,11 @@ def output_of(code: str, package: Path = PACKAGE, /, **environment: str) -> floa
     if done.returncode:
         raise RuntimeError(done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}")
     return float(done.stdout)
+
+
+def caches_in(folder: Path) -> dict[str, str]:
+    """The environment that moves every cache of compiled code there, the driver's included."""
+    return {each: str(folder / each) for each in (*KERNEL_CACHES, "CUDA_CACHE_PATH")}
 
 
 def printing(function: Callable[..., float], *arguments: object) -> str:

@@ -1,7 +1,7 @@
 """Checks contenders, then times the right ones in rounds, so that clock drift touches all alike."""
 
 from collections.abc import Callable, Sequence
-from itertools import cycle, islice
+from itertools import count, cycle, islice
 from math import ceil
 from statistics import median
 from time import perf_counter
@@ -19,6 +19,7 @@ class Contender(NamedTuple):
     inputs: Sequence[Any]
     check: Callable[[Any], object] | None = None  # of the first input's result; raises WrongResult
     convert: Callable[[Any], Any] | None = None  # makes each input into the contender's own kind, untimed
+    renew: Callable[[Any], Any] | None = None  # makes each input anew before every timed call, untimed
 
 
 def race(
@@ -41,6 +42,12 @@ def fault(error: Exception) -> str:
     if isinstance(error, WrongResult):
         return f"wrong: {error}"
     return f"failed: {type(error).__name__}: {' '.join(str(error).split())[:300]}"
+
+
+def reweighting() -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """A `renew` for inputs that begin with x and weights. No weights come twice, so no cache holds them."""
+    gains = (1 + step / 1024 for step in count(1))
+    return lambda inputs: (inputs[0], inputs[1] * next(gains), *inputs[2:])
 
 
 def raising(error: Exception) -> Callable[..., NoReturn]:
@@ -66,7 +73,7 @@ class _Timer:
             harness.wait(result)
             if contender.check:
                 contender.check(result)
-            self._inputs = cycle(inputs)
+            self._inputs = map(contender.renew, cycle(inputs)) if contender.renew else cycle(inputs)
         except Exception as error:
             self._fault = fault(error)
 
@@ -85,6 +92,7 @@ class _Timer:
         call, calls, harness = self._call, self._calls, self._harness
         batch_seconds = min(harness.longest_batch, harness.seconds / (2 * _ROUNDS))
         *others, last = islice(self._inputs, calls)
+        harness.wait(last)
         start = perf_counter()
         for x in others:
             call(x)

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import ndimage
 
 from faltung._bench import kinds
-from faltung._bench.case import Call, Case
-from faltung._bench.dropin_calls import dropin_call, makes_its_weights, sizes
+from faltung._bench.case import Case
+from faltung._bench.dropin_calls import by_dropin, makes_its_weights, sizes
 from faltung._bench.harness import Harness
 from faltung._bench.peers import Peer
 from faltung._bench.random_problems import lengths, pick, spread
@@ -95,7 +95,7 @@ def _problem(harness: Harness, name: str, rng: np.random.Generator, most_samples
         mode="same" if module == "ndimage" else pick(rng, {"full": 2, "same": 2, "valid": 1}),
         boundary="reflect" if module == "ndimage" else "constant",
         data=kinds.mixture(*(kinds.DATA[each] for each in data), seed=int(rng.integers(2**32))),
-        entry=partial(_by_dropin, harness),
+        entry=partial(by_dropin, harness),
         promise="fade" if module == "signal" and not function.endswith("2d") else "magnitude",
         dropin=dropin,
     )
@@ -126,7 +126,3 @@ def _weights_of(function: str, taps: Sequence[int]) -> Any:
     """Those that a filter of `ndimage` makes for itself, from SciPy's response to an impulse."""
     impulse = np.pad(np.ones([1] * len(taps)), taps[0] // 2)
     return np.flip(getattr(ndimage, function)(impulse, *sizes(function, taps[0]), mode="constant")).copy()
-
-
-def _by_dropin(harness: Harness, case: Case, x: Any) -> Call:
-    return dropin_call(case, "faltung", harness.xp)

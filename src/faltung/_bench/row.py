@@ -14,7 +14,7 @@ from faltung._bench.check import Reference, reference_for
 from faltung._bench.harness import Harness
 from faltung._bench.peers import Peer
 from faltung._bench.peers.offer import Offer
-from faltung._bench.race import Contender, race, raising
+from faltung._bench.race import Contender, race, raising, reweighting
 from faltung._bench.result import COPY, Result, Target
 
 _UNDER_THE_MASK = -9999
@@ -81,8 +81,8 @@ class Contenders:
         self._harness = harness
         self._inputs = cache(lambda case: case.inputs(harness))
         self._references: dict[tuple[Case, str], Reference] = {}
-        self._method = re.search(r"method: (.*)", repr(by_plan(case, self._inputs(case)[0])))
         self._ours = self._contender("faltung", case)
+        self._method = self._compile(case, self._ours)
         self._baselines = [
             Contender(COPY, harness.copy, replace(case, view="packed", data=None).inputs(harness))
         ]
@@ -91,7 +91,7 @@ class Contenders:
 
     def race(self) -> Result:
         result = race(self._harness, self._ours, self._baselines, self._peers)
-        return replace(result, method=self._method[1] if self._method else "")
+        return replace(result, method=self._method)
 
     def _reference(self, case: Case, boundary: str) -> Reference:
         if (case, boundary) not in self._references:
@@ -106,14 +106,29 @@ class Contenders:
         call = case.entry(case, inputs[0])
         if case.masked:
             return Contender(name, call, inputs, lambda result: check(result.filled(np.nan)), _masked)
-        return Contender(name, call, inputs, check)
+        return self._with_weights(case, Contender(name, call, inputs, check))
+
+    def _with_weights(self, case: Case, contender: Contender) -> Contender:
+        if not case.changing:
+            return contender
+        weights = self._harness.xp.asarray(case.argument)
+        return contender._replace(inputs=[(x, weights) for x in contender.inputs], renew=reweighting())
+
+    def _compile(self, case: Case, contender: Contender) -> str:
+        """Returns the method that a plan takes, or nothing where no plan is like the call."""
+        x = contender.inputs[0]
+        if case.changing:
+            contender.call(x)
+            return ""
+        plan = contender.call if case.entry is by_plan else by_plan(case, x)
+        return re.findall(r"method: (.*)", repr(plan))[0]
 
     def _baseline(self, name: str, case: Case) -> Contender:
         contender = self._contender(name, case)
         if case.promise == "fade":  # a plan lacks the exception, and so may compile other kernels
             contender.call(contender.inputs[0])
         else:
-            by_plan(case, contender.inputs[0])  # compiles
+            self._compile(case, contender)
         return contender
 
     def _entries(self, peer: Peer, case: Case) -> Iterator[Contender]:
@@ -124,11 +139,13 @@ class Contenders:
             yield Contender(peer.library, raising(error), inputs)
             return
         for offer in offers:
+            name, check = f"{peer.library} {offer.function}", partial(self._check, case, offer)
+            contender = self._with_weights(case, Contender(name, offer.call, inputs, check, offer.convert))
             if offer.compiles:
+                x = contender.inputs[0]
                 with suppress(Exception):  # it will fail again in the race, which reports it
-                    offer.call(offer.convert(inputs[0]) if offer.convert else inputs[0])
-            name = f"{peer.library} {offer.function}"
-            yield Contender(name, offer.call, inputs, partial(self._check, case, offer), offer.convert)
+                    offer.call(offer.convert(x) if offer.convert else x)
+            yield contender
 
     def _check(self, case: Case, offer: Offer, result: Any) -> None:
         if not isinstance(result, self._harness.xp.ndarray):

@@ -14,7 +14,7 @@ from faltung._bench.case import Case
 from faltung._bench.check import Reference
 from faltung._bench.harness import Harness
 from faltung._bench.peers import pytorch
-from faltung._bench.race import Contender, race
+from faltung._bench.race import Contender, race, reweighting
 from faltung._bench.result import COPY, Result, WrongResult
 from faltung._call.separable import factors_of
 
@@ -23,6 +23,7 @@ Step: TypeAlias = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
 
 # Relative, in the L2 norm. A rounding may hand a window's whole gradient to another of its sums.
 _RESULT_ERROR, _GRADIENT_ERROR = 1e-5, 5e-3
+_CHECKED_CHANNELS = 13
 _SSIM_WINDOW = faltung.kernels.gaussian(1.5, ndim=2, radius=5)
 _SSIM_FLOORS = 0.01**2, 0.03**2
 
@@ -82,6 +83,69 @@ def layer(harness: Harness, shape: tuple[int, ...], trains: bool) -> Result:
     return _race(harness, partial(step, fused), partial(step, eager), inputs)
 
 
+def long_layer(harness: Harness, shape: tuple[int, int, int]) -> Result:
+    """A causal convolution whose kernel, one for each channel, is as long as the sequence."""
+    _, channels, length = shape
+
+    def ours(x: Any, weights: Any) -> Any:
+        return faltung.convolve(x, weights, axes=(2,), pad=[(length - 1, 0)])
+
+    def by_fft(x: Any, weights: Any) -> Any:
+        spectra = torch.fft.rfft(x, 2 * length) * torch.fft.rfft(weights, 2 * length)
+        return torch.fft.irfft(spectra, 2 * length)[..., :length]
+
+    def some_channels(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor[..., :: max((channels - 1) // _CHECKED_CHANNELS, 1), :]
+
+    inputs = _random(harness, [shape, (channels, length), shape])
+    return _training(harness, ours, by_fft, "fft", inputs, some_channels)
+
+
+def strided_bank(harness: Harness, shape: tuple[int, int], bank: tuple[int, int], stride: int) -> Result:
+    """Every filter of a bank on every signal of a batch, as at the front of a speech model."""
+
+    def ours(x: Any, weights: Any) -> Any:
+        return faltung.correlate(x, weights, axes=(2,), mode="valid", stride=stride)
+
+    def by_conv1d(x: Any, weights: Any) -> Any:
+        return functional.conv1d(x, weights[:, None], stride=stride)
+
+    (signals, length), (filters, taps) = shape, bank
+    inputs = _random(harness, [(signals, 1, length), bank, (signals, filters, (length - taps) // stride + 1)])
+    return _training(harness, ours, by_conv1d, "conv1d", inputs)
+
+
+def _training(
+    harness: Harness,
+    ours: Callable[[Any, Any], Any],
+    theirs: Callable[[Any, Any], Any],
+    function: str,
+    inputs: Sequence[torch.Tensor],
+    part: Callable[[torch.Tensor], torch.Tensor] = torch.Tensor.detach,
+) -> Result:
+    """Forward and backward from x, weights and the result's gradient, with new weights at each step.
+
+    Only `part` of each tensor is checked, which must depend on the same part of the inputs alone.
+    """
+
+    def step(forward: Callable[[Any, Any], Any], inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        leaves = [each.detach().requires_grad_() for each in inputs[:2]]
+        y = forward(*leaves)
+        return y, *torch.autograd.grad(y, leaves, inputs[2])
+
+    pytorch.version(harness)  # gives cuDNN its best case
+    expected = step(theirs, [part(each).double() for each in inputs])
+
+    def contender(name: str, forward: Callable[[Any, Any], Any]) -> Contender:
+        def check(outcome: Sequence[torch.Tensor]) -> None:
+            _check(expected, _RESULT_ERROR, [part(each) for each in outcome])
+
+        return Contender(name, partial(step, forward), [inputs], check, renew=reweighting())
+
+    copy = Contender(COPY, torch.clone, inputs[:1])
+    return race(harness, contender("faltung", ours), [copy], [contender(f"PyTorch {function}", theirs)])
+
+
 def _random(harness: Harness, shapes: Sequence[tuple[int, ...]]) -> list[torch.Tensor]:
     generator = torch.Generator(harness.name).manual_seed(0)
     return [torch.randn(shape, generator=generator, device=harness.name) for shape in shapes]
@@ -90,17 +154,18 @@ def _random(harness: Harness, shapes: Sequence[tuple[int, ...]]) -> list[torch.T
 def _race(harness: Harness, ours: Step, theirs: Step, inputs: Sequence[torch.Tensor]) -> Result:
     pytorch.version(harness)  # gives cuDNN its best case
     expected = theirs([each.detach().double().requires_grad_(each.requires_grad) for each in inputs])
-
-    @torch.no_grad()
-    def check(outcome: Sequence[torch.Tensor]) -> None:
-        for index, (actual, wanted) in enumerate(zip(outcome, expected, strict=True)):
-            error = float((actual - wanted).norm() / wanted.norm())
-            if np.isnan(error) or error > (_GRADIENT_ERROR if index else _RESULT_ERROR):
-                raise WrongResult(f"{'a gradient' if index else 'the result'} is off by {error:.1e}")
-
+    check = partial(_check, expected, _GRADIENT_ERROR)
     return race(
         harness,
         Contender("faltung", ours, [inputs], check),
         [Contender(COPY, torch.clone, [inputs[0].detach()])],
         [Contender("PyTorch conv2d", theirs, [inputs], check)],
     )
+
+
+@torch.no_grad()
+def _check(expected: Sequence[torch.Tensor], gradient_error: float, outcome: Sequence[torch.Tensor]) -> None:
+    for index, (actual, wanted) in enumerate(zip(outcome, expected, strict=True)):
+        error = float((actual - wanted).norm() / wanted.norm())
+        if np.isnan(error) or error > (gradient_error if index else _RESULT_ERROR):
+            raise WrongResult(f"{'a gradient' if index else 'the result'} is off by {error:.1e}")

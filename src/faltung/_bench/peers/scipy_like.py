@@ -21,18 +21,18 @@ _LONG_LINE = 100_000
 _MOST_DIRECT_TAPS = {"scipy": 200, "cupyx.scipy": 400}  # in one pass
 
 
-def _package(harness: Harness) -> str:
+def package_of(harness: Harness) -> str:
     return "cupyx.scipy" if harness.is_gpu else "scipy"
 
 
 def version(harness: Harness) -> str:
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # cupyx's, about its own code
-        import_module(f"{_package(harness)}.signal")  # here, and not in many threads at once
+        import_module(f"{package_of(harness)}.signal")  # here, and not in many threads at once
     return harness.xp.__version__ if harness.is_gpu else scipy.__version__
 
 
 def offers(case: Case, harness: Harness) -> Iterator[Offer]:
-    package = _package(harness)
+    package = package_of(harness)
     if case.dropin:
         if harness.is_gpu or not case.dropin.startswith("numpy."):
             yield Offer(case.dropin, dropin_call(case, package, harness.xp), compiles=harness.is_gpu)

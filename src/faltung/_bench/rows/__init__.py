@@ -12,6 +12,7 @@ GROUPS = (
     "scoreboard",
     "hard_data",
     "real",
+    "shapes",
     "neighbours",
     "dropins",
     "frameworks",

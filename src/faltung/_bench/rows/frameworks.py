@@ -26,12 +26,9 @@ def rows(harness: Harness) -> Iterator[Row]:
         return
 
     def row(name: str, problem: str, target: Target, race: str, *arguments: object) -> Row:
-        def measure() -> Result:
-            from faltung._bench import tensors
-
-            return getattr(tensors, race)(harness, *arguments)
-
-        return Measured(name, problem, target if harness.is_gpu else None, measure)
+        return Measured(
+            name, problem, target if harness.is_gpu else None, on_tensors(harness, race, *arguments)
+        )
 
     tiny = Case((256, 256), dense(3, 3))
     yield row("torch-call", f"{tiny}, as a tensor", Target(1, "own array", plus=8e-6), "call", tiny)
@@ -43,6 +40,11 @@ def rows(harness: Harness) -> Iterator[Row]:
     layer = f"{shape_text(maps)}, depthwise 7x7, bias, ReLU, pool 2x2"
     yield row("torch-layer", layer, faster(10), "layer", maps, False)
     yield row("torch-training", f"{layer}, forward and backward", faster(5), "layer", maps, True)
+
+
+def on_tensors(harness: Harness, race: str, *arguments: object) -> Callable[[], Result]:
+    """A function of `tensors`, by name: importing that module imports PyTorch."""
+    return lambda: getattr(import_module("faltung._bench.tensors"), race)(harness, *arguments)
 
 
 def _from_host(harness: Harness, case: Case) -> Result:

@@ -68,24 +68,33 @@ def _sparse_or_cancelling(harness: Harness) -> Iterator[Row]:
     yield _row("speech", _convolution(sound, kinds.reverb((_RATE // 2 + 1,)), kinds.speech), 2.5)
 
 
-def _fades(harness: Harness) -> Iterator[Row]:
-    def full(shape: tuple[int, ...], weights: Any, kind: kinds.Kind) -> Case:
-        return replace(_convolution(shape, weights, kind, "float64"), mode="full")
+def _full(shape: tuple[int, ...], weights: Any, kind: kinds.Kind) -> Case:
+    return replace(_convolution(shape, weights, kind, "float64"), mode="full")
 
-    def plain_fft(case: Case) -> Case:
-        return replace(case, entry=partial(_by_fftconvolve, harness), promise="fade")
 
+def sweep_with_inverse() -> Case:
     sweep = np.empty(10 * _RATE)
     kinds.sweep(sweep, np.random.default_rng(0))
     inverse = np.flip(sweep * np.geomspace(1e-3, 1, len(sweep)))  # undoes the time spent at each frequency
-    room = kinds.reverb((3 * _RATE,))
-    decay = full(sweep.shape, room, partial(kinds.fading, decades=100 / np.log(10)))  # exp(-10 t)
-    burst = full(sweep.shape, room, kinds.burst)
+    return _full(sweep.shape, inverse, kinds.sweep)
+
+
+def decay_in_a_room() -> Case:
+    fading = partial(kinds.fading, decades=100 / np.log(10))  # exp(-10 t)
+    return _full((10 * _RATE,), kinds.reverb((3 * _RATE,)), fading)
+
+
+def _fades(harness: Harness) -> Iterator[Row]:
+    def plain_fft(case: Case) -> Case:
+        return replace(case, entry=partial(_by_fftconvolve, harness), promise="fade")
+
+    decay = decay_in_a_room()
+    burst = replace(decay, data=kinds.mixture(kinds.burst))
     times = 1.5 if harness.is_gpu else 2
-    yield _pair("sweep", full(sweep.shape, inverse, kinds.sweep), times)
+    yield _pair("sweep", sweep_with_inverse(), times)
     yield _row("decay", plain_fft(decay), times)
     yield _row("burst", plain_fft(burst), 2)
-    yield _pair("bells", plain_fft(full((256, 256), kinds.skirt((256, 256), sigmas=8), kinds.bell)), 2)
+    yield _pair("bells", plain_fft(_full((256, 256), kinds.skirt((256, 256), sigmas=8), kinds.bell)), 2)
     if not harness.is_gpu:
         yield _row("decay-tails", decay, 10)
         yield _row("burst-tails", burst, 50)

@@ -17,7 +17,6 @@ from faltung._bench.result import Result, Target, at_most
 from faltung._bench.row import Measured, Row
 
 _IMPORT = "import numpy, time; t = time.perf_counter(); import faltung; print(time.perf_counter() - t)"
-_KERNEL_CACHES = ("FALTUNG_CACHE_DIR", "CUPY_CACHE_DIR")
 _CASES = {
     "": Case((512, 512), dense(7, 7)),
     "-large": Case((2048, 2048), dense(7, 7)),
@@ -46,12 +45,12 @@ def _measure(harness: Harness, kind: str) -> dict[str, Result]:
         # An installed package has its bytecode, which a checkout may lack.
         package = copytree(fresh.PACKAGE, folder / "faltung")
         compile_dir(package, quiet=1)
-        caches = {each: str(folder / each) for each in (*_KERNEL_CACHES, "CUDA_CACHE_PATH")}
+        caches = fresh.caches_in(folder)
 
         def call() -> tuple[float, set[tuple[Path, int]]]:
             seconds = fresh.output_of(fresh.printing(first_call, harness.name, kind), package, **caches)
             stored = [
-                path for each in _KERNEL_CACHES for path in (folder / each).rglob("*") if path.is_file()
+                path for each in fresh.KERNEL_CACHES for path in (folder / each).rglob("*") if path.is_file()
             ]
             return seconds, {(path, path.stat().st_mtime_ns) for path in stored}
 
