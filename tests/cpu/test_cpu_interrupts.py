@@ -38,7 +38,7 @@ def test_a_step_of_direct_sums_is_bounded(monkeypatch, forget, rng, shape, taps,
 
     def record(self, arrays, context):
         dims, problem = self._unbound._tiling.dims, self._unbound._tiling.problem
-        tiles = self._quota if self._most_workers > 1 else self._unbound.params.tiles
+        tiles = self._parallel.tasks_per_poll if self._parallel else self._unbound.params.tiles
         sums = min(tiles * prod(dim.sums for dim in dims), problem.sums)
         steps.append((sums, sum(axis.taps for axis in problem.axes) if problem.separable else problem.taps))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import faltung
+from faltung._core import disk_cache
 
 CALL = """
 import numpy as np, faltung
@@ -49,6 +50,16 @@ done = True
 assert not any(statuses), statuses
 """
 
+LEAVING = """
+import threading, time
+
+x, weights = np.ones((2000, 2000), np.float32), np.random.default_rng(0).random((99, 99))
+faltung.correlate(x[:200], weights, method="direct", workers=3)
+keywords = {"method": "direct", "workers": 3}
+threading.Thread(target=faltung.correlate, args=(x, weights), kwargs=keywords, daemon=True).start()
+time.sleep(0.05)
+"""
+
 
 def race(script, cache, processes=1):
     source = str(Path(faltung.__file__).parents[1])
@@ -86,3 +97,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_fork_while_other_threads_compile_and_compute(tmp_path):
     race(CALL + FORKING, tmp_path)
+
+
+def test_the_interpreter_exits_while_a_daemon_thread_computes():
+    race(CALL + LEAVING, disk_cache.folder())

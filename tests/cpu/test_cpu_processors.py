@@ -9,7 +9,7 @@ import pytest
 
 import faltung
 from faltung._core.expression import Expression, applied
-from faltung._cpu import jit
+from faltung._cpu import helpers, jit
 from faltung._cpu.driver import emit_driver
 from faltung._cpu.fft.butterflies import emit_inner_pass, emit_pass
 from faltung._cpu.fft.fast_path import emit_fast_path
@@ -51,6 +51,9 @@ def test_every_routine_compiles_without_calling_a_support_library(name):
     operands = [Expression(name, "complex128") for name in ("scale", "sum", "bias")]
     for routine in [
         (emit_driver,),
+        (helpers.emit_caller, PROCESSORS[name][0].architecture),
+        (helpers.emit_helper, PROCESSORS[name][0].architecture),
+        (helpers.emit_next_task,),
         (emit_repair, "float32"),
         (emit_sums, "int64", 0, None),
         (emit_pass, "float32", 5, True),
@@ -71,7 +74,7 @@ def test_every_routine_compiles_without_calling_a_support_library(name):
             Store("float32", "uint64", applied("relu", Expression("sum", "float32")), "mean", "wrap"),
         ),
     ]:
-        assert not re.search(r"\b__[a-z]+\d\b", assembly(PROCESSORS[name][0], *routine))
+        assert not re.search(r"\b__([a-z]+\d\b|aarch64|atomic)", assembly(PROCESSORS[name][0], *routine))
 
 
 def test_each_width_gives_right_answers(each_width, rng):

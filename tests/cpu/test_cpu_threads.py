@@ -11,7 +11,6 @@ import pytest
 import faltung
 from faltung._core import cpu_quota
 from faltung._core.threads import run_on, worker_count
-from faltung._cpu import direct
 
 
 @pytest.mark.parametrize(
@@ -163,23 +162,6 @@ def test_a_call_made_by_a_helper_does_not_wait_for_itself():
 
     run_on(3, step)
     assert next(inner) == 100
-
-
-@pytest.mark.parametrize("workers", [1, 2, 7])
-def test_a_long_call_goes_in_steps_to_the_same_bits(monkeypatch, forget, rng, workers):
-    x, weights = rng.standard_normal((700, 900), np.float32), rng.standard_normal((9, 9))
-    expected = faltung.correlate(x, weights, method="direct", workers=1)
-    monkeypatch.setattr(direct, "_SECONDS_PER_STEP", 0)
-    forget()
-    out = np.full_like(x, np.nan)
-    np.testing.assert_array_equal(
-        faltung.correlate(x, weights, method="direct", workers=workers, out=out), expected
-    )
-
-
-def test_a_small_call_stays_on_its_thread(monkeypatch):
-    monkeypatch.setattr(direct, "run_on", None)
-    assert faltung.correlate(np.ones(1000), np.ones(7), workers=8)[500] == 7
 
 
 def test_a_tile_too_large_for_memory_is_an_error_that_leaves_out_alone():

@@ -39,8 +39,9 @@ def layouts(monkeypatch, forget):
     jit.host()
     for name, function in ("malloc", _fenced_malloc), ("free", _fenced_free):
         llvm.add_symbol(f"fenced_{name}", ctypes.cast(function, ctypes.c_void_p).value)
-    drive = type(direct._driver())(jit.routine(emit_fenced_driver))
-    monkeypatch.setattr(direct, "_driver", lambda: drive)
+    routine = jit.routine(emit_fenced_driver)
+    drive = type(direct._driver()[1])(routine)
+    monkeypatch.setattr(direct, "_driver", lambda: (routine, drive))
     monkeypatch.setattr(faltung._core.planner, "_COMPOSITES", ())
 
     def loop():

@@ -14,9 +14,9 @@ SHAPE = (70, 133)
 
 
 @pytest.fixture(autouse=True)
-def short_steps(monkeypatch, forget):
-    """So that these small arrays go through the compiled passes, in several steps."""
-    monkeypatch.setattr(elementwise, "_ELEMENTS_PER_STEP", 200)
+def compiled_passes(monkeypatch, forget):
+    """So that these small arrays go through them."""
+    monkeypatch.setattr(elementwise, "_LEAST_ELEMENTS", 200)
 
 
 @pytest.fixture

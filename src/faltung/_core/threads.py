@@ -1,4 +1,4 @@
-"""Running one function on several threads at once."""
+"""Helper threads, and running a Python function on several. For compiled code, see `_cpu/parallel.py`."""
 
 import ctypes
 import os
@@ -67,25 +67,32 @@ class _Share:
             self._work = None
 
 
-class _Helpers:
-    """Threads that wait for shares. They are started on demand, and shared by all calls."""
+class Threads:
+    """Helpers that are started on demand, shared by all calls, and never end. A forked child has its own."""
 
-    def __init__(self) -> None:
-        self._shares: SimpleQueue[_Share] = SimpleQueue()
+    def __init__(self, make_target: Callable[[], Callable[[], object]]) -> None:
+        self._make_target = make_target
+        self._forget()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
         self._threads: list[threading.Thread] = []
         self._cores: set[int] = set()
 
-    def offer(self, shares: list[_Share]) -> None:
-        with suppress(RuntimeError):  # no thread to be had: the caller does all the work
-            while len(self._threads) < len(shares):
-                thread = threading.Thread(target=self._serve, name="faltung", daemon=True)
+    def start(self, count: int) -> int:
+        """Readies this many to help the calling thread, and tells how many there are of those."""
+        try:
+            while len(self._threads) < count:
+                thread = threading.Thread(target=self._make_target(), name="faltung", daemon=True)
                 thread.start()
                 self._threads.append(thread)
                 self._cores = set()
-        if shares and _current_core:
+        except RuntimeError:  # no thread to be had: the others do all the work
+            count = len(self._threads)
+        if count and _current_core:
             self._keep_off(_current_core())
-        for share in shares[: len(self._threads)]:
-            self._shares.put(share)
+        return count
 
     def _keep_off(self, core: int) -> None:
         """Unless another core is idle, Linux wakes a thread on its waker's, where they only take turns."""
@@ -96,14 +103,21 @@ class _Helpers:
                 for thread in self._threads:
                     os.sched_setaffinity(thread.native_id or 0, cores)
 
-    def _serve(self) -> None:
-        while True:
-            self._shares.get().run()
+
+def _serve() -> None:
+    while True:
+        _shares.get().run()
 
 
-_helpers = _Helpers()
+def _forget_shares() -> None:
+    global _shares
+    _shares = SimpleQueue()
+
+
+_shares: SimpleQueue[_Share] = SimpleQueue()
+_helpers = Threads(lambda: _serve)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _Helpers.__init__(_helpers))
+    os.register_at_fork(after_in_child=_forget_shares)
 
 
 def _repeat(step: Callable[[], object]) -> None:
@@ -135,7 +149,8 @@ def run_on(workers: int, step: Callable[[], object]) -> None:
 
     shares = [_Share(work) for _ in range(workers - 1)]
     try:
-        _helpers.offer(shares)
+        for share in shares[: _helpers.start(len(shares))]:
+            _shares.put(share)
         work()
     except BaseException as error:
         errors.append(error)

@@ -204,6 +204,21 @@ class Value:
         (amount,) = self.code.matched(amount)
         return self.like(self.code.ir.atomic_rmw("add", self._pointer(), amount.ir, "monotonic"))
 
+    def atomic_load(self) -> "Value":
+        """The int64 at this address. All threads see these and `compare_and_swap` happen in one order."""
+        return self.like(self.code.ir.load_atomic(self._pointer(), "seq_cst", WORD, typ=_INT64))
+
+    def compare_and_swap(self, old: Operand, new: Operand) -> "Value":
+        """Atomically puts `new` at this address if `old` is there, and tells whether it was."""
+        old, new = self.code.matched(old, new)
+        outcome = self.code.ir.cmpxchg(self._pointer(), old.ir, new.ir, "seq_cst")
+        return Value(self.code, self.code.ir.extract_value(outcome, 1), "bool")
+
+    def fields(self, layout: Callable[..., R]) -> R:
+        """The address of each field of the record at this address, for one that changes."""
+        count = len(layout._fields)  # type: ignore[attr-defined]
+        return layout(*(self + field * WORD for field in range(count)))
+
     def record(self, layout: Callable[..., R], index: Operand = 0) -> R:
         """Entry `index` of the table at this address, whose int64 fields a NamedTuple names."""
         fields = len(layout._fields)  # type: ignore[attr-defined]
@@ -331,6 +346,13 @@ class Code:
     def c_call(self, name: str, *arguments: Value) -> Value:
         """Calls a function of the C library that takes and gives words."""
         return Value(self, self.external(name, _INT64, *arguments), "int64")
+
+    def pause(self, architecture: str) -> None:
+        """Idles for some tens of nanoseconds, in a loop that waits for another thread."""
+        if architecture == "x86_64":
+            self.external("llvm.x86.sse2.pause", ir.VoidType())
+        elif architecture == "aarch64":  # its own `yield` does nothing on most cores
+            self.external("llvm.aarch64.isb", ir.VoidType(), self.constant(15, "int32"))
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:

@@ -9,17 +9,12 @@ from faltung._core.dtypes import is_complex
 from faltung._core.method import Addresses, Bid, Context
 from faltung._core.pool_after import early_pools
 from faltung._core.problem import Problem, Values
-from faltung._core.threads import run_on, worker_count, workers_worth
 from faltung._cpu import cost, jit
 from faltung._cpu.direct_params import UnboundParams
-from faltung._cpu.driver import MORE, OUT_OF_MEMORY, emit_driver
+from faltung._cpu.driver import OUT_OF_MEMORY, emit_driver
 from faltung._cpu.load_store import Memory, has_masks, with_masks
-from faltung._cpu.records import WorkQueue
+from faltung._cpu.parallel import Parallel
 from faltung._cpu.tiling import MOST_TILE_WORK, Tiling, tilings
-
-# Workers come back to Python this often, where Ctrl-C can reach them. A step that needs repair throughout
-# takes some thirty times as long.
-_SECONDS_PER_STEP = 0.01
 
 
 def bids(problem: Problem) -> Iterator[Bid]:
@@ -52,38 +47,28 @@ def cached_bid(problem: Problem) -> Bid:
 
 
 @cache
-def _driver() -> Callable[..., int]:
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)(jit.routine(emit_driver))
+def _driver() -> tuple[int, Callable[..., int]]:
+    routine = jit.routine(emit_driver)
+    return routine, ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)(routine)
 
 
 class DirectProgram:
     """The FFT's direct fallback does not call this, but passes its `params` to the driver."""
 
     def __init__(self, unbound: UnboundParams, values: Values, seconds: float) -> None:
-        self._unbound, self._memory, self._drive = unbound, Memory(), _driver()
+        self._unbound, self._memory, (routine, self._drive) = unbound, Memory(), _driver()
         self.params = unbound.bind(values, self._memory)
-        tiles = unbound.params.tiles
-        self._most_workers = min(tiles, workers_worth(seconds))
-        self._quota = max(1, int(tiles * _SECONDS_PER_STEP / seconds))
+        parallel = Parallel(routine, unbound.params.tiles, seconds)
+        self._parallel = parallel if parallel.most_workers > 1 else None
 
     def __call__(self, arrays: Addresses, context: Context) -> None:
         params = self.params
         if has_masks(arrays):
             params = address(_held := with_masks(params, self._unbound.problem, arrays))
-        if self._most_workers < 2:
-            if self._drive(params, arrays["x"], arrays["out"], None) == OUT_OF_MEMORY:
-                raise self._no_room()
-            return
-        workers = min(worker_count(context.workers), self._most_workers)
-        queue = (ctypes.c_int64 * len(WorkQueue._fields))(*WorkQueue(0, workers, self._quota))
-        run_on(workers, partial(self._step, params, arrays["x"], arrays["out"], queue))
-
-    def _step(self, params: int, x: int, out: int, queue: object) -> bool:
-        status = self._drive(params, x, out, queue)
+        if self._parallel:
+            status = self._parallel(params, arrays["x"], arrays["out"], context.workers)
+        else:
+            status = self._drive(params, arrays["x"], arrays["out"], None)
         if status == OUT_OF_MEMORY:
-            raise self._no_room()
-        return status == MORE
-
-    def _no_room(self) -> MemoryError:
-        size = self._unbound.params.scratch_bytes
-        return MemoryError(f"there is no room for a tile's buffers, of {size:,} bytes")
+            size = self._unbound.params.scratch_bytes
+            raise MemoryError(f"there is no room for a tile's buffers, of {size:,} bytes")

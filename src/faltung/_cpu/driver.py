@@ -7,37 +7,24 @@ A tile that needs no conversion or boundary is read where it lies, and plain sum
 
 from collections.abc import Iterator, Sequence
 
-from faltung._cpu.builder import CACHE_LINE, WORD, Code, Operand, Value
-from faltung._cpu.records import Params, Plane, Span, SweepParams, TileAxis, WorkQueue
+from faltung._cpu import parallel
+from faltung._cpu.builder import CACHE_LINE, WORD, Code, Value
+from faltung._cpu.records import Params, Plane, Span, SweepParams, TileAxis
 from faltung._cpu.tile import Tile
 
-DONE, MORE, OUT_OF_MEMORY = range(3)
-_CLAIMS_PER_SHARE = 4
+DONE, OUT_OF_MEMORY = range(2)
 
 
 def emit_driver(code: Code) -> None:
-    """Works through a quota of the tiles that a `WorkQueue` has left; or through all, if the queue is null.
-
-    Claims shrink as the tiles run out: long ones keep threads off each other's pages, and short ones let them
-    finish together.
-    """
-    params_address, x, out, queue_address = code.arguments(4)
+    """Works through a worker's share of the tiles; or through all, if the worker is null."""
+    params_address, x, out, worker = code.arguments(4)
     params = params_address.record(Params)
-    alone = code.stack(len(WorkQueue._fields) * WORD)
-    alone.put_record(WorkQueue[Operand](claimed=0, workers=1, quota=params.tiles))
-    queue_address = (queue_address == 0).select(alone, queue_address)
-    queue = queue_address.record(WorkQueue)
     memory = code.c_call("malloc", params.scratch_bytes + CACHE_LINE)
-    left, claimed = code.variable(queue.quota), code.variable(queue_address.fetch_and_add(0))
-    with code.loop(lambda: (memory != 0) & (left.value > 0) & (claimed.value < params.tiles)):
-        claim = ((params.tiles - claimed.value) // (_CLAIMS_PER_SHARE * queue.workers)).max(1).min(left.value)
-        first = queue_address.fetch_and_add(claim)
-        for number in code.range(first, (first + claim).min(params.tiles)):
+    with code.when(memory != 0):
+        for number in parallel.tasks(worker, params.tiles):
             _DirectTile(Tile(params_address, (memory + CACHE_LINE) & -CACHE_LINE, x, out, number)).run()
-        left.value -= claim
-        claimed.value = first + claim
-    code.c_call("free", memory)
-    code.finish((memory == 0).select(OUT_OF_MEMORY, (claimed.value < params.tiles).select(MORE, DONE)))
+        code.c_call("free", memory)
+    code.finish((memory == 0).select(OUT_OF_MEMORY, DONE))
 
 
 def _strips(width: Value, strip: Value) -> Iterator[tuple[Value, Value]]:

@@ -26,6 +26,10 @@ class Processor(NamedTuple):
     features: str
 
     @property
+    def architecture(self) -> str:
+        return self.triple.partition("-")[0].replace("arm64", "aarch64")
+
+    @property
     def vector_bytes(self) -> int:
         features = self.features.split(",")
         return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
@@ -37,7 +41,7 @@ class Processor(NamedTuple):
     @property
     def register_class(self) -> str:
         """Inline assembly's letter for a vector register, where it is known."""
-        return {"x86_64": "v", "aarch64": "w", "arm64": "w"}.get(self.triple.partition("-")[0], "")
+        return {"x86_64": "v", "aarch64": "w"}.get(self.architecture, "")
 
     def machine(self) -> Any:
         target = llvm.Target.from_triple(self.triple)

@@ -47,14 +47,6 @@ class Params(NamedTuple, Generic[T]):
     mask_row: T = UNBOUND  # -> the routine that writes those; or null
 
 
-class WorkQueue(NamedTuple, Generic[T]):
-    """What the threads of one call share."""
-
-    claimed: T  # tiles so far; first, since they add to it atomically
-    workers: T
-    quota: T  # the most tiles that a worker takes before it returns
-
-
 class TileAxis(NamedTuple, Generic[T]):
     """An axis of the problem, how it is cut into tiles, and how a tile's samples are staged along it."""
 
