@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from faltung._bench import random_problems, random_real, rows, sweep
+from faltung._bench import command, random_problems, random_real, rows, sweep
 from faltung._bench.case import Case, dense
 from faltung._bench.harness import Harness
 from faltung._bench.peers import Offer, numpy_correlate
@@ -142,6 +142,19 @@ def test_drop_ins_race_their_originals_and_come_worst_first(bench, monkeypatch):
     assert ratios == sorted(ratios, reverse=True)
     assert table.count("(clean ") == 4
     assert results[0]["problem"] in bench("--random", "--real", results[0]["name"], "--peers", "none")
+
+
+def test_a_random_problem_that_loses_runs_again(bench, monkeypatch):
+    def row(name, *seconds):
+        figures = iter(seconds)
+        return Measured(name, "", faster(1), lambda: Result(next(figures), peers={"SciPy": 1.0}))
+
+    problems = [row("near", 1.04), row("once", 2.0, 0.5), row("twice", 2.0, 1.06)]
+    monkeypatch.setitem(command._RANDOM, "random-real", lambda *arguments: problems)
+    table = bench("--random", "--real", "--save", "run.json")
+    assert [line.split()[0] for line in table.splitlines() if "LOST TWICE" in line] == ["twice"]
+    assert "2 lost by more than 5% and ran again. Lost again: twice\n" in table
+    assert bench("--load", "run.json") == table
 
 
 def test_random_problems_are_large_and_follow_the_seed():

@@ -53,12 +53,31 @@ def test_each_drop_in_and_its_original_compute_the_case(harness, monkeypatch, rn
     assert original.endswith(dropin.partition(".")[2])
 
 
+@pytest.mark.parametrize("pairing", ["pair", "batch"])
+def test_pairs_are_computed_whichever_is_the_larger(harness, monkeypatch, pairing):
+    function = random_real._Function(1, ranks=(1, 2), pairings={pairing: 1})
+    monkeypatch.setattr(random_real, "_FUNCTIONS", {"signal.fftconvolve": function})
+    monkeypatch.setattr(random_real, "_FEWEST_SAMPLES", 500)
+    monkeypatch.setattr(random_real, "_BATCHED_SAMPLES", {1: (20, 60), 2: (30, 60)})
+    rows = [random_real._problem(harness, "", np.random.default_rng(seed), 0) for seed in range(60)]
+    by_kind = {(row.case.mode == "valid", row.case.taps > np.prod(lengths(row.case))): row for row in rows}
+    assert len(by_kind) == 4
+    results = list(run.results(harness, list(by_kind.values()), peers.chosen(harness, "scipy")))
+    assert list(table.faults(results)) == []
+
+
+def lengths(case):
+    return [case.shape[axis] for axis in case.filtered]
+
+
 @pytest.mark.parametrize("is_gpu", [False, True])
 def test_random_real_problems_are_large_and_follow_the_seed(harness, is_gpu):
     harness.is_gpu = is_gpu
     first, second = (list(random_real.rows(harness, 60, seed)) for seed in (0, 1))
     assert all(np.prod(row.case.shape) >= 100_000 for row in first)
     assert {name for row in first for name in row.data} == set(kinds.DATA)
+    assert any(row.case.changing for row in first)
+    assert any(row.case.boundary == "wrap" for row in first + second)
     assert not {row.problem for row in first} & {row.problem for row in second}
 
 

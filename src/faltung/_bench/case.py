@@ -1,8 +1,8 @@
 """A correlation to benchmark, described so that Faltung, its peers and the check can each act on it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from math import prod
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -134,7 +134,7 @@ class Case:
                 return Window(length, 1, 0, max(length, taps), 1, 1)
             left, positions = {
                 "same": (taps // 2, length),
-                "valid": (0, length - taps + 1),
+                "valid": (max(taps - length, 0), abs(length - taps) + 1),  # drop-ins swap a longer kernel
                 "full": (taps - 1, length + taps - 1),
             }[self.mode]
             return Window(length, taps, left, positions, self.stride, self.pool or 1)
@@ -159,7 +159,7 @@ class Case:
         """Multiplications in all, for a library that sums every window directly."""
         return self.taps * prod(window.positions for window in self.windows)
 
-    def inputs(self, harness: Harness) -> list[Any]:
+    def inputs(self, harness: Harness) -> Sequence[Any]:
         """Arrays that together overflow the cache."""
         stored_shape, view = VIEWS[self.view]
         shape = stored_shape(self.shape)
@@ -167,13 +167,16 @@ class Case:
         step = -(-size // _INPUT_ALIGNMENT) * _INPUT_ALIGNMENT
         count = min(max(round(harness.cache_bytes / np.dtype(self.dtype).itemsize / step), 1), _MOST_INPUTS)
         noise = harness.noise(self.dtype, count * step)
-        arrays = [noise[start : start + size].reshape(shape) for start in range(0, count * step, step)]
-        if self.data:
-            on_host = harness.to_host(arrays[0]).copy()
-            self.data(on_host)
-            first = harness.xp.asarray(on_host)
-            arrays = [first, *(harness.copy(first) for _ in arrays[1:])]
-        return [view(array) for array in arrays]
+
+        def cut(flat: Any) -> list[Any]:
+            return [view(flat[at : at + size].reshape(shape)) for at in range(0, len(flat), step)]
+
+        if not self.data:
+            return cut(noise[: count * step])
+        on_host = harness.to_host(noise[:step]).copy()
+        self.data(on_host[:size].reshape(shape))
+        first = harness.xp.asarray(on_host)
+        return _Deferred(cut(first)[0], lambda: cut(harness.repeated(first, count * step)))
 
     def __str__(self) -> str:
         words = [shape_text(self.shape), self.dtype, self.view, "*", shape_text(self.weights.shape)]
@@ -188,6 +191,22 @@ class Case:
         return " ".join(words)
 
 
+class _Deferred(Sequence[Any]):
+    """Inputs that are made when they are first timed, since those of every row would not fit in memory."""
+
+    def __init__(self, first: Any, every: Callable[[], list[Any]]) -> None:
+        self._first, self._every = first, cache(every)
+
+    def __len__(self) -> int:
+        return len(self._every())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._first if index == 0 else self._every()[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._every())
+
+
 def shape_text(shape: Iterable[int]) -> str:
     return "x".join(f"2^{n.bit_length() - 1}" if n >= 2**20 and n & (n - 1) == 0 else str(n) for n in shape)
 
@@ -197,6 +216,11 @@ def dense(*shape: int, dtype: str = "float32") -> NDArray[Any]:
     rng = np.random.default_rng(shape)
     values = rng.standard_normal(shape)
     return (values + 1j * rng.standard_normal(shape) if dtype.startswith("complex") else values).astype(dtype)
+
+
+def placeholder(*shape: int) -> NDArray[Any]:
+    """Stands for weights of that shape until their row is run: large ones take a second to draw."""
+    return np.broadcast_to(np.float32(0), shape)
 
 
 def blur(*shape: int) -> NDArray[Any]:

@@ -23,6 +23,8 @@ _EDGE_BOXES = 5
 _INNER_BOXES = 3
 _OUTPUTS_PER_BOX = 1 << 10
 _PRODUCTS_PER_BOX = 1 << 17
+_PRODUCTS_IN_ALL = 1 << 23
+_FEWEST_BOXES = 5
 # The promised L2 error, as a share of |weights| applied to |x|, by the bits of the real type.
 _PROMISED = {32: 2e-6, 64: 1e-14}
 # Peers promise less: they may be this much further off, and may truncate to an integer after every pass.
@@ -81,7 +83,7 @@ class _EachResult(Reference):
         landmarks = [np.unravel_index(each.argmax(), x.shape) for each in (sizes, missing, x == 0)]
         super().__init__(host, case, x, list(_boxes(case, _INNER_BOXES_IF_UNEVEN, landmarks)))
         self._harness = harness
-        limits, gain = np.finfo(case.float_dtype), float(np.abs(case.kernel).sum())
+        limits, gain = np.finfo(case.float_dtype), float(np.abs(case.kernel).sum(case.filtered).max())
         rounding, underflow = _PROMISED[limits.bits] * gain, float(limits.tiny) * max(gain, 1)
         peaks = np.concatenate([_peaks(host, case, sizes, box).ravel() for box in self._boxes])
         self._at_the_loudest = rounding * float(sizes.max())
@@ -131,7 +133,7 @@ def _tops_of_groups(sizes: NDArray[Any], peaks: NDArray[Any]) -> NDArray[Any]:
 def _peaks(harness: Harness, case: Case, sizes: NDArray[Any], box: Box) -> NDArray[Any]:
     """The largest sample that a weight other than zero meets, for each result in `box`."""
     samples = _samples(harness, case, sizes, box).real
-    return _pooled(case, _sums(case, samples, case.kernel != 0, np.max))
+    return _pooled(case, _sums(case, samples, _kernels(case, box) != 0, np.max))
 
 
 def _boxes(case: Case, inner: int = _INNER_BOXES, landmarks: Sequence[Any] = ()) -> Iterator[Box]:
@@ -154,15 +156,16 @@ def _boxes(case: Case, inner: int = _INNER_BOXES, landmarks: Sequence[Any] = ())
         reach = [(w.left - passed * (w.taps - 1), w.stride * w.pool) for w in case.windows]
         centre = [int(at + shift) // step for at, (shift, step) in zip(landmark, reach, strict=True)]
         starts.append((centre - sides // 2).clip(0, last))
-    for start in starts:
+    # Each result is a pass over the weights, so large ones afford only some of the boxes.
+    count = np.clip(_PRODUCTS_IN_ALL // products, _FEWEST_BOXES, len(starts))
+    for start in np.array(starts)[np.linspace(0, len(starts) - 1, count, dtype=int)]:
         yield tuple(map(slice, start.tolist(), (start + sides).tolist()))
 
 
 def _expected(harness: Harness, case: Case, x: Any, box: Box) -> tuple[NDArray[Any], NDArray[Any]]:
     """The results in `box`, and the magnitudes that their errors are measured against."""
     samples = _samples(harness, case, x, box)
-    own = (box[a] if a in case.batch and n > 1 else slice(None) for a, n in enumerate(case.kernel.shape))
-    kernel = case.kernel[tuple(own)].conj().astype(samples.dtype)
+    kernel = _kernels(case, box).conj().astype(samples.dtype)
     gain: Any = 1
     if case.nan == "omit":
         known = ~np.isnan(samples)
@@ -170,6 +173,11 @@ def _expected(harness: Harness, case: Case, x: Any, box: Box) -> tuple[NDArray[A
         gain = kernel.sum(case.filtered, keepdims=True) / _sums(case, known * 1.0, kernel)
     values, magnitudes = gain * _sums(case, samples, kernel), gain * _sums(case, abs(samples), abs(kernel))
     return _pooled(case, values), _pooled(case, magnitudes)
+
+
+def _kernels(case: Case, box: Box) -> NDArray[Any]:
+    own = (box[a] if a in case.batch and n > 1 else slice(None) for a, n in enumerate(case.kernel.shape))
+    return case.kernel[tuple(own)]
 
 
 def _samples(harness: Harness, case: Case, x: Any, box: Box) -> NDArray[Any]:

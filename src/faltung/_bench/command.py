@@ -55,7 +55,7 @@ def measure(
     if save:
         run.save(save)  # a bad path shows before the wait
     lines = table.Table(run, chosen)
-    coming: Iterable[Result] = results(harness, chosen, peers)
+    coming: Iterable[Result] = results(harness, chosen, peers, retime_losses=kind in _RANDOM)
     if live:
         print(lines.heading(), flush=True)
     elif (console := Console(stderr=True)).is_terminal:
@@ -78,5 +78,6 @@ def whole_table(run: Run) -> str:
 
 
 def summary(run: Run) -> str:
-    verdicts = sweep.verdicts(run.results) if run.kind == "sweep" else ()
+    judge = sweep.verdicts if run.kind == "sweep" else random_problems.verdicts
+    verdicts = () if run.kind == "rows" else judge(run.results)
     return "\n".join(["", *table.faults(run.results), *verdicts, *table.tally(run.results)])

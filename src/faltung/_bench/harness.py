@@ -58,10 +58,10 @@ class Harness:
         """At least `count` seeded values that rows share: zero-mean, or spanning an integer type's range."""
         with self._lock:
             if len(self._noise.get(dtype, ())) < count:
-                self._noise[dtype] = self._repeated(_period(np.dtype(dtype)), 1 << (count - 1).bit_length())
+                self._noise[dtype] = self.repeated(_period(np.dtype(dtype)), 1 << (count - 1).bit_length())
             return self._noise[dtype]
 
-    def _repeated(self, values: NDArray[Any], count: int) -> Any:
+    def repeated(self, values: NDArray[Any], count: int) -> Any:
         return np.resize(values, count)
 
     def copy(self, packed: Any) -> Any:
@@ -104,7 +104,7 @@ class GpuHarness(Harness):
     def hardware(self) -> str:
         return self.properties["name"].decode()
 
-    def _repeated(self, values: NDArray[Any], count: int) -> Any:
+    def repeated(self, values: NDArray[Any], count: int) -> Any:
         source, result = self.xp.asarray(values), self.xp.empty(count, values.dtype)
         for start in range(0, count, len(values)):
             part = result[start : start + len(values)]

@@ -21,6 +21,9 @@ class Contender(NamedTuple):
     convert: Callable[[Any], Any] | None = None  # makes each input into the contender's own kind, untimed
     renew: Callable[[Any], Any] | None = None  # makes each input anew before every timed call, untimed
 
+    def warm_up(self) -> None:
+        self.call(self.convert(self.inputs[0]) if self.convert else self.inputs[0])
+
 
 def race(
     harness: Harness, ours: Contender, baselines: Sequence[Contender] = (), peers: Sequence[Contender] = ()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import ceil, inf, prod
+from statistics import median
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from faltung import Separable
 from faltung._bench.case import Case, blur, dense
 from faltung._bench.harness import Harness
-from faltung._bench.result import BEST_PEER, COPY, Result, faster
+from faltung._bench.result import BEST_PEER, COPY, LOSS, Result, faster
 from faltung._bench.row import Row, Timed
+from faltung._bench.style import three_digits
 from faltung._core.axis import BOUNDARIES
 
 T = TypeVar("T")
@@ -37,6 +39,16 @@ def rows(harness: Harness, count: int, seed: int) -> Iterator[Row]:
 def badness(result: Result) -> tuple[float, float]:
     """Sorts faults above all, then by the time against the best peer's, then against a copy's."""
     return result.ratio(BEST_PEER) or 0 if result.is_correct else inf, result.ratio(COPY) or 0
+
+
+def verdicts(results: Sequence[Result]) -> Iterator[str]:
+    speed_ups = [1 / ratio for result in results if (ratio := result.ratio(BEST_PEER))]
+    if speed_ups:
+        worst, middle = three_digits(min(speed_ups)), three_digits(median(speed_ups))
+        yield f"Speed-up: {worst} at worst, {middle} at the median."
+    if retimed := [result for result in results if result.retimed]:
+        again = " ".join(result.name for result in retimed if result.is_loss)
+        yield f"{len(retimed)} lost by more than {LOSS - 1:.0%} and ran again. Lost again: {again or 'none'}"
 
 
 def random_case(rng: np.random.Generator, most_samples: int, fewest_samples: int = _FEWEST_SAMPLES) -> Case:

@@ -8,6 +8,7 @@ Cell: TypeAlias = float | str
 
 COPY = "copy"
 BEST_PEER = "best peer"
+LOSS = 1.05  # from this many times the best peer's time, it is more than noise
 
 
 class Target(NamedTuple):
@@ -37,6 +38,7 @@ class Result:
     baselines: dict[str, Cell] = field(default_factory=dict)  # a copy, and Faltung called in other ways
     peers: dict[str, Cell] = field(default_factory=dict)  # by "library function"
     method: str = ""  # that the planner chose
+    retimed: bool = False  # an earlier race was a loss, and these are the figures of a second
     # From the row:
     name: str = ""
     problem: str = ""
@@ -44,8 +46,9 @@ class Result:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Result":
-        kept: dict[str, Any] = {name: saved[name] for name in cls.__dataclass_fields__ if name != "target"}
-        return cls(**kept, target=saved["target"] and Target(**saved["target"]))
+        kept: dict[str, Any] = {name: saved[name] for name in cls.__dataclass_fields__ if name in saved}
+        kept["target"] = saved["target"] and Target(**saved["target"])
+        return cls(**kept)
 
     def to_json(self) -> dict[str, Any]:
         named = {"name": self.name, "problem": self.problem} | vars(self)
@@ -69,6 +72,10 @@ class Result:
         """Faltung's figure over the named one."""
         other = self.measured(name)
         return None if isinstance(self.value, str) or not other else self.value / other
+
+    @property
+    def is_loss(self) -> bool:
+        return (self.ratio(BEST_PEER) or 0) > LOSS
 
     @property
     def met(self) -> bool | None:

@@ -112,21 +112,20 @@ class Contenders:
         if not case.changing:
             return contender
         weights = self._harness.xp.asarray(case.argument)
-        return contender._replace(inputs=[(x, weights) for x in contender.inputs], renew=reweighting())
+        return contender._replace(convert=lambda x: (x, weights), renew=reweighting())
 
     def _compile(self, case: Case, contender: Contender) -> str:
         """Returns the method that a plan takes, or nothing where no plan is like the call."""
-        x = contender.inputs[0]
-        if case.changing:
-            contender.call(x)
+        if case.changing or case.dropin:
+            contender.warm_up()
             return ""
-        plan = contender.call if case.entry is by_plan else by_plan(case, x)
+        plan = contender.call if case.entry is by_plan else by_plan(case, contender.inputs[0])
         return re.findall(r"method: (.*)", repr(plan))[0]
 
     def _baseline(self, name: str, case: Case) -> Contender:
         contender = self._contender(name, case)
         if case.promise == "fade":  # a plan lacks the exception, and so may compile other kernels
-            contender.call(contender.inputs[0])
+            contender.warm_up()
         else:
             self._compile(case, contender)
         return contender
@@ -142,9 +141,8 @@ class Contenders:
             name, check = f"{peer.library} {offer.function}", partial(self._check, case, offer)
             contender = self._with_weights(case, Contender(name, offer.call, inputs, check, offer.convert))
             if offer.compiles:
-                x = contender.inputs[0]
                 with suppress(Exception):  # it will fail again in the race, which reports it
-                    offer.call(offer.convert(x) if offer.convert else x)
+                    contender.warm_up()
             yield contender
 
     def _check(self, case: Case, offer: Offer, result: Any) -> None:

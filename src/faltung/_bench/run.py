@@ -2,8 +2,8 @@
 
 import json
 from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,8 +15,31 @@ from faltung._bench.race import fault
 from faltung._bench.result import Result
 from faltung._bench.row import Row
 
+# Each holds an input and its check from when it is prepared until it is measured.
+_MOST_ROWS_PREPARED = 256
 
-def results(harness: Harness, rows: Sequence[Row], peers: Sequence[Peer]) -> Iterator[Result]:
+
+def results(
+    harness: Harness, rows: Sequence[Row], peers: Sequence[Peer], *, retime_losses: bool = False
+) -> Iterator[Result]:
+    for start in range(0, len(rows), _MOST_ROWS_PREPARED):
+        batch = rows[start : start + _MOST_ROWS_PREPARED]
+        prepared = _prepared(harness, batch, peers)
+        for row in batch:
+            harness.release(if_short=True)
+            try:
+                measure = prepared.popleft().result()
+                result = measure()
+                if retime_losses and result.is_loss:
+                    result = replace(measure(), retimed=True)
+            except Exception as error:
+                result = Result(fault(error))
+            yield replace(result, name=row.name, problem=row.problem, target=row.target)
+
+
+def _prepared(
+    harness: Harness, rows: Sequence[Row], peers: Sequence[Peer]
+) -> deque[Future[Callable[[], Result]]]:
     threads = ThreadPoolExecutor(harness.cores, initializer=harness.enter)
     with compiling_ahead(harness, peers) as peers:
         try:
@@ -24,13 +47,7 @@ def results(harness: Harness, rows: Sequence[Row], peers: Sequence[Peer]) -> Ite
             threads.shutdown()
         finally:
             threads.shutdown(cancel_futures=True)  # after Ctrl-C
-    for row in rows:
-        harness.release(if_short=True)
-        try:
-            result = prepared.popleft().result()()
-        except Exception as error:
-            result = Result(fault(error))
-        yield replace(result, name=row.name, problem=row.problem, target=row.target)
+    return prepared
 
 
 @dataclass

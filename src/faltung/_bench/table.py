@@ -42,6 +42,7 @@ class Table:
             figures.append(_ratio(share and 1 / share))
         family, _, details = result.method.partition(" ")
         remark = details if self._run.kind == "random" else _remark(result)
+        remark += "; LOST TWICE" * (result.retimed and result.is_loss)
         return self._line(result.name, result.problem, figures, family, remark)
 
     def _line(self, name: str, problem: str, figures: Sequence[str], method: str, remark: str) -> str:

@@ -31,7 +31,7 @@ def compiling_ahead(harness: Harness, peers: Sequence[Peer]) -> Iterator[Sequenc
     with ProcessPoolExecutor(count, get_context("spawn")) as processes:
 
         def offers(peer: Peer, case: Case, harness: Harness) -> Iterable[Offer]:
-            plain = replace(case, data=None, entry=by_function)  # closures cannot be sent
+            plain = replace(case, data=None, entry=by_function, changing=False)  # closures cannot be sent
             with suppress(Exception):  # then it compiles here, and the race reports any fault
                 processes.submit(_run_once, harness.name, plain).result()
             return peer.offers(case, harness)

@@ -15,7 +15,7 @@ import scipy.fft
 
 from faltung import ndimage, signal
 from faltung._bench import circular, fresh
-from faltung._bench.case import Case, by_plan, dense, shape_text
+from faltung._bench.case import Case, by_plan, dense, placeholder, shape_text
 from faltung._bench.check import Reference, reference_for
 from faltung._bench.dropin_calls import by_dropin, dropin_call
 from faltung._bench.harness import Harness, harness_named
@@ -52,7 +52,7 @@ class _AgainstScipy:
     """A case with one peer, SciPy or cupyx, which computes it as `offers` says."""
 
     name: str
-    case: Case  # weights that are `_noise` are drawn only when the row is run
+    case: Case  # a `placeholder` stands for dense weights
     target: Target
     offers: Callable[[Case, Harness], Iterator[Offer]]
 
@@ -64,11 +64,6 @@ class _AgainstScipy:
         weights = self.case.weights
         case = self.case if any(weights.strides) else replace(self.case, weights=dense(*weights.shape))
         return Contenders(harness, case, {}, [p._replace(offers=self.offers) for p in _scipy(peers)]).race
-
-
-def _noise(*shape: int) -> Any:
-    """Stands for dense weights of that shape, which may take a second to draw."""
-    return np.broadcast_to(np.float32(0), shape)
 
 
 def _scipy(peers: Sequence[Peer]) -> list[Peer]:
@@ -96,9 +91,9 @@ def _point_spread_functions(harness: Harness) -> Iterator[Row]:
     volume = (128, 512, 512) if harness.is_gpu else (64, 256, 256)
     if harness.is_gpu:
         yield _AgainstScipy(
-            "psf-33", Case(volume, _noise(33, 33, 33), entry=by_plan), faster(2), _kept_spectrum
+            "psf-33", Case(volume, placeholder(33, 33, 33), entry=by_plan), faster(2), _kept_spectrum
         )
-    whole = Case(volume, _noise(*volume), boundary="wrap", entry=by_plan, promise="whole")
+    whole = Case(volume, placeholder(*volume), boundary="wrap", entry=by_plan, promise="whole")
     yield _AgainstScipy("psf-whole", whole, faster(1), _kept_spectrum)
 
 
@@ -110,7 +105,7 @@ def _pairs(harness: Harness) -> Iterator[Row]:
         return _AgainstScipy(name, case, faster(speed_up), _original)
 
     def equal(name: str, shape: tuple[int, ...], speed_up: float, **keywords: Any) -> Iterator[Row]:
-        case = Case(shape, _noise(*shape), promise="whole", **keywords)
+        case = Case(shape, placeholder(*shape), promise="whole", **keywords)
         yield row(name, case, speed_up)
         yield row(f"{name}-full", replace(case, mode="full"), speed_up)
 
@@ -119,7 +114,7 @@ def _pairs(harness: Harness) -> Iterator[Row]:
         yield from equal("register", (1024, 1024), 1.4)
         yield from equal("delay", (2**22,), 1.4)
     else:
-        yield row("equal-3d", Case((64, 256, 256), _noise(64, 256, 256), promise="whole"), 1.7)
+        yield row("equal-3d", Case((64, 256, 256), placeholder(64, 256, 256), promise="whole"), 1.7)
     for name, case in (("sweep-peer", real.sweep_with_inverse()), ("decay-peer", real.decay_in_a_room())):
         yield row(name, replace(case, promise="fade"), 1 if gpu else 2)
     yield from equal("windows", (4096, 32, 32), 3 if gpu else 4, axes=(1, 2))
