@@ -11,7 +11,9 @@ from faltung._arrays.adapter import ArrayAdapter, Layout
 from faltung._call.options import dtype_name
 from faltung._core import dtypes
 
-_HASHED_BYTES = 1024
+# Longer host values are hashed by a sample of their elements.
+_HASHED_BYTES = 2048
+_SAMPLED_ELEMENTS = 128
 
 
 class Meta(NamedTuple):
@@ -81,35 +83,66 @@ def to_host(argument: str, value: Any) -> NDArray[Any]:
 
 
 def as_operand(argument: str, value: Any) -> Operand:
+    if type(value) is np.ndarray and value.dtype.kind != "V":  # as bfloat16's is
+        return value
     if adapter := device_adapter(value):
         return DeviceArray(adapter.address(value), adapter.layout(value))
     return to_host(argument, value)
 
 
-class _LongContent:
-    """Bytes that hash by a sample: comparing them all is ten times as fast as hashing them all."""
+class LongContent:
+    """The fingerprint of a long host array. It reads the array itself until `keep` makes a copy.
 
-    __slots__ = ("_content",)
+    So a look-up costs one comparison, which is several times as fast as copying or hashing every byte.
+    """
 
-    def __init__(self, content: bytes) -> None:
-        self._content = content
+    __slots__ = ("_content", "_form", "_hash")
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._form = array.shape, array.dtype, array.flags.fnc
+        flat = array.ravel("F" if array.flags.fnc else "C")
+        self._content: bytes | NDArray[np.uint8] = flat.view(np.uint8)
+        self._hash = hash(flat[:: flat.size // _SAMPLED_ELEMENTS | 1].tobytes())
+
+    def keep(self) -> "LongContent":
+        self._content = bytes(self._content)
+        return self
 
     def __hash__(self) -> int:
-        return hash(self._content[:: len(self._content) // _HASHED_BYTES | 1])
+        return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _LongContent) and self._content == other._content
+        if not isinstance(other, LongContent) or self._form != other._form:
+            return False
+        kept, any_other = (self, other) if isinstance(self._content, bytes) else (other, self)
+        # Unlike `==`, this compares with any buffer in place.
+        return bytes(kept._content).startswith(any_other._content)  # type: ignore[arg-type]
 
 
-def fingerprint(argument: str, value: Any) -> Hashable:
-    """Equal for operands that one launch serves: host values by content, device arrays by place."""
+def fingerprint(argument: str, value: Any, borrow: bool = False) -> Hashable:
+    """Equal for operands that one launch serves: host values by content, device arrays by place.
+
+    With `borrow`, it is good for a look-up, but a `LongContent` must be told to `keep` before it is stored.
+    """
     cls: Any = type(value)
     if cls is np.ndarray:
-        content = value.tobytes()
-        return value.shape, value.dtype, content if len(content) <= _HASHED_BYTES else _LongContent(content)
+        if value.nbytes <= _HASHED_BYTES:
+            return value.shape, value.dtype, value.tobytes()
+        return LongContent(value) if borrow else LongContent(value).keep()
     if cls is int or cls is float:
         return cls, value
     if adapter := device_adapter(value):
         adapter.check_constant(argument, value)
         return adapter.key(value), adapter.address(value)
-    return fingerprint(argument, to_host(argument, value))
+    return fingerprint(argument, to_host(argument, value), borrow)
+
+
+def form(value: Any) -> Hashable:
+    """Equal for operands that differ only in their values and addresses."""
+    cls: Any = type(value)
+    if cls is np.ndarray:
+        return value.shape, value.dtype
+    if cls is float:
+        return cls
+    adapter = device_adapter(value)
+    return adapter.key(value) if adapter else form(to_host("weights", value))

@@ -24,17 +24,17 @@ class LRUCache(dict[Hashable, T | None]):
 
     def __init__(self, capacity: int) -> None:
         self._capacity, self._filled = capacity, 0
-        self._young: dict[Hashable, tuple[T, int]] = {}
-        self._old: dict[Hashable, tuple[T, int]] = {}
+        self._young: dict[Hashable, tuple[Hashable, T, int]] = {}
+        self._old: dict[Hashable, tuple[Hashable, T, int]] = {}
 
     def __missing__(self, key: Hashable) -> T | None:
         entry = self._old.get(key)
-        return self.put(key, *entry) if entry else None
+        return self.put(*entry) if entry else None  # under its own key, since this one may be borrowed
 
     def put(self, key: Hashable, value: T, size: int) -> T:
         if self._filled + size > self._capacity:
             self._old, self._young, self._filled = self._young, {}, 0
             self.clear()
-        self[key], self._young[key] = value, (value, size)
+        self[key], self._young[key] = value, (key, value, size)
         self._filled += size
         return value

@@ -14,6 +14,7 @@ ITEMSIZE = {
     "complex128": 16,
 }
 INTEGERS = frozenset(name for name in ITEMSIZE if name == "bool" or "int" in name)
+_REAL_PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
 @lru_cache(maxsize=256)
@@ -42,7 +43,7 @@ def is_complex(name: str) -> bool:
 
 
 def real_of(name: str) -> str:
-    return {"complex64": "float32", "complex128": "float64"}.get(name, name)
+    return _REAL_PARTS.get(name, name)
 
 
 def complex_of(name: str) -> str:

@@ -5,7 +5,7 @@ so the holes of a sparse kernel cost nothing, and cannot meet a NaN.
 """
 
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +16,10 @@ from faltung._cpu.tiling import Sweep, Tiling
 
 
 class Columns(NamedTuple):
-    weights: NDArray[Any]  # a row for each kernel, in the order of the table
+    order: NDArray[np.intp]  # the index in its kernel of each weight, as the table takes them
     staged: NDArray[np.int64]  # a Column for each, with offsets in the buffer
     in_place: NDArray[np.int64]  # and in x
     per_run: int
-    is_dense: bool  # no tap is left out
 
 
 class Lines:
@@ -40,7 +39,7 @@ class Lines:
         self._parts = 2 if tiling.complex_weights else 1
         before = prod(tiling.axes[index].taps for index in axes[: axes.index(along)]) if taps > 1 else 1
         after = prod(tiling.axes[index].taps for index in axes) // (before * taps) * self._parts
-        self._shape = before, taps, after
+        self._shape, self.size = (before, taps, after), before * taps * after
 
         firsts = np.add.outer(
             np.arange(self._segments) * self._height * self._period, np.arange(self._period)
@@ -55,25 +54,23 @@ class Lines:
             self._starts = (self._starts[:, :, None] + term[:, None]).reshape(2, -1)
         self._row = self._offsets(along, np.array([self._period]))
 
-    def columns(self, weights: NDArray[Any], kernels: int) -> Columns:
-        """The table for that many kernels, end to end in `weights`. It leaves out taps that all leave out."""
+    def columns(self, is_used: NDArray[np.bool_]) -> Columns:
+        """The table for the weights that are used, out of a kernel's `size`."""
         before, taps, after = self._shape
-        given = weights.view(self._tiling.lane_dtype)[: kernels * before * taps * after]
-        padded = np.zeros((kernels, before, after, self._segments * self._height * self._period), given.dtype)
-        padded[..., :taps] = given.reshape(kernels, before, taps, after).swapaxes(2, 3)
-        by_line = padded.reshape(kernels, -1, self._height, self._period).swapaxes(2, 3)
-        lines = by_line.reshape(kernels, -1, self._height)
+        padded = np.full((before, after, self._segments * self._height * self._period), -1)
+        indices = np.where(is_used, np.arange(self.size), -1)
+        padded[..., :taps] = indices.reshape(before, taps, after).swapaxes(1, 2)
+        lines = padded.reshape(-1, self._height, self._period).swapaxes(1, 2).reshape(-1, self._height)
 
-        used = np.zeros((lines.shape[1], self._height + 2), bool)
-        used[:, 1:-1] = lines.any(axis=0)
+        used = np.zeros((len(lines), self._height + 2), bool)
+        used[:, 1:-1] = lines >= 0
         begins, ends = np.flatnonzero(used[:, 1:] != used[:, :-1]).reshape(-1, 2).T
         line, row = np.divmod(begins, self._height + 1)
         tables = np.empty((2, begins.size, 2), np.int64)
         tables[..., 0] = self._starts[:, line] + row * self._row
         tables[..., 1] = ends - begins
-        kept = lines.reshape(kernels, -1).compress(used[:, 1:-1].ravel(), axis=1)
         per_run = TAPS_PER_RUN // int(tables[0, :, 1].max(initial=1))
-        return Columns(kept, tables[0], tables[1], per_run, is_dense=kept.size == given.size)
+        return Columns(lines[used[:, 1:-1]], tables[0], tables[1], per_run)
 
     def _offsets(self, index: int, taps: NDArray[np.int64]) -> NDArray[np.int64]:
         """Where the samples of these taps along an axis lie: in the buffer, and in x."""

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 
 from faltung._arrays.numpy import address
 from faltung._core.dtypes import is_complex
@@ -12,7 +12,7 @@ from faltung._core.problem import Problem, Values
 from faltung._cpu import cost, jit
 from faltung._cpu.direct_params import UnboundParams
 from faltung._cpu.driver import OUT_OF_MEMORY, emit_driver
-from faltung._cpu.load_store import Memory, has_masks, with_masks
+from faltung._cpu.load_store import has_masks, with_masks
 from faltung._cpu.parallel import Parallel
 from faltung._cpu.tiling import MOST_TILE_WORK, Tiling, tilings
 
@@ -36,8 +36,14 @@ def _bid(seconds: float, tiling: Tiling) -> Bid:
     family = "separable" if problem.separable else "direct"
     shape = " x ".join(str(dim.sums) for dim in tiling.dims if dim.sums > 1) or "1"
     summary = f"{'all factors in one pass' if problem.separable else 'register blocks'}, tile {shape}"
-    unbound = cache(partial(UnboundParams, tiling))
-    return Bid(seconds, family, family, summary, lambda values: DirectProgram(unbound(), values, seconds))
+
+    @cache
+    def prepared() -> tuple[UnboundParams, Parallel | None]:
+        unbound = UnboundParams(tiling)
+        parallel = Parallel(_driver()[0], unbound.params.tiles, seconds)
+        return unbound, parallel if parallel.most_workers > 1 else None
+
+    return Bid(seconds, family, family, summary, lambda values: DirectProgram(*prepared(), values))
 
 
 # The FFT binds small problems again for all new weights, and planning one takes longer than solving it.
@@ -55,15 +61,15 @@ def _driver() -> tuple[int, Callable[..., int]]:
 class DirectProgram:
     """The FFT's direct fallback does not call this, but passes its `params` to the driver."""
 
-    def __init__(self, unbound: UnboundParams, values: Values, seconds: float) -> None:
-        self._unbound, self._memory, (routine, self._drive) = unbound, Memory(), _driver()
-        self.params = unbound.bind(values, self._memory)
-        parallel = Parallel(routine, unbound.params.tiles, seconds)
-        self._parallel = parallel if parallel.most_workers > 1 else None
+    __slots__ = ("_drive", "_owner", "_parallel", "_unbound", "params")
+
+    def __init__(self, unbound: UnboundParams, parallel: Parallel | None, values: Values) -> None:
+        self._unbound, self._parallel, self._drive = unbound, parallel, _driver()[1]
+        self.params, self._owner = unbound.bind(values)
 
     def __call__(self, arrays: Addresses, context: Context) -> None:
         params = self.params
-        if has_masks(arrays):
+        if len(arrays) > 2 and has_masks(arrays):
             params = address(_held := with_masks(params, self._unbound.problem, arrays))
         if self._parallel:
             status = self._parallel(params, arrays["x"], arrays["out"], context.workers)

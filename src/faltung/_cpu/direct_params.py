@@ -1,23 +1,31 @@
-"""Fills in the tables that the driver reads: what a tiling fixes, once; the operands, for each binding."""
+"""Fills in the tables that the driver reads: what a tiling fixes, once; the values, for each binding."""
 
 from itertools import accumulate
-from math import prod
+from math import inf
+from struct import pack_into
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung._core.dtypes import is_integer
+from faltung._arrays.numpy import address
+from faltung._core.dtypes import ITEMSIZE, is_integer
 from faltung._core.problem import Values
 from faltung._cpu import jit, load_store
-from faltung._cpu.builder import CACHE_LINE
-from faltung._cpu.columns import Columns, Lines
+from faltung._cpu.builder import CACHE_LINE, WORD
+from faltung._cpu.columns import Lines
 from faltung._cpu.dims import rounded_up
 from faltung._cpu.load_store import Memory
-from faltung._cpu.records import SweepParams
+from faltung._cpu.records import Params, SweepParams
 from faltung._cpu.repair import emit_repair
 from faltung._cpu.sums import emit_sums
 from faltung._cpu.tiling import Sweep, Tiling
+
+# Places in `_Tables.records`.
+_PARAMS_WORDS, _SWEEP_WORDS = len(Params._fields), len(SweepParams._fields)
+_SWEEPS, _OPERANDS = Params._fields.index("sweeps"), Params._fields.index("operands")
+_OVERFLOW_BOUND = Params._fields.index("overflow_bound") * WORD
+_FIRST_WEIGHTS = _PARAMS_WORDS + SweepParams._fields.index("weights")
 
 
 class _Scratch(NamedTuple):
@@ -29,13 +37,29 @@ class _Scratch(NamedTuple):
     end: int
 
 
+class _Tables(NamedTuple):
+    """Records that serve all values with the same cval, and their zero weights in the same places."""
+
+    # For each sweep, the taps that some kernel uses, or None if no weight is zero; and cval.
+    key: tuple[list[bytes | None], complex]
+    orders: list[NDArray[np.intp]]  # of `Columns`, with a row for each kernel
+    records: NDArray[np.int64]  # `Params`, and then each `SweepParams`
+    memory: Memory
+
+
 class UnboundParams:
-    """`Params` without the operands. Making them compiles the routines that they need."""
+    """`Params` without the values. Making them compiles the routines that they need."""
 
     def __init__(self, tiling: Tiling) -> None:
         self._tiling, self._memory = tiling, Memory()
         problem = self.problem = tiling.problem
         self._lines = [Lines(tiling, sweep) for sweep in tiling.sweeps]
+        self._sources = [
+            (self._factor(s), lines.size) for s, lines in zip(tiling.sweeps, self._lines, strict=True)
+        ]
+        self._lane_dtype, self._kernels = np.dtype(tiling.lane_dtype), problem.kernels_spanned
+        self._largest_sum = 0 if is_integer(tiling.lane_dtype) else float(np.finfo(self._lane_dtype).max)
+        self._last_tables: _Tables | None = None
 
         edged = tiling.reads_in_place
         dims = [dim._replace(has_edges=edged and dim.is_worth_edges) for dim in tiling.dims]
@@ -57,35 +81,68 @@ class UnboundParams:
             sweep_count=len(self._sweeps),
         )
 
-    def bind(self, values: Values, memory: Memory) -> int:
-        """The address of the complete `Params`, valid for as long as `memory` and this object live."""
-        tiling, problem, hold = self._tiling, self._tiling.problem, memory.hold
-        tables = [
-            lines.columns(self._weights(values, sweep), problem.kernels_spanned)
-            for lines, sweep in zip(self._lines, tiling.sweeps, strict=True)
-        ]
-        panel = tiling.panel if tables[0].is_dense else None
-        sweeps = [
-            each._replace(
-                sum=jit.routine(emit_sums, tiling.lane_dtype, sweep.block.fold, panel),
-                weights=hold(table.weights, tiling.lane_dtype),
-                staged_columns=hold(table.staged),
-                in_place_columns=hold(table.in_place),
-                column_count=len(table.staged),
-                columns_per_run=table.per_run,
-            )
-            for each, sweep, table in zip(self._sweeps, tiling.sweeps, tables, strict=True)
-        ]
-        params = self.params._replace(sweeps=hold(sweeps), kernel_bytes=tables[0].weights[0].nbytes)
-        overflow_bound = _overflow_bound(tables, values.cval, tiling.lane_dtype)
-        return hold(load_store.with_values(params, problem, values, memory, overflow_bound))
+    def bind(self, values: Values) -> tuple[int, object]:
+        """The address of the complete `Params`, and its owner. They need this object too.
 
-    def _weights(self, values: Values, sweep: Sweep) -> NDArray[Any]:
-        problem = self._tiling.problem
-        earlier = problem.axes[: self._tiling.order[sweep.axes[0]]] if problem.separable else ()
-        weights = values.weights[sum(axis.taps > 1 for axis in earlier)]
-        assert not isinstance(weights, int)
-        return weights
+        A small call with new weights spends much of its time here, so it only patches a copy of the records.
+        """
+        given, patterns, gain = [], [], 2.0
+        for factor, size in self._sources:
+            weights: Any = values.weights[factor]
+            if weights.size != self._kernels * size or weights.dtype is not self._lane_dtype:
+                weights = weights.view(self._lane_dtype)[: self._kernels * size]
+            given.append(weights)
+            sizes = abs(weights)
+            gain *= 1 + sizes.item(sizes.argmax()) * size
+            is_dense = sizes.item(sizes.argmin()) > 0  # which takes a fifth of the time of `min`
+            patterns.append(None if is_dense else weights.reshape(-1, size).any(0).tobytes())
+        tables = self._last_tables
+        if tables is None or tables.key != (patterns, values.cval):
+            tables = self._last_tables = self._tables(patterns, values.cval)
+
+        records = tables.records.copy()
+        owner = [records, tables]
+        for number, order in enumerate(tables.orders):
+            owner.append(weights := given[number].take(order))
+            records[_FIRST_WEIGHTS + number * _SWEEP_WORDS] = address(weights)
+            if patterns[number] and not weights.all():  # another kernel's tap is 0 here, and may meet a NaN
+                gain = inf
+        bound = self._largest_sum and self._largest_sum / gain
+        is_bounded = bound > 0 and not abs(values.cval) > bound
+        pack_into("d", records, _OVERFLOW_BOUND, bound if is_bounded else -1)  # type: ignore[arg-type]
+        if values.operands:
+            owner.append(memory := Memory())
+            records[_OPERANDS] = load_store.operands(self.problem, values, memory)
+        records[_SWEEPS] = (params := address(records)) + _PARAMS_WORDS * WORD
+        return params, owner
+
+    def _tables(self, patterns: list[bytes | None], cval: complex) -> _Tables:
+        tiling, memory, orders = self._tiling, Memory(), []
+        sweeps: list[int] = []
+        for lines, pattern, sweep, unbound in zip(
+            self._lines, patterns, tiling.sweeps, self._sweeps, strict=True
+        ):
+            columns = lines.columns(np.frombuffer(pattern, bool) if pattern else np.ones(lines.size, bool))
+            panel = tiling.panel if columns.order.size == lines.size else None
+            bound = unbound._replace(
+                sum=jit.routine(emit_sums, tiling.lane_dtype, sweep.block.fold, panel),
+                staged_columns=memory.hold(columns.staged),
+                in_place_columns=memory.hold(columns.in_place),
+                column_count=len(columns.staged),
+                columns_per_run=columns.per_run,
+            )
+            sweeps += bound
+            orders.append(np.add.outer(np.arange(self._kernels) * lines.size, columns.order))
+        params = self.params._replace(
+            kernel_bytes=orders[0].shape[1] * ITEMSIZE[tiling.lane_dtype],
+            cval=memory.hold(cval, self.problem.acc_dtype),
+        )
+        return _Tables((patterns, cval), orders, np.array([*params, *sweeps], np.int64), memory)
+
+    def _factor(self, sweep: Sweep) -> int:
+        """Which buffer of weights it takes."""
+        earlier = self.problem.axes[: self._tiling.order[sweep.axes[0]]] if self.problem.separable else ()
+        return sum(axis.taps > 1 for axis in earlier)
 
     def _sweep(self, sweep: Sweep, target: int) -> SweepParams[int]:
         lane_dtype = self._tiling.lane_dtype
@@ -109,12 +166,3 @@ def _scratch(tiling: Tiling, table_bytes: int) -> _Scratch:
         max(outermost.sums, outermost.least) * tiling.steps[0] + 4 * tiling.vector_bytes,
     )
     return _Scratch(*accumulate(rounded_up(size, CACHE_LINE) for size in sizes))
-
-
-def _overflow_bound(tables: list[Columns], cval: complex, lane_dtype: str) -> float:
-    """The size up to which samples cannot overflow a sum; or -1, if every non-finite sum needs repair."""
-    if is_integer(lane_dtype) or not all(table.weights.all() for table in tables):
-        return -1
-    gains = (1 + float(np.abs(table.weights).max(initial=0)) * table.weights.shape[1] for table in tables)
-    overflow_bound = float(np.finfo(lane_dtype).max) / (2 * prod(gains))
-    return overflow_bound if overflow_bound > 0 and not abs(cval) > overflow_bound else -1

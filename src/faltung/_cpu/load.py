@@ -149,7 +149,7 @@ class _Loader:
         self.fill(staged + component.high * across.step, component.positions - component.high)
 
     def exceeds_overflow_bound(self) -> Value:
-        overflow_bound = self._params.overflow_bound.load(self._lane_type)
+        overflow_bound = self._params.overflow_bound.view("float64").to(self._lane_type)
         single, vector = ((peak.value > overflow_bound).any() for peak in self._peaks.values())
         return single | vector
 

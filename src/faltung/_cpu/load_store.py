@@ -30,8 +30,8 @@ class Memory(list[NDArray[Any]]):
     """Keeps alive the arrays that tables point to."""
 
     def hold(self, values: ArrayLike, dtype: str = "int64") -> int:
-        self.append(np.ascontiguousarray(values, dtype))
-        return address(self[-1])
+        self.append(array := np.ascontiguousarray(values, dtype))
+        return address(array)
 
 
 def tiled(
@@ -92,15 +92,14 @@ def with_store(
     )
 
 
-def with_values(
-    params: Params[int], problem: Problem, values: Values, memory: Memory, overflow_bound: float = 0
-) -> Params[int]:
-    return params._replace(
-        cval=memory.hold(values.cval, problem.acc_dtype),
-        overflow_bound=memory.hold(overflow_bound, real_of(problem.acc_dtype)),
-        operands=memory.hold(
-            [memory.hold(values.operands[n], dtype) for n, dtype in problem.operands.items()]
-        ),
+def with_values(params: Params[int], problem: Problem, values: Values, memory: Memory) -> Params[int]:
+    cval = memory.hold(values.cval, problem.acc_dtype)
+    return params._replace(cval=cval, operands=operands(problem, values, memory))
+
+
+def operands(problem: Problem, values: Values, memory: Memory) -> int:
+    return memory.hold(
+        [memory.hold(values.operands[name], dtype) for name, dtype in problem.operands.items()]
     )
 
 

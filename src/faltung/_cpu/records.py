@@ -39,7 +39,7 @@ class Params(NamedTuple, Generic[T]):
     sweeps: T = UNBOUND  # -> SweepParams for each
     kernel_bytes: T = UNBOUND
     cval: T = UNBOUND  # -> a value of the sums' type
-    overflow_bound: T = UNBOUND  # -> the largest sample that cannot overflow a sum
+    overflow_bound: T = UNBOUND  # as a float64's bits: the largest sample that cannot overflow a sum, or -1
     operands: T = UNBOUND  # -> the address of each of the epilogue's
     # Given with the arrays:
     mask_origin: T = UNBOUND  # a sample's mask lies this far beyond its address over its size

@@ -11,47 +11,79 @@ from faltung._arrays.adapter import Layout
 from faltung._call.filter import DEFAULT_OPERANDS, Filter
 from faltung._call.operands import DeviceArray, Operand, as_operand, dtype_of
 from faltung._call.separable import outer
+from faltung._call.spec import Spec
 from faltung._core import dtypes
 from faltung._core.problem import Buffer, Problem, Values
 from faltung._execute import precision
 from faltung._execute.factors import balanced, factorize
 from faltung._execute.lowering import Placement, Traits, memory_order, operand_dtype, weight_order
 
+_DEFAULTS = {name: np.asarray(default) for name, default in DEFAULT_OPERANDS.items()}
+
+
+class Classifier:
+    """What a call's spec, and the shapes and dtypes of its arrays, settle for any values."""
+
+    def __init__(self, filter: Filter, x: Layout) -> None:
+        spec = self.spec = filter.spec
+        self.order = memory_order(spec, x)
+        weights = [as_operand("weights", factor) for factor in filter.weights]
+        operands = [dtype_of(as_operand(name, each)) for name, each in filter.operands.items()]
+        self._inputs, self._weight_dtypes = filter.dtypes(x), list(map(dtype_of, weights))
+        self.accumulator = precision.Accumulator(spec, x.dtype, self._weight_dtypes, operands)
+        self.on_host = not any(isinstance(each, DeviceArray) for each in weights)
+
+        # Weights may factor if there is one kernel, with several axes of more than one tap.
+        self.taps = [count for axis in self.order if (count := spec.windows[axis].taps) > 1]
+        is_one_kernel = prod(filter.weight_shape) == prod(self.taps)
+        is_wanted = self.on_host and spec.method not in ("direct", "fft")
+        self.may_factor = is_wanted and is_one_kernel and len(self.taps) > 1
+
+        stored = weight_order(spec, self.order)
+        self.orientations = [_orientation(spec, axes, stored) for axes in filter.factor_axes]
+        self._traits: dict[tuple[str, bool, bool, bool], tuple[Traits, complex]] = {}
+
+    def traits(self, real: str, exact: bool, separable: bool, finite: bool) -> tuple[Traits, complex]:
+        """For values of which this much is known; and cval, as the prologue leaves it."""
+        if known := self._traits.get(key := (real, exact, separable, finite)):
+            return known
+        spec, omits = self.spec, self.spec.nan != "propagate"
+        acc_dtype = dtypes.complex_of(real) if omits or spec.is_complex(self._inputs) else real
+        host_dtype = acc_dtype if any(map(dtypes.is_complex, self._weight_dtypes)) else real
+        cval = _loaded_cval(spec.cval, acc_dtype, omits)
+        traits = Traits(
+            host_dtype if self.on_host else self._weight_dtypes[0],
+            acc_dtype,
+            self._rounding(),
+            separable=separable,
+            exact_integer=exact and not omits,
+            finite_weights=finite,
+            zero_cval=cval == 0,
+        )
+        return self._traits.setdefault(key, (traits, cval))
+
+    def _rounding(self) -> str:
+        spec = self.spec
+        if not dtypes.is_integer(spec.dtype):
+            return "saturate"
+        return (
+            "wrap" if dtypes.ITEMSIZE[spec.dtype] == 8 and spec.is_integral(self._inputs) else spec.rounding
+        )
+
 
 class Classified:
-    def __init__(self, filter: Filter, x: Layout) -> None:
-        spec = self._spec = filter.spec
-        self.order = memory_order(spec, x)
-        self.weights = [as_operand("weights", factor) for factor in filter.weights]
-        operands = {name: as_operand(name, each) for name, each in filter.operands.items()}
-        real, self._exact = precision.accumulator(spec, x.dtype, self.weights, operands)
-        inputs, omits = filter.dtypes(x), spec.nan != "propagate"
-        acc_dtype = dtypes.complex_of(real) if omits or spec.is_complex(inputs) else real
-
+    def __init__(self, classifier: Classifier, filter: Filter) -> None:
+        self._classifier = classifier
+        self.weights: list[Any] = [as_operand("weights", factor) for factor in filter.weights]
+        self.operands: dict[str, Operand] = {}
+        given = filter.operands and {name: as_operand(name, each) for name, each in filter.operands.items()}
+        real, self._exact = classifier.accumulator.choose(self.weights, given)
         # Kernels take all of the operands or none, which keeps their number down.
-        is_identity = all(_is_constant(each, DEFAULT_OPERANDS[name]) for name, each in operands.items())
-        defaults = () if is_identity else DEFAULT_OPERANDS.items()
-        self.operands = {name: operands.get(name, np.asarray(default)) for name, default in defaults}
-
-        self._host = [each for each in self.weights if not isinstance(each, DeviceArray)]
-        is_complex = any(each.dtype.kind == "c" for each in self._host)
-        self._weight_dtype = (
-            dtype_of(self.weights[0]) if not self._host else acc_dtype if is_complex else real
-        )
-        self._factors = (
-            self._found_factors(real) if self._host and spec.method not in ("direct", "fft") else None
-        )
-        self._cval = _loaded_cval(spec.cval, acc_dtype, omits)
-        self.traits = Traits(
-            self._weight_dtype,
-            acc_dtype,
-            self._rounding(inputs),
-            separable=self._factors is not None,
-            exact_integer=self._exact and not omits,
-            finite_weights=all(np.isfinite(each).all() for each in self._host)
-            and np.inf not in precision.extreme_products(self.weights),
-            zero_cval=self._cval == 0,
-        )
+        if given and not all(_is_constant(each, DEFAULT_OPERANDS[name]) for name, each in given.items()):
+            self.operands = {name: given.get(name, default) for name, default in _DEFAULTS.items()}
+        self._factors = self._found_factors(real) if classifier.may_factor else None
+        finite = not classifier.on_host or precision.is_finite(self.weights)
+        self.traits, self._cval = classifier.traits(real, self._exact, self._factors is not None, finite)
 
     @property
     def placements(self) -> tuple[tuple[Placement, ...], tuple[tuple[str, Placement], ...]]:
@@ -60,83 +92,72 @@ class Classified:
         return tuple(map(_placement, self.weights)), operands
 
     def values(self, problem: Problem) -> Values:
-        weights = (
-            self._addresses()
-            if problem.device_weights
-            else (problem.separable and self._factors) or self._dense()
-        )
-        return Values(weights, self._cval, {name: self._packed(each) for name, each in self.operands.items()})
-
-    def _rounding(self, inputs: Sequence[str]) -> str:
-        spec = self._spec
-        if not dtypes.is_integer(spec.dtype):
-            return "saturate"
-        return "wrap" if dtypes.ITEMSIZE[spec.dtype] == 8 and spec.is_integral(inputs) else spec.rounding
+        dtype = self.traits.weight_dtype
+        if problem.device_weights:
+            weights = self._addresses()
+        elif problem.separable and self._factors:
+            weights = tuple([np.array(factor, dtype) for factor in self._factors])
+        else:
+            dense = outer(self._stated_factors()) if len(self.weights) > 1 else self._oriented(0)
+            weights = (dense.astype(dtype, "C").ravel(),)
+        operands: Any = self.operands and {name: self._packed(each) for name, each in self.operands.items()}
+        return Values(weights, self._cval, operands)
 
     def _packed(self, operand: Operand) -> Buffer:
         if isinstance(operand, DeviceArray):
             return operand.address
-        aligned = operand.reshape((1,) * (len(self.order) - operand.ndim) + operand.shape)
-        return (
-            aligned.transpose(self.order)
-            .astype(operand_dtype(self._spec, self.traits.acc_dtype), "C")
-            .ravel()
-        )
+        spec, order = self._classifier.spec, self._classifier.order
+        aligned = operand.reshape((1,) * (len(order) - operand.ndim) + operand.shape)
+        return aligned.transpose(order).astype(operand_dtype(spec, self.traits.acc_dtype), "C").ravel()
 
     def _addresses(self) -> tuple[Buffer, ...]:
         """Of the first tap in each array of weights on a GPU, which in a convolution is the array's last."""
-        spec, axes, found = self._spec, iter(self._spec.weight_axes), {}
+        spec, found = self._classifier.spec, {}
+        axes = iter(spec.weight_axes)
         for factor in self.weights:
-            assert isinstance(factor, DeviceArray)
             address, axis = factor.address, 0
             for length, step, axis in zip(factor.shape, factor.layout.steps, axes, strict=False):
                 if spec.flip and axis in spec.axes:
                     address += (length - 1) * step * dtypes.ITEMSIZE[factor.dtype]
             found[axis] = address
-        return tuple(found[axis] for axis in [axis for axis in self.order if axis in found] or found)
+        return tuple(found[axis] for axis in [a for a in self._classifier.order if a in found] or found)
 
-    def _oriented(self, weights: NDArray[Any], axes: Sequence[int]) -> NDArray[Any]:
-        """Host weights, whose dimensions lie along `axes`, as a plain correlation's and in storage order."""
-        spec = self._spec
-        if weights.dtype.kind in "biu":
+    def _oriented(self, factor: int) -> NDArray[Any]:
+        """One array of host weights, as a plain correlation's and in storage order."""
+        weights, (flips, transposition) = self.weights[factor], self._classifier.orientations[factor]
+        kind = weights.dtype.kind
+        if kind in "biu":
             weights = weights.astype(np.int64 if self._exact else np.float64)
-        if spec.flip and axes:
-            weights = weights[tuple([slice(None, None, -1 if axis in spec.axes else 1) for axis in axes])]
-        if spec.conjugate:
-            weights = weights.conj()
-        return weights.transpose(
-            [axes.index(axis) for axis in weight_order(spec, self.order) if axis in axes]
-        )
+        elif kind == "c" and self._classifier.spec.conjugate:
+            weights = np.asarray(weights.conj())
+        weights = weights[flips] if flips else weights
+        return weights.transpose(transposition) if transposition else weights
 
     def _stated_factors(self) -> list[NDArray[Any]]:
-        placed = dict(zip(self._spec.weight_axes, self._host, strict=True))
-        factors = (self._oriented(placed[axis], [axis]) for axis in self.order if axis in placed)
+        axes = self._classifier.spec.weight_axes
+        factors = (self._oriented(axes.index(axis)) for axis in self._classifier.order if axis in axes)
         return [f if f.dtype.kind == "i" else f.astype(np.result_type(f, np.float64)) for f in factors]
 
-    def _dense(self) -> tuple[Buffer]:
-        if len(self._host) > 1:
-            weights = outer(self._stated_factors())
-        else:
-            weights = self._oriented(self._host[0], self._spec.weight_axes)
-        return (np.array(weights, self._weight_dtype, order="C").ravel(),)
-
-    def _found_factors(self, real: str) -> tuple[Buffer, ...] | None:
-        """A factor for each axis of more than one tap, if there are several such axes and one kernel."""
-        taps = [count for axis in self.order if (count := self._spec.windows[axis].taps) > 1]
-        if len(taps) < 2 or prod(each.size for each in self._host) != prod(taps):
-            return None
-        if len(self._host) > 1:
+    def _found_factors(self, real: str) -> list[NDArray[Any]] | None:
+        """A factor for each axis of more than one tap, if the weights have them."""
+        if len(self.weights) > 1:
             stated = self._stated_factors()
             factors = [factor for factor in stated if factor.size > 1]
             factors[-1] = factors[-1] * prod(factor for factor in stated if factor.size == 1)
         else:
-            dense = self._oriented(self._host[0], self._spec.weight_axes).reshape(taps)
-            factors = list(factorize(dense, real) or ())
+            factors = list(factorize(self._oriented(0).reshape(self._classifier.taps), real) or ())
         if factors and not self._exact:
             factors = balanced(factors)
         if not factors or (real == "float32" and not all(map(precision.survives_float32, factors))):
             return None
-        return tuple(np.array(factor, self._weight_dtype) for factor in factors)
+        return factors
+
+
+def _orientation(spec: Spec, axes: Sequence[int], stored: Sequence[int]) -> tuple[Any, list[int] | None]:
+    """The index that flips weights along these axes, and the transposition that stores them, if any."""
+    flips = tuple([slice(None, None, -1 if axis in spec.axes else 1) for axis in axes]) if spec.flip else ()
+    transposition = [axes.index(axis) for axis in stored if axis in axes]
+    return flips, transposition if transposition != sorted(transposition) else None
 
 
 def _placement(operand: Operand) -> Placement:

@@ -10,15 +10,15 @@ from faltung._arrays import adapter_of, adapters, as_numpy
 from faltung._arrays.adapter import ArrayAdapter, Layout
 from faltung._arrays.numpy import MASKED
 from faltung._call.filter import Filter
-from faltung._call.operands import DeviceArray, Operand, fingerprint, on_device
+from faltung._call.operands import DeviceArray, LongContent, Operand, fingerprint, form, on_device
 from faltung._call.spec import Spec
 from faltung._core.cache import LRUCache
 from faltung._core.method import Context, Program
 from faltung._core.problem import ALIGNMENT
 from faltung._execute import complex_holes, devices, rewrites
 from faltung._execute.choice import Choice, choose
-from faltung._execute.classify import Classified
-from faltung._execute.lowering import Structure
+from faltung._execute.classify import Classified, Classifier
+from faltung._execute.lowering import Structure, Traits
 
 # Of the filter, x, its address, out or None, and the context.
 Run: TypeAlias = Callable[[Filter, Any, int, Any, Context], Any]
@@ -35,6 +35,7 @@ class Launch(NamedTuple):
 # Launches are charged for what they may hold: a spectrum can be many times the size of its weights.
 BYTES_PER_LAUNCH = 1 << 18
 _BYTES_PER_WEIGHT = 256
+_BYTES_PER_BINDER = 1 << 14
 _MOST_WEIGHTS_KEPT = 1 << 21
 launches: LRUCache[Any] = LRUCache(1 << 26)
 
@@ -77,19 +78,38 @@ def launch_for(filter: Filter, adapter: ArrayAdapter, x: Any, address: int, out:
         if device != own.device:
             raise ValueError(f"x is on {device}; this plan takes arrays on {own.device}")
         return own.setdefault(key, _prepare(filter, adapter, x, out))
-    key += (filter.origin or filter.spec,)
+    key = without_values = (*key, filter.origin or filter.spec)
     for factor in filter.weights:
-        key += (fingerprint("weights", factor),)
+        key += (fingerprint("weights", factor, True),)
     if filter.operands:
         for name, operand in filter.operands.items():
-            key += name, operand if type(operand) is float else fingerprint(name, operand)
-    launch = launches[key]
-    if launch is None:
-        launch = _prepare(filter, adapter, x, out)
-        weights = sum(prod(getattr(factor, "shape", ())) for factor in filter.weights)
-        if weights <= _MOST_WEIGHTS_KEPT:
-            launches.put(key, launch, BYTES_PER_LAUNCH + _BYTES_PER_WEIGHT * weights)
+            key += name, operand if type(operand) is float else fingerprint(name, operand, True)
+    return launches[key] or _new_launch(filter, adapter, x, out, key, without_values)
+
+
+def _new_launch(
+    filter: Filter, adapter: ArrayAdapter, x: Any, out: Any, key: tuple[Any, ...], start: tuple[Any, ...]
+) -> Launch:
+    """For values that the cache does not have. `start` is the part of the key that comes before them."""
+    forms = (*start, _Binder)
+    for factor in filter.weights:
+        forms += (form(factor),)
+    for name, operand in filter.operands.items():
+        forms += name, form(operand)
+    if binder := launches[forms]:
+        launch, weights = binder.bind(filter), binder.weight_count
+    else:
+        launch, weights = _prepare(filter, adapter, x, out, forms), _weight_count(filter)
+    if weights <= _MOST_WEIGHTS_KEPT:
+        for part in key:
+            if type(part) is LongContent:
+                part.keep()
+        launches.put(key, launch, BYTES_PER_LAUNCH + _BYTES_PER_WEIGHT * weights)
     return launch
+
+
+def _weight_count(filter: Filter) -> int:
+    return sum(prod(getattr(factor, "shape", ())) for factor in filter.weights)
 
 
 def _out_key(out: Any) -> Hashable:
@@ -113,7 +133,8 @@ def check_out(spec: Spec, adapter: ArrayAdapter, x: Layout, out: Any) -> None:
         raise ValueError("out is a broadcast view; it takes an array with memory for every element")
 
 
-def _prepare(filter: Filter, adapter: ArrayAdapter, x: Any, out: Any) -> Launch:
+def _prepare(filter: Filter, adapter: ArrayAdapter, x: Any, out: Any, forms: Hashable = None) -> Launch:
+    """With `forms`, it leaves a `_Binder` under that key for the values to come, if one can serve them."""
     spec, layout = filter.spec, adapter.layout(x)
     shape, context = spec.shape, adapter.context(layout.device, spec.workers)
     # Kernels trust the spec, and front ends that cut a call up write their own.
@@ -125,8 +146,13 @@ def _prepare(filter: Filter, adapter: ArrayAdapter, x: Any, out: Any) -> Launch:
         empty()  # runs out of memory at once, where planning that many tiles would do so slowly
         if 0 in shape:
             return Launch(lambda filter, x, address, out, context: empty() if out is None else out, context)
-    run, choice = _by_detour(filter, adapter, x, layout, out) or _planned(filter, adapter, x, layout, out)
-    return Launch(run, context, choice)
+    if detour := _by_detour(filter, adapter, x, layout, out):
+        return Launch(detour[0], context, detour[1])
+    binder = _Binder(filter, adapter, x, layout, out, context)
+    # Other weights may change the sums' dtype, which operands on a GPU would have to be rewritten in.
+    if forms and not any(map(on_device, filter.operands.values())):
+        launches.put(forms, binder, _BYTES_PER_BINDER)
+    return binder.bind(filter)
 
 
 def _by_detour(
@@ -148,39 +174,76 @@ def _by_detour(
     return run, choice
 
 
-def _planned(filter: Filter, adapter: ArrayAdapter, x: Any, layout: Layout, out: Any) -> tuple[Run, Choice]:
-    spec, classified = filter.spec, Classified(filter, layout)
-    target = None if out is None else adapter.layout(out)
-    aligned = adapter.address(x) % ALIGNMENT == 0, out is None or adapter.address(out) % ALIGNMENT == 0
-    structure = Structure(
-        spec._replace(cval=0),
-        layout,
-        target,
-        *aligned,
-        *classified.placements,
-        classified.traits,
-        adapter is MASKED,
-    )
-    choice = choose(devices.named(layout.device), structure)
-    program = choice.ranking[0].bind(classified.values(choice.problem))
-    if target is not None:
-        operands = (*classified.weights, *classified.operands.values())
-        return _filling(program, adapter, layout, target, operands), choice
-    allocate = adapter.allocator(spec.shape, classified.order, spec.dtype, layout.device)
-    address_of = adapter.address
+class _Binder:
+    """Makes launches for the calls that differ only in their values."""
 
+    def __init__(
+        self,
+        filter: Filter,
+        adapter: ArrayAdapter,
+        x: Any,
+        layout: Layout,
+        out: Any,
+        context: Callable[[], Context],
+    ) -> None:
+        spec, self.weight_count = filter.spec, _weight_count(filter)
+        self._adapter, self._x, self._context = adapter, layout, context
+        self._out = None if out is None else adapter.layout(out)
+        self._aligned = (
+            adapter.address(x) % ALIGNMENT == 0,
+            out is None or adapter.address(out) % ALIGNMENT == 0,
+        )
+        self._classifier = Classifier(filter, layout)
+        if out is None:
+            self._allocate = adapter.allocator(spec.shape, self._classifier.order, spec.dtype, layout.device)
+        self._choices: dict[tuple[Traits, int], Choice] = {}
+
+    def bind(self, filter: Filter) -> Launch:
+        classified = Classified(self._classifier, filter)
+        key = classified.traits, len(classified.operands)
+        choice = self._choices.get(key) or self._choices.setdefault(key, self._choose(classified))
+        program = choice.ranking[0].bind(classified.values(choice.problem))
+        if self._out is None:
+            allocating = _allocating_masked if self._adapter is MASKED else _allocating
+            run = allocating(program, self._allocate, self._adapter.address)
+        else:
+            operands = (*classified.weights, *classified.operands.values())
+            run = _filling(program, self._adapter, self._x, self._out, operands)
+        return Launch(run, self._context, choice)
+
+    def _choose(self, classified: Classified) -> Choice:
+        spec = self._classifier.spec
+        structure = Structure(
+            spec if spec.cval == 0 else spec._replace(cval=0),
+            self._x,
+            self._out,
+            *self._aligned,
+            *classified.placements,
+            classified.traits,
+            self._adapter is MASKED,
+        )
+        return choose(devices.named(self._x.device), structure)
+
+
+def _allocating(program: Program, allocate: Callable[[], Any], address_of: Callable[[Any], int]) -> Run:
     def run(filter: Filter, x: Any, address: int, out: None, context: Context) -> Any:
         result = allocate()
         program({"x": address, "out": address_of(result)}, context)
         return result
 
-    def run_masked(filter: Filter, x: Any, address: int, out: None, context: Context) -> Any:
+    return run
+
+
+def _allocating_masked(
+    program: Program, allocate: Callable[[], Any], address_of: Callable[[Any], int]
+) -> Run:
+    def run(filter: Filter, x: Any, address: int, out: None, context: Context) -> Any:
         mask = np.empty_like(result := allocate(), bool)
         masks = {"mask": address_of(x.mask), "out_mask": address_of(mask)}
         program({"x": address, "out": address_of(result), **masks}, context)
         return result, mask
 
-    return run_masked if structure.is_masked else run, choice
+    return run
 
 
 def _filling(

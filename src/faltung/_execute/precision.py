@@ -1,13 +1,13 @@
 """The accumulator's dtype: the narrowest that keeps the promises on accuracy."""
 
-from collections.abc import Mapping, Sequence
-from math import prod
+from collections.abc import Iterable, Mapping, Sequence
+from math import inf, prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung._call.operands import DeviceArray, Operand, dtype_of
+from faltung._call.operands import DeviceArray, Operand
 from faltung._call.spec import Spec
 from faltung._core import dtypes
 
@@ -16,43 +16,61 @@ _EXACT_UP_TO = {"float32": 2**24, "float64": 2**53}
 _FLOAT32_RANGE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
 
-def accumulator(
-    spec: Spec, x_dtype: str, weights: Sequence[Operand], operands: Mapping[str, Operand]
-) -> tuple[str, bool]:
-    """The real dtype of the sums, and whether they are integers that it holds exactly."""
-    summed = [x_dtype, *map(dtype_of, weights)]
-    inputs = [*summed, *map(dtype_of, operands.values())]
-    largest_sum = np.inf
-    if all(map(dtypes.is_integer, summed)) and not spec.is_complex(inputs) and spec.cval.real % 1 == 0:
-        largest_sum = max(*map(abs, dtypes.limits(x_dtype)), abs(spec.cval)) * _gain(spec, weights)
+class Accumulator:
+    """For calls of one spec on arrays of the same dtypes."""
 
-    # Integers are summed as floats where that is exact: float32 multiplies several times as fast as int64.
-    if dtypes.is_integer(spec.dtype) and spec.is_integral(inputs):
-        sizes = {name: _largest(each) for name, each in operands.items()}
-        largest = largest_sum * max(sizes.get("scale", 1), 1) + sizes.get("bias", 0)
-        return next((name for name, most in _EXACT_UP_TO.items() if largest <= most), "int64"), True
+    def __init__(self, spec: Spec, x_dtype: str, weights: Sequence[str], operands: Iterable[str]) -> None:
+        self._spec, summed = spec, [x_dtype, *weights]
+        inputs = [*summed, *operands]
+        has_integer_sums = all(map(dtypes.is_integer, summed)) and not spec.is_complex(inputs)
+        self._largest_sample = 0.0  # unless the sums are integers
+        if has_integer_sums and spec.cval.real % 1 == 0:
+            self._largest_sample = max(*map(abs, dtypes.limits(x_dtype)), abs(spec.cval))
+        self._is_integral = dtypes.is_integer(spec.dtype) and spec.is_integral(inputs)
+        self._may_be_narrow = dtypes.float_for(x_dtype, spec.dtype) == "float32" and not spec.wide
+        if spec.cval and self._may_be_narrow:
+            self._may_be_narrow = survives_float32(np.asarray(spec.cval * 1.0))
 
-    values = [*weights, *map(np.asarray, extreme_products(weights)), *operands.values()]
-    values += [np.asarray(spec.cval * 1.0)] if spec.cval else []
-    narrow = dtypes.float_for(x_dtype, spec.dtype) == "float32" and not spec.wide
-    real = "float32" if narrow and all(map(survives_float32, values)) else "float64"
-    return real, largest_sum <= _EXACT_UP_TO[real]
+    def choose(self, weights: Sequence[Operand], operands: Mapping[str, Operand]) -> tuple[str, bool]:
+        """The real dtype of the sums, and whether they are integers that it holds exactly."""
+        largest_sum = self._largest_sample * _gain(self._spec, weights) if self._largest_sample else inf
+
+        # Integers are summed as floats where that is exact: float32 is several times as fast as int64.
+        if self._is_integral:
+            sizes = {name: _largest(each) for name, each in operands.items()}
+            largest = largest_sum * max(sizes.get("scale", 1), 1) + sizes.get("bias", 0)
+            return next((name for name, most in _EXACT_UP_TO.items() if largest <= most), "int64"), True
+
+        values = [*weights, *operands.values()]
+        if len(weights) > 1:
+            values.append(np.array(extreme_products(weights)))
+        real = "float32" if self._may_be_narrow and all(map(survives_float32, values)) else "float64"
+        return real, largest_sum <= _EXACT_UP_TO[real]
 
 
 def survives_float32(values: Operand) -> bool:
     """Whether rounding to float32 would lose no value to overflow or underflow."""
-    if isinstance(values, DeviceArray) or dtype_of(values) not in ("float64", "complex128"):
+    if isinstance(values, DeviceArray) or values.dtype.char not in "dD":
         return True
     size, (least, most) = np.abs(values), _FLOAT32_RANGE
-    return not (((size > 0) & (size < least)) | ((size > most) & (size < np.inf))).any()
+    # On a few values, `argmin` takes a fifth of the time of `min`.
+    if size.item(size.argmin()) >= least and size.item(size.argmax()) <= most:
+        return True
+    return not (((size > 0) & (size < least)) | ((size > most) & (size < inf))).any()
+
+
+def is_finite(factors: Sequence[NDArray[Any]]) -> bool:
+    """Whether every element of their outer product is."""
+    for factor in factors:
+        if 0 in np.isfinite(factor).tobytes():  # on a few values, `all` takes four times as long
+            return False
+    return len(factors) < 2 or inf not in extreme_products(factors)
 
 
 def extreme_products(factors: Sequence[Operand]) -> list[float]:
     """The least and the greatest size among the products of finite factors other than zero."""
-    if len(factors) == 1:
-        return []
     sizes = [np.abs(f.astype(np.complex128)) for f in factors if not isinstance(f, DeviceArray)]
-    sizes = [usable for size in sizes if (usable := size[(size > 0) & (size < np.inf)]).size]
+    sizes = [usable for size in sizes if (usable := size[(size > 0) & (size < inf)]).size]
     return [prod((float(pick(size)) for size in sizes), start=1.0) for pick in (np.min, np.max)]
 
 

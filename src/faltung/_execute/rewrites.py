@@ -12,7 +12,7 @@ from faltung._call.filter import Filter
 from faltung._call.operands import common_dtype, device_adapter, dtype_of, on_device, to_host
 from faltung._call.separable import outer
 from faltung._core import dtypes
-from faltung._execute.classify import Classified
+from faltung._execute.classify import Classified, Classifier
 from faltung._execute.lowering import operand_dtype
 
 Rewrite: TypeAlias = Callable[[Filter], Filter]
@@ -114,7 +114,7 @@ def _for_device_operands(filter: Filter, x: Layout, upload: Upload) -> Rewrite |
     there = {name: dtype_of(each) for name, each in filter.operands.items() if on_device(each)}
     if not there:
         return None
-    dtype = operand_dtype(filter.spec, Classified(filter, x).traits.acc_dtype)
+    dtype = operand_dtype(filter.spec, Classified(Classifier(filter, x), filter).traits.acc_dtype)
     if not (off := [name for name, own in there.items() if own != dtype]):
         return None
     return lambda f: Filter(
