@@ -1,7 +1,4 @@
 // One window, summed with care: straight from global memory, in float64 or int64, with zero weights skipped.
-//
-// Tuned kernels multiply unconditionally and come here with any sum they cannot vouch for. The general kernel
-// does nothing else.
 
 #pragma once
 
@@ -32,12 +29,11 @@ class WindowSum {
       x += source * problem.axes[axis].x_step;
     }
     const Index kernel = offset_of<&Axis::kernel_step>(problem, position);
-    add_axis<0>(x, blank, kernel, convert<WideWeight>(1));
+    add_axis<0>(x, blank, kernel);
     return total.value();
   }
 
  private:
-  using WideWeight = WideOf<Weight>;
   static constexpr int filtered = filtered_before(rank);
   static constexpr int innermost = last_filtered();
   // Taps whose loads are in flight together.
@@ -54,35 +50,23 @@ class WindowSum {
   }
 
   template <int axis>
-  DEVICE Weight weight_at(Index offset) const {
-    const StoredWeight stored = weights.arrays[Config::separable ? filtered_before(axis) : 0][offset];
-    return convert<Weight>(stored);
-  }
-
-  // `factor` is the product of the outer axes' factors, if the weights are separable.
-  template <int axis>
-  DEVICE void add_axis(const Input* x, bool blank, Index kernel, WideWeight factor) {
+  DEVICE void add_axis(const Input* x, bool blank, Index kernel) {
     if constexpr (axis == innermost) {
-      add_line(x, blank, kernel, factor);
+      add_line(x, blank, kernel);
     } else if constexpr (!is_filtered(axis)) {
-      add_axis<axis + 1>(x, blank, kernel, factor);
+      add_axis<axis + 1>(x, blank, kernel);
     } else {
       const Axis& along = problem.axes[axis];
 #pragma unroll 1
       for (Index tap = 0; tap < along.taps && !is_nan(total.sum); ++tap) {
         const Index source = resolve(along, start(axis) + tap * along.dilation);
-        const Input* line = x + source * along.x_step;
-        if constexpr (Config::separable) {
-          const WideWeight weight = convert<WideWeight>(weight_at<axis>(tap * along.tap_step));
-          if (!is_zero(weight)) add_axis<axis + 1>(line, blank || source == outside, 0, factor * weight);
-        } else {
-          add_axis<axis + 1>(line, blank || source == outside, kernel + tap * along.tap_step, factor);
-        }
+        add_axis<axis + 1>(x + source * along.x_step, blank || source == outside,
+                           kernel + tap * along.tap_step);
       }
     }
   }
 
-  DEVICE void add_line(const Input* x, bool blank, Index kernel, WideWeight factor) {
+  DEVICE void add_line(const Input* x, bool blank, Index kernel) {
     const Axis& along = problem.axes[innermost];
     const Index origin = start(innermost), stride = across.count;
     Index tap = across.first;
@@ -93,9 +77,9 @@ class WindowSum {
       for (; tap + burst * stride < along.taps && !is_nan(total.sum); tap += long_burst * stride) {
         const auto exists = [&](int i) { return tap + i * stride < along.taps; };
         const Input* first = x + (origin * along.x_step + tap * sample_step);
-        add_burst<long_burst>(
-            kernel + tap * along.tap_step, stride * along.tap_step, exists, factor,
-            [&](int i) { return exists(i) ? loaded(first[i * stride * sample_step]) : Accumulator{}; });
+        add_burst<long_burst>(kernel + tap * along.tap_step, stride * along.tap_step, exists, [&](int i) {
+          return exists(i) ? loaded(first[i * stride * sample_step]) : Accumulator{};
+        });
       }
     }
 #pragma unroll 1
@@ -108,7 +92,7 @@ class WindowSum {
                      : filtered          ? resolve(along, origin + (tap + i * stride) * along.dilation)
                                          : 0;
       }
-      add_burst<burst>(kernel + tap * along.tap_step, stride * along.tap_step, exists, factor, [&](int i) {
+      add_burst<burst>(kernel + tap * along.tap_step, stride * along.tap_step, exists, [&](int i) {
         return sources[i] == outside ? problem.cval : loaded(x[sources[i] * along.x_step]);
       });
     }
@@ -116,15 +100,14 @@ class WindowSum {
 
   // Adds those of `most` taps that exist, whose weights lie `step` apart from `first` on.
   template <int most, class Exists, class SampleAt>
-  DEVICE void add_burst(Index first, Index step, Exists exists, WideWeight factor, SampleAt sample_at) {
+  DEVICE void add_burst(Index first, Index step, Exists exists, SampleAt sample_at) {
     Wide part = {};
 #pragma unroll
     for (int i = 0; i < most; ++i) {
-      const Weight weight = exists(i) ? weight_at<innermost>(first + i * step) : Weight{};
+      const Weight weight = exists(i) ? convert<Weight>(weights.arrays[0][first + i * step]) : Weight{};
       const Accumulator sample = sample_at(i);
-      WideWeight wide = convert<WideWeight>(weight);
-      if constexpr (Config::separable) wide = wide * factor;
-      part = is_zero(weight) ? part : multiply_add(wide, convert<Wide>(sample), part);
+      part =
+          is_zero(weight) ? part : multiply_add(convert<WideOf<Weight>>(weight), convert<Wide>(sample), part);
     }
     // float64 has bits to spare for float32 data, however long the window.
     if constexpr (sizeof(RealOf<Accumulator>) == 4 || is_integer<Accumulator>) {

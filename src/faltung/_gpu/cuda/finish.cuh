@@ -1,8 +1,7 @@
-// What becomes of a thread's block of sums: repair, the epilogue, pooling, and the way out to memory.
+// What becomes of a thread's block of sums: the epilogue, pooling, and the way out to memory.
 
 #pragma once
 
-#include "exact.cuh"
 #include "stencil.cuh"
 #include "store_tile.cuh"
 
@@ -13,33 +12,6 @@ using Results = Block<Result, rows_per_thread, columns_per_thread>;
 // The corner of this thread's block within the tile.
 DEVICE int own_row() { return thread_down() * rows_per_thread; }
 DEVICE int own_column() { return thread_across() * columns_per_thread; }
-
-// Sums again any that is not finite: a zero weight may have met a NaN, or a partial sum overflowed.
-OUT_OF_LINE void resum(Sums& sums, const Input* x, const Problem& problem, Weights weights, Position origin) {
-#pragma unroll 1
-  for (int slot = 0; slot < rows_per_thread * columns_per_thread; ++slot) {
-    Accumulator& sum = sums.at[slot / columns_per_thread][slot % columns_per_thread];
-    const int row = own_row() + slot / columns_per_thread, column = own_column() + slot % columns_per_thread;
-    if (is_finite(sum) || row >= tile_rows || column >= tile_columns) continue;
-    Position position = origin;
-    const Index element = origin.along[column_axis] + column;
-    position.along[rank - 1] = element % channels;
-    position.along[column_axis] = element / channels;
-    position.along[row_axis] += row;
-    if (position.along[row_axis] < problem.axes[row_axis].outputs * row_pool &&
-        position.along[column_axis] < problem.axes[column_axis].outputs * column_pool) {
-      sum = convert<Accumulator>(WindowSum(problem, weights, position)(x));
-    }
-  }
-}
-
-DEVICE void repair(Sums& sums, const Input* x, const Problem& problem, Weights weights, Position origin) {
-  if (Config::exact_integer || problem.weights_are_safe || sums.is_finite()) return;
-  // Only this copy goes to local memory, and the registers of `sums` are free during the call.
-  Sums copy = sums;
-  resum(copy, x, problem, weights, origin);
-  sums = copy;
-}
 
 DEVICE Results finished(const Sums& sums, const Epilogue& epilogue) {
   Results results;

@@ -10,8 +10,7 @@
 
 #pragma once
 
-#include "finish.cuh"
-#include "patch.cuh"
+#include "repair.cuh"
 
 constexpr int depth_taps = Config::depth_taps, buffers = Config::buffers;
 using Samples = Patch<Config::patch_rows, Config::patch_columns>;

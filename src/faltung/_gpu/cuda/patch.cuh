@@ -23,6 +23,20 @@ struct Plane {
   }
 };
 
+// Where an element of a row lies in x, unless it is `cval`. It may be beyond either end.
+struct RowPlace {
+  bool blank;
+  Index offset;
+
+  RowPlace() = default;
+  DEVICE RowPlace(const Axis& across, Index element) {
+    const Index pixel = (element < 0 ? element - (channels - 1) : element) / channels;
+    const Index source = resolve(across, pixel);
+    blank = source == outside;
+    offset = source * across.x_step + (element - pixel * channels);
+  }
+};
+
 template <int rows, int columns>
 class Patch {
  public:
@@ -101,11 +115,9 @@ class Patch {
   static constexpr int row_rounds = ceil_div(rows, threads_down);
   static constexpr int rounds = row_rounds + ceil_div(rows * fringe, threads_per_tile);
 
-  // A column beyond either end of x: where it lies in the patch, and in a row of x unless it is `cval`.
-  struct Side {
+  // A column of the patch that lies beyond either end of x.
+  struct Side : RowPlace {
     int column;
-    bool blank;
-    Index offset;
   };
 
   const Problem& problem;
@@ -175,12 +187,8 @@ class Patch {
   DEVICE int side_columns() const { return columns - (end - begin); }
 
   DEVICE Side side(int n) const {
-    const Axis& across = problem.axes[column_axis];
     const int column = n < begin ? n : n + (end - begin);
-    const Index element = first_column + column;
-    const Index pixel = (element < 0 ? element - (channels - 1) : element) / channels;
-    const Index source = resolve(across, pixel);
-    return {column, source == outside, source * across.x_step + (element - pixel * channels)};
+    return {{problem.axes[column_axis], first_column + column}, column};
   }
 
   DEVICE void fill_side(Accumulator* buffer, const Input* plane, const Side& side) const {

@@ -5,8 +5,7 @@
 // The first pass covers the patch's whole width, so the threads at its right end sit out the second.
 
 #include "factors.cuh"
-#include "finish.cuh"
-#include "patch.cuh"
+#include "repair.cuh"
 
 using Down = Sweep<rows_per_thread, Config::row_taps, Config::row_stride, Config::row_dilation>;
 using Across = Sweep<columns_per_thread, Config::column_taps, Config::column_stride,

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "finish.cuh"
+#include "repair.cuh"
 
 using Down = Sweep<rows_per_thread, Config::tap_block_rows, Config::row_stride, Config::row_dilation>;
 using Across = Sweep<columns_per_thread, Config::tap_block_columns, Config::column_stride,
