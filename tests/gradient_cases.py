@@ -47,6 +47,15 @@ CALLS = {
     ),
     "axes out of order": Call((4, 2, 5), [(3, 2)], {"axes": (2, 0), "mode": "valid"}, op="convolve"),
     "bank": Call((8,), [(3, 4)], {"axes": 0, "boundary": "reflect", "scale": 2.5, "bias": 1}),
+    "strided bank": Call((2, 1, 14), [(5, 7)], {"axes": 2, "stride": 3}, ((1, 5, 1), ()), op="convolve"),
+    "strides longer than the kernel": Call(
+        (8, 9), [(2, 3)], {"stride": (3, 4), "boundary": ("reflect", "constant"), "scale": -2}
+    ),
+    "a stride beside a dilation": Call(
+        (7, 6), [(3, 2)], {"axes": (1, 0), "stride": (2, 1), "dilation": (1, 2)}
+    ),
+    "complex and strided": Call((9,), [(2, 3)], {"axes": 0, "stride": 2}, (), "x weights"),
+    "complex, strided and reversed": Call((9,), [(5,)], {"stride": 2}, (), "x weights", "convolve"),
     "depthwise, relu and max": Call(
         (2, 5, 7), [(2, 3, 3)], {**_PLANE, "activation": "relu", "pool": 2}, _PER_CHANNEL
     ),

@@ -23,7 +23,24 @@ CASES = {
 }
 
 
-def by_definition(x, g, shape, axes, **window):
+# The same, for gradients that are large enough to be offered as a correlation, and the forms that they take.
+LONG_CASES = {
+    "blocks between two edges": ((2, 2100), (2, 130), (1,), {"boundary": "reflect"}, "blocks"),
+    "blocks of a plane": ((70, 90), (12, 11), (0, 1), {"cval": 0.5}, "blocks"),
+    "as long as x, reversed": (
+        (3, 2, 140),
+        (1, 2, 140),
+        (2,),
+        {"pad": [(139, 0)], "op": "convolve"},
+        "items",
+    ),
+    "channels last": ((3, 200, 2), (1, 129, 2), (1,), {"boundary": "wrap"}, "items"),
+    "one pair, reversed": ((300,), (150,), (0,), {"mode": "full", "op": "convolve"}, "whole"),
+    "strided bank": ((2, 1, 700), (1, 5, 40), (2,), {"stride": 16, "dilation": 2}, "whole"),
+}
+
+
+def by_definition(x, g, shape, axes, method=None, **window):
     """Each weight's gradient is the sum of g against the correlation with a single weight of one."""
     gradient = np.zeros(shape, np.clongdouble)
     taps = [length if axis in axes else 1 for axis, length in enumerate(shape)]

@@ -9,7 +9,7 @@ import pytest
 
 import faltung
 from faltung._core.expression import Expression, applied
-from faltung._cpu import helpers, jit
+from faltung._cpu import bank, helpers, jit
 from faltung._cpu.driver import emit_driver
 from faltung._cpu.fft.butterflies import emit_inner_pass, emit_pass
 from faltung._cpu.fft.fast_path import emit_fast_path
@@ -51,6 +51,7 @@ def test_every_routine_compiles_without_calling_a_support_library(name):
     operands = [Expression(name, "complex128") for name in ("scale", "sum", "bias")]
     for routine in [
         (emit_driver,),
+        (bank.emit_product, "float32"),
         (helpers.emit_caller, PROCESSORS[name][0].architecture),
         (helpers.emit_helper, PROCESSORS[name][0].architecture),
         (helpers.emit_next_task,),

@@ -5,8 +5,12 @@ import re
 import numpy as np
 import pytest
 from gpu import nvrtc
-from weight_gradient_oracle import CASES, check, gradient_for, run, unpool
+from weight_gradient_oracle import CASES, LONG_CASES, check, gradient_for, run, unpool
 
+from faltung._core import planner
+from faltung._core.axis import Axis
+from faltung._core.planner import BidName
+from faltung._core.problem import Problem, WeightGradient
 from faltung._cpu import weight_gradient as cpu_weight_gradient
 from faltung._execute import devices
 from faltung._gpu import weight_gradient as gpu_weight_gradient
@@ -33,6 +37,49 @@ def test_shapes_of_problem(place, rng, case):
     x_shape, shape, axes, window = CASES[case]
     x = rng.standard_normal(x_shape, np.float32)
     check(place, x, gradient_for(rng, x, shape, axes, **window), shape, axes, **window)
+
+
+@pytest.mark.parametrize("case", ["a kernel for each channel", "four axes"])
+def test_a_convolution_has_its_taps_reversed(place, rng, case):
+    x_shape, shape, axes, window = CASES[case]
+    x = rng.standard_normal(x_shape, np.float32)
+    check(place, x, gradient_for(rng, x, shape, axes, **window), shape, axes, op="convolve", **window)
+
+
+@pytest.mark.parametrize("case", LONG_CASES)
+def test_as_a_correlation(place, rng, case):
+    x_shape, shape, axes, window, form = LONG_CASES[case]
+    x = rng.standard_normal(x_shape, np.float32)
+    method = BidName(f"by_correlation.{form}" + ".fft" * ("stride" not in window))
+    for _ in range(2):  # the same launch, with other values
+        check(place, x, gradient_for(rng, x, shape, axes, **window), shape, axes, method=method, **window)
+
+
+@pytest.mark.parametrize("kind", ["complex", "broadcast", "half", "infinite", "silent over a NaN"])
+def test_gradients_of_any_kind_become_weights(place, rng, kind):
+    x, shape = rng.standard_normal((2, 300), np.float32), (1, 130)
+    g = gradient_for(rng, x, shape, (1,), {"complex": "complex64", "half": "float16"}.get(kind, "float32"))
+    if kind == "broadcast":
+        g = np.broadcast_to(np.float32(2), g.shape)
+    elif kind == "infinite":
+        g[1, 150] = np.inf
+    elif kind == "silent over a NaN":
+        x[0, 150], g[0, 100:250] = np.nan, 0
+    dtype = "complex64" if kind == "complex" else "float32"
+    with np.errstate(invalid="ignore"):
+        check(place, x, g, shape, (1,), dtype, method=BidName("by_correlation.items.fft"))
+
+
+def test_a_long_kernel_is_given_to_an_fft_and_a_short_one_is_not(place):
+    def winner(taps):
+        axes = (
+            Axis(8, 8, x_step=2**16, out_step=2**16),
+            Axis(2**16, 2**16, taps, x_step=1, out_step=1, tap_step=1),
+        )
+        problem = WeightGradient(Problem(axes, *["float32"] * 4))
+        return planner.solve(devices.named(place.name), problem)[0].family
+
+    assert [winner(15), winner(16384)] == ["direct", "fft"]
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,9 @@ import pytest
 from gradient_cases import CALLS
 
 import faltung
-from faltung._execute import auxiliary
-from faltung._gradients import long_kernels
 
 torch = pytest.importorskip("torch")
+eager = pytest.importorskip("faltung._routes.torch.eager")
 F = torch.nn.functional
 
 
@@ -21,7 +20,7 @@ def test_gradcheck_in_both_modes(device, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["cval", "stride and dilation", "bank", "depthwise, relu and max", "complex"]
+    "name", ["cval", "stride and dilation", "strided bank", "bank", "depthwise, relu and max", "complex"]
 )
 def test_second_derivatives(device, name):
     inputs = leaves(CALLS[name].inputs(), device)
@@ -43,14 +42,33 @@ def test_a_fused_layer_has_the_gradients_of_pytorchs_own(device, rng, layout):
         torch.testing.assert_close(actual.to(wanted), wanted, rtol=0, atol=1e-5 * wanted.abs().max().item())
 
 
-@pytest.mark.parametrize(("x_shape", "shape"), [((2, 700), (2, 20)), ((40, 90), (5, 7)), ((1, 30), (3, 30))])
-def test_large_kernels_go_through_the_planner(device, rng, monkeypatch, x_shape, shape):
-    x, weights = leaves([rng.standard_normal(x_shape), rng.standard_normal(shape)], device)
-    y = faltung.convolve(x, weights, axes=None if shape == (5, 7) else 1, boundary="reflect")
-    (by_products,) = torch.autograd.grad(y, weights, y, retain_graph=True)
-    monkeypatch.setattr(long_kernels, "_LEAST_TAPS", 20)
-    monkeypatch.delattr(auxiliary, "weight_gradient")
-    torch.testing.assert_close(torch.autograd.grad(y, weights, y)[0], by_products)
+@pytest.mark.parametrize("layout", ["contiguous_format", "channels_last"])
+@pytest.mark.parametrize(("taps", "stride"), [((3, 3), 2), ((2, 7), (3, 4)), ((4, 1), (2, 1))])
+def test_a_strided_layer_has_the_gradients_of_pytorchs_own(device, rng, layout, taps, stride):
+    arrays = [rng.standard_normal(shape) for shape in ((2, 3, 22, 69), (3, *taps))]
+    x, weights = ours = leaves(arrays, device, torch.float32)
+    x = x.contiguous(memory_format=getattr(torch, layout))
+    y = faltung.correlate(x, weights, axes=(2, 3), stride=stride, pad=1)
+    x, weights = theirs = leaves(arrays, "cpu")
+    expected = F.conv2d(x, weights[:, None], stride=stride, padding=1, groups=3)
+    g = torch.tensor(rng.standard_normal(y.shape))
+    gradients = torch.autograd.grad(y, ours, g.to(y)), torch.autograd.grad(expected, theirs, g)
+    for actual, wanted in zip(*gradients, strict=True):
+        torch.testing.assert_close(actual.to(wanted), wanted, rtol=0, atol=1e-5 * wanted.abs().max().item())
+
+
+def test_a_strided_bank_slides_back_in_one_call_that_is_no_larger_than_x(device, rng, monkeypatch):
+    x, bank = leaves([rng.standard_normal((2, 1, 1600)), rng.standard_normal((20, 100))], device)
+    y, sizes, run = faltung.correlate(x, bank.detach(), axes=2, mode="valid", stride=40), [], eager.run
+
+    def watched(filter, g, out):
+        sizes.append((g.numel(), np.prod(filter.spec.shape)))
+        return run(filter, g, out)
+
+    monkeypatch.setattr(eager, "run", watched)
+    (actual,) = torch.autograd.grad(y, x, y)
+    assert sizes == [(y.numel(), x.numel())]
+    torch.testing.assert_close(actual, *torch.autograd.grad(F.conv1d(x, bank[:, None], stride=40), x, y))
 
 
 def test_ties_share_the_gradient_of_a_maximum(device):

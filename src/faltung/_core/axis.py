@@ -87,6 +87,11 @@ class Axis(NamedTuple):
         return self.taps == self.stride == self.pool == 1 and self.left == 0 and self.outputs <= self.length
 
     @property
+    def is_bank(self) -> bool:
+        """Whether the kernel changes along the axis, and the samples do not."""
+        return self.kernel_step != 0 and self.x_step == 0
+
+    @property
     def is_uniform(self) -> bool:
         """Whether weights and operands are the same all along the axis."""
         return self.kernel_step == 0 and not self.operand_steps

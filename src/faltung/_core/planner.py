@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-from faltung._core import axis_by_axis, pool_after
+from faltung._core import axis_by_axis, gradient_by_correlation, pool_after
 from faltung._core.method import Bid, Device
-from faltung._core.problem import AnyProblem, Problem
+from faltung._core.problem import AnyProblem, Problem, WeightGradient
 
 # Methods that work on any device, by handing smaller problems back to the planner.
 _COMPOSITES = (axis_by_axis.bids, pool_after.bids)
@@ -27,6 +27,8 @@ def bids(device: Device, problem: AnyProblem) -> list[Bid]:
     if isinstance(problem, Problem):
         for composite in _COMPOSITES:
             found.extend(composite(problem, device, partial(solve, device)))
+    if isinstance(problem, WeightGradient):
+        found.extend(gradient_by_correlation.bids(problem, partial(solve, device)))
     return sorted(found, key=lambda bid: bid.seconds)
 
 

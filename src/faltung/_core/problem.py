@@ -39,7 +39,7 @@ class Problem(NamedTuple):
     out_aligned: bool = True
     # All that a method may know of the values when it bids:
     separable: bool = False  # the weights are one 1-D factor for each axis of more than one tap
-    device_weights: bool = False  # the weights are in a GPU's memory, where the host cannot read them
+    device_weights: bool = False  # the weights lie in the device's memory, and are read at each run
     exact_integer: bool = False  # every sum is an integer that `acc_dtype` holds, and must be exact
     finite_weights: bool = True  # as far as the host can tell
     zero_cval: bool = True
@@ -105,7 +105,7 @@ class Problem(NamedTuple):
 
 @dataclass(frozen=True)
 class WeightGradient:
-    """Each tap's samples in "x", summed against "g".
+    """Each tap's samples in "x", summed against "g", which is not conjugated.
 
     "g" lies where the correlation's result would, and "out" where its weights would.
     """
@@ -133,7 +133,7 @@ AnyProblem: TypeAlias = Problem | WeightGradient | Unpool | Elementwise
 # The relative error that "wrap" forgives, so that a sum of thirds does not truncate to the integer below.
 SNAP = {"float32": 2.0**-19, "float64": 2.0**-46}
 
-# A flat host array, or the address of an array in a GPU's memory. The problem's steps index either.
+# A flat host array, or the address of an array in the device's memory. The problem's steps index either.
 Buffer: TypeAlias = NDArray[Any] | int
 
 

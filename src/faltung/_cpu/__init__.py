@@ -5,10 +5,10 @@ from typing import Any
 
 from faltung._core.method import Bid, Device
 from faltung._core.problem import AnyProblem, Elementwise, Problem, WeightGradient
-from faltung._cpu import direct, elementwise, fft, weight_gradient
+from faltung._cpu import bank, device_weights, direct, elementwise, fft, weight_gradient
 
 METHODS: dict[type, list[Callable[[Any], Iterator[Bid]]]] = {
-    Problem: [direct.bids, fft.bids],
+    Problem: [direct.bids, bank.bids, fft.bids],
     WeightGradient: [weight_gradient.bids],
     Elementwise: [elementwise.bids],
 }
@@ -19,8 +19,9 @@ class _Cpu:
     slab_bytes = 8 << 20  # an intermediate of this size is read back from the last-level cache
 
     def bids(self, problem: AnyProblem) -> Iterator[Bid]:
-        for method in METHODS.get(type(problem), ()):
-            yield from method(problem)
+        if isinstance(problem, Problem) and problem.device_weights:
+            return device_weights.bids(problem, self.bids)
+        return (bid for method in METHODS.get(type(problem), ()) for bid in method(problem))
 
 
 _CPU = _Cpu()

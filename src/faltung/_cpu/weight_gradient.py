@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung._arrays.numpy import address, view
+from faltung._arrays.numpy import address
 from faltung._core.axis import Axis, packed_steps
 from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
 from faltung._core.method import Addresses, Bid, Context, Program
@@ -25,9 +25,11 @@ from faltung._core.runs import runs
 from faltung._core.threads import run_on, worker_count
 from faltung._cpu import jit
 from faltung._cpu.builder import WORD, Code, Value, Variable
+from faltung._cpu.views import numbers, view
 
 _BOX_SAMPLES = 1 << 18
-_SECONDS_PER_PRODUCT = 5e-11  # roughly: no other method bids against this one
+# Nanoseconds on two cores, as in `cost`.
+_CALL, _SAMPLE_STAGED, _PRODUCT = 100_000.0, 1.2, 0.017
 _TAPS_AT_ONCE = 4
 _VECTORS_AT_ONCE = 2
 _TERMS_PER_CHAIN = 64
@@ -78,7 +80,7 @@ def _sum_of_lanes(chains: Sequence[Variable]) -> Value:
 
 def bids(gradient: WeightGradient) -> Iterator[Bid]:
     problem = gradient.correlation
-    seconds = problem.sums * problem.taps * _SECONDS_PER_PRODUCT
+    seconds = _Boxes(problem).seconds
     yield Bid(seconds, "direct", "weight_gradient", "dot products, a box at a time", partial(_bind, problem))
 
 
@@ -89,13 +91,13 @@ def _bind(problem: Problem, values: Values) -> Program:
     steps = [axis.kernel_step for axis in kernel_axes] + [axis.tap_step for axis in axes]
 
     def run(arrays: Addresses, context: Context) -> None:
-        x = _view(arrays["x"], problem.x_dtype, [a.length for a in axes], [a.x_step for a in axes])
-        g = _view(arrays["g"], problem.out_dtype, [a.outputs for a in axes], [a.out_step for a in axes])
-        corners, numbers = list(boxes.corners()), count()
+        x = view(arrays["x"], problem.x_dtype, [a.length for a in axes], [a.x_step for a in axes])
+        g = view(arrays["g"], problem.out_dtype, [a.outputs for a in axes], [a.out_step for a in axes])
+        corners, claims = list(boxes.corners()), count()
         partials: list[Any] = [None] * len(corners)
 
         def step() -> bool:
-            if (number := next(numbers)) < len(corners):
+            if (number := next(claims)) < len(corners):
                 with np.errstate(all="ignore"):
                     partials[number] = boxes.partial_sums(x, g, values.cval, corners[number])
             return number + 1 < len(corners)
@@ -106,18 +108,9 @@ def _bind(problem: Problem, values: Values) -> Program:
             for corner, partial_sum in zip(corners, partials, strict=True):
                 place = totals[tuple(slice(at, at + n) for at, n in zip(corner, boxes.kernels, strict=False))]
                 place += partial_sum[tuple(map(slice, place.shape))]
-            _view(arrays["out"], problem.acc_dtype, shape, steps)[...] = totals
+            view(arrays["out"], problem.acc_dtype, shape, steps)[...] = totals
 
     return run
-
-
-def _view(at: int, dtype: str, shape: Sequence[int], steps: Sequence[int]) -> NDArray[Any]:
-    """bfloat16, which NumPy lacks, is viewed as the upper halves of float32 values."""
-    return view(at, np.dtype([("upper", np.uint16)] if dtype == "bfloat16" else dtype), shape, steps)
-
-
-def _numbers(values: NDArray[Any]) -> NDArray[Any]:
-    return (values["upper"].astype(np.uint32) << 16).view(np.float32) if values.dtype.names else values
 
 
 class _Boxes:
@@ -161,6 +154,15 @@ class _Boxes:
                     sums[index] = -(-sums[index] // 2)
         return sums
 
+    @property
+    def seconds(self) -> float:
+        """The zeros that pad g's rows are multiplied too."""
+        staged = prod(n * axis.stride for axis, n in zip(self.axes, self._positions, strict=True))
+        products = prod(self.kernels) * self._length * self._offsets.size
+        boxes = prod(-(-axis.outputs // n) for axis, n in zip(self.axes, self._sums, strict=True))
+        words = ITEMSIZE[self._lane_type] // 4 * (4 if self._is_complex else 1)
+        return (_CALL + max(boxes, 2) * words * (staged * _SAMPLE_STAGED + products * _PRODUCT)) * 1e-9
+
     def corners(self) -> Iterator[tuple[int, ...]]:
         return product(*(range(0, axis.outputs, n) for axis, n in zip(self.axes, self._sums, strict=True)))
 
@@ -168,13 +170,13 @@ class _Boxes:
         self, x: NDArray[Any], g: NDArray[Any], cval: complex, corner: Sequence[int]
     ) -> NDArray[Any]:
         """What one box adds, for each of its kernels and taps."""
-        g = _numbers(g[tuple(slice(at, at + n) for at, n in zip(corner, self._sums, strict=True))])
+        g = numbers(g[tuple(slice(at, at + n) for at, n in zip(corner, self._sums, strict=True))])
         if not self._is_complex:
             return self._dots(self._samples(x, cval, corner), self._gradients(g))
         x_real, x_imag = (self._samples(x, part(cval), corner, part) for part in (np.real, np.imag))
         g_real, g_imag = self._gradients(g.real), self._gradients(g.imag)
-        sums = (self._dots(x_real, g_real) + self._dots(x_imag, g_imag)).astype(np.complex128)
-        sums.imag = self._dots(x_imag, g_real) - self._dots(x_real, g_imag)
+        sums = (self._dots(x_real, g_real) - self._dots(x_imag, g_imag)).astype(np.complex128)
+        sums.imag = self._dots(x_imag, g_real) + self._dots(x_real, g_imag)
         return sums
 
     def _gradients(self, g: NDArray[Any]) -> NDArray[Any]:
@@ -190,7 +192,7 @@ class _Boxes:
         begins = [at * axis.stride - axis.left for axis, at in zip(self.axes, corner, strict=True)]
         for copies in product(*map(_copies, self.axes, begins, shape)):
             places, sources, directions = zip(*copies, strict=True)
-            staged[places] = part(_numbers(x[sources][directions]))
+            staged[places] = part(numbers(x[sources][directions]))
         split = staged.reshape(
             [n for a, m in zip(self.axes, self._positions, strict=True) for n in (m, a.stride)]
         )

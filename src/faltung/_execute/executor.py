@@ -40,7 +40,7 @@ _MOST_WEIGHTS_KEPT = 1 << 21
 launches: LRUCache[Any] = LRUCache(1 << 26)
 
 # What captured CUDA graphs point into, where there is no plan to hold it. We cannot know how long they live.
-_in_graphs: dict[Hashable, Any] = {}
+in_graphs: dict[Hashable, Any] = {}
 
 _SUSPICIOUSLY_MANY_RESULTS = 2**36
 
@@ -56,7 +56,7 @@ def execute(filter: Filter, x: Any, out: Any = None) -> Any:
     if not context.is_captured:
         return run(filter, x, address, out, context)
     with adapter.graph_memory() as memory:
-        (_in_graphs if filter.launches is None else filter.launches)[run, memory] = None
+        (in_graphs if filter.launches is None else filter.launches)[run, memory] = None
         return run(filter, x, address, out, context)
 
 

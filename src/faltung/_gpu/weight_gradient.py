@@ -35,7 +35,7 @@ class _LaunchConfig(NamedTuple):
     targets: Tiling
     slices: int
     last_argument: Any
-    seconds: float = np.inf
+    seconds: float
 
 
 def bids(gradient: WeightGradient, card: Card) -> Iterator[Bid]:
@@ -64,11 +64,15 @@ def _bind(launch: _LaunchConfig, card: Card, values: Values) -> Program:
     )
     total = second.prepared(-(-weights * lanes // _THREADS), ..., ..., weights, slices)
     scratch_bytes = weights * slices * _wide_size(problem)
+    # Where the taps are reversed, the first does not lie lowest.
+    first_tap = sum((axis.taps - 1) * max(-axis.tap_step, 0) for axis in problem.axes)
+    partials_offset = first_tap * slices * _wide_size(problem)
+    out_offset = first_tap * dtypes.ITEMSIZE[problem.acc_dtype]
 
     def run(arrays: Addresses, context: Context) -> None:
         partials, _owner = context.scratch(scratch_bytes)
-        sum_slices(context.stream, arrays["x"], arrays["g"], partials)
-        total(context.stream, partials, arrays["out"])
+        sum_slices(context.stream, arrays["x"], arrays["g"], partials + partials_offset)
+        total(context.stream, partials, arrays["out"] - out_offset)
 
     return run
 
@@ -91,7 +95,19 @@ def _general(problem: Problem, card: Card) -> _LaunchConfig:
     targets, sums = _targets(problem), problem.sums // problem.kernels
     config = {**problem_config(problem), "threads": _THREADS}
     kernel = Kernel("weight_gradient_general", config, (_THREADS,), _WARPS * _wide_size(problem))
-    return _LaunchConfig(problem, kernel, targets, _slices(targets, -(-sums // _THREADS), card), sums)
+    slices = _slices(targets, -(-sums // _THREADS), card)
+    products = sums / (slices * _THREADS)
+    per_product = 40 * len(problem.axes) + 8 * cost.parts_per_tap(problem) * card.limits.float64_slowdown
+    traffic = cost.moved(problem.x_dtype, problem.axes[-1].x_step) + dtypes.ITEMSIZE[problem.out_dtype]
+    work = cost.Work(
+        targets.tiles * slices,
+        _THREADS,
+        instructions=100 + products * per_product,
+        cache_traffic=_THREADS * products * traffic,
+        memory_traffic=cost.compulsory_traffic(problem),
+        waits=1 + products,
+    )
+    return _LaunchConfig(problem, kernel, targets, slices, sums, cost.seconds(work, card.limits))
 
 
 def _tiled(frame: Frame, card: Card) -> Iterator[_LaunchConfig]:

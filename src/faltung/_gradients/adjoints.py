@@ -3,44 +3,67 @@
 `g` is the gradient of the sums, before any pooling. Gradients of complex values are those of steepest ascent.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
 from faltung._call.filter import Filter
 from faltung._call.operands import dtype_of
 from faltung._call.spec import Spec
+from faltung._core import dtypes
 from faltung._core.axis import Axis
 from faltung._core.runs import runs
-from faltung._gradients import long_kernels
+from faltung._gradients import polyphase
 from faltung._gradients.framework import Framework, GradientSpec, summed_to
 
 # Up to here, one pass for every tap is faster than two passes for each factor.
 _MOST_TAPS_AT_ONCE = 64
 
 
-def in_x(framework: Framework, sums: Filter, g: Any, operands: Mapping[str, Any]) -> Any:
-    """`g` slides back under the weights, and what lands beyond x folds onto the samples that stood there."""
+def in_x(framework: Framework, sums: Filter, g: Any, x_shape: Sequence[int]) -> Any:
+    """`g` slides back under the weights, and what lands beyond x folds onto the samples that stood there.
+
+    The result broadcasts as x does, or is yet to be summed to that. Only an unstrided filter has operands.
+    """
     spec, windows = sums.spec, sums.spec.windows
-    strides = [window.stride for window in windows]
-    if any(stride > 1 for stride in strides):
-        g = framework.spread(g, strides)
+    if is_strided(spec) and 1 < len(sums.weights) == len(spec.axes):
+        for axis, factor in zip(spec.weight_axes, sums.weights, strict=True):
+            one = _widened(spec).along({axis: windows[axis]}, g.shape)
+            g = in_x(framework, Filter(one, (factor,)), g, x_shape)
+        return g
     reaches = {axis: _reach(windows[axis]) for axis in spec.axes}
-    backwards = list(windows)
+    if any(reach != (0, windows[axis].length) for axis, reach in reaches.items()):
+        sums = Filter(_widened(spec), sums.weights, sums.operands)
+    if polyphase.applies(sums):
+        gradient = polyphase.adjoint(framework, sums, g, reaches, x_shape)
+    else:
+        gradient = _reversed_filter(framework, sums, g, reaches)
+    for axis, reach in reaches.items():
+        gradient = _folded(framework, gradient, axis, windows[axis], *reach)
+    return gradient
+
+
+def is_strided(spec: Spec) -> bool:
+    return any(window.stride > 1 for window in spec.windows)
+
+
+def _widened(spec: Spec) -> Spec:
+    """For results that are still to be added up."""
+    return spec._replace(dtype="float32") if spec.dtype in ("float16", "bfloat16") else spec
+
+
+def _reversed_filter(framework: Framework, sums: Filter, g: Any, reaches: polyphase.Reaches) -> Any:
+    spec, backwards = sums.spec, list(sums.spec.windows)
+    if is_strided(spec):
+        g = framework.spread(g, [window.stride for window in spec.windows])
     for axis, (begin, end) in reaches.items():
-        window = windows[axis]
+        window = spec.windows[axis]
         left = window.extent - 1 - window.left - begin
         backwards[axis] = Axis(g.shape[axis], end - begin, window.taps, left, dilation=window.dilation)
     adjoint = spec._replace(
         windows=tuple(backwards), flip=not spec.flip, conjugate=not spec.conjugate, cval=0
     )
-    folds = any(reach != (0, windows[axis].length) for axis, reach in reaches.items())
-    if folds and spec.dtype in ("float16", "bfloat16"):
-        adjoint = adjoint._replace(dtype="float32")
-    gradient = framework.filter(Filter(adjoint, sums.weights, operands), g)
-    for axis, reach in reaches.items():
-        gradient = _folded(framework, gradient, axis, windows[axis], *reach)
-    return gradient
+    return framework.filter(Filter(adjoint, sums.weights, sums.operands), g)
 
 
 def _reach(window: Axis) -> tuple[int, int]:
@@ -90,15 +113,19 @@ def in_weights(framework: Framework, sums: Filter, x: Any, g: Any, wanted: Seque
 def _in_dense(framework: Framework, spec: Spec, shape: Sequence[int], x: Any, g: Any) -> Any:
     """For weights of this shape."""
     sizes, every = dict(zip(spec.weight_axes, shape, strict=True)), tuple(range(len(spec.windows)))
-    correlation = spec._replace(axes=tuple(sorted(spec.axes)), weight_axes=every, flip=False, conjugate=True)
-    aligned = GradientSpec(correlation, tuple([sizes.get(axis, 1) for axis in every]))
-    if long_kernels.pays(correlation):
-        gradient = long_kernels.by_correlation(framework, aligned, x, g)
-    else:
-        gradient = framework.weight_gradient(aligned, x, g)
-    if spec.flip:
+    # A complex convolution's gradient is conjugated, which the operation's own derivatives do not allow for.
+    flips_after = spec.flip and dtypes.is_complex(spec.dtype)
+    own = spec._replace(
+        axes=tuple(sorted(spec.axes)), weight_axes=every, flip=spec.flip and not flips_after, conjugate=True
+    )
+    gradient = framework.weight_gradient(
+        GradientSpec(own, tuple([sizes.get(axis, 1) for axis in every])), x, g
+    )
+    if flips_after:
         gradient = framework.xp.flip(gradient.conj(), spec.axes)
-    return framework.xp.moveaxis(gradient, spec.weight_axes, every[: len(shape)]).reshape(tuple(shape))
+    if list(spec.weight_axes) != sorted(spec.weight_axes):
+        gradient = framework.xp.moveaxis(gradient, spec.weight_axes, every[: len(shape)])
+    return gradient.reshape(tuple(shape))
 
 
 def _contracted(framework: Framework, dense: Any, factors: Sequence[Any], kept: int) -> Any:

@@ -31,6 +31,9 @@ class Framework(Protocol):
     def cast(self, values: Any, dtype: str, beside: Any) -> Any:
         """An array or a number as the framework's array of this dtype, on the device of `beside`."""
 
+    def memory_order(self, array: Any) -> tuple[int, ...]:
+        """The array's axes as it stores them, outermost first."""
+
     def spread(self, array: Any, distances: Sequence[int]) -> Any:
         """The elements moved that far apart along each axis, with zeros between them."""
 

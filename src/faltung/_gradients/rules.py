@@ -50,7 +50,8 @@ def vjp(framework: Framework, filter: Filter, x: Any, g: Any, wanted: Sequence[b
 def _gradients(framework: Framework, filter: Filter, x: Any, g: Any, wanted: Sequence[bool]) -> list[Any]:
     spec, sums, wants = filter.spec, sums_of(filter, x), filter.with_arrays(wanted[1:])
     x_dtype, is_complex = dtype_of(x), dtypes.is_complex(sums.spec.dtype)
-    is_broadcast = prod(x.shape) != prod(window.length for window in spec.windows)
+    x_shape = (1,) * (len(spec.windows) - len(x.shape)) + tuple(x.shape)
+    is_broadcast = prod(x_shape) != prod(window.length for window in spec.windows)
     if reads_x(filter, wanted):
         x = of_rank(x, len(spec.windows))
     if dtypes.is_complex(spec.dtype) and (not is_complex or spec.activation == "abs"):
@@ -65,14 +66,17 @@ def _gradients(framework: Framework, filter: Filter, x: Any, g: Any, wanted: Seq
         in_operands["bias"] = framework.cast(g, sums.spec.dtype, g)
     if wants.operands.get("scale"):
         in_operands["scale"] = framework.filter(sums, x).conj() * g
+    # Under a stride, g is smaller than x, and is the cheaper of the two to scale.
+    scales_first = any(wants.weights) or (wanted[0] and adjoints.is_strided(spec))
+    if scales_first:
+        g = _scaled(framework, sums, g, scale)
     if any(wants.weights):
-        in_weights = adjoints.in_weights(
-            framework, sums, x, _scaled(framework, sums, g, scale), wants.weights
-        )
+        in_weights = adjoints.in_weights(framework, sums, x, g, wants.weights)
     if wanted[0]:
         # With nothing left to add up, the kernel can round to x's dtype itself.
-        rounded = sums if is_complex or is_broadcast else sums.replace(dtype=x_dtype)
-        in_x = adjoints.in_x(framework, rounded, g, {"scale": scale} if "scale" in filter.operands else {})
+        rounded = sums.spec if is_complex or is_broadcast else sums.spec._replace(dtype=x_dtype)
+        operands = {"scale": scale} if "scale" in filter.operands and not scales_first else {}
+        in_x = adjoints.in_x(framework, Filter(rounded, sums.weights, operands), g, x_shape)
     return [in_x, *in_weights, *in_operands.values()]
 
 

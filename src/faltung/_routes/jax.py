@@ -97,6 +97,9 @@ class _Jax:
     def cast(self, values: Any, dtype: str, beside: Any) -> Any:
         return jnp.asarray(values).astype(_available(dtype))
 
+    def memory_order(self, array: Any) -> tuple[int, ...]:
+        return tuple(range(array.ndim))
+
     def spread(self, array: Any, distances: Sequence[int]) -> Any:
         return jax.lax.pad(array, np.zeros((), array.dtype), [(0, 0, each - 1) for each in distances])
 

@@ -24,12 +24,3 @@ struct alignas(16) Slicing {
     return partials[index * slices + slice()];
   }
 };
-
-template <class T = Accumulator>
-DEVICE T as_factor(Output gradient) {
-  if constexpr (is_complex<T>) {
-    return conjugate(convert<T>(gradient));
-  } else {
-    return convert<T>(gradient);
-  }
-}

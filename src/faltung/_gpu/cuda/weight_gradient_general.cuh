@@ -25,7 +25,7 @@ DEVICE Wide product(const Input* x, const Output* g, const Problem& problem, con
     x += source * axis.x_step;
     g += sum * axis.out_step;
   }
-  const Wide factor = as_factor<Wide>(*g);
+  const Wide factor = convert<Wide>(*g);
   return is_zero(factor) ? Wide{} : factor * convert<Wide>(blank ? problem.cval : loaded(*x));
 }
 

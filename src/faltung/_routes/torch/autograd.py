@@ -62,6 +62,10 @@ class _Torch:
             return torch.full((), values, dtype=getattr(torch, dtype), device=beside.device)
         return torch.as_tensor(values).to(beside.device, getattr(torch, dtype))
 
+    def memory_order(self, array: Any) -> tuple[int, ...]:
+        steps = array.stride()
+        return tuple(sorted(range(array.ndim), key=lambda axis: -steps[axis]))
+
     def spread(self, array: Any, distances: Sequence[int]) -> Any:
         shape = [(length - 1) * distance + 1 for length, distance in zip(array.shape, distances, strict=True)]
         spread = array.new_zeros(shape)

@@ -1,0 +1,62 @@
+"""Weights that are given by their address, and may differ at each run, as they may on a GPU.
+
+The CPU's methods make tables of their weights when they are bound, so here every run binds one again.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+
+import numpy as np
+
+from faltung._core.axis import packed_steps
+from faltung._core.dtypes import is_complex, real_of
+from faltung._core.method import Addresses, Bid, Context, Program
+from faltung._core.problem import Problem, Values
+from faltung._cpu.views import numbers, view
+
+_SECONDS_PER_BINDING = 100e-6
+_SECONDS_PER_WEIGHT = 2.5e-9
+
+
+def bids(problem: Problem, host_bids: Callable[[Problem], Iterable[Bid]]) -> Iterator[Bid]:
+    packed = _packed(problem)
+
+    @cache
+    def for_non_finite() -> Bid:
+        return min(host_bids(packed._replace(finite_weights=False)), key=lambda bid: bid.seconds)
+
+    def bind(bid: Bid, values: Values) -> Program:
+        (address,) = values.weights
+        assert isinstance(address, int)
+        where = view(address, problem.weight_dtype, *_layout(problem))
+
+        def run(arrays: Addresses, context: Context) -> None:
+            weights = np.ascontiguousarray(numbers(where), packed.weight_dtype).ravel()
+            with np.errstate(all="ignore"):
+                is_finite = bid.family != "fft" or np.isfinite(np.einsum("i->", weights))
+            (bid if is_finite else for_non_finite()).bind(values._replace(weights=(weights,)))(
+                arrays, context
+            )
+
+        return run
+
+    binding = _SECONDS_PER_BINDING + problem.kernels * problem.taps * _SECONDS_PER_WEIGHT
+    for bid in host_bids(packed):
+        yield bid._replace(seconds=bid.seconds + binding, bind=partial(bind, bid))
+
+
+def _layout(problem: Problem) -> tuple[list[int], list[int]]:
+    """The weights' shape and steps: kernels, then taps."""
+    axes = problem.axes
+    shape = [axis.outputs if axis.kernel_step else 1 for axis in axes] + [axis.taps for axis in axes]
+    return shape, [axis.kernel_step for axis in axes] + [axis.tap_step for axis in axes]
+
+
+def _packed(problem: Problem) -> Problem:
+    steps, rank = packed_steps(_layout(problem)[0]), len(problem.axes)
+    axes = tuple(
+        axis._replace(kernel_step=axis.kernel_step and kernel_step, tap_step=tap_step * (axis.taps > 1))
+        for axis, kernel_step, tap_step in zip(problem.axes, steps[:rank], steps[rank:], strict=True)
+    )
+    dtype = problem.acc_dtype if is_complex(problem.weight_dtype) else real_of(problem.acc_dtype)
+    return problem._replace(axes=axes, weight_dtype=dtype, device_weights=False)
