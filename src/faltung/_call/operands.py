@@ -29,10 +29,7 @@ def is_number(value: Any) -> bool:
 
 def dtype_of(value: Any, argument: str = "x") -> str:
     """Of an array, or of one of Python's own numbers. Raises if there is no kernel for it."""
-    dtype = value.dtype if hasattr(value, "dtype") else np.dtype(type(value))
-    if isinstance(dtype, np.dtype):
-        return dtypes.checked(dtypes.name_of(dtype), argument)
-    return dtype_name(dtype, argument)
+    return dtype_name(value.dtype if hasattr(value, "dtype") else np.dtype(type(value)), argument)
 
 
 def common_dtype(names: Iterable[str]) -> str:

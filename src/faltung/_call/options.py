@@ -16,6 +16,8 @@ from faltung._core import dtypes
 
 T = TypeVar("T")
 
+_CONSTANT = frozenset({type(None), bool, int, str})
+
 
 class Options(NamedTuple):
     """The keywords of `correlate` that are not arrays, as the caller gave them."""
@@ -43,7 +45,8 @@ class Options(NamedTuple):
     fade_exception: bool = False  # see `Problem.fade_exception`
 
     def frozen(self) -> "Options":
-        return Options(*map(constant, self._fields, self))
+        pairs = zip(self._fields, self, strict=True)
+        return Options(*[value if type(value) in _CONSTANT else constant(name, value) for name, value in pairs])
 
 
 def constant(argument: str, value: Any) -> Any:
@@ -51,7 +54,7 @@ def constant(argument: str, value: Any) -> Any:
     if value is None or isinstance(value, (str, type)) or type(value) in (int, bool):
         return value
     if isinstance(value, (list, tuple, range)):
-        return tuple([constant(argument, each) for each in value])
+        return tuple([each if type(each) is int else constant(argument, each) for each in value])
     if getattr(value, "requires_grad", False):
         raise TypeError(
             f"{argument} requires a gradient, which only data, weights, scale and bias can have; it takes a "
@@ -75,7 +78,7 @@ class Spellings(list[tuple[int, Any, list[Any]]]):
     """
 
     def __init__(self, keywords: Sequence[Any], indices: Iterable[int]) -> None:
-        super().__init__((i, keywords[i], [_types(keywords[i])]) for i in indices if keywords[i] is not None)
+        self += [(i, keywords[i], [_types(keywords[i])]) for i in indices if keywords[i] is not None]
 
     def include(self, keywords: Sequence[Any]) -> bool:
         for index, first, accepted in self:
@@ -99,7 +102,7 @@ def choice(argument: str, value: Any, allowed: Collection[str | None]) -> Any:
 
 
 def integer(argument: str, value: Any, least: int | None = None) -> int:
-    if isinstance(value, bool) or not (isinstance(value, int) or hasattr(value, "__index__")):
+    if type(value) is not int and (isinstance(value, bool) or not hasattr(value, "__index__")):
         raise TypeError(f"{argument} is {value!r}; it takes integers")
     if least is not None and value < least:
         raise ValueError(f"{argument} is {value!r}; it takes integers of at least {least}")
@@ -109,7 +112,7 @@ def integer(argument: str, value: Any, least: int | None = None) -> int:
 def number(argument: str, value: Any) -> complex:
     """`value` as one of Python's own numbers."""
     plain = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(plain, numbers.Complex):
+    if not isinstance(plain, (int, float, numbers.Complex)):  # the last is slow to ask
         raise TypeError(f"{argument} is {value!r}; it takes a number")
     if isinstance(plain, int) and abs(plain) > sys.float_info.max:
         raise ValueError(f"{argument} is an integer of {plain.bit_length()} bits; it takes a float64's range")
@@ -118,18 +121,20 @@ def number(argument: str, value: Any) -> complex:
 
 def per_axis(argument: str, value: Any, count: int, check: Callable[[str, Any], T]) -> list[T]:
     """One checked value for each of `count` filtered axes."""
-    values = value if isinstance(value, tuple) else (value,) * count
-    if len(values) != count:
+    if not isinstance(value, tuple):
+        return [check(argument, value)] * count if count else []
+    if len(value) != count:
         raise ValueError(
             f"{argument} is {value!r}; it takes one value, or one for each of the {count} filtered axes"
         )
-    return [check(argument, each) for each in values]
+    return [check(argument, each) for each in value]
 
 
 def pad_pairs(pad: Any, count: int, crop: bool) -> list[tuple[int, int]]:
     """`numpy.pad`'s spellings, as (left, right) for each of `count` filtered axes."""
+    is_spelled_out = type(pad) is tuple and [type(p) is tuple and len(p) for p in pad] == [2] * count
     try:
-        pairs = np.broadcast_to(np.array(pad, object), (count, 2)).tolist()
+        pairs = pad if is_spelled_out else np.broadcast_to(np.array(pad, object), (count, 2)).tolist()
     except ValueError:
         raise ValueError(
             f"pad is {pad!r}; it takes a count, (left, right), or a pair for each of {count} filtered axes"
@@ -148,10 +153,11 @@ def device_name(device: object) -> str:
 
 def dtype_name(dtype: Any, argument: str = "dtype") -> str:
     """The name of a type in NumPy's spellings, or PyTorch's."""
-    name = str(dtype).removeprefix("torch.")
-    if name not in dtypes.ITEMSIZE:
-        try:
-            name = np.dtype(dtype).name
-        except (TypeError, ValueError):
-            raise TypeError(f"{argument} is {dtype!r}; it takes a type such as numpy.float32") from None
+    name = dtypes.name_of(dtype) if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+    if name in dtypes.ITEMSIZE:
+        return name
+    try:
+        name = np.dtype(dtype).name
+    except (TypeError, ValueError):
+        raise TypeError(f"{argument} is {dtype!r}; it takes a type such as numpy.float32") from None
     return dtypes.checked(name, argument)

@@ -11,7 +11,7 @@ UNIT_AXIS = Axis(1, 1, x_step=1, out_step=1)
 
 # A tile with a halo of more than this share of its length does better to spill into the next cache.
 _HEAVY_HALO = 0.3
-_HEAVY_GROWTH = 6
+HEAVY_GROWTH = 6
 # Along an axis of this many blocks but few tiles, thin tiles at the two ends let the rest be read in place.
 _BLOCKS_WORTH_EDGES = 16
 _TILES_WITHOUT_EDGES = 16
@@ -117,7 +117,7 @@ def grown(
     row_starts: Sequence[float],
     budget: int,
     most_sums: int,
-    is_allowed: Callable[[Sequence[TileDim]], bool],
+    is_allowed: Callable[[Sequence[TileDim]], bool] | None,
 ) -> list[TileDim]:
     """Doubles the length with the most overhead, while the tile keeps to `budget` positions and `most_sums`.
 
@@ -125,21 +125,20 @@ def grown(
     loosens both limits, but never `is_allowed`.
     """
     dims = list(smallest)
-    budget = max(budget, _size(dims))
-    growing = {index for index, dim in enumerate(dims) if dim.sums < dim.axis.sums}
-    while growing:
-        index = max(growing, key=lambda i: (dims[i].halo_share + row_starts[i] / dims[i].sums, i))
-        leeway = _HEAVY_GROWTH if any(dims[other].halo_share > _HEAVY_HALO for other in growing) else 1
-        larger = [dim.resized(2 * dim.sums) if at == index else dim for at, dim in enumerate(dims)]
-        fits = _size(larger) <= budget * leeway and prod(dim.sums for dim in larger) <= most_sums * leeway
-        fits = fits and is_allowed(larger)
-        if fits:
-            dims = larger
-        if not fits or dims[index].sums == dims[index].axis.sums:
-            growing.remove(index)
+    rooms, sums = [dim.room for dim in dims], [dim.sums for dim in dims]
+    rooms[-1] += (margin := dims[-1].least)  # rows are padded
+    budget = max(budget, prod(rooms))
+    # For the axes that may still grow:
+    halos = {index: dim.halo_share for index, dim in enumerate(dims) if dim.sums < dim.axis.sums}
+    while halos:
+        _, index = max([(halo + row_starts[i] / sums[i], i) for i, halo in halos.items()])
+        leeway = HEAVY_GROWTH if max(halos.values()) > _HEAVY_HALO else 1
+        longer = dims[index].resized(2 * sums[index])
+        room = longer.room + margin * (index == len(dims) - 1)
+        fits = prod(rooms) // rooms[index] * room <= budget * leeway
+        fits = fits and prod(sums) // sums[index] * longer.sums <= most_sums * leeway
+        if fits := fits and (not is_allowed or is_allowed([*dims[:index], longer, *dims[index + 1 :]])):
+            dims[index], rooms[index], sums[index], halos[index] = longer, room, longer.sums, longer.halo_share
+        if not fits or longer.sums == longer.axis.sums:
+            del halos[index]
     return [dim.evened() for dim in dims]
-
-
-def _size(dims: Sequence[TileDim]) -> int:
-    row = dims[-1].room + dims[-1].least  # rows are padded
-    return row * prod(dim.room for dim in dims[:-1])

@@ -12,7 +12,7 @@ from faltung._core.cache import cached_property
 from faltung._core.dtypes import ITEMSIZE, is_complex, is_integer, real_of
 from faltung._core.problem import Problem
 from faltung._cpu.builder import CACHE_LINE
-from faltung._cpu.dims import UNIT_AXIS, TileDim, grown, has_channels, padded_pitch, rounded_up
+from faltung._cpu.dims import HEAVY_GROWTH, UNIT_AXIS, TileDim, grown, has_channels, padded_pitch, rounded_up
 from faltung._cpu.jit import Processor
 from faltung._cpu.sums import BLOCK_ROWS, RAMP, TAPS_PER_RUN, Block, Panel
 
@@ -94,11 +94,17 @@ class Tiling:
         row_starts = [_ROW_START_BYTES / size * (abs(axis.x_step) == nearest) for axis in self.axes]
         is_line = row_starts[-1] and all(axis.taps == 1 for axis in outer)
         budget = (_LINE_TILE_BYTES if is_line else _TILE_BYTES) // size
-        most_sums = max(
-            self.problem.sums // _TILES_TO_SHARE, _PRODUCTS_PER_TILE // sum(map(self.taps, self.sweeps))
-        )
+        taps = sum(map(self.taps, self.sweeps))
+        most_sums = max(self.problem.sums // _TILES_TO_SHARE, _PRODUCTS_PER_TILE // taps)
         most_sums //= self.channels.outputs
-        return grown(smallest, row_starts, budget, most_sums, lambda dims: self.work(dims) <= MOST_TILE_WORK)
+
+        def is_allowed(dims: Sequence[TileDim]) -> bool:
+            return self.work(dims) <= MOST_TILE_WORK
+
+        # No sweep makes more sums than the tile has room for, which settles that for most kernels.
+        room = max(budget, prod(dim.room + dim.least for dim in smallest)) * HEAVY_GROWTH
+        is_light = room * (taps + _PRODUCTS_PER_POOLED_SUM) * size <= MOST_TILE_WORK
+        return grown(smallest, row_starts, budget, most_sums, None if is_light else is_allowed)
 
     def work(self, dims: Sequence[TileDim]) -> int:
         """The products in a tile of this shape, times the bytes of each."""
@@ -164,6 +170,8 @@ class Tiling:
         counts = self._rows_per_block(self.sweeps[0])
         if prod(counts) >= _ROWS_WORTH_STRIPS:
             return False
+        if prod(counts) <= _WAYS:
+            return True
         steps = [axis.x_step * axis.dilation * ITEMSIZE[self.problem.x_dtype] for axis in self.axes[:-1]]
         offsets = (sum(map(mul, row, steps)) for row in product(*map(range, counts)))
         return max(Counter(offset % _WAY_BYTES // (2 * CACHE_LINE) for offset in offsets).values()) <= _WAYS
@@ -215,7 +223,9 @@ def tilings(problem: Problem, processor: Processor) -> Iterator[Tiling]:
             downs = (index for index in uniform if index != across)
             down = max(downs, key=lambda index: (*_merit_as_rows(axes[index]), index), default=-1)
             order = [*(index for index in range(len(axes)) if index not in (down, across)), down, across]
-            for folds in (False, True):
+            # An unfolded block would spend three of its rows on nothing.
+            is_long_line = down == -1 and across != -1 and axes[across].sums > _MOST_CHANNELS
+            for folds in (True,) if is_long_line else (False, True):
                 yield Tiling(problem, processor, order, channels, folds)
 
 

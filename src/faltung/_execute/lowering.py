@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias, cast
 from faltung._arrays.adapter import Layout
 from faltung._call.spec import Spec
 from faltung._core import dtypes
-from faltung._core.axis import Axis, packed_steps, simplified
+from faltung._core.axis import Axis, simplified
 from faltung._core.expression import Expression, applied
 from faltung._core.problem import Problem
 
@@ -43,11 +43,15 @@ class Structure(NamedTuple):
 
 def memory_order(spec: Spec, x: Layout) -> list[int]:
     """The result's axes, outermost first, as x stores them. Broadcast axes keep their place."""
-    steps = broadcast_steps(spec, x)
+    return _in_order(broadcast_steps(spec, x))
+
+
+def _in_order(steps: Sequence[int]) -> list[int]:
     order = list(range(len(steps)))
-    moving = [axis for axis in order if steps[axis]]
-    for place, axis in zip(moving, sorted(moving, key=lambda axis: -abs(steps[axis])), strict=True):
-        order[place] = axis
+    if len(steps) > 1:
+        moving = [axis for axis in order if steps[axis]]
+        for place, axis in zip(moving, sorted(moving, key=lambda axis: -abs(steps[axis])), strict=True):
+            order[place] = axis
     return order
 
 
@@ -64,9 +68,11 @@ def broadcast_steps(spec: Spec, layout: Layout) -> list[int]:
 
 def steps_in(order: Sequence[int], shape: Sequence[int]) -> list[int]:
     """The steps of an array broadcast against the result, if it is packed with its axes in `order`."""
-    shape = (*[1] * (len(order) - len(shape)), *shape)
-    steps = dict(zip(order, packed_steps(shape[axis] for axis in order), strict=True))
-    return [steps[axis] if length > 1 else 0 for axis, length in enumerate(shape)]
+    steps, step, missing = [0] * len(order), 1, len(order) - len(shape)
+    for axis in reversed(order):
+        if axis >= missing and (length := shape[axis - missing]) > 1:
+            steps[axis], step = step, step * length
+    return steps
 
 
 def lowered_axes(
@@ -83,10 +89,10 @@ def lowered_axes(
             out_step=out[axis],
             tap_step=weights[axis] if axis in spec.axes else 0,
             kernel_step=0 if axis in spec.axes else weights[axis],
-            operand_steps=tuple((name, steps[axis]) for name, steps in operands.items() if steps[axis]),
+            operand_steps=tuple([(name, steps[axis]) for name, steps in operands.items() if steps[axis]]),
         )
 
-    return simplified(map(lowered, memory_order(spec, x)))
+    return simplified(map(lowered, _in_order(x_steps)))
 
 
 def operand_dtype(spec: Spec, acc_dtype: str) -> str:
@@ -119,7 +125,7 @@ def problems(structure: Structure) -> Iterator[Problem]:
             x_aligned=structure.x_aligned,
             out_aligned=structure.out_aligned,
             device_weights=isinstance(structure.weights[0], Layout),
-            **traits._replace(separable=separable)._asdict(),
+            **(traits._asdict() | {"separable": separable}),
         )
 
 
