@@ -28,10 +28,11 @@ PROCESSORS = {
 }
 
 
-def assembly(processor, *routine):
+def assembly(processor, emit, *choices):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return processor.machine().emit_assembly(jit.optimized(processor, "routine", *routine))
+    machine = processor.machine(0 if emit in jit._unoptimized else 2)
+    return machine.emit_assembly(jit.optimized(processor, "routine", emit, *choices))
 
 
 @pytest.mark.parametrize(("fold", "panel"), [(0, None), (1, None), (3, None), (0, Panel(5, 4, 12))])

@@ -45,8 +45,10 @@ class Options(NamedTuple):
     fade_exception: bool = False  # see `Problem.fade_exception`
 
     def frozen(self) -> "Options":
-        pairs = zip(self._fields, self, strict=True)
-        return Options(*[value if type(value) in _CONSTANT else constant(name, value) for name, value in pairs])
+        pairs: Iterable[tuple[str, Any]] = zip(self._fields, self, strict=True)
+        return Options(
+            *[value if type(value) in _CONSTANT else constant(name, value) for name, value in pairs]
+        )
 
 
 def constant(argument: str, value: Any) -> Any:

@@ -18,6 +18,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import llvmlite.binding as llvm
 
+from faltung._cpu import jit
 from faltung._cpu.builder import CACHE_LINE, WORD, Code, Operand, Value
 
 T = TypeVar("T")
@@ -93,6 +94,7 @@ def link() -> None:
         llvm.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
 
 
+@jit.unoptimized
 def emit_caller(code: Code, architecture: str) -> None:
     """Runs a job, and gives its status. It is entered and left with the GIL, and no helper outlasts it."""
     (address,) = code.arguments(1)
@@ -107,6 +109,7 @@ def emit_caller(code: Code, architecture: str) -> None:
     code.finish(job.status.atomic_load())
 
 
+@jit.unoptimized
 def emit_helper(code: Code, architecture: str) -> None:
     """Adds a mailbox to a list, and serves it for ever. Returns only if it can have no locks."""
     (first,) = code.arguments(1)
@@ -130,6 +133,7 @@ def emit_helper(code: Code, architecture: str) -> None:
     code.finish()
 
 
+@jit.unoptimized
 def emit_next_task(code: Code) -> None:
     """A worker's next task out of `count`; or `count` itself, if there is none or the job has failed.
 
@@ -153,6 +157,7 @@ def emit_next_task(code: Code) -> None:
     code.finish((job.status.atomic_load() == 0).select(task.min(count), count))
 
 
+@jit.unoptimized
 def emit_poll(code: Code) -> None:
     """Gives the status of a worker's job. The caller first lets Python run, to hear of Ctrl-C."""
     (address,) = code.arguments(1)

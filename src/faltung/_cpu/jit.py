@@ -43,9 +43,9 @@ class Processor(NamedTuple):
         """Inline assembly's letter for a vector register, where it is known."""
         return {"x86_64": "v", "aarch64": "w"}.get(self.architecture, "")
 
-    def machine(self) -> Any:
+    def machine(self, level: int = 2) -> Any:
         target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(self.name, self.features, opt=2, jit=True)
+        return target.create_target_machine(self.name, self.features, opt=level, jit=True)
 
 
 # Held across `fork`, so that a child never inherits LLVM in the middle of a change.
@@ -54,6 +54,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 _addresses: dict[Hashable, int] = {}
+_unoptimized: set[Emitter] = set()
 
 
 @cache
@@ -63,6 +64,12 @@ def host() -> Processor:
         llvm.initialize_native_asmprinter()
         features = llvm.get_host_cpu_features().flatten()
         return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def unoptimized(emit: Emitter) -> Emitter:
+    """Marks an emitter whose routine has no hot loop. It then compiles several times as fast."""
+    _unoptimized.add(emit)
+    return emit
 
 
 def routine(emit: Emitter, *choices: Hashable) -> int:
@@ -88,8 +95,8 @@ def optimized(processor: Processor, name: str, emit: Emitter, *choices: Hashable
     """The routine as an LLVM module. Emitters vectorise and unroll for themselves, so few passes will do."""
     code = Code(name, processor.vector_bytes, processor.registers, processor.register_class)
     emit(code, *choices)
-    machine = processor.machine()
-    module = llvm.parse_assembly(str(code.module), llvm.create_context())
+    machine = _machine(processor, 2)
+    module = llvm.parse_assembly(str(code), llvm.create_context())
     module.triple, module.data_layout = processor.triple, str(machine.target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()
@@ -104,10 +111,12 @@ def _load(emit: Emitter, choices: tuple[Hashable, ...]) -> int:
     sources = _digest(Path(inspect.getfile(emit)).parent)
     key = repr((emit.__module__, emit.__name__, choices, sources, host(), llvm.llvm_version_info))
     name = f"{emit.__name__}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-    code = disk_cache.fetch(
-        "cpu", key, lambda: host().machine().emit_object(optimized(host(), name, emit, *choices))
-    )
-    engine = _engine()
+
+    def build() -> bytes:
+        machine = _machine(host(), 0 if emit in _unoptimized else 2)
+        return machine.emit_object(optimized(host(), name, emit, *choices))
+
+    code, engine = disk_cache.fetch("cpu", key, build), _engine()
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine.get_function_address(name)
@@ -119,6 +128,12 @@ def _digest(folder: Path) -> str:
     files = {*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")}
     files |= {Path(inspect.getfile(module)) for module in (dtypes, guard, problem)}
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
+
+
+@cache
+def _machine(processor: Processor, level: int) -> Any:
+    """Each new one spends some milliseconds on its tables."""
+    return processor.machine(level)
 
 
 @cache

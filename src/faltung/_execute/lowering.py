@@ -125,7 +125,7 @@ def problems(structure: Structure) -> Iterator[Problem]:
             x_aligned=structure.x_aligned,
             out_aligned=structure.out_aligned,
             device_weights=isinstance(structure.weights[0], Layout),
-            **(traits._asdict() | {"separable": separable}),
+            **traits._replace(separable=separable)._asdict(),
         )
 
 
