@@ -88,7 +88,7 @@ def long_layer(harness: Harness, shape: tuple[int, int, int]) -> Result:
     _, channels, length = shape
 
     def ours(x: Any, weights: Any) -> Any:
-        return faltung.convolve(x, weights, axes=(2,), pad=[(length - 1, 0)])
+        return faltung.convolve(x, weights, axes=(2,), pad=(length - 1, 0))
 
     def by_fft(x: Any, weights: Any) -> Any:
         spectra = torch.fft.rfft(x, 2 * length) * torch.fft.rfft(weights, 2 * length)

@@ -14,7 +14,7 @@ from faltung._core import dtypes
 from faltung._core.axis import Axis
 from faltung._core.runs import runs
 from faltung._gradients import polyphase
-from faltung._gradients.framework import Framework, GradientSpec, summed_to
+from faltung._gradients.framework import Framework, GradientSpec, memoized, summed_to
 
 # Up to here, one pass for every tap is faster than two passes for each factor.
 _MOST_TAPS_AT_ONCE = 64
@@ -25,21 +25,20 @@ def in_x(framework: Framework, sums: Filter, g: Any, x_shape: Sequence[int]) -> 
 
     The result broadcasts as x does, or is yet to be summed to that. Only an unstrided filter has operands.
     """
-    spec, windows = sums.spec, sums.spec.windows
-    if is_strided(spec) and 1 < len(sums.weights) == len(spec.axes):
+    spec, strided = sums.spec, is_strided(sums.spec)
+    if strided and 1 < len(sums.weights) == len(spec.axes):
         for axis, factor in zip(spec.weight_axes, sums.weights, strict=True):
-            one = _widened(spec).along({axis: windows[axis]}, g.shape)
+            one = _widened(spec).along({axis: spec.windows[axis]}, g.shape)
             g = in_x(framework, Filter(one, (factor,)), g, x_shape)
         return g
-    reaches = {axis: _reach(windows[axis]) for axis in spec.axes}
-    if any(reach != (0, windows[axis].length) for axis, reach in reaches.items()):
-        sums = Filter(_widened(spec), sums.weights, sums.operands)
-    if polyphase.applies(sums):
-        gradient = polyphase.adjoint(framework, sums, g, reaches, x_shape)
+    backwards, reaches, folded = _backwards(spec)
+    if strided and polyphase.applies(sums):
+        gradient = polyphase.adjoint(framework, sums.replace(dtype=backwards.dtype), g, reaches, x_shape)
     else:
-        gradient = _reversed_filter(framework, sums, g, reaches)
-    for axis, reach in reaches.items():
-        gradient = _folded(framework, gradient, axis, windows[axis], *reach)
+        g = framework.spread(g, [window.stride for window in spec.windows]) if strided else g
+        gradient = framework.filter(Filter(backwards, sums.weights, sums.operands), g)
+    for axis in folded:
+        gradient = _folded(framework, gradient, axis, spec.windows[axis], *reaches[axis])
     return gradient
 
 
@@ -52,18 +51,17 @@ def _widened(spec: Spec) -> Spec:
     return spec._replace(dtype="float32") if spec.dtype in ("float16", "bfloat16") else spec
 
 
-def _reversed_filter(framework: Framework, sums: Filter, g: Any, reaches: polyphase.Reaches) -> Any:
-    spec, backwards = sums.spec, list(sums.spec.windows)
-    if is_strided(spec):
-        g = framework.spread(g, [window.stride for window in spec.windows])
+@memoized
+def _backwards(spec: Spec) -> tuple[Spec, polyphase.Reaches, list[int]]:
+    """The adjoint with a stride of 1, the positions that it gives, and the axes where those pass x's ends."""
+    reaches, windows = {axis: _reach(spec.windows[axis]) for axis in spec.axes}, list(spec.windows)
+    folded = [axis for axis, reach in reaches.items() if reach != (0, windows[axis].length)]
     for axis, (begin, end) in reaches.items():
-        window = spec.windows[axis]
-        left = window.extent - 1 - window.left - begin
-        backwards[axis] = Axis(g.shape[axis], end - begin, window.taps, left, dilation=window.dilation)
-    adjoint = spec._replace(
-        windows=tuple(backwards), flip=not spec.flip, conjugate=not spec.conjugate, cval=0
-    )
-    return framework.filter(Filter(adjoint, sums.weights, sums.operands), g)
+        window = windows[axis]
+        length, left = (window.outputs - 1) * window.stride + 1, window.extent - 1 - window.left - begin
+        windows[axis] = Axis(length, end - begin, window.taps, left, dilation=window.dilation)
+    adjoint = spec._replace(windows=tuple(windows), flip=not spec.flip, conjugate=not spec.conjugate, cval=0)
+    return _widened(adjoint) if folded else adjoint, reaches, folded
 
 
 def _reach(window: Axis) -> tuple[int, int]:
@@ -77,8 +75,6 @@ def _folded(framework: Framework, padded: Any, axis: int, window: Axis, begin: i
     def positions(start: int, stop: int) -> tuple[slice, ...]:
         return *[slice(None)] * axis, slice(start - begin, stop - begin)
 
-    if (begin, end) == (0, window.length):
-        return padded
     for run in (*runs(window, begin, 0), *runs(window, window.length, end)):
         values = padded[positions(run.start, run.stop)]
         if run.step == 0:
@@ -112,20 +108,22 @@ def in_weights(framework: Framework, sums: Filter, x: Any, g: Any, wanted: Seque
 
 def _in_dense(framework: Framework, spec: Spec, shape: Sequence[int], x: Any, g: Any) -> Any:
     """For weights of this shape."""
-    sizes, every = dict(zip(spec.weight_axes, shape, strict=True)), tuple(range(len(spec.windows)))
-    # A complex convolution's gradient is conjugated, which the operation's own derivatives do not allow for.
-    flips_after = spec.flip and dtypes.is_complex(spec.dtype)
-    own = spec._replace(
-        axes=tuple(sorted(spec.axes)), weight_axes=every, flip=spec.flip and not flips_after, conjugate=True
-    )
-    gradient = framework.weight_gradient(
-        GradientSpec(own, tuple([sizes.get(axis, 1) for axis in every])), x, g
-    )
-    if flips_after:
+    aligned = _gradient_spec(spec, tuple(shape))
+    gradient = framework.weight_gradient(aligned, x, g)
+    if spec.flip and not aligned.spec.flip:
         gradient = framework.xp.flip(gradient.conj(), spec.axes)
     if list(spec.weight_axes) != sorted(spec.weight_axes):
-        gradient = framework.xp.moveaxis(gradient, spec.weight_axes, every[: len(shape)])
+        gradient = framework.xp.moveaxis(gradient, spec.weight_axes, tuple(range(len(shape))))
     return gradient.reshape(tuple(shape))
+
+
+@memoized
+def _gradient_spec(spec: Spec, shape: tuple[int, ...]) -> GradientSpec:
+    sizes, every = dict(zip(spec.weight_axes, shape, strict=True)), tuple(range(len(spec.windows)))
+    # A complex convolution's gradient is conjugated too, which the operation's derivatives do not allow for.
+    flip = spec.flip and not dtypes.is_complex(spec.dtype)
+    aligned = spec._replace(axes=tuple(sorted(spec.axes)), weight_axes=every, flip=flip, conjugate=True)
+    return GradientSpec(aligned, tuple([sizes.get(axis, 1) for axis in every]))
 
 
 def _contracted(framework: Framework, dense: Any, factors: Sequence[Any], kept: int) -> Any:

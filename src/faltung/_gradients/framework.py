@@ -1,12 +1,16 @@
 """What the derivative rules need of a framework, and the plain forms in which they restate a call."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from functools import lru_cache, wraps
+from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from faltung._call.filter import Filter
 from faltung._call.operands import dtype_of, is_number
 from faltung._call.spec import Spec
 from faltung._core import dtypes
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class GradientSpec(NamedTuple):
@@ -48,13 +52,30 @@ def check_differentiable(spec: Spec) -> None:
         raise TypeError(f"the result has type {spec.dtype}; a gradient takes a floating or complex dtype")
 
 
+def memoized(derive: Callable[P, R]) -> Callable[P, R]:
+    """For what depends on specs and shapes alone. Deriving it again would take longer than a small kernel."""
+    cached: Callable[..., R] = lru_cache(maxsize=256)(derive)
+
+    @wraps(derive)
+    def lookup(*arguments: P.args, **keywords: P.kwargs) -> R:
+        try:
+            return cached(*arguments, **keywords)
+        except TypeError:  # a symbolic length has no hash
+            return derive(*arguments, **keywords)
+
+    return lookup
+
+
 def sums_of(filter: Filter, x: Any) -> Filter:
     """The filter's sums and nothing after them, in the dtype that derivatives are computed in too."""
-    spec, inputs = filter.spec, filter.dtypes(x)
+    return Filter(_sums(filter.spec, *filter.dtypes(x)), filter.weights)
+
+
+@memoized
+def _sums(spec: Spec, *inputs: str) -> Spec:
     real = dtypes.float_for(spec.dtype, spec.dtype if dtypes.is_integer(inputs[0]) else inputs[0])
     sums = spec.sums(dtypes.complex_of(real) if spec.is_complex(inputs) else real)
-    method = "direct" if spec.method == "direct" else "auto"
-    return Filter(sums._replace(nan="propagate", method=method), filter.weights)
+    return sums._replace(nan="propagate", method="direct" if spec.method == "direct" else "auto")
 
 
 def with_unit_weight(framework: Framework, spec: Spec, x: Any, **operands: Any) -> Any:
@@ -75,6 +96,8 @@ def operands_of_rank(filter: Filter) -> dict[str, Any]:
 
 def summed_to(array: Any, shape: Sequence[int]) -> Any:
     """The adjoint of broadcasting an array of this shape."""
+    if array.shape == shape:
+        return array
     padded = (1,) * (array.ndim - len(shape)) + tuple(shape)
     axes = tuple(axis for axis, length in enumerate(padded) if length != array.shape[axis])
     return (array.sum(axes, keepdims=True) if axes else array).reshape(tuple(shape))

@@ -74,7 +74,8 @@ def _gradients(framework: Framework, filter: Filter, x: Any, g: Any, wanted: Seq
         in_weights = adjoints.in_weights(framework, sums, x, g, wants.weights)
     if wanted[0]:
         # With nothing left to add up, the kernel can round to x's dtype itself.
-        rounded = sums.spec if is_complex or is_broadcast else sums.spec._replace(dtype=x_dtype)
+        rounds = x_dtype != sums.spec.dtype and not (is_complex or is_broadcast)
+        rounded = sums.spec._replace(dtype=x_dtype) if rounds else sums.spec
         operands = {"scale": scale} if "scale" in filter.operands and not scales_first else {}
         in_x = adjoints.in_x(framework, Filter(rounded, sums.weights, operands), g, x_shape)
     return [in_x, *in_weights, *in_operands.values()]

@@ -25,7 +25,8 @@ def apply(filter: Filter, x: Any, out: Any, dispatch: object = None) -> Any:
         return operators.filter(filter, x)
     if filter.spec.nan == "omit":
         return omission.in_steps(_TORCH, filter, x)
-    return _Filter.apply(_without_arrays(filter), x, *map(operators.as_input, filter.arrays))
+    function = _TransformedFilter if eager.is_transformed() else _Filter
+    return function.apply(_without_arrays(filter), x, *map(operators.as_input, filter.arrays))
 
 
 def any_carries_derivative(*values: Any) -> bool:
@@ -87,15 +88,10 @@ class _Filter(torch.autograd.Function):
     """Its inputs are a filter without its arrays, x, and then those arrays."""
 
     @staticmethod
-    def forward(static: Filter, x: torch.Tensor, *arrays: Any) -> Any:
-        filter = static.with_arrays(arrays)
-        return eager.run(filter, x) if eager.has_memory(x) else operators.filter(filter, x)
-
-    @staticmethod
-    def setup_context(context: Any, inputs: Sequence[Any], output: torch.Tensor) -> None:
-        _save(context, inputs[0], inputs[1:])
-        context.save_for_forward(*(each if isinstance(each, torch.Tensor) else None for each in inputs[1:]))
-        context.set_materialize_grads(False)
+    def forward(context: Any, *inputs: Any) -> Any:
+        output = _TransformedFilter.forward(*inputs)
+        _TransformedFilter.setup_context(context, inputs, output)
+        return output
 
     @staticmethod
     def backward(context: Any, g: Any) -> Any:
@@ -107,6 +103,21 @@ class _Filter(torch.autograd.Function):
     @staticmethod
     def jvp(context: Any, _: None, *tangents: Any) -> Any:
         return rules.jvp(_TORCH, *_restored(context), tangents)
+
+
+class _TransformedFilter(_Filter):
+    """As `torch.func` needs it. In this form PyTorch inspects the signature at every call, which is slow."""
+
+    @staticmethod
+    def forward(static: Filter, x: torch.Tensor, *arrays: Any) -> Any:
+        filter = static.with_arrays(arrays)
+        return eager.run(filter, x) if eager.has_memory(x) else operators.filter(filter, x)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Sequence[Any], output: torch.Tensor) -> None:
+        _save(context, inputs[0], inputs[1:])
+        context.save_for_forward(*(each if isinstance(each, torch.Tensor) else None for each in inputs[1:]))
+        context.set_materialize_grads(False)
 
     @staticmethod
     def vmap(info: Any, mapped: Sequence[int | None], static: Filter, x: torch.Tensor, *arrays: Any) -> Any:
