@@ -6,6 +6,7 @@ import pytest
 from native.samples import noise
 
 import faltung
+from faltung._arrays.numpy import numpy_dtype
 from faltung._call.operands import fingerprint
 from faltung._core.cache import LRUCache
 from faltung._execute import executor
@@ -59,14 +60,15 @@ def test_a_change_in_place_to_any_long_weight_takes_effect(rng, view):
         oracle.assert_matches(result, x, weights, mode="valid")
 
 
-def test_long_weights_and_their_transpose_differ(rng):
-    weights = noise(rng, (40, 40))
+@pytest.mark.parametrize("dtype", ["float32", "complex128", "bfloat16"])
+def test_long_weights_equal_their_copy_but_not_their_transpose(rng, dtype):
+    weights = noise(rng, (60, 60)).astype(numpy_dtype(dtype))
     assert fingerprint("weights", weights) == fingerprint("weights", weights.copy(), borrow=True)
     assert fingerprint("weights", weights) != fingerprint("weights", weights.T, borrow=True)
 
 
 def test_a_cache_does_not_hold_on_to_a_borrowed_key(rng):
-    cache, weights = LRUCache(1), noise(rng, 1000)
+    cache, weights = LRUCache(1), noise(rng, 5000)
     cache.put(fingerprint("weights", weights), "first", 1)
     cache.put("other", "second", 1)
     assert cache[fingerprint("weights", weights, borrow=True)] == "first"

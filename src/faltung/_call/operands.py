@@ -12,8 +12,8 @@ from faltung._call.options import dtype_name
 from faltung._core import dtypes
 
 # Longer host values are hashed by a sample of their elements.
-_HASHED_BYTES = 2048
-_SAMPLED_ELEMENTS = 128
+_HASHED_BYTES = 4096
+_SAMPLED_ELEMENTS = 64
 
 
 class Meta(NamedTuple):
@@ -96,13 +96,12 @@ class LongContent:
     __slots__ = ("_content", "_form", "_hash")
 
     def __init__(self, array: NDArray[Any]) -> None:
-        self._form = array.shape, array.dtype, array.flags.fnc
-        flat = array.ravel("F" if array.flags.fnc else "C")
-        self._content: bytes | NDArray[np.uint8] = flat.view(np.uint8)
-        self._hash = hash(flat[:: flat.size // _SAMPLED_ELEMENTS | 1].tobytes())
+        self._form = array.shape, array.strides, array.dtype
+        self._content: Any = array.ravel("K")  # which copies only an array that has gaps or runs backwards
+        self._hash = hash(self._content[:: array.size // _SAMPLED_ELEMENTS | 1].tobytes())
 
     def keep(self) -> "LongContent":
-        self._content = bytes(self._content)
+        self._content = self._content.tobytes()
         return self
 
     def __hash__(self) -> int:
@@ -111,9 +110,8 @@ class LongContent:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, LongContent) or self._form != other._form:
             return False
-        kept, any_other = (self, other) if isinstance(self._content, bytes) else (other, self)
-        # Unlike `==`, this compares with any buffer in place.
-        return bytes(kept._content).startswith(any_other._content)  # type: ignore[arg-type]
+        kept, either = (self, other) if type(self._content) is bytes else (other, self)
+        return kept._content.startswith(either._content)  # unlike `==`, this reads an array in place
 
 
 def fingerprint(argument: str, value: Any, borrow: bool = False) -> Hashable:
