@@ -1,4 +1,4 @@
-"""The CPU's FFT where the native tests' arrays are too small to take it: across chunks, and under kernels so
+"""The CPU's FFT where the native tests' arrays are too small to take it: across tiles, and under kernels so
 long that the guard's rounds cost less than direct sums."""
 
 import numpy as np
@@ -8,7 +8,7 @@ from native.clauses import Expected
 from native.samples import BOUNDARIES, assert_same_bits, noise, sprinkled
 
 import faltung
-from faltung._cpu.fft import fallback, kernels, program, requests, tiling
+from faltung._cpu.fft import fallback, kernels, program, tiling
 
 
 def run(x, weights, **keywords):
@@ -23,11 +23,10 @@ def check(x, weights, **keywords):
 
 
 @pytest.fixture
-def small_chunks(monkeypatch, forget):
-    """Chunks of a few of the smallest tiles."""
-    monkeypatch.setattr(program, "_MOST_CHUNK_BYTES", 4096)
+def small_tiles(monkeypatch, forget):
     monkeypatch.setattr(tiling, "_SMALL_TILE_BYTES", 0)
-    monkeypatch.setattr(tiling, "_AMPLE_POINTS", 0)
+    monkeypatch.setattr(tiling, "_AMPLE_BYTES", 0)
+    monkeypatch.setattr(tiling, "_MOST_SPARE", 0)
 
 
 def price_a_round(monkeypatch, seconds):
@@ -41,15 +40,15 @@ def rounds(monkeypatch, forget):
     price_a_round(monkeypatch, 1e-7)
 
 
-@pytest.fixture(params=["directly", "by lists", "by rounds", "with no spectra kept"])
+@pytest.fixture(params=["directly", "by lists", "by rounds", "in slices"])
 def fallbacks(monkeypatch, forget, request):
     """Each way that a tile with many suspects may go."""
     if request.param != "directly":
         monkeypatch.setattr(fallback, "_MOST_SECONDS", 0)
-    price_a_round(monkeypatch, 1e-9 if request.param == "by rounds" else 1e-5)
-    if request.param == "with no spectra kept":
-        monkeypatch.setattr(tiling, "_KEPT_SPECTRA_BYTES", 0)
-        monkeypatch.setattr(tiling, "_KEPT_POINTS_PER_TAP", 0)
+    price_a_round(monkeypatch, 1e-9 if request.param in ("by rounds", "in slices") else 1e-5)
+    if request.param == "in slices":
+        monkeypatch.setattr(tiling.Tiling, "slices", 5)
+        monkeypatch.setattr(tiling.Tiling, "keeps_spectra", False)
 
 
 @pytest.mark.parametrize("boundary", BOUNDARIES)
@@ -67,7 +66,7 @@ def fallbacks(monkeypatch, forget, request):
     ],
     ids=lambda value: str(value)[:40],
 )
-def test_chunks_join_up(small_chunks, fallbacks, rng, shape, taps, keywords, boundary):
+def test_tiles_join_up(small_tiles, fallbacks, rng, shape, taps, keywords, boundary):
     x = sprinkled(rng, noise(rng, shape), [np.nan, 1e9], 2)
     check(x, noise(rng, taps), boundary=boundary, cval=2, **keywords)
 
@@ -76,7 +75,7 @@ def test_chunks_join_up(small_chunks, fallbacks, rng, shape, taps, keywords, bou
     ("x_dtype", "weight_dtype"),
     [("complex64", "float32"), ("float32", "complex64"), ("complex128", "complex128"), ("int64", "int64")],
 )
-def test_types_across_chunks(small_chunks, fallbacks, rng, x_dtype, weight_dtype):
+def test_types_across_tiles(small_tiles, fallbacks, rng, x_dtype, weight_dtype):
     x = noise(rng, (2, 45, 90), x_dtype)
     x[:, 10:30, 20:70] = 0
     check(x, noise(rng, (2, 3, 4), weight_dtype), axes=(1, 2))
@@ -91,14 +90,14 @@ def test_types_across_chunks(small_chunks, fallbacks, rng, x_dtype, weight_dtype
         (4, "complex64", {}),
     ],
 )
-def test_interleaved_channels_go_together(small_chunks, fallbacks, rng, channels, dtype, keywords):
+def test_interleaved_channels_go_together(small_tiles, fallbacks, rng, channels, dtype, keywords):
     x, weights = noise(rng, (45, 90, channels), dtype), rng.integers(1, 9, (3, 4))
     x[10:30, 20:70, 1] = 0 if dtype == "int64" else np.nan
     check(x, weights, axes=(0, 1), boundary="mirror", **keywords)
     check(x[..., ::-1], weights, axes=(0, 1), stride=2, **keywords)
 
 
-def test_the_same_bits_from_any_number_of_threads(small_chunks, fallbacks, rng):
+def test_the_same_bits_from_any_number_of_threads(small_tiles, fallbacks, rng):
     x, weights = sprinkled(rng, noise(rng, (150, 170)), [np.nan, 1e9], 6), noise(rng, (5, 6))
     assert_same_bits(run(x, weights, workers=1), run(x, weights, workers=4))
 
@@ -243,13 +242,18 @@ def test_the_tables_that_a_first_call_makes_change_no_bits(rng):
 @pytest.fixture
 def asked(monkeypatch, forget):
     """What the compiled code asks of Python. No tile may be summed directly, or redone."""
-    heard, call = set(), requests.call
+    heard, job, table = set(), program._Run.job, kernels.Kernels.table
 
-    def listening(routine, answer, *words):
-        assert not words[-1], "a tile was redone strictly"
-        return call(routine, lambda request: heard.add(request) or answer(request), *words)
+    def lenient_job(run, stage, numbers, is_strict):
+        assert not is_strict, "a tile was redone strictly"
+        return job(run, stage, numbers, is_strict)
 
-    monkeypatch.setattr(requests, "call", listening)
+    def listening(self, name, *workers):
+        heard.update({name} - {self._layout.variant.precision, "runs"})
+        return table(self, name, *workers)
+
+    monkeypatch.setattr(program._Run, "job", lenient_job)
+    monkeypatch.setattr(kernels.Kernels, "table", listening)
     monkeypatch.setattr(fallback.DirectFallback, "prepare", lambda *_: pytest.fail("a tile was rejected"))
     return heard
 

@@ -11,8 +11,9 @@ from native.samples import noise
 import faltung
 from faltung._core.problem import Problem
 from faltung._core.threads import run_on
-from faltung._cpu import direct, jit, tiling
-from faltung._cpu.fft import fallback, reductions, requests
+from faltung._cpu import direct, jit, parallel, tiling
+from faltung._cpu.fft import fallback, kernels, requests
+from faltung._cpu.fft import tiling as fft_tiling
 
 
 def ones(*shape):
@@ -60,43 +61,42 @@ def test_tiles_cut_down_to_the_bound_give_right_results(monkeypatch, forget, rng
     oracle.assert_matches(faltung.correlate(x, weights, pool=pool, method="direct"), x, weights, pool=pool)
 
 
-def test_ctrl_c_reaches_the_guard_in_the_middle_of_a_tile(monkeypatch, forget, rng):
+@pytest.mark.parametrize("slices", [1, 4], ids=["alone", "in a team"])
+def test_ctrl_c_reaches_the_guard_in_the_middle_of_a_tile(monkeypatch, forget, rng, slices):
     x, weights = noise(rng, 60_000, "float64"), np.logspace(0, -100, 40_000)
     x *= np.logspace(150, 0, 60_000)  # every term is far below the loudest samples times weights
-    weights, heard = weights[::-1], []
+    weights, tables, heard, table = weights[::-1], [], [], kernels.Kernels.table
     monkeypatch.setattr(fallback, "_MOST_SECONDS", 0)
-    call = requests.call
+    monkeypatch.setattr(fft_tiling.Tiling, "slices", slices)
 
-    def interrupted(routine, answer, *words):
-        def listening(request):
-            heard.append(request)
-            if request == "leave to go on":
-                raise KeyboardInterrupt
-            return answer(request)
-
-        return call(routine, listening, *words)
+    def interrupt():
+        if "segments" in tables:  # the last that the guard asks for, before its direct sums
+            heard.append(True)
+            raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(requests, "call", interrupted)
+        patch.setattr(kernels.Kernels, "table", lambda *given: tables.append(given[1]) or table(*given))
+        for module in (requests, parallel):
+            patch.setattr(module, "check_cancelled", interrupt)
         faltung.correlate(x, weights, mode="valid", method="fft", workers=1)
-    assert heard.index("leave to go on") == len(heard) - 1
+    assert len(heard) == 1
     x, weights = np.where(np.arange(900) == 5, np.nan, x[-900:]), weights[-300:]
     oracle.assert_matches(faltung.correlate(x, weights, method="fft"), x, weights)
 
 
-@pytest.mark.parametrize("inner", ["routines", "direct sums"])
+@pytest.mark.parametrize("inner", ["fft", "direct"])
 def test_ctrl_c_stops_a_helper_in_the_middle_of_its_step(rng, inner):
     """As when a helper is deep in an FFT tile's guard."""
     caller, meeting, finished = threading.get_ident(), threading.Barrier(2, timeout=60), []
     x, weights = noise(rng, (300, 400)), noise(rng, (15, 15))
-    planned = faltung.plan(x, weights, method="direct", workers=1)
+    planned = faltung.plan(x, weights, method=inner, workers=1)
 
     def step():
         meeting.wait()
         if threading.get_ident() == caller:
             raise KeyboardInterrupt
         for _ in range(10_000):
-            planned(x) if inner == "direct sums" else reductions.peaks_and_energies(x)
+            planned(x)
         finished.append(True)
 
     with pytest.raises(KeyboardInterrupt):

@@ -9,37 +9,47 @@ from cpu.fences import fenced, fenced_copy
 from native.samples import noise, sprinkled
 
 import faltung
+from faltung._arrays.numpy import address
 from faltung._core.guard import Noise
-from faltung._cpu.fft import kernels, program, transform
+from faltung._cpu.fft import program, spectra, tiling, transform
 
 # Multiples of the least lengths: every radix, first and last, alone and above a leaf.
-MULTIPLES = [(1,), (2,), (15,), (288,), (1, 1), (1, 3), (9, 2), (8, 15), (1, 1, 1), (3, 5, 3), (8, 9, 4)]
+MULTIPLES = [(1,), (2,), (15,), (288,), (1, 1), (1, 3), (7, 2), (8, 15), (1, 1, 1), (3, 5, 3), (8, 9, 4)]
 
 
-def by_numpy(x, kernel):
-    """A real tile wraps around its first axis with the sign changed."""
-    period = x.astype(np.clongdouble) if np.iscomplexobj(x) else np.concatenate([x, -x]).astype(np.longdouble)
+def by_numpy(x, kernel, is_circular):
+    """Otherwise a real tile wraps around its first axis with the sign changed."""
+    period = (x if is_circular or np.iscomplexobj(x) else np.concatenate([x, -x])).astype(np.clongdouble)
     spectrum = np.fft.fftn(kernel.astype(np.clongdouble), period.shape, range(x.ndim))
     return np.fft.ifftn(np.fft.fftn(period) * spectrum.conj())[: len(x)]
 
 
-def planes(values):
-    return fenced_copy(np.array([[values.real, values.imag] if np.iscomplexobj(values) else [values]]), True)
+def planes(values, shape):
+    buffer = fenced_array((shape.values,), shape.real)
+    parts = np.ravel([values.real, values.imag] if shape.is_complex else values)
+    buffer[: parts.size] = parts
+    return buffer
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
-def test_every_radix_correlates_within_the_noise_allowed_for(each_width, rng, dtype):
+@pytest.mark.parametrize(
+    ("dtype", "is_circular", "slices"),
+    [("float32", False, 1), ("float64", False, 7), ("complex64", False, 64), ("float32", True, 16)],
+)
+def test_every_radix_correlates_within_the_noise_allowed_for(each_width, rng, dtype, is_circular, slices):
     for multiples in MULTIPLES:
         points = tuple(np.multiply(multiples, transform.units(len(multiples), each_width // 4)).tolist())
         x, kernel = noise(rng, points, dtype), noise(rng, points, dtype)
-        real = x.real.dtype.name
-        made, work, spectrum = transform.Transform(points, real, dtype != real), planes(x), planes(kernel)
-        made.to_spectra(spectrum)
-        made.correlate(work, spectrum, np.zeros(1, np.int64))
-        expected = by_numpy(x, kernel)
-        error = np.abs(np.tensordot([1, 1j][: work.shape[1]], work[0], 1) - expected)
+        kernel[..., points[-1] // 2 :] = 0  # so that strips are skipped
+        shape = transform.Shape(points, x.real.dtype.name, x.dtype.kind == "c", is_circular, slices)
+        made, work, spectrum = transform.Transform(shape), planes(x, shape), planes(kernel, shape)
+        made.run(address(spectrum), 0)
+        spectrum /= shape.gain
+        made.run(address(work), address(spectrum))
+        parts = work[: x.size * (1 + shape.is_complex)].reshape(-1, *points)
+        expected = by_numpy(x, kernel, is_circular)
+        error = np.abs(np.tensordot([1, 1j][: len(parts)], parts, 1) - expected)
         sizes = np.sqrt(np.mean(np.abs(expected) ** 2)), np.abs(expected).max()
-        rms, peak = Noise.of(*sizes, real, max)
+        rms, peak = Noise.of(*sizes, shape.real, max)
         assert np.sqrt(np.mean(error**2)) < rms and error.max() < peak, points
 
 
@@ -55,11 +65,13 @@ def fenced_array(shape, dtype):
         ((131, 139, 3), (4, 9), {"axes": (0, 1), "pool": (2, 3)}),
         ((19, 35, 37), (3, 5, 4), {"stride": (2, 3, 1)}),
         ((40, 50), (40, 50), {"mode": "full"}),
+        ((3, 32, 48), (3, 29, 48), {"axes": (1, 2), "boundary": "wrap"}),
     ],
     ids=str,
 )
 def test_no_buffer_is_overrun(each_width, monkeypatch, rng, shape, taps, keywords):
-    for module in (program, kernels):
+    monkeypatch.setattr(tiling.Tiling, "slices", 2)  # whose buffers come from NumPy
+    for module in (program, spectra):
         monkeypatch.setattr(module, "aligned", fenced_array)
     clean, weights = noise(rng, shape), noise(rng, taps)
     for x, at_the_end in ((clean, True), (sprinkled(rng, clean, [np.nan, 1e9], 2), False)):

@@ -2,10 +2,13 @@
 
     x --load--> samples --transform--> circular sums --check--> sums --store--> out
 
-`tiling` sizes the tiles, and `program` shares them out among threads. `fast_path` takes each tile through
-those steps in compiled code, with the arithmetic of `transform` and `butterflies` and the tables of
-`kernels`. Where the rounding noise might show it calls `guard`, whose steps are in `witnesses`, `sums`,
-`segments` and `masks`. `fallback` sums a whole tile directly where that is cheaper; `integers` cuts limbs.
+One tile may hold all of x. Its padding is then shared between the two ends, or is the tile's own wrapping.
+
+`tiling` sizes the tiles, and `program` gives each to a thread or to a `team`. `fast_path` takes a tile
+through those steps in compiled code: `staging` moves it, `transform` and `butterflies` multiply it with one
+of the `spectra`, and `suspects` checks it. Where the rounding noise might show it calls `guard`, whose steps
+are in `witnesses`, `sums`, `segments` and `masks`, and whose tables are in `kernels`. `fallback` sums a whole
+tile directly where that is cheaper; `integers` cuts limbs.
 """
 
 from collections.abc import Iterator
@@ -28,7 +31,8 @@ def bids(problem: Problem) -> Iterator[Bid]:
         yield from _by_direct_sums(problem, "one point, whose transform is itself")
     elif tiling := best_tiling(problem, pads_with_zeros=problem.zero_cval):
         if problem.finite_weights:
-            summary = f"overlap-save in {tiling.precision}, tile {' x '.join(map(str, tiling.points))}"
+            kind = "circular" if tiling.is_circular else "overlap-save"
+            summary = f"{kind} in {tiling.precision}, tile {' x '.join(map(str, tiling.points))}"
             yield Bid(tiling.seconds * _PREMIUM, "fft", "fft", summary, partial(_bind, tiling))
         else:
             yield from _by_direct_sums(problem, "direct sums: weights that are not finite have no spectrum")

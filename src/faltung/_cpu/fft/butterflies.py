@@ -54,9 +54,10 @@ class Complex(NamedTuple):
 def emit_pass(code: Code, real: str, radix: int, forward: bool) -> None:
     """Splits each block from `start` to `end`, or joins it again, to `radix` times its size.
 
-    A block's parts are `part_bytes` long. Its twiddles are the next in a table that repeats.
+    A block's parts are `part_bytes` long, of which it takes the first `width`. Its twiddles are the next in a
+    table that repeats.
     """
-    start, end, plane_bytes, part_bytes, first_entry, table, table_end = code.arguments(7)
+    start, end, plane_bytes, part_bytes, first_entry, table, table_end, width = code.arguments(8)
     entry = code.variable(first_entry)
     for block in code.range(start, end, radix * part_bytes):
         twiddles = [
@@ -65,9 +66,24 @@ def emit_pass(code: Code, real: str, radix: int, forward: bool) -> None:
         ]
         entry.value += 2 * (radix - 1) * ITEMSIZE[real]
         entry.value = (entry.value == table_end).select(table, entry.value)
-        for address in code.range(block, block + part_bytes, code.vector_bytes):
+        for address in code.range(block, block + width, code.vector_bytes):
             places = _Places([address + j * part_bytes for j in range(radix)], plane_bytes, real)
             places.store((_split if forward else _joined)(places.load(), twiddles))
+    code.finish()
+
+
+def emit_fold(code: Code, real: str, forward: bool) -> None:
+    """Splits real values modulo `t^(2m) - 1` into their remainders modulo `t^m + 1` and `t^m - 1`, or joins.
+
+    It takes the first `width` bytes of each half. A join divides the second by `divisor` first.
+    """
+    start, half_bytes, width, divisor = code.arguments(4)
+    for address in code.range(start, start + width, code.vector_bytes):
+        places = address, address + half_bytes
+        a, b = (at.load(real, code.lanes(real)) for at in places)
+        b = b if forward else b * (1 / divisor.to(real))
+        for at, value in zip(places, (a - b, a + b) if forward else (b + a, b - a), strict=True):
+            at.store(value)
     code.finish()
 
 
@@ -82,7 +98,7 @@ def emit_inner_pass(code: Code, real: str) -> None:
 
     With no spectrum it stops half way, and so makes one.
     """
-    start, end, plane_bytes, spectrum, first_entry, table, table_end = code.arguments(7)
+    start, end, plane_bytes, spectrum, first_entry, table, table_end, _ = code.arguments(8)
     entry = code.variable(first_entry)
 
     def at(address: Value) -> _Places:

@@ -1,7 +1,5 @@
 """Direct sums of a whole tile, for when the kernel is so small that they cost less than the guard."""
 
-import numpy as np
-
 from faltung._core.axis import Axis, packed_steps, simplified
 from faltung._core.problem import Problem, Values
 from faltung._cpu import direct, jit
@@ -9,6 +7,7 @@ from faltung._cpu.driver import emit_driver
 from faltung._cpu.fft.layout import Layout
 from faltung._cpu.fft.reductions import Array
 from faltung._cpu.fft.tiling import Tiling
+from faltung._cpu.load_store import Memory
 
 _MOST_SECONDS = 0.1  # during which Ctrl-C is not heard
 _ROUNDS_FOR_LIMBS = 10  # what wide integers cost at the least
@@ -16,28 +15,24 @@ _NEVER = 1 << 62
 
 
 class DirectFallback:
-    """The tables through which the fast path sums a tile directly. They are filled in on demand."""
-
-    def __init__(self, tiling: Tiling, layout: Layout, weights: Array) -> None:
-        self._layout, self._weights, variant = layout, weights, layout.variant
+    def __init__(self, layout: Layout, weights: Array) -> None:
+        tiling, variant, self._weights = layout.tiling, layout.variant, weights
         self._bid = direct.cached_bid(_tile_problem(tiling, layout))
         # That bid is for a thread on its own, and the other prices for two.
         seconds = self._bid.seconds / 2 / (variant.parts // variant.planes)
         self.price = int(seconds / tiling.run_seconds) if self._bid.seconds < _MOST_SECONDS else _NEVER
-        self._pays = not variant.exact_integer or self.price < _ROUNDS_FOR_LIMBS * layout.round_prices[0]
-        self._programs: dict[int, object] = {}
-        self.params, self.driver = np.zeros(len(weights), np.int64), np.zeros(1, np.int64)
+        limbs_price = _ROUNDS_FOR_LIMBS * layout.round_price(variant.precision)
+        self._pays = not variant.exact_integer or self.price < limbs_price
+        self._programs: list[object] = []
+        self._memory = Memory()
 
-    def prepare(self, numbers: Array) -> bool:
-        """Fills the tables in for these tiles, if that pays."""
-        if self._pays:
-            self.driver[0] = jit.routine(emit_driver)
-            for kernel in set(self._layout.kernels(numbers).tolist()):
-                new = self._bid.bind(Values((self._weights[kernel].ravel(),)))
-                program = self._programs.setdefault(kernel, new)  # another thread may have been first
-                assert isinstance(program, direct.DirectProgram)
-                self.params[kernel] = program.params
-        return self._pays
+    def prepare(self, slot: int) -> int:
+        """Points to the driver, and to its `Params` from `staged` to `sums`. Gives -1 if limbs cost less."""
+        if not self._pays:
+            return -1
+        self._programs.append(program := self._bid.bind(Values((self._weights[slot].ravel(),))))
+        assert isinstance(program, direct.DirectProgram)
+        return self._memory.hold([jit.routine(emit_driver), program.params])
 
 
 def _tile_problem(tiling: Tiling, layout: Layout) -> Problem:

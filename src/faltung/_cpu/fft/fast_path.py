@@ -2,83 +2,94 @@
 
     x --load--> staged --unpack--> samples --fill, transform--> work --check--> planar --join--> sums
 
-A single real channel needs no unpack or join, and plain sums go straight to out. The check lists suspects,
-sums that are not well above the transform's noise. A few are cleared by a witness, or summed again. A part
-with many goes on to the guard, as does one with samples that are not finite, lone or of extreme size.
+A single real channel needs no unpack or join, and plain sums go straight to out. A part with many suspects
+goes on to the guard, as does one with samples that are not finite, lone or of extreme size.
 """
 
-from collections.abc import Iterator
-from functools import reduce
 from math import inf
-from operator import add
 
 import numpy as np
 
 from faltung._core.dtypes import ITEMSIZE
 from faltung._core.guard import LARGEST_SAMPLE, LEAST_WEIGHT_USED
-from faltung._cpu.builder import WORD, Code, Value
-from faltung._cpu.driver import DONE
-from faltung._cpu.elements import gather, interleaved, separated
-from faltung._cpu.fft.part import PLACE_BYTES, Part, Place, state_of, two_to
-from faltung._cpu.fft.records import RANK, FftParams, GuardMemory, Spectrum, Suspect, Variant
-from faltung._cpu.fft.reductions import ROW_WIDTHS, Energy
-from faltung._cpu.tile import ROWS_AHEAD, Tile
+from faltung._cpu import driver, parallel
+from faltung._cpu.builder import CACHE_LINE, WORD, Code, Operand, Value
+from faltung._cpu.fft.part import PLACE_BYTES, Place, state_of, subroutine, two_to
+from faltung._cpu.fft.records import Call, FftParams, GuardMemory, Recipe, Spectrum, Variant
+from faltung._cpu.fft.staging import EXTENTS_BYTES, Staging, inner_axes
+from faltung._cpu.fft.suspects import Check
+from faltung._cpu.tile import Tile
 
+DONE, STOPPED = range(2)
 # Noise has the energy of one sample in twenty at its peak. Far fewer may be a list.
 _SAMPLES_PER_LONE_PEAK = 256
 
 
 def emit_fast_path(code: Code, variant: Variant) -> None:
-    """Filters a list of tiles. Moves those that it could not to the list's front, and counts them.
+    """Filters a worker's share of a `Call`'s tiles. With a null worker it takes them all, and leads a team.
 
-    Those are tiles of wide integers, and tiles to be summed directly whose tables are not filled in yet.
+    It stops if Python says so, or if there is no memory.
     """
-    ask, params, scratch, memory, numbers, count, *movers, x, out, report, ledger, strict = code.arguments(13)
-    rejected, address = code.variable(0), code.stack(PLACE_BYTES)
-    address.fill(0, PLACE_BYTES)
-    state_of(address).memory.value = memory
-    for index in code.range(0, count):
-        number = (numbers + index * WORD).load()
-        tile = _FastPath(variant, params.record(FftParams), movers, scratch, x, out, number)
-        accounts = ledger + number * (variant.parts * 2 * WORD)
-        with code.when(~tile.run(address, (params, ask, scratch, report), accounts, strict)):
-            (numbers + rejected.value * WORD).store(number)
-            rejected.value += 1
-    code.finish(rejected.value)
+    address, x, out, worker = code.arguments(4)
+    call, place, extents = address.record(Call), code.stack(PLACE_BYTES), code.stack(EXTENTS_BYTES)
+    callback = code.variable(call.callback)
+    with code.when(worker != 0), code.when(parallel.worker_number(worker) != 0):
+        callback.value = call.helper_callback
+    place.fill(0, PLACE_BYTES)
+    place.put_record([call.params, callback.value, worker])
+    state, scratch = state_of(place), code.variable(0)
+    state.last_slot.value = -1
+    for task in parallel.tasks(worker, (call.length - 1) // call.tiles_per_task + 1):
+        first = task * call.tiles_per_task
+        for index in code.range(first, (first + call.tiles_per_task).min(call.length)):
+            words = extents, x, out, (call.numbers + index * WORD).load()
+            with code.when(scratch.value == 0):
+                part = _FastPart(variant, place)
+                scratch.value = part.allocate(part.params.scratch_bytes)
+                Staging(variant, address, scratch.value, *words).forget()
+            with code.when(state.is_stopped.value == 0):
+                is_done = _FastPath(variant, place, address, scratch.value, *words).run()
+                (call.numbers + index * WORD).store(is_done.select(-1, words[-1]))
+    for block in state.first_block, state.second_block:
+        code.c_call("free", block.value)
+    code.finish((state.is_stopped.value == 0).select(DONE, STOPPED))
 
 
 class _FastPath:
-    def __init__(
-        self, variant: Variant, params: FftParams[Value], movers: list[Value], scratch: Value, *where: Value
-    ) -> None:
-        self._code, self._variant, self._params, self._scratch = scratch.code, variant, params, scratch
-        loader, storer = movers
-        self._source = Tile(loader, scratch, *where)
-        self._target = Tile(storer, scratch + params.storer_tables, *where)
+    def __init__(self, variant: Variant, place: Value, *words: Value) -> None:
+        self._code, self._variant, self._place = place.code, variant, place
+        call, self._scratch, self._extents, x, out, self._number = words
+        self._call, self._staging = call.record(Call), Staging(variant, *words)
+        self._params = self._call.params.record(FftParams)
+        self._target = Tile(
+            self._call.storer, self._scratch + self._params.storer_tables, x, out, self._number
+        )
 
-    def run(
-        self, address: Value, shared: tuple[Value, Value, Value, Value], ledger: Value, strict: Value
-    ) -> Value:
+    def run(self) -> Value:
+        """Tells whether the tile is done."""
         code, params, variant, scratch = self._code, self._params, self._variant, self._scratch
-        inner = [self._target.axis(self._target.params.rank - RANK + index) for index in range(RANK)]
+        inner, last = inner_axes(self._target), _FastPart(variant, self._place)
         in_place, is_done, has_holes = params.writes_in_place != 0, code.flag(True), code.variable(0)
         steps = [in_place.select(axis.out_step, axis.step // variant.parts) for axis, _ in inner]
         first_target = in_place.select(self._target.out, scratch + params.planar)
         slot = (params.slots + self._target.kernel * WORD).load()
-        self._load()
+        ledger = self._call.ledger + self._number * (variant.parts * 2 * WORD)
+        ledger.fill(0, variant.parts * 2 * WORD)
+        loaded = self._extents, *self._staging.load(last.team)
         for back in code.range(0, variant.parts, variant.planes):
             # With NaN omitted, every second part is the weight that each window used, and goes first.
             index = variant.parts - variant.planes - back
             is_weight = (index % 2 == 1) & variant.omits_nan
             target = first_target + index * params.sum_count * ITEMSIZE[variant.real]
-            where = self._samples(index), target, steps[0], steps[1], *(span.sums for _, span in inner)
-            address.put_record(Place(*shared, ledger + index * 2 * WORD, slot, *where))
-            part = _FastPart(variant, address)
+            where = self._staging.samples(index), target, *steps[:2], *(span.sums for _, span in inner)
+            accounts = self._call.report, ledger + index * 2 * WORD
+            self._place.put_record(Place(*last.place[:3], scratch, *accounts, slot, *loaded, *where))
+            part = _FastPart(variant, self._place)
             with code.when(is_done.value & (part.state.is_stopped.value == 0)):
-                part.state.is_strict.value = strict | is_weight.select(0, has_holes.value)
-                is_done.value = part.filter(is_weight)
+                part.state.is_strict.value = self._call.is_strict | is_weight.select(0, has_holes.value)
+                is_done.value = part.filter(is_weight, self._call.is_final != 0)
                 has_holes.value = part.state.is_strict.value
-        part = _FastPart(variant, address)
+        part = _FastPart(variant, self._place)
         with code.when(part.state.has_lost.value != 0):
             part.state.has_lost.value = 0
             with code.when(params.loss_spreads != 0):  # so no magnitude here is sure to be among the results
@@ -88,53 +99,47 @@ class _FastPath:
         is_buffered = code.variable(is_done.value & ~in_place)
         if variant.parts > 1:
             with code.when(is_buffered.value):
-                self._join()
-        direct, sums = (params.direct_params + self._target.kernel * WORD).load(), scratch + params.sums
-        with code.when(~is_done.value & (direct != 0)):
-            self._load()  # the guard may have changed the samples
+                self._staging.join(part.team)
+        with code.when(~is_done.value & (self._call.is_final != 0)):
+            is_done.value = is_buffered.value = self._sum_directly(part)
             ledger.fill(0, variant.parts * 2 * WORD)
-            is_done.value = params.driver.load().call(direct, scratch + params.staged, sums, 0) == DONE
-            is_buffered.value = is_done.value
-        with code.when(is_buffered.value):
-            self._target.store(sums)
         with code.when(is_done.value):
-            self._target.mask_results()
+            self._staging.store(part.team, is_buffered.value)
         return is_done.value
 
-    def _load(self) -> None:
-        code, params, variant, source = self._code, self._params, self._variant, self._source
-        staged, size = self._scratch + params.staged, variant.parts * ITEMSIZE[variant.real]
-        loaded = code.variable(1)
-        for _, axis, span in source.axes(source.params.rank):
-            loaded.value *= span.sums + axis.halo
-        with code.when(loaded.value < params.sample_count):
-            staged.fill(0, params.sample_count * size)
-        source.load(staged)
-        if variant.unpacks:
-            for start, lanes in code.vectors(params.sample_count, (code.lanes(variant.real), 1)):
-                together = (staged + start * size).load(variant.real, variant.parts * lanes)
-                for part, values in enumerate(separated(together, variant.parts)):
-                    at = self._samples(part) + start * ITEMSIZE[variant.sample_dtype]
-                    at.store(values.to(variant.sample_dtype))
-
-    def _join(self) -> None:
-        params, real, count = self._params, self._variant.real, self._variant.parts
-        planar, sums, size = self._scratch + params.planar, self._scratch + params.sums, ITEMSIZE[real]
-        for start, lanes in self._code.vectors(params.sum_count, (self._code.lanes(real), 1)):
-            parts = [planar + (params.sum_count * part + start) * size for part in range(count)]
-            (sums + start * count * size).store(interleaved([each.load(real, lanes) for each in parts]))
-
-    def _samples(self, plane: Value | int) -> Value:
-        params, size = self._params, ITEMSIZE[self._variant.sample_dtype]
-        return self._scratch + params.samples + params.sample_count * plane * size
+    def _sum_directly(self, part: "_FastPart") -> Value:
+        """Unless the tile has wide integers, for which limbs cost less."""
+        code, params, is_done = self._code, self._params, self._code.flag()
+        entry = code.variable((params.direct_sums + part.place.slot * WORD).load())
+        with code.when(entry.value == 0):
+            entry.value = part.ask("direct sums", part.place.slot)
+        with code.when(entry.value > 0):
+            self._staging.load(part.team)  # the guard may have changed the samples
+            routine, direct = entry.value.load(), (entry.value + WORD).load()
+            buffers = self._scratch + params.staged, self._scratch + params.sums
+            is_done.value = routine.call(direct, *buffers, 0) == driver.DONE
+        return is_done.value
 
 
-class _FastPart(Part):
-    def filter(self, is_weight: Value) -> Value:
+class _FastPart(Check):
+    @subroutine
+    def allocate(self, size: Value) -> Value:
+        """One of a worker's two blocks. NumPy gets huge pages for a large tile's, which fault in sooner."""
+        code, state, memory = self.code, self.state, self.code.variable(0)
+        for is_large in code.branches(self.params.slices > 1):
+            if is_large:
+                memory.value = self.ask("memory", size)
+            else:
+                block = code.c_call("malloc", size + CACHE_LINE)
+                state.second_block.value, state.first_block.value = state.first_block.value, block
+                state.is_stopped.value |= (block == 0).to("int64")
+                memory.value = (block + CACHE_LINE - 1) & -CACHE_LINE
+        return memory.value
+
+    def filter(self, is_weight: Value, has_guard: Value) -> Value:
         """Tells whether its sums have been written."""
         code, params, variant, state = self.code, self.params, self.variant, self.state
-        spectrum = self.table(variant.precision).record(Spectrum, self.place.slot)
-        state.worth.value = 1
+        spectrum, state.worth.value = self._spectrum(), 1
         energy, limits = self.measure(), np.finfo(variant.precision)
         peak, gain = state.peak.value, state.gain.value
         unit = (peak == 0).select(1, two_to(spectrum.exponent) / gain)
@@ -151,81 +156,58 @@ class _FastPart(Part):
             self.fill_with_samples(self.work, variant.precision, spectrum)
             self.correlate(self.work, spectrum)
             if variant.exact_integer:
-                for (values,), target, _ in self._kept():
-                    target.store(((values * unit).intrinsic("rint") + 0).to(variant.real))
+                self.write_integers(unit)
                 is_done.value = True
             else:
                 is_done.value = self._check(spectrum, unit, energy * gain * gain, is_weight)
         if not variant.exact_integer:
-            with code.when(~is_done.value):
+            with code.when(~is_done.value & has_guard):
                 is_done.value = self._guard(is_plain, is_weight)
         return is_done.value
+
+    def _spectrum(self) -> Spectrum[Value]:
+        """From the table; or else made here, unless the last tile had the same kernel."""
+        params, variant, slot = self.params, self.variant, self.place.slot
+        table, own = self.table(variant.precision), self.place.scratch + params.spectrum
+        with self.code.when((table == 0) & (self.state.last_slot.value != slot)):
+            self.state.last_slot.value = slot
+            own.put_record(Spectrum[Operand](0, own + CACHE_LINE, 0, 0))
+            maker = params.recipe.record(Recipe).routine
+            maker.call(params.recipe, self.team.callback, self.kernel, own, 1)
+        return (table == 0).select(own, table + slot * (len(Spectrum._fields) * WORD)).record(Spectrum)
 
     def _guard(self, has_estimates: Value, is_weight: Value) -> Value:
         code, state, is_done = self.code, self.state, self.code.flag(True)
         with code.when(is_weight):  # dividing by little magnifies the noise in both parts
             state.is_strict.value = 1
             self.report_loss()
+        with code.when(self.team.callback != 0):  # the last steps may have been skipped
+            self.listen()
         with code.when(state.memory.value == 0):
-            state.memory.value = self.ask("guard")
+            self._add_guard()
         with code.when(state.is_stopped.value == 0):
             guard = state.memory.value.record(GuardMemory).routine
             is_done.value = guard.call(self.address, has_estimates.to("int64")) != 0
         return is_done.value
 
+    def _add_guard(self) -> None:
+        code, offsets = self.code, self.code.variable(self.table("guard"))
+        with code.when(offsets.value == 0):
+            offsets.value = self.ask("guard")
+        with code.when(offsets.value != 0):
+            self.state.memory.value = memory = self.allocate(offsets.value.record(GuardMemory).size)
+            for index in code.range(0, (memory == 0).select(0, len(GuardMemory._fields))):
+                origin = (index < GuardMemory._fields.index("pending")).select(0, memory)
+                (memory + index * WORD).store(origin + (offsets.value + index * WORD).load())
+
     def _check(self, spectrum: Spectrum[Value], unit: Value, energy: Value, is_weight: Value) -> Value:
-        code, params, variant, place = self.code, self.params, self.variant, self.place
+        variant, place = self.variant, self.place
         noise, largest = self.noise_in(self.work, variant.planes, variant.precision, spectrum, energy)
         self.set_thresholds(noise, spectrum)
         least = self.state.least.value
         least = is_weight.select(least.max(largest * LEAST_WEIGHT_USED), least)
-        most_suspects = is_weight.select(0, params.most_suspects)
-        suspects, known = self._write_sums(unit, least, most_suspects)
+        stand, known = self.write_sums(unit, least, ~is_weight)
         needed = self.energy_needed(place.planes * place.rows * place.width)
-        is_done = (suspects <= most_suspects) & (known >= needed)
-        with code.when(is_done):
+        with self.code.when(is_done := stand & (known >= needed)):
             self.enter(known, needed)
-            for index in code.range(0, suspects):
-                suspect = (place.scratch + params.suspects).record(Suspect, index)
-                run = (params.heaviest_runs + place.slot * WORD).load()
-                with code.when(self.in_units(self.magnitude(suspect.window, run, run + 1)) < least):
-                    self.write(suspect.target, self.window_sum(suspect.window, [(0, params.run_count)]))
         return is_done
-
-    def _write_sums(self, unit: Value, least: Value, most_suspects: Value) -> tuple[Value, Value]:
-        """Writes the wanted sums. Gives their energy, and counts suspects until there are too many."""
-        code, real, precision = self.code, self.variant.real, self.variant.precision
-        count, energy = code.variable(0), Energy(code, precision)
-        listed, size = self.place.scratch + self.params.suspects, ITEMSIZE[precision]
-        factor, least_square = unit.to(precision), code.variable((least * least).to(precision))
-        for planes, target, window in self._kept():
-            (target + ROWS_AHEAD * self.place.target_row_step).prefetch()
-            # Adding 0 turns -0 into 0.
-            self.write(target, [code.constant(0, precision).plus_product(each, factor) for each in planes])
-            squares = reduce(add, (values * values for values in planes))
-            energy.add(squares)
-            with code.when((squares < least_square.value).any()):
-                spilled = code.stack(squares.lanes * size)
-                spilled.store(squares)
-                for lane in code.range(0, squares.lanes):
-                    with code.when((spilled + lane * size).load(precision) < least_square.value):
-                        at = target + lane * ITEMSIZE[real], window + lane * self.dims[-1].stride
-                        listed.put_record(Suspect(*at), count.value)
-                        count.value += 1
-                        least_square.value = (count.value > most_suspects).select(0, least_square.value)
-        return count.value, energy.total
-
-    def _kept(self) -> Iterator[tuple[list[Value], Value, Value]]:
-        """Each vector of wanted sums: its planes, where it goes, and its first window."""
-        variant, stride, size = self.variant, self.dims[-1].stride, ITEMSIZE[self.variant.precision]
-        for window, point, target in self.rows():
-            rows = [
-                self.work + (self.params.point_count * each + point) * size for each in range(variant.planes)
-            ]
-            for start, lanes in self.code.vectors(self.place.width, ROW_WIDTHS):
-                if variant.is_strided:
-                    offsets = [(start + lane) * stride * size for lane in range(lanes)]
-                    values = [gather([row + each for each in offsets], variant.precision) for row in rows]
-                else:
-                    values = [(row + start * size).load(variant.precision, lanes) for row in rows]
-                yield values, target + start * ITEMSIZE[variant.real], window + start * stride

@@ -16,7 +16,7 @@ import numpy as np
 from faltung._core.dtypes import ITEMSIZE
 from faltung._core.guard import FAINT, OUTLIER_SHARE
 from faltung._cpu.builder import Code, Value
-from faltung._cpu.fft.masks import subroutine
+from faltung._cpu.fft.part import subroutine
 from faltung._cpu.fft.records import Spectrum, Variant, Witnesses
 from faltung._cpu.fft.witnesses import Judge
 
@@ -35,7 +35,7 @@ def emit_guard(code: Code, variant: Variant) -> None:
 
 class _Guard(Judge):
     def run(self, has_estimates: Value) -> Value:
-        code, params, state, pending = self.code, self.params, self.state, self.memory.pending
+        code, state, pending = self.code, self.state, self.memory.pending
         state.has_carry.value, state.level_shift.value = 0, 0
         self.want_all()
         with code.when(~has_estimates):
@@ -44,13 +44,13 @@ class _Guard(Judge):
         left = code.variable(self.price(pending))
         is_wide, goes_on = code.variable((state.is_strict.value != 0) & ~has_estimates), code.flag(True)
         with self.loop(lambda: goes_on.value):
-            price = is_wide.value.select(params.wide_round_price, params.round_price)
+            price = is_wide.value.select(self.memory.wide_round_price, self.memory.round_price)
             with code.when(~is_estimated.value):
                 with code.when(state.peak.value == 0):
                     left.value = self.settle(pending, 0.0, 0.0)
                 with code.when((state.peak.value < self._faint) & (left.value != 0)):
                     self._raise()
-                goes_on.value = left.value.min(params.direct_price) > price + spent.value // 2
+                goes_on.value = left.value.min(self.memory.direct_price) > price + spent.value // 2
             with code.when(goes_on.value):
                 narrow = self.variant.precision == "float32"
                 for wide in code.branches(is_wide.value) if narrow else [True]:
@@ -59,7 +59,7 @@ class _Guard(Judge):
                         is_wide.value, goes_on.value = ~goes_on.value, True
                 is_estimated.value, left.value = False, self.price(pending)
                 spent.value += price
-        by_windows = left.value <= params.direct_price
+        by_windows = left.value <= self.memory.direct_price
         with code.when(by_windows & (left.value != 0)):
             self.sum_windows(pending)
         return by_windows
@@ -139,7 +139,7 @@ class _Guard(Judge):
     def _round(self, precision: str, is_estimated: Value) -> Value:
         """Tells whether another in this precision could help."""
         code, params, state, pending = self.code, self.params, self.state, self.memory.pending
-        price = params.wide_round_price if precision == "float64" else params.round_price
+        price = self.memory.wide_round_price if precision == "float64" else self.memory.round_price
         with code.when(~is_estimated), self.entry(precision, Spectrum) as spectrum:
             work = self.work_of(precision)
             self.fill_with_samples(work, precision, spectrum)
@@ -150,7 +150,7 @@ class _Guard(Judge):
         @contextmanager
         def step(cost: Value) -> Iterator[None]:
             """Taken only if direct sums of what is pending cost more."""
-            with code.when(left.value.min(params.direct_price) > cost):
+            with code.when(left.value.min(self.memory.direct_price) > cost):
                 yield
                 left.value = self.price(pending)
 
@@ -179,7 +179,7 @@ class _Guard(Judge):
                     self.judge_by_magnitudes()
                     left.value = self.price(pending)
                     with step(price), code.when(self._peel(lowest, peak / 4, price) == 0):
-                        half = left.value.min(params.direct_price) // 2
+                        half = left.value.min(self.memory.direct_price) // 2
                         helps.value = self._peel(lowest, peak / 4, half) != 0
         return helps.value
 
@@ -224,7 +224,7 @@ class _Guard(Judge):
         with self.loop(lambda: goes_on.value):
             lower = self._no_less_than_any(deepest.value * (lowest / self.state.peak.value))
             _, price = self._peeling_prices(lower)
-            goes_on.value = (price != 0) & (price <= 2 * self.params.round_price)  # with its steps
+            goes_on.value = (price != 0) & (price <= 2 * self.memory.round_price)  # with its steps
             goes_on.value &= deepest.value >= self._faint
             with code.when(goes_on.value):
                 self.sum_windows(self.memory.hits)
@@ -234,7 +234,7 @@ class _Guard(Judge):
     def _peeling_prices(self, cut: Value) -> tuple[Value, Value]:
         listing = self.mark("loud", cut) * self.params.run_count
         self.near_marks()
-        self.spend(self.params.round_price // _STEPS_PER_ROUND)
+        self.spend(self.memory.round_price // _STEPS_PER_ROUND)
         return listing, self.price(self.memory.hits)
 
     def _drop_loud(self, cut: Value) -> None:

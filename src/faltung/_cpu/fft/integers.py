@@ -1,7 +1,7 @@
 """Exact integer sums, modulo 2^64: samples and weights are cut into limbs small enough to round."""
 
 from collections.abc import Iterator
-from math import log2
+from math import log2, prod
 
 import numpy as np
 
@@ -9,10 +9,9 @@ from faltung._arrays.numpy import address
 from faltung._core.guard import largest_exact_scale
 from faltung._cpu import jit
 from faltung._cpu.builder import WORD, Code
-from faltung._cpu.fft.kernels import Spectra
 from faltung._cpu.fft.layout import Layout
 from faltung._cpu.fft.reductions import Array, aligned
-from faltung._cpu.fft.tiling import Tiling
+from faltung._cpu.fft.spectra import Spectra
 from faltung._cpu.tile import Tile
 
 _WORD_BITS = 64
@@ -21,21 +20,21 @@ _WORD_BITS = 64
 class Limbs:
     """For tiles whose samples are too large for the fast path."""
 
-    def __init__(self, tiling: Tiling, layout: Layout, weights: Array) -> None:
-        self._tiling, self._layout = tiling, layout
+    def __init__(self, layout: Layout, weights: Array) -> None:
+        self._layout, tiling = layout, layout.tiling
         # The weights take half of the bits that a sum can spare. What they do not need goes to the samples.
         spare_bits = int(log2(largest_exact_scale("float64") / tiling.problem.taps))
         self._limbs = list(_limbs(weights, spare_bits // 2))
         gain = max(float(np.abs(limb).reshape(len(limb), -1).sum(1).max()) for _, limb in self._limbs)
         self._sample_bits = int(log2(largest_exact_scale("float64") / max(1, gain)))
-        self._kept = self._spectra(slice(None)) if tiling.keeps_spectra else None
+        self._kept = self._spectra(slice(None)) if len(weights) == 1 or tiling.keeps_spectra else None
 
-    def run(self, loader: int, storer: int, numbers: Array, x: int, out: int) -> None:
+    def run(self, movers: tuple[int, int], numbers: Array, slots: Array, x: int, out: int) -> None:
         """Loads, sums and stores a stack of tiles, with their channels last."""
-        layout, variant = self._layout, self._layout.variant
+        layout, variant, (loader, storer) = self._layout, self._layout.variant, movers
         samples, sums = (
             np.zeros((len(numbers), *shape, variant.parts), variant.real)
-            for shape in (layout.staged_shape, layout.sums_shape)
+            for shape in ([layout.params.sample_count], layout.sums_shape)
         )
 
         def move(params: int, array: int, stack: Array, loads: bool) -> None:
@@ -45,26 +44,32 @@ class Limbs:
 
         move(loader, x, samples, loads=True)
         for part in range(variant.parts):
-            found = self._sums(samples[..., part], layout.kernels(numbers))
+            staged = samples[:, : prod(layout.staged_shape), part].reshape(-1, *layout.staged_shape)
+            found = self._sums(staged[(slice(None), *map(slice, layout.tiling.points))], slots)
             sums[..., : found.shape[-1], part] = found
         move(storer, out, sums, loads=False)
 
-    def _spectra(self, kernels: Array | slice) -> list[tuple[int, Spectra]]:
-        return [(shift, Spectra(self._tiling, limb[kernels], "float64")) for shift, limb in self._limbs]
+    def _spectra(self, slots: Array | slice) -> list[tuple[int, Spectra]]:
+        return [
+            (shift, Spectra(self._layout, limb[slots].astype(np.float64), "float64"))
+            for shift, limb in self._limbs
+        ]
 
-    def _sums(self, samples: Array, kernels: Array) -> Array:
-        dims, points = self._tiling.dims, self._tiling.points
-        limbs, slots = (
-            (self._kept, kernels) if self._kept else (self._spectra(kernels), np.arange(len(kernels)))
-        )
-        work, total = aligned((len(samples), *points), "float64"), np.zeros((), np.int64)
-        kept = work[(slice(None), *(slice(0, dim.hop, dim.axis.stride) for dim in dims))]
-        for sample_shift, limb in _limbs(samples[(slice(None), *map(slice, points))], self._sample_bits):
+    def _sums(self, samples: Array, slots: Array) -> Array:
+        tiling, total = self._layout.tiling, np.zeros((), np.int64)
+        limbs, slots = (self._kept, slots) if self._kept else (self._spectra(slots), np.arange(len(slots)))
+        buffers = aligned((len(samples), tiling.shape("float64", False).values), "float64")
+        work = buffers[:, : prod(tiling.points)].reshape(samples.shape)
+        kept = work[(slice(None), *(slice(0, dim.hop, dim.axis.stride) for dim in tiling.dims))]
+        for sample_shift, limb in _limbs(samples, self._sample_bits):
             for weight_shift, spectra in limbs:
                 if (shift := sample_shift + weight_shift) < _WORD_BITS:
                     work[...] = limb
-                    spectra.transform.correlate(work, spectra.planes, slots)
-                    units = np.ldexp(1.0, spectra.exponents[slots]).reshape(-1, *[1] * len(dims))
+                    for tile, planes in zip(buffers, spectra.columns.planes[slots].tolist(), strict=True):
+                        spectra.transform.run(address(tile), planes)
+                    units = np.ldexp(1.0, spectra.columns.exponent[slots]).reshape(
+                        -1, *[1] * len(tiling.dims)
+                    )
                     total = total + (np.rint(kept * units).astype(np.int64) << shift)
         return total
 

@@ -2,32 +2,35 @@
 
 from collections.abc import Callable
 from functools import reduce
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from faltung._arrays.numpy import address
 from faltung._core.axis import packed_steps
-from faltung._core.guard import NORM_PER_GAIN
+from faltung._core.cache import cached_property
+from faltung._core.dtypes import complex_of
+from faltung._core.guard import LARGEST_SAMPLE, largest_exact_scale
+from faltung._cpu import jit
+from faltung._cpu.fft.fallback import DirectFallback
+from faltung._cpu.fft.guard import emit_guard
+from faltung._cpu.fft.layout import Layout
 from faltung._cpu.fft.records import (
     BLOCK,
     MOST_SEGMENTS,
     TABLES,
     WITNESSES,
+    Runs,
     Segment,
     Segments,
     Shift,
     Shifts,
-    Spectrum,
     Witnesses,
 )
-from faltung._cpu.fft.reductions import Array, aligned, peaks_and_energies
-from faltung._cpu.fft.tiling import VALUES_PER_RUN, Tiling
-from faltung._cpu.fft.transform import transform
+from faltung._cpu.fft.reductions import Array
+from faltung._cpu.fft.spectra import Spectra, SpectrumMaker
+from faltung._cpu.fft.tiling import VALUES_PER_RUN
 
-# Weights that peak within 2 to the plus or minus this are transformed as they are.
-_SAFE_EXPONENT = 20
 _MOST_SHIFTS = 1024  # which cost about as much as a transform
 
 _DERIVED: dict[str, Callable[[Array], Array]] = {
@@ -38,53 +41,71 @@ _DERIVED: dict[str, Callable[[Array], Array]] = {
 }
 
 
-class Spectra:
-    """Those of a stack of kernels."""
-
-    def __init__(self, tiling: Tiling, weights: Array, precision: str) -> None:
-        is_complex = weights.dtype.kind == "c"
-        weights = weights.astype(np.result_type(weights, precision), copy=False)
-        peaks, energies = peaks_and_energies(weights)
-        self.exponents = _exponents(peaks)
-        if self.exponents.any():
-            parts = weights.view(weights.real.dtype).reshape(len(weights), -1)
-            weights = np.ldexp(parts, -self.exponents[:, None]).view(weights.dtype).reshape(weights.shape)
-            energies = peaks_and_energies(weights)[1]
-        self.transform = transform(tiling.points, precision, is_complex)
-        self.planes = aligned((len(weights), 1 + is_complex, *tiling.points), precision)
-        self.planes[...] = 0
-        steps = (slice(0, dim.axis.extent, dim.axis.dilation) for dim in tiling.dims)
-        taps = self.planes[(slice(None), slice(None), *steps)]
-        taps[:, 0] = weights.real
-        if is_complex:
-            taps[:, 1] = -weights.imag
-        self.transform.to_spectra(self.planes)
-        gains = peaks_and_energies(self.planes)[0] * self.transform.gain
-        self.energies = np.maximum(energies, (gains * NORM_PER_GAIN) ** 2)
-
-
 class Kernels:
-    """Finite kernels. Any thread may ask for a table; if two make it at once, both are kept."""
+    """Finite kernels. Each table is made when it is first needed; if two calls make one, both are kept."""
 
-    def __init__(self, tiling: Tiling, weights: Array) -> None:
-        self._tiling, self._weights = tiling, weights
+    def __init__(self, layout: Layout, weights: Array, slots: Array, spectra: dict[str, Spectra]) -> None:
+        """`spectra` serve every layout of a tiling, and so may be shared."""
+        self._layout, self.weights, self.slots, self.spectra = layout, weights, slots, spectra
         self._kept: list[object] = []
-        self.tables = np.zeros(len(TABLES), np.int64)
-        steps = zip(tiling.dims, packed_steps(dim.width for dim in tiling.dims), strict=True)
+        variant, steps = (
+            layout.variant,
+            zip(layout.tiling.dims, packed_steps(layout.staged_shape), strict=True),
+        )
         self._tap_steps = [dim.axis.dilation * step for dim, step in steps]
-        self.runs, self.run_weights = self._in_runs()
-        real_parts = self.run_weights[:, 0].reshape(len(weights), -1)
-        self.heaviest_runs = np.abs(real_parts).argmax(1) // VALUES_PER_RUN
-        self.table(tiling.precision)
+        dtype = complex_of(variant.real) if variant.planes > 1 else variant.sample_dtype
+        self._floats = weights.astype(dtype, copy=False)
+        self._maker = SpectrumMaker(layout, dtype, variant.precision)
+        self._tables, self._direct_sums = np.zeros(len(TABLES), np.int64), np.zeros(len(weights), np.int64)
+        params = layout.params._replace(
+            largest_sample=self._keep(np.array(self._largest_sample(), np.float64)),
+            weights=address(self._floats),
+            slots=address(slots),
+            tables=address(self._tables),
+            recipe=self._maker.recipe,
+            direct_sums=address(self._direct_sums),
+        )
+        self.params = self._keep(np.array(params, np.int64))
 
-    def table(self, name: str) -> int:
+    @property
+    def has_spectra(self) -> bool:
+        return self._layout.variant.precision in self.spectra
+
+    def keep_spectra(self, workers: int) -> None:
+        self.table(self._layout.variant.precision, workers)
+
+    def table(self, name: str, workers: int = 1) -> int:
         index = TABLES.index(name)
-        if not self.tables[index]:
+        if not self._tables[index]:
             support, _, shifts = name.partition(" ")
-            make = {"witnesses": self._witnesses, "segments": self._segments}.get(name)
-            made = make() if make else self._shifts(support) if shifts else self._spectra(name)
-            self.tables[index] = self._keep(made)
-        return int(self.tables[index])
+            makers = {"witnesses": self._witnesses, "segments": self._segments, "runs": self._runs}
+            make = self._guard if name == "guard" else makers.get(name)
+            made = make() if make else self._shifts(support) if shifts else self._spectra(name, workers)
+            self._tables[index] = self._keep(made)
+        return int(self._tables[index])
+
+    def direct_sums(self, slot: int) -> int:
+        self._direct_sums[slot] = self._direct_sums[slot] or self._fallback.prepare(slot)
+        return int(self._direct_sums[slot])
+
+    @cached_property
+    def _fallback(self) -> DirectFallback:
+        return DirectFallback(self._layout, self.weights)
+
+    def _largest_sample(self) -> float:
+        """For the fast path. A tile gets a halo only once that has failed."""
+        variant = self._layout.variant
+        if self._layout.tiling.has_halo:
+            return -1
+        if not variant.exact_integer:
+            return LARGEST_SAMPLE[variant.sample_dtype]
+        gain = np.abs(self._floats).reshape(len(self._floats), -1).sum(1, np.float64).max()
+        return largest_exact_scale(variant.precision) / max(1, float(gain))
+
+    def _guard(self) -> Array:
+        self.table("runs")
+        routine = jit.routine(emit_guard, self._layout.variant)
+        return np.array(self._layout.guard_memory(routine, self._fallback.price), np.int64)
 
     def _keep(self, array: Array) -> int:
         self._kept.append(array)
@@ -95,42 +116,48 @@ class Kernels:
         return self._keep(array) + np.arange(len(array)) * array[0].nbytes
 
     def _table(self, *fields: Any) -> Array:
-        table = np.empty((len(self._weights), len(fields)), np.int64)
+        table = np.empty((len(self.weights), len(fields)), np.int64)
         for index, field in enumerate(fields):
             table[:, index] = field
         return table
 
-    def _offsets(self) -> Array:
-        """Of the taps, in a tile's samples."""
-        each = [np.arange(n) * step for n, step in zip(self._weights.shape[1:], self._tap_steps, strict=True)]
-        return reduce(np.add.outer, each).ravel()
-
+    @cached_property
     def _in_runs(self) -> tuple[Array, Array]:
-        """The taps as runs of adjacent values, in which zeros fill the gaps."""
-        weights, offsets = self._weights.reshape(len(self._weights), 1, -1), self._offsets()
+        """The offsets and the weights of `Runs`."""
+        *outer, taps = self.weights.shape[1:]
+        *steps, step = self._tap_steps
+        weights = self.weights[:, None]
         if weights.dtype.kind == "c":
             weights = np.concatenate([weights.real, weights.imag], 1)
-        starts = offsets & -VALUES_PER_RUN
-        opens = np.diff(starts, prepend=-1) > 0
-        taps = np.full(np.count_nonzero(opens) * VALUES_PER_RUN, -1)
-        taps[(opens.cumsum() - 1) * VALUES_PER_RUN + offsets - starts] = np.arange(len(offsets))
-        packed = weights.take(taps, -1)
-        packed *= taps >= 0
-        return starts[opens], packed
-
-    def _spectra(self, name: str) -> Array:
-        if name in _DERIVED:
-            spectra = Spectra(self._tiling, _DERIVED[name](self._weights), "float64")
+        places: slice | Array
+        if step < VALUES_PER_RUN:
+            starts, places = np.arange(0, (taps - 1) * step + 1, VALUES_PER_RUN), slice(0, taps * step, step)
         else:
-            spectra = Spectra(self._tiling, self._weights, name)
-        self._kept.append(spectra)
-        planes, energies = self._rows(spectra.planes), spectra.energies.view(np.int64)
-        return self._table(*Spectrum(spectra.transform.address, planes, energies, spectra.exponents))
+            starts, lanes = np.divmod(np.arange(taps) * step, VALUES_PER_RUN)
+            starts, places = starts * VALUES_PER_RUN, np.arange(taps) * VALUES_PER_RUN + lanes
+        if taps < len(starts) * VALUES_PER_RUN:
+            packed = np.zeros((*weights.shape[:-1], len(starts) * VALUES_PER_RUN), weights.dtype)
+            packed[..., places] = weights
+            weights = packed
+        rows = [np.arange(count) * step for count, step in zip(outer, steps, strict=True)]
+        return reduce(np.add.outer, [*rows, starts]).ravel(), weights.reshape(*weights.shape[:2], -1)
+
+    def _runs(self) -> Array:
+        offsets, weights = self._in_runs
+        return self._table(*Runs(address(offsets), self._rows(weights)))
+
+    def _spectra(self, name: str, workers: int) -> Array:
+        if name not in self.spectra:
+            weights, precision = self._floats, name
+            if name in _DERIVED:
+                weights, precision = _DERIVED[name](weights).astype(weights.real.dtype, copy=False), "float64"
+            self.spectra.setdefault(name, Spectra(self._layout, weights, precision, workers))
+        return self.spectra[name].records
 
     def _shifts(self, name: str) -> Array:
         made: dict[bytes, Shifts[int]] = {}
         records = []
-        for support in _DERIVED[name](self._weights):
+        for support in _DERIVED[name](self.weights):
             if (key := support.tobytes()) not in made:
                 shifts = self._shifts_for(support)
                 made[key] = Shifts(0, -1) if shifts is None else Shifts(self._keep(shifts), len(shifts))
@@ -159,34 +186,34 @@ class Kernels:
 
     def _segments(self) -> Array:
         """About as many as each has taps, so that looking at all costs little beside summing a few."""
-        most = np.clip(2 * (VALUES_PER_RUN * len(self.runs)) ** 0.5, MOST_SEGMENTS // 4, MOST_SEGMENTS)
-        shift = BLOCK.bit_length() - 1
-        while len(firsts := np.flatnonzero(np.diff(self.runs >> shift, prepend=-1))) > most:
+        runs, weights = self._in_runs
+        most = np.clip(2 * (VALUES_PER_RUN * len(runs)) ** 0.5, MOST_SEGMENTS // 4, MOST_SEGMENTS)
+        shift = max(BLOCK.bit_length() - 1, int(len(runs) * VALUES_PER_RUN // most).bit_length() - 1)
+        while len(firsts := np.flatnonzero(np.diff(runs >> shift, prepend=-1))) > most:
             shift += 1
-        ends = np.append(firsts[1:], len(self.runs))
-        table = np.column_stack(Segment(self.runs[firsts] >> shift, firsts, ends))
+        ends = np.append(firsts[1:], len(runs))
+        table = np.column_stack(Segment(runs[firsts] >> shift, firsts, ends))
         with np.errstate(over="ignore"):
-            sizes = np.abs(self.run_weights).sum(1, np.float64)
-            gains = np.add.reduceat(sizes, firsts * VALUES_PER_RUN, 1)
+            gains = np.add.reduceat(np.abs(weights), firsts * VALUES_PER_RUN, 2, np.float64).sum(1)
         gains = np.ascontiguousarray(gains.clip(max=np.finfo(np.float64).max))
         return self._table(*Segments(shift, self._keep(table), self._rows(gains), len(table)))
 
     def _witnesses(self) -> Array:
-        weights, taps = self._weights.reshape(len(self._weights), -1), prod(self._weights.shape[1:])
-        sizes = np.maximum(np.abs(weights.real), np.abs(weights.imag))
-        sizes = np.pad(sizes, [(0, 0), (0, max(0, WITNESSES - taps))])
-        places, peaks = np.argpartition(sizes, -WITNESSES)[:, -WITNESSES:], sizes.max(1).astype(np.float64)
-        shares = np.take_along_axis(sizes, places, 1) / np.where(peaks, peaks, 1)[:, None] / WITNESSES
+        weights, kernels = self.weights.reshape(len(self.weights), -1), np.arange(len(self.weights))
+        is_complex = weights.dtype.kind == "c"
+        sizes = np.maximum(np.abs(weights.real), np.abs(weights.imag)) if is_complex else np.abs(weights)
+        places, largest = (np.empty((len(weights), WITNESSES), dtype) for dtype in (np.int64, sizes.dtype))
+        for rank in range(WITNESSES):
+            places[:, rank] = found = sizes.argmax(1)
+            largest[:, rank], sizes[kernels, found] = sizes[kernels, found], 0
+        peaks, taps = largest[:, 0].astype(np.float64), np.unravel_index(places, self.weights.shape[1:])
+        shares = largest / np.where(peaks, peaks, 1)[:, None] / WITNESSES
+        exponents = self.spectra[self._layout.variant.precision].columns.exponent
         return self._table(
             *Witnesses(
-                offsets=self._rows(self._offsets().take(places, mode="clip")),
-                sizes=self._rows(np.ascontiguousarray(shares, sizes.dtype)),
-                largest=np.ldexp(peaks, -_exponents(peaks)).view(np.int64),
-                is_non_negative=(weights.real >= 0).all(1) & (weights.dtype.kind != "c"),
+                offsets=self._rows(sum(map(np.multiply, taps, self._tap_steps), np.zeros_like(places))),
+                sizes=self._rows(shares.astype(sizes.dtype)),
+                largest=np.ldexp(peaks, -exponents).view(np.int64),
+                is_non_negative=not is_complex and weights.min(1) >= 0,
             )
         )
-
-
-def _exponents(peaks: Array) -> Array:
-    exponents: Array = np.frexp(peaks)[1]
-    return exponents * (np.abs(exponents) > _SAFE_EXPONENT)

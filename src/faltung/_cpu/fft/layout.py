@@ -10,13 +10,23 @@ from faltung._core.axis import packed_steps
 from faltung._core.cache import cached_property
 from faltung._core.dtypes import ITEMSIZE, is_complex
 from faltung._cpu import jit, load_store
-from faltung._cpu.builder import WORD
-from faltung._cpu.dims import UNIT_AXIS, TileDim, padded_pitch
+from faltung._cpu.builder import CACHE_LINE, WORD
+from faltung._cpu.dims import UNIT_AXIS, TileDim, padded_pitch, rounded_up
 from faltung._cpu.fft.masks import MASK_SLACK, WORD_BITS
-from faltung._cpu.fft.records import BLOCK, MOST_SEGMENTS, RANK, DimSteps, GuardMemory, Suspect, Variant
-from faltung._cpu.fft.reductions import Array
+from faltung._cpu.fft.records import (
+    BLOCK,
+    MOST_SEGMENTS,
+    RANK,
+    DimSteps,
+    FftParams,
+    GuardMemory,
+    Suspect,
+    Variant,
+)
+from faltung._cpu.fft.reductions import ROW_WIDTHS, Array
 from faltung._cpu.fft.sums import CARRY_MARGIN
-from faltung._cpu.fft.tiling import FftDim, Tiling, channels_of
+from faltung._cpu.fft.team import SLICE_UNIT
+from faltung._cpu.fft.tiling import VALUES_PER_RUN, FftDim, Tiling, channels_of
 from faltung._cpu.records import Params
 
 
@@ -25,7 +35,7 @@ class Layout:
 
     def __init__(self, tiling: Tiling) -> None:
         problem, fft_dims = tiling.problem, tiling.dims
-        self._tiling, self._memory = tiling, load_store.Memory()
+        self.tiling, self._memory = tiling, load_store.Memory()
         self._channels = channels_of(problem)
         self.variant = Variant(
             problem.acc_dtype,
@@ -38,7 +48,7 @@ class Layout:
         )
         # The store step works on whole vectors, and so needs some room past a row's end.
         slack = 2 * jit.host().vector_bytes // ITEMSIZE[self.variant.real]
-        self.staged_shape = tuple(fft_dim.width for fft_dim in fft_dims)
+        self.staged_shape = tuple(_width(fft_dim, tiling.has_halo) for fft_dim in fft_dims)
         self.sums_shape = (*(fft_dim.sums for fft_dim in fft_dims[:-1]), fft_dims[-1].sums + slack)
 
         axes = list(problem.axes if self._channels is UNIT_AXIS else problem.axes[:-1])
@@ -47,68 +57,117 @@ class Layout:
         self._order = sorted(range(len(axes)), key=lambda index: axes[index].taps > 1)
         self._others = [axis for axis in axes if axis.taps == 1]
         loaded, stored = self._placed(map(_unstrided, fft_dims)), self._placed(map(_stored, fft_dims))
-        self._dims = [stored[index] for index in np.argsort(self._order)]  # as tiles are numbered
+        self._dims = [
+            stored[index] for index in map(self._order.index, range(len(axes)))
+        ]  # as tiles are numbered
         self.loader = load_store.with_load(self._params(loaded, self.staged_shape), problem)
         storer = self._params(stored, self.sums_shape)
         self.storer = load_store.with_store(
             storer, problem, stored, self._steps(self.sums_shape), self._memory
         )
         self.table_bytes = load_store.table_bytes(self.loader, loaded[-1])
+        self.tiles_per_kernel = self.loader.tiles // problem.kernels
+        self.params = self._fft_params()
 
     @property
-    def writes_in_place(self) -> bool:
-        problem = self._tiling.problem
-        is_packed = self._tiling.dims[-1].axis.out_step == 1
-        return problem.stores_sums and is_packed and self.variant.parts == 1
+    def can_guard(self) -> bool:
+        return self.tiling.has_halo or not self.tiling.is_circular
 
-    @property
-    def dim_steps(self) -> list[DimSteps[int]]:
-        fft_dims = self._tiling.dims
-        steps = zip(fft_dims, packed_steps(self.staged_shape), packed_steps(self._tiling.points), strict=True)
-        return [DimSteps(1, prod(self.staged_shape), 0, 1)] * (RANK - len(fft_dims)) + [
-            DimSteps(fft_dim.points, sample, point, fft_dim.axis.stride) for fft_dim, sample, point in steps
-        ]
-
-    @cached_property
-    def buffers(self) -> tuple[dict[str, int], int]:
-        """The offsets that an `FftParams` names, and the bytes that they all take."""
-        variant, position = self.variant, self.variant.channels * ITEMSIZE[self.variant.acc_dtype]
-        staged, sums = prod(self.staged_shape) * position, prod(self.sums_shape) * position
+    def _fft_params(self) -> FftParams[int]:
+        tiling, problem, variant = self.tiling, self.tiling.problem, self.variant
+        # A row that shares its padding reaches into the next, which begins with the same zeros.
+        reach = sum(
+            step * (dim.span - 1)
+            for dim, step in zip(tiling.dims, packed_steps(self.staged_shape), strict=True)
+        )
+        samples = rounded_up(max(prod(self.staged_shape), (reach + 1) * self.can_guard), SLICE_UNIT)
+        sums, position = (
+            rounded_up(prod(self.sums_shape), SLICE_UNIT),
+            variant.channels * ITEMSIZE[variant.acc_dtype],
+        )
+        slices, sliced = tiling.slices, _sliced_axis(tiling)
+        row = self.staged_shape[-1] // (slices if sliced == len(tiling.dims) - 1 else 1) + SLICE_UNIT
+        tables = padded_pitch(self.loader.borders + row * WORD)
+        work = tiling.shape(variant.precision, variant.planes > 1).values * ITEMSIZE[variant.precision]
         sizes = {
             "storer_tables": self.storer.borders,
-            "samples": staged * variant.unpacks,
-            "staged": staged,
-            "work": prod(self._tiling.points) * variant.planes * ITEMSIZE[variant.precision],
-            "planar": sums * (variant.parts > 1),
-            "sums": sums,
-            "suspects": (self._tiling.most_suspects + 1) * len(Suspect._fields) * WORD,
+            "slice_tables": slices * tables,
+            "samples": samples * position * variant.unpacks,
+            "staged": samples * position,
+            "work": work,
+            "spectrum": (CACHE_LINE + work) * (problem.kernels > 1),
+            "planar": sums * position * (variant.parts > 1),
+            "sums": sums * position,
+            "suspects": slices * (tiling.most_suspects + ROW_WIDTHS[0]) * len(Suspect._fields) * WORD,
         }
-        return _placed_in_turn(sizes, padded_pitch(self.table_bytes))
+        offsets, end = _placed_in_turn(sizes, padded_pitch(self.loader.borders))
+        last = tiling.dims[-1].axis
+        runs = problem.taps // last.taps * min(last.taps, (last.extent - 1) // VALUES_PER_RUN + 1)
+        return FftParams(
+            dim_steps=self._memory.hold(self._dim_steps(samples, sliced)),
+            writes_in_place=problem.stores_sums and last.out_step == 1 and variant.parts == 1,
+            fade_exception=problem.fade_exception and not variant.omits_nan,
+            loss_spreads=problem.pool > 1
+            or (variant.parts > variant.channels * variant.planes and not variant.omits_nan),
+            slices=slices,
+            **offsets,
+            scratch_bytes=end,
+            slice_table_bytes=tables,
+            sample_count=samples,
+            point_count=prod(tiling.points),
+            sum_count=sums,
+            most_suspects=tiling.most_suspects,
+            most_terms=tiling.most_terms,
+            most_listed=self.round_price(tiling.precision) // runs,
+            run_count=runs,
+        )
 
-    @cached_property
-    def guard_buffers(self) -> tuple[GuardMemory[int], int]:
-        """The same for a `GuardMemory`, which comes first itself."""
-        variant, samples, points = self.variant, prod(self.staged_shape), prod(self._tiling.points)
+    def _dim_steps(self, samples: int, sliced: int) -> list[DimSteps[int]]:
+        tiling = self.tiling
+        steps = zip(tiling.dims, packed_steps(self.staged_shape), packed_steps(tiling.points), strict=True)
+        return [DimSteps(1, samples, 0, 1, 1, 1, False, False, False)] * (RANK - len(tiling.dims)) + [
+            DimSteps(
+                dim.points,
+                sample_step,
+                work_step,
+                dim.axis.stride,
+                dim.axis.taps,
+                dim.axis.dilation,
+                is_sliced=index == sliced,
+                is_circular=dim.is_circular and not tiling.has_halo,
+                pads_with_zeros=dim.axis.boundary == "constant" and tiling.problem.zero_cval,
+            )
+            for index, (dim, sample_step, work_step) in enumerate(steps)
+        ]
+
+    def guard_memory(self, routine: int, direct_price: int) -> GuardMemory[int]:
+        """With the offsets of its buffers, which follow it."""
+        variant, samples = self.variant, self.params.sample_count
         mask_bytes = (samples // WORD_BITS + 1) * WORD
         carry = (samples + 2 * CARRY_MARGIN) * variant.planes * WORD
+        wide, spare = (
+            self.tiling.shape("float64", each).values * WORD for each in (variant.planes > 1, False)
+        )
         sizes = dict.fromkeys(("pending", "marks", "hits", "other_hits"), mask_bytes + MASK_SLACK) | {
             "levels": (samples // BLOCK + 2) * WORD,
             "ranges": 2 * MOST_SEGMENTS * WORD,
-            "wide": points * variant.planes * WORD * (variant.precision != "float64"),
-            "spare": points * WORD,
+            "wide": wide * (variant.precision != "float64"),
+            "spare": spare,
             "carry_lost": carry * (variant.real == "float64"),
             "carry": carry,
         }
         offsets, end = _placed_in_turn(sizes, padded_pitch(len(GuardMemory._fields) * WORD))
-        return GuardMemory(0, mask_bytes, **offsets), end
+        prices = self.round_price(variant.precision), self.round_price("float64"), direct_price
+        return GuardMemory(routine, end, mask_bytes, *prices, **offsets)
+
+    def round_price(self, precision: str) -> int:
+        return int(self.tiling.round_seconds(precision) / self.tiling.run_seconds)
 
     @cached_property
-    def round_prices(self) -> list[int]:
-        """In the first precision, and in float64."""
-        tiling = self._tiling
-        return [
-            int(tiling.round_seconds(real) / tiling.run_seconds) for real in (tiling.precision, "float64")
-        ]
+    def by_kernel(self) -> Array:
+        """The tiles' numbers, with those that share a kernel together."""
+        numbers = np.arange(self.loader.tiles)
+        return np.argsort(self.kernels(numbers), kind="stable") if self.tiles_per_kernel > 1 else numbers
 
     def short_tiles(self, ledger: Array) -> Array:
         """Those in deficit, if the tiles of their line do not make up for it. Lines may be scaled apart."""
@@ -117,14 +176,14 @@ class Layout:
             totals = norms
             for index in (index for index, dim in enumerate(self._dims) if dim.axis.taps > 1):
                 totals = np.hypot.reduce(totals, index, keepdims=True)
-        short: Array = (norms[..., 0] < norms[..., 1]) & (totals[..., 0] < totals[..., 1])
-        return short.any(-1).ravel()
+        short = (norms[..., 0] < norms[..., 1]) & (totals[..., 0] < totals[..., 1])
+        return np.flatnonzero(short.any(-1))
 
     def kernels(self, numbers: Array) -> Array:
         """The kernel that each of these tiles takes."""
         places = np.unravel_index(numbers, [dim.cuts.tiles for dim in self._dims])
         offsets: Array = np.dot([dim.axis.kernel_step for dim in self._dims], places)
-        return offsets // self._tiling.problem.taps
+        return offsets // self.tiling.problem.taps
 
     def _placed(self, transformed: Iterable[TileDim]) -> list[TileDim]:
         return [*(TileDim(axis, 1, 1, 1, 1, 1, 0) for axis in self._others), *transformed]
@@ -135,7 +194,7 @@ class Layout:
 
     def _params(self, dims: list[TileDim], shape: tuple[int, ...]) -> Params[int]:
         return load_store.tiled(
-            self._tiling.problem, dims, self._channels, self._steps(shape), self._memory, self._order
+            self.tiling.problem, dims, self._channels, self._steps(shape), self._memory, self._order
         )
 
 
@@ -150,6 +209,18 @@ def _placed_in_turn(sizes: dict[str, int], end: int) -> tuple[dict[str, int], in
         offsets[name] = end
         end += size and padded_pitch(size)
     return offsets, end
+
+
+def _width(fft_dim: FftDim, has_halo: bool) -> int:
+    """Staged samples."""
+    return rounded_up(fft_dim.span, VALUES_PER_RUN) if has_halo and fft_dim.is_circular else fft_dim.points
+
+
+def _sliced_axis(tiling: Tiling) -> int:
+    """The outermost that is long enough to share out evenly; or else the longest."""
+    lengths = [min(dim.points, dim.sums) for dim in tiling.dims]
+    lengths[-1] //= SLICE_UNIT
+    return max(range(len(lengths)), key=lambda index: min(lengths[index], tiling.slices))
 
 
 def _stored(fft_dim: FftDim) -> TileDim:

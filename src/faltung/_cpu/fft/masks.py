@@ -6,16 +6,16 @@ marks shifted by each tap's offset, ORed together. Only the bits of wanted windo
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import reduce, wraps
+from functools import reduce
 from math import inf
 from operator import or_
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from faltung._core.dtypes import ITEMSIZE
-from faltung._cpu.builder import WORD, Operand, Value
+from faltung._cpu.builder import WORD, Value
 from faltung._cpu.expression import Parts
-from faltung._cpu.fft.part import Part, size
-from faltung._cpu.fft.records import BLOCK, GuardMemory, Shift, Shifts, Spectrum, Variant
+from faltung._cpu.fft.part import Part, size, subroutine
+from faltung._cpu.fft.records import BLOCK, GuardMemory, Runs, Shift, Shifts, Spectrum, Variant
 
 R = TypeVar("R")
 
@@ -45,31 +45,11 @@ class Vector(NamedTuple):
     lanes: int
 
 
-def subroutine(method: Callable[..., Any]) -> Callable[..., Value]:
-    """The method is written once for each choice of its strings, and then called. It gives an int64."""
-
-    @wraps(method)
-    def call(self: Part, *arguments: str | Value | float) -> Value:
-        def body(address: Value, *values: Value) -> Any:
-            given = iter(values)
-            mixed = (each if isinstance(each, str) else next(given) for each in arguments)
-            return method(type(self)(self.variant, address), *mixed)
-
-        def typed(each: Operand) -> Value:
-            dtype = "float64" if isinstance(each, float) else "int64"
-            return each if isinstance(each, Value) else self.code.constant(each, dtype)
-
-        name = " ".join([method.__name__, *(each for each in arguments if isinstance(each, str))])
-        values = (typed(each) for each in arguments if not isinstance(each, str))
-        return self.code.subroutine(name, body, self.address, *values)
-
-    return call
-
-
 class Masks(Part):
     def __init__(self, variant: Variant, address: Value) -> None:
         super().__init__(variant, address)
         self.memory = self.state.memory.value.record(GuardMemory)
+        self.run_table = self.table("runs").record(Runs, self.place.slot)
 
     @contextmanager
     def entry(self, name: str, layout: Callable[..., R]) -> Iterator[R]:
@@ -85,7 +65,7 @@ class Masks(Part):
         before = self.state.spent.value
         self.state.spent.value = after = before + runs
         with self.code.when(before // _RUNS_BETWEEN_REQUESTS != after // _RUNS_BETWEEN_REQUESTS):
-            self.ask("leave to go on")
+            self.listen()
 
     def loop(self, condition: Callable[[], Value]) -> AbstractContextManager[None]:
         return self.code.loop(lambda: condition() & (self.state.is_stopped.value == 0))
@@ -228,7 +208,7 @@ class Masks(Part):
 
         self.fill(spare, "float64", ones)
         self.correlate(spare, Spectrum(*spectrum))
-        self.spend(self.params.wide_round_price)
+        self.spend(self.memory.wide_round_price)
         for window, point, *_ in self.vectors(None):
             found = (spare + point * WORD).load("float64", BYTE) > 0.5
             (hits + (window >> 3)).store(bits(hits, window) | found.packed())

@@ -4,23 +4,29 @@ These are the steps that the fast path and the guard share. Transforms are of sa
 and 2, and the noise is measured in those units. A window is named by the index of its first sample.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from operator import add, or_
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce, wraps
+from operator import mul, or_
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from faltung._core.dtypes import ITEMSIZE
 from faltung._core.guard import EXPONENTS_PER_BIN, FAINT, Noise
+from faltung._cpu import parallel
 from faltung._cpu.builder import WORD, Operand, Value
-from faltung._cpu.compensated import CompensatedSum
 from faltung._cpu.elements import part_count, separated
 from faltung._cpu.expression import Parts, modulus
-from faltung._cpu.fft.records import RANK, REQUESTS, TABLES, DimSteps, FftParams, Spectrum, Variant
+from faltung._cpu.fft import requests
+from faltung._cpu.fft.records import RANK, TABLES, DimSteps, FftParams, Spectrum, Variant
 from faltung._cpu.fft.reductions import across, peak_and_energy
+from faltung._cpu.fft.team import SLICE_UNIT, Results, Slice, Team
 from faltung._cpu.fft.tiling import VALUES_PER_RUN, row_unit
+from faltung._cpu.fft.transform import correlate
 
+R = TypeVar("R")
 T = TypeVar("T")
+Range: TypeAlias = tuple[Operand, Value]
 
 _MANTISSA_BITS, _BIAS = 52, 1023
 _BINS = 32  # of sizes, a bit for each
@@ -30,11 +36,15 @@ class Place(NamedTuple, Generic[T]):
     """Where a part lies. Its `State` follows in memory."""
 
     params: T
-    ask: T  # -> routine
+    callback: T  # for requests
+    worker: T  # in a parallel job; or null, for the leader of a team
     scratch: T
     report: T  # -> Report
     ledger: T  # -> two float64: the norm that its magnitudes are known to have, and the one they need
     slot: T
+    extents: T  # -> Extent for each axis
+    first_sample: T  # of those that they span
+    end_sample: T
     samples: T
     target: T
     target_plane_step: T  # bytes
@@ -73,6 +83,9 @@ class State(NamedTuple):
     owes_norm: Cell  # whether the ledger is kept
     has_lost: Cell  # some part of this tile, as `Report.any_lost` means it
     memory: Cell  # -> GuardMemory
+    first_block: Cell  # from malloc
+    second_block: Cell
+    last_slot: Cell  # whose spectrum is in scratch memory
     spent: Cell  # work so far
     has_carry: Cell
     level_shift: Cell  # that of the segments, once `GuardMemory.levels` bounds their samples; else 0
@@ -118,6 +131,61 @@ def flushed(values: Value, floor: Operand) -> Value:
     return (abs(values) < floor).select(0, values)
 
 
+def exponent_of(size: Value) -> Value:
+    return (size.view("int64") >> _MANTISSA_BITS) - _BIAS
+
+
+def taps_of(dims: Sequence[DimSteps[Value]]) -> Value:
+    return reduce(mul, (dim.taps for dim in dims))
+
+
+def box(dims: Sequence[DimSteps[Value]], ranges: Sequence[Range], share: Slice | None) -> list[Range]:
+    """A slice's share of a range along each axis."""
+    if share is None:
+        return list(ranges)
+    cuts = (Slice(share.number * dim.is_sliced, (dim.is_sliced != 0).select(share.slices, 1)) for dim in dims)
+    units = [1] * (RANK - 1) + [SLICE_UNIT]
+    return [cut.of(*whole, unit) for cut, whole, unit in zip(cuts, ranges, units, strict=True)]
+
+
+def _outlined(method: Callable[..., Any], call: Callable[..., R]) -> Callable[..., R]:
+    """The method is written once for each choice of its strings, as a function of its other arguments."""
+
+    @wraps(method)
+    def outlined(self: "Part", *arguments: str | Value | float) -> R:
+        def body(leading: Sequence[Slice], address: Value, *values: Value) -> Any:
+            given = iter(values)
+            mixed = (each if isinstance(each, str) else next(given) for each in arguments)
+            return method(type(self)(self.variant, address), *leading, *mixed)
+
+        def typed(each: Operand) -> Value:
+            dtype = "float64" if isinstance(each, float) else "int64"
+            return each if isinstance(each, Value) else self.code.constant(each, dtype)
+
+        name = " ".join([method.__name__, *(each for each in arguments if isinstance(each, str))])
+        return call(self, name, body, self.address, *(typed(v) for v in arguments if not isinstance(v, str)))
+
+    return outlined
+
+
+def subroutine(method: Callable[..., Any]) -> Callable[..., Value]:
+    """The method is called, and gives an int64."""
+
+    def call(part: "Part", name: str, body: Callable[..., Any], *values: Value) -> Value:
+        return part.code.subroutine(name, lambda *given: body((), *given), *values)
+
+    return _outlined(method, call)
+
+
+def sliced(method: Callable[..., Any]) -> Callable[..., Results]:
+    """The method is called for each `Slice`, which it takes first."""
+
+    def call(part: "Part", name: str, body: Callable[..., Any], *values: Value) -> Results:
+        return part.team.share(name, lambda share, *given: body([share], *given), *values)
+
+    return _outlined(method, call)
+
+
 class Part:
     def __init__(self, variant: Variant, address: Value) -> None:
         self.code, self.variant, self.address = address.code, variant, address
@@ -125,14 +193,32 @@ class Part:
         self.params = place.params.record(FftParams)
         self.dims = [self.params.dim_steps.record(DimSteps, index) for index in range(RANK)]
         self.work, self.state = place.scratch + self.params.work, state_of(address)
+        self.team = Team((place.worker == 0).select(place.callback, 0), self.params.slices)
 
-    def ask(self, request: str) -> Value:
+    def ask(self, request: str, word: Operand = 0) -> Value:
         """Python's answer, or null once it has said to stop."""
+        self.listen()
         answer = self.code.variable(0)
         with self.code.when(self.state.is_stopped.value == 0):
-            answer.value = self.place.ask.call(REQUESTS.index(request))
+            answer.value = requests.ask(self.place.callback, request, word)
             self.state.is_stopped.value = (answer.value == 0).to("int64")
         return answer.value
+
+    @subroutine
+    def listen(self) -> None:
+        """For Ctrl-C, or an error on another thread."""
+        with self.code.when(self.state.is_stopped.value == 0):
+            for leads in self.code.branches(self.place.worker == 0):
+                if leads:
+                    stops = requests.ask(self.place.callback, "leave to go on") == 0
+                else:
+                    stops = parallel.is_cancelled(self.place.worker)
+                self.state.is_stopped.value = stops.to("int64")
+
+    @property
+    def kernel(self) -> Value:
+        size = self.variant.planes * ITEMSIZE[self.variant.sample_dtype]
+        return self.params.weights + self.place.slot * taps_of(self.dims) * size
 
     def table(self, name: str) -> Value:
         return (self.params.tables + TABLES.index(name) * WORD).load()
@@ -158,11 +244,15 @@ class Part:
             self.place.samples, self.params.sample_count, index, self.variant.sample_dtype, lanes
         )
 
-    def rows(self) -> Iterator[tuple[Value, Value, Value]]:
+    @property
+    def wanted(self) -> list[Range]:
+        return [(0, count) for count in (self.place.planes, self.place.rows, self.place.width)]
+
+    def rows(self, share: Slice | None = None) -> Iterator[tuple[Value, Value, Value]]:
         """Each row of wanted sums: its first window, its index in a transform, and where it goes."""
-        place, (depth, down, _) = self.place, self.dims
-        for outer in self.code.range(0, place.planes):
-            for inner in self.code.range(0, place.rows):
+        place, (depth, down, _), (planes, rows, _) = self.place, self.dims, box(self.dims, self.wanted, share)
+        for outer in self.code.range(*planes):
+            for inner in self.code.range(*rows):
                 plane, row = outer * depth.stride, inner * down.stride
                 yield (
                     plane * depth.sample_step + row * down.sample_step,
@@ -177,43 +267,48 @@ class Part:
 
     def measure(self) -> Value:
         """Finds the samples' peak and the gain for it. Gives their energy, which may be out of range."""
-        dtype, count = self.variant.sample_dtype, self.variant.planes * self.params.sample_count
-        peak, energy = peak_and_energy(self.place.samples, count, dtype)
-        exponent = (peak.view("int64") >> _MANTISSA_BITS) - _BIAS
-        self.state.peak.value, self.state.gain.value = peak, two_to(-exponent, dtype).to("float64")
+        dtype, first = self.variant.sample_dtype, self.place.first_sample
+        count = (self.variant.planes - 1) * self.params.sample_count + self.place.end_sample - first
+        peak, energy = peak_and_energy(self.team, self.place.samples + first * ITEMSIZE[dtype], count, dtype)
+        self.state.peak.value, self.state.gain.value = peak, two_to(-exponent_of(peak), dtype).to("float64")
         return energy
 
-    def fill(self, work: Value, precision: str, read: Callable[[Value, int], Parts]) -> None:
-        code, (depth, down, row), lanes = self.code, self.dims, row_unit(self.code.vector_bytes)
-        for outer in code.range(0, depth.points):
-            for inner in code.range(0, down.points):
+    def fill(
+        self, work: Value, precision: str, read: Callable[[Value, int], Parts], share: Slice | None = None
+    ) -> None:
+        code, (depth, down, _), lanes = self.code, self.dims, row_unit(self.code.vector_bytes)
+        planes, rows, columns = box(self.dims, [(0, dim.points) for dim in self.dims], share)
+        for outer in code.range(*planes):
+            for inner in code.range(*rows):
                 source = outer * depth.sample_step + inner * down.sample_step
                 target = outer * depth.work_step + inner * down.work_step
-                for start in code.range(0, row.points, lanes):
+                for start in code.range(*columns, lanes):
                     for plane, values in enumerate(read(source + start, lanes)):
                         index = self.params.point_count * plane + target + start
                         (work + index * ITEMSIZE[precision]).store(values)
 
     def fill_with_samples(self, work: Value, precision: str, spectrum: Spectrum[Value]) -> None:
+        self.state.exponent.value = spectrum.exponent - exponent_of(self.state.gain.value)
+        self._fill_with_samples(work, precision)
+
+    @sliced
+    def _fill_with_samples(self, share: Slice, work: Value, precision: str) -> None:
         gain = self.state.gain.value
-        self.state.exponent.value = spectrum.exponent + _BIAS - (gain.view("int64") >> _MANTISSA_BITS)
         floor, gain = (FAINT[precision] / gain).to(precision), gain.to(precision)
 
         def read(index: Value, lanes: int) -> Parts:
             return [flushed(each.to(precision), floor) * gain for each in self.samples(index, lanes)]
 
-        self.fill(work, precision, read)
+        self.fill(work, precision, read, share)
 
     def correlate(self, work: Value, spectrum: Spectrum[Value]) -> None:
-        table = self.code.stack(WORD)
-        table.store(spectrum.planes)
-        self.params.transform.call(spectrum.passes, work, table, 1)
+        correlate(spectrum.plan, self.team.callback, work, spectrum.planes)
 
     def noise_in(
         self, work: Value, planes: int, precision: str, spectrum: Spectrum[Value], energy: Value
     ) -> tuple[Noise, Value]:
         """That of a transform whose samples had this energy; and the largest sum."""
-        largest, coherent = peak_and_energy(work, planes * self.params.point_count, precision)
+        largest, coherent = peak_and_energy(self.team, work, planes * self.params.point_count, precision)
         incoherent = energy * spectrum.energy.view("float64")
         scale = (coherent.max(incoherent) / self.params.point_count.to("float64")).intrinsic("sqrt")
         return Noise.of(scale, largest, precision, Value.max), largest
@@ -242,17 +337,11 @@ class Part:
         A word says which bins are occupied; the last takes all that fits no other. Samples two bins apart are
         still in one group. Complex sizes are only known roughly, and must be in adjacent bins.
         """
-        code, variant, parts = self.code, self.variant, part_count(self.variant.acc_dtype)
-        real, lanes = variant.real, VALUES_PER_RUN
-        integer, dropped = f"int{8 * ITEMSIZE[real]}", 8 * ITEMSIZE[real] - _BINS
-        width = EXPONENTS_PER_BIN[real] << (np.finfo(real).nmant - dropped)
-
-        def rank(sizes: Value) -> Value:
-            return (sizes.view(integer) >> dropped).to("int32")
-
+        code, variant, real = self.code, self.variant, self.variant.real
+        integer, dropped, width = _ranks(real)
         worth = self.state.worth.value if variant.unpacks else 1  # of the samples, beside the staged ones
         peak = (self.state.peak.value * worth).to(real)
-        top = code.variable(rank(peak).min(2**31 - 1 - width) + (width - 1))
+        top = code.variable(_rank(peak).min(2**31 - 1 - width) + (width - 1))
 
         def floor_of(bins: Value) -> Value:
             """The least size in so many."""
@@ -261,19 +350,30 @@ class Part:
 
         goes_on = code.flag(True)
         with code.loop(lambda: goes_on.value):
-            occupied = code.variable(code.constant(-(1 << _BINS - 1), "int32", lanes))
-            for start in code.range(0, self.params.sample_count * variant.channels, lanes):
-                at = self.place.scratch + self.params.staged + start * ITEMSIZE[variant.acc_dtype]
-                depth = top.value - rank(size(separated(at.load(real, lanes * parts), parts)))
-                number = (depth.view("uint32") >> (width.bit_length() - 1)).min(_BINS - 1)
-                occupied.value |= code.constant(1, "int32") << number.view("int32")
-            empty = -1 - (found := across(or_, occupied.value))
-            length = (empty & (empty >> 1) if parts == 1 else empty).trailing_zeros().min(_BINS - 2)
+            found = code.variable(code.constant(-(1 << _BINS - 1), "int32"))
+            for (occupied,) in self._occupied_bins(top.value).each("int32"):
+                found.value |= occupied
+            empty = -1 - found.value
+            gaps = empty & (empty >> 1) if part_count(variant.acc_dtype) == 1 else empty
+            length = gaps.trailing_zeros().min(_BINS - 2)
             self.state.foot.value = floor_of(length)
-            self.state.below.value = floor_of(length + (found >> length).trailing_zeros())
+            self.state.below.value = floor_of(length + (found.value >> length).trailing_zeros())
             goes_on.value = length == _BINS - 2
             top.value -= (_BINS - 3) * width
             goes_on.value &= top.value >= 0
+
+    @sliced
+    def _occupied_bins(self, share: Slice, top: Value) -> list[Value]:
+        code, variant, parts = self.code, self.variant, part_count(self.variant.acc_dtype)
+        lanes, (*_, width) = row_unit(code.vector_bytes), _ranks(variant.real)
+        first, end = (each * variant.channels for each in (self.place.first_sample, self.place.end_sample))
+        occupied = code.variable(code.constant(0, "int32", lanes))
+        for start in code.range(*share.of(first, end), lanes):
+            at = self.place.scratch + self.params.staged + start * ITEMSIZE[variant.acc_dtype]
+            depth = top - _rank(size(separated(at.load(variant.real, lanes * parts), parts)))
+            number = (depth.view("uint32") >> (width.bit_length() - 1)).min(_BINS - 1)
+            occupied.value |= code.constant(1, "int32") << number.view("int32")
+        return [across(or_, occupied.value)]
 
     def units(self, precision: str) -> tuple[Value, Value]:
         """Two factors that bring a transform's sums to the samples' units. One might be out of range."""
@@ -293,36 +393,18 @@ class Part:
             norm = Cell(self.place.ledger + column * WORD, "float64")
             (norm.value,) = modulus([norm.value, energy.intrinsic("sqrt") * units[0] * units[1] * worth])
 
-    def run_at(self, index: Value, dtype: str = "float64") -> tuple[Value, Parts]:
-        """Its offset and its weights."""
-        params, variant = self.params, self.variant
-        count = params.run_count * VALUES_PER_RUN
-        weights = params.weights + self.place.slot * count * (variant.planes * ITEMSIZE[variant.real])
-        stored = self.read(weights, count, index * VALUES_PER_RUN, variant.real, VALUES_PER_RUN)
-        return (params.runs + index * WORD).load(), [each.to(dtype) for each in stored]
-
-    def runs(self, first: Operand, end: Operand, dtype: str = "float64") -> Iterator[tuple[Value, Parts]]:
-        return (self.run_at(index, dtype) for index in self.code.range(first, end))
-
-    def window_sum(
-        self, window: Value, ranges: Iterable[tuple[Operand, Operand]], terms: Any = product
-    ) -> Parts:
-        """Of these runs, in float64. A run may reach past the samples, but only under zeros."""
-        zero = self.code.constant(0, self.variant.real, VALUES_PER_RUN)
-        totals = [CompensatedSum(zero) for _ in range(self.variant.planes)]
-        for first, end in ranges:
-            for offset, weights in self.runs(first, end):
-                used = size(weights) != 0
-                values = [used.select(each.to("float64"), 0) for each in self.samples(window + offset)]
-                for total, term in zip(totals, terms(weights, values), strict=False):
-                    total.add(term)
-        return [across(add, total.wide) for total in totals]
-
-    def magnitude(self, window: Value, first: Operand, end: Operand) -> Value:
-        """What these runs add to it at the least."""
-        return self.window_sum(window, [(first, end)], lambda a, b: [size(a) * size(b)])[0]
-
     def in_units(self, value: Value) -> Value:
         """Those of the last transform."""
         units = self.units("float64")
         return value / units[0] / units[1]
+
+
+def _ranks(real: str) -> tuple[str, int, int]:
+    """The integer type of a size, the low bits that its rank leaves out, and the ranks in a bin."""
+    dropped = 8 * ITEMSIZE[real] - _BINS
+    return f"int{8 * ITEMSIZE[real]}", dropped, EXPONENTS_PER_BIN[real] << (np.finfo(real).nmant - dropped)
+
+
+def _rank(sizes: Value) -> Value:
+    integer, dropped, _ = _ranks(sizes.dtype)
+    return (sizes.view(integer) >> dropped).to("int32")

@@ -1,43 +1,42 @@
-"""Shares tiles out among threads, a chunk at a time. A chunk is a fixed run of tiles, whoever takes it."""
+"""Runs a call's tiles as jobs: each thread on tiles of its own, or all as a team on one after another.
 
-import ctypes
-import threading
-from collections.abc import Callable
+The first job takes every tile. Where that is spared the guard's halo or the guard's tables, to save memory,
+it leaves the tiles that need them to further jobs. Wide integers are left to `Limbs`.
+"""
+
+from collections.abc import Iterator
 from functools import cache
-from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
 from faltung._arrays.numpy import address
 from faltung._core.cache import cached_property
-from faltung._core.guard import LARGEST_SAMPLE, largest_exact_scale
 from faltung._core.method import Addresses, Context
 from faltung._core.problem import Values
-from faltung._core.threads import run_on, worker_count, workers_worth
+from faltung._core.threads import run_on, worker_count
 from faltung._cpu import jit, load_store
-from faltung._cpu.fft import requests
-from faltung._cpu.fft.fallback import DirectFallback
-from faltung._cpu.fft.fast_path import emit_fast_path
-from faltung._cpu.fft.guard import emit_guard
+from faltung._cpu.fft.fast_path import STOPPED, emit_fast_path
 from faltung._cpu.fft.integers import Limbs
 from faltung._cpu.fft.kernels import Kernels
 from faltung._cpu.fft.layout import Layout, layout_of
 from faltung._cpu.fft.part import Report
-from faltung._cpu.fft.records import TABLES, FftParams
+from faltung._cpu.fft.records import Call
 from faltung._cpu.fft.reductions import Array, aligned
+from faltung._cpu.fft.requests import Requests
+from faltung._cpu.fft.team import give_help
 from faltung._cpu.fft.tiling import Tiling
-from faltung._cpu.fft.transform import emit_transform
+from faltung._cpu.parallel import Parallel
 
-# A chunk is long enough that Python's share of the time is small, and short enough to fit the cache.
-# Small problems get smaller chunks, so that there are a few to share out.
-_MOST_CHUNK_BYTES = 1 << 20
-_LEAST_CHUNK_BYTES = 1 << 16
-_CHUNKS_WANTED = 16
-# The threads' buffers stay within a budget, unless the threads are few. So do the limbs of wide integers.
+# The threads' buffers stay within a budget, unless the threads are few.
 _BUDGET_BYTES = 32 << 20
 _THREADS_BEYOND_BUDGET = 4
-_THREADS_WITH_LIMBS = 4
+# Threads take large tiles of their own only if each gets this many.
+_TILES_PER_THREAD = 4
+# A task has the tiles that share a kernel, so that its spectrum is made once, while that leaves this many.
+_LEAST_TASKS = 128
+# Further jobs take so many bytes of spectra at a time, and limbs so many of tiles.
+_BATCH_BYTES = 8 << 20
+_LIMB_BYTES = 1 << 20
 
 
 @cache
@@ -46,51 +45,17 @@ def _keep_freed_memory() -> None:
 
     Faulting buffers in again for every call takes longer than transforming them. So show it a large block.
     """
-    np.empty(16 << 20, np.uint8)
-
-
-class _Bound(NamedTuple):
-    kernels: Kernels
-    params: int
-    memory: load_store.Memory
-
-
-class _Buffers:
-    """The addresses of a worker's memory. It has none for the guard until its data needs that."""
-
-    def __init__(self, layout: Layout) -> None:
-        self._layout, self._held = layout, [aligned((layout.buffers[1],), "uint8")]
-        self.scratch, self.guard = address(self._held[0]), 0
-
-    def add_guard(self) -> int:
-        (_, mask_bytes, *offsets), size = self._layout.guard_buffers
-        routine = jit.routine(emit_guard, self._layout.variant)
-        self._held.append(memory := aligned((size,), "uint8"))
-        fields = routine, mask_bytes, *np.add(offsets, address(memory))
-        np.ndarray(len(fields), np.int64, memory)[:] = fields
-        self.guard = address(memory)
-        return self.guard
+    np.empty(31 << 20, np.uint8)
 
 
 class OverlapSave:
     def __init__(self, tiling: Tiling, values: Values, weights: Array) -> None:
         _keep_freed_memory()
-        self._tiling, self._weights, self._memory = tiling, weights, load_store.Memory()
-        layout = self._layout = layout_of(tiling)
-        self._loader, self._storer = (
-            self._memory.hold(load_store.with_values(params, tiling.problem, values, self._memory))
-            for params in (layout.loader, layout.storer)
+        self._values, self._weights, self._layout = values, weights, layout_of(tiling)
+        self._first = _Stage(
+            self._layout, values, Kernels(self._layout, weights, np.arange(len(weights)), {})
         )
-        self._direct = DirectFallback(tiling, layout, weights)
-        self._limb_threads = threading.Semaphore(_THREADS_WITH_LIMBS)
-        self._fast_path = jit.routine(emit_fast_path, layout.variant)
-        self._kept = self._bind(weights, np.arange(len(weights))) if tiling.keeps_spectra else None
-
-        tiles, tile_bytes = layout.loader.tiles, tiling.tile_bytes * layout.variant.channels
-        chunk_bytes = min(max(tiles * tile_bytes // _CHUNKS_WANTED, _LEAST_CHUNK_BYTES), _MOST_CHUNK_BYTES)
-        self._firsts = range(0, tiles, max(1, chunk_bytes // tile_bytes))
-        affordable = max(_BUDGET_BYTES // layout.buffers[1], _THREADS_BEYOND_BUDGET)
-        self._most_workers = min(len(self._firsts), affordable, workers_worth(tiling.seconds))
+        self._has_run = False
 
     def run(self, arrays: Addresses, context: Context) -> None:
         """Noise may pass beside an outlier, because the outlier's results dominate the L2 norm.
@@ -99,106 +64,130 @@ class OverlapSave:
         needs. Where a line of tiles falls short, those in deficit are redone strictly. So are all, if a later
         pass may hide an outlier's results behind a NaN.
         """
-        problem, layout = self._tiling.problem, self._layout
-        report = (ctypes.c_int64 * len(Report._fields))()
-        ledger = np.zeros((layout.loader.tiles, layout.variant.parts, 2))
-        movers = [self._loader, self._storer]
-        if load_store.has_masks(arrays):
-            _held = [load_store.with_masks(params, problem, arrays) for params in movers]
-            movers = list(map(address, _held))
-        shared = *movers, arrays["x"], arrays["out"], ctypes.addressof(report), address(ledger)
+        layout, run = self._layout, _Run(self._layout, arrays, worker_count(context.workers))
+        # The spectra of many kernels are cheaper to make on the way, for weights that are used once.
+        if layout.tiling.problem.kernels == 1 or (self._has_run and layout.tiling.keeps_spectra):
+            self._first.kernels.keep_spectra(run.workers)
+        self._has_run = True
+        numbers = np.arange(layout.loader.tiles) if self._first.kernels.has_spectra else layout.by_kernel
+        self._filter(run, numbers, is_strict=False)
+        report = Report(*run.report.tolist())
+        if layout.tiling.problem.pooled_later and report.any_lost:
+            self._filter(run, numbers, is_strict=True)
+        elif report.in_deficit and len(short := layout.short_tiles(run.ledger)):
+            self._filter(run, short, is_strict=True)
 
-        def may_hide() -> bool:
-            return bool(problem.pooled_later and Report(*report).any_lost)
+    def _filter(self, run: "_Run", numbers: Array, is_strict: bool) -> None:
+        if len(left := run.job(self._first, numbers, is_strict)):
+            for stage, batch in self._further(left):
+                stage.kernels.keep_spectra(run.workers)
+                run.job(stage, batch, is_strict)
 
-        self._filter(shared, context, None, may_hide)
-        if may_hide():
-            self._filter(shared, context, np.ones(len(ledger), bool))
-        elif Report(*report).in_deficit and (short := layout.short_tiles(ledger)).any():
-            self._filter(shared, context, short)
-
-    def _filter(
-        self,
-        shared: tuple[int, ...],
-        context: Context,
-        strictly: Array | None,
-        is_futile: Callable[[], bool] = bool,
-    ) -> None:
-        firsts, (loader, storer, x, out, *_) = iter(self._firsts), shared
-        by_thread: dict[int, _Buffers] = {}
-
-        def step() -> bool:
-            if (first := next(firsts, None)) is None or is_futile():
-                return False
-            numbers = np.arange(first, min(first + self._firsts.step, self._firsts.stop))
-            if strictly is not None and not len(numbers := numbers[strictly[numbers]]):
-                return True
-            bound, words = self._kept or self._bind_for(numbers), (*shared, strictly is not None)
-            thread = threading.get_ident()
-            buffers = by_thread.get(thread) or by_thread.setdefault(thread, _Buffers(self._layout))
-            numbers = self._rejected(bound, buffers, numbers, words)
-            if len(numbers) and self._direct.prepare(numbers):
-                numbers = self._rejected(bound, buffers, numbers, words)
-            if len(numbers) and not self._tiling.problem.exact_integer:
-                raise MemoryError("there is no room for a tile's buffers")
-            if len(numbers):
-                with self._limb_threads:
-                    self._limbs.run(loader, storer, numbers, x, out)
-            return True
-
-        run_on(min(worker_count(context.workers), self._most_workers), step)
-
-    def _rejected(self, bound: _Bound, buffers: _Buffers, numbers: Array, words: tuple[int, ...]) -> Array:
-        def answer(request: str) -> int:
-            if request == "guard":
-                return buffers.add_guard()
-            return bound.kernels.table(request) if request in TABLES else 1
-
-        listed = buffers.scratch, buffers.guard, address(numbers), len(numbers)
-        return numbers[: requests.call(self._fast_path, answer, bound.params, *listed, *words)]
-
-    def _bind_for(self, numbers: Array) -> _Bound:
-        """Where the kernels are too many to keep their spectra."""
-        used, slots = np.unique(self._layout.kernels(numbers)), np.empty(len(self._weights), np.int64)
-        slots[used] = np.arange(len(used))
-        return self._bind(self._weights[used], slots)
-
-    def _bind(self, weights: Array, slots: Array) -> _Bound:
-        tiling, layout, variant = self._tiling, self._layout, self._layout.variant
-        memory = load_store.Memory()
-        kernels, largest_sample = Kernels(tiling, weights), LARGEST_SAMPLE[variant.sample_dtype]
-        if variant.exact_integer:
-            gain = np.abs(weights.astype(np.float64)).reshape(len(weights), -1).sum(1).max()
-            largest_sample = largest_exact_scale(variant.precision) / max(1, gain)
-        round_price, wide_round_price = layout.round_prices
-        params = FftParams(
-            dim_steps=memory.hold(layout.dim_steps),
-            writes_in_place=layout.writes_in_place,
-            fade_exception=tiling.problem.fade_exception and not variant.omits_nan,
-            loss_spreads=tiling.problem.pool > 1
-            or (variant.parts > variant.channels * variant.planes and not variant.omits_nan),
-            **layout.buffers[0],
-            sample_count=prod(layout.staged_shape),
-            point_count=prod(tiling.points),
-            sum_count=prod(layout.sums_shape),
-            transform=jit.routine(emit_transform),
-            largest_sample=memory.hold(largest_sample, "float64"),
-            direct_params=address(self._direct.params),
-            driver=address(self._direct.driver),
-            round_price=round_price,
-            wide_round_price=wide_round_price,
-            direct_price=self._direct.price,
-            most_suspects=tiling.most_suspects,
-            most_listed=round_price // len(kernels.runs),
-            slots=memory.hold(slots),
-            tables=address(kernels.tables),
-            runs=address(kernels.runs),
-            run_count=len(kernels.runs),
-            weights=address(kernels.run_weights),
-            heaviest_runs=address(kernels.heaviest_runs),
-        )
-        return _Bound(kernels, memory.hold(params), memory)
+    def _further(self, numbers: Array) -> Iterator[tuple["_Stage", Array]]:
+        if self._first.kernels.has_spectra:
+            yield self._with_halo, numbers
+            return
+        layout, kernels = layout_of(self._layout.tiling.with_halo), self._layout.kernels(numbers)
+        used, at_once = np.unique(kernels), max(1, _BATCH_BYTES // layout.tiling.tile_bytes)
+        for some in np.split(used, range(at_once, len(used), at_once)):
+            slots = np.zeros(len(self._weights), np.int64)
+            slots[some] = np.arange(len(some))
+            stage = _Stage(layout, self._values, Kernels(layout, self._weights[some], slots, {}))
+            yield stage, numbers[(kernels >= some[0]) & (kernels <= some[-1])]
 
     @cached_property
-    def _limbs(self) -> Limbs:
-        return Limbs(self._tiling, self._layout, self._weights)
+    def _with_halo(self) -> "_Stage":
+        layout, first = layout_of(self._layout.tiling.with_halo), self._first.kernels
+        return _Stage(layout, self._values, Kernels(layout, first.weights, first.slots, first.spectra))
+
+
+class _Stage:
+    """A layout, bound to the values."""
+
+    def __init__(self, layout: Layout, values: Values, kernels: Kernels) -> None:
+        self.layout, self.kernels, self._memory = layout, kernels, load_store.Memory()
+        self._movers = [
+            self._memory.hold(load_store.with_values(params, layout.tiling.problem, values, self._memory))
+            for params in (layout.loader, layout.storer)
+        ]
+        self.routine = jit.routine(emit_fast_path, layout.variant)
+
+    def movers(self, arrays: Addresses, memory: load_store.Memory) -> tuple[int, int]:
+        """The loader and the storer, for one call."""
+        loader, storer = self._movers
+        if load_store.has_masks(arrays):
+            problem = self.layout.tiling.problem
+            loader, storer = (
+                memory.hold(load_store.with_masks(each, problem, arrays)) for each in self._movers
+            )
+        return loader, storer
+
+    @cached_property
+    def limbs(self) -> Limbs:
+        return Limbs(self.layout, self.kernels.weights)
+
+
+class _Run:
+    """One call."""
+
+    def __init__(self, layout: Layout, arrays: Addresses, workers: int) -> None:
+        self._arrays, self.workers = arrays, workers
+        self.report = np.zeros(len(Report._fields), np.int64)
+        self.ledger = np.empty((layout.loader.tiles, layout.variant.parts, 2))
+
+    def job(self, stage: _Stage, numbers: Array, is_strict: bool) -> Array:
+        """Gives the tiles that it leaves to further jobs."""
+        layout, kernels, memory = stage.layout, stage.kernels, load_store.Memory()
+        seconds = layout.tiling.seconds / layout.loader.tiles
+        affordable = max(_BUDGET_BYTES // layout.params.scratch_bytes, 1)
+        is_team = layout.params.slices > 1 and (
+            len(numbers) < _TILES_PER_THREAD * self.workers or affordable < self.workers
+        )
+        is_final, marks = kernels.has_spectra and layout.can_guard, numbers.copy()
+        per_task = (
+            1 if kernels.has_spectra else min(layout.tiles_per_kernel, len(numbers) // _LEAST_TASKS + 1)
+        )
+
+        def answer(request: str, words: list[int]) -> int:
+            if request == "help":
+                return give_help(words, seconds, self.workers)
+            if request == "memory":
+                memory.append(aligned((words[0],), "uint8"))
+                return address(memory[-1])
+            if request == "direct sums":
+                return kernels.direct_sums(words[0])
+            return (
+                1 if request == "leave to go on" else kernels.table(request, self.workers if is_team else 1)
+            )
+
+        with Requests(answer) as requests:
+            tiles = address(marks), len(marks), per_task, is_strict, is_final
+            shared = address(self.report), address(self.ledger), requests.of_caller, requests.of_helpers
+            call = memory.hold(Call(kernels.params, *stage.movers(self._arrays, memory), *tiles, *shared))
+            words = call, self._arrays["x"], self._arrays["out"]
+            if is_team:
+                status = jit.call(stage.routine, *words, 0)
+            else:
+                job = Parallel(stage.routine, -(-len(marks) // per_task), seconds * len(marks))
+                status = job(*words, min(self.workers, max(affordable, _THREADS_BEYOND_BUDGET)))
+        left: Array = marks[marks >= 0]
+        if status == STOPPED or (len(left) and is_final and not layout.variant.exact_integer):
+            raise MemoryError("there is no room for a tile's buffers")
+        if len(left) and is_final:
+            self._by_limbs(stage, left)
+            return left[:0]
+        return left
+
+    def _by_limbs(self, stage: _Stage, numbers: Array) -> None:
+        layout, limbs, memory = stage.layout, stage.limbs, load_store.Memory()
+        movers, at_once = stage.movers(self._arrays, memory), max(1, _LIMB_BYTES // layout.tiling.tile_bytes)
+        firsts = iter(range(0, len(numbers), at_once))
+
+        def step() -> bool:
+            if (first := next(firsts, None)) is not None:
+                some = numbers[first : first + at_once]
+                slots = stage.kernels.slots[layout.kernels(some)]
+                limbs.run(movers, some, slots, self._arrays["x"], self._arrays["out"])
+            return first is not None
+
+        run_on(min(self.workers, _THREADS_BEYOND_BUDGET, -(-len(numbers) // at_once)), step)

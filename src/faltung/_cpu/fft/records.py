@@ -4,6 +4,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from faltung._core.dtypes import is_integer, real_of
 from faltung._cpu.elements import part_count
+from faltung._cpu.records import UNBOUND
 
 T = TypeVar("T")
 
@@ -22,8 +23,10 @@ TABLES = (
     *(f"{support} shifts" for support in SUPPORTS),  # Shifts
     "witnesses",  # Witnesses
     "segments",  # Segments
+    "runs",  # Runs
+    "guard",  # GuardMemory, one for all kernels
 )
-REQUESTS = (*TABLES, "guard", "leave to go on")
+REQUESTS = (*TABLES, "direct sums", "memory", "help", "leave to go on")
 
 
 class Variant(NamedTuple):
@@ -55,46 +58,72 @@ class Variant(NamedTuple):
         return self.precision if is_integer(self.acc_dtype) else self.real
 
 
+class Call(NamedTuple, Generic[T]):
+    """What the threads of one job share, beside x and out."""
+
+    params: T  # -> FftParams
+    loader: T  # -> Params
+    storer: T
+    numbers: T  # -> those of the tiles, each to be replaced by -1 once it is done
+    length: T
+    tiles_per_task: T
+    is_strict: T
+    is_final: T  # or else a tile that the fast path cannot finish is left to another job
+    report: T  # -> Report
+    ledger: T
+    callback: T  # for the caller's requests
+    helper_callback: T
+
+
 class FftParams(NamedTuple, Generic[T]):
     dim_steps: T  # -> DimSteps for each axis of a tile
     writes_in_place: T
     fade_exception: T
     loss_spreads: T  # a sum that is not finite hides others in its tile: by pooling, or as one of two parts
-    # Bytes into scratch memory, which begins with the loader's tables. Some are the same buffer.
+    slices: T
+    # Bytes into scratch memory, which begins with the loader's spans. Some are the same buffer.
     storer_tables: T
+    slice_tables: T
     staged: T
     samples: T
     work: T
+    spectrum: T  # of the last kernel, where they are not kept
     planar: T
     sums: T
     suspects: T
+    scratch_bytes: T
+    slice_table_bytes: T
     # Values in each plane of the buffers:
     sample_count: T
     point_count: T
     sum_count: T
-    transform: T  # -> routine
-    largest_sample: T  # -> a float64
-    direct_params: T  # -> for each kernel, Params from `staged` to `sums`; or null
-    driver: T  # -> where the routine for those will be
+    most_suspects: T  # that the fast path lists in each slice
+    most_terms: T  # that it adds up for them
+    most_listed: T  # samples, whose products cost as much as a round
+    run_count: T
+    # Given with the values:
+    largest_sample: T = UNBOUND  # -> a float64
+    weights: T = UNBOUND  # -> by kernel and tap, of `Variant.sample_dtype`
+    slots: T = UNBOUND  # -> for each kernel, its place in the weights and the tables
+    tables: T = UNBOUND  # -> the address of each of TABLES, or null
+    recipe: T = UNBOUND  # -> Recipe, for spectra that are not kept
+    direct_sums: T = UNBOUND  # -> for each slot, the answer to that request; or null
+
+
+class GuardMemory(NamedTuple, Generic[T]):
+    """A worker's further buffers. A mask has a bit for each sample, or window's start.
+
+    Python's copy has their offsets, and a worker's own their addresses.
+    """
+
+    routine: T  # -> the guard itself
+    size: T
+    mask_bytes: T
     # Prices, in runs of a window that is summed on its own:
     round_price: T
     wide_round_price: T  # in float64
     direct_price: T  # of the whole tile, for each part
-    most_suspects: T  # that the fast path sums itself
-    most_listed: T  # samples, whose products cost as much as a round
-    slots: T  # -> for each kernel, its place in the tables
-    tables: T  # -> the address of each of TABLES, or null
-    runs: T  # -> the offset of each in a window
-    run_count: T
-    weights: T  # -> by kernel, plane and run
-    heaviest_runs: T  # -> for each kernel, one with a large weight
-
-
-class GuardMemory(NamedTuple, Generic[T]):
-    """The addresses of a worker's further buffers. A mask has a bit for each sample, or window's start."""
-
-    routine: T  # -> the guard itself
-    mask_bytes: T
+    # The buffers:
     pending: T  # windows whose sums do not stand yet
     marks: T  # samples
     hits: T  # windows
@@ -112,10 +141,40 @@ class DimSteps(NamedTuple, Generic[T]):
     sample_step: T
     work_step: T
     stride: T
+    taps: T
+    dilation: T
+    is_sliced: T
+    is_circular: T  # windows wrap around the samples, which have no halo
+    pads_with_zeros: T
+
+
+class Extent(NamedTuple, Generic[T]):
+    """Along an axis of a tile, the samples that are not known to be zero."""
+
+    begin: T
+    end: T
+
+
+class Recipe(NamedTuple, Generic[T]):
+    """For making spectra."""
+
+    routine: T  # -> `emit_spectra`
+    dim_steps: T
+    plan: T  # -> a transform's
+    slices: T
+    values: T  # in a spectrum
+    gain: T
+
+
+class Runs(NamedTuple, Generic[T]):
+    """The taps as runs of adjacent values, in which zeros fill the gaps."""
+
+    offsets: T  # -> that of each in a window
+    weights: T  # -> by plane and run
 
 
 class Spectrum(NamedTuple, Generic[T]):
-    passes: T
+    plan: T  # -> a transform's
     planes: T
     energy: T  # a float64: the kernel's, as the noise sees it
     exponent: T  # of the power of two that both leave out

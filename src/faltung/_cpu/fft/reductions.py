@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 
 from faltung._arrays.numpy import address
 from faltung._core.dtypes import ITEMSIZE
-from faltung._cpu import jit
 from faltung._cpu.builder import CACHE_LINE, Code, Value
+from faltung._cpu.fft.team import Slice, Team
 
 Array: TypeAlias = NDArray[Any]
 
-_REALS = {"f": "float32", "d": "float64", "F": "float32", "D": "float64"}
 # Several registers' worth at a time, so that additions do not wait for each other.
 _LANES = 16
 ROW_WIDTHS = (_LANES, 4, 1)
@@ -35,41 +34,37 @@ class Energy:
         self._total = code.variable(code.constant(0, real, lanes))
 
     def add(self, squares: Value) -> None:
-        self._total.value += _filled(squares, self._total.value.lanes)
+        self._total.value += filled(squares, self._total.value.lanes)
 
     @property
     def total(self) -> Value:
         return across(add, self._total.value).to("float64")
 
 
-def peaks_and_energies(stack: Array) -> tuple[Array, Array]:
-    """Each tile's largest real or imaginary part in size, passing over NaN; and its sum of squares."""
-    stack, found = np.ascontiguousarray(stack), np.empty((len(stack), 2))
-    scan = jit.routine(_emit_peaks_and_energies, _REALS[stack.dtype.char])
-    jit.call(scan, address(stack), len(stack), stack[0].nbytes, address(found))
-    return found[:, 0], found[:, 1]
+def peak_and_energy(team: Team, first: Value, count: Value, real: str) -> tuple[Value, Value]:
+    """The largest of these values in size, passing over NaN; and their sum of squares. Both are float64."""
+
+    def step(share: Slice, first: Value, count: Value) -> tuple[Value, Value]:
+        begin, end = share.of(0, count)
+        return _peak_and_energy(first + begin * ITEMSIZE[real], end - begin, real)
+
+    peak, energy = (first.code.variable(first.code.constant(0, "float64")) for _ in range(2))
+    for largest, squares in team.share(f"measure {real}", step, first, count).each("float64", "float64"):
+        peak.value, energy.value = largest.max(peak.value), energy.value + squares
+    return peak.value, energy.value
 
 
-def _emit_peaks_and_energies(code: Code, real: str) -> None:
-    stack, tiles, tile_bytes, found = code.arguments(4)
-    for tile in code.range(0, tiles):
-        both = peak_and_energy(stack + tile * tile_bytes, tile_bytes // ITEMSIZE[real], real)
-        found.put_record(both, tile)
-    code.finish()
-
-
-def peak_and_energy(first: Value, count: Value, real: str) -> tuple[Value, Value]:
-    """What `peaks_and_energies` finds for one tile, as float64."""
+def _peak_and_energy(first: Value, count: Value, real: str) -> tuple[Value, Value]:
     code, width = first.code, 4 * first.code.lanes(real)
     peak, energy = code.variable(code.constant(0, real, width)), Energy(code, real, width)
-    for start, lanes in code.vectors(count, (width, 1)):
+    for start, lanes in code.vectors(count, (width, 8, 1)):
         values = (first + start * ITEMSIZE[real]).load(real, lanes)
-        peak.value = _filled(abs(values), width).max(peak.value)
+        peak.value = filled(abs(values), width).max(peak.value)
         energy.add(values * values)
     return across(Value.max, peak.value).to("float64"), energy.total
 
 
-def _filled(values: Value, lanes: int = _LANES) -> Value:
+def filled(values: Value, lanes: int = _LANES) -> Value:
     """A vector, filled up with zeros."""
     zeros = values.code.constant(0, values.dtype, values.lanes)
     return values.shuffled((min(lane, values.lanes) for lane in range(lanes)), zeros)

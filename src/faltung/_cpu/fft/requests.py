@@ -1,58 +1,77 @@
-"""A way back into Python for a long routine: to have a table made, or to hear of Ctrl-C."""
+"""A way back into Python for a long routine: to have a table made, to get help, or to hear of Ctrl-C."""
 
 import ctypes
 import threading
 from collections.abc import Callable, Generator
+from types import TracebackType
 
 from faltung._core.threads import check_cancelled
-from faltung._cpu import jit
+from faltung._cpu.builder import WORD, Operand, Value
 from faltung._cpu.fft.records import REQUESTS
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
-_Answer = Callable[[str], int]
+_MOST_WORDS = 3
+_Request = ctypes.c_int64 * (1 + _MOST_WORDS)
+
+# Takes one of REQUESTS and its words. It must not give 0.
+Answer = Callable[[str, list[int]], int]
 
 
-class _Line(threading.local):
-    """Each thread's callback. It resumes a generator, inside its `try`.
+def ask(callback: Value, request: str, *words: Operand) -> Value:
+    """Python's answer; or 0, after which the routine must return soon."""
+    record = callback.code.stack((1 + _MOST_WORDS) * WORD)
+    for index, word in enumerate((REQUESTS.index(request), *words)):
+        (record + index * WORD).store(word)
+    return callback.call(record)
 
-    A function could be interrupted before its first statement, and ctypes would swallow the exception.
-    """
 
-    def __init__(self) -> None:
-        self.answers: list[_Answer] = []
-        self.errors: list[BaseException] = []
-        server = _serve(self.answers, self.errors)
+class Requests:
+    """Answers the routines that run inside a `with`, one at a time. Its end raises what an answer did."""
+
+    def __init__(self, answer: Answer) -> None:
+        self._errors: list[BaseException] = []
+        reply = _replying(answer, self._errors)
+        server = _serve(reply, self._errors)
         next(server)
-        self._callback = _CALLBACK(server.send)
-        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        self._callbacks = _CALLBACK(server.send), _CALLBACK(reply)
+        self.of_caller, self.of_helpers = (ctypes.c_int64.from_buffer(each).value for each in self._callbacks)
+
+    def __enter__(self) -> "Requests":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if self._errors and not error:
+            raise self._errors[0]
 
 
-def _serve(answers: list[_Answer], errors: list[BaseException]) -> Generator[int, int, None]:
-    reply = 0
+def _replying(answer: Answer, errors: list[BaseException]) -> Callable[[int], int]:
+    lock = threading.Lock()
+
+    def reply(address: int) -> int:
+        try:
+            check_cancelled()
+            request, *words = _Request.from_address(address)
+            with lock:
+                return 0 if errors else answer(REQUESTS[request], words)
+        except BaseException as error:
+            errors.append(error)
+            return 0
+
+    return reply
+
+
+def _serve(reply: Callable[[int], int], errors: list[BaseException]) -> Generator[int, int, None]:
+    """Ctrl-C could interrupt a function before its `try`, and ctypes would swallow the exception.
+
+    A generator resumes inside it.
+    """
+    result = 0
     while True:
         try:
             while True:
-                request = yield reply
-                check_cancelled()
-                reply = answers[-1](REQUESTS[request])
+                result = reply((yield result))
         except GeneratorExit:
             return
         except BaseException as error:
             errors.append(error)
-            reply = 0
-
-
-_line = _Line()
-
-
-def call(routine: int, answer: _Answer, *words: int) -> int:
-    """The routine's first argument takes an index into REQUESTS. It must return soon if that gives it 0."""
-    _line.answers.append(answer)
-    try:
-        result = jit.call(routine, _line.address, *words)
-    finally:
-        _line.answers.pop()
-        errors, _line.errors[:] = _line.errors[:], []
-    if errors:
-        raise errors[0]
-    return result
+            result = 0

@@ -4,13 +4,17 @@ Samples and taps are cut into *segments* at the same flat offsets. A segment's w
 sample that they may meet bound its terms, and the segment with the greatest bound witnesses the magnitude.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from operator import add
+from typing import Any
 
 import numpy as np
 
-from faltung._cpu.builder import WORD, Value
-from faltung._cpu.fft.masks import Masks, bits, subroutine
-from faltung._cpu.fft.part import size
+from faltung._cpu.builder import WORD, Operand, Value
+from faltung._cpu.compensated import CompensatedSum
+from faltung._cpu.expression import Parts
+from faltung._cpu.fft.masks import Masks, bits
+from faltung._cpu.fft.part import product, size, subroutine
 from faltung._cpu.fft.records import BLOCK, MOST_SEGMENTS, Segment, Segments
 from faltung._cpu.fft.reductions import across
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
@@ -19,6 +23,33 @@ _MOST_SURVEYED, _LEAST_WINDOWS_PER_SURVEYED = 8, 64
 
 
 class Selection(Masks):
+    def run_at(self, index: Value, dtype: str = "float64") -> tuple[Value, Parts]:
+        """Its offset and its weights."""
+        count, (offsets, weights) = self.params.run_count * VALUES_PER_RUN, self.run_table
+        stored = self.read(weights, count, index * VALUES_PER_RUN, self.variant.real, VALUES_PER_RUN)
+        return (offsets + index * WORD).load(), [each.to(dtype) for each in stored]
+
+    def runs(self, first: Operand, end: Operand, dtype: str = "float64") -> Iterator[tuple[Value, Parts]]:
+        return (self.run_at(index, dtype) for index in self.code.range(first, end))
+
+    def window_sum(
+        self, window: Value, ranges: Iterable[tuple[Operand, Operand]], terms: Any = product
+    ) -> Parts:
+        """Of these runs, in float64. A run may reach past the samples, but only under zeros."""
+        zero = self.code.constant(0, self.variant.real, VALUES_PER_RUN)
+        totals = [CompensatedSum(zero) for _ in range(self.variant.planes)]
+        for first, end in ranges:
+            for offset, weights in self.runs(first, end):
+                used = size(weights) != 0
+                values = [used.select(each.to("float64"), 0) for each in self.samples(window + offset)]
+                for total, term in zip(totals, terms(weights, values), strict=False):
+                    total.add(term)
+        return [across(add, total.wide) for total in totals]
+
+    def magnitude(self, window: Value, first: Operand, end: Operand) -> Value:
+        """What these runs add to it at the least."""
+        return self.window_sum(window, [(first, end)], lambda a, b: [size(a) * size(b)])[0]
+
     @subroutine
     def find_levels(self) -> None:
         """The largest size in each segment and the next, between which a block's windows slide."""

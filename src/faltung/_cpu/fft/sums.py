@@ -13,8 +13,8 @@ from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu.builder import WORD, Value
 from faltung._cpu.compensated import CompensatedSum
 from faltung._cpu.expression import Parts, multiply_add
-from faltung._cpu.fft.masks import BYTE, WORD_BITS, subroutine
-from faltung._cpu.fft.part import product
+from faltung._cpu.fft.masks import BYTE, WORD_BITS
+from faltung._cpu.fft.part import product, subroutine
 from faltung._cpu.fft.records import BLOCK
 from faltung._cpu.fft.segments import Selection
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
@@ -162,7 +162,7 @@ class Sums(Selection):
         low, high = self.code.variable(0), self.code.variable(self.params.run_count)
         with self.code.loop(lambda: low.value < high.value):
             middle = (low.value + high.value) >> 1
-            is_before = (self.params.runs + middle * WORD).load() < offset
+            is_before = (self.run_table.offsets + middle * WORD).load() < offset
             low.value = is_before.select(middle + 1, low.value)
             high.value = is_before.select(high.value, middle)
         return low.value

@@ -11,21 +11,28 @@ from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
 from faltung._core.problem import Problem
 from faltung._cpu import jit
 from faltung._cpu.dims import UNIT_AXIS, has_channels
-from faltung._cpu.fft.transform import radices, units
+from faltung._cpu.fft.team import MOST_SLICES
+from faltung._cpu.fft.transform import Shape, radices, units
 
 _MOST_POINTS = 2**29
 _ODD_FACTORS = (1, 3, 5, 9, 15)
 # A tile may always be this large; and, by its rank, so many times the kernel, up to a point.
 _SMALL_TILE_BYTES = 1 << 21
 _AMPLE_GROWTH = {1: 8, 2: 20, 3: 80}
-_AMPLE_POINTS = 2**23
+_AMPLE_BYTES = 64 << 20
+# Beyond that, a tile is no more than this much larger than two inputs of the kernel's size need.
+_MOST_SPARE = 1.5
+# A smaller tile is one thread's work.
+_LEAST_SLICED_BYTES = 1 << 20
+_SLICE_BYTES = 64 << 10
 # A tile holds whole pooling windows. Larger ones are left to a second pass.
 _MOST_POOLED = 2**16
-# The share of a float32 transform's sums that are suspect, if they are noise around zero. Under a long kernel
-# it costs more to sum them again than to transform in float64.
+# The share of a float32 transform's sums that are suspect, if they are noise around zero.
 _SUSPECT_SHARE = 3e-4
 _SPARE_SUSPECTS = 8
-_TAPS_SURELY_FLOAT32 = 2**12
+# Where one tile holds all of x, the windows at its edges hold few samples. Many are suspect, and cheap.
+_SUSPECT_SHARE_AT_EDGES = 1 / 64
+_SUSPECT_TERMS_PER_POINT = 8
 # The spectra of many kernels are kept up to this size, or a multiple of the weights'; else made as needed.
 _KEPT_SPECTRA_BYTES = 1 << 24
 _KEPT_POINTS_PER_TAP = 8
@@ -43,11 +50,12 @@ _POINT_AND_PASS = 0.075  # there and back
 _POINT_AND_UNCACHED_LEVEL = 0.055
 _CACHED_TILE_BYTES = 128 << 10
 _POINT_INTERLEAVED = 0.3  # with other channels, or with its imaginary part
+_FOLDED = 1.3  # a real tile that is circular along its first axis, beside one that is not
 _SUM = 0.45
 _SAMPLE_APART = 0.5  # for each doubling of the step between those of a row in x
 _MOST_DOUBLINGS = 9
 _POINT_GUARDED = 0.3  # for each transform that the guard makes
-_POINT_OF_A_SPECTRUM = 4.0  # that is not kept
+_SPECTRUM = 0.6  # of a tile's transform, there and back
 _SUSPECT = 25.0
 _SUSPECT_TAP = 0.1
 
@@ -58,6 +66,7 @@ class FftDim(NamedTuple):
     axis: Axis
     points: int  # of the transform
     sums: int  # that a tile yields
+    is_circular: bool = False  # the transform's own wrapping around is the boundary
 
     @property
     def hop(self) -> int:
@@ -70,11 +79,6 @@ class FftDim(NamedTuple):
         return self.axis.span(self.sums)
 
     @property
-    def width(self) -> int:
-        """Samples in a tile. Any beyond the transform's length are zeros, like those they wrap onto."""
-        return max(self.points, -(-self.span // VALUES_PER_RUN) * VALUES_PER_RUN)
-
-    @property
     def tiles(self) -> int:
         return -(-self.axis.sums // self.sums)
 
@@ -84,6 +88,23 @@ class Tiling(NamedTuple):
     dims: tuple[FftDim, ...]
     precision: str  # the real type of a tile's first transform
     seconds: float
+    has_halo: bool = False  # circular axes are staged with one, as the guard needs
+
+    @property
+    def is_circular(self) -> bool:
+        return any(dim.is_circular for dim in self.dims)
+
+    @property
+    def with_halo(self) -> "Tiling":
+        return self._replace(has_halo=self.is_circular)
+
+    def shape(self, precision: str, has_complex_weights: bool) -> Shape:
+        return Shape(self.points, precision, has_complex_weights, self.dims[0].is_circular, self.slices)
+
+    @property
+    def slices(self) -> int:
+        size = self.tile_bytes
+        return min(size // _SLICE_BYTES, MOST_SLICES) if size >= _LEAST_SLICED_BYTES else 1
 
     @property
     def points(self) -> tuple[int, ...]:
@@ -95,7 +116,8 @@ class Tiling(NamedTuple):
 
     @property
     def keeps_spectra(self) -> bool:
-        return bool(_keeps_spectra(self.problem, self.precision, prod(self.points)))
+        is_small = self.problem.kernels * self.tile_bytes <= _KEPT_SPECTRA_BYTES
+        return is_small or prod(self.points) <= _KEPT_POINTS_PER_TAP * self.problem.taps
 
     def round_seconds(self, precision: str) -> float:
         """For one transform of a tile that the guard makes, and its look at the result."""
@@ -111,11 +133,17 @@ class Tiling(NamedTuple):
 
     @property
     def most_suspects(self) -> int:
-        """So many cost the fast path less than the guard would; or noise may well have them."""
-        usual = prod(dim.sums for dim in self.dims) * _SUSPECT_SHARE * (self.precision == "float32")
-        return int(
-            max(_SPARE_SUSPECTS + 3 * usual, prod(self.points) * _POINT_GUARDED / _window(self.problem))
-        )
+        """In a slice. So many cost the fast path less than the guard would; or noise may well have them."""
+        sums = prod(dim.sums for dim in self.dims) / self.slices
+        usual = sums * _SUSPECT_SHARE * (self.precision == "float32")
+        cheap = prod(self.points) / self.slices * _POINT_GUARDED / _window(self.problem)
+        at_edges = sums * _SUSPECT_SHARE_AT_EDGES * all(dim.tiles == 1 for dim in self.dims)
+        return int(max(_SPARE_SUSPECTS + 3 * usual + at_edges, cheap))
+
+    @property
+    def most_terms(self) -> int:
+        """That a slice's suspects may take, to be summed again."""
+        return _SUSPECT_TERMS_PER_POINT * prod(self.points) // self.slices + 2 * self.problem.taps
 
 
 def row_unit(vector_bytes: int) -> int:
@@ -135,17 +163,16 @@ def best_tiling(problem: Problem, pads_with_zeros: bool) -> Tiling | None:
     pools_others = problem.pool > prod(axis.pool for axis in axes)
     if len(axes) not in _AMPLE_GROWTH or pools_others or problem.pool > _MOST_POOLED or least > _MOST_POINTS:
         return None
+    precision = "float64" if problem.exact_integer else real_of(problem.acc_dtype)
     # Tiles grow with the kernel, and never with the input.
-    ample = min(_AMPLE_GROWTH[len(axes)] * least, _AMPLE_POINTS)
+    most = max(_AMPLE_BYTES / _point_bytes(problem, precision), _MOST_SPARE * 2 ** len(axes) * least)
+    ample = min(_AMPLE_GROWTH[len(axes)] * least, int(most), _MOST_POINTS)
     longest = max(ample, _SMALL_TILE_BYTES // ITEMSIZE["float32"]) / least
     choices = [
         _dim_choices(axis, unit, longest, pads_with_zeros)
         for axis, unit in zip(axes, units(len(axes), row_unit(jit.host().vector_bytes)), strict=True)
     ]
-    precisions = ["float64" if problem.exact_integer else real_of(problem.acc_dtype)]
-    if precisions == ["float32"] and problem.taps > _TAPS_SURELY_FLOAT32:
-        precisions.append("float64")
-    return min((_best(problem, choices, real, ample) for real in precisions), key=lambda best: best.seconds)
+    return _best(problem, choices, precision, ample)
 
 
 def _best(problem: Problem, choices: list[list[FftDim]], precision: str, ample: int) -> Tiling:
@@ -161,16 +188,20 @@ def _best(problem: Problem, choices: list[list[FftDim]], precision: str, ample: 
     channels, parts = channels_of(problem).outputs, 1 + is_complex(problem.acc_dtype)
     tiles = tiles * prod(axis.sums for axis in problem.axes if axis.taps == 1) / channels
     per_point = _per_point(problem, precision, points, passes) + _ROW / facts[-1][:, 0]
-    per_point += np.where(_keeps_spectra(problem, precision, points), 0, _POINT_OF_A_SPECTRUM)
     per_point += _POINT_INTERLEAVED if channels * parts > 1 else 0
-    transforming = tiles * channels * parts * (_TILE + points * per_point)
+    if not is_complex(problem.weight_dtype):
+        per_point[[dim.is_circular for dim in choices[0]]] *= _FOLDED
+    transforms = tiles * channels * parts + problem.kernels * _SPECTRUM * (
+        1 + is_complex(problem.weight_dtype)
+    )
+    transforming = transforms * (_TILE + points * per_point)
     storing = problem.sums * _SUM * ITEMSIZE[problem.acc_dtype] / ITEMSIZE["float32"]
-    repairing = problem.sums * parts * _SUSPECT_SHARE * _window(problem) if precision == "float32" else 0
     step = max(1, abs(choices[-1][0].axis.x_step) / channels)
     gathering = problem.samples * _SAMPLE_APART * min(log2(step), _MOST_DOUBLINGS)
-    # One core idles through a lone tile, and through half of the last of many.
-    idling = 1 + np.where(tiles == 1, 1, 0.5) / tiles
-    seconds = (_CALL + (transforming + storing + repairing + gathering) * idling) * 1e-9
+    # One core idles through a lone tile, and through half of the last of many, unless it can join a team.
+    is_sliced = points * _point_bytes(problem, precision) >= _LEAST_SLICED_BYTES
+    idling = 1 + np.where(is_sliced, 0, np.where(tiles == 1, 1, 0.5) / tiles)
+    seconds = (_CALL + (transforming + storing + gathering) * idling) * 1e-9
     roomy = max(ample, _SMALL_TILE_BYTES // _point_bytes(problem, precision), 2 * points.min())
     best = np.unravel_index(np.argmin(np.where(points <= roomy, seconds, np.inf)), points.shape)
     dims = tuple(each[index] for each, index in zip(choices, best, strict=True))
@@ -192,8 +223,8 @@ def _shrinkage(rank: int, precision: str) -> list[int]:
 
 @cache
 def _passes(points: int, shrinkage: int) -> int:
-    """One of radix 5 spills, and counts twice."""
-    return sum(1 + (radix == 5) for radix in radices(points // shrinkage))
+    """One of radix 5 or 7 spills, and counts twice."""
+    return sum(1 + (radix >= 5) for radix in radices(points // shrinkage))
 
 
 def _window(problem: Problem) -> float:
@@ -205,12 +236,6 @@ def _window(problem: Problem) -> float:
 
 def _point_bytes(problem: Problem, precision: str) -> int:
     return ITEMSIZE[precision] * (1 + is_complex(problem.acc_dtype))
-
-
-def _keeps_spectra(problem: Problem, precision: str, points: Any) -> Any:
-    spectra_bytes = problem.kernels * points * _point_bytes(problem, precision)
-    is_small = (spectra_bytes <= _KEPT_SPECTRA_BYTES) | (points <= _KEPT_POINTS_PER_TAP * problem.taps)
-    return is_small | (problem.kernels == 1)
 
 
 def _dim_choices(axis: Axis, unit: int, growth: float, pads_with_zeros: bool) -> list[FftDim]:
@@ -225,11 +250,15 @@ def _dim_choices(axis: Axis, unit: int, growth: float, pads_with_zeros: bool) ->
     limit = 2 * max(unit, min(enough, ceil(max(growth / 2, 1) * least)))
     bases = [unit * odd for odd in _ODD_FACTORS]
     lengths = sorted(base << twos for base in bases for twos in range((limit // base).bit_length()))
-    return [
+    choices = [
         FftDim(axis, points, axis.sums if points >= enough else _sums_from(axis, points))
         for points in lengths
         if points >= min(least, enough)
     ]
+    wraps = axis.boundary == "wrap" and max(axis.extent, enough - axis.extent + 1) <= axis.length < enough
+    if wraps and axis.length % unit == 0 and prod(radices(axis.length)) == axis.length:
+        choices.append(FftDim(axis, axis.length, axis.sums, is_circular=True))
+    return choices
 
 
 def _sums_from(axis: Axis, points: int) -> int:

@@ -10,8 +10,8 @@ import numpy as np
 from faltung._core.dtypes import ITEMSIZE
 from faltung._core.guard import Noise
 from faltung._cpu.builder import WORD, Value
-from faltung._cpu.fft.masks import BYTE, bits, subroutine
-from faltung._cpu.fft.part import flushed, size, two_to
+from faltung._cpu.fft.masks import BYTE, bits
+from faltung._cpu.fft.part import flushed, size, subroutine, two_to
 from faltung._cpu.fft.records import BLOCK, WITNESSES, Segments, Spectrum, Witnesses
 from faltung._cpu.fft.reductions import Energy, peak_and_energy
 from faltung._cpu.fft.sums import Sums
@@ -21,9 +21,9 @@ from faltung._cpu.fft.tiling import VALUES_PER_RUN
 class Judge(Sums):
     def noise_of(self, work: Value, planes: int, precision: str, spectrum: Spectrum[Value]) -> Noise:
         """Transforms a buffer that has been filled."""
-        _, energy = peak_and_energy(work, planes * self.params.point_count, precision)
+        _, energy = peak_and_energy(self.team, work, planes * self.params.point_count, precision)
         self.correlate(work, spectrum)
-        self.spend(self.params.round_price)
+        self.spend(self.memory.round_price)
         return self.noise_in(work, planes, precision, spectrum, energy)[0]
 
     def judge(self, precision: str, witnesses: Witnesses[Value]) -> None:
@@ -48,7 +48,7 @@ class Judge(Sums):
         """By the terms of the segment that served the last block, or else of the one that promises most."""
         code, pending, real, units = self.code, self.memory.pending, self.variant.real, self.units("float64")
         least, first, end = (self.least * units[0] * units[1]).to(real), code.variable(0), code.variable(0)
-        budget = code.variable(self.params.round_price // 3)  # for searching
+        budget = code.variable(self.memory.round_price // 3)  # for searching
         with self.entry("segments", Segments) as segments:
             for start, _ in self.blocks(mask):
                 for attempt in code.range(0, 1 + (budget.value > 0).to("int64")):
