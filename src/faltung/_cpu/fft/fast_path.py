@@ -124,7 +124,7 @@ class _FastPath:
 class _FastPart(Check):
     @subroutine
     def allocate(self, size: Value) -> Value:
-        """One of a worker's two blocks. NumPy gets huge pages for a large tile's, which fault in sooner."""
+        """One of a worker's two blocks. Small ones come from its own heap, without the GIL."""
         code, state, memory = self.code, self.state, self.code.variable(0)
         for is_large in code.branches(self.params.slices > 1):
             if is_large:

@@ -37,6 +37,7 @@ class _Guard(Judge):
     def run(self, has_estimates: Value) -> Value:
         code, state, pending = self.code, self.state, self.memory.pending
         state.has_carry.value, state.level_shift.value = 0, 0
+        self.make_room_for_ranges()
         self.want_all()
         with code.when(~has_estimates):
             self._prepare()

@@ -15,7 +15,6 @@ from faltung._cpu.dims import UNIT_AXIS, TileDim, padded_pitch, rounded_up
 from faltung._cpu.fft.masks import MASK_SLACK, WORD_BITS
 from faltung._cpu.fft.records import (
     BLOCK,
-    MOST_SEGMENTS,
     RANK,
     DimSteps,
     FftParams,
@@ -150,7 +149,6 @@ class Layout:
         )
         sizes = dict.fromkeys(("pending", "marks", "hits", "other_hits"), mask_bytes + MASK_SLACK) | {
             "levels": (samples // BLOCK + 2) * WORD,
-            "ranges": 2 * MOST_SEGMENTS * WORD,
             "wide": wide * (variant.precision != "float64"),
             "spare": spare,
             "carry_lost": carry * (variant.real == "float64"),

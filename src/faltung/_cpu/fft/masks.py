@@ -14,13 +14,15 @@ from typing import NamedTuple, TypeVar
 from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu.builder import WORD, Value
 from faltung._cpu.expression import Parts
-from faltung._cpu.fft.part import Part, size, subroutine
+from faltung._cpu.fft.part import Part, box, size, sliced, subroutine
 from faltung._cpu.fft.records import BLOCK, GuardMemory, Runs, Shift, Shifts, Spectrum, Variant
+from faltung._cpu.fft.team import Slice
 
 R = TypeVar("R")
 
 BYTE, WORD_BITS = 8, 64
 _WORDS_AT_ONCE = 8
+_BYTES_PER_TURN = 128  # slices take a mask's words in turns, since its members crowd together
 _RUNS_BETWEEN_REQUESTS = 1 << 24
 MASK_SLACK = 2 * _WORDS_AT_ONCE * WORD  # bytes that a shift may touch past a mask's end
 
@@ -73,16 +75,19 @@ class Masks(Part):
     def clear(self, first: Value, count: Value | None = None) -> None:
         first.fill(0, self.memory.mask_bytes if count is None else count)
 
-    def words(self, mask: Value) -> Iterator[tuple[Value, Value]]:
+    def words(self, mask: Value, share: Slice | None = None) -> Iterator[tuple[Value, Value]]:
         """Those with a bit set, and the index of their first."""
-        for offset in self.code.range(0, self.memory.mask_bytes, WORD):
-            word = (mask + offset).load()
-            with self.code.when(word != 0):
-                yield word, offset * BYTE
+        code, end = self.code, self.memory.mask_bytes
+        length = _BYTES_PER_TURN if share else end
+        for turn in code.range(share.number * length, end, share.slices * length) if share else [0]:
+            for offset in code.range(turn, end.min(turn + length), WORD):
+                word = (mask + offset).load()
+                with code.when(word != 0):
+                    yield word, offset * BYTE
 
-    def blocks(self, mask: Value) -> Iterator[tuple[Value, Value]]:
+    def blocks(self, mask: Value, share: Slice) -> Iterator[tuple[Value, Value]]:
         """The start and the bits of those that have a member."""
-        for _, first in self.words(mask):
+        for _, first in self.words(mask, share):
             for start in self.code.range(first, first + WORD_BITS, BLOCK):
                 members = bits(mask, start, BLOCK).to("int64")
                 with self.code.when((members != 0) & (self.state.is_stopped.value == 0)):
@@ -103,11 +108,15 @@ class Masks(Part):
                 due.value += step
                 yield first + word.trailing_zeros()
 
-    def vectors(self, mask: Value | None, widths: Sequence[int] = (BYTE,)) -> Iterator[Vector]:
+    def vectors(
+        self, mask: Value | None, share: Slice | None = None, widths: Sequence[int] = (BYTE,)
+    ) -> Iterator[Vector]:
         """Those of the wanted rows that have a member."""
         span = (self.place.width - 1) * self.dims[-1].stride + BYTE
-        for window, point, target in self.rows():
-            for start, lanes in self.code.vectors(span, widths):
+        begin, end = box(self.dims, [*self.wanted[:-1], (0, span)], share)[-1]
+        for window, point, target in self.rows(share):
+            for offset, lanes in self.code.vectors(end - begin, widths):
+                start = begin + offset
                 members = self.code.constant(1) if mask is None else bits(mask, window + start, lanes)
                 with self.code.when(members != 0):
                     yield Vector(window + start, point + start, target, start, members, lanes)
@@ -142,35 +151,40 @@ class Masks(Part):
     @subroutine
     def mark(self, test: str, level: Value) -> Value:
         """Sets `marks` to the samples that pass, and counts them."""
-        marks, count, level = self.memory.marks, self.code.variable(0), level.to(self.variant.real)
-        self.clear(marks)
-        for start, lanes in self._candidates(test, level):
-            passed = _TESTS[test](self.samples(start, lanes), level).packed()
-            (marks + (start >> 3)).store(passed)
-            count.value += passed.to("int64").bit_count()
-        return count.value
+        self.clear(self.memory.marks)
+        return self._mark(test, level).total()
 
-    @subroutine
-    def drop(self, test: str, level: Value) -> None:
+    @sliced
+    def _mark(self, share: Slice, test: str, level: Value) -> list[Value]:
+        count, level = self.code.variable(0), level.to(self.variant.real)
+        for start in self._candidates(share, test, level):
+            passed = _TESTS[test](self.samples(start, BLOCK), level).packed()
+            (self.memory.marks + (start >> 3)).store(passed)
+            count.value += passed.to("int64").bit_count()
+        return [count.value]
+
+    @sliced
+    def drop(self, share: Slice, test: str, level: Value) -> None:
         """Zeroes the samples that pass."""
         count, real = self.params.sample_count, self.variant.real
         level = level.to(real)
-        for start, lanes in self._candidates(test, level):
-            value = self.samples(start, lanes)
+        for start in self._candidates(share, test, level):
+            value = self.samples(start, BLOCK)
             passes = _TESTS[test](value, level)
             for plane, each in enumerate(value):
                 (self.place.samples + (count * plane + start) * ITEMSIZE[real]).store(passes.select(0, each))
 
-    def _candidates(self, test: str, level: Value) -> Iterator[tuple[Value, int]]:
-        """Vectors of samples, but for those in segments that are known not to be loud."""
+    def _candidates(self, share: Slice, test: str, level: Value) -> Iterator[Value]:
+        """Blocks of samples, but for those in segments that are known not to be loud."""
         code, count, shift = self.code, self.params.sample_count, self.state.level_shift.value
         skips = (shift != 0) & (test == "loud")
-        length = skips.select(code.constant(1) << shift, count)
-        for first in code.range(0, count, length):
-            bound = (self.memory.levels + (first >> shift) * WORD).load("float64")
+        length = skips.select(code.constant(1) << shift, BLOCK)
+        begin, end = share.of(0, count, length)
+        length = skips.select(length, count)
+        for first in code.range(begin, end, length):
+            bound = (self.memory.levels + skips.select(first >> shift, 0) * WORD).load("float64")
             with code.when(~skips | (bound >= level.to("float64"))):
-                for start, lanes in code.vectors(length.min(count - first), (BLOCK, BYTE)):
-                    yield first + start, lanes
+                yield from code.range(first, end.min(first + length), BLOCK)
 
     @subroutine
     def dilate(self, support: str, hits: Value) -> None:

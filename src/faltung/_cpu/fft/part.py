@@ -7,7 +7,7 @@ and 2, and the noise is measured in those units. A window is named by the index 
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce, wraps
 from operator import mul, or_
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -90,7 +90,8 @@ class State(NamedTuple):
     has_carry: Cell
     level_shift: Cell  # that of the segments, once `GuardMemory.levels` bounds their samples; else 0
     selects: Cell  # whether direct sums leave runs out
-    range_count: Cell  # in `GuardMemory.ranges`
+    ranges: Cell  # -> the runs that a block needs: the first and the end of each range
+    range_count: Cell
     exponent: Cell  # of the last transform's sums
     peak: Cell  # of its samples; this and the rest are float64
     gain: Cell
@@ -194,6 +195,13 @@ class Part:
         self.dims = [self.params.dim_steps.record(DimSteps, index) for index in range(RANK)]
         self.work, self.state = place.scratch + self.params.work, state_of(address)
         self.team = Team((place.worker == 0).select(place.callback, 0), self.params.slices)
+
+    def detached(self, share: Slice) -> Self:
+        """With a state of its own, for a slice that changes it or listens for Ctrl-C."""
+        copy = self.code.stack(PLACE_BYTES)
+        copy.store(self.address.load("int64", PLACE_BYTES // WORD))
+        copy.fields(Place).worker.store(self.place.worker | share.worker)  # one of them is null
+        return type(self)(self.variant, copy)
 
     def ask(self, request: str, word: Operand = 0) -> Value:
         """Python's answer, or null once it has said to stop."""

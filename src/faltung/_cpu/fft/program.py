@@ -5,7 +5,6 @@ it leaves the tiles that need them to further jobs. Wide integers are left to `L
 """
 
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 
@@ -15,13 +14,14 @@ from faltung._core.method import Addresses, Context
 from faltung._core.problem import Values
 from faltung._core.threads import run_on, worker_count
 from faltung._cpu import jit, load_store
+from faltung._cpu.fft import scratch
 from faltung._cpu.fft.fast_path import STOPPED, emit_fast_path
 from faltung._cpu.fft.integers import Limbs
 from faltung._cpu.fft.kernels import Kernels
 from faltung._cpu.fft.layout import Layout, layout_of
 from faltung._cpu.fft.part import Report
 from faltung._cpu.fft.records import Call
-from faltung._cpu.fft.reductions import Array, aligned
+from faltung._cpu.fft.reductions import Array
 from faltung._cpu.fft.requests import Requests
 from faltung._cpu.fft.team import give_help
 from faltung._cpu.fft.tiling import Tiling
@@ -30,7 +30,7 @@ from faltung._cpu.parallel import Parallel
 # The threads' buffers stay within a budget, unless the threads are few.
 _BUDGET_BYTES = 32 << 20
 _THREADS_BEYOND_BUDGET = 4
-# Threads take large tiles of their own only if each gets this many.
+# Threads take large tiles of their own only if all get as many, or at least this many.
 _TILES_PER_THREAD = 4
 # A task has the tiles that share a kernel, so that its spectrum is made once, while that leaves this many.
 _LEAST_TASKS = 128
@@ -39,18 +39,9 @@ _BATCH_BYTES = 8 << 20
 _LIMB_BYTES = 1 << 20
 
 
-@cache
-def _keep_freed_memory() -> None:
-    """glibc hands freed memory back to the system, beyond twice the largest block it has seen freed.
-
-    Faulting buffers in again for every call takes longer than transforming them. So show it a large block.
-    """
-    np.empty(31 << 20, np.uint8)
-
-
 class OverlapSave:
     def __init__(self, tiling: Tiling, values: Values, weights: Array) -> None:
-        _keep_freed_memory()
+        scratch.keep_freed_memory()
         self._values, self._weights, self._layout = values, weights, layout_of(tiling)
         self._first = _Stage(
             self._layout, values, Kernels(self._layout, weights, np.arange(len(weights)), {})
@@ -139,21 +130,22 @@ class _Run:
         """Gives the tiles that it leaves to further jobs."""
         layout, kernels, memory = stage.layout, stage.kernels, load_store.Memory()
         seconds = layout.tiling.seconds / layout.loader.tiles
-        affordable = max(_BUDGET_BYTES // layout.params.scratch_bytes, 1)
-        is_team = layout.params.slices > 1 and (
-            len(numbers) < _TILES_PER_THREAD * self.workers or affordable < self.workers
-        )
+        affordable = max(_BUDGET_BYTES // layout.params.scratch_bytes, _THREADS_BEYOND_BUDGET)
+        is_even = len(numbers) % self.workers == 0 or len(numbers) >= _TILES_PER_THREAD * self.workers
+        is_affordable = self.workers <= affordable and layout.params.scratch_bytes <= _BUDGET_BYTES
+        is_team = layout.params.slices > 1 and not (is_even and is_affordable)
         is_final, marks = kernels.has_spectra and layout.can_guard, numbers.copy()
         per_task = (
             1 if kernels.has_spectra else min(layout.tiles_per_kernel, len(numbers) // _LEAST_TASKS + 1)
         )
+        blocks: list[Array] = []
 
         def answer(request: str, words: list[int]) -> int:
             if request == "help":
                 return give_help(words, seconds, self.workers)
             if request == "memory":
-                memory.append(aligned((words[0],), "uint8"))
-                return address(memory[-1])
+                blocks.append(scratch.take(words[0]))
+                return address(blocks[-1])
             if request == "direct sums":
                 return kernels.direct_sums(words[0])
             return (
@@ -169,7 +161,8 @@ class _Run:
                 status = jit.call(stage.routine, *words, 0)
             else:
                 job = Parallel(stage.routine, -(-len(marks) // per_task), seconds * len(marks))
-                status = job(*words, min(self.workers, max(affordable, _THREADS_BEYOND_BUDGET)))
+                status = job(*words, min(self.workers, affordable))
+        scratch.give_back(blocks)
         left: Array = marks[marks >= 0]
         if status == STOPPED or (len(left) and is_final and not layout.variant.exact_integer):
             raise MemoryError("there is no room for a tile's buffers")

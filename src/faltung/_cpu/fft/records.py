@@ -129,7 +129,6 @@ class GuardMemory(NamedTuple, Generic[T]):
     hits: T  # windows
     other_hits: T
     levels: T  # float64: for each segment of samples
-    ranges: T  # of the runs that a block needs: the first and the end of each
     wide: T  # float64: a tile's transform
     spare: T  # and that of its sizes or marks
     carry: T  # the products of the listed samples, by window

@@ -49,10 +49,12 @@ def _replying(answer: Answer, errors: list[BaseException]) -> Callable[[int], in
 
     def reply(address: int) -> int:
         try:
+            if errors:
+                return 0
             check_cancelled()
             request, *words = _Request.from_address(address)
             with lock:
-                return 0 if errors else answer(REQUESTS[request], words)
+                return answer(REQUESTS[request], words)
         except BaseException as error:
             errors.append(error)
             return 0

@@ -14,9 +14,10 @@ from faltung._cpu.builder import WORD, Operand, Value
 from faltung._cpu.compensated import CompensatedSum
 from faltung._cpu.expression import Parts
 from faltung._cpu.fft.masks import Masks, bits
-from faltung._cpu.fft.part import product, size, subroutine
+from faltung._cpu.fft.part import product, size, sliced, subroutine
 from faltung._cpu.fft.records import BLOCK, MOST_SEGMENTS, Segment, Segments
 from faltung._cpu.fft.reductions import across
+from faltung._cpu.fft.team import Slice
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
 
 _MOST_SURVEYED, _LEAST_WINDOWS_PER_SURVEYED = 8, 64
@@ -53,17 +54,30 @@ class Selection(Masks):
     @subroutine
     def find_levels(self) -> None:
         """The largest size in each segment and the next, between which a block's windows slide."""
-        code, count = self.code, self.params.sample_count
+        code, state = self.code, self.state
         before = code.variable(code.constant(0, "float64"))
         with self.entry("segments", Segments) as segments:
-            length, self.state.level_shift.value = code.constant(1) << segments.shift, segments.shift
-            for start in code.range(0, count + length, length):
-                peak = code.variable(code.constant(0, self.variant.real, VALUES_PER_RUN))
-                for index in code.range(start, count.min(start + length), VALUES_PER_RUN):
-                    peak.value = size(self.samples(index)).max(peak.value)
-                level = across(Value.max, peak.value).to("float64")
-                (self.memory.levels + (start >> segments.shift) * WORD).store(level.max(before.value))
-                before.value = level
+            state.level_shift.value = segments.shift
+            count = (self.params.sample_count - 1 >> segments.shift) + 2
+            self._find_peaks(count)
+            for at in code.range(self.memory.levels, self.memory.levels + count * WORD, WORD):
+                peak = at.load("float64")
+                at.store(peak.max(before.value))
+                before.value = peak
+
+    @sliced
+    def _find_peaks(self, share: Slice, segments: Value) -> None:
+        code, shift = self.code, self.state.level_shift.value
+        for number in code.range(*share.of(0, segments, 1)):
+            peak = code.variable(code.constant(0, self.variant.real, BLOCK))
+            for index in code.range(
+                number << shift, self.params.sample_count.min(number + 1 << shift), BLOCK
+            ):
+                peak.value = size(self.samples(index, BLOCK)).max(peak.value)
+            (self.memory.levels + number * WORD).store(across(Value.max, peak.value).to("float64"))
+
+    def make_room_for_ranges(self) -> None:
+        self.state.ranges.value = self.code.stack(2 * MOST_SEGMENTS * WORD)
 
     def runs_per_sum(self, mask: Value, windows: Value) -> Value:
         """As a few of these windows show. It also settles whether selecting runs for them pays."""
@@ -81,7 +95,7 @@ class Selection(Masks):
     @subroutine
     def select_runs(self, mask: Value, start: Value) -> Value:
         """Those that this block's members need. Counts them."""
-        code, state, ranges = self.code, self.state, self.memory.ranges
+        code, state, ranges = self.code, self.state, self.state.ranges.value
         ranges.put_record([code.constant(0), self.params.run_count])
         count, state.range_count.value = code.variable(self.params.run_count), 1
         with code.when(state.selects.value != 0), self.entry("segments", Segments) as segments:
@@ -102,7 +116,7 @@ class Selection(Masks):
 
     def selected(self) -> Iterator[tuple[Value, Value]]:
         for index in self.code.range(0, self.state.range_count.value):
-            at = self.memory.ranges + 2 * WORD * index
+            at = self.state.ranges.value + 2 * WORD * index
             yield at.load(), (at + WORD).load()
 
     def _bounds(self, start: Value, segments: Segments[Value]) -> Iterator[tuple[Value, Value]]:

@@ -80,7 +80,7 @@ class _Kernel:
 
     def transform(self, callback: Value, weights: Value, record: Value) -> None:
         """Scaled to peak between 1 and 2, and divided by the transform's gain."""
-        code, recipe, real, precision = record.code, self._recipe, real_of(self._dtype), self._precision
+        recipe, real, precision = self._recipe, real_of(self._dtype), self._precision
         team, planes = Team(callback, recipe.slices), record.record(Spectrum).planes
         peak, _ = peak_and_energy(team, weights, self.taps * part_count(self._dtype), real)
         exponent = (peak == 0).select(0, exponent_of(peak))
@@ -89,14 +89,10 @@ class _Kernel:
             return [_Kernel(address, self._dtype, precision)._place(share, *where)]
 
         team.clear(planes, recipe.values * ITEMSIZE[precision])
-        energy = code.variable(code.constant(0, "float64"))
-        for (squares,) in team.share("place", place, self._address, weights, planes, exponent).each(
-            "float64"
-        ):
-            energy.value += squares
+        energy = team.share("place", place, self._address, weights, planes, exponent).total("float64")
         correlate(recipe.plan, callback, planes, 0)
         gain = peak_and_energy(team, planes, recipe.values, precision)[0] * recipe.gain.to("float64")
-        heard = energy.value.max(gain * gain * NORM_PER_GAIN**2)
+        heard = energy.max(gain * gain * NORM_PER_GAIN**2)
         record.put_record(Spectrum(recipe.plan, planes, heard.view("int64"), exponent))
 
     def _place(self, share: Slice, weights: Value, planes: Value, exponent: Value) -> Value:

@@ -14,9 +14,10 @@ from faltung._cpu.builder import WORD, Value
 from faltung._cpu.compensated import CompensatedSum
 from faltung._cpu.expression import Parts, multiply_add
 from faltung._cpu.fft.masks import BYTE, WORD_BITS
-from faltung._cpu.fft.part import product, subroutine
+from faltung._cpu.fft.part import product, sliced, subroutine
 from faltung._cpu.fft.records import BLOCK
 from faltung._cpu.fft.segments import Selection
+from faltung._cpu.fft.team import Slice
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
 from faltung._cpu.tile import ROWS_AHEAD
 
@@ -34,17 +35,21 @@ class Sums(Selection):
     def estimates(self, precision: str, point: Value, lanes: int = BYTE) -> Parts:
         return self.read(self.work_of(precision), self.params.point_count, point, precision, lanes)
 
-    @subroutine
-    def put_estimates(self, precision: str, mask: Value, floor: Value) -> None:
+    @sliced
+    def put_estimates(self, share: Slice, precision: str, mask: Value, floor: Value) -> None:
         (a, b), floor = self.units(precision), floor.to(precision)
-        self._put(mask, lambda point: [each.max(floor) * a * b for each in self.estimates(precision, point)])
+        self._put(share, mask, lambda at: [each.max(floor) * a * b for each in self.estimates(precision, at)])
 
     @subroutine
     def settle(self, mask: Value, *value: Value) -> Value:
         """Gives these pending windows a value. Counts those that are left."""
-        parts = [self.code.matched(each.to(self.variant.real), lanes=BYTE)[0] for each in value]
-        self._put(mask, lambda _: parts[: self.variant.planes])
+        self._put_value(mask, *value)
         return self.combine("without", self.memory.pending, mask)
+
+    @sliced
+    def _put_value(self, share: Slice, mask: Value, *value: Value) -> None:
+        parts = [self.code.matched(each.to(self.variant.real), lanes=BYTE)[0] for each in value]
+        self._put(share, mask, lambda _: parts[: self.variant.planes])
 
     @subroutine
     def price(self, mask: Value) -> Value:
@@ -57,11 +62,23 @@ class Sums(Selection):
 
     @subroutine
     def sum_windows(self, mask: Value) -> None:
+        self.spend(self._sum_slice(mask).total())
+        self.combine("without", self.memory.pending, mask)
+
+    @sliced
+    def _sum_slice(self, share: Slice, mask: Value) -> list[Value]:
+        """Gives its work."""
+        own = self.detached(share)
+        own.make_room_for_ranges()
+        own._sum_blocks(share, mask)
+        return [own.state.spent.value - self.state.spent.value]
+
+    def _sum_blocks(self, share: Slice, mask: Value) -> None:
         code, params = self.code, self.params
         # A block multiplies zero weights too, so it must not read past the samples.
         last = params.sample_count - self.run_at(params.run_count - 1)[0] - VALUES_PER_RUN - BLOCK
         sums = code.stack(self.variant.planes * BLOCK * WORD)
-        for start, members in self.blocks(mask):
+        for start, members in self.blocks(mask, share):
             runs, count = self.select_runs(mask, start), members.bit_count()
             is_summed = code.flag()
             with code.when((count > _CROWD) & (start <= last)):
@@ -72,7 +89,6 @@ class Sums(Selection):
                         (sums + (plane * BLOCK + lane) * WORD).store(each)
                 self._put_one(start + lane, self.read(sums, code.constant(BLOCK), lane, "float64", 0))
             self.spend(runs * count.min(_CROWD) + count * _RUNS_PER_WINDOW)
-        self.combine("without", self.memory.pending, mask)
 
     def _put_one(self, window: Value, value: Parts) -> None:
         place, (depth, down, row) = self.place, self.dims
@@ -167,10 +183,10 @@ class Sums(Selection):
             high.value = is_before.select(high.value, middle)
         return low.value
 
-    def _put(self, mask: Value, values: Callable[[Value], Parts]) -> None:
+    def _put(self, share: Slice, mask: Value, values: Callable[[Value], Parts]) -> None:
         code, real, stride = self.code, self.variant.real, self.dims[-1].stride
         step = ITEMSIZE[real]
-        for window, point, row, column, members, _ in self.vectors(mask):
+        for window, point, row, column, members, _ in self.vectors(mask, share):
             new = self._with_carry(values(point), window)
             for is_whole in code.branches((stride == 1) & (column + BYTE <= self.place.width)):
                 if is_whole:

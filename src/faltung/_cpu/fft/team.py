@@ -20,6 +20,7 @@ _STEPS_PER_TILE = 4  # that take most of its time
 class Slice(NamedTuple):
     number: Value
     slices: Value
+    worker: Operand = 0  # in the job that shares the step out; or null, if there is none
 
     def of(self, first: Operand, end: Value, unit: Operand = SLICE_UNIT) -> tuple[Value, Value]:
         """Its share of a range, which may be empty."""
@@ -39,6 +40,12 @@ class Results(NamedTuple):
             first = self.address + number * (_RESULT_WORDS * WORD)
             yield [(first + index * WORD).load(dtype) for index, dtype in enumerate(dtypes)]
 
+    def total(self, dtype: str = "int64") -> Value:
+        total = self.address.code.variable(self.address.code.constant(0, dtype))
+        for (result,) in self.each(dtype):
+            total.value += result
+        return total.value
+
 
 class Team(NamedTuple):
     callback: Value  # through which the leader asks for help; or null, for a thread on its own
@@ -54,14 +61,14 @@ class Team(NamedTuple):
         for index, value in enumerate(given):
             (frame + index * WORD).store(value)
 
-        def body(frame: Value, number: Value) -> None:
+        def body(frame: Value, number: Value, worker: Value) -> None:
             slices, *values = ((frame + index * WORD).load(each.dtype) for index, each in enumerate(given))
-            for index, result in enumerate(step(Slice(number, slices), *values) or ()):
+            for index, result in enumerate(step(Slice(number, slices, worker), *values) or ()):
                 (frame + (len(given) + number * _RESULT_WORDS + index) * WORD).store(result)
 
         is_alone = (self.callback == 0) | (self.slices == 1)
         for number in code.range(0, is_alone.select(self.slices, 0)):
-            code.subroutine(name, body, frame, number)
+            code.subroutine(name, body, frame, number, code.constant(0))
         with code.when(~is_alone):
             ask(self.callback, "help", code.address_of(name), frame, self.slices)
         return Results(frame + len(given) * WORD, self.slices)
@@ -86,5 +93,5 @@ def give_help(words: Sequence[int], tile_seconds: float, workers: int | None) ->
 def _emit_slices(code: Code) -> None:
     step, frame, slices, worker = code.arguments(4)
     for number in parallel.tasks(worker, slices):
-        step.call(frame, number)
+        step.call(frame, number, worker)
     code.finish()

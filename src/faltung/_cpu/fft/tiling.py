@@ -51,6 +51,7 @@ _POINT_AND_UNCACHED_LEVEL = 0.055
 _CACHED_TILE_BYTES = 128 << 10
 _POINT_INTERLEAVED = 0.3  # with other channels, or with its imaginary part
 _FOLDED = 1.3  # a real tile that is circular along its first axis, beside one that is not
+_IDLE_IN_A_TEAM = 0.2
 _SUM = 0.45
 _SAMPLE_APART = 0.5  # for each doubling of the step between those of a row in x
 _MOST_DOUBLINGS = 9
@@ -199,8 +200,10 @@ def _best(problem: Problem, choices: list[list[FftDim]], precision: str, ample: 
     step = max(1, abs(choices[-1][0].axis.x_step) / channels)
     gathering = problem.samples * _SAMPLE_APART * min(log2(step), _MOST_DOUBLINGS)
     # One core idles through a lone tile, and through half of the last of many, unless it can join a team.
-    is_sliced = points * _point_bytes(problem, precision) >= _LEAST_SLICED_BYTES
-    idling = 1 + np.where(is_sliced, 0, np.where(tiles == 1, 1, 0.5) / tiles)
+    # That does less for the guard, which takes many rounds over a large tile to keep a float64 fade's digits.
+    may_take_rounds = real_of(problem.acc_dtype) == "float64" and not problem.fade_exception
+    is_shared = (points * _point_bytes(problem, precision) >= _LEAST_SLICED_BYTES) & (not may_take_rounds)
+    idling = 1 + np.where(is_shared, _IDLE_IN_A_TEAM, np.where(tiles == 1, 1, 0.5)) / tiles
     seconds = (_CALL + (transforming + storing + gathering) * idling) * 1e-9
     roomy = max(ample, _SMALL_TILE_BYTES // _point_bytes(problem, precision), 2 * points.min())
     best = np.unravel_index(np.argmin(np.where(points <= roomy, seconds, np.inf)), points.shape)

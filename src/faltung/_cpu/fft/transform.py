@@ -25,7 +25,7 @@ import numpy as np
 from faltung._core.cache import LRUCache
 from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu import jit
-from faltung._cpu.builder import CACHE_LINE, WORD, Code, Value
+from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.fft.butterflies import INNER_VECTORS, emit_fold, emit_inner_pass, emit_pass, inner_splits
 from faltung._cpu.fft.reductions import Array
 from faltung._cpu.fft.team import Slice, Team
@@ -35,8 +35,9 @@ T = TypeVar("T")
 
 # In each plane. Passes go depth first, so that a leaf of this size stays in the first-level cache.
 _LEAF_BYTES = 8 << 10
-# Of each block: long enough for the prefetcher, and short enough that a strip stays in the cache.
-_STRIP_BYTES = 2 << 10
+# Of each block: whole pages for the prefetcher, but few enough that a strip stays in the cache.
+_PAGE_BYTES = 4 << 10
+_STRIP_BYTES = 16 << 10
 _MOST_FOLDS = 3
 
 
@@ -223,7 +224,7 @@ def emit_transform(code: Code, is_general: bool) -> None:
 
 def _strips(share: Slice, block_bytes: Value) -> Iterator[tuple[Value, Value]]:
     """The offset of each in a block, and its width."""
-    begin, end = share.of(0, block_bytes, CACHE_LINE)
+    begin, end = share.of(0, block_bytes, _PAGE_BYTES)
     for offset in block_bytes.code.range(begin, end, _STRIP_BYTES):
         yield offset, (end - offset).min(_STRIP_BYTES)
 

@@ -11,10 +11,11 @@ from faltung._core.dtypes import ITEMSIZE
 from faltung._core.guard import Noise
 from faltung._cpu.builder import WORD, Value
 from faltung._cpu.fft.masks import BYTE, bits
-from faltung._cpu.fft.part import flushed, size, subroutine, two_to
+from faltung._cpu.fft.part import flushed, size, sliced, subroutine, two_to
 from faltung._cpu.fft.records import BLOCK, WITNESSES, Segments, Spectrum, Witnesses
 from faltung._cpu.fft.reductions import Energy, peak_and_energy
 from faltung._cpu.fft.sums import Sums
+from faltung._cpu.fft.team import Slice
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
 
 
@@ -28,39 +29,49 @@ class Judge(Sums):
 
     def judge(self, precision: str, witnesses: Witnesses[Value]) -> None:
         """By the sums and the largest taps. It also enters the round in the ledger."""
-        code, memory, least = self.code, self.memory, self.least.to(precision)
+        code, memory = self.code, self.memory
         needed = self.energy_needed(self.combine("copy", memory.hits, memory.pending))
-        wide = BYTE * WORD // ITEMSIZE[precision]
-        witness, energy = self._witness(witnesses, precision), Energy(code, precision, wide)
-        for window, point, _, _, members, lanes in self.vectors(memory.pending, sorted({wide, BYTE})[::-1]):
-            known = size(self.estimates(precision, point, lanes)).max(witness(window, lanes))
-            known = members.unpacked(precision).select(known, 0)
-            energy.add(known * known)
-            self._keep_pending(window, known < least)
-        known_energy = code.variable(energy.total)
+        known_energy = code.variable(self._judge(precision, *witnesses).total("float64"))
         with code.when(known_energy.value < needed):
             sampled = self._sampled_energy(memory.hits, needed).view("float64")
             known_energy.value = sampled.max(known_energy.value)
         self.enter(known_energy.value, needed)
 
-    @subroutine
+    @sliced
+    def _judge(self, share: Slice, precision: str, *witnesses: Value) -> list[Value]:
+        """Gives the witnesses' energy."""
+        least, wide = self.least.to(precision), BYTE * WORD // ITEMSIZE[precision]
+        witness, energy = self._witness(Witnesses(*witnesses), precision), Energy(self.code, precision, wide)
+        widths = sorted({wide, BYTE}, reverse=True)
+        for window, point, _, _, members, lanes in self.vectors(self.memory.pending, share, widths):
+            known = size(self.estimates(precision, point, lanes)).max(witness(window, lanes))
+            known = members.unpacked(precision).select(known, 0)
+            energy.add(known * known)
+            self._keep_pending(window, known < least)
+        return [energy.total]
+
     def judge_by_segments(self, mask: Value) -> None:
         """By the terms of the segment that served the last block, or else of the one that promises most."""
+        with self.entry("segments", Segments) as segments:
+            self._judge_by_segments(mask, *segments)
+
+    @sliced
+    def _judge_by_segments(self, share: Slice, mask: Value, *fields: Value) -> None:
         code, pending, real, units = self.code, self.memory.pending, self.variant.real, self.units("float64")
         least, first, end = (self.least * units[0] * units[1]).to(real), code.variable(0), code.variable(0)
-        budget = code.variable(self.memory.round_price // 3)  # for searching
-        with self.entry("segments", Segments) as segments:
-            for start, _ in self.blocks(mask):
-                for attempt in code.range(0, 1 + (budget.value > 0).to("int64")):
-                    with code.when((attempt != 0) & (bits(pending, start, BLOCK) != 0)):
-                        bound, first.value, last = self.greatest_segment(start, segments)
-                        end.value = (bound.to(real) < least).select(0, last)
-                        budget.value -= segments.length
-                    total, run = code.variable(code.constant(0, real, BLOCK)), code.variable(first.value)
-                    with code.loop(lambda: (run.value < end.value) & (bits(pending, start, BLOCK) != 0)):  # noqa: B023
-                        total.value = self.plus_sizes(total.value, start, run.value)
-                        self._keep_pending(start, ~(total.value > least))
-                        run.value += 1
+        segments = Segments(*fields)
+        budget = code.variable(self.memory.round_price // (3 * share.slices))  # for searching
+        for start, _ in self.blocks(mask, share):
+            for attempt in code.range(0, 1 + (budget.value > 0).to("int64")):
+                with code.when((attempt != 0) & (bits(pending, start, BLOCK) != 0)):
+                    bound, first.value, last = self.greatest_segment(start, segments)
+                    end.value = (bound.to(real) < least).select(0, last)
+                    budget.value -= segments.length
+                total, run = code.variable(code.constant(0, real, BLOCK)), code.variable(first.value)
+                with code.loop(lambda: (run.value < end.value) & (bits(pending, start, BLOCK) != 0)):  # noqa: B023
+                    total.value = self.plus_sizes(total.value, start, run.value)
+                    self._keep_pending(start, ~(total.value > least))
+                    run.value += 1
 
     def judge_by_magnitudes(self) -> None:
         spare, gain = self.memory.spare, self.state.gain.value
