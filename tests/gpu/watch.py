@@ -9,7 +9,7 @@ import faltung._gpu
 from faltung._core.cache import LRUCache
 from faltung._execute import executor
 from faltung._gpu.card import Card
-from faltung._gpu.fft import by_planes, guard, transform
+from faltung._gpu.fft import by_planes, census, guard, transform
 
 
 class _NoFallback(guard.Guard):
@@ -24,8 +24,8 @@ def counting_marks():
     shares = []
 
     class Counting(guard.Guard):
-        def __init__(self, transform, direct, values, card):
-            super().__init__(transform, direct, values, card)
+        def __init__(self, transform, direct, values, card, *rest):
+            super().__init__(transform, direct, values, card, *rest)
             redo = self.redo
 
             def counted(stream, x, out, address):
@@ -63,6 +63,6 @@ def watching(driver=None, fallback=True, probed=False):
         mock.patch.object(guard, "_LEAST_PROBED", 0 if probed else guard._LEAST_PROBED),
         mock.patch.object(transform, "_LEAST_TAPS_FOR_ROUNDS", 0),
         mock.patch.object(guard, "Guard", guard.Guard if fallback else _NoFallback),
-        mock.patch.object(guard, "_TAPS_PER_PRODUCT", guard._TAPS_PER_PRODUCT if fallback else 0.1),
+        mock.patch.object(census, "_TAPS_PER_PRODUCT", census._TAPS_PER_PRODUCT if fallback else 0.1),
     ):
         yield kernels

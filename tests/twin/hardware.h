@@ -103,6 +103,7 @@ T atomicAdd(T* target, T value) {
   return before;
 }
 
+inline void atomicOr(unsigned long long* target, unsigned long long value) { *target |= value; }
 inline void atomicMax(int* target, int value) { *target = value > *target ? value : *target; }
 
 // ---- Memory ----

@@ -33,8 +33,9 @@ class Function(NamedTuple):
         return f"elementwise::{node.name}({', '.join(map(self._text, node.arguments))})"
 
 
-# A str names a type.
-Config: TypeAlias = Mapping[str, bool | int | float | str | Function]
+# A str names a type, and a tuple becomes a function of an index.
+Member: TypeAlias = bool | int | float | str | Function | tuple[float, ...]
+Config: TypeAlias = Mapping[str, Member]
 
 
 class Kernel(NamedTuple):
@@ -54,9 +55,13 @@ class Kernel(NamedTuple):
         )
 
 
-def _member(name: str, value: bool | int | float | str | Function) -> str:
+def _member(name: str, value: Member) -> str:
     if isinstance(value, Function):
         return f"template <class T, class Operands> DEVICE static auto {name}{value}"
+    if isinstance(value, tuple):
+        kind = "double" if any(isinstance(each, float) for each in value) else "int"
+        table = f"constexpr {kind} all[] = {{{', '.join(map(repr, value or [0]))}}};"
+        return f"DEVICE static constexpr {kind} {name}(int n) {{ {table} return all[n]; }}"
     if isinstance(value, str):
         return f"using {name} = {value};"
     if isinstance(value, bool):

@@ -10,6 +10,19 @@
 constexpr int block_bits = Config::block_bits, points_per_block = 1 << block_bits;
 constexpr int block_threads = points_per_block / points_per_thread;
 
+// A tile that is larger than a block has a box of points for each. See fft_digits.cuh.
+constexpr uint32 boxes_per_tile = Config::stored_points / points_per_block;
+
+// In a Hermitian transform, a box may stand for its conjugate too.
+DEVICE int copies_of(uint32 box) {
+  if constexpr (Config::is_hermitian) {
+    constexpr int radix = Config::digit_radix(0);
+    const int frequency = box / (boxes_per_tile / (radix / 2 + 1));
+    if (frequency > 0 && 2 * frequency < radix) return 2;
+  }
+  return 1;
+}
+
 // One point of padding in every 16 spreads each pass's accesses over all banks.
 DEVICE constexpr int padded(int index) { return index + index / 16; }
 

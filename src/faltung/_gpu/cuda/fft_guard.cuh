@@ -5,8 +5,8 @@
 //
 //     in one kernel     a few suspects without one are summed again (`fft_repair.cuh`). With more, or with
 //                       a NaN, the transform is left to `fft_levels`
-//     through memory    they are left to `fft_sparse`. If many lie over faint samples, they first get a
-//                       second round of transforms, without the loud ones
+//     through memory    they are left to `fft_settle` and `fft_sparse`. If many lie over faint samples, they
+//                       get a second round of transforms, without the loud ones
 //
 // What those cannot settle is marked, and the direct kernel filters it anew. Where a transform's squares
 // leave the type's range, every result is suspect. The thresholds in `Config` come from `_core/guard.py`.
@@ -20,22 +20,6 @@
 #include "fft_notes.cuh"
 #include "fft_witness.cuh"
 
-struct alignas(16) Guard {
-  // Along each side, for the first tile and the last: whether it has samples with hardly any result.
-  int32 crops[3][2];
-  int32 always_crops, any_crops;
-  int32 affordable_suspects;  // summing more of them exactly costs more than another transform
-  int32 heaviest_tap[3];
-  Tiling direct_tiling;
-  int64 skipped_at, rejected_at, tallies_at, flags_at, particulars_at;  // in bytes, from the start of `Notes`
-  // For the census:
-  Divisor words;        // in a transform
-  uint32 least_zeros;   // with so many, a transform is not worth making
-  int32 most_products;  // that `fft_sparse` adds for a word of results
-  uint32 least_faint;   // so many suspects over faint samples are worth another round
-  uint32 round, rounds, batch_size;
-};
-
 struct Scale {
   // What a transform's noise is proportional to: the larger of rms(samples) * norm(weights) and `results`. It
   // is infinite if the transform cannot be trusted at all.
@@ -47,11 +31,13 @@ struct Scale {
 };
 
 DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak) {
-  constexpr double size = 1ll << tile_bits, tiny = Config::least_square, huge = 1 / tiny;
+  constexpr double per_part = Config::is_hermitian ? 1 : 0.5;
+  constexpr double size = Config::tile_points, tiny = Config::least_square, huge = 1 / tiny;
   if (spectral.input == 0 && is_finite(weight_energy)) return {0, 0, 0, 1, 0};
   // Squares below this may have underflowed, so they count as this much.
-  const double faintest = tiny / least(weight_energy, 1.0), samples = spectral.input * (0.5 / size / size);
-  const double results = greatest(0.5 * spectral.output, tiny);
+  const double faintest = tiny / least(weight_energy, 1.0),
+               samples = spectral.input * (per_part / size / size);
+  const double results = greatest(per_part * spectral.output, tiny);
   const double square = greatest(greatest(samples, faintest) * weight_energy, results);
   const bool in_range = square < huge && weight_energy * huge > tiny && is_finite(samples + spectral.output);
   const bool roundable = !Config::exact_integer || square * size < Config::most_exact_energy;
@@ -62,12 +48,6 @@ DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak
           fmin(Real(peak) / rough_sqrt(Real(greatest(samples, faintest))), Real(2 << tile_bits / 2))};
 }
 
-// The power of two at or below `size`, but within the range in which its inverse is one too.
-DEVICE Real power_of_two(Real size) {
-  const double bound = sizeof(Real) == 4 ? 0x1p126 : 0x1p1022;
-  return __longlong_as_double(__double_as_longlong(clamp<double>(size, 1 / bound, bound)) & 0x7ffll << 52);
-}
-
 // For a transform of samples that were divided by `unit`.
 DEVICE Scale operator*(Scale scale, Real unit) {
   return {scale.noise * unit, scale.results * unit, scale.samples * unit, scale.weights, scale.crest};
@@ -75,12 +55,12 @@ DEVICE Scale operator*(Scale scale, Real unit) {
 
 // A spike's noise is not even: each pass leaves ghosts of it. The strongest land in the thread that holds the
 // spike's own results. Fainter ones land anywhere. A spike among the samples shows in their crest; one that
-// the weights have gathered leaves the other threads quiet beside the rms.
-DEVICE Real local_noise(Scale scale, Real thread_peak) {
-  constexpr Real faint_ghosts = (1 << (tile_bits + 1) / 2) * Config::faint_ghosts;
-  if (thread_peak < scale.results / 2) return scale.noise * faint_ghosts;
-  return fmax(scale.noise * fmax(scale.crest * Real(Config::faint_ghosts), Real(1)),
-              thread_peak * Real(Config::strong_ghosts));
+// the weights have gathered leaves the other threads quiet beside the rms, and is at most the `largest` sum.
+DEVICE Real local_noise(Scale scale, Real thread_peak, Real largest) {
+  const Real noise = scale.noise * fmax(scale.crest * Real(Config::faint_ghosts), Real(1));
+  if (thread_peak >= scale.results / 2) return fmax(noise, thread_peak * Real(Config::strong_ghosts));
+  const Real gathered = fmin(scale.noise * (1 << (tile_bits + 1) / 2), largest);
+  return fmax(noise, gathered * Real(Config::faint_ghosts));
 }
 
 // What one thread's results show by themselves.
@@ -138,7 +118,7 @@ class Inspection {
       found.faulty = kept & slots_where([&](int slot, int) { return fabs(points[slot].im) < least_weight; });
       if (Config::nan_hides_results && found.faulty) notes.any_hopeless = true;  // an empty window gives NaN
     }
-    const Real noise = local_noise(scale, peak);
+    const Real noise = local_noise(scale, peak, most_gain(scale) * scale.samples);
     found.threshold = Real(Config::suspect) * noise;
     if constexpr (Config::fade_exception) excuse_fades(scale, noise, found);
     if (smallest < found.threshold) {
@@ -161,27 +141,28 @@ class Inspection {
   }
 
   // The results that do not stand. The whole warp must call it, once the points are no longer needed.
-  DEVICE Unwitnessed without_witness(const Findings& found, const Input* x, const Weights& weights,
-                                     Haste haste = {}) const {
-    if constexpr (Config::exact_integer) return {found.faulty};
+  // Those over samples no larger than `faint` may be given up at once.
+  DEVICE Slots without_witness(const Findings& found, const Input* x, const Weights& weights,
+                               Real faint = 0) const {
+    if constexpr (Config::exact_integer) return found.faulty;
     const bool falls_short =
         found.shortfall > 0 &&
         !Witnesses(x, problem, overlap, weights, origin, thread).one_exceeds(kept, found.shortfall);
-    if (falls_short && !Config::has_census) return {kept};
+    if (falls_short && !Config::has_census) return kept;
     const Slots suspects = falls_short ? kept : found.small;
-    if (!__any_sync(full_warp_mask, suspects != 0)) return {found.faulty};
-    const auto [all, faint] =
-        Witnesses(x, problem, overlap, weights, origin, thread, found.least_loud)
-            .lacking(suspects & ~found.faulty, fmax(found.threshold, falls_short ? found.shortfall : 0),
-                     guard.heaviest_tap, haste);
-    return {found.faulty | all, faint};
+    if (!__any_sync(full_warp_mask, suspects != 0)) return found.faulty;
+    return found.faulty |
+           Witnesses(x, problem, overlap, weights, origin, thread, found.least_loud)
+               .lacking(suspects & ~found.faulty, fmax(found.threshold, falls_short ? found.shortfall : 0),
+                        guard.heaviest_tap, faint);
   }
 
   // Leaves the whole transform to a later kernel.
   DEVICE void reject(uint32 transform) const {
     if constexpr (Config::has_levels) {
-      if (threadIdx.x == 0)
-        notes.at<uint32>(guard.rejected_at)[atomicAdd(&notes.rejected_count, 1u)] = transform;
+      if (threadIdx.x > 0) return;
+      notes.at<uint32>(
+          guard.rejected_at)[guard.lists_all ? transform : atomicAdd(&notes.rejected_count, 1u)] = transform;
     } else if (threadIdx.x < tiles_per_transform) {
       mark_box(threadIdx.x, 0, (1 << tile_bits) - 1, 0);
     }
@@ -233,6 +214,12 @@ class Inspection {
     }
   }
 
+  // At least the sum of |weights|.
+  DEVICE Real most_gain(Scale scale) const {
+    const Axis* sides = problem.axes + depth_axis;
+    return rough_sqrt(Real(sides[0].taps * sides[1].taps * sides[2].taps)) * scale.weights;
+  }
+
   // Whether a sample may weigh on this transform's noise, yet hardly on any result of the whole problem.
   DEVICE bool crops() const {
     if (!guard.any_crops) return false;
@@ -279,9 +266,7 @@ class Inspection {
     const Real enough = noise * Real(Config::fade_suspect);
     found.group_floor = fmax(scale.samples * Real(2 / Config::gap), Real(Config::least_sample));
     if (scale.samples < notes.most_loud) found.group_floor = fmin(found.group_floor, Real(notes.least_loud));
-    const Real taps =
-        problem.axes[depth_axis].taps * problem.axes[row_axis].taps * problem.axes[column_axis].taps;
-    const Real out_of_reach = rough_sqrt(taps) * scale.weights * found.group_floor;
+    const Real out_of_reach = most_gain(scale) * found.group_floor;
     found.threshold = fmin(enough, found.threshold + out_of_reach);
     found.least_loud = fmin(fmax(enough / scale.weights, Real(Config::least_sample)), found.group_floor);
   }

@@ -11,16 +11,13 @@
 #include "fft_outliers.cuh"
 #include "fft_store.cuh"
 
-// By then, direct sums would have cost no more.
-constexpr int most_levels = 8;
-
 struct Shared {
   Exchange exchange;
   Suspects suspects;
   Outliers outliers;
   Support support;
   BitTable tables[2];
-  alignas(16) uint32 next;  // among the rejected transforms
+  alignas(16) uint32 next[2];  // among the rejected transforms; a slow warp may still be reading the last
 };
 
 struct Filtered {
@@ -72,7 +69,7 @@ class Levels {
     if (__syncthreads_or(shared.support.count > most_runs || !is_finite(weight_energy)))
       return inspection.mark_tiles(todo);
 #pragma unroll 1
-    for (int level = 0; level < most_levels; ++level) {
+    for (int level = 0; level < guard.most_levels; ++level) {
       if (threadIdx.x == 0) shared.suspects.count = 0;
 #pragma unroll 1
       for (int which = 0; which < tiles_per_transform; ++which)
@@ -87,11 +84,11 @@ class Levels {
       write_unpooled(points, inspection, threadIdx.x, out, problem);
       inspection.kept = todo;
       stuck |= found.faulty;
-      todo = inspection.without_witness(found, x, weights).all & ~found.faulty;
+      todo = inspection.without_witness(found, x, weights) & ~found.faulty;
       if (!__syncthreads_or(shared.suspects.add(todo) > guard.affordable_suspects)) break;
     }
-    if (__syncthreads_or(shared.suspects.add(stuck) > most_suspects ||
-                         shared.suspects.count > most_suspects)) {
+    if (__syncthreads_or(shared.suspects.add(stuck) > guard.most_repairs ||
+                         shared.suspects.count > guard.most_repairs)) {
       inspection.mark_tiles(stuck | todo);
     } else {
       shared.suspects.repair(x, problem, weights, inspection, overwriter(inspection, out, problem));
@@ -158,10 +155,7 @@ class Levels {
 
   // Turns the points into sums, and sets the next level's ceiling.
   DEVICE Findings filter(const Point* spectrum, double weight_energy) {
-    bool is_dense = true;
-#pragma unroll
-    for (int side = 0; side < 3; ++side) is_dense &= problem.axes[depth_axis + side].dilation == 1;
-    const Real peak = take_outliers(points, own_peak, is_dense, blank, shared.outliers);
+    const Real peak = take_outliers(points, own_peak, blank, shared.outliers);
     Findings found;
     if (__syncthreads_or(blank != every_slot) || Config::mask_nan)
       found = transform(spectrum, weight_energy, peak);
@@ -208,18 +202,23 @@ extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_m
                Notes* notes) {
   Shared& shared = shared_memory<Shared>();
   Index supported = -1;
-  for (uint32 number = blockIdx.x; number < notes->rejected_count; number = shared.next) {
-    const Position origin = tiling.origin(notes->at<uint32>(guard.rejected_at)[number]);
-    const Index kernel = kernel_at(overlap, origin);
-    if (kernel != supported) {
-      const StagedPoints points(shared.exchange);
-      load_weights(points, problem, weights, overlap, supported = kernel, threadIdx.x);
-      const uint32 nonzero = slots_where([&](int slot, int) { return !is_zero(points[slot]); });
-      find_support(nonzero, shared.tables[0], shared.support);
+  for (uint32 number = blockIdx.x, turn = 0; number < notes->rejected_count;
+       number = shared.next[turn], turn ^= 1) {
+    const uint32 transform = notes->at<uint32>(guard.rejected_at)[number];
+    if (transform != not_rejected) {
+      const Position origin = tiling.origin(transform);
+      const Index kernel = overlap.kernel_at(origin);
+      if (kernel != supported) {
+        const StagedPoints points(shared.exchange);
+        load_weights(points, problem, weights, overlap, supported = kernel, threadIdx.x);
+        const uint32 nonzero = slots_where([&](int slot, int) { return !is_zero(points[slot]); });
+        find_support(nonzero, shared.tables[0], shared.support);
+      }
+      Levels(x, out, problem, overlap, guard, weights, origin, *notes, shared)
+          .run(spectra + int64(kernel) * points_per_block, weight_energies[kernel].input);
     }
-    Levels(x, out, problem, overlap, guard, weights, origin, *notes, shared)
-        .run(spectra + int64(kernel) * points_per_block, weight_energies[kernel].input);
-    if (threadIdx.x == 0) shared.next = gridDim.x + atomicAdd(&notes->taken_count, 1u);
+    if (notes->rejected_count <= gridDim.x) return;
+    if (threadIdx.x == 0) shared.next[turn] = gridDim.x + atomicAdd(&notes->taken_count, 1u);
     __syncthreads();
   }
 }

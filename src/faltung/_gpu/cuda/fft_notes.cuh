@@ -1,4 +1,4 @@
-// What the guard's kernels leave for each other in one call. The host clears it, and never reads it.
+// What the guard's kernels leave for each other in one call. It starts clear, and the host never reads it.
 
 #pragma once
 
@@ -6,6 +6,8 @@
 
 // On a tile of the direct kernel. Finite weights let it pass over zeros unseen.
 enum Mark : uint8 { unmarked, marked, marked_with_finite_weights };
+
+constexpr uint32 not_rejected = ~0u;
 
 struct alignas(16) Notes {
   // Under the fade exception, from `fft_survey`. Samples in this range belong to one group of sizes.

@@ -30,7 +30,7 @@ DEVICE void silence(T& sample) {
 
 // Moves any outliers from the points to the list, and adds them to `blank`. `own` is the size of this
 // thread's largest sample. Returns about that of the block's largest which is left.
-DEVICE Real take_outliers(StagedPoints points, Real own, bool may_list, Slots& blank, Outliers& outliers) {
+DEVICE Real take_outliers(StagedPoints points, Real own, Slots& blank, Outliers& outliers) {
   // Outliers are too few to reach every lane of a warp, so the least of the lanes' peaks is not one.
   const Point by_warp = {max_lanes(own), -max_lanes(-own)};
   if (threadIdx.x % warp_size == 0) outliers.by_warp[threadIdx.x / warp_size] = by_warp;
@@ -41,7 +41,7 @@ DEVICE Real take_outliers(StagedPoints points, Real own, bool may_list, Slots& b
   for (const Point& each : outliers.by_warp)
     peak = fmax(peak, each.re), background = fmax(background, each.im);
   const Real cut = background * Real(Config::outlier_ratio);
-  if (!may_list || peak <= cut) return peak;
+  if (Config::is_dilated || peak <= cut) return peak;
 
   Slots loud = every_slot & ~blank;
   if (cut > 0) {

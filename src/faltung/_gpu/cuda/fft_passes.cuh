@@ -92,33 +92,48 @@ DEVICE constexpr double taylor_term(double angle, int n) {
 }
 
 // The terms from the n-th on of the series for cos(angle * t), if n is even, or sin(angle * t), divided by
-// t^n. `angle` is 2 pi / `parts`, and `square` is t^2, at most 1.
-template <int parts, int n>
+// t^n. `angle` is `times` 2 pi / `parts`, and `square` is t^2, at most 1.
+template <int times, int parts, int n>
 DEVICE Real series(Real square) {
-  constexpr double angle = 6.28318530717958647693 / parts, negligible = sizeof(Real) == 4 ? 0x1p-27 : 0x1p-56;
+  constexpr double angle = 6.28318530717958647693 * times / parts,
+                   negligible = sizeof(Real) == 4 ? 0x1p-27 : 0x1p-56;
   constexpr Real term = (n % 4 < 2 ? 1 : -1) * taylor_term(angle, n);
   if constexpr (taylor_term(angle, n + 2) < negligible) {
     return term;
   } else {
-    return multiply_add(series<parts, n + 2>(square), square, term);
+    return multiply_add(series<times, parts, n + 2>(square), square, term);
   }
 }
 
-// exp(-2 pi i * t / parts), for |t| up to 1. So short an arc needs no range reduction and few terms: a third
-// of the instructions of sincospi.
-template <int parts>
-DEVICE Point arc(Real t) {
-  return {series<parts, 0>(t * t), -t * series<parts, 1>(t * t)};
+// exp(-2 pi i * t * times / parts), for |t| up to 1. A quarter of a circle needs no range reduction and few
+// terms: a third of the instructions of sincospi. Over a longer arc the series would not stay accurate.
+template <int times, int parts>
+DEVICE Point root(Real t) {
+  if constexpr (4 * times <= parts) {
+    return {series<times, parts, 0>(t * t), -t * series<times, parts, 1>(t * t)};
+  } else if constexpr (2 * times == parts) {
+    const Point from_middle = root<1, 4>(2 * t - 1);
+    return {from_middle.im, -from_middle.re};
+  } else {
+    const Point halfway = root<times, 2 * parts>(t);
+    return halfway * halfway;
+  }
 }
 
-// Half a circle is too long for the series to stay accurate; it is taken from its middle instead.
-template <int parts>
-DEVICE Point root(Real t) {
-  if constexpr (parts > 2) {
-    return arc<parts>(t);
-  } else {
-    const Point from_middle = arc<4>(2 * t - 1);
-    return {from_middle.im, -from_middle.re};
+// Calls visit(k, w^k) for k from 1 up to `count`, where w rotates by `below` / `size` of a circle. As w^k is
+// (w^4)^(k/4) * w^(k%4), two roots are computed, and no power is more than a few roundings from one.
+template <Direction direction, int size, int count, class Visit>
+DEVICE void for_each_twiddle(Real below, Visit visit) {
+  Point fine[4], coarse[8];
+  fine[1] = root<1, size>(below);
+  if constexpr (count > 4) coarse[1] = root<4, size>(below);
+#pragma unroll
+  for (int k = 1; k < count; ++k) {
+    const int units = k % 4, fours = k / 4;
+    if (fours == 0 && units > 1) fine[units] = fine[units - 1] * fine[1];
+    if (units == 0 && fours > 1) coarse[fours] = coarse[fours / 2] * coarse[fours - fours / 2];
+    const Point power = fours == 0 ? fine[units] : units == 0 ? coarse[fours] : coarse[fours] * fine[units];
+    visit(k, direction == forward ? power : conjugate(power));
   }
 }
 
@@ -165,32 +180,25 @@ struct Pass {
     }
   }
 
-  // Frequency k of the lowest axis is multiplied by w^k = (w^4)^(k/4) * w^(k%4): two roots are computed, and
-  // no power is more than a few roundings from one.
+  // Only the lowest axis can go on below.
   template <Direction direction>
   DEVICE static void twiddle(Point* group, int index) {
     constexpr int begin = axis_begin(low), end = least(axis_end(low), high), size = 1 << (end - low);
     if constexpr (begin < low) {
       const Real below = ((index & ((1 << low) - 1)) >> begin) * Real(1.0 / (1 << (low - begin)));
-      Point fine[4], coarse[8];
-      fine[1] = root<size>(below);
-      if constexpr (size > 4) coarse[1] = root<size / 4>(below);
+      for_each_twiddle<direction, size, size>(below, [&](int k, Point power) {
 #pragma unroll
-      for (int k = 1; k < size; ++k) {
-        const int units = k % 4, fours = k / 4;
-        if (fours == 0 && units > 1) fine[units] = fine[units - 1] * fine[1];
-        if (units == 0 && fours > 1) coarse[fours] = coarse[fours / 2] * coarse[fours - fours / 2];
-        const Point power = fours == 0   ? fine[units]
-                            : units == 0 ? coarse[fours]
-                                         : coarse[fours] * fine[units];
-#pragma unroll
-        for (int slot = k; slot < radix; slot += size) {
-          group[slot] = group[slot] * (direction == forward ? power : conjugate(power));
-        }
-      }
+        for (int slot = k; slot < radix; slot += size) group[slot] = group[slot] * power;
+      });
     }
   }
 };
+
+// The power of two at or below `size`, but within the range in which its inverse is one too.
+DEVICE Real power_of_two(Real size) {
+  const double bound = sizeof(Real) == 4 ? 0x1p126 : 0x1p1022;
+  return __longlong_as_double(__double_as_longlong(clamp<double>(size, 1 / bound, bound)) & 0x7ffll << 52);
+}
 
 // At most the absolute value. Where NaN is omitted, the imaginary part only counts samples.
 template <class T>

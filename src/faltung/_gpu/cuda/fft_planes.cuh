@@ -91,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
                                                         : overlap.kept[0];
   const Column column(tiling, overlap, first_transform, blockIdx.x / blocks_per_column);
   const int place = blockIdx.x % blocks_per_column;
-  const int64 kernel = int64(kernel_at(overlap, column.origin)) * depth_taps;
+  const int64 kernel = int64(overlap.kernel_at(column.origin)) * depth_taps;
   const Census census(notes, guard, blockIdx.x / blocks_per_column, Config::stage == 1 ? 0 : place);
   if (Config::stage == 0 ? census.is_idle() : census.is_skipped()) return;
 
@@ -118,8 +118,9 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
     const Energy<Real> energy = invert_block(points, 0, shared_memory<Shared>());
     Position origin = column.origin;
     origin.along[depth_axis] += place;
-    store_or_defer(points, {problem, overlap, guard, origin, int(threadIdx.x), *notes},
-                   {input, energy.output}, weight_energy, unit, census, threadIdx.x, x, out, problem, weights,
-                   plane + threadIdx.x);
+    store_or_defer(
+        points, {problem, overlap, guard, origin, int(threadIdx.x), *notes}, {input, energy.output},
+        weight_energy, unit, census, threadIdx.x, x, out, problem, weights,
+        [&](int slot, int which) -> Sample& { return raw_sum(plane, threadIdx.x | slot_bits(slot), which); });
   }
 }

@@ -6,32 +6,49 @@
 
 constexpr int most_suspects = 256;
 
-// A warp's part of the exact sum at `position`. This is rarely needed, so it is made to compile quickly.
+// A warp's part of the exact sum at `position`.
 OUT_OF_LINE Wide sum_taps(const Input* x, const Problem& problem, const Weights& weights, Position position,
                           int slice, int slices) {
+  constexpr int in_flight = 2;
   const Axis* sides = problem.axes + depth_axis;
   x += offset_of<&Axis::x_step, depth_axis>(problem, position);
   const StoredWeight* kernel = weights.arrays[0] + offset_of<&Axis::kernel_step>(problem, position);
-  const int taps = sides[0].taps * sides[1].taps * sides[2].taps;
+  // A lane's tap and its step are numbers with a digit for each side, so that the loop divides nothing.
+  int tap[3], step[3];
+  Index start[3];
+#pragma unroll
+  for (int side = 2, own = slice * warp_size + threadIdx.x % warp_size, all = slices * warp_size; side >= 0;
+       --side) {
+    const int taps = is_filtered(depth_axis + side) ? sides[side].taps : 1;
+    tap[side] = side ? own % taps : own, step[side] = side ? all % taps : all;
+    own /= taps, all /= taps;
+    start[side] = position.along[depth_axis + side] * side_stride(side) - sides[side].left;
+  }
   Compensated<Wide> total;
 #pragma unroll 1
-  for (int flat = slice * warp_size + threadIdx.x % warp_size; flat < taps; flat += slices * warp_size) {
-    Index sample = 0, offset = 0;
-    bool is_blank = false;
+  while (tap[0] < sides[0].taps) {
+    Wide part = {};
 #pragma unroll
-    for (int side = 2, rest = flat; side >= 0; --side) {
-      const Axis& axis = sides[side];
-      const int tap = is_filtered(depth_axis + side) ? rest % int(axis.taps) : 0;
-      if (is_filtered(depth_axis + side)) rest /= int(axis.taps);
-      const Index source =
-          resolve(axis, position.along[depth_axis + side] * axis.stride - axis.left + tap * axis.dilation);
-      is_blank |= source == outside;
-      sample += source * axis.x_step;
-      offset += tap * axis.tap_step;
+    for (int i = 0; i < in_flight; ++i) {
+      const bool exists = tap[0] < sides[0].taps;
+      Index sample = 0, offset = 0;
+      bool is_blank = !exists;
+#pragma unroll
+      for (int side = 2, carry = 0; side >= 0; --side) {
+        const Axis& axis = sides[side];
+        const Index source = resolve(axis, start[side] + tap[side] * axis.dilation);
+        is_blank |= source == outside;
+        sample += source * axis.x_step;
+        offset += tap[side] * axis.tap_step;
+        tap[side] += step[side] + carry;
+        carry = side > 0 && tap[side] >= axis.taps;
+        tap[side] -= carry ? axis.taps : 0;
+      }
+      const Weight weight = exists ? convert<Weight>(kernel[offset]) : Weight{};
+      const Wide value = convert<Wide>(is_blank ? problem.cval : loaded(x[sample]));
+      part = is_zero(weight) ? part : multiply_add(convert<WideOf<Weight>>(weight), value, part);
     }
-    const auto weight = convert<WideOf<Weight>>(convert<Weight>(kernel[offset]));
-    const Wide value = convert<Wide>(is_blank ? problem.cval : loaded(x[sample]));
-    if (!is_zero(weight)) total.add(multiply_add(weight, value, Wide{}));
+    total.add(part);
   }
   return sum_lanes(total.value());
 }

@@ -1,20 +1,21 @@
 // Where a thread's points lie in a tile, and sets of them as bit masks.
 //
 // A transform is complex, so two real tiles ride in one, as its real and imaginary parts. Real weights keep
-// them apart.
+// them apart. A Hermitian transform has only the first.
 
 #pragma once
 
 #include "fft_passes.cuh"
 #include "frame.cuh"
 
-constexpr int tiles_per_transform = is_complex<Accumulator> ? 1 : 2;
+constexpr int tiles_per_transform = is_complex<Accumulator> || Config::is_hermitian ? 1 : 2;
 using Sample = Either<is_complex<Accumulator>, Point, Real>;
 
 // Sides 0, 1 and 2 of a tile run along depth, rows and columns.
 DEVICE constexpr int side_begin(int side) { return side == 0 ? depth_bit : side == 1 ? row_bit : 0; }
 DEVICE constexpr int side_end(int side) { return side == 0 ? tile_bits : side_begin(side - 1); }
 DEVICE constexpr int side_size(int side) { return 1 << (side_end(side) - side_begin(side)); }
+DEVICE constexpr int side_length(int side) { return Config::side_length(side); }  // at most its size
 DEVICE constexpr int coordinate(int index, int side) {
   return index >> side_begin(side) & (side_size(side) - 1);
 }
@@ -23,8 +24,9 @@ DEVICE constexpr int side_stride(int side) {
   return side == 0 ? Config::depth_stride : side == 1 ? Config::row_stride : Config::column_stride;
 }
 
-// A thread's points differ in a run of bits, usually the top pass's. Each side takes a field of those.
-constexpr int slot_bit = Config::slot_bit;
+// A thread's points differ in the top pass's run of bits. Each side takes a field of those. A radix that is
+// no power of two leaves the last slots unused.
+constexpr int slot_bit = Config::slot_bit, live_slots = Config::radix;
 DEVICE constexpr int slot_bits(int slot) { return slot << slot_bit; }
 DEVICE constexpr int field_begin(int side) { return clamp(side_begin(side) - slot_bit, 0, thread_bits); }
 DEVICE constexpr int field_end(int side) { return clamp(side_end(side) - slot_bit, 0, thread_bits); }
@@ -52,8 +54,7 @@ DEVICE T& part(Point& point, int which) {
 // A set of one thread's samples or results: bit `32 * which + slot`.
 using Slots = uint64;
 
-constexpr Slots every_slot =
-    (~0u >> (32 - points_per_thread)) * (tiles_per_transform == 2 ? 0x100000001ull : 1);
+constexpr Slots every_slot = (~0u >> (32 - live_slots)) * (tiles_per_transform == 2 ? 0x100000001ull : 1);
 
 DEVICE bool holds(Slots slots, int slot, int which) { return uint32(slots >> 32 * which) & 1u << slot; }
 
@@ -73,7 +74,7 @@ constexpr int slots_unrolled = Config::stages_points ? 8 : points_per_thread;
 template <class Visit>
 DEVICE void for_each_slot(Visit visit) {
 #pragma unroll slots_unrolled
-  for (int slot = 0; slot < points_per_thread; ++slot) {
+  for (int slot = 0; slot < live_slots; ++slot) {
 #pragma unroll
     for (int which = 0; which < tiles_per_transform; ++which) visit(slot, which);
   }

@@ -1,7 +1,7 @@
 // The weights' spectrum, as `filter_block` reads it, and their sum of squares.
 //
 // If the tile is larger than a block, outer passes have left the weights in `spectra` already, and each block
-// finishes its own run of them in place.
+// finishes its own box of them in place.
 
 #include "fft_block.cuh"
 #include "fft_tiles.cuh"
@@ -14,11 +14,11 @@ struct Shared {
 extern "C" __global__ void __launch_bounds__(block_threads)
     fft_spectrum(const __grid_constant__ Problem problem, const __grid_constant__ Overlap overlap,
                  const __grid_constant__ Weights weights, Point* spectra, Energy<double>* energies) {
-  constexpr Real normalize = 1.0 / (1ll << tile_bits);
+  constexpr Real normalize = 1.0 / Config::tile_points;
   Shared& shared = shared_memory<Shared>();
   Point* own = spectra + int64(blockIdx.x) * points_per_block;
   Points points;
-  if constexpr (tile_bits == block_bits) {
+  if constexpr (Config::digit_count == 0) {
     load_weights(points, problem, weights, overlap, blockIdx.x, threadIdx.x);
   } else {
 #pragma unroll
@@ -26,7 +26,7 @@ extern "C" __global__ void __launch_bounds__(block_threads)
       points[slot] = own[threadIdx.x | FirstPass::slot_bits(slot)];
   }
   transform_forward(points, shared.exchange);
-  const double energy = sum_lanes(energy_of<double>(points));
+  const double energy = sum_lanes(energy_of<double>(points)) * copies_of(blockIdx.x % boxes_per_tile);
 #pragma unroll
   for (int slot = 0; slot < points_per_thread; ++slot) points[slot] = conjugate(points[slot]) * normalize;
   write_spectrum(own, points);

@@ -47,7 +47,7 @@ DEVICE void deliver(Held&& points, const Inspection& inspection, int thread, Pla
   for (int which = 0; which < tiles_per_transform; ++which) {
     const auto target = places(which);
 #pragma unroll slots_unrolled
-    for (int slot = 0; slot < points_per_thread; ++slot) {
+    for (int slot = 0; slot < live_slots; ++slot) {
       Point point = points[slot];
       auto* place = &target.at(thread, slot);
       const auto result = finish(as_sum(part(point, which)));
@@ -61,7 +61,7 @@ template <class Overwrite>
 DEVICE void settle(const Inspection& inspection, const Findings& found, const Input* x,
                    const Problem& problem, const Weights& weights, Suspects& suspects, int most,
                    Overwrite overwrite) {
-  suspects.add(inspection.without_witness(found, x, weights).all);
+  suspects.add(inspection.without_witness(found, x, weights));
   __syncthreads();
   if (suspects.count > most) {
     inspection.reject(blockIdx.x);
@@ -85,11 +85,12 @@ DEVICE void write_unpooled(Held&& points, const Inspection& inspection, int thre
       [&](Accumulator sum) { return rounded(epilogue(sum)); });
 }
 
-// The store step of a transform that went through memory. This thread's first point came from `scratch`.
-// The points and their energy are in that `unit`.
+// The store step of a transform that went through memory. The points and their energy are in that `unit`.
+// Sums that the guard has more to add to wait in `raw(slot, which tile)`.
+template <class Raw>
 DEVICE void store_or_defer(Points& points, Inspection inspection, Energy<double> energy, double weight_energy,
                            Real unit, const Census& census, int thread, const Input* x, Output* out,
-                           const Problem& problem, const Weights& weights, Point* scratch) {
+                           const Problem& problem, const Weights& weights, Raw raw) {
   Scale scale = scale_of(energy, weight_energy, census.peak() * (1 / unit));
   if (unit != 1) {
     scale_points(points, unit, unit);
@@ -97,28 +98,22 @@ DEVICE void store_or_defer(Points& points, Inspection inspection, Energy<double>
   }
   // With a unit, squares underflow only where the results do. All planes must agree on what is loud.
   scale.samples = census.peak();
-  if (!census.is_first()) inspection.kept &= census.earlier().deferred(thread).results;
-  Findings found = inspection.inspect(points, scale, Config::has_census && census.tally.any_spoiled);
-  if (const Slots empty = census.empty_windows(found.small, thread, problem)) {
-    for_each_slot([&](int slot, int which) {
-      if (holds(empty, slot, which)) part(points[slot], which) = {};
-    });
-    found.small &= ~empty;
-  }
+  if (!census.is_first()) inspection.kept &= census.earlier().deferred(thread);
+  const Findings found = inspection.inspect(points, scale, Config::has_census && census.tally.any_spoiled);
   if (census.any_excluded()) {
-#pragma unroll
-    for (int slot = 0; slot < points_per_thread; ++slot) scratch[slot_bits(slot)] = points[slot];
+    for_each_slot([&](int slot, int which) { raw(slot, which) = part(points[slot], which); });
   } else {
     write_unpooled(points, inspection, thread, out, problem);
   }
   const Real loud = census.may_excuse() ? found.group_floor : Real(census.peak() * Config::level_ratio);
-  const Haste haste = {census.has_later() ? loud : 0, census.has_silence(problem)};
-  const Unwitnessed unwitnessed = inspection.without_witness(found, x, weights, haste);
+  const Slots all_suspects = found.shortfall > 0 ? inspection.kept : found.small | found.faulty;
+  const Slots pending =
+      census.is_holed() ? all_suspects : inspection.without_witness(found, x, weights, loud);
   if (Config::has_census && is_finite(scale.noise)) {
-    census.defer(unwitnessed, found.faulty ? infinity<Real>() : fmax(found.threshold, found.shortfall), loud,
+    census.defer(pending, found.faulty ? infinity<Real>() : fmax(found.threshold, found.shortfall), loud,
                  thread);
   } else {
-    inspection.mark_tiles(unwitnessed.all);
+    inspection.mark_tiles(pending);
   }
 }
 

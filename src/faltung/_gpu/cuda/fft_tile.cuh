@@ -10,6 +10,16 @@ struct Shared {
   Suspects suspects;
 };
 
+// A launch of few blocks does this for itself, since one more launch would cost as much as it does.
+DEVICE void clear_notes(Notes& notes, const Guard& guard) {
+  for (uint32 tile = blockIdx.x * block_threads + threadIdx.x; tile < guard.direct_tiling.tiles;
+       tile += gridDim.x * block_threads)
+    notes.marks()[tile] = unmarked;
+  if (threadIdx.x > 0) return;
+  notes.at<uint32>(guard.rejected_at)[blockIdx.x] = not_rejected;
+  notes.rejected_count = gridDim.x, notes.taken_count = 0;
+}
+
 extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_multiprocessor)
     fft_tile(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
              const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,
@@ -18,9 +28,10 @@ extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_m
              Notes* notes) {
   Shared& shared = shared_memory<Shared>();
   const Position origin = tiling.origin(blockIdx.x);
-  const Index kernel = kernel_at(overlap, origin);
+  const Index kernel = overlap.kernel_at(origin);
   if (Config::has_probe && notes->at<bool>(guard.skipped_at)[blockIdx.x])
     return Inspection(problem, overlap, guard, origin, threadIdx.x, *notes).reject(blockIdx.x);
+  if (Config::has_levels && guard.lists_all) clear_notes(*notes, guard);
   if (threadIdx.x == 0) shared.suspects.count = 0;
 
   Points points;

@@ -1,15 +1,13 @@
 // Overlap-save: which samples a tile's points are, and which of its circular results are kept.
+//
+// A side that holds all of x may keep windows that wrap round its end: there they meet the zeros before x,
+// which serve as those after it; or x itself, if the boundary wraps.
 
 #pragma once
 
+#include "fft_arguments.cuh"
 #include "fft_slots.cuh"
 #include "load.cuh"
-
-struct alignas(16) Overlap {
-  Index kept[3];             // sums that a tile keeps along depth, rows and columns
-  Index partner[rank];       // from the first tile of a transform to the second
-  Index kernel_steps[rank];  // which spectrum serves a position
-};
 
 DEVICE Index x_step(const Problem& problem, int side) {
   return side == 2 ? x_column_step(problem) : problem.axes[depth_axis + side].x_step;
@@ -24,13 +22,6 @@ DEVICE int64 slot_offset(const Problem& problem, int slot) {
     offset += int64(slot_coordinate(slot, side)) *
               (step == &Axis::x_step ? x_step(problem, side) : problem.axes[depth_axis + side].*step);
   return offset;
-}
-
-DEVICE Index kernel_at(const Overlap& overlap, const Position& origin) {
-  Index kernel = 0;
-#pragma unroll
-  for (int axis = 0; axis < rank; ++axis) kernel += origin.along[axis] * overlap.kernel_steps[axis];
-  return kernel;
 }
 
 // One of a transform's tiles.
@@ -90,13 +81,15 @@ class SampleLoader {
                          ? (tile.kept[side] - 1) * side_stride(side) + (axis.taps - 1) * axis.dilation + 1
                          : 0;
       if (side == 0) first[side] += plane, needed[side] -= plane;
-      inside &= needed[side] > 0 && first[side] >= 0 && first[side] + side_size(side) <= axis.length;
+      inside &= needed[side] > 0 && first[side] >= 0 && first[side] + side_length(side) <= axis.length;
     }
   }
 
   DEVICE void operator()(Points& points, int which, int thread) const {
     if (inside) {
       load_inside(points, which, thread);
+    } else if constexpr (Config::pads_with_cval) {
+      load_beside_cval(points, which, thread);
     } else {
       load_at_edge(points, which, thread);
     }
@@ -106,7 +99,7 @@ class SampleLoader {
   template <class Staged>
   DEVICE void stage(Staged points, int which, int thread) const {
     if (inside) {
-      const Input* own = opaque(first_inside(thread));
+      const Input* own = opaque(first_sample(thread));
 #pragma unroll
       for (int slot = 0; slot < points_per_thread; ++slot)
         stage_sample(&part(points[slot], which), own + slot_offset(problem, slot));
@@ -135,19 +128,41 @@ class SampleLoader {
   int needed[3];  // samples that a kept sum reads; the rest load as zero
   bool inside = true;
 
-  DEVICE const Input* first_inside(int thread) const {
-    Index own = 0;
+  // Far beyond x, an offset may not fit an `Index`.
+  template <class Offset = Index>
+  DEVICE const Input* first_sample(int thread) const {
+    Offset own = 0;
 #pragma unroll
     for (int side = 0; side < 3; ++side)
-      own += (first[side] + coordinate(thread, side)) * x_step(problem, side);
+      own += Offset(first[side] + coordinate(thread, side)) * x_step(problem, side);
     return batch + own;
   }
 
   DEVICE void load_inside(Points& points, int which, int thread) const {
-    const Input* own = first_inside(thread);
+    const Input* own = first_sample(thread);
 #pragma unroll
-    for (int slot = 0; slot < points_per_thread; ++slot)
+    for (int slot = 0; slot < live_slots; ++slot)
       part(points[slot], which) = loaded<Sample>(own[slot_offset(problem, slot)]);
+  }
+
+  DEVICE void load_beside_cval(Points& points, int which, int thread) const {
+    uint32 wanted = ~0u, stored = ~0u;
+#pragma unroll
+    for (int side = 0; side < 3; ++side) {
+      wanted &= slots_between(thread, side, 0, needed[side]);
+      stored &=
+          slots_between(thread, side, -first[side], problem.axes[depth_axis + side].length - first[side]);
+    }
+    const Input* own = opaque(first_sample<int64>(thread));
+    Input raw[live_slots];
+#pragma unroll
+    for (int slot = 0; slot < live_slots; ++slot)
+      raw[slot] = wanted & stored & 1u << slot ? own[slot_offset(problem, slot)] : Input{};
+#pragma unroll
+    for (int slot = 0; slot < live_slots; ++slot) {
+      const Sample padding = wanted & 1u << slot ? convert<Sample>(problem.cval) : Sample{};
+      part(points[slot], which) = wanted & stored & 1u << slot ? loaded<Sample>(raw[slot]) : padding;
+    }
   }
 
   // Where a point's sample lies, as far as some sides tell.
@@ -176,14 +191,14 @@ class SampleLoader {
     Index offsets[points_per_thread];
     uint32 stored = 0, constant = 0;
 #pragma unroll 1
-    for (int slot = 0; slot < points_per_thread; ++slot) {
+    for (int slot = 0; slot < live_slots; ++slot) {
       const Source source = trace<true>(common, thread | slot_bits(slot));
       offsets[slot] = source.offset;
       stored |= uint32(source.wanted && !source.blank) << slot;
       constant |= uint32(source.wanted && source.blank) << slot;
     }
 #pragma unroll
-    for (int slot = 0; slot < points_per_thread; ++slot) {
+    for (int slot = 0; slot < live_slots; ++slot) {
       const Input* sample = batch + offsets[slot];
       Sample& value = part(points[slot], which);
       value = constant >> slot & 1 ? convert<Sample>(problem.cval) : Sample{};
@@ -215,22 +230,37 @@ DEVICE void load_weights(Held& points, const Problem& problem, const Weights& we
     if (overlap.kernel_steps[axis])
       own += kernel / overlap.kernel_steps[axis] % along.outputs * along.kernel_step;
   }
-  // A loop and local memory: this runs once for a kernel, and compiles much faster so.
-  Points staged;
-#pragma unroll 4
-  for (int slot = 0; slot < points_per_thread; ++slot) {
-    Index offset = 0;
-    bool is_tap = true;
+  if constexpr (Config::is_dilated) {
+    // A loop and local memory compile much faster.
+    Points staged;
+#pragma unroll 1
+    for (int slot = 0; slot < live_slots; ++slot) {
+      Index offset = 0;
+      bool is_tap = true;
+#pragma unroll
+      for (int side = 0; side < 3; ++side) {
+        const Axis& axis = problem.axes[depth_axis + side];
+        const int at = coordinate(thread | slot_bits(slot), side), tap = at / int(axis.dilation);
+        is_tap &= tap < axis.taps && tap * axis.dilation == at;
+        offset += tap * axis.tap_step;
+      }
+      staged[slot] = is_tap ? conjugate(convert<Point>(convert<Weight>(own[offset]))) : Point{};
+    }
+#pragma unroll slots_unrolled
+    for (int slot = 0; slot < live_slots; ++slot) points[slot] = staged[slot];
+  } else {
+    uint32 taps = ~0u;
 #pragma unroll
     for (int side = 0; side < 3; ++side) {
       const Axis& axis = problem.axes[depth_axis + side];
-      const int at = coordinate(thread | slot_bits(slot), side),
-                tap = axis.dilation == 1 ? at : at / int(axis.dilation);
-      is_tap &= tap < axis.taps && tap * axis.dilation == at;
-      offset += tap * axis.tap_step;
+      taps &= slots_between(thread, side, 0, axis.taps);
+      own += int64(coordinate(thread, side)) * axis.tap_step;
     }
-    staged[slot] = is_tap ? conjugate(convert<Point>(convert<Weight>(own[offset]))) : Point{};
-  }
 #pragma unroll slots_unrolled
-  for (int slot = 0; slot < points_per_thread; ++slot) points[slot] = staged[slot];
+    for (int slot = 0; slot < live_slots; ++slot) {
+      const StoredWeight stored =
+          taps & 1u << slot ? own[slot_offset<&Axis::tap_step>(problem, slot)] : StoredWeight{};
+      points[slot] = conjugate(convert<Point>(convert<Weight>(stored)));
+    }
+  }
 }

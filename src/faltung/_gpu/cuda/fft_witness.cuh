@@ -10,16 +10,6 @@
 
 #include "fft_tiles.cuh"
 
-// What a caller that has a cheaper way to settle suspects tells the search.
-struct Haste {
-  Real faint = 0;            // results that lie over samples below this have another round to come
-  bool has_silence = false;  // at whose edges many windows hold few terms, which `fft_sparse` adds faster
-};
-
-struct Unwitnessed {
-  Slots all, faint = 0;
-};
-
 class Witnesses {
  public:
   // Under the fade exception a sample of at least `least_loud` is a witness whatever its weight, but for
@@ -31,24 +21,23 @@ class Witnesses {
   }
 
   // Those of `suspects` whose magnitudes could not be shown to exceed `floor`. The whole warp must call it.
-  DEVICE Unwitnessed lacking(Slots suspects, Real floor, const int32 (&heaviest_tap)[3], Haste haste) const {
-    Slots left = 0, faint = 0;
+  DEVICE Slots lacking(Slots suspects, Real floor, const int32 (&heaviest_tap)[3], Real faint) const {
+    Slots crowded = 0, failed = 0;
     if (__any_sync(full_warp_mask, __popcll(suspects) > 1)) {
-      const auto [convinced, silent, below] = try_tap(suspects, heaviest_tap, floor, haste.faint);
+      const auto [convinced, below] = try_tap(suspects, heaviest_tap, floor, faint);
       suspects &= ~convinced;
-      if (Config::has_levels && __popcll(suspects) > few_suspects) return {suspects};
+      if (Config::has_levels && __popcll(suspects) > few_suspects) return suspects;
       // Where a few neighbours all met next to nothing, so would the rest of their taps.
-      if constexpr (Config::has_census) left = suspects & union_of_lanes(common_to_lanes<8>(below));
-      suspects &= ~left;
-      faint = left & below & ~silent;
+      if constexpr (Config::has_census) crowded = suspects & union_of_lanes(common_to_lanes<8>(below));
+      suspects &= ~crowded;
     }
     // It pays to try harder where the alternative is a direct sum.
-    const int most_terms = Config::has_levels || haste.has_silence ? 32 : 256;
+    constexpr int most_terms = Config::has_levels ? 32 : Config::has_census ? 64 : 256;
 #pragma unroll 1
-    for (; suspects && (Config::has_census || __popcll(left) < most_setbacks); suspects &= suspects - 1) {
-      if (!exceeds<1>(thread, __ffsll(suspects) - 1, floor, most_terms)) left |= suspects & -suspects;
+    for (; suspects && __popcll(failed) < most_setbacks; suspects &= suspects - 1) {
+      if (!exceeds<1>(thread, __ffsll(suspects) - 1, floor, most_terms)) failed |= suspects & -suspects;
     }
-    return {left | suspects, faint};
+    return crowded | failed | suspects;
   }
 
   // Whether the magnitude of one of the warp's `results` exceeds `needed`. The whole warp must call it.
@@ -62,7 +51,7 @@ class Witnesses {
   static constexpr int few_suspects = points_per_thread / 2, terms_in_flight = 4, most_setbacks = 2;
 
   struct Tried {
-    Slots convinced = 0, silent = 0, below = 0;
+    Slots convinced = 0, below = 0;
   };
 
   const Input* const x;
@@ -80,8 +69,8 @@ class Witnesses {
     return Config::fade_exception && size >= least_loud && weight > 0 ? infinity<Real>() : weight * size;
   }
 
-  // The `suspects` to which one tap gives more than `floor`, those for which it lies on a zero, and those for
-  // which it lies on no more than `faint`.
+  // The `suspects` to which one tap gives more than `floor`, and those for which it lies on no more than
+  // `faint`.
   DEVICE Tried try_tap(Slots suspects, const int32 (&tap)[3], Real floor, Real faint) const {
     Tried tried;
     const StoredWeight weight =
@@ -99,20 +88,17 @@ class Witnesses {
         first += (start + coordinate(thread, side)) * x_step(problem, side);
       }
       const Input* under = opaque(x + first);
-      Input samples[points_per_thread];
+      Input samples[live_slots];
 #pragma unroll
-      for (int slot = 0; slot < points_per_thread; ++slot)
+      for (int slot = 0; slot < live_slots; ++slot)
         samples[slot] = own & 1u << slot ? under[slot_offset(problem, slot)] : Input{};
-      uint32 convinced = 0, silent = 0, below = 0;
+      uint32 convinced = 0, below = 0;
 #pragma unroll
-      for (int slot = 0; slot < points_per_thread; ++slot) {
+      for (int slot = 0; slot < live_slots; ++slot) {
         if (term(weight, samples[slot]) > floor) convinced |= 1u << slot;
-        const Real size = size_of(loaded<Sample>(samples[slot]));
-        if (size == 0) silent |= 1u << slot;
-        if (size <= faint) below |= 1u << slot;
+        if (size_of(loaded<Sample>(samples[slot])) <= faint) below |= 1u << slot;
       }
       tried.convinced |= Slots(convinced & own) << 32 * which;
-      tried.silent |= Slots(silent & own) << 32 * which;
       tried.below |= Slots(below & own) << 32 * which;
     }
     return tried;

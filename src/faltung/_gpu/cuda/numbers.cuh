@@ -257,6 +257,9 @@ constexpr uint32 golden_ratio = 0x9e3779b9;
 constexpr int warp_size = 32;
 constexpr uint32 full_warp_mask = 0xffffffff;
 
+DEVICE uint32 warp_in_grid() { return (blockIdx.x * blockDim.x + threadIdx.x) / warp_size; }
+DEVICE uint32 warps_in_grid() { return gridDim.x * blockDim.x / warp_size; }
+
 template <class T>
 DEVICE T exchange(T value, int lane_mask) {
   if constexpr (is_complex<T>) {

@@ -8,6 +8,7 @@ from faltung._core.problem import Values
 from faltung._gpu import cost
 from faltung._gpu.card import Card
 from faltung._gpu.fft import guard, spectra
+from faltung._gpu.fft.census import Census
 from faltung._gpu.fft.transform import Transform, block_transforms
 from faltung._gpu.frame import Frame
 from faltung._gpu.launch import LaunchConfig
@@ -35,9 +36,9 @@ def passes(transform: Transform) -> int:
 
 
 def seconds(transform: Transform, card: Card) -> float:
-    columns, points, taps = transform.batch_size, 1 << transform.bits, transform.weight_planes
+    columns, points, taps = Census(transform).batch_size, transform.points, transform.weight_planes
     total = 0.0
-    for planes, edge in zip((transform.planes, transform.kept[0]), transform.edge_traffic(), strict=True):
+    for planes, edge in zip((transform.planes, transform.kept[0]), transform.edge_traffic, strict=True):
         traffic = columns * planes * points * (transform.point_bytes + edge)
         total += transform.block_seconds(columns * planes, 0.5, traffic, card)
     summing = cost.Work(
@@ -48,7 +49,7 @@ def seconds(transform: Transform, card: Card) -> float:
         registers=40 + taps * transform.point_bytes // 2,
         waits=transform.planes / 8,
     )
-    total += cost.seconds(summing, card.limits)
+    total += cost.seconds(summing, card.limits) + guard.idle_seconds(transform, passes(transform))
     return total * transform.tiling.tiles / columns + guard.seconds(transform, card)
 
 
@@ -63,10 +64,11 @@ def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values)
         spectra.kernel(transform),
         *guard.kernels(transform, direct, card),
     )
-    guarded = guard.Guard(transform, direct, values, card)
+    census = Census(transform)
+    guarded = guard.Guard(transform, direct, values, card, census)
     filters = spectra.in_one_kernel(transform, spectrum, guarded.arguments, values, card)
-    counts, planes = transform.batches, transform.planes
-    blocks_per_column = planes, (1 << transform.bits) // _SUM_THREADS, transform.kept[0]
+    counts, planes = census.batches, transform.planes
+    blocks_per_column = planes, transform.points // _SUM_THREADS, transform.kept[0]
     stages = list(zip((forward, summed, inverse), blocks_per_column, strict=True))
     rounds = {
         count: [

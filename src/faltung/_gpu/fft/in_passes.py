@@ -1,8 +1,9 @@
-"""Tiles larger than a block, in batches through a bounded scratch buffer: see `cuda/fft_outer.cuh`."""
+"""Tiles larger than a block, up to the whole array, in batches through scratch: see `cuda/fft_outer.cuh`."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Iterator
+from itertools import accumulate, takewhile
+from math import log2, prod
+from typing import Any, NamedTuple
 
 from faltung._core import dtypes
 from faltung._core.method import Addresses, Context, Program
@@ -10,21 +11,24 @@ from faltung._core.problem import Values
 from faltung._gpu import cost
 from faltung._gpu.card import Card, Compiled
 from faltung._gpu.driver import Queue
-from faltung._gpu.fft import guard, spectra
+from faltung._gpu.fft import guard, lengths, spectra
+from faltung._gpu.fft.census import SCRATCH_BYTES, Census
+from faltung._gpu.fft.digits import WORD_BITS
 from faltung._gpu.fft.spectra import ENERGY_BYTES
-from faltung._gpu.fft.transform import (
-    SCRATCH_BYTES,
-    Transform,
-    block_sizes,
-    least_bits,
-    shapes,
-)
+from faltung._gpu.fft.transform import Transform, block_sizes
 from faltung._gpu.frame import Frame
 from faltung._gpu.launch import LaunchConfig
 from faltung._gpu.source import Kernel
 
-_OUTER_BITS = 5
-_OUTER_THREADS = 128
+_THREADS = 128
+# A tile takes this many times its own bytes, with its spectrum and its census.
+_FOOTPRINT = 2.5
+# In times the weights' box: the largest tile that they justify, whatever its bytes; and one that is
+# almost all results already.
+_JUSTIFIED, _AMPLE = 16, 128
+_SMOOTH_SHAPES = 3
+# An odd radix is a kernel more to compile, so it must gain this much.
+_ODD_SECONDS = 1e-5
 
 
 def transforms(frame: Frame, real: str, card: Card) -> Iterator[Transform]:
@@ -33,66 +37,72 @@ def transforms(frame: Frame, real: str, card: Card) -> Iterator[Transform]:
     spare_bits = real == "float64" and dtypes.real_of(problem.acc_dtype) == "float32"
     if not sizes or problem.pool > 1 or (problem.mask_nan and not spare_bits):
         return
-    least = sum(map(least_bits, (frame.depth, frame.rows, frame.columns)))
-    for bits in shapes(frame):
-        # Past this a tile is almost all results already, or takes more memory than the weights justify.
-        too_large = 2 * dtypes.ITEMSIZE[real] << sum(bits) > SCRATCH_BYTES
-        if sum(bits) > least + (3 if too_large else 7):
-            return
-        if sum(bits) > sizes[-1]:
-            yield from (Transform(frame, real, bits, size) for size in sizes[:2])
+    for shape in _shapes(frame, real, sizes):
+        for size in sizes[:2]:
+            paired = Transform(frame, real, shape, size)
+            if not paired.digits:
+                continue
+            yield paired
+            if paired.tiles_per_transform == 2:
+                alone = Transform(frame, real, shape, size, is_hermitian=True)
+                if alone.tiling.tiles * alone.stored_points < paired.tiling.tiles * paired.stored_points:
+                    yield alone
 
 
-def _outer_passes(transform: Transform) -> list[tuple[int, int]]:
-    """The lowest bit and the number of bits of each outer pass, from the top."""
-    bits = transform.bits - transform.block_bits
-    count = -(-bits // _OUTER_BITS)
-    edges = [transform.block_bits + bits * n // count for n in range(count + 1)]
-    return [(edges[n], edges[n + 1] - edges[n]) for n in reversed(range(count))]
+def _shapes(frame: Frame, real: str, sizes: list[int]) -> list[tuple[int, ...]]:
+    box = prod(axis.extent for axis in frame.problem.axes)
+    least = 1 << sum(map(lengths.least_bits, frame.problem.axes[-3:]))
+    affordable = int(SCRATCH_BYTES / _FOOTPRINT) // (2 * dtypes.ITEMSIZE[real])
+    most = max(affordable, _JUSTIFIED * box)
+    largest = max(min(most, _AMPLE * least), 2 * least)
+    powers = takewhile(lambda shape: prod(shape) <= largest, lengths.powers_of_two(frame, WORD_BITS))
+    found = [*powers, *lengths.smooth(frame, sizes[0], most)[:_SMOOTH_SHAPES]]
+    return [shape for shape in dict.fromkeys(found) if prod(shape) > 1 << sizes[-1]]
 
 
-def _outer_registers(transform: Transform, bits: int) -> int:
-    return min(max((transform.point_bytes // 2) << bits, 64), 256)
+def _registers(transform: Transform, radix: int) -> int:
+    return min(max(transform.point_bytes // 2 << (radix - 1).bit_length(), 64), 256)
 
 
 def passes(transform: Transform) -> int:
-    return 2 * len(_outer_passes(transform)) + 1
+    return 2 * len(transform.digits) + 1
 
 
 def seconds(transform: Transform, card: Card) -> float:
     problem, point_bytes = transform.problem, transform.point_bytes
-    batch = transform.batch_size
-    points = batch << transform.bits
-    traffic = 2 * points * point_bytes + transform.size_bytes
-    total = transform.block_seconds(points >> transform.block_bits, 0.85, traffic, card) + 8e-6
-    for index, (_, bits) in enumerate(_outer_passes(transform)):
-        for edge in transform.edge_traffic():
-            moved = point_bytes + (point_bytes if index else edge)
+    batch = Census(transform).batch_size
+    stored = batch * transform.stored_points
+    traffic = 2 * stored * point_bytes + transform.size_bytes * min(problem.kernels, batch)
+    total = transform.block_seconds(stored >> transform.block_bits, 0.85, traffic, card) + 8e-6
+    for index, (radix, _) in enumerate(transform.digits):
+        points = stored if index else batch * transform.points
+        per_point = (2.6 * log2(radix) + 8) * cost.slowdown(transform.real, card.limits) + 12
+        for edge in transform.edge_traffic:
             outer = cost.Work(
-                (points >> bits) // _OUTER_THREADS,
-                _OUTER_THREADS,
-                instructions=100
-                + ((2.6 * bits + 8) * cost.slowdown(transform.real, card.limits) + 12) * (1 << bits),
-                memory_traffic=points * moved,
-                registers=_outer_registers(transform, bits),
+                points // radix // _THREADS,
+                _THREADS,
+                instructions=100 + per_point * radix,
+                memory_traffic=stored * point_bytes + points * (point_bytes if index else edge),
+                registers=_registers(transform, radix),
                 waits=2,
             )
             total += cost.seconds(outer, card.limits)
     weights = total / batch * problem.kernels / 2 * problem.device_weights
-    return total * transform.tiling.tiles / batch + weights + guard.seconds(transform, card)
+    total += guard.idle_seconds(transform, passes(transform))
+    odd = _ODD_SECONDS * (transform.points.bit_count() > 1)
+    return total * transform.tiling.tiles / batch + weights + odd + guard.seconds(transform, card)
 
 
-def _outer_kernel(
-    transform: Transform, low: int, bits: int, inverse: bool, of_weights: bool = False
-) -> Kernel:
+def _digit_kernel(transform: Transform, digit: int, inverse: bool, of_weights: bool = False) -> Kernel:
+    radix = transform.digits[digit].radix
     config = {
-        **transform.config(bits, _OUTER_THREADS),
-        "blocks_per_multiprocessor": cost.REGISTERS // (_OUTER_THREADS * _outer_registers(transform, bits)),
-        "low_bit": low,
+        **transform.config(_THREADS, radix),
+        "blocks_per_multiprocessor": cost.REGISTERS // (_THREADS * _registers(transform, radix)),
+        "digit": digit,
         "is_inverse": inverse,
         "of_weights": of_weights,
     }
-    return Kernel("fft_outer", config, (_OUTER_THREADS,))
+    return Kernel("fft_middle" if digit else "fft_outer", config, (_THREADS,))
 
 
 class _Kernels(NamedTuple):
@@ -100,23 +110,23 @@ class _Kernels(NamedTuple):
     spectrum: Compiled
     energy: Compiled
     weights_in: Compiled  # the top forward pass, for weights
-    forward: list[Compiled]
+    forward: list[Compiled]  # for each digit
     inverse: list[Compiled]
 
 
 def _compile(transform: Transform, direct: LaunchConfig, card: Card) -> _Kernels:
-    outer = _outer_passes(transform)
-    inner, spectrum, energy, weights_in, *outers = card.compile(
+    digits = range(len(transform.digits))
+    inner, spectrum, energy, weights_in, *others = card.compile(
         Kernel("fft_inner", transform.block_config(), (transform.block_threads,), transform.exchange_bytes),
         spectra.kernel(transform),
         Kernel("fft_energy", {}, (cost.WARP,)),
-        _outer_kernel(transform, *outer[0], inverse=False, of_weights=True),
-        *(_outer_kernel(transform, *each, inverse=False) for each in outer),
-        *(_outer_kernel(transform, *each, inverse=True) for each in reversed(outer)),
+        _digit_kernel(transform, 0, inverse=False, of_weights=True),
+        *(_digit_kernel(transform, digit, inverse) for inverse in (False, True) for digit in digits),
         *guard.kernels(transform, direct, card),
     )
-    forward, inverse = outers[: len(outer)], outers[len(outer) : 2 * len(outer)]
-    return _Kernels(inner, spectrum, energy, weights_in, forward, inverse)
+    return _Kernels(
+        inner, spectrum, energy, weights_in, others[: len(digits)], others[len(digits) : 2 * len(digits)]
+    )
 
 
 class _Launches:
@@ -126,47 +136,54 @@ class _Launches:
         self._transform, self._kernels = transform, kernels
         self._fixed = fixed
         self._problem, self._tiling, self._overlap, self._guard, self._weights = self._fixed
-        self.runs = 1 << transform.bits - transform.block_bits  # of points in a transform, a block for each
+        self.boxes = transform.stored_points >> transform.block_bits
 
-    def _outer_blocks(self, kernel: Compiled, count: int) -> int:
-        return (
-            count << self._transform.bits - cast(int, kernel.kernel.config["thread_bits"])
-        ) // _OUTER_THREADS
+    def _outer(self, kernel: Compiled, count: int) -> Queue:
+        blocks = count * self._transform.points // self._transform.digits[0].radix // _THREADS
+        return kernel.prepared(blocks, ..., ..., *self._fixed, *[...] * 5)
 
-    def _outer(self, kernels: Sequence[Compiled], count: int) -> list[Queue]:
-        return [k.prepared(self._outer_blocks(k, count), ..., ..., *self._fixed, *[...] * 5) for k in kernels]
+    def _middle(self, kernels: list[Compiled], count: int) -> list[Queue]:
+        points = count * self._transform.stored_points
+        return [
+            kernel.prepared(points // digit.radix // _THREADS, self._guard, ..., ...)
+            for kernel, digit in zip(kernels[1:], self._transform.digits[1:], strict=True)
+        ]
 
     def for_weights(self) -> Callable[[int, int, Context], None]:
-        kernels, count, runs = self._kernels, self._transform.problem.kernels, self.runs
-        forward = self._outer([kernels.weights_in, *kernels.forward[1:]], count)
+        kernels, count, boxes = self._kernels, self._transform.problem.kernels, self.boxes
+        load, middle = self._outer(kernels.weights_in, count), self._middle(kernels.forward, count)
         finish = kernels.spectrum.prepared(
-            count * runs, self._problem, self._overlap, self._weights, ..., ...
+            count * boxes, self._problem, self._overlap, self._weights, ..., ...
         )
-        total = kernels.energy.prepared(count, ..., runs, ...)
+        total = kernels.energy.prepared(count, ..., boxes, ...)
 
         def run(target: int, energies: int, context: Context) -> None:
-            parts, _owner = context.scratch(count * runs * ENERGY_BYTES)
-            for queue in forward:
-                queue(context.stream, 0, 0, target, 0, 0, 0, 0)
+            parts, _owner = context.scratch(count * boxes * ENERGY_BYTES)
+            load(context.stream, 0, 0, target, 0, 0, 0, 0)
+            for queue in middle:
+                queue(context.stream, target, 0)
             finish(context.stream, target, parts)
             total(context.stream, parts, energies)
 
         return run
 
     def for_batch(self, count: int) -> Callable[[int, int, int, "_Buffers", int], None]:
-        kernels, runs = self._kernels, self.runs
-        forward, inverse = self._outer(kernels.forward, count), self._outer(kernels.inverse, count)
-        inner = kernels.inner.prepared(count * runs, self._tiling, self._overlap, self._guard, *[...] * 5)
-        total = kernels.energy.prepared(count, ..., runs, ...)
+        kernels, boxes = self._kernels, self.boxes
+        load, store = self._outer(kernels.forward[0], count), self._outer(kernels.inverse[0], count)
+        forward, inverse = self._middle(kernels.forward, count), self._middle(kernels.inverse, count)[::-1]
+        inner = kernels.inner.prepared(count * boxes, self._tiling, self._overlap, self._guard, *[...] * 5)
+        total = kernels.energy.prepared(count, ..., boxes, ...)
 
         def run(x: int, out: int, first: int, at: _Buffers, stream: int) -> None:
             outer = stream, x, out, at.points, first, at.energies, at.weight_energies, at.notes
+            load(*outer)
             for queue in forward:
-                queue(*outer)
+                queue(stream, at.points, at.notes)
             inner(stream, at.points, first, at.spectra, at.parts, at.notes)
             total(stream, at.parts, at.energies)
             for queue in inverse:
-                queue(*outer)
+                queue(stream, at.points, at.notes)
+            store(*outer)
 
         return run
 
@@ -177,24 +194,25 @@ class _Buffers(NamedTuple):
     spectra: int
     weight_energies: int
     points: int
-    parts: int  # the energies of each block's run of points
+    parts: int  # the energies of each box
     energies: int
     notes: int
 
 
 def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values) -> Program:
     kernels = _compile(transform, direct, card)
-    guarded = guard.Guard(transform, direct, values, card)
+    census = Census(transform)
+    guarded = guard.Guard(transform, direct, values, card, census)
     rounds = [_Launches(transform, kernels, fixed) for fixed in guarded.rounds]
     launches = rounds[0]
     filters = spectra.Spectra(transform, values, card, launches.for_weights())
-    batch = transform.batch_size
-    counts = transform.batches
+    batch = census.batch_size
+    counts = census.batches
     runners = {count: [each.for_batch(count) for each in rounds] for count in set(counts.values())}
     *offsets, scratch_bytes = accumulate(
         [
             batch * transform.size_bytes,
-            batch * launches.runs * ENERGY_BYTES,
+            batch * launches.boxes * ENERGY_BYTES,
             batch * ENERGY_BYTES,
             guarded.notes_bytes,
         ],

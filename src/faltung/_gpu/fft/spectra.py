@@ -37,7 +37,13 @@ class Spectra:
         self._bytes = self._energies_at + count * ENERGY_BYTES
         self._constant = None
         if not problem.device_weights:
-            key = transform.real, transform.side_bits, transform.block_bits, _contents(problem, values)
+            key = (
+                transform.real,
+                transform.lengths,
+                transform.block_bits,
+                transform.is_hermitian,
+                _contents(problem, values),
+            )
             self._constant = card.constant(key, self._bytes, self._make)
 
     def get(self, context: Context) -> tuple[int, int, object]:

@@ -1,8 +1,7 @@
 """The shape of a transform, and how its tiles cover a problem: the host's half of `fft_tiles.cuh`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import takewhile
 from math import lcm, prod
 from typing import Any
 
@@ -15,6 +14,8 @@ from faltung._core.guard import gpu_thresholds
 from faltung._gpu import cost
 from faltung._gpu.arguments import Tiling, index_dtype, problem_config, struct
 from faltung._gpu.card import Card
+from faltung._gpu.fft import digits
+from faltung._gpu.fft.lengths import kept_sums, powers_of_two
 from faltung._gpu.frame import Frame
 from faltung._gpu.source import Config
 from faltung._gpu.tile import store_config
@@ -23,45 +24,57 @@ from faltung._gpu.tile import store_config
 BLOCKS = {"float32": {12: (4, 4), 13: (5, 2), 14: (5, 1)}, "float64": {11: (4, 1), 12: (4, 2), 13: (4, 1)}}
 # A smaller block wastes more of its tile on the halo. It is for cards with 64 KB of shared memory.
 _PREFERRED_BITS = 12
-MOST_BITS = 29  # a point's index, doubled, is an int
-# Lanes read adjacent columns; 16 of them make whole sectors of almost every access.
-_COALESCED_BITS = 4
 # Of shared memory: for a list of suspects, and at most for all that the guard keeps there.
 _SUSPECTS_BYTES, _GUARD_BYTES = 6 << 10, 18 << 10
-# For variants that pass through memory. Smaller batches leave too few waves of blocks between launches.
-SCRATCH_BYTES = 192 << 20
-PARTICULARS_BYTES = 32  # of a word, in the census
 # Plain data pays for a second round's idle launches, so it is only for weights whose direct sums are slow.
 _LEAST_TAPS_FOR_ROUNDS = 1 << 12
 
 
 class Transform:
-    """Tiles of 2**`side_bits` points along depth, rows and columns; a block takes 2**`block_bits`."""
+    """Tiles of `lengths` points along depth, rows and columns; a block takes 2**`block_bits`."""
 
     def __init__(
-        self, frame: Frame, real: str, side_bits: Sequence[int], block_bits: int, planes: int = 0
+        self,
+        frame: Frame,
+        real: str,
+        lengths: tuple[int, ...],
+        block_bits: int,
+        planes: int = 0,
+        is_hermitian: bool = False,
     ) -> None:
         """With `planes`, the depth is not transformed but summed directly, for that many planes at a time."""
         self.frame, self.problem, self.real = frame, frame.problem, real
-        self.side_bits, self.bits, self.block_bits = tuple(side_bits), sum(side_bits), block_bits
+        self.lengths, self.points, self.block_bits = lengths, prod(lengths), block_bits
+        self.side_bits = tuple((length - 1).bit_length() for length in lengths)
+        is_large = self.points > 1 << block_bits
+        self.digits, self.box_bits = (is_large and digits.split(lengths, block_bits)) or ((), self.side_bits)
+        self.is_hermitian = is_hermitian
+        self.tiles_per_transform = 1 if is_hermitian or dtypes.is_complex(self.problem.acc_dtype) else 2
         self.thread_bits, self.blocks_per_multiprocessor = BLOCKS[real][block_bits]
         self.block_threads = 1 << block_bits - self.thread_bits
         self.point_bytes = 2 * dtypes.ITEMSIZE[real]
-        self.kept = [_kept(axis, bits) for axis, bits in zip(self.problem.axes[-3:], side_bits, strict=True)]
+        sides = zip(self.problem.axes[-3:], lengths, strict=True)
+        self.kept = [kept_sums(axis, length, self.problem, is_large) for axis, length in sides]
         self.kept[0] = planes or self.kept[0]
         self.kept[2] = _aligned(self.kept[2], frame.columns)
         self.weight_planes = frame.depth.taps if planes else 1
 
     @property
+    def _sides(self) -> str:
+        return "x".join(str(length) for length in self.lengths if length > 1)
+
+    @property
     def name(self) -> str:
-        return f"{self.real}.{'x'.join(str(1 << bits) for bits in self.side_bits if bits)}"
+        return f"{self.real}.{self._sides}" + ".hermitian" * self.is_hermitian
 
     @property
     def summary(self) -> str:
-        sides = self.name.partition(".")[2]
-        return f"overlap-save in {self.real}, tiles of {sides}" + ", summed along the depth" * (
-            self.weight_planes > 1
-        )
+        if self.weight_planes > 1:
+            return f"overlap-save in {self.real}, tiles of {self._sides}, summed along the depth"
+        sides = zip(self.problem.axes[-3:], self.kept, strict=True)
+        if all(axis.taps == 1 or kept >= axis.sums for axis, kept in sides):
+            return f"the whole array in {self.real}, as {self._sides}"
+        return f"overlap-save in {self.real}, tiles of {self._sides}"
 
     @property
     def thresholds(self) -> dict[str, float]:
@@ -78,7 +91,11 @@ class Transform:
 
     @property
     def in_one_kernel(self) -> bool:
-        return self.bits == self.block_bits and self.weight_planes == 1
+        return not self.digits and self.weight_planes == 1
+
+    @property
+    def is_dilated(self) -> bool:
+        return any(axis.dilation > 1 for axis in self.problem.axes)
 
     @property
     def has_levels(self) -> bool:
@@ -93,12 +110,10 @@ class Transform:
 
     @property
     def has_census(self) -> bool:
-        """Whether `fft_sparse` takes the suspects, outliers and NaN."""
-        problem, frame = self.problem, self.frame
+        """Whether `fft_settle` and `fft_sparse` take the suspects, outliers and NaN."""
+        problem = self.problem
         is_plain = not (problem.exact_integer or problem.mask_nan or self.nan_hides_results)
-        has_wide_planes = frame.depth.taps == 1 or sum(self.side_bits[1:]) >= 7  # of four words at least
-        is_dense = all(axis.dilation == 1 for axis in problem.axes)
-        return not self.in_one_kernel and is_plain and is_dense and has_wide_planes
+        return not self.in_one_kernel and is_plain and not self.is_dilated
 
     @property
     def rounds(self) -> int:
@@ -106,32 +121,21 @@ class Transform:
         return 2 if self.has_census and self.problem.taps >= _LEAST_TAPS_FOR_ROUNDS else 1
 
     @property
-    def words(self) -> int:
-        """Of 32 adjacent points, in one transform."""
-        return self.planes << self.bits - 5
-
-    @property
     def planes(self) -> int:
         """The tiles of samples in one transform: more than one where the depth is summed directly."""
         return self.kept[0] + self.weight_planes - 1 if self.weight_planes > 1 else 1
 
     @property
-    def batch_size(self) -> int:
-        """How many transforms go through the scratch buffer at a time: an even share, and at least one."""
-        total = self.tiling.tiles
-        census = self.has_census * self.rounds * self.words * (1 + PARTICULARS_BYTES)
-        count = -(-total // max(SCRATCH_BYTES // (self.planes * self.size_bytes + census), 1))
-        return -(-total // count)
-
-    @property
-    def batches(self) -> dict[int, int]:
-        """The first transform of each batch, and how many it has."""
-        total, size = self.tiling.tiles, self.batch_size
-        return {first: min(size, total - first) for first in range(0, total, size)}
+    def stored_points(self) -> int:
+        """Of a tile's spectrum."""
+        if not self.is_hermitian:
+            return self.points
+        radix = self.digits[0].radix
+        return self.points // radix * (radix // 2 + 1)
 
     @property
     def size_bytes(self) -> int:
-        return self.point_bytes << self.bits
+        return self.point_bytes * self.stored_points
 
     @property
     def exchange_bytes(self) -> int:
@@ -147,7 +151,7 @@ class Transform:
     def _partner(self) -> list[int]:
         """From a transform's first tile to its second: along the axis where pairing leaves fewest alone."""
         axes, advances = self.problem.axes, self._advances
-        if dtypes.is_complex(self.problem.acc_dtype):
+        if self.tiles_per_transform == 1:
             return [0] * len(axes)
         counts = {
             index: -(-axis.sums // advances[index]) for index, axis in enumerate(axes) if axis.is_uniform
@@ -157,39 +161,43 @@ class Transform:
 
     @cached_property
     def tiling(self) -> Tiling:
-        """Of transforms."""
+        """Of transforms. Those that share a kernel are adjacent, so that the cache keeps its spectrum."""
+        axes = self.problem.axes
         advances = [own + partner for own, partner in zip(self._advances, self._partner, strict=True)]
-        return Tiling.over(self.problem.axes, [axis.sums for axis in self.problem.axes], advances)
+        tiling = Tiling.over(axes, [axis.sums for axis in axes], advances)
+        order = sorted(tiling.order, key=lambda index: bool(axes[index].kernel_step and axes[index].x_step))
+        return tiling._replace(order=tuple(order))
 
     def overlap(self) -> NDArray[Any]:
         kernels = [axis.outputs if axis.kernel_step else 1 for axis in self.problem.axes]
         steps = [step * (count > 1) for step, count in zip(packed_steps(kernels), kernels, strict=True)]
         return struct(np.array([*self.kept, *self._partner, *steps], index_dtype(self.problem)))
 
-    def config(self, thread_bits: int, threads: int) -> Config:
-        frame, (_, row_bits, column_bits) = self.frame, self.side_bits
-        rows = max((1 << row_bits) // frame.rows.pool, 1) * frame.rows.pool
-        columns = max((1 << column_bits) // frame.columns.pool, 1) * frame.columns.pool
+    @cached_property
+    def _config(self) -> Config:
+        frame, problem = self.frame, self.problem
         return {
-            **problem_config(self.problem),
-            **store_config(frame, rows, columns, threads, out_aligned=False),
+            **problem_config(problem),
             **self.thresholds,
-            "ragged": False,
             "nan_hides_results": self.nan_hides_results,
             "has_levels": self.has_levels,
             "has_probe": self.has_probe,
             "has_census": self.has_census,
             "stages_points": False,
-            "fade_exception": self.problem.fade_exception and not self.problem.exact_integer,
+            "fade_exception": problem.fade_exception and not problem.exact_integer,
+            "pads_with_cval": all(axis.boundary == "constant" for axis in problem.axes[-3:]),
+            "is_dilated": self.is_dilated,
             "Real": self.real,
-            "tile_bits": self.bits,
-            "row_bits": row_bits,
-            "column_bits": column_bits,
+            "is_hermitian": self.is_hermitian,
+            "side_length": self.lengths,
+            "tile_points": self.points,
+            "stored_points": self.stored_points,
+            "digit_count": len(self.digits),
+            "digit_radix": tuple(digit.radix for digit in self.digits),
+            "digit_side": tuple(digit.side for digit in self.digits),
+            "box_bits": self.box_bits,
             "block_bits": self.block_bits,
-            "thread_bits": thread_bits,
-            "slot_bit": self.bits - thread_bits,
             "weight_planes": self.weight_planes,
-            "threads_across": threads,
             "threads_down": 1,
             "blocks_per_multiprocessor": self.blocks_per_multiprocessor,
             "depth_stride": frame.depth.stride,
@@ -197,8 +205,32 @@ class Transform:
             "column_stride": frame.columns.stride,
         }
 
+    def config(self, threads: int, radix: int = 0) -> Config:
+        """For a kernel that sees the whole tile. A thread has the top pass's points, or `radix` of them."""
+        top = self.digits[0] if self.digits else digits.Digit(1 << self.thread_bits, 0)
+        slot_bit = sum(self.side_bits[top.side :]) - (top.radix - 1).bit_length()
+        return self._shaped(self.side_bits, threads, radix or top.radix, slot_bit)
+
     def block_config(self) -> Config:
-        return self.config(self.thread_bits, self.block_threads)
+        """For a kernel whose blocks each transform a tile, or a box of a larger one."""
+        slot_bit = self.block_bits - self.thread_bits
+        return self._shaped(self.box_bits, self.block_threads, 1 << self.thread_bits, slot_bit)
+
+    def _shaped(self, side_bits: tuple[int, ...], threads: int, radix: int, slot_bit: int) -> Config:
+        frame, (_, row_bits, column_bits) = self.frame, side_bits
+        rows = max((1 << row_bits) // frame.rows.pool, 1) * frame.rows.pool
+        columns = max((1 << column_bits) // frame.columns.pool, 1) * frame.columns.pool
+        return {
+            **self._config,
+            **store_config(frame, rows, columns, threads, out_aligned=False),
+            **digits.pass_config(radix),
+            "ragged": False,
+            "tile_bits": sum(side_bits),
+            "row_bits": row_bits,
+            "column_bits": column_bits,
+            "slot_bit": slot_bit,
+            "threads_across": threads,
+        }
 
     def block_seconds(self, blocks: int, share: float, traffic: float, card: Card) -> float:
         """A launch that moves `traffic`, whose blocks each do `share` of a transform and its inverse."""
@@ -210,7 +242,7 @@ class Transform:
             instructions=((arithmetic + 4 * exchanges) * share + 20) * (1 << self.thread_bits),
             shared_bytes=self.exchange_bytes + _SUSPECTS_BYTES,
             shared_traffic=(4 * exchanges * share + 3) * (self.point_bytes << self.block_bits),
-            cache_traffic=(sum(self.edge_traffic()) + self.point_bytes) * (1 << self.block_bits),
+            cache_traffic=(sum(self.edge_traffic) + self.point_bytes) * (1 << self.block_bits),
             memory_traffic=traffic,
             registers=cost.REGISTERS // (self.block_threads * self.blocks_per_multiprocessor),
             waits=3,
@@ -221,24 +253,18 @@ class Transform:
         misaligned = {2: 1.18}.get(self.blocks_per_multiprocessor, 1.05) if self.side_bits[1] else 1
         return (cost.seconds(work, card.limits) + exposed) * misaligned
 
+    @cached_property
     def edge_traffic(self) -> tuple[float, float]:
         """Bytes through the cache for each point, in loading and in storing."""
-        problem, frame = self.problem, self.frame
-        tiles = 1 if dtypes.is_complex(problem.acc_dtype) else 2
-        row = 1 << self.side_bits[2]
-        kept = prod(
-            min(n, 1 << bits) / (1 << bits) for n, bits in zip(self.kept, self.side_bits, strict=True)
+        problem, frame, row = self.problem, self.frame, self.lengths[2]
+        sides = list(zip(problem.axes[-3:], self.kept, self.lengths, strict=True))
+        filled = prod(
+            min(axis.length / length, 1) for axis, _, length in sides if axis.boundary == "constant"
         )
-        read, written = (
-            cost.moved(problem.x_dtype, frame.x_step),
-            cost.moved(problem.out_dtype, frame.out_step),
-        )
-        return tiles * (read + 32 / row), tiles * kept * (written + 32 / row)
-
-
-def _kept(axis: Axis, bits: int) -> int:
-    """Whole pooling windows of the sums whose windows lie in a side of 2**bits."""
-    return axis.sums_within(1 << bits) // axis.pool * axis.pool
+        kept = prod(min(kept / length, 1) for _, kept, length in sides)
+        read = cost.moved(problem.x_dtype, frame.x_step) + 32 / row
+        written = cost.moved(problem.out_dtype, frame.out_step) + 32 / row
+        return self.tiles_per_transform * filled * read, self.tiles_per_transform * kept * written
 
 
 def _aligned(kept: int, columns: Axis) -> int:
@@ -259,28 +285,12 @@ def block_sizes(real: str, card: Card) -> list[int]:
     return [bits for bits in fitting if bits >= _PREFERRED_BITS] or fitting
 
 
-def least_bits(axis: Axis) -> int:
-    return (axis.span(axis.pool) - 1).bit_length()
-
-
-def shapes(frame: Frame, flat: bool = False) -> Iterator[tuple[int, ...]]:
-    """A good shape for each size of tile. It grows bit by bit, where that saves most."""
-    sides = frame.depth, frame.rows, frame.columns
-    bits = [0 if flat else least_bits(frame.depth), least_bits(frame.rows), least_bits(frame.columns)]
-    bits[2] = max(bits[2], min(_COALESCED_BITS, (frame.columns.sums - 1).bit_length()))
-    growing = (2, 1) if flat or frame.depth.is_batch else (2, 1, 0)
-
-    def tiles(side: int, more: int = 0) -> int:
-        return -(-sides[side].sums // _kept(sides[side], bits[side] + more))
-
-    while sum(bits) <= MOST_BITS:
-        yield tuple(bits)
-        bits[min(growing, key=lambda side: tiles(side, 1) / tiles(side))] += 1
-
-
 def block_transforms(frame: Frame, real: str, card: Card, planes: int = 0) -> Iterator[Transform]:
     """Transforms that one block holds."""
     sizes = block_sizes(real, card)
-    for bits in takewhile(lambda bits: sum(bits) <= max(sizes, default=0), shapes(frame, flat=planes > 0)):
-        if sum(bits) in sizes:
-            yield Transform(frame, real, bits, sum(bits), planes)
+    for lengths in powers_of_two(frame, digits.WORD_BITS if planes else 0, flat=planes > 0):
+        bits = digits.twos(prod(lengths))
+        if bits in sizes:
+            yield Transform(frame, real, lengths, bits, planes)
+        if bits >= max(sizes, default=0):
+            return

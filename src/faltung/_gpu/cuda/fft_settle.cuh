@@ -1,0 +1,195 @@
+// Settles what bits alone can tell, for transforms that went through memory. A thread takes a word of
+// results, and dilates the samples' masks by the weights' support. A window that holds
+//
+//     a NaN                     is NaN
+//     only zeros                is zero
+//     the loudest group         stands, under the fade exception
+//     another excluded sample   is listed for `fft_sparse`, like any that still lacks a witness
+
+#include "fft_span.cuh"
+#include "store.cuh"
+
+// One row of a mask. Its columns count from the masks' first, and those beyond either end are zero.
+struct MaskRow {
+  Mask mask;
+  int line, words;
+
+  DEVICE uint32 word(int at) const { return is_inside(at, words) ? mask.words[line + at] : 0; }
+  DEVICE uint32 from(int column) const {
+    return __funnelshift_r(word(column >> 5), word((column >> 5) + 1), column);
+  }
+
+  DEVICE bool any_word(int low, int high) const {
+    low = line + greatest(low, 0), high = line + least(high, words);
+    bool found = false;
+#pragma unroll 1
+    for (int at = low & -32; low < high && at < high; at += 32)
+      found |= (mask.summary[at / 32] & bits_between(low - at, high - at)) != 0;
+    return found;
+  }
+
+  // A bit for each of the 32 runs of `length` that start from `column` on: whether it holds a sample.
+  DEVICE uint32 reached(int column, int length) const {
+    if (length == 0 || !any_word(column >> 5, (column + length + 30 >> 5) + 1)) return 0;
+    const uint32 head = from(column);
+    if (length < 32) {
+      uint64 spans = head | uint64(from(column + 32)) << 32;
+      int reach = 1;
+      for (; 2 * reach <= length; reach *= 2) spans |= spans >> reach;
+      return spans | spans >> length - reach;
+    }
+    // All the runs hold the columns from `low` up to `high`.
+    const int low = column + 31, high = column + length, first = low >> 5, last = high - 1 >> 5;
+    if (any_word(first + 1, last) || word(first) & bits_between(low - 32 * first, high - 32 * first) ||
+        word(last) & bits_between(low - 32 * last, high - 32 * last))
+      return ~0u;
+    const uint32 tail = from(high);
+    return bits_between(0, 32 - __clz(head)) | (tail ? bits_between(__ffs(tail), 32) : 0);
+  }
+};
+
+// The windows of one word of results.
+struct Dilation {
+  const Span& span;
+  const Rounds& rounds;
+  int plane, row, column;
+
+  // Those of `wanted` that hold a sample of this kind: surely under a weight other than zero, if `taps` is a
+  // segment's run, or perhaps so, if it is its hull.
+  DEVICE uint32 holding(Kind kind, Segment::Taps Segment::* taps, uint32 wanted) const {
+    const Range planes = span.within_masks(0, plane, plane + span.axis(0).taps),
+                rows = span.within_masks(1, row, row + span.axis(1).taps);
+    const int per_row = span.segments_per_row(), start = column - 32 * rounds.first[2];
+    const int first = greatest(-start - 32, 0) / segment_taps,
+              end = least(ceil_div(32 * rounds.extent[2] - start, segment_taps), per_row);
+    uint32 missed = wanted;
+#pragma unroll 1
+    for (int depth = planes.first; depth < planes.end && missed; ++depth) {
+#pragma unroll 1
+      for (int down = rows.first; down < rows.end && missed; ++down) {
+        const MaskRow samples = {span.mask(kind), span.line(depth, down), rounds.extent[2]};
+        const Segment* segments =
+            span.segments() + ((depth - plane) * span.axis(1).taps + down - row) * per_row;
+#pragma unroll 1
+        for (int n = first; n < end && missed; ++n) {
+          const Segment::Taps own = segments[n].*taps;
+          missed &= ~samples.reached(start + n * segment_taps + own.first, own.count);
+        }
+      }
+    }
+    return wanted & ~missed;
+  }
+
+  // Those whose middle tap lies on a sample other than zero. At the edge of a silence it does not, and the
+  // few samples there cost less to sum than to transform.
+  DEVICE uint32 crowded() const {
+    const int depth = plane + span.axis(0).taps / 2, down = row + span.axis(1).taps / 2;
+    if (!is_inside(depth - rounds.first[0], rounds.extent[0]) ||
+        !is_inside(down - rounds.first[1], rounds.extent[1]))
+      return 0;
+    return MaskRow{span.mask(nonzero), span.line(depth, down), rounds.extent[2]}.from(
+        column - 32 * rounds.first[2] + span.axis(2).taps / 2);
+  }
+};
+
+struct Verdict {
+  uint32 nans = 0, zeros = 0, raw = 0;  // results to write
+  uint32 faint = 0;
+  Chore chore = {};
+};
+
+DEVICE Verdict judge(const Dilation& windows) {
+  const Span& span = windows.span;
+  const Census& census = span.census;
+  const int index = index_of(windows.plane, windows.row, windows.column);
+  uint32 due = span.kept(windows.plane, windows.row, windows.column);
+  if (due && !census.is_first()) due = census.earlier().pending(index, span.which);
+  Verdict verdict;
+  if (!due) return verdict;
+  const uint32 suspects = census.is_sparse() ? due : census.pending(index, span.which);
+  uint32& pending = verdict.chore.pending = suspects;
+  // Many rows of windows are quicker to search together for a few samples.
+  if (census.is_sparse() && patch_rows > 1) return verdict;
+
+  if (census.tally.any_spoiled && census.is_first())
+    verdict.nans = windows.holding(not_a_number, &Segment::run, due);
+  pending &= ~verdict.nans;
+  verdict.zeros = pending & ~windows.holding(nonzero, &Segment::hull, pending);
+  pending &= ~verdict.zeros;
+  if (census.is_sparse()) return verdict;
+
+  if (census.any_excluded()) {
+    const uint32 open = due & ~verdict.nans & ~verdict.zeros;
+    verdict.chore.touched = windows.holding(excluded, &Segment::hull, open);
+    verdict.raw = open & ~verdict.chore.touched;
+  }
+  if (pending && census.may_excuse() && is_finite(census.floor(index)))
+    pending &= ~windows.holding(census.is_one_group() ? nonzero : loud, &Segment::run, pending);
+  if (suspects && census.has_later()) {
+    census.particulars(index).pending[span.which] = pending;
+    const uint32 crowded = pending & windows.crowded();
+    verdict.faint = crowded & ~windows.holding(loud, &Segment::hull, crowded);
+  }
+  return verdict;
+}
+
+// The warp writes each lane's word in turn, so that stores coalesce.
+DEVICE void write_verdicts(const Dilation& windows, const Verdict& verdict, Point* scratch, Output* out,
+                           const Problem& problem) {
+  constexpr int in_flight = 4;
+  const Span& span = windows.span;
+  const int lane = threadIdx.x % warp_size;
+  const Epilogue epilogue(problem, span.tile.origin);
+  const uint32 written = verdict.nans | verdict.zeros | verdict.raw;
+  const uint32 writers = __ballot_sync(full_warp_mask, written != 0);
+  const Index row_offset = offset_of<&Axis::out_step>(problem, span.result(windows.plane, windows.row, 0));
+  const int index = index_of(windows.plane, windows.row, windows.column);
+#pragma unroll 1
+  for (int base = 0; base < warp_size; base += in_flight) {
+    if (!(writers >> base & (1 << in_flight) - 1)) continue;
+    const auto bit = [&](uint32 word, int i) { return from_lane(word, base + i) >> lane & 1; };
+    Sample sums[in_flight];
+#pragma unroll
+    for (int i = 0; i < in_flight; ++i) {
+      const int own = from_lane(index, base + i) + lane;
+      sums[i] = bit(verdict.raw, i) ? span.raw(scratch, own) : Sample{};
+    }
+#pragma unroll
+    for (int i = 0; i < in_flight; ++i) {
+      if (bit(verdict.nans, i)) sums[i] = sums[i] * infinity<Real>();
+      const Index column = (from_lane(windows.column, base + i) + lane) / side_stride(2);
+      const Index offset = from_lane(row_offset, base + i) + column * out_column_step(problem);
+      if (bit(written, i)) out[offset] = rounded(epilogue(convert<Accumulator>(sums[i])));
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
+    fft_settle(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
+               const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,
+               const __grid_constant__ Guard guard, Point* __restrict__ scratch, int64 first_transform,
+               int64 transforms, Notes* notes) {
+  if (!any_unsettled(notes, guard, transforms)) return;
+  const Rounds& rounds = guard.rounds;
+  const int lane = threadIdx.x % warp_size;
+  // A tile's words fill whole warps.
+  const uint32 words = transforms * tiles_per_transform * rounds.patches.value * patch_rows;
+  for (uint32 word = warp_in_grid() * warp_size + lane; word < words; word += warps_in_grid() * warp_size) {
+    const Patch patch(rounds, word / patch_rows);
+    const Span span(x, problem, tiling, overlap, guard, first_transform, notes, patch.tile);
+    if (!span.census.is_unsettled() || span.tile.kept[0] == 0) continue;
+    const Dilation windows = {span, rounds, patch.plane, patch.row + lane % patch_rows, patch.column};
+    const Verdict verdict = judge(windows);
+    write_verdicts(windows, verdict, scratch, out, problem);
+
+    const uint32 faint = sum_lanes(__popc(verdict.faint));
+    if (faint && lane == 0) atomicAdd(&span.census.tally.faint, faint);
+    const bool is_listed = sum_lanes<patch_rows>(int(verdict.chore.touched || verdict.chore.pending));
+    if (is_listed) notes->at<Chore>(rounds.chores_at)[word] = verdict.chore;
+    const uint32 listing = __ballot_sync(full_warp_mask, is_listed && lane % patch_rows == 0);
+    uint32 place =
+        listing && lane == 0 ? atomicAdd(&Round(notes, guard, 0).tally.listed, uint32(__popc(listing))) : 0;
+    place = from_lane(place, 0) + __popc(listing & bits_between(0, lane));
+    if (listing >> lane & 1) notes->at<uint32>(rounds.list_at)[place] = word / patch_rows;
+  }
+}

@@ -1,0 +1,151 @@
+// A tile that went through memory, as the guard's later kernels see it: the samples that its windows span, in
+// their own order, with bit masks of them; and its results, in patches of a few rows of one word.
+//
+// A window's first tap lies on the sample that has the result's own coordinates. A tile that wraps round
+// spans more samples than it has points.
+
+#pragma once
+
+#include "fft_census.cuh"
+#include "fft_tiles.cuh"
+
+DEVICE uint32 bits_between(int low, int high) {
+  return (1ull << clamp(high, 0, 32)) - (1ull << clamp(low, 0, 32));
+}
+
+DEVICE int index_of(int plane, int row, int column) { return plane << depth_bit | row << row_bit | column; }
+
+enum Kind { nonzero, loud, not_a_number, excluded, kinds };
+
+// A bit for each sample of one kind. Its summary has a bit for each word that is not zero.
+struct Mask {
+  uint32 *words, *summary;
+};
+
+// Up to `segment_taps` taps along one row of the kernel: those from the first that is not zero to the last,
+// and the longest run among them that has no zero.
+constexpr int segment_taps = 32 * warp_size;
+
+struct alignas(8) Segment {
+  struct Taps {
+    uint16 first, count;
+  } hull, run;
+};
+
+class Span {
+ public:
+  const FftTile tile;
+  const Census census;
+  const int which;
+
+  // `number` counts the batch's tiles.
+  DEVICE Span(const Input* x, const Problem& problem, const Tiling& tiling, const Overlap& overlap,
+              const Guard& guard, int64 first_transform, Notes* notes, uint32 number)
+      : tile(problem, overlap, tiling.origin(first_transform + number / tiles_per_transform),
+             number % tiles_per_transform),
+        census(notes, guard, number / tiles_per_transform),
+        which(number % tiles_per_transform),
+        x(x + offset_of<&Axis::x_step, depth_axis>(problem, tile.origin)),
+        problem(problem),
+        rounds(guard.rounds),
+        notes(notes),
+        number(number) {}
+
+  DEVICE const Axis& axis(int side) const { return problem.axes[depth_axis + side]; }
+
+  DEVICE Mask mask(Kind kind) const {
+    const uint32 size = rounds.mask_words + rounds.mask_words / 32;
+    uint32* words = notes->at<uint32>(rounds.masks_at) + (int64(number) * kinds + kind) * size;
+    return {words, words + rounds.mask_words};
+  }
+
+  // The masks' word for the first column of a row in their box.
+  DEVICE int line(int plane, int row) const {
+    return (plane - rounds.first[0]) * rounds.extent[1] + row - rounds.first[1] << rounds.pitch_bits;
+  }
+
+  // The part of the masks' box that lies from `low` up to `high`; for the columns, in words.
+  DEVICE Range within_masks(int side, Index low, Index high) const {
+    return {greatest<Index>(low, rounds.first[side]),
+            least<Index>(high, rounds.first[side] + rounds.extent[side])};
+  }
+
+  DEVICE Segment* segments() const {
+    return notes->at<Segment>(rounds.segments_at) + int64(number / tiles_per_transform) * rounds.segments;
+  }
+  DEVICE int segments_per_row() const { return ceil_div(axis(2).taps, segment_taps); }
+
+  DEVICE const StoredWeight* kernel(const Weights& weights) const {
+    return weights.arrays[0] + offset_of<&Axis::kernel_step>(problem, tile.origin);
+  }
+
+  // Null where the whole row is `cval`.
+  DEVICE const Input* samples(int plane, int row) const {
+    const Index depth = source(0, plane), down = source(1, row);
+    return depth == outside || down == outside ? nullptr
+                                               : x + (depth * axis(0).x_step + down * axis(1).x_step);
+  }
+
+  DEVICE Accumulator sample(const Input* row, int column) const {
+    const Index across = source(2, column);
+    return !row || across == outside ? problem.cval : loaded(row[across * x_column_step(problem)]);
+  }
+
+  // The results that are kept, in the word that starts at this column.
+  DEVICE uint32 kept(int plane, int row, int column) const {
+    const auto keeps = [&](int side, int at) {
+      return at % side_stride(side) == 0 && at / side_stride(side) < tile.kept[side];
+    };
+    if (!keeps(0, plane) || !keeps(1, row)) return 0;
+    if constexpr (side_stride(2) == 1) return bits_between(0, tile.kept[2] - column);
+    uint32 found = 0;
+    for (int i = 0; i < 32; ++i) found |= uint32(keeps(2, column + i)) << i;
+    return found;
+  }
+
+  DEVICE Position result(int plane, int row, int column) const {
+    Position position = tile.origin;
+    position.along[depth_axis] += plane / side_stride(0);
+    position.along[row_axis] += row / side_stride(1);
+    position.along[column_axis] += column / side_stride(2);
+    return position;
+  }
+
+  DEVICE Sample raw(Point* scratch, int index) const {
+    const int64 points = Config::is_hermitian ? Config::stored_points : 32 * int64(rounds.words);
+    return raw_sum(scratch + number / tiles_per_transform * points, position_of(index), which);
+  }
+
+ private:
+  const Input* const x;
+  const Problem& problem;
+  const Rounds& rounds;
+  Notes* const notes;
+  const uint32 number;
+
+  DEVICE Index source(int side, int at) const {
+    return resolve(axis(side),
+                   tile.origin.along[depth_axis + side] * side_stride(side) - axis(side).left + at);
+  }
+};
+
+// The rows of results that share a search for samples.
+constexpr int patch_rows = is_filtered(row_axis) ? 8 : 1;
+
+struct Patch {
+  uint32 tile;  // of the batch
+  int plane, row, column;
+
+  DEVICE Patch(const Rounds& rounds, uint32 number) : tile(rounds.patches.quotient(number)) {
+    const uint32 within = rounds.patches.remainder(number), band = rounds.across.quotient(within);
+    plane = rounds.down.quotient(band);
+    row = patch_rows * rounds.down.remainder(band);
+    column = 32 * rounds.across.remainder(within);
+  }
+};
+
+// What `fft_settle` leaves to `fft_sparse` in one row of a patch.
+struct alignas(8) Chore {
+  uint32 touched;  // results whose windows may hold an excluded sample
+  uint32 pending;
+};

@@ -1,0 +1,117 @@
+"""The guard's notes on transforms that go through memory, and so how many of those fit in a batch."""
+
+from itertools import accumulate
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from faltung._gpu import cost
+from faltung._gpu.arguments import divisor, struct
+from faltung._gpu.fft.transform import Transform
+from faltung._gpu.tile import round_up
+
+# Smaller batches leave too few waves of blocks between launches.
+SCRATCH_BYTES = 192 << 20
+
+_TALLY_BYTES, _SEGMENT_BYTES, _CHORE_BYTES = 64, 8, 8
+_KINDS, _SEGMENT_TAPS = 4, 1024
+# `fft_sparse` may add a product for every so many taps, before the direct kernel would be cheaper. One
+# warp adds them in turn, so their number has a limit too.
+_TAPS_PER_PRODUCT, _FEWEST_PRODUCTS, _MOST_PRODUCTS = 8, 256, 4096
+# A transform costs each of its points more than this many such products.
+_PRODUCTS_PER_POINT = 4
+# A few faint samples are not worth a second round.
+_POINTS_PER_FAINT = 512
+# With so many NaN to a window, hardly any window is without one.
+_HOLES_PER_WINDOW = 4
+
+
+class Census:
+    def __init__(self, transform: Transform) -> None:
+        self._transform, problem = transform, transform.problem
+        self._words = transform.planes * transform.points // 32
+        self._first, self._extent = zip(*(self._masked(side) for side in range(3)), strict=True)
+        self._pitch_bits = (self._extent[2] - 1).bit_length()
+        lines = prod(self._extent[:2])
+        self._mask_words = round_up((lines - 1 << self._pitch_bits) + self._extent[2], 32)
+        self._segments = problem.taps // problem.axes[-1].taps * -(-problem.axes[-1].taps // _SEGMENT_TAPS)
+        self.patch_rows = 8 if transform.frame.rows.taps > 1 else 1
+        planes, rows, columns = (self._span(side) - problem.axes[side - 3].extent + 1 for side in range(3))
+        self._across, self._down = -(-columns // 32), -(-rows // self.patch_rows)
+        self._patches = round_up(planes * self._down * self._across, cost.WARP // self.patch_rows)
+
+        each = transform.planes * transform.size_bytes + sum(self._sizes())
+        total = transform.tiling.tiles
+        count = -(-total // max((SCRATCH_BYTES - transform.size_bytes) // each, 1))
+        self.batch_size = -(-total // count)  # an even share
+
+    def _span(self, side: int) -> int:
+        axis = self._transform.problem.axes[side - 3]
+        return axis.span(min(self._transform.kept[side], axis.sums))
+
+    def _masked(self, side: int) -> tuple[int, int]:
+        """A side's first sample that may be other than zero, and their number. Columns go by words."""
+        problem = self._transform.problem
+        axis, start, stop = problem.axes[side - 3], 0, self._span(side)
+        if self._transform.kept[side] >= axis.sums and axis.boundary == "constant" and problem.zero_cval:
+            start = min(max(axis.left, 0), stop - 1)
+            stop = max(min(axis.left + axis.length, stop), start + 1)
+        unit = 32 if side == 2 else 1
+        return start // unit, -(-stop // unit) - start // unit
+
+    def _sizes(self) -> tuple[int, ...]:
+        """The bytes of each part, for one transform, in the order of the kernels' `Rounds`."""
+        transform = self._transform
+        tiles, words = transform.tiles_per_transform, self._words * transform.rounds
+        parts = (
+            words,
+            words * (8 * tiles + 4),
+            tiles * _KINDS * self._mask_words * 33 // 8,
+            self._segments * _SEGMENT_BYTES,
+            tiles * self._patches * self.patch_rows * _CHORE_BYTES,
+            tiles * self._patches * 4,
+        )
+        return _TALLY_BYTES * transform.rounds, *(size * transform.has_census for size in parts)
+
+    def offsets(self, start: int) -> list[int]:
+        """Where each part starts, and where the last ends. The first two must be clear before each batch."""
+        return list(
+            accumulate((round_up(size * self.batch_size, 16) for size in self._sizes()), initial=start)
+        )
+
+    @property
+    def batches(self) -> dict[int, int]:
+        """The first transform of each batch, and how many it has."""
+        total, size = self._transform.tiling.tiles, self.batch_size
+        return {first: min(size, total - first) for first in range(0, total, size)}
+
+    @property
+    def warps(self) -> dict[str, int]:
+        """The most that each kernel can keep busy."""
+        tiles = self.batch_size * self._transform.tiles_per_transform
+        return {
+            "fft_masks": tiles * self._mask_words // 32 + self.batch_size * self._segments,
+            "fft_settle": tiles * self._patches * self.patch_rows // cost.WARP,
+            "fft_sparse": tiles * self._patches,
+        }
+
+    def packed(self, start: int, number: int) -> NDArray[Any]:
+        """The kernels' `Rounds`, in the round of that number."""
+        transform, taps = self._transform, self._transform.problem.taps
+        samples = 32 * self._words * transform.tiles_per_transform
+        fields = [
+            *(number, transform.rounds, self.batch_size, self._words),
+            max(samples - _PRODUCTS_PER_POINT * samples // taps, 1),
+            max(_HOLES_PER_WINDOW * samples // taps, 1),
+            32 * self._words // _POINTS_PER_FAINT,
+            min(max(int(taps / _TAPS_PER_PRODUCT), _FEWEST_PRODUCTS), _MOST_PRODUCTS),
+            *(*self._first, *self._extent, self._pitch_bits, self._mask_words, self._segments),
+            *(*divisor(self._patches), *divisor(self._across), *divisor(self._down)),
+        ]
+        return struct(np.array(self.offsets(start)[:-1], np.int64), np.array(fields, np.uint32))
+
+
+# For a transform that one block holds.
+NO_ROUNDS = np.zeros(1, "V160")
