@@ -8,6 +8,7 @@ from cpu.fences import fenced, fenced_copy
 
 import faltung
 from faltung._core.planner import BidName
+from faltung._cpu import bank
 
 BANK = BidName("bank")
 
@@ -25,9 +26,17 @@ CASES = {
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("case", CASES)
 def test_shapes_of_problem(rng, case, dtype):
-    shape, bank, keywords = CASES[case]
-    x, weights = (rng.standard_normal(each).astype(dtype) for each in (shape, bank))
+    shape, kernels, keywords = CASES[case]
+    x, weights = (rng.standard_normal(each).astype(dtype) for each in (shape, kernels))
     places.cpu().check(x, weights, method=BANK, **keywords)
+
+
+@pytest.mark.parametrize("signals", [1, 3])
+def test_the_steps_after_the_sums_follow_in_slabs(rng, monkeypatch, forget, signals):
+    monkeypatch.setattr(bank, "_SLAB_BYTES", 2000)
+    x, weights = rng.standard_normal((signals, 1, 400), np.float32), rng.standard_normal((19, 12))
+    after = {"bias": rng.standard_normal((1, 19, 1)), "activation": "abs", "pool": 3, "dtype": "float16"}
+    places.cpu().check(x, weights, axes=2, stride=6, method=BANK, **after)
 
 
 def test_each_width_of_vector(each_width, rng):

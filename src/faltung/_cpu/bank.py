@@ -8,7 +8,7 @@ long stride and a short row cost nothing, where `direct`, whose vectors run alon
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import reduce
+from functools import cache, reduce
 from math import prod
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from faltung._arrays.numpy import address
 from faltung._core.axis import Axis, packed_steps, simplified
 from faltung._core.cache import cached_property
+from faltung._core.chain import Chain, Slab
 from faltung._core.dtypes import ITEMSIZE
 from faltung._core.method import Addresses, Bid, Context, Program
 from faltung._core.problem import Problem, Values
@@ -33,11 +34,12 @@ T = TypeVar("T")
 _BLOCK_WINDOWS, _PANEL_VECTORS = 6, 2
 _WINDOWS_PER_TASK = 8 * _BLOCK_WINDOWS
 _LEAST_KERNELS = 4
+_SLAB_BYTES = 8 << 20  # of sums that wait in the last-level cache for a second pass
 _MOST_TAPS = 1 << 22  # so that Ctrl-C need not wait long for a task
 
 # Nanoseconds on two cores, as in `cost`.
 _CALL = 20_000.0
-_BLOCK = 40.0
+_BLOCK = 60.0
 _TAP = 1.15
 _TAP_UNCACHED = 1.5  # more, from a panel that the second-level cache does not hold
 _CACHED_TAPS = 4096
@@ -67,13 +69,34 @@ class _Row(NamedTuple, Generic[T]):
 
 
 def bids(problem: Problem) -> Iterator[Bid]:
-    is_plain = problem.stores_sums and not (problem.prologue or problem.separable)
-    if not is_plain or problem.acc_dtype not in ("float32", "float64") or problem.taps > _MOST_TAPS:
+    kernels = prod(axis.outputs for axis in problem.axes if axis.is_bank)
+    if kernels < _LEAST_KERNELS or problem.taps > _MOST_TAPS or problem.prologue or problem.separable:
         return
-    if prod(axis.outputs for axis in problem.axes if axis.is_bank) >= _LEAST_KERNELS:
-        product = _Product(problem)
-        summary = f"a matrix product, {_BLOCK_WINDOWS} windows x {product.panel_kernels} kernels"
-        yield Bid(product.seconds, "direct", "bank", summary, product.bind, 1 + bool(product.staging))
+    if problem.acc_dtype in ("float32", "float64"):
+        yield _Product(problem).bid if problem.stores_sums else _with_a_second_pass(problem)
+
+
+def _with_a_second_pass(problem: Problem) -> Bid:
+    """For the steps after the sums. There are far fewer results than products, so it costs little."""
+    dtype = problem.acc_dtype
+    summing = tuple(axis.unpooled._replace(operand_steps=()) for axis in problem.axes)
+    finishing = tuple(axis.pooling._replace(operand_steps=axis.operand_steps) for axis in problem.axes)
+    chain = Chain(
+        problem._replace(axes=summing, out_dtype=dtype, epilogue=None, pool_op="max"),
+        problem._replace(axes=finishing, x_dtype=dtype, finite_weights=True),
+        _SLAB_BYTES,
+    )
+
+    def pair(slab: Slab) -> tuple[Bid, Bid]:
+        return _Product(slab.first).bid, direct.cached_bid(slab.second)
+
+    by_slab, one = cache(lambda: list(map(pair, chain.slabs))), (np.ones(1, dtype),)
+    first, second = pair(chain.typical)
+    return first._replace(
+        seconds=(first.seconds + second.seconds) * chain.slab_count,
+        bind=lambda values: chain.bind(by_slab(), values, values._replace(weights=one)),
+        passes=first.passes + second.passes,
+    )
 
 
 class _Product:
@@ -81,28 +104,33 @@ class _Product:
         self._dtype, self._taps, self._tables = problem.acc_dtype, problem.taps, Memory()
         self._bank = [axis for axis in problem.axes if axis.is_bank]
         self._axes = [axis for axis in problem.axes if not axis.is_bank]
-        self.staging: Problem | None = None  # x with its boundary, in the sums' type
+        self._staging: Problem | None = None  # x with its boundary, in the sums' type
         if problem.x_dtype != problem.acc_dtype or any(axis.overhang for axis in self._axes):
-            self.staging, self._axes = _staged(problem, self._axes)
+            self._staging, self._axes = _staged(problem, self._axes)
         self._outer = [Axis(1, 1), *self._axes]
         uniform = [index for index, axis in enumerate(self._outer) if axis.is_uniform]
         along = max(uniform, key=lambda index: (min(self._outer[index].outputs, _WINDOWS_PER_TASK), index))
         self._row = self._outer.pop(along)
 
-        self.panel_kernels = _PANEL_VECTORS * jit.host().vector_bytes // ITEMSIZE[self._dtype]
+        self._panel_kernels = _PANEL_VECTORS * jit.host().vector_bytes // ITEMSIZE[self._dtype]
         self._kernels = prod(axis.outputs for axis in self._bank)
-        self._panels = -(-self._kernels // self.panel_kernels)
+        self._panels = -(-self._kernels // self._panel_kernels)
         rows_of_panels = prod(axis.outputs for axis in self._outer) * self._panels
         self._tasks = rows_of_panels * -(-self._row.outputs // _WINDOWS_PER_TASK)
         block = _BLOCK + self._taps * (_TAP + _TAP_UNCACHED * (self._taps > _CACHED_TAPS))
-        self.seconds = (_CALL + rows_of_panels * -(-self._row.outputs // _BLOCK_WINDOWS) * block) * 1e-9
-        self.seconds += direct.cached_bid(self.staging).seconds if self.staging else 0
+        self._seconds = (_CALL + rows_of_panels * -(-self._row.outputs // _BLOCK_WINDOWS) * block) * 1e-9
+        self._seconds += direct.cached_bid(self._staging).seconds if self._staging else 0
 
-    def bind(self, values: Values) -> Program:
+    @property
+    def bid(self) -> Bid:
+        summary = f"a matrix product, {_BLOCK_WINDOWS} windows x {self._panel_kernels} kernels"
+        return Bid(self._seconds, "direct", "bank", summary, self._bind, 1 + bool(self._staging))
+
+    def _bind(self, values: Values) -> Program:
         (weights,), memory = values.weights, Memory()
         assert not isinstance(weights, int)
         params = memory.hold(self._params._replace(panels=memory.hold(self._packed(weights), self._dtype)))
-        staging = self.staging
+        staging = self._staging
         stage = staging and direct.cached_bid(staging).bind(Values((np.ones(1, self._dtype),), values.cval))
 
         def run(arrays: Addresses, context: Context, _held: Memory = memory) -> None:
@@ -116,14 +144,14 @@ class _Product:
 
     @cached_property
     def _multiply(self) -> parallel.Parallel:
-        return parallel.Parallel(jit.routine(emit_product, self._dtype), self._tasks, self.seconds)
+        return parallel.Parallel(jit.routine(emit_product, self._dtype), self._tasks, self._seconds)
 
     @cached_property
     def _params(self) -> _Params[int]:
         """All but the panels."""
         size, outer, hold = ITEMSIZE[self._dtype], self._outer, self._tables.hold
         banks = packed_steps(axis.outputs if axis.kernel_step else 1 for axis in outer)
-        bank_size = self._panels * self._taps * self.panel_kernels
+        bank_size = self._panels * self._taps * self._panel_kernels
         rows = _Row(
             _offsets((a.outputs, a.stride * a.x_step) for a in outer)
             - sum(a.left * a.x_step for a in self._axes),
@@ -150,10 +178,10 @@ class _Product:
         kernels = np.lib.stride_tricks.as_strided(
             weights, (*shape, self._taps), [step * weights.itemsize for step in (*steps, 1)]
         ).reshape(-1, self._kernels, self._taps)
-        if missing := -self._kernels % self.panel_kernels:
+        if missing := -self._kernels % self._panel_kernels:
             kernels = np.pad(kernels, ((0, 0), (0, missing), (0, 0)))
-        panels = _aligned(kernels.size, self._dtype).reshape(-1, self._taps, self.panel_kernels)
-        panels[...] = kernels.reshape(-1, self.panel_kernels, self._taps).transpose(0, 2, 1)
+        panels = _aligned(kernels.size, self._dtype).reshape(-1, self._taps, self._panel_kernels)
+        panels[...] = kernels.reshape(-1, self._panel_kernels, self._taps).transpose(0, 2, 1)
         return panels
 
 
