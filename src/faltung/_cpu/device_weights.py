@@ -15,7 +15,8 @@ from faltung._core.problem import Problem, Values
 from faltung._cpu.views import numbers, view
 
 _SECONDS_PER_BINDING = 100e-6
-_SECONDS_PER_WEIGHT = 2.5e-9
+# To pack a weight and put it in a table. An FFT's own bid counts its spectra.
+_SECONDS_PER_WEIGHT = {"direct": 2e-9, "fft": 0.5e-9}
 
 
 def bids(problem: Problem, host_bids: Callable[[Problem], Iterable[Bid]]) -> Iterator[Bid]:
@@ -40,8 +41,8 @@ def bids(problem: Problem, host_bids: Callable[[Problem], Iterable[Bid]]) -> Ite
 
         return run
 
-    binding = _SECONDS_PER_BINDING + problem.kernels * problem.taps * _SECONDS_PER_WEIGHT
     for bid in host_bids(packed):
+        binding = _SECONDS_PER_BINDING + problem.kernels * problem.taps * _SECONDS_PER_WEIGHT[bid.family]
         yield bid._replace(seconds=bid.seconds + binding, bind=partial(bind, bid))
 
 
