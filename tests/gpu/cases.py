@@ -116,6 +116,8 @@ CASES = {
     ),
     "factors-colour": Case("separable", (70, 200, 3), (9, 9), COLOUR, "uint8", separable=True),
     "factors-holes": Case("separable", (70, 200), (7, 7), {"nan": "omit", "stride": 2}, separable=True),
+    "factors-padded": Case("padded_separable", (70, 300), (7, 18), {"cval": 0.5}, separable=True),
+    "factors-padded-wide": Case("padded_separable", (90, 150, 3), (71, 9), COLOUR, "float64", separable=True),
     "factors-volume": Case("separable", (24, 70, 68), (9, 5, 7), REFLECT, separable=True),
     "factors-volume-ragged": Case(
         "separable", (12, 33, 67), (3, 4, 5), {"device_weights": True}, separable=True
@@ -138,6 +140,19 @@ CASES = {
     "fft-line-in-passes": Case("fft.in_passes.float32.32768", (100000,), (500,), {"boundary": "wrap"}),
     "fft-volume-in-passes": Case(
         "fft.in_passes.float32.64x64x128", (40, 70, 70), (9, 9, 9), {"device_weights": True}
+    ),
+    "fft-whole-line": Case("fft.in_passes.float32.36864.hermitian", (36000,), (300,), {"mode": "full"}),
+    "fft-whole-plane": Case(
+        "fft.in_passes.float32.448x320.hermitian", (430, 305), (19, 21), {"device_weights": True}
+    ),
+    "fft-circular": Case(
+        "fft.in_passes.float32.24x32x96.hermitian", (24, 32, 96), (5, 6, 7), {"boundary": "wrap"}
+    ),
+    "fft-pairs": Case(
+        "fft.one_kernel.float32.32x32",
+        (5, 17, 16),
+        (5, 16, 15),
+        {"axes": (1, 2), "mode": "full", "device_weights": True},
     ),
     "four-axes": Case("general", (5, 6, 7, 8), (2, 3, 2, 3), REFLECT),
     "four-axes-pooled": Case(

@@ -56,5 +56,8 @@ class Device(Protocol):
 
     def __hash__(self) -> int: ...
 
-    def bids(self, problem: AnyProblem) -> Iterable[Bid]:
-        """Offers from the device's own methods. A `Problem` that is not separable gets a direct one."""
+    def bids(self, problem: AnyProblem, shortlist: bool = False) -> Iterable[Bid]:
+        """Offers from the device's own methods. A `Problem` that is not separable gets a direct one.
+
+        A `shortlist` may leave out those that are not worth choosing.
+        """

@@ -21,9 +21,9 @@ class BidName:
         return f"{bid.name}.".startswith(f"{self.name}.")
 
 
-def bids(device: Device, problem: AnyProblem) -> list[Bid]:
+def bids(device: Device, problem: AnyProblem, shortlist: bool = False) -> list[Bid]:
     """Every bid, cheapest first."""
-    found = list(device.bids(problem))
+    found = list(device.bids(problem, shortlist))
     if isinstance(problem, Problem):
         for composite in _COMPOSITES:
             found.extend(composite(problem, device, partial(solve, device)))
@@ -36,6 +36,6 @@ def bids(device: Device, problem: AnyProblem) -> list[Bid]:
 def solve(device: Device, problem: AnyProblem) -> tuple[Bid, ...]:
     """The cheapest bid of each family that has one, cheapest first."""
     cheapest: dict[str, Bid] = {}
-    for bid in bids(device, problem):
+    for bid in bids(device, problem, shortlist=True):
         cheapest.setdefault(bid.family, bid)
     return tuple(cheapest.values())

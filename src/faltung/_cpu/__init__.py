@@ -18,7 +18,7 @@ class _Cpu:
     name = "cpu"
     slab_bytes = 8 << 20  # an intermediate of this size is read back from the last-level cache
 
-    def bids(self, problem: AnyProblem) -> Iterator[Bid]:
+    def bids(self, problem: AnyProblem, shortlist: bool = False) -> Iterator[Bid]:
         if isinstance(problem, Problem) and problem.device_weights:
             return device_weights.bids(problem, self.bids)
         return (bid for method in METHODS.get(type(problem), ()) for bid in method(problem))

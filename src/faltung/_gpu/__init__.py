@@ -4,11 +4,18 @@ from functools import cache
 
 from faltung._core.problem import Problem, Unpool, WeightGradient
 from faltung._gpu import direct, fft, general, separable, unpool, unstaged, volume, weight_gradient
-from faltung._gpu.card import Card, Methods
+from faltung._gpu.card import Card, Methods, Shortlisting
 from faltung._gpu.driver import Driver
 
 METHODS: Methods = {
-    Problem: [general.bids, direct.bids, unstaged.bids, volume.bids, separable.bids, fft.bids],
+    Problem: [
+        general.bids,
+        direct.bids,
+        unstaged.bids,
+        volume.bids,
+        separable.bids,
+        Shortlisting(fft.bids, fft.shortlist),
+    ],
     WeightGradient: [weight_gradient.bids],
     Unpool: [unpool.bids],
 }

@@ -1,6 +1,7 @@
 """The host's half of `cuda/problem.cuh`: the constants that all kernels share, and their arguments."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ _NARROW_INDICES = 2**31 - 1
 _OVERHANG = 1 << 16
 
 
+@lru_cache(maxsize=8)
 def index_dtype(problem: Problem) -> str:
     axes = problem.axes
     longest = max(2 * a.length + abs(a.left) + a.extent + (a.sums + _OVERHANG) * a.stride for a in axes)
@@ -36,6 +38,7 @@ def _operand_dtype(problem: Problem) -> str:
     return next(iter(problem.operands.values()), "float32")
 
 
+@lru_cache(maxsize=8)
 def problem_config(problem: Problem) -> Config:
     return {
         "Input": problem.x_dtype,
@@ -70,7 +73,7 @@ def struct(*members: NDArray[Any], alignment: int = 16) -> NDArray[Any]:
     return np.frombuffer(raw, f"V{len(raw)}")
 
 
-def _is_safe(problem: Problem, values: Values) -> bool:
+def _is_safe(problem: Problem, values: Values, skips_zeros: bool) -> bool:
     """Whether a sum that is not finite is rightly so, and needs no repair."""
     if problem.device_weights:
         return False
@@ -82,19 +85,19 @@ def _is_safe(problem: Problem, values: Values) -> bool:
         and all(gain < 2**20 for gain in gains)
     ):
         return True  # no such sum can arise
-    return all(size.all() for size in sizes) and all(gain <= 1 + 2**-20 for gain in gains)
+    return (skips_zeros or all(size.all() for size in sizes)) and all(gain <= 1 + 2**-20 for gain in gains)
 
 
 class Arguments:
     """Packs one problem's values. It owns the uploads that they point to, so a program must keep it."""
 
-    def __init__(self, problem: Problem, values: Values, card: Card) -> None:
+    def __init__(self, problem: Problem, values: Values, card: Card, skips_zeros: bool = False) -> None:
         self._values, self._card = values, card
         self._uploads: list[Constant] = []
         index = index_dtype(problem)
         axes = np.array([(*a[:6], BOUNDARIES.index(a.boundary), *a[7:-1]) for a in problem.axes], index)
         cval = np.array([values.cval]).astype(problem.acc_dtype)
-        safe = np.array([_is_safe(problem, values)], np.int32)
+        safe = np.array([_is_safe(problem, values, skips_zeros)], np.int32)
         members = [cval, safe, axes]
         # C has no empty arrays, so a problem without operands has one that is not read.
         for name, dtype in problem.operands.items() or [("", _operand_dtype(problem))]:

@@ -1,6 +1,8 @@
 """One GPU, as methods see it: its limits, its compiled kernels, and memory for what a plan keeps there."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary, finalize
@@ -19,11 +21,22 @@ _RETIRED_BYTES = 1 << 24
 _SMALLEST_ALLOCATION = 4096
 
 
+Bidder: TypeAlias = Callable[[Any, "Card"], Iterable[Bid]]
+
+
+class Shortlisting(NamedTuple):
+    """A method with too many variants to model them all for each new problem."""
+
+    bids: Bidder
+    shortlist: Bidder
+
+
 # By the class of problem that they bid for.
-Methods: TypeAlias = Mapping[type, Sequence[Callable[[Any, "Card"], Iterable[Bid]]]]
+Methods: TypeAlias = Mapping[type, Sequence[Bidder | Shortlisting]]
 
 
-class Compiled(NamedTuple):
+@dataclass(frozen=True)
+class Compiled:
     kernel: Kernel
     module: Module
 
@@ -33,7 +46,7 @@ class Compiled(NamedTuple):
             self.kernel.name, self.kernel.shared_bytes, (blocks,), self.kernel.block, arguments
         )
 
-    @property
+    @cached_property
     def resident_blocks(self) -> int:
         return self.module.resident_blocks(
             self.kernel.name, prod(self.kernel.block), self.kernel.shared_bytes
@@ -54,32 +67,36 @@ class Card:
     def __init__(self, driver: Driver, methods: Methods) -> None:
         self.driver, self.limits, self.name = driver, driver.limits, f"cuda:{driver.index}"
         self._methods = methods
-        self._compiled: dict[str, Compiled] = {}
+        self._compiled: dict[Hashable, Compiled] = {}
         self._constants: WeakValueDictionary[Hashable, Constant] = WeakValueDictionary()
         self._retired: list[object] = []
         self._retired_bytes = 0
 
-    def bids(self, problem: AnyProblem) -> Iterator[Bid]:
+    def bids(self, problem: AnyProblem, shortlist: bool = False) -> Iterator[Bid]:
         for method in self._methods.get(type(problem), ()):
+            if isinstance(method, Shortlisting):
+                method = method.shortlist if shortlist else method.bids
             yield from method(problem, self)
 
     def compile(self, *kernels: Kernel) -> list[Compiled]:
         """The kernels, ready to launch. New ones are compiled side by side."""
-        texts = [kernel.text for kernel in kernels]
-        new = {
-            text: kernel for text, kernel in zip(texts, kernels, strict=True) if text not in self._compiled
-        }
+        keys = [
+            (kernel.name, kernel.block, kernel.shared_bytes, *kernel.config.values()) for kernel in kernels
+        ]
+        found = [self._compiled.get(key) for key in keys]
+        new = {key: kernel for key, kernel, known in zip(keys, kernels, found, strict=True) if not known}
 
         def load_next() -> bool:
             try:
-                text, kernel = new.popitem()
+                key, kernel = new.popitem()
             except KeyError:
                 return False
-            self._compiled.setdefault(text, Compiled(kernel, self.driver.load(text)))
+            self._compiled.setdefault(key, Compiled(kernel, self.driver.load(kernel.text)))
             return True
 
-        run_on(len(new), load_next)
-        return [self._compiled[text] for text in texts]
+        if new:
+            run_on(len(new), load_next)
+        return [known or self._compiled[key] for key, known in zip(keys, found, strict=True)]
 
     def constant(self, key: Hashable, size: int, fill: Callable[[int, Context], None]) -> Constant:
         """Memory that `fill` has written, shared by all who ask with the same key while any holds it."""

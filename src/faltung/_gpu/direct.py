@@ -1,6 +1,7 @@
 """Direct correlation of lines and planes, and of anything large, plane by plane: see `cuda/direct.cuh`."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from faltung._core.method import Bid
@@ -8,7 +9,7 @@ from faltung._core.problem import Problem
 from faltung._gpu import cost
 from faltung._gpu.card import Card
 from faltung._gpu.frame import Frame, frames
-from faltung._gpu.launch import LaunchConfig, offer
+from faltung._gpu.launch import LaunchConfig, best, offer
 from faltung._gpu.source import Kernel
 from faltung._gpu.tile import (
     VECTOR_BYTES,
@@ -32,6 +33,9 @@ _MOST_PRODUCTS = 4096
 # Leaves room for a few blocks on a multiprocessor, so that some compute while others wait.
 _PATCH_BYTES = 64 << 10
 _THREADS = 256
+# Beside so many taps, the edges cost nothing. So one compiled kernel serves any alignment and length, and an
+# FFT's guard too.
+_MANY_TAPS = 1024
 _REGISTERS = {
     "pooled line": 48,  # it is all reads, and needs the most blocks to keep enough of them in flight
     "few sums": 64,
@@ -59,21 +63,30 @@ class Blocking(NamedTuple):
 def bids(problem: Problem, card: Card) -> list[Bid]:
     if problem.separable:
         return []
-    return offer(
-        problem, [launch for frame in frames(problem) for launch in launches(frame, card)], card, "direct"
-    )
+    found = [_best(frame, card, frame.problem.taps >= _MANY_TAPS) for frame in frames(problem)]
+    return offer(problem, [each for each in found if each], card, "direct")
 
 
-def launches(frame: Frame, card: Card, marked_only: bool = False) -> Iterator[LaunchConfig]:
+def for_marks(frame: Frame, card: Card) -> LaunchConfig | None:
+    """The launch that filters the tiles which an FFT's guard has marked."""
+    return _best(frame, card, True)
+
+
+@lru_cache(maxsize=8)
+def _best(frame: Frame, card: Card, takes_marks: bool) -> LaunchConfig | None:
+    return best(list(_launches(frame, card, takes_marks)), card)
+
+
+def _launches(frame: Frame, card: Card, takes_marks: bool) -> Iterator[LaunchConfig]:
     if frame.depth.pool > 1:
         return
-    for shape in _shapes(frame, marked_only):
+    for shape in _shapes(frame, takes_marks):
         for blocking in _blockings(frame, shape):
-            tile = Tile(frame, shape, *blocking.panel)
+            tile = Tile(frame, shape, *blocking.panel, any_alignment=frame.problem.taps >= _MANY_TAPS)
             if not tile.is_possible:
                 break
             if tile.patch_bytes <= min(_PATCH_BYTES, card.limits.shared_per_block * 3 // 4):
-                yield launch(tile, blocking, card, marked_only)
+                yield launch(tile, blocking, card, takes_marks)
                 break
 
 
@@ -91,6 +104,14 @@ def _shapes(frame: Frame, whole_warps: bool) -> Iterator[Shape]:
             down = max(down, cost.WARP // across)
         return Shape(across, down, rows_per_thread, columns_per_thread)
 
+    if (
+        rows.taps == 1
+        and columns.stride == 1
+        and min(columns.taps, frame.width // 4) >= _MANY_TAPS
+        and frame.window == 1
+    ):
+        yield Shape(_THREADS, 1, 1, 3 * chunk)
+        return
     if rows.taps == 1 and columns.stride == 1:
         # Threads an odd number of chunks apart read shared memory without conflict.
         threads = _THREADS // 2 if is_small else _THREADS
@@ -121,11 +142,13 @@ def _blockings(frame: Frame, shape: Shape) -> Iterator[Blocking]:
 
     widths = [width for width in (8, 12, 16, 32, 64) if width < columns] + [columns] * (columns <= 32)
     tap_blocks = [(down, across) for across in widths for down in range(1, min(rows, most // across, 64) + 1)]
-    down, across = min(tap_blocks, key=work)
+    is_long = rows == 1 and columns >= _MANY_TAPS
+    down, across = tap_blocks[-1] if is_long else min(tap_blocks, key=work)
     # Powers of two keep the set of compiled kernels small; the loops stop where the kernel does.
     tap_blocks_across = min(
         1 << (-(-columns // across) - 1).bit_length(), _MOST_TAP_BLOCKS if rows == 1 else 64 // across
     )
+    tap_blocks_across = _MOST_TAP_BLOCKS if is_long else tap_blocks_across
     tap_blocks_down = min(
         1 << (-(-rows // down) - 1).bit_length(), _MOST_TAP_BLOCKS // tap_blocks_across, max(64 // down, 1)
     )
@@ -160,7 +183,7 @@ def _registers(tile: Tile, blocking: Blocking, by_value: bool, tap_blocks: int, 
     return min(base + totals + weights, 128) if sums <= 16 else base + totals + weights
 
 
-def launch(tile: Tile, blocking: Blocking, card: Card, marked_only: bool = False) -> LaunchConfig:
+def launch(tile: Tile, blocking: Blocking, card: Card, takes_marks: bool) -> LaunchConfig:
     frame, shape, problem = tile.frame, tile.shape, tile.frame.problem
     panels = (
         frame.depth.taps
@@ -184,13 +207,14 @@ def launch(tile: Tile, blocking: Blocking, card: Card, marked_only: bool = False
     workspace = max(tile.patch_bytes, tile.store_buffer_bytes) + tile.staged_bytes(staged, by_value)
     tiles_per_block = max(2 * cost.WARP // shape.threads, 1) if shape.threads < cost.WARP else 1
 
-    registers = _registers(tile, blocking, by_value, tap_blocks, panels)
+    has_many_taps = problem.taps >= _MANY_TAPS
+    registers = _registers(tile, blocking, by_value, tap_blocks, panels + has_many_taps)
 
     config = {
         **tile.config(by_value, registers, shape.threads * tiles_per_block),
         **blocking._asdict(),
-        "many_panels": panels > 1,
-        "marked_only": marked_only,
+        "many_panels": panels > 1 or has_many_taps,
+        "takes_marks": takes_marks,
         "tiles_per_block": tiles_per_block,
     }
     tap_block = tile.stencil(

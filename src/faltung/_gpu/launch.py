@@ -52,7 +52,7 @@ class LaunchConfig(NamedTuple):
 
     def bind(self, card: Card, values: Values) -> Program:
         (compiled,) = card.compile(self.kernel)
-        arguments = Arguments(self.frame.problem, values, card)
+        arguments = Arguments(self.frame.problem, values, card, bool(self.kernel.config.get("pads_factors")))
         rest = self.tiling.packed(), self.taps(values, arguments), *self.extra
         return arguments.program(compiled.prepared(self.blocks, ..., ..., arguments.problem, *rest))
 

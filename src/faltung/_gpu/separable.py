@@ -1,9 +1,12 @@
 """Separable filters in one pass over memory: see `cuda/separable.cuh` and `cuda/separable_volume.cuh`."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from faltung._core.method import Bid
-from faltung._core.problem import Problem
+import numpy as np
+
+from faltung._core.method import Bid, Program
+from faltung._core.problem import Problem, Values
 from faltung._gpu import cost, marching
 from faltung._gpu.card import Card
 from faltung._gpu.frame import Frame, frames
@@ -25,21 +28,61 @@ from faltung._gpu.tile import (
 _MOST_TAPS = 132
 
 
+# A compile takes longer than thousands of calls on this many sums. So those have their factors filled up with
+# zeros to one of a few lengths, unless they are so short that there are few anyway.
+_MOST_PADDED_SUMS = 1 << 23
+_PADDED_TAPS = 24, 48, 80
+_MOST_UNPADDED_TAPS = 5
+
+
 def bids(problem: Problem, card: Card) -> list[Bid]:
-    if not problem.separable or sum(axis.taps for axis in problem.axes if axis.taps > 1) > _MOST_TAPS:
+    if not problem.separable:
         return []
-    found = [launch for frame in frames(problem) for launch in _launches(frame, card)]
-    return offer(problem, [each for each in found if each], card, "separable")
+    exact = []
+    if sum(axis.taps for axis in problem.axes if axis.taps > 1) <= _MOST_TAPS:
+        found = [launch for frame in frames(problem) for launch in _launches(frame, card)]
+        exact = offer(problem, [each for each in found if each], card, "separable")
+    padded = _padded_bids(problem, card)
+    # It stands in for the exact kernel, and wins or loses against other methods as that would.
+    return [bid._replace(seconds=min(each.seconds for each in (bid, *exact))) for bid in padded] + exact
 
 
-def _launches(frame: Frame, card: Card) -> Iterator[LaunchConfig | None]:
+def _padded_bids(problem: Problem, card: Card) -> list[Bid]:
+    filtered, chunk = [axis for axis in problem.axes if axis.taps > 1], chunk_of(problem)
+    is_plain = len(filtered) == 2 and all(axis.stride == axis.dilation == 1 for axis in filtered)
+    is_known = not problem.device_weights and problem.finite_weights
+    if not (is_plain and is_known and problem.sums <= _MOST_PADDED_SUMS):
+        return []
+    # Zeros in front start every window on a whole chunk.
+    leads = [-axis.left % chunk for axis in filtered]
+    needed = max(lead + axis.taps for lead, axis in zip(leads, filtered, strict=True))
+    if needed > _PADDED_TAPS[-1] or max(axis.taps for axis in filtered) <= _MOST_UNPADDED_TAPS:
+        return []
+    taps = next(each for each in _PADDED_TAPS if each >= needed)
+    axes = [a._replace(taps=taps, left=a.left + -a.left % chunk) if a.taps > 1 else a for a in problem.axes]
+    padded = problem._replace(axes=tuple(axes))
+    planes = [frame for frame in frames(padded) if frame.depth.taps == frame.depth.pool == 1]
+    found = [launch for frame in planes for launch in _launches(frame, card, pads_factors=True)]
+
+    def bind(bid: Bid, values: Values) -> Program:
+        factors = zip(values.weights, leads, filtered, strict=True)
+        weights = [np.pad(factor, (lead, taps - lead - axis.taps)) for factor, lead, axis in factors]
+        return bid.bind(values._replace(weights=tuple(weights)))
+
+    offers = offer(padded, [each for each in found if each], card, "separable")
+    return [bid._replace(name="padded_separable", bind=partial(bind, bid)) for bid in offers]
+
+
+def _launches(frame: Frame, card: Card, pads_factors: bool = False) -> Iterator[LaunchConfig | None]:
     if frame.depth.taps == frame.depth.pool == 1:
         chunk = chunk_of(frame.problem)
         halo = frame.columns.extent * frame.channels
         # The widest tile has the fewest rows, and pays only under a halo that fills much of the next.
         for across in (8, 16, 32, 64, 128) if 3 * halo > 64 * chunk else (8, 16, 32, 64):
             down = threads_for(frame.rows.sums, 8, frame.rows.extent / 2, frame.rows.pool, 256 // across)
-            yield plane_launch(frame, Shape(across, max(down, cost.WARP // across), 8, chunk), card)
+            yield plane_launch(
+                frame, Shape(across, max(down, cost.WARP // across), 8, chunk), card, pads_factors
+            )
     elif marching.can_march(frame):
         for rows_per_thread in (2, 1):
             if rows_per_thread * frame.depth.taps <= marching.MOST_PENDING:
@@ -52,7 +95,7 @@ def _factor_weights(frame: Frame) -> int:
     return sum(round_up(axis.taps, per_vector) for axis in (frame.depth, frame.rows, frame.columns))
 
 
-def plane_launch(frame: Frame, shape: Shape, card: Card) -> LaunchConfig | None:
+def plane_launch(frame: Frame, shape: Shape, card: Card, pads_factors: bool) -> LaunchConfig | None:
     problem, rows, columns = frame.problem, frame.rows.taps, frame.columns.taps
     tile = Tile(frame, shape, rows, columns, narrow=True)
     if not tile.is_possible:
@@ -60,7 +103,8 @@ def plane_launch(frame: Frame, shape: Shape, card: Card) -> LaunchConfig | None:
     weights = _factor_weights(frame)
     by_value = travels_by_value(problem, weights)
     config = {
-        **tile.config(by_value, 48 + 8 * tile.chunk + 48 * (not by_value)),
+        **tile.config(by_value, 48 + 8 * tile.chunk + 48 * (not by_value or pads_factors)),
+        "pads_factors": pads_factors,
         "depth_taps": 1,
         "row_taps": rows,
         "column_taps": columns,

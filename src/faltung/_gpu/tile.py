@@ -100,13 +100,21 @@ class Tile:
     """A shape laid over a frame, for `row_taps` by `column_taps` taps at a time.
 
     `columns` is fewer than the threads span where the patch may be no wider than they are (`narrow`).
+    With `any_alignment`, the kernel does not depend on where rows start and end.
     """
 
     def __init__(
-        self, frame: Frame, shape: Shape, row_taps: int, column_taps: int, narrow: bool = False
+        self,
+        frame: Frame,
+        shape: Shape,
+        row_taps: int,
+        column_taps: int,
+        narrow: bool = False,
+        any_alignment: bool = False,
     ) -> None:
         problem, rows, columns = frame.problem, frame.rows, frame.columns
         self.frame, self.shape, self.chunk = frame, shape, chunk_of(problem)
+        self._any_alignment = any_alignment
         chunk, span = self.chunk, shape.threads_across * shape.columns_per_thread
         halo = (column_taps - 1) * columns.dilation * frame.channels
         lead = -columns.left * frame.channels % chunk
@@ -124,6 +132,7 @@ class Tile:
         )
         self.x_aligned = (
             problem.x_aligned
+            and not any_alignment
             and chunk > 1
             and frame.x_step == 1
             and whole_chunks
@@ -187,6 +196,7 @@ class Tile:
             **problem_config(frame.problem),
             **store_config(frame, self.rows, self.columns, shape.threads, self._stores_vectors(self.chunk)),
             **shape._asdict(),
+            **({"ragged": True} if self._any_alignment else {}),
             "blocks_per_multiprocessor": min(max(blocks, 1), 16),
             "x_aligned": self.x_aligned,
             "lead": self.lead,

@@ -170,7 +170,7 @@ DEVICE void filter_tile(const Input* x, Output* out, const Problem& problem, con
         shared.store_buffer);
 }
 
-// With `Config::marked_only`, only the tiles that an FFT's guard has marked are filtered. Few blocks are
+// Given `marks`, only the tiles that an FFT's guard has marked are filtered. Few blocks are
 // launched then, and each looks at up to a warp's worth of marks at once: usually there are none.
 extern "C" __global__ void __launch_bounds__(threads_per_tile* Config::tiles_per_block,
                                              Config::blocks_per_multiprocessor)
@@ -179,11 +179,12 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile* Config::tiles_per
   constexpr int tiles_per_block = Config::tiles_per_block;
   const int team = tiles_per_block == 1 ? 0 : threadIdx.y;
   Workspace& shared = shared_memory<Shared>()[team];
-  if constexpr (Config::marked_only) {
+  if constexpr (Config::takes_marks) {
     const uint32 own = blockIdx.x + threadIdx.x % warp_size * gridDim.x;
-    for (uint32 due = __ballot_sync(full_warp_mask, own < tiling.tiles && marks[own]); due; due &= due - 1) {
+    for (uint32 due = __ballot_sync(full_warp_mask, own < tiling.tiles && (!marks || marks[own])); due;
+         due &= due - 1) {
       const uint32 tile = blockIdx.x + (__ffs(due) - 1) * gridDim.x;
-      filter_tile(x, out, problem, taps, tiling.origin(tile), marks[tile], shared);
+      filter_tile(x, out, problem, taps, tiling.origin(tile), marks ? marks[tile] : unmarked, shared);
       __syncthreads();  // before the next tile overwrites this one
     }
   } else {

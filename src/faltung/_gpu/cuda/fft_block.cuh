@@ -29,6 +29,7 @@ DEVICE constexpr int padded(int index) { return index + index / 16; }
 struct alignas(16) Exchange {
   Point points[padded(points_per_block)];
   Energy<Real> by_warp[block_threads / warp_size];
+  double wide_energies[block_threads / warp_size];
   Real peaks[block_threads / warp_size];
 };
 
@@ -137,12 +138,35 @@ DEVICE T energy_of(const Points& points) {
 }
 
 // The block's total of what its warps left in `by_warp` before a barrier.
-template <class T, int warps>
-DEVICE Energy<T> block_total(const Energy<T> (&by_warp)[warps]) {
-  Energy<T> total = {};
+DEVICE Energy<Real> block_total(const Exchange& shared) {
+  Energy<Real> total = {};
 #pragma unroll
-  for (const Energy<T>& part : by_warp) total = {total.input + part.input, total.output + part.output};
+  for (const Energy<Real>& part : shared.by_warp)
+    total = {total.input + part.input, total.output + part.output};
   return total;
+}
+
+// The block's sum of squares, which may need a double's range. The whole block must call it.
+DEVICE double block_energy(const Points& points, double (&by_warp)[block_threads / warp_size]) {
+  double energy = sum_lanes(energy_of<Real>(points));
+  if (sizeof(Real) == 4 && energy != 0 && !(energy > 0x1p-80 && energy < 0x1p127))
+    energy = sum_lanes(energy_of<double>(points));
+  if (threadIdx.x % warp_size == 0) by_warp[threadIdx.x / warp_size] = energy;
+  __syncthreads();
+  const int lane = threadIdx.x % warp_size;
+  return sum_lanes(lane < block_threads / warp_size ? by_warp[lane] : 0);
+}
+
+// Turns weights into the spectrum that `filter_block` reads, and returns their sum of squares. Each thread
+// will read only what it wrote.
+DEVICE double make_spectrum(Points& points, Point* spectrum, Exchange& shared) {
+  constexpr Real normalize = 1.0 / Config::tile_points;
+  transform_forward(points, shared);
+  const double energy = block_energy(points, shared.wide_energies) * normalize;
+#pragma unroll
+  for (int slot = 0; slot < points_per_thread; ++slot) points[slot] = conjugate(points[slot]) * normalize;
+  write_spectrum(spectrum, points);
+  return energy;
 }
 
 // Before a transform: notes the size of the warp's largest sample.
@@ -168,7 +192,7 @@ DEVICE Energy<Real> invert_block(Points& points, Real warp_input, Exchange& shar
   const Real output = sum_lanes(energy_of<Real>(points));
   if (threadIdx.x % warp_size == 0) shared.by_warp[threadIdx.x / warp_size] = {warp_input, output};
   transform_inverse(points, shared);
-  return block_total(shared.by_warp);
+  return block_total(shared);
 }
 
 // Multiplies transformed points by `spectrum`, and inverts them. Returns their energy before and after.
@@ -187,6 +211,6 @@ DEVICE Real balance(const Points& points, Exchange& shared) {
   energy = sum_lanes(energy);
   if (threadIdx.x % warp_size == 0) shared.by_warp[threadIdx.x / warp_size] = {energy, 0};
   __syncthreads();
-  const float rms = sqrt(block_total(shared.by_warp).input / points_per_block);
+  const float rms = sqrt(block_total(shared).input / points_per_block);
   return rms > 1e-30f && is_finite(rms) ? __uint_as_float(__float_as_uint(rms) & 0x7f800000) : 1;
 }

@@ -145,10 +145,11 @@ struct DigitPass {
       for_each_twiddle<direction, radix, frequencies>(
           below, [&](int k, Point power) { points[k] = points[k] * power; });
     }
-    if (direction == forward) return;
+    if constexpr (direction == inverse) {
 #pragma unroll
-    for (int k = frequencies; k < radix; ++k) points[k] = conjugate(points[radix - k]);
-    mixed_dft<direction, radix>(points);
+      for (int k = 1; k <= radix - frequencies; ++k) points[radix - k] = conjugate(points[k]);
+      mixed_dft<direction, radix>(points);
+    }
   }
 
   DEVICE static void read(Point* points, const Point* first) {

@@ -197,9 +197,8 @@ class Levels {
 extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_multiprocessor)
     fft_levels(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
                const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,
-               const __grid_constant__ Guard guard, const __grid_constant__ Weights weights,
-               const Point* __restrict__ spectra, const Energy<double>* __restrict__ weight_energies,
-               Notes* notes) {
+               const __grid_constant__ Guard guard, const __grid_constant__ Weights weights, Point* spectra,
+               const Energy<double>* __restrict__ weight_energies, Notes* notes) {
   Shared& shared = shared_memory<Shared>();
   Index supported = -1;
   for (uint32 number = blockIdx.x, turn = 0; number < notes->rejected_count;
@@ -214,8 +213,17 @@ extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_m
         const uint32 nonzero = slots_where([&](int slot, int) { return !is_zero(points[slot]); });
         find_support(nonzero, shared.tables[0], shared.support);
       }
-      Levels(x, out, problem, overlap, guard, weights, origin, *notes, shared)
-          .run(spectra + int64(kernel) * points_per_block, weight_energies[kernel].input);
+      // Where `fft_tile` keeps no spectra, each block here has room for one.
+      Point* spectrum = spectra + int64(Config::makes_spectra ? blockIdx.x : kernel) * points_per_block;
+      double weight_energy;
+      if constexpr (Config::makes_spectra) {
+        Points points;
+        take_points<FirstPass>(points, shared.exchange);
+        weight_energy = make_spectrum(points, spectrum, shared.exchange);
+      } else {
+        weight_energy = weight_energies[kernel].input;
+      }
+      Levels(x, out, problem, overlap, guard, weights, origin, *notes, shared).run(spectrum, weight_energy);
     }
     if (notes->rejected_count <= gridDim.x) return;
     if (threadIdx.x == 0) shared.next[turn] = gridDim.x + atomicAdd(&notes->taken_count, 1u);

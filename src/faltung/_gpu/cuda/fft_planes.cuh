@@ -34,15 +34,7 @@ DEVICE void transform_plane(const Input* x, const Problem& problem, const Overla
   census.take(points, threadIdx.x, weight_energy);
   transform_forward(points, shared);
   write_spectrum(scratch + (column.first + plane) * points_per_block, points);
-  // The unit is not known yet, so the squares may need a double's range.
-  double energy = sum_lanes(energy_of<Real>(points));
-  if (sizeof(Real) == 4 && energy != 0 && !(energy > 0x1p-80 && energy < 0x1p127))
-    energy = sum_lanes(energy_of<double>(points));
-  double* by_warp = reinterpret_cast<double*>(shared.by_warp);
-  if (threadIdx.x % warp_size == 0) by_warp[threadIdx.x / warp_size] = energy;
-  __syncthreads();
-  if (threadIdx.x >= warp_size) return;
-  energy = sum_lanes(threadIdx.x < block_threads / warp_size ? by_warp[threadIdx.x] : 0);
+  const double energy = block_energy(points, shared.wide_energies);  // the unit is not known yet
   if (threadIdx.x == 0) energies[column.first + plane] = energy;
 }
 

@@ -6,16 +6,11 @@
 #include "fft_block.cuh"
 #include "fft_tiles.cuh"
 
-struct Shared {
-  Exchange exchange;
-  alignas(16) Energy<double> by_warp[block_threads / warp_size];
-};
+using Shared = Exchange;
 
 extern "C" __global__ void __launch_bounds__(block_threads)
     fft_spectrum(const __grid_constant__ Problem problem, const __grid_constant__ Overlap overlap,
                  const __grid_constant__ Weights weights, Point* spectra, Energy<double>* energies) {
-  constexpr Real normalize = 1.0 / Config::tile_points;
-  Shared& shared = shared_memory<Shared>();
   Point* own = spectra + int64(blockIdx.x) * points_per_block;
   Points points;
   if constexpr (Config::digit_count == 0) {
@@ -25,12 +20,6 @@ extern "C" __global__ void __launch_bounds__(block_threads)
     for (int slot = 0; slot < points_per_thread; ++slot)
       points[slot] = own[threadIdx.x | FirstPass::slot_bits(slot)];
   }
-  transform_forward(points, shared.exchange);
-  const double energy = sum_lanes(energy_of<double>(points)) * copies_of(blockIdx.x % boxes_per_tile);
-#pragma unroll
-  for (int slot = 0; slot < points_per_thread; ++slot) points[slot] = conjugate(points[slot]) * normalize;
-  write_spectrum(own, points);
-  if (threadIdx.x % warp_size == 0) shared.by_warp[threadIdx.x / warp_size] = {energy * normalize, 0};
-  __syncthreads();
-  if (threadIdx.x == 0) energies[blockIdx.x] = block_total(shared.by_warp);
+  const double energy = make_spectrum(points, own, shared_memory<Shared>());
+  if (threadIdx.x == 0) energies[blockIdx.x] = {energy * copies_of(blockIdx.x % boxes_per_tile), 0};
 }

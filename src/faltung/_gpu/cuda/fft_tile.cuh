@@ -1,6 +1,8 @@
 // Overlap-save in one kernel, for weights that fit a block's tile. x is read once and out written once.
 //
 //     x --> registers --forward--> * spectrum --inverse--> guard --> out
+//
+// In a batch of pairs, where each tile has a kernel of its own, the block first transforms that too.
 
 #include "fft_block.cuh"
 #include "fft_store.cuh"
@@ -8,6 +10,7 @@
 struct Shared {
   Exchange exchange;
   Suspects suspects;
+  Packed<Point, Config::makes_spectra ? points_per_block : 16 / sizeof(Point)> spectrum;
 };
 
 // A launch of few blocks does this for itself, since one more launch would cost as much as it does.
@@ -35,14 +38,20 @@ extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_m
   if (threadIdx.x == 0) shared.suspects.count = 0;
 
   Points points;
+  double weight_energy;
+  const Point* spectrum =
+      Config::makes_spectra ? shared.spectrum.at : spectra + int64(kernel) * points_per_block;
+  if constexpr (Config::makes_spectra) {
+    load_weights(points, problem, weights, overlap, kernel, threadIdx.x);
+    weight_energy = make_spectrum(points, shared.spectrum.at, shared.exchange);
+  }
   load_samples(points, x, problem, overlap, origin, threadIdx.x);
-  const double weight_energy = weight_energies[kernel].input;
+  if constexpr (!Config::makes_spectra) weight_energy = weight_energies[kernel].input;
   const Real level = Config::mask_nan ? balance(points, shared.exchange) : 1;
   scale_points(points, 1, level);
   if constexpr (!Config::exact_integer) note_peak(points, shared.exchange);
   transform_forward(points, shared.exchange);
-  const Energy<Real> energy =
-      filter_block(points, spectra + int64(kernel) * points_per_block, shared.exchange);
+  const Energy<Real> energy = filter_block(points, spectrum, shared.exchange);
 
   Inspection inspection(problem, overlap, guard, origin, threadIdx.x, *notes);
   const Findings found = inspection.inspect(

@@ -11,7 +11,7 @@
 class Resum {
  public:
   static constexpr int rows =
-      Config::separable && Config::row_stride * Config::row_dilation == 1 ? rows_per_thread : 1;
+      Config::separable && Config::row_stride * Config::row_dilation == 1 ? least(rows_per_thread, 4) : 1;
   using Totals = Block<Wide, rows, chunk>;
 
   // For the sums from this row and column of the tile on.
@@ -24,8 +24,7 @@ class Resum {
   }
 
   // Stops once every total that is `wanted`, a bit for each, has become NaN.
-  DEVICE Totals totals(uint32 wanted) const {
-    Totals totals = {};
+  DEVICE void add_to(Totals& totals, uint32 wanted) const {
     const Index kernel = offset_of<&Axis::kernel_step>(problem, origin);
 #pragma unroll 1
     for (Index depth = 0; depth < axis(depth_axis).taps && wanted; ++depth) {
@@ -49,7 +48,6 @@ class Resum {
         }
       }
     }
-    return totals;
   }
 
  private:
@@ -107,8 +105,8 @@ OUT_OF_LINE void resum(Sums& sums, const Input* x, const Problem& problem, Weigh
     uint32 wanted = 0;
 #pragma unroll 1
     for (int n = 0; n < count; ++n) wanted |= uint32(!is_finite(sum(n))) << n;
-    const auto totals =
-        Resum(x, problem, weights, origin, own_row() + row, own_column() + column).totals(wanted);
+    Resum::Totals totals = {};
+    Resum(x, problem, weights, origin, own_row() + row, own_column() + column).add_to(totals, wanted);
     for (; wanted; wanted &= wanted - 1) {
       const int n = __ffs(wanted) - 1;
       sum(n) = convert<Accumulator>(totals.at[n / chunk][n % chunk]);

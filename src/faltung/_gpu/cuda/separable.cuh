@@ -3,6 +3,9 @@
 //     x --stage--> patch --down the columns--> the same patch --along the rows--> registers --finish--> out
 //
 // The first pass covers the patch's whole width, so the threads at its right end sit out the second.
+//
+// With `Config::pads_factors` the host has filled the factors up with zeros, so that a few compiled kernels
+// serve every length. They then go a tap block at a time, and zeros are skipped.
 
 #include "factors.cuh"
 #include "repair.cuh"
@@ -23,6 +26,31 @@ struct Shared {
   StagedTaps<factor_weights> taps;
 };
 
+// One pass, whose taps lie `step` apart in the patch.
+template <class Down, class Across, int step>
+DEVICE Sums filter(const Accumulator* corner, const Weight* factor) {
+  Sums sums = {};
+  if constexpr (Config::pads_factors) {
+    constexpr int block = 8;
+    using BlockDown = Sweep<Down::sums, least(Down::taps, block)>;
+    using BlockAcross = Sweep<Across::sums, least(Across::taps, block), 1, Across::dilation>;
+#pragma unroll 1
+    for (int first = 0; first < Down::taps * Across::taps; first += block) {
+      Weight weights[block];
+      int count = 0;
+#pragma unroll
+      for (int tap = 0; tap < block; ++tap) count += !is_zero(weights[tap] = factor[first + tap]);
+      if (count == 0) continue;
+      Sums partial = {};
+      accumulate<BlockDown, BlockAcross, pitch, true>(partial, corner + first * step, weights);
+      sums += partial;
+    }
+  } else {
+    accumulate<Down, Across, pitch>(sums, corner, factor);
+  }
+  return sums;
+}
+
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
     separable(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
               const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps) {
@@ -34,9 +62,8 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   await_copies();
   __syncthreads();
 
-  Sums columns = {};
-  accumulate<Down, Sweep<columns_per_thread>, pitch>(
-      columns, patch + own_row() * Down::stride * pitch + own_column(), factors + row_factor);
+  const Sums columns = filter<Down, Sweep<columns_per_thread>, pitch>(
+      patch + own_row() * Down::stride * pitch + own_column(), factors + row_factor);
   // With one row of threads, each overwrites only columns that it alone has read.
   if constexpr (threads_down > 1) __syncthreads();
   columns.write<pitch>(patch + own_row() * pitch + own_column());
@@ -44,8 +71,8 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
 
   Sums sums = {};
   if (own_column() < tile_columns) {
-    accumulate<Sweep<rows_per_thread>, Across, pitch>(
-        sums, patch + own_row() * pitch + own_column() * Across::stride, factors + column_factor);
+    sums = filter<Sweep<rows_per_thread>, Across, channels>(
+        patch + own_row() * pitch + own_column() * Across::stride, factors + column_factor);
   }
   repair(sums, x, problem, locate_factors(taps), origin);
   if constexpr (Config::stages_stores) __syncthreads();  // the store buffer takes the patch's place

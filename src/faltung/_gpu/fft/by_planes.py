@@ -54,18 +54,18 @@ def seconds(transform: Transform, card: Card) -> float:
 
 
 def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values) -> Program:
-    block, config = (transform.block_threads,), transform.block_config()
+    block, config = (transform.block_threads,), transform.block_config
     shared_bytes = transform.exchange_bytes
     summing = {**config, "stage": 1, "threads_across": _SUM_THREADS, "blocks_per_multiprocessor": 1}
-    forward, summed, inverse, spectrum, *_ = card.compile(
+    kernels = [
         Kernel("fft_planes", {**config, "stage": 0}, block, shared_bytes),
         Kernel("fft_planes", summing, (_SUM_THREADS,)),
         Kernel("fft_planes", {**config, "stage": 2}, block, shared_bytes),
         spectra.kernel(transform),
-        *guard.kernels(transform, direct, card),
-    )
+    ]
     census = Census(transform)
-    guarded = guard.Guard(transform, direct, values, card, census)
+    guarded = guard.Guard(transform, direct, values, card, kernels, census)
+    forward, summed, inverse, spectrum = guarded.compiled
     filters = spectra.in_one_kernel(transform, spectrum, guarded.arguments, values, card)
     counts, planes = census.batches, transform.planes
     blocks_per_column = planes, transform.points // _SUM_THREADS, transform.kept[0]

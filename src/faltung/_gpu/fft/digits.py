@@ -1,7 +1,7 @@
 """How a tile that is larger than a block splits into passes: the host's half of `cuda/fft_digits.cuh`."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import cos, pi, sin
 from typing import NamedTuple
 
@@ -62,6 +62,7 @@ def _radices(product: int) -> tuple[int, ...]:
         radices.append(1)
 
 
+@cache
 def pass_config(radix: int) -> Config:
     """For a kernel whose threads each transform that many points."""
     # Angles are folded into the first eighth of a circle, where rounding them does least harm.

@@ -4,6 +4,7 @@ fft_probe, fft_survey -> rounds of (transforms, fft_masks, fft_settle, fft_spars
 -> direct
 """
 
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from faltung._gpu.tile import round_up
 _NOTES_BYTES = 32
 _THREADS = 256
 _SURVEY_THREADS = 1024
+_LEVELS_THREADS = 512  # on a multiprocessor; with more, it spills
 _MOST_RUNS = _MOST_SUSPECTS = 256
 # Instructions for each tap of an exact sum, and for each point of a transform and its inverse.
 _PER_EXACT_TAP, _PER_POINT = 60, 160
@@ -32,7 +34,7 @@ _PER_EXACT_TAP, _PER_POINT = 60, 160
 # for each thread of a block.
 _TAPS_PER_LEVEL, _MOST_LEVELS, _REPAIRED_TAPS_PER_THREAD = 100, 8, 512
 # With these, the later kernels of a census keep to their registers.
-_CENSUS_BLOCKS = {"fft_masks": 4, "fft_settle": 4, "fft_sparse": 3}
+_CENSUS_BLOCKS = {"fft_masks": 4, "fft_settle": 4, "fft_sparse": 2}
 # With fewer transforms to a multiprocessor, a launch before them would slow plain data too much.
 _LEAST_PROBED = 3
 
@@ -41,8 +43,7 @@ def suspects_bytes(transform: Transform) -> int:
     return _MOST_SUSPECTS * (20 if dtypes.is_complex(transform.problem.acc_dtype) else 12) + 16
 
 
-def kernels(transform: Transform, direct: LaunchConfig, card: Card) -> list[Kernel]:
-    """Those that `Guard` launches."""
+def _kernels(transform: Transform, direct: LaunchConfig, card: Card) -> list[Kernel]:
     problem, found = transform.problem, [direct.kernel]
     if problem.fade_exception and not problem.exact_integer:
         groups = gpu_groups(dtypes.real_of(problem.acc_dtype))
@@ -51,8 +52,10 @@ def kernels(transform: Transform, direct: LaunchConfig, card: Card) -> list[Kern
             Kernel("fft_survey", config, (_SURVEY_THREADS,), 4 * 2048 // int(groups["exponents_per_bin"]))
         )
     if transform.has_levels:
-        config = {**transform.block_config(), "has_levels": False, "stages_points": True}
-        config["blocks_per_multiprocessor"] = min(transform.blocks_per_multiprocessor, 2)  # or it spills
+        config = {**transform.block_config, "has_levels": False, "stages_points": True}
+        config["blocks_per_multiprocessor"] = min(
+            transform.blocks_per_multiprocessor, max(_LEVELS_THREADS // transform.block_threads, 1)
+        )
         found.append(Kernel("fft_levels", config, (transform.block_threads,), _levels_bytes(transform)))
     if transform.has_probe and not _lists_all(transform, card):
         found.append(Kernel("fft_probe", transform.config(_THREADS), (_THREADS,)))
@@ -159,17 +162,20 @@ class Guard:
         direct: LaunchConfig,
         values: Values,
         card: Card,
+        beside: Sequence[Kernel],
         census: Census | None = None,
     ) -> None:
+        """The variant's kernels are compiled `beside` the guard's own."""
         problem, tiles, transforms = transform.problem, direct.tiling.tiles, transform.tiling.tiles
-        compiled = {each.kernel.name: each for each in card.compile(*kernels(transform, direct, card))}
+        every = card.compile(*beside, *_kernels(transform, direct, card))
+        self.compiled, compiled = every[: len(beside)], {each.kernel.name: each for each in every}
         self.arguments = arguments = Arguments(problem, values, card)
         packed, weights, direct_tiling = arguments.problem, arguments.weights(), direct.tiling.packed()
         layout = _Layout.of(transform, tiles)
         head = _settings(transform, values, card), np.array(layout[:2], np.int64), direct_tiling
         tails = [census.packed(layout.census, n) for n in range(transform.rounds)] if census else [NO_ROUNDS]
         # What every guarded kernel takes after x and out, in each round.
-        geometry = packed, transform.tiling.packed(), transform.overlap()
+        geometry = packed, transform.tiling.packed(), transform.overlap
         self.rounds = [(*geometry, struct(*head, tail), weights) for tail in tails]
         self.fixed = self.rounds[0]
         offsets = census.offsets(layout.census) if census else [layout.skipped] * 3 + [layout.census]
@@ -185,8 +191,8 @@ class Guard:
         blocks = -(-transforms * cost.WARP // _THREADS)
         self._probe = launch("fft_probe", blocks, ..., *self.fixed[:-1], ...)
         self._survey = launch("fft_survey", 1, ..., packed, weights, ...)
-        blocks = min(transforms, wave("fft_levels")) if transform.has_levels else 0
-        self._levels = launch("fft_levels", blocks, ..., ..., *self.fixed, ..., ..., ...)
+        self.levels_blocks = min(transforms, wave("fft_levels")) if transform.has_levels else 0
+        self._levels = launch("fft_levels", self.levels_blocks, ..., ..., *self.fixed, ..., ..., ...)
         self._settling = []
         if census and transform.has_census:
             size = {

@@ -29,6 +29,7 @@ _JUSTIFIED, _AMPLE = 16, 128
 _SMOOTH_SHAPES = 3
 # An odd radix is a kernel more to compile, so it must gain this much.
 _ODD_SECONDS = 1e-5
+_HOST_SECONDS = 4.5e-6  # for a launch
 
 
 def transforms(frame: Frame, real: str, card: Card) -> Iterator[Transform]:
@@ -56,7 +57,7 @@ def _shapes(frame: Frame, real: str, sizes: list[int]) -> list[tuple[int, ...]]:
     most = max(affordable, _JUSTIFIED * box)
     largest = max(min(most, _AMPLE * least), 2 * least)
     powers = takewhile(lambda shape: prod(shape) <= largest, lengths.powers_of_two(frame, WORD_BITS))
-    found = [*powers, *lengths.smooth(frame, sizes[0], most)[:_SMOOTH_SHAPES]]
+    found = [*powers, *lengths.smooth(frame, sizes[0], (1 << sizes[-1]) + 1, most)[:_SMOOTH_SHAPES]]
     return [shape for shape in dict.fromkeys(found) if prod(shape) > 1 << sizes[-1]]
 
 
@@ -90,7 +91,13 @@ def seconds(transform: Transform, card: Card) -> float:
     weights = total / batch * problem.kernels / 2 * problem.device_weights
     total += guard.idle_seconds(transform, passes(transform))
     odd = _ODD_SECONDS * (transform.points.bit_count() > 1)
-    return total * transform.tiling.tiles / batch + weights + odd + guard.seconds(transform, card)
+    batches = transform.tiling.tiles / batch
+    # Where the host's launches take longer than the kernels, the fewest are best.
+    launches = batches * transform.rounds * (passes(transform) + 4) + problem.device_weights * (
+        len(transform.digits) + 2
+    )
+    on_card = total * batches + weights + guard.seconds(transform, card)
+    return on_card + max(launches * _HOST_SECONDS - on_card, 0) * 0.9 + odd
 
 
 def _digit_kernel(transform: Transform, digit: int, inverse: bool, of_weights: bool = False) -> Kernel:
@@ -113,20 +120,21 @@ class _Kernels(NamedTuple):
     forward: list[Compiled]  # for each digit
     inverse: list[Compiled]
 
+    @classmethod
+    def of(cls, compiled: list[Compiled]) -> "_Kernels":
+        inner, spectrum, energy, weights_in, *passes = compiled
+        return cls(inner, spectrum, energy, weights_in, passes[::2], passes[1::2])
 
-def _compile(transform: Transform, direct: LaunchConfig, card: Card) -> _Kernels:
+
+def _sources(transform: Transform) -> list[Kernel]:
     digits = range(len(transform.digits))
-    inner, spectrum, energy, weights_in, *others = card.compile(
-        Kernel("fft_inner", transform.block_config(), (transform.block_threads,), transform.exchange_bytes),
+    return [
+        Kernel("fft_inner", transform.block_config, (transform.block_threads,), transform.exchange_bytes),
         spectra.kernel(transform),
         Kernel("fft_energy", {}, (cost.WARP,)),
         _digit_kernel(transform, 0, inverse=False, of_weights=True),
-        *(_digit_kernel(transform, digit, inverse) for inverse in (False, True) for digit in digits),
-        *guard.kernels(transform, direct, card),
-    )
-    return _Kernels(
-        inner, spectrum, energy, weights_in, others[: len(digits)], others[len(digits) : 2 * len(digits)]
-    )
+        *(_digit_kernel(transform, digit, inverse) for digit in digits for inverse in (False, True)),
+    ]
 
 
 class _Launches:
@@ -200,9 +208,9 @@ class _Buffers(NamedTuple):
 
 
 def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values) -> Program:
-    kernels = _compile(transform, direct, card)
     census = Census(transform)
-    guarded = guard.Guard(transform, direct, values, card, census)
+    guarded = guard.Guard(transform, direct, values, card, _sources(transform), census)
+    kernels = _Kernels.of(guarded.compiled)
     rounds = [_Launches(transform, kernels, fixed) for fixed in guarded.rounds]
     launches = rounds[0]
     filters = spectra.Spectra(transform, values, card, launches.for_weights())

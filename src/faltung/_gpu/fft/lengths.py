@@ -64,14 +64,14 @@ def powers_of_two(frame: Frame, column_bits: int = 0, flat: bool = False) -> Ite
         savings[side] = saving(side)
 
 
-def smooth(frame: Frame, block_bits: int, most_points: int) -> list[tuple[int, ...]]:
-    """Shapes larger than a block whose sides have small odd factors, from the least traffic to the most."""
+def smooth(frame: Frame, block_bits: int, least_points: int, most_points: int) -> list[tuple[int, ...]]:
+    """Shapes whose sides have small odd factors, from the least traffic to the most."""
     choices = [_choices(frame, side, most_points) for side in range(3)]
     traffic = {}
     for sides in product(*choices):
         lengths, covered = zip(*sides, strict=True)
         points = prod(lengths)
-        if 1 << block_bits < points <= most_points and twos(points) >= block_bits:
+        if least_points <= points <= most_points and twos(points) >= block_bits:
             odd = sum(length.bit_count() > 1 for length in lengths)
             digits = max(odd, ceil(log2(points >> block_bits) / log2(MOST_RADIX)))
             traffic[lengths] = prod(covered) * (2 * digits + 1)

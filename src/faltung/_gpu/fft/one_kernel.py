@@ -14,12 +14,17 @@ from faltung._gpu.source import Kernel
 
 
 def transforms(frame: Frame, real: str, card: Card) -> Iterator[Transform]:
-    # Pooling is done a plane at a time.
-    return (
-        each
-        for each in block_transforms(frame, real, card)
-        if frame.problem.pool == 1 or each.side_bits[0] == 0
-    )
+    for each in block_transforms(frame, real, card):
+        # Pooling is done a plane at a time.
+        if (frame.problem.pool == 1 or each.lengths[0] == 1) and _shared_bytes(
+            each
+        ) <= card.limits.shared_per_block:
+            yield each
+
+
+def _shared_bytes(transform: Transform) -> int:
+    spectrum = transform.size_bytes if transform.makes_spectra else 16
+    return transform.exchange_bytes + guard.suspects_bytes(transform) + spectrum
 
 
 def passes(transform: Transform) -> int:
@@ -28,26 +33,33 @@ def passes(transform: Transform) -> int:
 
 def seconds(transform: Transform, card: Card) -> float:
     problem = transform.problem
-    traffic = cost.compulsory_traffic(problem) + spectra.traffic(transform)
-    share = 1 + 0.1 * (problem.pool > 1)
-    launch = transform.block_seconds(transform.tiling.tiles, share, traffic, card)
-    return launch + guard.seconds(transform, card) + 8e-6 * problem.device_weights
+    traffic, share = cost.compulsory_traffic(problem), 1 + 0.1 * (problem.pool > 1)
+    spectra_bytes, total = problem.kernels * transform.size_bytes, guard.seconds(transform, card)
+    if transform.makes_spectra:
+        share += 0.5
+    else:
+        traffic += spectra_bytes
+        if problem.device_weights:
+            total += transform.block_seconds(problem.kernels, 0.5, spectra_bytes, card)
+    return total + transform.block_seconds(transform.tiling.tiles, share, traffic, card)
 
 
 def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values) -> Program:
-    shared_bytes = transform.exchange_bytes + guard.suspects_bytes(transform)
-    tile, spectrum, *_ = card.compile(
-        Kernel("fft_tile", transform.block_config(), (transform.block_threads,), shared_bytes),
-        spectra.kernel(transform),
-        *guard.kernels(transform, direct, card),
-    )
-    guarded = guard.Guard(transform, direct, values, card)
-    filters = spectra.in_one_kernel(transform, spectrum, guarded.arguments, values, card)
+    kernels = [
+        Kernel("fft_tile", transform.block_config, (transform.block_threads,), _shared_bytes(transform))
+    ]
+    kernels += [] if transform.makes_spectra else [spectra.kernel(transform)]
+    guarded = guard.Guard(transform, direct, values, card, kernels)
+    tile, *others = guarded.compiled
+    if transform.makes_spectra:
+        get_spectra = spectra.room_for(guarded.levels_blocks * transform.size_bytes)
+    else:
+        get_spectra = spectra.in_one_kernel(transform, others[0], guarded.arguments, values, card).get
     queue_tiles = tile.prepared(transform.tiling.tiles, ..., ..., *guarded.fixed, ..., ..., ...)
 
     def run(arrays: Addresses, context: Context) -> None:
         x, out = arrays["x"], arrays["out"]
-        factors, energies, _owner = filters.get(context)
+        factors, energies, _owner = get_spectra(context)
         notes, _notes_owner = context.scratch(guarded.notes_bytes)
         guarded.begin(context.stream, x, notes)
         queue_tiles(context.stream, x, out, factors, energies, notes)

@@ -6,7 +6,6 @@ import numpy as np
 
 from faltung._core.method import Context
 from faltung._core.problem import Problem, Values
-from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments
 from faltung._gpu.card import Card, Compiled
 from faltung._gpu.fft.transform import Transform
@@ -16,13 +15,19 @@ ENERGY_BYTES = 16
 
 
 def kernel(transform: Transform) -> Kernel:
-    shared_bytes = transform.exchange_bytes + transform.block_threads // cost.WARP * ENERGY_BYTES
-    return Kernel("fft_spectrum", transform.block_config(), (transform.block_threads,), shared_bytes)
+    return Kernel(
+        "fft_spectrum", transform.block_config, (transform.block_threads,), transform.exchange_bytes
+    )
 
 
-def traffic(transform: Transform) -> int:
-    """Bytes of spectra that a call moves through memory."""
-    return transform.problem.kernels * transform.size_bytes * (3 if transform.problem.device_weights else 1)
+def room_for(size: int) -> Callable[[Context], tuple[int, int, object]]:
+    """In place of `Spectra.get`, where kernels make their own spectra."""
+
+    def get(context: Context) -> tuple[int, int, object]:
+        address, owner = context.scratch(max(size, 16))
+        return address, 0, owner
+
+    return get
 
 
 class Spectra:
@@ -71,7 +76,7 @@ def in_one_kernel(
 ) -> Spectra:
     """The spectra of tiles that one block holds."""
     count = transform.problem.kernels * transform.weight_planes
-    queue = compiled.prepared(count, arguments.problem, transform.overlap(), arguments.weights(), ..., ...)
+    queue = compiled.prepared(count, arguments.problem, transform.overlap, arguments.weights(), ..., ...)
     return Spectra(
         transform, values, card, lambda target, energies, context: queue(context.stream, target, energies)
     )

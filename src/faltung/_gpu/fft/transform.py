@@ -18,12 +18,18 @@ from faltung._gpu.fft import digits
 from faltung._gpu.fft.lengths import kept_sums, powers_of_two
 from faltung._gpu.frame import Frame
 from faltung._gpu.source import Config
-from faltung._gpu.tile import store_config
+from faltung._gpu.tile import round_up, store_config
 
 # By a block's bits: the bits that each thread holds, and the blocks that share a multiprocessor's registers.
-BLOCKS = {"float32": {12: (4, 4), 13: (5, 2), 14: (5, 1)}, "float64": {11: (4, 1), 12: (4, 2), 13: (4, 1)}}
-# A smaller block wastes more of its tile on the halo. It is for cards with 64 KB of shared memory.
+BLOCKS = {
+    "float32": {10: (4, 12), 11: (4, 6), 12: (4, 4), 13: (5, 2), 14: (5, 1)},
+    "float64": {10: (4, 6), 11: (4, 3), 12: (4, 2), 13: (4, 1)},
+}
+# A smaller block wastes more of its tile on the halo. It is for cards with 64 KB of shared memory, and for
+# short arrays that each have a kernel of their own.
 _PREFERRED_BITS = 12
+# A larger block's spectrum would crowd its neighbours out of shared memory.
+_MOST_SPECTRUM_BYTES = 32 << 10
 # Of shared memory: for a list of suspects, and at most for all that the guard keeps there.
 _SUSPECTS_BYTES, _GUARD_BYTES = 6 << 10, 18 << 10
 # Plain data pays for a second round's idle launches, so it is only for weights whose direct sums are slow.
@@ -50,7 +56,7 @@ class Transform:
         self.digits, self.box_bits = (is_large and digits.split(lengths, block_bits)) or ((), self.side_bits)
         self.is_hermitian = is_hermitian
         self.tiles_per_transform = 1 if is_hermitian or dtypes.is_complex(self.problem.acc_dtype) else 2
-        self.thread_bits, self.blocks_per_multiprocessor = BLOCKS[real][block_bits]
+        self.thread_bits, self._most_blocks = BLOCKS[real][block_bits]
         self.block_threads = 1 << block_bits - self.thread_bits
         self.point_bytes = 2 * dtypes.ITEMSIZE[real]
         sides = zip(self.problem.axes[-3:], lengths, strict=True)
@@ -76,14 +82,14 @@ class Transform:
             return f"the whole array in {self.real}, as {self._sides}"
         return f"overlap-save in {self.real}, tiles of {self._sides}"
 
-    @property
+    @cached_property
     def thresholds(self) -> dict[str, float]:
         """The guard's. Integer sums have no suspects, so any will do for them."""
         return gpu_thresholds(
             self.real, self.real if self.problem.exact_integer else dtypes.real_of(self.problem.acc_dtype)
         )
 
-    @property
+    @cached_property
     def nan_hides_results(self) -> bool:
         """Whether pooling can spread a NaN that does not spoil this whole transform over its results."""
         problem = self.problem
@@ -93,11 +99,25 @@ class Transform:
     def in_one_kernel(self) -> bool:
         return not self.digits and self.weight_planes == 1
 
+    @cached_property
+    def makes_spectra(self) -> bool:
+        """Whether `fft_tile` transforms the weights itself, since no other block would use their spectrum."""
+        is_pairs = self.problem.device_weights and 1 < self.problem.kernels == self.tiling.tiles
+        return is_pairs and self.in_one_kernel and self.size_bytes <= _MOST_SPECTRUM_BYTES
+
     @property
+    def blocks_per_multiprocessor(self) -> int:
+        return (
+            min(self._most_blocks, 3 * _MOST_SPECTRUM_BYTES // self.size_bytes)
+            if self.makes_spectra
+            else self._most_blocks
+        )
+
+    @cached_property
     def is_dilated(self) -> bool:
         return any(axis.dilation > 1 for axis in self.problem.axes)
 
-    @property
+    @cached_property
     def has_levels(self) -> bool:
         """Whether `fft_levels` takes the transforms that have many suspects."""
         is_plain = self.problem.pool == 1 and not (self.problem.exact_integer or self.nan_hides_results)
@@ -108,7 +128,7 @@ class Transform:
         """Whether `fft_probe` may send a transform straight there. It would slow smaller ones too much."""
         return self.has_levels and self.block_bits > _PREFERRED_BITS
 
-    @property
+    @cached_property
     def has_census(self) -> bool:
         """Whether `fft_settle` and `fft_sparse` take the suspects, outliers and NaN."""
         problem = self.problem
@@ -141,7 +161,9 @@ class Transform:
     def exchange_bytes(self) -> int:
         points = 1 << self.block_bits
         warps = self.block_threads // cost.WARP
-        return (points + points // 16 + warps + warps // 2) * self.point_bytes
+        return round_up(
+            (points + points // 16) * self.point_bytes + warps * (8 + 3 * self.point_bytes // 2), 16
+        )
 
     @cached_property
     def _advances(self) -> list[int]:
@@ -168,6 +190,7 @@ class Transform:
         order = sorted(tiling.order, key=lambda index: bool(axes[index].kernel_step and axes[index].x_step))
         return tiling._replace(order=tuple(order))
 
+    @cached_property
     def overlap(self) -> NDArray[Any]:
         kernels = [axis.outputs if axis.kernel_step else 1 for axis in self.problem.axes]
         steps = [step * (count > 1) for step, count in zip(packed_steps(kernels), kernels, strict=True)]
@@ -183,6 +206,7 @@ class Transform:
             "has_levels": self.has_levels,
             "has_probe": self.has_probe,
             "has_census": self.has_census,
+            "makes_spectra": self.makes_spectra,
             "stages_points": False,
             "fade_exception": problem.fade_exception and not problem.exact_integer,
             "pads_with_cval": all(axis.boundary == "constant" for axis in problem.axes[-3:]),
@@ -211,6 +235,7 @@ class Transform:
         slot_bit = sum(self.side_bits[top.side :]) - (top.radix - 1).bit_length()
         return self._shaped(self.side_bits, threads, radix or top.radix, slot_bit)
 
+    @cached_property
     def block_config(self) -> Config:
         """For a kernel whose blocks each transform a tile, or a box of a larger one."""
         slot_bit = self.block_bits - self.thread_bits
@@ -240,7 +265,7 @@ class Transform:
             blocks,
             self.block_threads,
             instructions=((arithmetic + 4 * exchanges) * share + 20) * (1 << self.thread_bits),
-            shared_bytes=self.exchange_bytes + _SUSPECTS_BYTES,
+            shared_bytes=self.exchange_bytes + _SUSPECTS_BYTES + self.size_bytes * self.makes_spectra,
             shared_traffic=(4 * exchanges * share + 3) * (self.point_bytes << self.block_bits),
             cache_traffic=(sum(self.edge_traffic) + self.point_bytes) * (1 << self.block_bits),
             memory_traffic=traffic,
@@ -282,15 +307,16 @@ def block_sizes(real: str, card: Card) -> list[int]:
     point_bytes = 2 * dtypes.ITEMSIZE[real]
     room = card.limits.shared_per_block - _GUARD_BYTES
     fitting = [bits for bits in BLOCKS[real] if (point_bytes << bits) * 17 // 16 <= room]
-    return [bits for bits in fitting if bits >= _PREFERRED_BITS] or fitting
+    return [bits for bits in fitting if bits >= _PREFERRED_BITS] or fitting[-1:]
 
 
 def block_transforms(frame: Frame, real: str, card: Card, planes: int = 0) -> Iterator[Transform]:
     """Transforms that one block holds."""
     sizes = block_sizes(real, card)
+    smallest = min(BLOCKS[real]) if frame.problem.kernels > 1 and not planes else sizes[0]
     for lengths in powers_of_two(frame, digits.WORD_BITS if planes else 0, flat=planes > 0):
         bits = digits.twos(prod(lengths))
-        if bits in sizes:
-            yield Transform(frame, real, lengths, bits, planes)
-        if bits >= max(sizes, default=0):
+        if bits > sizes[-1]:
             return
+        if bits >= smallest:
+            yield Transform(frame, real, lengths, bits, planes)

@@ -1,0 +1,113 @@
+"""Transforms that hold a whole array, whose windows wrap round, on data that takes the guard off its path."""
+
+import zlib
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from gpu.real_data import data, infinities, spikes
+from gpu.watch import watching
+from native.clauses import Expected
+
+from faltung._bench import kinds
+from faltung._call.options import Options
+from faltung._core.planner import BidName
+from faltung._front import entry
+from faltung._gpu.fft import digits
+
+
+class Whole(NamedTuple):
+    tile: str
+    shape: tuple
+    taps: tuple
+    mode: str
+    dtype: str = "float32"
+
+    @property
+    def method(self):
+        return BidName(f"fft.in_passes.{np.finfo(self.dtype).dtype}.{self.tile}")
+
+
+LINE = Whole("20480.hermitian", (17_400,), (3001,), "full")
+PLANE = Whole("96x384.hermitian", (75, 370), (37, 21), "same")
+WIDE_PLANE = Whole("160x128.hermitian", (100, 96), (60, 30), "full", "float64")
+COMPLEX_LINE = Whole("20480", (19_400,), (2100,), "same", "complex64")
+DATA = {
+    "noise": [],
+    "beads": [partial(kinds.sparse, share=2e-4)],
+    "stars": [partial(kinds.sparse, share=5e-3)],
+    "blobs": [kinds.mask],
+    "speech": [kinds.speech],
+    "holes": [kinds.holed],
+    "fill value": [kinds.filled],
+    "all at once": [kinds.blobs, spikes, partial(kinds.holed, share=5e-5)],
+    "infinities": [infinities],
+}
+WEIGHTS = kinds.reverb, kinds.disc, kinds.skirt
+
+
+def arrays(whole, name):
+    x = data(whole.shape, *DATA[name], dtype=np.finfo(whole.dtype).dtype)
+    weights = WEIGHTS[zlib.crc32(f"{whole}{name}".encode()) % len(WEIGHTS)](whole.taps)
+    if whole.dtype == "complex64":
+        x, weights = np.stack([x, x[::-1]], -1).view(whole.dtype)[..., 0], weights * (1 - 2j)
+    return x, weights.astype(whole.dtype)
+
+
+@pytest.mark.parametrize("whole", [LINE, PLANE, WIDE_PLANE, COMPLEX_LINE], ids=lambda whole: whole.tile)
+@pytest.mark.parametrize("name", DATA)
+def test_every_tail_is_kept(gpu, whole, name):
+    x, weights = arrays(whole, name)
+    with watching(fallback=False):
+        result = gpu.run(x, weights, mode=whole.mode, method=whole.method, device_weights=True)
+    Expected(x, weights, whole.mode).assert_keeps_every_tail(result)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [[kinds.burst], [partial(kinds.fading, decades=44), kinds.filled], [kinds.speech, spikes], [kinds.bell]],
+    ids=["burst", "fade and fill", "speech and spikes", "bell"],
+)
+def test_a_fade_is_excused_by_its_group(gpu, changes):
+    x, weights = data(LINE.shape, *changes), kinds.disc(LINE.taps).astype("float32")
+    with watching(fallback=False):
+        options = Options("correlate", mode="full", method=LINE.method, fade_exception=True)
+        result = gpu.get(entry.run(gpu.put(x), None, options, gpu.put(weights)))
+    Expected(x, weights, "full").assert_fade_exception(result, is_full=True)
+
+
+@pytest.mark.parametrize("name", ["noise", "beads", "blobs", "all at once"])
+def test_a_circular_transform_finds_samples_across_the_edge(gpu, name):
+    x = data((24, 32, 96), *DATA[name])
+    x[0, -1, 0] = x[-1, 0, -1] = np.nan if name == "all at once" else 1e9
+    with watching(fallback=False):
+        gpu.check(x, kinds.disc((5, 7, 7)), boundary="wrap", method=BidName("fft.in_passes.float32.24x32x96"))
+
+
+@pytest.mark.parametrize("name", DATA)
+def test_a_batch_of_pairs_transforms_its_weights_in_the_same_kernel(gpu, rng, name):
+    x, weights = data((7, 17, 16), *DATA[name]), rng.uniform(0.5, 1, (7, 16, 15)).astype("float32")
+    weights[::2] *= kinds.disc((16, 15)) > 0
+    with watching(fallback=name == "infinities") as kernels:
+        gpu.check(
+            x,
+            weights,
+            axes=(1, 2),
+            mode="full",
+            device_weights=True,
+            method=BidName("fft.one_kernel.float32.32x32"),
+        )
+    assert "fft_spectrum" not in {kernel.name for kernel in kernels}
+
+
+@pytest.mark.parametrize(
+    "lengths", [(1, 1, 9 << 20), (1, 2304, 2304), (144, 160, 128), (31 << 3, 7 << 6, 96)], ids=str
+)
+def test_digits_and_their_box_make_up_each_side(lengths):
+    found, box_bits = digits.split(lengths, 12)
+    assert sum(box_bits) == 12
+    for side, length in enumerate(lengths):
+        radices = [digit.radix for digit in found if digit.side == side]
+        assert np.prod(radices) * 2 ** box_bits[side] == length
+        assert all(radix <= 32 for radix in radices) and all(radix.bit_count() == 1 for radix in radices[1:])
