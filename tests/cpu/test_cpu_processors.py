@@ -10,6 +10,7 @@ import pytest
 import faltung
 from faltung._core.expression import Expression, applied
 from faltung._cpu import bank, helpers, jit
+from faltung._cpu.dot_products import emit_dot_products
 from faltung._cpu.driver import emit_driver
 from faltung._cpu.fft.butterflies import emit_inner_pass, emit_pass
 from faltung._cpu.fft.fast_path import emit_fast_path
@@ -56,6 +57,7 @@ def test_every_routine_compiles_without_calling_a_support_library(name):
         (helpers.emit_caller, PROCESSORS[name][0].architecture),
         (helpers.emit_helper, PROCESSORS[name][0].architecture),
         (helpers.emit_next_task,),
+        (emit_dot_products, "complex64", "complex64"),
         (emit_repair, "float32"),
         (emit_sums, "int64", 0, None),
         (emit_pass, "float32", 5, True),

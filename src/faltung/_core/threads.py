@@ -7,12 +7,9 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
-from math import sqrt
 from queue import SimpleQueue
 
 from faltung._core import cpu_quota
-
-_SECONDS_PER_HELPER = 45e-6
 
 _current_core = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
 # The errors so far of each `run_on` that this thread is working for, outermost first.
@@ -43,11 +40,6 @@ def worker_count(workers: int | None) -> int:
         return int(outermost)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, cpu_quota.cores() or cores)
-
-
-def workers_worth(seconds: float) -> int:
-    """For a job that takes so long on two cores. Helpers pass through the GIL one after another."""
-    return int(sqrt(2 * seconds / _SECONDS_PER_HELPER))
 
 
 class _Share:

@@ -5,10 +5,10 @@ from typing import Any
 
 from faltung._core.method import Bid, Device
 from faltung._core.problem import AnyProblem, Elementwise, Problem, WeightGradient
-from faltung._cpu import bank, device_weights, direct, elementwise, fft, weight_gradient
+from faltung._cpu import bank, device_weights, direct, dot_products, elementwise, fft, weight_gradient
 
 METHODS: dict[type, list[Callable[[Any], Iterator[Bid]]]] = {
-    Problem: [direct.bids, bank.bids, fft.bids],
+    Problem: [direct.bids, bank.bids, dot_products.bids, fft.bids],
     WeightGradient: [weight_gradient.bids],
     Elementwise: [elementwise.bids],
 }

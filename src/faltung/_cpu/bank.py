@@ -7,7 +7,7 @@ A block is six windows under one panel. Samples are read one at a time, where th
 long stride and a short row cost nothing, where `direct`, whose vectors run along the row, has to gather.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, reduce
 from math import prod
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -25,7 +25,7 @@ from faltung._core.problem import Problem, Values
 from faltung._cpu import direct, jit, parallel
 from faltung._cpu.builder import CACHE_LINE, WORD, Code, Value, Variable
 from faltung._cpu.compensated import CompensatedSum
-from faltung._cpu.load_store import Memory
+from faltung._cpu.load_store import Memory, offsets
 from faltung._cpu.sums import TAPS_PER_RUN
 
 T = TypeVar("T")
@@ -153,10 +153,10 @@ class _Product:
         banks = packed_steps(axis.outputs if axis.kernel_step else 1 for axis in outer)
         bank_size = self._panels * self._taps * self._panel_kernels
         rows = _Row(
-            _offsets((a.outputs, a.stride * a.x_step) for a in outer)
+            offsets((a.outputs, a.stride * a.x_step) for a in outer)
             - sum(a.left * a.x_step for a in self._axes),
-            _offsets((a.outputs, a.out_step) for a in outer),
-            _offsets((a.outputs, a.kernel_step and n * bank_size) for a, n in zip(outer, banks, strict=True)),
+            offsets((a.outputs, a.out_step) for a in outer),
+            offsets((a.outputs, a.kernel_step and n * bank_size) for a, n in zip(outer, banks, strict=True)),
         )
         return _Params(
             tasks=self._tasks,
@@ -165,9 +165,9 @@ class _Product:
             x_step=self._row.stride * self._row.x_step * size,
             out_step=self._row.out_step * size,
             kernels=self._kernels,
-            kernel_offsets=hold(_offsets((a.outputs, a.out_step) for a in self._bank) * size),
+            kernel_offsets=hold(offsets((a.outputs, a.out_step) for a in self._bank) * size),
             taps=self._taps,
-            tap_offsets=hold(_offsets((a.taps, a.dilation * a.x_step) for a in self._axes) * size),
+            tap_offsets=hold(offsets((a.taps, a.dilation * a.x_step) for a in self._axes) * size),
             panels=0,
         )
 
@@ -193,11 +193,6 @@ def _staged(problem: Problem, axes: Sequence[Axis]) -> tuple[Problem, list[Axis]
         copying.append(Axis(axis.length, span, 1, axis.left, 1, 1, axis.boundary, 1, axis.x_step, step))
         inside.append(axis._replace(length=span, left=0, x_step=step))
     return problem._replace(axes=simplified(copying), finite_weights=True), inside
-
-
-def _offsets(axes: Iterable[tuple[int, int]]) -> NDArray[np.int64]:
-    """Of every element of an array with these lengths and steps, in C order."""
-    return reduce(np.add.outer, (np.arange(n) * step for n, step in axes), np.zeros(1, np.int64)).ravel()
 
 
 def _aligned(count: int, dtype: str) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from faltung._cpu.sums import BLOCK_ROWS, Block
 from faltung._cpu.tiling import Sweep, Tiling
 
 _CALL = 2000.0
-_WAKING = 40000.0  # a second thread
+WAKING = 40000.0  # a second thread
 _PLANE = 17.0
 
 _BYTE_MOVED = 0.012
@@ -35,10 +35,15 @@ def seconds(tiling: Tiling) -> float:
     tiles = [dim.axis.sums / dim.sums for dim in tiling.dims]
     tile = _load(tiling) + sum(_sum(tiling, sweep) for sweep in tiling.sweeps) + _store(tiling)
     moved = problem.samples * ITEMSIZE[problem.x_dtype] + problem.outputs * ITEMSIZE[problem.out_dtype]
-    shared = prod(tiles) * tile + moved * _BYTE_MOVED + max(0, moved - _LAST_CACHE_BYTES) * _BYTE_UNCACHED
+    shared = prod(tiles) * tile + moving(moved)
     # While the second core wakes, or has no tile, the first works at half the rate.
-    alone = min(shared, _WAKING + prod(map(ceil, tiles)) % 2 * tile)
+    alone = min(shared, WAKING + prod(map(ceil, tiles)) % 2 * tile)
     return (_CALL + shared + alone) * 1e-9
+
+
+def moving(size: int) -> float:
+    """Nanoseconds to read or write so many bytes of memory."""
+    return size * _BYTE_MOVED + max(0, size - _LAST_CACHE_BYTES) * _BYTE_UNCACHED
 
 
 def _row(tiling: Tiling, positions: int, is_packed: bool) -> float:

@@ -1,7 +1,7 @@
 """The `Params` that every method needs: how tiles are cut, loaded and stored."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from math import prod
 from typing import Any
@@ -32,6 +32,11 @@ class Memory(list[NDArray[Any]]):
     def hold(self, values: ArrayLike, dtype: str = "int64") -> int:
         self.append(array := np.ascontiguousarray(values, dtype))
         return address(array)
+
+
+def offsets(axes: Iterable[tuple[int, int]]) -> NDArray[np.int64]:
+    """Of every element of an array with these lengths and steps, in C order."""
+    return reduce(np.add.outer, (np.arange(n) * step for n, step in axes), np.zeros(1, np.int64)).ravel()
 
 
 def tiled(
@@ -162,5 +167,4 @@ def _window(pools: Sequence[int], steps: Sequence[int], lanes: int) -> tuple[NDA
     *rows, width = pools
     span = 1 if width % lanes else width // lanes
     counts, steps = (*rows, span), (*steps[:-1], lanes * steps[-1])
-    offsets = (np.arange(count) * step for count, step in zip(counts, steps, strict=True))
-    return reduce(np.add.outer, offsets).ravel(), span
+    return offsets(zip(counts, steps, strict=True)), span
