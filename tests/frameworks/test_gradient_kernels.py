@@ -7,12 +7,13 @@ import pytest
 from gpu import nvrtc
 from weight_gradient_oracle import CASES, LONG_CASES, check, gradient_for, run, unpool
 
+import faltung
 from faltung._core import planner
 from faltung._core.axis import Axis
 from faltung._core.planner import BidName
 from faltung._core.problem import Problem, WeightGradient
 from faltung._cpu import weight_gradient as cpu_weight_gradient
-from faltung._execute import devices
+from faltung._execute import devices, executor
 from faltung._gpu import weight_gradient as gpu_weight_gradient
 
 
@@ -68,6 +69,14 @@ def test_gradients_of_any_kind_become_weights(place, rng, kind):
     dtype = "complex64" if kind == "complex" else "float32"
     with np.errstate(invalid="ignore"):
         check(place, x, g, shape, (1,), dtype, method=BidName("by_correlation.items.fft"))
+
+
+def test_a_step_with_large_weights_on_the_gpu_binds_nothing_again(gpu, monkeypatch):
+    monkeypatch.setattr(executor, "_MOST_WEIGHTS_KEPT", 2)
+    x, weights = gpu.put(np.ones(9, np.float32)), gpu.put(np.ones(3, np.float32))
+    faltung.correlate(x, weights)
+    monkeypatch.delattr(executor, "_new_launch")
+    assert gpu.get(faltung.correlate(x, weights)).tolist() == [2, *[3] * 7, 2]
 
 
 def test_a_long_kernel_is_given_to_an_fft_and_a_short_one_is_not(place):

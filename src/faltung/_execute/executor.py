@@ -109,7 +109,8 @@ def _new_launch(
 
 
 def _weight_count(filter: Filter) -> int:
-    return sum(prod(getattr(factor, "shape", ())) for factor in filter.weights)
+    """Of those on the host. Of weights on a GPU, a launch holds only the address."""
+    return sum(prod(getattr(factor, "shape", ())) for factor in filter.weights if not on_device(factor))
 
 
 def _out_key(out: Any) -> Hashable:
