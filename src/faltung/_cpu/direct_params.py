@@ -42,7 +42,7 @@ class _Tables(NamedTuple):
 
     # For each sweep, the taps that some kernel uses, or None if no weight is zero; and cval.
     key: tuple[list[bytes | None], complex]
-    orders: list[NDArray[np.intp]]  # of `Columns`, with a row for each kernel
+    orders: list[NDArray[np.intp]]  # see `Columns`
     records: NDArray[np.int64]  # `Params`, and then each `SweepParams`
     memory: Memory
 
@@ -89,8 +89,8 @@ class UnboundParams:
         given, patterns, gain = [], [], 2.0
         for factor, size in self._sources:
             weights: Any = values.weights[factor]
-            if weights.size != self._kernels * size or weights.dtype is not self._lane_dtype:
-                weights = weights.view(self._lane_dtype)[: self._kernels * size]
+            if weights.size != size or weights.dtype is not self._lane_dtype:
+                weights = weights.view(self._lane_dtype)[: self._kernels * size].reshape(-1, size)
             given.append(weights)
             sizes = abs(weights)
             gain *= 1 + sizes.item(sizes.argmax()) * size
@@ -103,7 +103,7 @@ class UnboundParams:
         records = tables.records.copy()
         owner = [records, tables]
         for number, order in enumerate(tables.orders):
-            owner.append(weights := given[number].take(order))
+            owner.append(weights := given[number].take(order, -1))
             records[_FIRST_WEIGHTS + number * _SWEEP_WORDS] = address(weights)
             if patterns[number] and not weights.all():  # another kernel's tap is 0 here, and may meet a NaN
                 gain = inf
@@ -132,9 +132,9 @@ class UnboundParams:
                 columns_per_run=columns.per_run,
             )
             sweeps += bound
-            orders.append(np.add.outer(np.arange(self._kernels) * lines.size, columns.order))
+            orders.append(columns.order)
         params = self.params._replace(
-            kernel_bytes=orders[0].shape[1] * ITEMSIZE[tiling.lane_dtype],
+            kernel_bytes=orders[0].size * ITEMSIZE[tiling.lane_dtype],
             cval=memory.hold(cval, self.problem.acc_dtype),
         )
         return _Tables((patterns, cval), orders, np.array([*params, *sweeps], np.int64), memory)
