@@ -3,6 +3,7 @@
 from math import ceil, prod
 
 from faltung._core.dtypes import ITEMSIZE, is_integer
+from faltung._core.problem import Problem
 from faltung._cpu.sums import BLOCK_ROWS, Block
 from faltung._cpu.tiling import Sweep, Tiling
 
@@ -13,6 +14,7 @@ _PLANE = 17.0
 _BYTE_MOVED = 0.012
 _BYTE_UNCACHED = 0.016  # beyond the last cache, where a result's pages are fresh too
 _LAST_CACHE_BYTES = 16 << 20
+_CACHED_BUFFER_BYTES = 2 << 20  # each sweep moves the rest of a tile through memory
 
 # Loading and storing:
 _ROW = 2.3
@@ -34,8 +36,8 @@ def seconds(tiling: Tiling) -> float:
     problem = tiling.problem
     tiles = [dim.axis.sums / dim.sums for dim in tiling.dims]
     tile = _load(tiling) + sum(_sum(tiling, sweep) for sweep in tiling.sweeps) + _store(tiling)
-    moved = problem.samples * ITEMSIZE[problem.x_dtype] + problem.outputs * ITEMSIZE[problem.out_dtype]
-    shared = prod(tiles) * tile + moving(moved)
+    tile += max(0, tiling.buffer_bytes - _CACHED_BUFFER_BYTES) * len(tiling.sweeps) * _BYTE_MOVED
+    shared = prod(tiles) * tile + _through_memory(problem)
     # While the second core wakes, or has no tile, the first works at half the rate.
     alone = min(shared, WAKING + prod(map(ceil, tiles)) % 2 * tile)
     return (_CALL + shared + alone) * 1e-9
@@ -44,6 +46,14 @@ def seconds(tiling: Tiling) -> float:
 def moving(size: int) -> float:
     """Nanoseconds to read or write so many bytes of memory."""
     return size * _BYTE_MOVED + max(0, size - _LAST_CACHE_BYTES) * _BYTE_UNCACHED
+
+
+def _through_memory(problem: Problem) -> float:
+    """A slab of a larger problem reads only a part of x, but finds that in the cache no more than the whole."""
+    read = prod(min(axis.length, axis.span(axis.sums)) for axis in problem.axes if axis.x_step)
+    size, written = ITEMSIZE[problem.x_dtype], problem.outputs * ITEMSIZE[problem.out_dtype]
+    whole = problem.samples * size + written
+    return moving(whole) * (read * size + written) / whole
 
 
 def _row(tiling: Tiling, positions: int, is_packed: bool) -> float:

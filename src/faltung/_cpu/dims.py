@@ -1,6 +1,6 @@
 """A tile along one axis: how many sums it makes, how their samples are staged, and where tiles begin."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
@@ -9,8 +9,9 @@ from faltung._cpu.builder import CACHE_LINE
 
 UNIT_AXIS = Axis(1, 1, x_step=1, out_step=1)
 
-# A tile with a halo of more than this share of its length does better to spill into the next cache.
-_HEAVY_HALO = 0.3
+# A tile with a halo of more than this share of its length does better to spill into the next cache: where the
+# halo is only loaded, and where a sweep has to sum it too.
+_HEAVY_HALO, _HEAVY_SUMMED_HALO = 1.0, 0.3
 HEAVY_GROWTH = 6
 # Along an axis of this many blocks but few tiles, thin tiles at the two ends let the rest be read in place.
 _BLOCKS_WORTH_EDGES = 16
@@ -115,6 +116,7 @@ class TileDim(NamedTuple):
 def grown(
     smallest: Sequence[TileDim],
     row_starts: Sequence[float],
+    summed_halos: Container[int],
     budget: int,
     most_sums: int,
     is_allowed: Callable[[Sequence[TileDim]], bool] | None,
@@ -128,11 +130,12 @@ def grown(
     rooms, sums = [dim.room for dim in dims], [dim.sums for dim in dims]
     rooms[-1] += (margin := dims[-1].least)  # rows are padded
     budget = max(budget, prod(rooms))
+    heavy = [_HEAVY_SUMMED_HALO if index in summed_halos else _HEAVY_HALO for index in range(len(dims))]
     # For the axes that may still grow:
     halos = {index: dim.halo_share for index, dim in enumerate(dims) if dim.sums < dim.axis.sums}
     while halos:
         _, index = max([(halo + row_starts[i] / sums[i], i) for i, halo in halos.items()])
-        leeway = HEAVY_GROWTH if max(halos.values()) > _HEAVY_HALO else 1
+        leeway = HEAVY_GROWTH if any([halo > heavy[i] for i, halo in halos.items()]) else 1
         longer = dims[index].resized(2 * sums[index])
         room = longer.room + margin * (index == len(dims) - 1)
         fits = prod(rooms) // rooms[index] * room <= budget * leeway

@@ -20,9 +20,9 @@ _MOST_CHANNELS = 64
 # A tile's samples stay in the second-level cache while its sums are made. A line gains nothing by length.
 _TILE_BYTES = 320 << 10
 _LINE_TILE_BYTES = 40 << 10
-# A small problem is still cut up for threads to share, down to tiles of a few dozen microseconds.
+# A small problem is still cut up for threads to share, down to tiles of about ten microseconds.
 _TILES_TO_SHARE = 64
-_PRODUCTS_PER_TILE = 1 << 21
+_PRODUCTS_PER_TILE = 1 << 19
 # Ctrl-C cannot interrupt a tile. This much work takes some 30 ms, or half a second if every sum needs repair.
 MOST_TILE_WORK = 1 << 32
 # Pooling a sum, with its share of a huge tile's fresh memory, takes as long as this many products.
@@ -104,7 +104,9 @@ class Tiling:
         # No sweep makes more sums than the tile has room for, which settles that for most kernels.
         room = max(budget, prod(dim.room + dim.least for dim in smallest)) * HEAVY_GROWTH
         is_light = room * (taps + _PRODUCTS_PER_POOLED_SUM) * size <= MOST_TILE_WORK
-        return grown(smallest, row_starts, budget, most_sums, None if is_light else is_allowed)
+        return grown(
+            smallest, row_starts, self.sweeps[0].later, budget, most_sums, None if is_light else is_allowed
+        )
 
     def work(self, dims: Sequence[TileDim]) -> int:
         """The products in a tile of this shape, times the bytes of each."""
