@@ -146,7 +146,7 @@ CASES = {
         "fft.in_passes.float32.448x320.hermitian", (430, 305), (19, 21), {"device_weights": True}
     ),
     "fft-circular": Case(
-        "fft.in_passes.float32.24x32x96.hermitian", (24, 32, 96), (5, 6, 7), {"boundary": "wrap"}
+        "fft.in_passes.float32.24x48x96.hermitian", (24, 48, 96), (5, 6, 7), {"boundary": "wrap"}
     ),
     "fft-pairs": Case(
         "fft.one_kernel.float32.32x32",

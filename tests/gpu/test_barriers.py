@@ -37,6 +37,7 @@ NEEDED_BY = {
     "fft_block.cuh": ["fft-line", "fft-line", "levels", "fft-plane-holes"],
     "fft_dilate.cuh": ["levels"] * 2,
     "fft_levels.cuh": ["levels", "!fft-line-long"],
+    "fft_middle.cuh": ["fft-circular"],
     "fft_outliers.cuh": ["levels"] * 2,
     "fft_repair.cuh": ["fft-plane"],
     "fft_store.cuh": ["fft-plane", "fft-plane-float64"],

@@ -168,6 +168,14 @@ def test_each_plane_has_its_own_scale(gpu, size, first_plane, gain):
     Expected(x, weights).assert_keeps_every_tail(result)
 
 
+@pytest.mark.parametrize("probed", [False, True])
+@pytest.mark.parametrize("tile", ["64x64", "64x128"])
+def test_noise_leaves_nothing_to_the_direct_kernel(gpu, tile, probed):
+    with counting_marks(probed) as shares:
+        gpu.check(data(PLANE), flat((15, 14)), method=BidName(f"fft.one_kernel.float32.{tile}"))
+    assert shares == [0]
+
+
 @pytest.mark.parametrize("variant", ["by_planes", "in_passes"])
 def test_small_integers_leave_nothing_to_the_direct_kernel(gpu, rng, variant):
     x, weights = rng.integers(-99, 99, (12, 50, 50), np.int32), rng.integers(-9, 9, (3, 9, 9), np.int32)

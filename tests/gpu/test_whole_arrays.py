@@ -105,7 +105,8 @@ def test_a_batch_of_pairs_transforms_its_weights_in_the_same_kernel(gpu, rng, na
     "lengths", [(1, 1, 9 << 20), (1, 2304, 2304), (144, 160, 128), (31 << 3, 7 << 6, 96)], ids=str
 )
 def test_digits_and_their_box_make_up_each_side(lengths):
-    found, box_bits = digits.split(lengths, 12)
+    found, box_bits, passes = digits.split(lengths, 12, 8)
+    assert [digit for each in passes for digit in each] == list(range(len(found)))
     assert sum(box_bits) == 12
     for side, length in enumerate(lengths):
         radices = [digit.radix for digit in found if digit.side == side]

@@ -19,7 +19,7 @@ class _NoFallback(guard.Guard):
 
 
 @contextmanager
-def counting_marks():
+def counting_marks(probed=False):
     """Yields a list of the share of its tiles that each FFT leaves to the direct kernel."""
     shares = []
 
@@ -37,7 +37,7 @@ def counting_marks():
 
             self.redo = counted
 
-    with mock.patch.object(guard, "Guard", Counting), watching():
+    with mock.patch.object(guard, "Guard", Counting), watching(probed=probed):
         yield shares
 
 

@@ -32,6 +32,8 @@ class LRUCache(dict[Hashable, T | None]):
         return self.put(*entry) if entry else None  # under its own key, since this one may be borrowed
 
     def put(self, key: Hashable, value: T, size: int) -> T:
+        # Leave room for small entries, or each would push an oversized one a generation back.
+        size = min(size, self._capacity * 7 // 8 + 1)
         if self._filled + size > self._capacity:
             self._old, self._young, self._filled = self._young, {}, 0
             self.clear()

@@ -15,6 +15,7 @@ from faltung._core.method import Addresses, Context, Program
 from faltung._core.problem import Buffer, Problem, Values
 from faltung._gpu.card import Card, Constant
 from faltung._gpu.driver import Queue
+from faltung._gpu.movable import MovableWeights
 from faltung._gpu.source import Config, Function
 
 # 32-bit indices serve while this leaves room for tiles that overhang an edge, and for a reflection's period.
@@ -117,6 +118,8 @@ class Arguments:
 
     def weights(self) -> NDArray[Any]:
         """`Weights`: where they lie in global memory."""
+        if isinstance(self._values.weights, MovableWeights):
+            return self._values.weights.addresses[: self._arrays]
         addresses = [self.address(buffer) for buffer in self._values.weights]
         return struct(np.array(addresses + [0] * (self._arrays - len(addresses)), np.uint64), alignment=8)
 

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary, finalize
 
 from numpy.typing import NDArray
 
+from faltung._core.cache import cached_property
 from faltung._core.method import Bid, Context
-from faltung._core.problem import AnyProblem
+from faltung._core.problem import AnyProblem, Problem
 from faltung._core.threads import run_on
 from faltung._gpu.driver import Driver, Module, Queue
+from faltung._gpu.movable import rebinding
 from faltung._gpu.source import Kernel
 
 # Constants that no plan needs any more may still be read by kernels queued on any stream. They are freed
@@ -76,7 +77,9 @@ class Card:
         for method in self._methods.get(type(problem), ()):
             if isinstance(method, Shortlisting):
                 method = method.shortlist if shortlist else method.bids
-            yield from method(problem, self)
+            for bid in method(problem, self):
+                is_movable = isinstance(problem, Problem) and problem.device_weights
+                yield bid._replace(bind=rebinding(bid.bind)) if is_movable else bid
 
     def compile(self, *kernels: Kernel) -> list[Compiled]:
         """The kernels, ready to launch. New ones are compiled side by side."""

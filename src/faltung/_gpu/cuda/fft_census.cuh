@@ -33,7 +33,7 @@ class Census : public Round {
   DEVICE uint32 pending(int index, int which) const {
     return flags(index) & has_pending ? particulars(index).pending[which] : 0;
   }
-  DEVICE Real floor(int index) const { return from_upper_half(particulars(index).floor); }
+  DEVICE Real floor(int index) const { return from_upper_half(least(particulars(index).floor, tally.floor)); }
 
   // The load step. The whole warp must call it. Under weights that are not finite, a zero is no ordinary
   // sample.
@@ -58,13 +58,17 @@ class Census : public Round {
     if (threadIdx.x % warp_size == 0) atomicMax(&tally.peak, half);
   }
 
-  // The store step leaves results to the guard's other kernels. The whole warp must call it.
-  DEVICE void defer(Slots results, Real floor, Real loud, int thread) const {
+  // The store step leaves results to the guard's other kernels, whose witnesses must exceed `floor`. Where
+  // that was a guess, the highest that any thread was `sure` of will do. The whole warp must call it.
+  DEVICE void defer(Slots results, Real floor, Real sure, Real loud, int thread) const {
+    const auto rounded_up = [](Real size) { return upper_half(max_lanes(size) * (1 + 0x1p-19)); };
+    const int highest = rounded_up(sure);
+    if (threadIdx.x % warp_size == 0) atomicMax(&tally.floor, highest);
     if (!__any_sync(full_warp_mask, results != 0)) return;
-    floor = max_lanes(results ? floor : 0);
+    const int own_floor = rounded_up(results ? floor : 0);
     if (const Words words = transposed(results)) {
       Particulars& own = particulars(own_index(thread));
-      own.floor = upper_half(floor * (1 + 0x1p-19));
+      own.floor = own_floor;
       split(words, own.pending);
       flags(own_index(thread)) |= has_pending;
       tally.loud = loud;

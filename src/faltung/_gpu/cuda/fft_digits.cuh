@@ -1,4 +1,4 @@
-// A tile that is larger than a block, as digits above a box. Each digit is a pass through memory, of any
+// A tile that is larger than a block, as digits above a box. Each digit is a DFT of any
 // radix up to 32, along one side. The box has a power of two along each side, and one block transforms it.
 //
 //     160 x 576 x 512  =  (20 x 8) x (18 x 32) x (16 x 32)        digits 20, 18 and 16; a box of 8 x 32 x 32
@@ -78,10 +78,10 @@ DEVICE Sample& raw_sum(Point* transform, uint32 position, int which) {
   }
 }
 
-// exp(-2 pi i * n / size) or its conjugate, for a size that divides this kernel's radix.
+// exp(-2 pi i * n / size) or its conjugate, for a size that divides one of this kernel's radices.
 template <Direction direction, int size>
 DEVICE Point unit_root(int n) {
-  const int entry = n % size * (Config::radix / size);
+  const int entry = n % size * (Config::root_count / size);
   return {Real(Config::cosine(entry)),
           Real(direction == forward ? -Config::sine(entry) : Config::sine(entry))};
 }
@@ -152,13 +152,13 @@ struct DigitPass {
     }
   }
 
-  DEVICE static void read(Point* points, const Point* first) {
+  DEVICE static void read(Point* points, const Point* first, int step = stride) {
 #pragma unroll
-    for (int k = 0; k < frequencies; ++k) points[k] = first[k * stride];
+    for (int k = 0; k < frequencies; ++k) points[k] = first[k * step];
   }
 
-  DEVICE static void write(const Point* points, Point* first) {
+  DEVICE static void write(const Point* points, Point* first, int step = stride) {
 #pragma unroll
-    for (int k = 0; k < frequencies; ++k) first[k * stride] = points[k];
+    for (int k = 0; k < frequencies; ++k) first[k * step] = points[k];
   }
 };

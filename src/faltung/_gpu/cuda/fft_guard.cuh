@@ -56,11 +56,15 @@ DEVICE Scale operator*(Scale scale, Real unit) {
 // A spike's noise is not even: each pass leaves ghosts of it. The strongest land in the thread that holds the
 // spike's own results. Fainter ones land anywhere. A spike among the samples shows in their crest; one that
 // the weights have gathered leaves the other threads quiet beside the rms, and is at most the `largest` sum.
-DEVICE Real local_noise(Scale scale, Real thread_peak, Real largest) {
-  const Real noise = scale.noise * fmax(scale.crest * Real(Config::faint_ghosts), Real(1));
-  if (thread_peak >= scale.results / 2) return fmax(noise, thread_peak * Real(Config::strong_ghosts));
+struct LocalNoise {
+  Real seen, feared;
+};
+
+DEVICE LocalNoise local_noise(Scale scale, Real thread_peak, Real largest) {
+  const Real seen = fmax(scale.noise * fmax(scale.crest * Real(Config::faint_ghosts), Real(1)),
+                         thread_peak * Real(Config::strong_ghosts));
   const Real gathered = fmin(scale.noise * (1 << (tile_bits + 1) / 2), largest);
-  return fmax(noise, gathered * Real(Config::faint_ghosts));
+  return {seen, thread_peak >= scale.results / 2 ? seen : fmax(seen, gathered * Real(Config::faint_ghosts))};
 }
 
 // What one thread's results show by themselves.
@@ -68,6 +72,7 @@ struct Findings {
   Slots small = 0;   // these need a witness
   Slots faulty = 0;  // for these, none would do
   Real threshold = 0;
+  Real sure = 0;  // the same, without what it allows for a spike that some other thread may hold
   // If the warp's results are, taken together, too small beside the noise: what their magnitudes must reach.
   Real shortfall = 0;
   // Under the fade exception:
@@ -118,9 +123,10 @@ class Inspection {
       found.faulty = kept & slots_where([&](int slot, int) { return fabs(points[slot].im) < least_weight; });
       if (Config::nan_hides_results && found.faulty) notes.any_hopeless = true;  // an empty window gives NaN
     }
-    const Real noise = local_noise(scale, peak, most_gain(scale) * scale.samples);
+    const auto [seen, noise] = local_noise(scale, peak, most_gain(scale) * scale.samples);
     found.threshold = Real(Config::suspect) * noise;
     if constexpr (Config::fade_exception) excuse_fades(scale, noise, found);
+    found.sure = Config::fade_exception ? found.threshold : Real(Config::suspect) * seen;
     if (smallest < found.threshold) {
       found.small =
           kept & slots_where([&](int slot, int which) { return size(slot, which) < found.threshold; });
@@ -130,6 +136,7 @@ class Inspection {
       found.small |= quiet;
       if (quiet) {
         found.threshold = fmax(found.threshold, scale.noise * Real(Config::quiet));
+        found.sure = fmax(found.sure, scale.noise * Real(Config::quiet));
         found.least_loud = infinity<Real>();
       }
     }

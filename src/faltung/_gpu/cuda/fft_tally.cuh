@@ -34,7 +34,7 @@ DEVICE int bin_of(RealOf<Accumulator> size) {
 struct Tally {
   uint32 zeros, holed, faint;  // samples; words with some NaN; suspects over faint samples
   uint32 listed;               // patches for `fft_sparse`; the batch's first transform counts for all
-  int peak;                    // an `upper_half`
+  int peak, floor;             // by their `upper_half`: the largest sample, and the most that a witness needs
   bool any_excluded, any_spoiled, any_pending;
   double loud;     // the next round excludes samples from this size up
   uint64 bins[4];  // under the fade exception, a bit for each that holds a sample

@@ -15,7 +15,7 @@ from faltung._gpu.tile import round_up
 # Smaller batches leave too few waves of blocks between launches.
 SCRATCH_BYTES = 192 << 20
 
-_TALLY_BYTES, _SEGMENT_BYTES, _CHORE_BYTES = 64, 8, 8
+_TALLY_BYTES, _SEGMENT_BYTES, _CHORE_BYTES = 72, 8, 8
 _KINDS, _SEGMENT_TAPS = 4, 1024
 # `fft_sparse` may add a product for every so many taps, before the direct kernel would be cheaper. One
 # warp adds them in turn, so their number has a limit too.

@@ -60,9 +60,10 @@ def _kernels(transform: Transform, direct: LaunchConfig, card: Card) -> list[Ker
     if transform.has_probe and not _lists_all(transform, card):
         found.append(Kernel("fft_probe", transform.config(_THREADS), (_THREADS,)))
     if transform.has_census:
-        config = transform.config(_THREADS)
         for name, blocks in _CENSUS_BLOCKS.items():
-            found.append(Kernel(name, {**config, "blocks_per_multiprocessor": blocks}, (_THREADS,)))
+            found.append(
+                Kernel(name, {**transform.config(_THREADS), "blocks_per_multiprocessor": blocks}, (_THREADS,))
+            )
     if transform.nan_hides_results:
         found.append(Kernel("fft_marks", {"threads": _THREADS}, (_THREADS,)))
     return found
@@ -105,7 +106,7 @@ def _crops(problem: Problem, values: Values) -> list[bool]:
     (weights,), crops = values.weights, []
     for axis in problem.axes[-3:]:
         few = [2 * margin < axis.extent - 2 for margin in (axis.left, axis.right)]
-        if not isinstance(weights, int) and axis.taps > 1 and not all(few):
+        if not isinstance(weights, int) and min(axis.left, axis.right) < axis.extent - 1 and not all(few):
             kernels = weights[: problem.kernels_spanned * problem.taps]
             sizes = np.abs(kernels).reshape(problem.kernels_spanned, -1, axis.taps, axis.tap_step)
             energies = np.einsum("kitj,kitj->kt", sizes, sizes, dtype=float)

@@ -13,7 +13,7 @@ from faltung._gpu.card import Card, Compiled
 from faltung._gpu.driver import Queue
 from faltung._gpu.fft import guard, lengths, spectra
 from faltung._gpu.fft.census import SCRATCH_BYTES, Census
-from faltung._gpu.fft.digits import WORD_BITS
+from faltung._gpu.fft.digits import WORD_BITS, pass_config, staged_bytes
 from faltung._gpu.fft.spectra import ENERGY_BYTES
 from faltung._gpu.fft.transform import Transform, block_sizes
 from faltung._gpu.frame import Frame
@@ -56,8 +56,11 @@ def _shapes(frame: Frame, real: str, sizes: list[int]) -> list[tuple[int, ...]]:
     affordable = int(SCRATCH_BYTES / _FOOTPRINT) // (2 * dtypes.ITEMSIZE[real])
     most = max(affordable, _JUSTIFIED * box)
     largest = max(min(most, _AMPLE * least), 2 * least)
-    powers = takewhile(lambda shape: prod(shape) <= largest, lengths.powers_of_two(frame, WORD_BITS))
-    found = [*powers, *lengths.smooth(frame, sizes[0], (1 << sizes[-1]) + 1, most)[:_SMOOTH_SHAPES]]
+    found = lengths.smooth(frame, sizes[0], (1 << sizes[-1]) + 1, most)[:_SMOOTH_SHAPES]
+    for shape in takewhile(lambda shape: prod(shape) <= largest, lengths.powers_of_two(frame, WORD_BITS)):
+        found.append(shape)
+        if prod(shape) > 1 << sizes[-1] and lengths.holds_all(frame, shape):
+            break
     return [shape for shape in dict.fromkeys(found) if prod(shape) > 1 << sizes[-1]]
 
 
@@ -66,7 +69,7 @@ def _registers(transform: Transform, radix: int) -> int:
 
 
 def passes(transform: Transform) -> int:
-    return 2 * len(transform.digits) + 1
+    return 2 * len(transform.passes) + 1
 
 
 def seconds(transform: Transform, card: Card) -> float:
@@ -75,9 +78,11 @@ def seconds(transform: Transform, card: Card) -> float:
     stored = batch * transform.stored_points
     traffic = 2 * stored * point_bytes + transform.size_bytes * min(problem.kernels, batch)
     total = transform.block_seconds(stored >> transform.block_bits, 0.85, traffic, card) + 8e-6
-    for index, (radix, _) in enumerate(transform.digits):
-        points = stored if index else batch * transform.points
-        per_point = (2.6 * log2(radix) + 8) * cost.slowdown(transform.real, card.limits) + 12
+    for index, each in enumerate(transform.passes):
+        radices = [transform.digits[digit].radix for digit in each]
+        points, radix = stored if index else batch * transform.points, max(radices)
+        arithmetic = sum(2.6 * log2(n) + 8 for n in radices) * cost.slowdown(transform.real, card.limits)
+        per_point = arithmetic + 12 * len(radices)
         for edge in transform.edge_traffic:
             outer = cost.Work(
                 points // radix // _THREADS,
@@ -94,22 +99,28 @@ def seconds(transform: Transform, card: Card) -> float:
     batches = transform.tiling.tiles / batch
     # Where the host's launches take longer than the kernels, the fewest are best.
     launches = batches * transform.rounds * (passes(transform) + 4) + problem.device_weights * (
-        len(transform.digits) + 2
+        len(transform.passes) + 2
     )
     on_card = total * batches + weights + guard.seconds(transform, card)
     return on_card + max(launches * _HOST_SECONDS - on_card, 0) * 0.9 + odd
 
 
-def _digit_kernel(transform: Transform, digit: int, inverse: bool, of_weights: bool = False) -> Kernel:
-    radix = transform.digits[digit].radix
+def _pass_kernel(transform: Transform, which: range, inverse: bool, of_weights: bool = False) -> Kernel:
+    own = transform.digits[which.start : which.stop]
+    radices = [digit.radix for digit in own]
+    # With two digits, a warp takes each value of one while it transforms the other.
+    threads = max(_THREADS, cost.WARP * min(*radices, 8)) if len(own) > 1 else _THREADS
     config = {
-        **transform.config(_THREADS, radix),
-        "blocks_per_multiprocessor": cost.REGISTERS // (_THREADS * _registers(transform, radix)),
-        "digit": digit,
+        **transform.config(threads),
+        **pass_config(*radices),
+        "blocks_per_multiprocessor": cost.REGISTERS // (threads * _registers(transform, max(radices))),
+        "digit": which.start,
+        "takes_two": len(own) > 1,
         "is_inverse": inverse,
         "of_weights": of_weights,
     }
-    return Kernel("fft_middle" if digit else "fft_outer", config, (_THREADS,))
+    name = "fft_middle" if which.start else "fft_outer"
+    return Kernel(name, config, (threads,), staged_bytes(own, transform.point_bytes))
 
 
 class _Kernels(NamedTuple):
@@ -117,7 +128,7 @@ class _Kernels(NamedTuple):
     spectrum: Compiled
     energy: Compiled
     weights_in: Compiled  # the top forward pass, for weights
-    forward: list[Compiled]  # for each digit
+    forward: list[Compiled]  # for each pass
     inverse: list[Compiled]
 
     @classmethod
@@ -127,13 +138,12 @@ class _Kernels(NamedTuple):
 
 
 def _sources(transform: Transform) -> list[Kernel]:
-    digits = range(len(transform.digits))
     return [
         Kernel("fft_inner", transform.block_config, (transform.block_threads,), transform.exchange_bytes),
         spectra.kernel(transform),
         Kernel("fft_energy", {}, (cost.WARP,)),
-        _digit_kernel(transform, 0, inverse=False, of_weights=True),
-        *(_digit_kernel(transform, digit, inverse) for digit in digits for inverse in (False, True)),
+        _pass_kernel(transform, transform.passes[0], inverse=False, of_weights=True),
+        *(_pass_kernel(transform, each, inverse) for each in transform.passes for inverse in (False, True)),
     ]
 
 
@@ -151,11 +161,14 @@ class _Launches:
         return kernel.prepared(blocks, ..., ..., *self._fixed, *[...] * 5)
 
     def _middle(self, kernels: list[Compiled], count: int) -> list[Queue]:
-        points = count * self._transform.stored_points
-        return [
-            kernel.prepared(points // digit.radix // _THREADS, self._guard, ..., ...)
-            for kernel, digit in zip(kernels[1:], self._transform.digits[1:], strict=True)
-        ]
+        transform, queues = self._transform, []
+        for kernel, digits in zip(kernels[1:], transform.passes[1:], strict=True):
+            width = cost.WARP if len(digits) > 1 else _THREADS
+            per_block = width * prod(transform.digits[digit].radix for digit in digits)
+            queues.append(
+                kernel.prepared(count * transform.stored_points // per_block, self._guard, ..., ...)
+            )
+        return queues
 
     def for_weights(self) -> Callable[[int, int, Context], None]:
         kernels, count, boxes = self._kernels, self._transform.problem.kernels, self.boxes

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product
-from math import ceil, log2, prod
+from math import prod
 
 from faltung._core.axis import Axis
 from faltung._core.problem import Problem
@@ -14,6 +14,7 @@ MOST_BITS = 29  # a point's index, doubled, is an int
 _COALESCED_BITS = 4
 # Times powers of two, these leave at most a fifth of a side empty.
 _ODD_FACTORS = 1, 3, 5, 7, 9
+_MOST_BOXES_IN_TWO_PASSES = 1 << 13
 
 
 def whole_length(axis: Axis, problem: Problem) -> int:
@@ -38,6 +39,12 @@ def kept_sums(axis: Axis, length: int, problem: Problem, may_be_circular: bool =
     ):
         return axis.sums
     return inside
+
+
+def holds_all(frame: Frame, lengths: tuple[int, ...]) -> bool:
+    """Whether one tile has the whole array, along the axes that are filtered."""
+    sides = zip(frame.problem.axes[-3:], lengths, strict=True)
+    return all(a.taps == 1 or kept_sums(a, length, frame.problem, True) >= a.sums for a, length in sides)
 
 
 def least_bits(axis: Axis) -> int:
@@ -73,8 +80,9 @@ def smooth(frame: Frame, block_bits: int, least_points: int, most_points: int) -
         points = prod(lengths)
         if least_points <= points <= most_points and twos(points) >= block_bits:
             odd = sum(length.bit_count() > 1 for length in lengths)
-            digits = max(odd, ceil(log2(points >> block_bits) / log2(MOST_RADIX)))
-            traffic[lengths] = prod(covered) * (2 * digits + 1)
+            boxes = points >> block_bits + 1
+            passes = 1 + (odd > 1 or boxes > MOST_RADIX) + (boxes > _MOST_BOXES_IN_TWO_PASSES)
+            traffic[lengths] = prod(covered) * (2 * passes + 1)
     found = sorted(traffic, key=traffic.__getitem__)
     return [each for each in found if sum((length - 1).bit_length() for length in each) <= MOST_BITS]
 

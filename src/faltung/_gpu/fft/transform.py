@@ -1,7 +1,6 @@
 """The shape of a transform, and how its tiles cover a problem: the host's half of `fft_tiles.cuh`."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from math import lcm, prod
 from typing import Any
 
@@ -10,12 +9,13 @@ from numpy.typing import NDArray
 
 from faltung._core import dtypes
 from faltung._core.axis import Axis, packed_steps
+from faltung._core.cache import cached_property
 from faltung._core.guard import gpu_thresholds
 from faltung._gpu import cost
 from faltung._gpu.arguments import Tiling, index_dtype, problem_config, struct
 from faltung._gpu.card import Card
 from faltung._gpu.fft import digits
-from faltung._gpu.fft.lengths import kept_sums, powers_of_two
+from faltung._gpu.fft.lengths import holds_all, kept_sums, powers_of_two
 from faltung._gpu.frame import Frame
 from faltung._gpu.source import Config
 from faltung._gpu.tile import round_up, store_config
@@ -53,12 +53,13 @@ class Transform:
         self.lengths, self.points, self.block_bits = lengths, prod(lengths), block_bits
         self.side_bits = tuple((length - 1).bit_length() for length in lengths)
         is_large = self.points > 1 << block_bits
-        self.digits, self.box_bits = (is_large and digits.split(lengths, block_bits)) or ((), self.side_bits)
+        self.point_bytes = 2 * dtypes.ITEMSIZE[real]
+        split = digits.split(lengths, block_bits, self.point_bytes) if is_large else None
+        self.digits, self.box_bits, self.passes = split or digits.Split((), self.side_bits, ())
         self.is_hermitian = is_hermitian
         self.tiles_per_transform = 1 if is_hermitian or dtypes.is_complex(self.problem.acc_dtype) else 2
         self.thread_bits, self._most_blocks = BLOCKS[real][block_bits]
         self.block_threads = 1 << block_bits - self.thread_bits
-        self.point_bytes = 2 * dtypes.ITEMSIZE[real]
         sides = zip(self.problem.axes[-3:], lengths, strict=True)
         self.kept = [kept_sums(axis, length, self.problem, is_large) for axis, length in sides]
         self.kept[0] = planes or self.kept[0]
@@ -77,8 +78,7 @@ class Transform:
     def summary(self) -> str:
         if self.weight_planes > 1:
             return f"overlap-save in {self.real}, tiles of {self._sides}, summed along the depth"
-        sides = zip(self.problem.axes[-3:], self.kept, strict=True)
-        if all(axis.taps == 1 or kept >= axis.sums for axis, kept in sides):
+        if self.digits and holds_all(self.frame, self.lengths):
             return f"the whole array in {self.real}, as {self._sides}"
         return f"overlap-save in {self.real}, tiles of {self._sides}"
 
@@ -229,11 +229,11 @@ class Transform:
             "column_stride": frame.columns.stride,
         }
 
-    def config(self, threads: int, radix: int = 0) -> Config:
-        """For a kernel that sees the whole tile. A thread has the top pass's points, or `radix` of them."""
+    def config(self, threads: int) -> Config:
+        """For a kernel that sees the whole tile. A thread has the top pass's points."""
         top = self.digits[0] if self.digits else digits.Digit(1 << self.thread_bits, 0)
         slot_bit = sum(self.side_bits[top.side :]) - (top.radix - 1).bit_length()
-        return self._shaped(self.side_bits, threads, radix or top.radix, slot_bit)
+        return self._shaped(self.side_bits, threads, top.radix, slot_bit)
 
     @cached_property
     def block_config(self) -> Config:
