@@ -56,7 +56,9 @@ def _shapes(frame: Frame, real: str, sizes: list[int]) -> list[tuple[int, ...]]:
     affordable = int(SCRATCH_BYTES / _FOOTPRINT) // (2 * dtypes.ITEMSIZE[real])
     most = max(affordable, _JUSTIFIED * box)
     largest = max(min(most, _AMPLE * least), 2 * least)
-    found = lengths.smooth(frame, sizes[0], (1 << sizes[-1]) + 1, most)[:_SMOOTH_SHAPES]
+    smooth = lengths.smooth(frame, sizes[0], (1 << sizes[-1]) + 1, most)
+    whole = [shape for shape in smooth if lengths.holds_all(frame, shape)]
+    found = [*smooth[:_SMOOTH_SHAPES], *sorted(whole, key=prod)[:1]]
     for shape in takewhile(lambda shape: prod(shape) <= largest, lengths.powers_of_two(frame, WORD_BITS)):
         found.append(shape)
         if prod(shape) > 1 << sizes[-1] and lengths.holds_all(frame, shape):
