@@ -8,7 +8,10 @@ from native.samples import noise
 import faltung
 from faltung._call import resolve
 from faltung._core import planner
+from faltung._core.axis import Axis, packed_steps
 from faltung._core.planner import BidName
+from faltung._core.problem import Problem
+from faltung._cpu import direct, fft
 from faltung._execute import choice
 from faltung._routes import slabs
 
@@ -51,6 +54,26 @@ def test_values_of_other_traits_get_a_plan_of_their_own(place, rng):
         place.check(x, weights)
         place.check(x, weights * 1e-50, scale=1e50)
     assert "method: separable" in str(faltung.plan(place.put(x), np.outer(line, line)))
+
+
+def test_a_short_kernel_on_a_new_shape_asks_no_other_method(rng, monkeypatch, forget):
+    forbid(monkeypatch, fft, "bids")
+    monkeypatch.setitem(faltung._cpu.METHODS, Problem, [direct.bids, fft.bids])
+    monkeypatch.setattr(planner, "_COMPOSITES", [fft.bids])
+    x = noise(rng, (301, 333))
+    for weights in noise(rng, (3, 3)), faltung.kernels.gaussian(1, ndim=2):
+        oracle.assert_matches(faltung.correlate(x, weights), x, np.asarray(weights))
+
+
+@pytest.mark.parametrize("shape", [(300_000,), (4_000_000,), (1500, 1500)], ids=str)
+def test_no_fft_is_much_cheaper_than_an_unrivalled_bid(shape):
+    for taps in range(8, 400, 8):
+        axes = [Axis(n, n, round(taps ** (1 / len(shape)))) for n in shape]
+        axes = [
+            a._replace(x_step=step, out_step=step) for a, step in zip(axes, packed_steps(shape), strict=True)
+        ]
+        bids = planner.bids(faltung._cpu.device(), Problem(tuple(axes), *["float32"] * 4))
+        assert all(bid.seconds < 1.15 * bids[0].seconds for bid in bids if bid.is_unrivalled)
 
 
 def test_a_plan_names_the_method_that_runs(rng):

@@ -34,6 +34,7 @@ class Bid(NamedTuple):
     summary: str  # the method and its tile, for `print(plan)`
     bind: Callable[[Values], Program]
     passes: int = 1  # over memory
+    is_unrivalled: bool = False  # so cheap that the methods after it are not worth the time to ask
 
 
 class Solve(Protocol):

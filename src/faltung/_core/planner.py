@@ -21,9 +21,13 @@ class BidName:
         return f"{bid.name}.".startswith(f"{self.name}.")
 
 
-def bids(device: Device, problem: AnyProblem, shortlist: bool = False) -> list[Bid]:
-    """Every bid, cheapest first."""
-    found = list(device.bids(problem, shortlist))
+def bids(device: Device, problem: AnyProblem, shortlist: bool = False, hasty: bool = False) -> list[Bid]:
+    """Every bid, cheapest first. If `hasty`, an unrivalled one comes alone."""
+    found = []
+    for bid in device.bids(problem, shortlist):
+        if hasty and bid.is_unrivalled:
+            return [bid]
+        found.append(bid)
     if isinstance(problem, Problem):
         for composite in _COMPOSITES:
             found.extend(composite(problem, device, partial(solve, device)))
@@ -33,9 +37,9 @@ def bids(device: Device, problem: AnyProblem, shortlist: bool = False) -> list[B
 
 
 @lru_cache(maxsize=1024)
-def solve(device: Device, problem: AnyProblem) -> tuple[Bid, ...]:
+def solve(device: Device, problem: AnyProblem, hasty: bool = False) -> tuple[Bid, ...]:
     """The cheapest bid of each family that has one, cheapest first."""
     cheapest: dict[str, Bid] = {}
-    for bid in bids(device, problem, shortlist=True):
+    for bid in bids(device, problem, shortlist=True, hasty=hasty):
         cheapest.setdefault(bid.family, bid)
     return tuple(cheapest.values())

@@ -31,6 +31,10 @@ _INTEGER_TAP = 0.38
 _COLUMN = 0.08
 _LEAST_VECTORS = 8  # a narrow block waits on its few sums, and takes as long as this many would
 
+# The least that another method costs, and for each byte of results.
+_OTHER_CALL = 8000.0
+_OTHER_BYTE = 0.27
+
 
 def seconds(tiling: Tiling) -> float:
     problem = tiling.problem
@@ -43,13 +47,19 @@ def seconds(tiling: Tiling) -> float:
     return (_CALL + shared + alone) * 1e-9
 
 
+def is_unrivalled(problem: Problem, seconds: float) -> bool:
+    """Whether that is less than any FFT would cost, and too little for two passes to gain much."""
+    least = _OTHER_CALL + problem.outputs * ITEMSIZE[problem.acc_dtype] * _OTHER_BYTE
+    return seconds * 1e9 < least and not any(axis.is_bank for axis in problem.axes)
+
+
 def moving(size: int) -> float:
     """Nanoseconds to read or write so many bytes of memory."""
     return size * _BYTE_MOVED + max(0, size - _LAST_CACHE_BYTES) * _BYTE_UNCACHED
 
 
 def _through_memory(problem: Problem) -> float:
-    """A slab of a larger problem reads only a part of x, but finds that in the cache no more than the whole."""
+    """A slab of a larger problem reads only a part of x, but finds that cached no more than the whole."""
     read = prod(min(axis.length, axis.span(axis.sums)) for axis in problem.axes if axis.x_step)
     size, written = ITEMSIZE[problem.x_dtype], problem.outputs * ITEMSIZE[problem.out_dtype]
     whole = problem.samples * size + written

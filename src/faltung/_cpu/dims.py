@@ -135,7 +135,7 @@ def grown(
     halos = {index: dim.halo_share for index, dim in enumerate(dims) if dim.sums < dim.axis.sums}
     while halos:
         _, index = max([(halo + row_starts[i] / sums[i], i) for i, halo in halos.items()])
-        leeway = HEAVY_GROWTH if any([halo > heavy[i] for i, halo in halos.items()]) else 1
+        leeway = HEAVY_GROWTH if any(halo > heavy[i] for i, halo in halos.items()) else 1
         longer = dims[index].resized(2 * sums[index])
         room = longer.room + margin * (index == len(dims) - 1)
         fits = prod(rooms) // rooms[index] * room <= budget * leeway

@@ -23,7 +23,7 @@ def bids(problem: Problem) -> Iterator[Bid]:
     seconds, tiling = _cheapest(problem)
     can_split = problem.separable or early_pools(problem)  # into passes with shorter tiles
     if tiling.work(tiling.dims) <= MOST_TILE_WORK or not can_split:
-        yield _bid(seconds, tiling)
+        yield _bid(seconds, tiling)._replace(is_unrivalled=cost.is_unrivalled(problem, seconds))
 
 
 def _cheapest(problem: Problem) -> tuple[float, Tiling]:

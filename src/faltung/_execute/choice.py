@@ -1,5 +1,6 @@
 """The choice of problem and method, cached by structure. New values of the same traits skip the planner."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,13 +13,21 @@ _NEEDS = {
     "separable": "a Separable, or one kernel on the host that is an outer product",
     "fft": "at most three filtered axes, and a stride, pool and weights that one transform can hold",
 }
+# Dense weights cannot beat an unrivalled pass of their factors with so many times the taps.
+_TAPS_BEYOND_HOPE = 3
 
 
 class Choice(NamedTuple):
     device: Device
     structure: Structure
     problem: Problem
-    ranking: tuple[Bid, ...]  # the winner, then the best bid of each other family
+    winner: Bid
+
+    @property
+    def ranking(self) -> tuple[Bid, ...]:
+        """The winner, then the best bid of each other family."""
+        offers = _offers(self.device, self.structure, hasty=False)
+        return self.winner, *(b for b, form in offers if (b.name, form) != (self.winner.name, self.problem))
 
     def every_bid(self) -> list[Bid]:
         return [bid for problem in problems(self.structure) for bid in planner.bids(self.device, problem)]
@@ -26,18 +35,29 @@ class Choice(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def choose(device: Device, structure: Structure) -> Choice:
-    forms, method = list(problems(structure)), structure.spec.method
-    if isinstance(method, planner.BidName):
-        offers = [(bid, form) for form in forms for bid in planner.bids(device, form) if method.covers(bid)]
-        family = "auto"
-    else:
-        offers = [(bid, form) for form in forms for bid in planner.solve(device, form)]
-        # Weights along a single axis are their own factor.
-        is_line = sum(axis.taps > 1 for axis in forms[0].axes) < 2
-        family = "direct" if method == "separable" and is_line else method
-    offers.sort(key=lambda offer: offer[0].seconds)
-    for winner, problem in offers:
+    method = structure.spec.method
+    family = "auto" if isinstance(method, planner.BidName) else method
+    # Weights along a single axis are their own factor.
+    if family == "separable" and sum(window.taps > 1 for window in structure.spec.windows) < 2:
+        family = "direct"
+    for winner, problem in _offers(device, structure, hasty=method == "auto"):
         if family in ("auto", winner.family):
-            return Choice(device, structure, problem, (winner, *(b for b, _ in offers if b is not winner)))
+            return Choice(device, structure, problem, winner)
     needs = _NEEDS.get(family, "the name of a bid")
     raise ValueError(f'method is "{method}", which cannot do this job; it takes {needs}')
+
+
+def _offers(device: Device, structure: Structure, hasty: bool) -> list[tuple[Bid, Problem]]:
+    """Cheapest first. For a new shape, asking every method about every form can take longer than the call."""
+    method = structure.spec.method
+    offers: list[tuple[Bid, Problem]] = []
+    for form in reversed(list(problems(structure))):
+        if isinstance(method, planner.BidName):
+            found: Sequence[Bid] = [bid for bid in planner.bids(device, form) if method.covers(bid)]
+        else:
+            found = planner.solve(device, form, hasty)
+        offers[:0] = [(bid, form) for bid in found]
+        is_settled = hasty and found and found[0].is_unrivalled
+        if is_settled and form.taps > _TAPS_BEYOND_HOPE * sum(axis.taps for axis in form.axes):
+            break
+    return sorted(offers, key=lambda offer: offer[0].seconds)

@@ -203,7 +203,7 @@ class _Binder:
         classified = Classified(self._classifier, filter)
         key = classified.traits, len(classified.operands)
         choice = self._choices.get(key) or self._choices.setdefault(key, self._choose(classified))
-        program = choice.ranking[0].bind(classified.values(choice.problem))
+        program = choice.winner.bind(classified.values(choice.problem))
         if self._out is None:
             allocating = _allocating_masked if self._adapter is MASKED else _allocating
             run = allocating(program, self._allocate, self._adapter.address)
