@@ -25,7 +25,7 @@ _LEAST_SECONDS = 60e-6
 _SECONDS_PER_WORKER = 30e-6
 # This long after the last call the helpers are asleep, and each has to be worth so many times as much.
 _SECONDS_AWAKE = 300e-6
-_WAKING_FACTOR = 4
+_WAKING_FACTOR = 2
 # The caller listens for Ctrl-C this often. Tiles that need repair throughout take some thirty times as long.
 _SECONDS_PER_POLL = 0.01
 
