@@ -1,6 +1,7 @@
 import pytest
 
 from faltung._cpu import jit
+from faltung._cpu.fft import team, tiling
 
 
 @pytest.fixture(params=[16, 32, 64], ids="{} bytes".format)
@@ -16,3 +17,16 @@ def each_width(request, monkeypatch, forget):
     monkeypatch.setattr(jit, "host", lambda: processor)
     monkeypatch.setattr(jit, "_addresses", {})
     return request.param
+
+
+@pytest.fixture
+def in_slices(monkeypatch, forget):
+    """Has a team take the FFT's tiles in so many slices, however small they are."""
+
+    def cut(count):
+        monkeypatch.setattr(tiling, "_LEAST_SLICED_BYTES", 0)
+        monkeypatch.setattr(tiling, "_SLICE_BYTES", 1)
+        monkeypatch.setattr(tiling, "MOST_SLICES", count)
+        monkeypatch.setattr(team, "_STEPS_PER_TILE", 1e-3)  # so that each is worth the helpers
+
+    return cut

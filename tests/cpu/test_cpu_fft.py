@@ -41,13 +41,13 @@ def rounds(monkeypatch, forget):
 
 
 @pytest.fixture(params=["directly", "by lists", "by rounds", "in slices"])
-def fallbacks(monkeypatch, forget, request):
+def fallbacks(monkeypatch, in_slices, request):
     """Each way that a tile with many suspects may go."""
     if request.param != "directly":
         monkeypatch.setattr(fallback, "_MOST_SECONDS", 0)
     price_a_round(monkeypatch, 1e-9 if request.param in ("by rounds", "in slices") else 1e-5)
     if request.param == "in slices":
-        monkeypatch.setattr(tiling.Tiling, "slices", 5)
+        in_slices(5)
         monkeypatch.setattr(tiling.Tiling, "keeps_spectra", False)
 
 

@@ -13,7 +13,6 @@ from faltung._core.problem import Problem
 from faltung._core.threads import run_on
 from faltung._cpu import direct, jit, parallel, tiling
 from faltung._cpu.fft import fallback, kernels, requests
-from faltung._cpu.fft import tiling as fft_tiling
 
 
 def ones(*shape):
@@ -62,12 +61,12 @@ def test_tiles_cut_down_to_the_bound_give_right_results(monkeypatch, forget, rng
 
 
 @pytest.mark.parametrize("slices", [1, 4], ids=["alone", "in a team"])
-def test_ctrl_c_reaches_the_guard_in_the_middle_of_a_tile(monkeypatch, forget, rng, slices):
+def test_ctrl_c_reaches_the_guard_in_the_middle_of_a_tile(monkeypatch, in_slices, rng, slices):
     x, weights = noise(rng, 60_000, "float64"), np.logspace(0, -100, 40_000)
     x *= np.logspace(150, 0, 60_000)  # every term is far below the loudest samples times weights
     weights, tables, heard, table = weights[::-1], [], [], kernels.Kernels.table
     monkeypatch.setattr(fallback, "_MOST_SECONDS", 0)
-    monkeypatch.setattr(fft_tiling.Tiling, "slices", slices)
+    in_slices(slices)
 
     def interrupt():
         if "segments" in tables:  # the last that the guard asks for, before its direct sums

@@ -11,7 +11,7 @@ from native.samples import noise, sprinkled
 import faltung
 from faltung._arrays.numpy import address
 from faltung._core.guard import Noise
-from faltung._cpu.fft import scratch, spectra, tiling, transform
+from faltung._cpu.fft import scratch, spectra, transform
 
 # Multiples of the least lengths: every radix, first and last, alone and above a leaf.
 MULTIPLES = [(1,), (2,), (15,), (288,), (1, 1), (1, 3), (7, 2), (8, 15), (1, 1, 1), (3, 5, 3), (8, 9, 4)]
@@ -69,8 +69,8 @@ def fenced_array(shape, dtype):
     ],
     ids=str,
 )
-def test_no_buffer_is_overrun(each_width, monkeypatch, rng, shape, taps, keywords):
-    monkeypatch.setattr(tiling.Tiling, "slices", 2)  # whose buffers come from NumPy
+def test_no_buffer_is_overrun(each_width, in_slices, monkeypatch, rng, shape, taps, keywords):
+    in_slices(2)  # whose buffers come from NumPy
     monkeypatch.setattr(scratch, "_kept", [])
     monkeypatch.setattr(scratch, "_MOST_KEPT_BYTES", 0)
     for module in (scratch, spectra):

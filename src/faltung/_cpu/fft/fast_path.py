@@ -12,10 +12,10 @@ import numpy as np
 
 from faltung._core.dtypes import ITEMSIZE
 from faltung._core.guard import LARGEST_SAMPLE, LEAST_WEIGHT_USED
-from faltung._cpu import driver, parallel
+from faltung._cpu import parallel
 from faltung._cpu.builder import CACHE_LINE, WORD, Code, Operand, Value
 from faltung._cpu.fft.part import PLACE_BYTES, Place, state_of, subroutine, two_to
-from faltung._cpu.fft.records import Call, FftParams, GuardMemory, Recipe, Spectrum, Variant
+from faltung._cpu.fft.records import Call, DirectSums, FftParams, GuardMemory, Recipe, Spectrum, Variant
 from faltung._cpu.fft.staging import EXTENTS_BYTES, Staging, inner_axes
 from faltung._cpu.fft.suspects import Check
 from faltung._cpu.tile import Tile
@@ -57,7 +57,7 @@ def emit_fast_path(code: Code, variant: Variant) -> None:
 
 class _FastPath:
     def __init__(self, variant: Variant, place: Value, *words: Value) -> None:
-        self._code, self._variant, self._place = place.code, variant, place
+        self._code, self._variant, self._place, self._words = place.code, variant, place, words
         call, self._scratch, self._extents, x, out, self._number = words
         self._call, self._staging = call.record(Call), Staging(variant, *words)
         self._params = self._call.params.record(FftParams)
@@ -69,9 +69,11 @@ class _FastPath:
         """Tells whether the tile is done."""
         code, params, variant, scratch = self._code, self._params, self._variant, self._scratch
         inner, last = inner_axes(self._target), _FastPart(variant, self._place)
-        in_place, is_done, has_holes = params.writes_in_place != 0, code.flag(True), code.variable(0)
-        steps = [in_place.select(axis.out_step, axis.step // variant.parts) for axis, _ in inner]
-        first_target = in_place.select(self._target.out, scratch + params.planar)
+        is_done, has_holes = code.flag(True), code.variable(0)
+        if variant.writes_in_place:
+            first_target, steps = self._target.out, [axis.out_step for axis, _ in inner]
+        else:
+            first_target, steps = scratch + params.planar, [axis.step // variant.parts for axis, _ in inner]
         slot = (params.slots + self._target.kernel * WORD).load()
         ledger = self._call.ledger + self._number * (variant.parts * 2 * WORD)
         ledger.fill(0, variant.parts * 2 * WORD)
@@ -96,28 +98,21 @@ class _FastPath:
                 part.report("in_deficit")
                 for index in code.range(0, variant.parts):
                     (ledger + index * 2 * WORD).store(0)
-        is_buffered = code.variable(is_done.value & ~in_place)
-        if variant.parts > 1:
-            with code.when(is_buffered.value):
-                self._staging.join(part.team)
-        with code.when(~is_done.value & (self._call.is_final != 0)):
-            is_done.value = is_buffered.value = self._sum_directly(part)
-            ledger.fill(0, variant.parts * 2 * WORD)
         with code.when(is_done.value):
-            self._staging.store(part.team, is_buffered.value)
-        return is_done.value
-
-    def _sum_directly(self, part: "_FastPart") -> Value:
-        """Unless the tile has wide integers, for which limbs cost less."""
-        code, params, is_done = self._code, self._params, self._code.flag()
-        entry = code.variable((params.direct_sums + part.place.slot * WORD).load())
-        with code.when(entry.value == 0):
-            entry.value = part.ask("direct sums", part.place.slot)
-        with code.when(entry.value > 0):
-            self._staging.load(part.team)  # the guard may have changed the samples
-            routine, direct = entry.value.load(), (entry.value + WORD).load()
-            buffers = self._scratch + params.staged, self._scratch + params.sums
-            is_done.value = routine.call(direct, *buffers, 0) == driver.DONE
+            if variant.parts > 1:
+                self._staging.join(part.team)
+            if variant.writes_in_place:
+                self._target.mask_results()
+            else:
+                self._staging.store(part.team)
+        with code.when(~is_done.value & (self._call.is_final != 0)):
+            entry = code.variable((params.direct_sums + slot * WORD).load())
+            with code.when(entry.value == 0):
+                entry.value = part.ask("direct sums", slot)
+            with code.when(entry.value > 0):
+                routine = entry.value.record(DirectSums).routine
+                is_done.value = routine.call(entry.value, part.team.callback, *self._words) != 0
+                ledger.fill(0, variant.parts * 2 * WORD)
         return is_done.value
 
 
@@ -150,7 +145,7 @@ class _FastPart(Check):
         if not variant.exact_integer:
             lone = params.most_listed.min(params.sample_count // _SAMPLES_PER_LONE_PEAK).to("float64")
             is_plain &= (energy > peak * peak * lone) & (state.is_strict.value == 0)
-            state.owes_norm.value = ((params.fade_exception == 0) & ~is_weight).to("int64")
+            state.owes_norm.value = (~is_weight & (not variant.fade_exception)).to("int64")
         is_done = code.flag()
         with code.when(is_plain):
             self.fill_with_samples(self.work, variant.precision, spectrum)

@@ -139,7 +139,7 @@ class _Guard(Judge):
     @subroutine
     def _round(self, precision: str, is_estimated: Value) -> Value:
         """Tells whether another in this precision could help."""
-        code, params, state, pending = self.code, self.params, self.state, self.memory.pending
+        code, state, pending = self.code, self.state, self.memory.pending
         price = self.memory.wide_round_price if precision == "float64" else self.memory.round_price
         with code.when(~is_estimated), self.entry(precision, Spectrum) as spectrum:
             work = self.work_of(precision)
@@ -158,15 +158,16 @@ class _Guard(Judge):
         with self.entry("witnesses", Witnesses) as witnesses:
             self.judge(precision, witnesses)
             left.value, small = self.price(pending), price // _STEPS_PER_ROUND
-            with step(small):
-                self._settle_empty_windows()
+            may_fade, seen = (state.is_strict.value == 0) & self.variant.fade_exception, code.variable(-1)
+            if self.variant.fade_exception:
+                with code.when(may_fade), step(small):
+                    seen.value = self.allow_the_fade(precision, witnesses)
+            with step(small * (seen.value < 0).to("int64")):
+                self._settle_empty_windows(seen.value)
             # No smaller sample is a witness, even under the largest weight.
             peak, lowest = state.peak.value, self.least / witnesses.largest.view("float64")
-            may_fade = (params.fade_exception != 0) & (state.is_strict.value == 0)
             lowest = may_fade.select(state.foot.value, lowest / state.gain.value)
             lowest = self._no_less_than_any(lowest.min(peak / 4))
-            with code.when(may_fade), step(small):
-                self.allow_the_fade(precision, witnesses)
             with step(small):
                 self.find_levels()
                 self.mark("loud", lowest)
@@ -185,13 +186,15 @@ class _Guard(Judge):
         return helps.value
 
     @subroutine
-    def _settle_empty_windows(self) -> None:
-        code, memory = self.code, self.memory
-        with code.when(self.mark("nonzero", 0.0) < self.params.sample_count):
-            self.near_marks()
+    def _settle_empty_windows(self, seen: Value) -> None:
+        """`seen` counts samples that no pending window holds."""
+        code, memory, nonzero = self.code, self.memory, self.mark("nonzero", 0.0)
+        with code.when(nonzero < self.params.sample_count):
             self.combine("copy", memory.other_hits, memory.pending)
-            with code.when(self.combine("without", memory.other_hits, memory.hits) != 0):
-                self.settle(memory.other_hits, 0.0, 0.0)
+            with code.when(nonzero != seen):
+                self.near_marks()
+                self.combine("without", memory.other_hits, memory.hits)
+            self.settle(memory.other_hits, 0.0, 0.0)
 
     @subroutine
     def _peel(self, lowest: Value, highest: Value, budget: Value) -> Value:

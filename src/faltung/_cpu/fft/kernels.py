@@ -1,7 +1,7 @@
 """What the routines need to know of the weights: spectra, runs of taps, supports and witnesses."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from faltung._core.cache import cached_property
 from faltung._core.dtypes import complex_of
 from faltung._core.guard import LARGEST_SAMPLE, largest_exact_scale
 from faltung._cpu import jit
-from faltung._cpu.fft.fallback import DirectFallback
+from faltung._cpu.fft.fallback import fallback_of
 from faltung._cpu.fft.guard import emit_guard
 from faltung._cpu.fft.layout import Layout
 from faltung._cpu.fft.records import (
@@ -31,7 +31,7 @@ from faltung._cpu.fft.reductions import Array
 from faltung._cpu.fft.spectra import Spectra, SpectrumMaker
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
 
-_MOST_SHIFTS = 1024  # which cost about as much as a transform
+_MOST_SHIFTS = 1 << 14  # for a kernel: listing more takes longer than a transform
 
 _DERIVED: dict[str, Callable[[Array], Array]] = {
     "sizes": np.abs,
@@ -39,6 +39,12 @@ _DERIVED: dict[str, Callable[[Array], Array]] = {
     "positive": lambda weights: weights > 0,
     "negative": lambda weights: weights < 0,
 }
+
+
+@lru_cache(maxsize=64)
+def guard_table(layout: Layout) -> Array:
+    routine = jit.routine(emit_guard, layout.variant)
+    return np.array(layout.guard_memory(routine, fallback_of(layout).price), np.int64)
 
 
 class Kernels:
@@ -85,12 +91,9 @@ class Kernels:
         return int(self._tables[index])
 
     def direct_sums(self, slot: int) -> int:
-        self._direct_sums[slot] = self._direct_sums[slot] or self._fallback.prepare(slot)
+        if not self._direct_sums[slot]:
+            self._direct_sums[slot] = fallback_of(self._layout).prepare(self.weights[slot], self._kept)
         return int(self._direct_sums[slot])
-
-    @cached_property
-    def _fallback(self) -> DirectFallback:
-        return DirectFallback(self._layout, self.weights)
 
     def _largest_sample(self) -> float:
         """For the fast path. A tile gets a halo only once that has failed."""
@@ -104,8 +107,7 @@ class Kernels:
 
     def _guard(self) -> Array:
         self.table("runs")
-        routine = jit.routine(emit_guard, self._layout.variant)
-        return np.array(self._layout.guard_memory(routine, self._fallback.price), np.int64)
+        return guard_table(self._layout)
 
     def _keep(self, array: Array) -> int:
         self._kept.append(array)
@@ -155,34 +157,37 @@ class Kernels:
         return self.spectra[name].records
 
     def _shifts(self, name: str) -> Array:
-        made: dict[bytes, Shifts[int]] = {}
-        records = []
-        for support in _DERIVED[name](self.weights):
-            if (key := support.tobytes()) not in made:
-                shifts = self._shifts_for(support)
-                made[key] = Shifts(0, -1) if shifts is None else Shifts(self._keep(shifts), len(shifts))
-            records.append(made[key])
-        return np.array(records, np.int64)
+        """A box takes a few doublings along each axis."""
+        supports, box = _DERIVED[name](self.weights), []
+        for taps, step in zip(supports.shape[1:], self._tap_steps, strict=True):
+            box += [min(1 << power, taps - (1 << power)) * step for power in range((taps - 1).bit_length())]
+        is_box, lists = supports.reshape(len(supports), -1).all(1), np.zeros((2, len(supports)), np.int64)
+        if not is_box.all():
+            lists[0, ~is_box], lists[1, ~is_box] = self._shifts_by_runs(supports[~is_box])
+        return self._table(*Shifts(self._keep(np.array(box, np.int64)), len(box), is_box, *lists))
 
-    def _shifts_for(self, support: Array) -> Array | None:
-        """A box takes a few doublings along each axis. Any other shape takes two shifts for each run."""
-        shifts: list[Shift[int]] = []
-        if support.all():
-            for taps, step in zip(support.shape, self._tap_steps, strict=True):
-                spans = (1 << power for power in range((taps - 1).bit_length()))
-                shifts += [Shift(False, min(span, taps - span) * step) for span in spans]
-            return np.array([*shifts, Shift(True, 0)], np.int64)
-        edges = np.argwhere(np.diff(support, prepend=False, append=False))
-        if len(edges) > _MOST_SHIFTS:
-            return None
-        starts, lengths = edges[::2] @ self._tap_steps, edges[1::2, -1] - edges[::2, -1]
-        span, step = 1, self._tap_steps[-1]
-        for length, start in sorted(zip(lengths.tolist(), starts.tolist(), strict=True)):
-            while 2 * span <= length:
-                shifts.append(Shift(False, span * step))
-                span *= 2
-            shifts += [Shift(True, bits) for bits in {start, start + (length - span) * step}]
-        return np.array(shifts, np.int64)
+    def _shifts_by_runs(self, supports: Array) -> tuple[Any, Any]:
+        """Any other shape takes two for each run, once the marks are doubled to over half its length."""
+        padded = np.zeros((*supports.shape[:-1], supports.shape[-1] + 2), bool)
+        padded[..., 1:-1] = supports
+        is_edge, step = padded[..., 1:] != padded[..., :-1], self._tap_steps[-1]
+        if np.count_nonzero(is_edge) > _MOST_SHIFTS * len(supports):
+            return 0, -1
+        edges = np.flatnonzero(is_edge)
+        (kernels, *taps), lengths = np.unravel_index(edges[::2], is_edge.shape), edges[1::2] - edges[::2]
+        starts, powers = (
+            sum(map(np.multiply, taps, self._tap_steps)),
+            np.frexp(lengths)[1].astype(np.int64) - 1,
+        )
+        doubled, doublings = np.indices((len(supports), powers.max(initial=0))).reshape(2, -1)
+        turns = np.concatenate([2 * doublings + 1, 2 * powers, 2 * powers])
+        owners = np.concatenate([doubled, kernels, kernels])
+        bits = np.concatenate([step << doublings, starts, starts + (lengths - (1 << powers)) * step])
+        order = np.argsort(owners * (turns.max(initial=0) + 1) + turns)
+        counts = np.bincount(owners, minlength=len(supports))
+        shifts = np.column_stack(Shift(turns % 2 == 0, bits))[order]
+        firsts = self._keep(shifts) + (counts.cumsum() - counts) * shifts.itemsize * len(Shift._fields)
+        return firsts, counts
 
     def _segments(self) -> Array:
         """About as many as each has taps, so that looking at all costs little beside summing a few."""

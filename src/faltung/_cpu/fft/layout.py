@@ -12,7 +12,8 @@ from faltung._core.dtypes import ITEMSIZE, is_complex
 from faltung._cpu import jit, load_store
 from faltung._cpu.builder import CACHE_LINE, WORD
 from faltung._cpu.dims import UNIT_AXIS, TileDim, padded_pitch, rounded_up
-from faltung._cpu.fft.masks import MASK_SLACK, WORD_BITS
+from faltung._cpu.elements import part_count
+from faltung._cpu.fft.masks import BYTE, MASK_SLACK
 from faltung._cpu.fft.records import (
     BLOCK,
     RANK,
@@ -22,7 +23,7 @@ from faltung._cpu.fft.records import (
     Suspect,
     Variant,
 )
-from faltung._cpu.fft.reductions import ROW_WIDTHS, Array
+from faltung._cpu.fft.reductions import LANES, Array
 from faltung._cpu.fft.sums import CARRY_MARGIN
 from faltung._cpu.fft.team import SLICE_UNIT
 from faltung._cpu.fft.tiling import VALUES_PER_RUN, FftDim, Tiling, channels_of
@@ -36,6 +37,7 @@ class Layout:
         problem, fft_dims = tiling.problem, tiling.dims
         self.tiling, self._memory = tiling, load_store.Memory()
         self._channels = channels_of(problem)
+        is_packed = fft_dims[-1].axis.out_step == self._channels.outputs == part_count(problem.acc_dtype) == 1
         self.variant = Variant(
             problem.acc_dtype,
             tiling.precision,
@@ -44,6 +46,8 @@ class Layout:
             exact_integer=problem.exact_integer,
             omits_nan=problem.omits_nan,
             is_strided=fft_dims[-1].axis.stride > 1,
+            fade_exception=problem.fade_exception and not problem.omits_nan,
+            writes_in_place=problem.stores_sums and is_packed,
         )
         # The store step works on whole vectors, and so needs some room past a row's end.
         slack = 2 * jit.host().vector_bytes // ITEMSIZE[self.variant.real]
@@ -56,14 +60,10 @@ class Layout:
         self._order = sorted(range(len(axes)), key=lambda index: axes[index].taps > 1)
         self._others = [axis for axis in axes if axis.taps == 1]
         loaded, stored = self._placed(map(_unstrided, fft_dims)), self._placed(map(_stored, fft_dims))
-        self._dims = [
-            stored[index] for index in map(self._order.index, range(len(axes)))
-        ]  # as tiles are numbered
+        self._dims = [stored[self._order.index(n)] for n in range(len(axes))]  # as tiles are numbered
         self.loader = load_store.with_load(self._params(loaded, self.staged_shape), problem)
-        storer = self._params(stored, self.sums_shape)
-        self.storer = load_store.with_store(
-            storer, problem, stored, self._steps(self.sums_shape), self._memory
-        )
+        storer, steps = self._params(stored, self.sums_shape), self._steps(self.sums_shape)
+        self.storer = load_store.with_store(storer, problem, stored, steps, self._memory)
         self.table_bytes = load_store.table_bytes(self.loader, loaded[-1])
         self.tiles_per_kernel = self.loader.tiles // problem.kernels
         self.params = self._fft_params()
@@ -93,19 +93,17 @@ class Layout:
             "slice_tables": slices * tables,
             "samples": samples * position * variant.unpacks,
             "staged": samples * position,
-            "work": work,
             "spectrum": (CACHE_LINE + work) * (problem.kernels > 1),
             "planar": sums * position * (variant.parts > 1),
-            "sums": sums * position,
-            "suspects": slices * (tiling.most_suspects + ROW_WIDTHS[0]) * len(Suspect._fields) * WORD,
+            "sums": sums * position * (not variant.writes_in_place),  # or only direct sums need it
+            "work": max(work, sums * position * variant.writes_in_place),
+            "suspects": slices * (tiling.most_suspects + LANES) * len(Suspect._fields) * WORD,
         }
         offsets, end = _placed_in_turn(sizes, padded_pitch(self.loader.borders))
         last = tiling.dims[-1].axis
         runs = problem.taps // last.taps * min(last.taps, (last.extent - 1) // VALUES_PER_RUN + 1)
         return FftParams(
             dim_steps=self._memory.hold(self._dim_steps(samples, sliced)),
-            writes_in_place=problem.stores_sums and last.out_step == 1 and variant.parts == 1,
-            fade_exception=problem.fade_exception and not variant.omits_nan,
             loss_spreads=problem.pool > 1
             or (variant.parts > variant.channels * variant.planes and not variant.omits_nan),
             slices=slices,
@@ -142,12 +140,14 @@ class Layout:
     def guard_memory(self, routine: int, direct_price: int) -> GuardMemory[int]:
         """With the offsets of its buffers, which follow it."""
         variant, samples = self.variant, self.params.sample_count
-        mask_bytes = (samples // WORD_BITS + 1) * WORD
+        mask_bytes = rounded_up(samples // BYTE + 1, CACHE_LINE)
         carry = (samples + 2 * CARRY_MARGIN) * variant.planes * WORD
         wide, spare = (
             self.tiling.shape("float64", each).values * WORD for each in (variant.planes > 1, False)
         )
-        sizes = dict.fromkeys(("pending", "marks", "hits", "other_hits"), mask_bytes + MASK_SLACK) | {
+        sizes = dict.fromkeys(
+            ("pending", "marks", "hits", "other_hits", "candidates"), mask_bytes + MASK_SLACK
+        ) | {
             "levels": (samples // BLOCK + 2) * WORD,
             "wide": wide * (variant.precision != "float64"),
             "spare": spare,

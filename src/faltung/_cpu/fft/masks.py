@@ -21,10 +21,13 @@ from faltung._cpu.fft.team import Slice
 R = TypeVar("R")
 
 BYTE, WORD_BITS = 8, 64
-_WORDS_AT_ONCE = 8
+_CHUNK_BYTES = 64  # of a mask, which are shifted together
+# Shifts of a chunk that cost as much as a run of a window; and those that are never worth a transform.
+_SHIFTS_PER_RUN = 2
+_SHIFTS_ALWAYS = 64
 _BYTES_PER_TURN = 128  # slices take a mask's words in turns, since its members crowd together
 _RUNS_BETWEEN_REQUESTS = 1 << 24
-MASK_SLACK = 2 * _WORDS_AT_ONCE * WORD  # bytes that a shift may touch past a mask's end
+MASK_SLACK = 2 * _CHUNK_BYTES  # bytes that a shift may touch past a mask's end
 
 _TESTS: dict[str, Callable[[Parts, Value], Value]] = {
     "nan": lambda value, _: reduce(or_, (each != each for each in value)),
@@ -75,15 +78,19 @@ class Masks(Part):
     def clear(self, first: Value, count: Value | None = None) -> None:
         first.fill(0, self.memory.mask_bytes if count is None else count)
 
-    def words(self, mask: Value, share: Slice | None = None) -> Iterator[tuple[Value, Value]]:
-        """Those with a bit set, and the index of their first."""
+    def _turns(self, share: Slice | None, step: int) -> Iterator[Value]:
+        """A slice's offsets in a mask."""
         code, end = self.code, self.memory.mask_bytes
         length = _BYTES_PER_TURN if share else end
         for turn in code.range(share.number * length, end, share.slices * length) if share else [0]:
-            for offset in code.range(turn, end.min(turn + length), WORD):
-                word = (mask + offset).load()
-                with code.when(word != 0):
-                    yield word, offset * BYTE
+            yield from code.range(turn, end.min(turn + length), step)
+
+    def words(self, mask: Value, share: Slice | None = None) -> Iterator[tuple[Value, Value]]:
+        """Those with a bit set, and the index of their first."""
+        for offset in self._turns(share, WORD):
+            word = (mask + offset).load()
+            with self.code.when(word != 0):
+                yield word, offset * BYTE
 
     def blocks(self, mask: Value, share: Slice) -> Iterator[tuple[Value, Value]]:
         """The start and the bits of those that have a member."""
@@ -108,16 +115,14 @@ class Masks(Part):
                 due.value += step
                 yield first + word.trailing_zeros()
 
-    def vectors(
-        self, mask: Value | None, share: Slice | None = None, widths: Sequence[int] = (BYTE,)
-    ) -> Iterator[Vector]:
+    def vectors(self, mask: Value, share: Slice, widths: Sequence[int] = (BYTE,)) -> Iterator[Vector]:
         """Those of the wanted rows that have a member."""
         span = (self.place.width - 1) * self.dims[-1].stride + BYTE
         begin, end = box(self.dims, [*self.wanted[:-1], (0, span)], share)[-1]
         for window, point, target in self.rows(share):
             for offset, lanes in self.code.vectors(end - begin, widths):
                 start = begin + offset
-                members = self.code.constant(1) if mask is None else bits(mask, window + start, lanes)
+                members = bits(mask, window + start, lanes)
                 with self.code.when(members != 0):
                     yield Vector(window + start, point + start, target, start, members, lanes)
 
@@ -188,15 +193,29 @@ class Masks(Part):
 
     @subroutine
     def dilate(self, support: str, hits: Value) -> None:
-        """Adds to `hits` the windows that hold a marked sample under such a weight. It spoils `marks`."""
+        """Adds to `hits` the pending windows that hold a marked sample under such a weight.
+
+        Its bounding box rules most others out. It spoils `marks`.
+        """
+        code, memory, chunks = self.code, self.memory, self.code.variable(0)
         with self.entry(f"{support} shifts", Shifts) as shifts:
-            for index in self.code.range(0, shifts.length):
-                shift = shifts.table.record(Shift, index)
-                with self.code.when(self.state.is_stopped.value == 0):
-                    self._or_shifted((shift.into_result != 0).select(hits, self.memory.marks), shift.bits)
-                    self.spend(self.memory.mask_bytes // WORD)
-            with self.code.when(shifts.length < 0), self.entry(support, Spectrum) as spectrum:
-                self._count_by_transform(hits, *spectrum)
+            for index in code.range(0, shifts.box_length):
+                source = (index == 0).select(memory.marks, memory.candidates)
+                self._double(memory.candidates, source, (shifts.box + index * WORD).load())
+            for offset in code.range(0, memory.mask_bytes, _CHUNK_BYTES):
+                found = _chunk(memory.candidates + offset) & _chunk(memory.pending + offset)
+                (memory.candidates + offset).store(found)
+                chunks.value += (found != 0).any().to("int64")
+                with code.when(shifts.is_box != 0):
+                    (hits + offset).store(_chunk(hits + offset) | found)
+            most = _SHIFTS_PER_RUN * memory.wide_round_price + _SHIFTS_ALWAYS * chunks.value
+            with code.when((shifts.is_box == 0) & (chunks.value != 0)):
+                for by_shifts in code.branches((shifts.length >= 0) & (shifts.length * chunks.value <= most)):
+                    if by_shifts:
+                        self._shift(hits, shifts)
+                        continue
+                    with self.entry(support, Spectrum) as spectrum:
+                        self._count_by_transform(hits, *spectrum)
 
     def near_marks(self) -> Value:
         """Sets `hits` to the pending windows that hold a marked sample, and counts them."""
@@ -204,28 +223,75 @@ class Masks(Part):
         self.dilate("nonzero", self.memory.hits)
         return self.combine("and", self.memory.hits, self.memory.pending)
 
-    def _or_shifted(self, target: Value, shift: Value) -> None:
-        skipped, rest = shift // BYTE, (shift % BYTE).view("uint64")
-        for offset in self.code.range(0, self.memory.mask_bytes - skipped, _WORDS_AT_ONCE * WORD):
-            source = self.memory.marks + skipped + offset
-            low, high, old = (
-                at.load("uint64", _WORDS_AT_ONCE) for at in (source, source + 1, target + offset)
-            )
-            (target + offset).store(old | low >> rest | high << (BYTE - rest))
+    def _shift(self, hits: Value, shifts: Shifts[Value]) -> None:
+        code, marks, first = self.code, self.memory.marks, self.code.variable(0)
+
+        def goes_into_result(index: Value) -> Value:
+            shift = shifts.table.record(Shift, index.min(shifts.length - 1))
+            return (index < shifts.length) & (shift.into_result != 0)
+
+        with self.loop(lambda: first.value < shifts.length):
+            shift, end = shifts.table.record(Shift, first.value), code.variable(first.value + 1)
+            for is_gathered in code.branches(shift.into_result != 0):
+                if is_gathered:
+                    with code.loop(lambda: goes_into_result(end.value)):
+                        end.value += 1
+                    self.spend(self._gather(hits, shifts.table, first.value, end.value).total())
+                else:
+                    self._double(marks, marks, shift.bits)
+            first.value = end.value
+
+    @subroutine
+    def _double(self, target: Value, source: Value, shift: Value) -> None:
+        for offset in self.code.range(0, self.memory.mask_bytes, _CHUNK_BYTES):
+            (target + offset).store(_chunk(source + offset) | self._shifted(source, offset, shift))
+        self.spend(self.memory.mask_bytes // WORD)
+
+    @sliced
+    def _gather(self, share: Slice, hits: Value, table: Value, first: Value, end: Value) -> list[Value]:
+        """ORs these shifts into each chunk, until all its candidates are hit. Counts them."""
+        code, count = self.code, self.code.variable(0)
+        for offset in self._turns(share, _CHUNK_BYTES):
+            wanted, found = _chunk(self.memory.candidates + offset), code.variable(_chunk(hits + offset))
+            index = code.variable(first)
+            with code.loop(lambda: (index.value < end) & ((wanted | found.value) != found.value).any()):  # noqa: B023
+                found.value |= self._shifted(self.memory.marks, offset, table.record(Shift, index.value).bits)
+                index.value += 1
+            (hits + offset).store(found.value)
+            count.value += index.value - first
+        return [count.value]
+
+    def _shifted(self, mask: Value, offset: Value, shift: Value) -> Value:
+        """What lies past its end belongs to no window."""
+        source = mask + (offset + (shift >> 3)).min(self.memory.mask_bytes)
+        rest = (shift & BYTE - 1).view("uint64")
+        return _chunk(source) >> rest | _chunk(source + 1) << (BYTE - rest)
 
     @subroutine
     def _count_by_transform(self, hits: Value, *spectrum: Value) -> None:
-        marks, spare, one = self.memory.marks, self.memory.spare, self.code.constant(1, "float64")
+        self._fill_with_marks()
+        self.correlate(self.memory.spare, Spectrum(*spectrum))
+        self.spend(self.memory.wide_round_price)
+        self._find_counted(hits)
+
+    @sliced
+    def _fill_with_marks(self, share: Slice) -> None:
+        marks, one = self.memory.marks, self.code.constant(1, "float64")
 
         def ones(index: Value, lanes: int) -> Parts:
             return [bits(marks, index, lanes).unpacked("float64").select(one, 0)]
 
-        self.fill(spare, "float64", ones)
-        self.correlate(spare, Spectrum(*spectrum))
-        self.spend(self.memory.wide_round_price)
-        for window, point, *_ in self.vectors(None):
-            found = (spare + point * WORD).load("float64", BYTE) > 0.5
+        self.fill(self.memory.spare, "float64", ones, share)
+
+    @sliced
+    def _find_counted(self, share: Slice, hits: Value) -> None:
+        for window, point, *_ in self.vectors(self.memory.candidates, share):
+            found = (self.memory.spare + point * WORD).load("float64", BYTE) > 0.5
             (hits + (window >> 3)).store(bits(hits, window) | found.packed())
+
+
+def _chunk(address: Value) -> Value:
+    return address.load("uint64", _CHUNK_BYTES // WORD)
 
 
 def bits(mask: Value, index: Value, lanes: int = BYTE) -> Value:

@@ -281,9 +281,7 @@ class Part:
         self.state.peak.value, self.state.gain.value = peak, two_to(-exponent_of(peak), dtype).to("float64")
         return energy
 
-    def fill(
-        self, work: Value, precision: str, read: Callable[[Value, int], Parts], share: Slice | None = None
-    ) -> None:
+    def fill(self, work: Value, precision: str, read: Callable[[Value, int], Parts], share: Slice) -> None:
         code, (depth, down, _), lanes = self.code, self.dims, row_unit(self.code.vector_bytes)
         planes, rows, columns = box(self.dims, [(0, dim.points) for dim in self.dims], share)
         for outer in code.range(*planes):
@@ -326,7 +324,7 @@ class Part:
         state, real = self.state, self.variant.real
         state.least.value, state.least_alone.value = noise.least_magnitude(real), noise.least_alone(real)
         state.least_rms.value = noise.least_rms(real)
-        with self.code.when(self.params.fade_exception != 0):
+        if self.variant.fade_exception:
             self._find_the_loudest_group()
             # The weights' sizes add up to no more than this, by Cauchy and Schwarz.
             taps = (self.params.run_count * VALUES_PER_RUN * self.variant.planes).to("float64")

@@ -69,7 +69,8 @@ class OverlapSave:
             self._filter(run, short, is_strict=True)
 
     def _filter(self, run: "_Run", numbers: Array, is_strict: bool) -> None:
-        if len(left := run.job(self._first, numbers, is_strict)):
+        is_futile = is_strict and not self._first.is_final  # strict sums are the guard's
+        if len(left := numbers if is_futile else run.job(self._first, numbers, is_strict)):
             for stage, batch in self._further(left):
                 stage.kernels.keep_spectra(run.workers)
                 run.job(stage, batch, is_strict)
@@ -103,6 +104,10 @@ class _Stage:
         ]
         self.routine = jit.routine(emit_fast_path, layout.variant)
 
+    @property
+    def is_final(self) -> bool:
+        return self.kernels.has_spectra and self.layout.can_guard
+
     def movers(self, arrays: Addresses, memory: load_store.Memory) -> tuple[int, int]:
         """The loader and the storer, for one call."""
         loader, storer = self._movers
@@ -134,7 +139,7 @@ class _Run:
         is_even = len(numbers) % self.workers == 0 or len(numbers) >= _TILES_PER_THREAD * self.workers
         is_affordable = self.workers <= affordable and layout.params.scratch_bytes <= _BUDGET_BYTES
         is_team = layout.params.slices > 1 and not (is_even and is_affordable)
-        is_final, marks = kernels.has_spectra and layout.can_guard, numbers.copy()
+        is_final, marks = stage.is_final, numbers.copy()
         per_task = (
             1 if kernels.has_spectra else min(layout.tiles_per_kernel, len(numbers) // _LEAST_TASKS + 1)
         )

@@ -39,6 +39,8 @@ class Variant(NamedTuple):
     exact_integer: bool
     omits_nan: bool
     is_strided: bool  # along the last axis
+    fade_exception: bool
+    writes_in_place: bool  # the sums are the results, and a row of them is packed
 
     @property
     def real(self) -> str:
@@ -77,8 +79,6 @@ class Call(NamedTuple, Generic[T]):
 
 class FftParams(NamedTuple, Generic[T]):
     dim_steps: T  # -> DimSteps for each axis of a tile
-    writes_in_place: T
-    fade_exception: T
     loss_spreads: T  # a sum that is not finite hides others in its tile: by pooling, or as one of two parts
     slices: T
     # Bytes into scratch memory, which begins with the loader's spans. Some are the same buffer.
@@ -107,7 +107,7 @@ class FftParams(NamedTuple, Generic[T]):
     slots: T = UNBOUND  # -> for each kernel, its place in the weights and the tables
     tables: T = UNBOUND  # -> the address of each of TABLES, or null
     recipe: T = UNBOUND  # -> Recipe, for spectra that are not kept
-    direct_sums: T = UNBOUND  # -> for each slot, the answer to that request; or null
+    direct_sums: T = UNBOUND  # -> for each slot, -> DirectSums; or null, or -1 if limbs cost less
 
 
 class GuardMemory(NamedTuple, Generic[T]):
@@ -128,6 +128,7 @@ class GuardMemory(NamedTuple, Generic[T]):
     marks: T  # samples
     hits: T  # windows
     other_hits: T
+    candidates: T  # for hits
     levels: T  # float64: for each segment of samples
     wide: T  # float64: a tile's transform
     spare: T  # and that of its sizes or marks
@@ -165,6 +166,14 @@ class Recipe(NamedTuple, Generic[T]):
     gain: T
 
 
+class DirectSums(NamedTuple, Generic[T]):
+    """For a tile under one kernel."""
+
+    routine: T  # -> `emit_direct_tile`
+    driver: T  # -> routine
+    params: T  # -> Params, from `staged` to `sums`
+
+
 class Runs(NamedTuple, Generic[T]):
     """The taps as runs of adjacent values, in which zeros fill the gaps."""
 
@@ -182,8 +191,11 @@ class Spectrum(NamedTuple, Generic[T]):
 class Shifts(NamedTuple, Generic[T]):
     """A dilation by a kernel's support."""
 
+    box: T  # -> the bits of each doubling that makes up its bounding box
+    box_length: T
+    is_box: T  # or else:
     table: T  # -> Shift for each
-    length: T  # or -1, if a transform costs less
+    length: T  # or -1, if they would be too many
 
 
 class Shift(NamedTuple, Generic[T]):

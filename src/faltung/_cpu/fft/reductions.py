@@ -16,8 +16,7 @@ from faltung._cpu.fft.team import Slice, Team
 Array: TypeAlias = NDArray[Any]
 
 # Several registers' worth at a time, so that additions do not wait for each other.
-_LANES = 16
-ROW_WIDTHS = (_LANES, 4, 1)
+LANES = 16
 
 
 def aligned(shape: tuple[int, ...], dtype: str) -> Array:
@@ -30,7 +29,7 @@ def aligned(shape: tuple[int, ...], dtype: str) -> Array:
 class Energy:
     """A sum of squares. It only measures, so it may round as it likes."""
 
-    def __init__(self, code: Code, real: str, lanes: int = _LANES) -> None:
+    def __init__(self, code: Code, real: str, lanes: int = LANES) -> None:
         self._total = code.variable(code.constant(0, real, lanes))
 
     def add(self, squares: Value) -> None:
@@ -64,7 +63,7 @@ def _peak_and_energy(first: Value, count: Value, real: str) -> tuple[Value, Valu
     return across(Value.max, peak.value).to("float64"), energy.total
 
 
-def filled(values: Value, lanes: int = _LANES) -> Value:
+def filled(values: Value, lanes: int = LANES) -> Value:
     """A vector, filled up with zeros."""
     zeros = values.code.constant(0, values.dtype, values.lanes)
     return values.shuffled((min(lane, values.lanes) for lane in range(lanes)), zeros)

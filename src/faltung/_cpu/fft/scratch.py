@@ -14,7 +14,7 @@ _kept: list[Array] = []
 @cache
 def keep_freed_memory() -> None:
     """glibc hands freed memory back to the system, beyond twice the largest block it has seen freed."""
-    np.empty(16 << 20, np.uint8)
+    np.empty(31 << 20, np.uint8)
 
 
 def take(size: int) -> Array:

@@ -59,23 +59,19 @@ class Staging:
     def join(self, team: Team) -> None:
         self._share(team, Staging._join)
 
-    def store(self, team: Team, is_buffered: Value) -> None:
+    def store(self, team: Team) -> None:
         """And masks the results. Pooling writes past a row's end, and so is not shared."""
-        storer = self._call.storer.record(Params)
-        with self._code.when(is_buffered | (storer.mask_row != 0)):
-            slices = (storer.window_ceiling == 1).select(team.slices, 1)
-            self._share(Team(team.callback, slices), Staging._store, is_buffered)
+        slices = (self._call.storer.record(Params).window_ceiling == 1).select(team.slices, 1)
+        self._share(Team(team.callback, slices), Staging._store)
 
     def samples(self, plane: Value | int) -> Value:
         params, size = self._params, ITEMSIZE[self._variant.sample_dtype]
         return self._scratch + params.samples + params.sample_count * plane * size
 
-    def _share(self, team: Team, method: Callable[..., None], *arguments: Value) -> None:
-        def step(share: Slice, *words: Value) -> None:
-            own = len(self._words)
-            method(Staging(self._variant, *words[:own]), share, *words[own:])
-
-        team.share(method.__name__, step, *self._words, *arguments)
+    def _share(self, team: Team, method: Callable[["Staging", Slice], None]) -> None:
+        team.share(
+            method.__name__, lambda share, *words: method(Staging(self._variant, *words), share), *self._words
+        )
 
     def _tile(self, mover: Value, share: Slice) -> Tile:
         tables = self._params.slice_tables + share.number * self._params.slice_table_bytes
@@ -103,14 +99,13 @@ class Staging:
             _narrow(tile, spans)
             tile.load(self._scratch + self._params.staged + _offset(axes, ranges, "step"))
 
-    def _store(self, share: Slice, is_buffered: Value) -> None:
+    def _store(self, share: Slice) -> None:
         tile = self._tile(self._call.storer, share)
         axes = inner_axes(tile)
         ranges = box(self._dims, [(0, span.sums) for _, span in axes], share)
         _narrow(tile, [Span(own.first + a, b - a) for (_, own), (a, b) in zip(axes, ranges, strict=True)])
         tile.out += _offset(axes, ranges, "out_step")
-        with self._code.when(is_buffered):
-            tile.store(self._scratch + self._params.sums + _offset(axes, ranges, "step"))
+        tile.store(self._scratch + self._params.sums + _offset(axes, ranges, "step"))
         tile.mask_results()
 
     def _unpack(self, share: Slice) -> None:

@@ -16,8 +16,8 @@ from faltung._cpu.compensated import CompensatedSum
 from faltung._cpu.elements import gather, separated
 from faltung._cpu.expression import Parts
 from faltung._cpu.fft.part import Part, box, product, size, sliced, subroutine
-from faltung._cpu.fft.records import RANK, Extent, Suspect
-from faltung._cpu.fft.reductions import ROW_WIDTHS, Energy, across, filled
+from faltung._cpu.fft.records import RANK, DimSteps, Extent, Suspect
+from faltung._cpu.fft.reductions import LANES, Energy, across, filled
 from faltung._cpu.fft.team import Slice
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
 from faltung._cpu.tile import ROWS_AHEAD
@@ -48,7 +48,7 @@ class Check(Part):
     def _write(self, share: Slice, unit: Value, least: Value, most_suspects: Value) -> list[Value]:
         code, params, real, precision = self.code, self.params, self.variant.real, self.variant.precision
         count, energy = code.variable(0), Energy(code, precision)
-        room = (params.most_suspects + ROW_WIDTHS[0]) * (len(Suspect._fields) * WORD)
+        room = (params.most_suspects + LANES) * (len(Suspect._fields) * WORD)
         listed = self.place.scratch + params.suspects + share.number * room
         factor, least_square = unit.to(precision), code.variable((least * least).to(precision))
         for planes, target, window, is_new in self._kept(share):
@@ -76,21 +76,20 @@ class Check(Part):
         """Each vector of wanted sums: its planes, its target, its first window, and which lanes are new."""
         code, variant, stride = self.code, self.variant, self.dims[-1].stride
         (begin, end), size = box(self.dims, self.wanted, share)[-1], ITEMSIZE[variant.precision]
-        for lanes, wider in zip(ROW_WIDTHS, (1 << 62, *ROW_WIDTHS), strict=False):
-            order = code.vector([code.constant(lane, "int32") for lane in range(lanes)])
-            with code.when((end - begin >= lanes) & (end - begin < wider)):
-                for window, point, target in self.rows(share):
-                    planes = range(variant.planes)
-                    rows = [self.work + (self.params.point_count * each + point) * size for each in planes]
-                    for first in code.range(begin, end, lanes):
-                        start = first.min(end - lanes)
-                        if variant.is_strided:
-                            offsets = [(start + lane) * stride * size for lane in range(lanes)]
-                            values = [gather([row + at for at in offsets], variant.precision) for row in rows]
-                        else:
-                            values = [(row + start * size).load(variant.precision, lanes) for row in rows]
-                        where = target + start * ITEMSIZE[variant.real], window + start * stride
-                        yield values, *where, order >= (first - start).to("int32")
+        for window, point, target in self.rows(share):
+            rows = [self.work + (self.params.point_count * n + point) * size for n in range(variant.planes)]
+            for is_wide in code.branches(end - begin >= LANES):
+                lanes = LANES if is_wide else 1
+                order = code.vector([code.constant(lane, "int32") for lane in range(lanes)])
+                for first in code.range(begin, end, lanes):
+                    start = first.min(end - lanes)
+                    if variant.is_strided:
+                        offsets = [(start + lane) * stride * size for lane in range(lanes)]
+                        values = [gather([row + at for at in offsets], variant.precision) for row in rows]
+                    else:
+                        values = [(row + start * size).load(variant.precision, lanes) for row in rows]
+                    where = target + start * ITEMSIZE[variant.real], window + start * stride
+                    yield values, *where, order >= (first - start).to("int32")
 
     @subroutine
     def _settle(self, target: Value, window: Value, least: Value, budget: Value) -> Value:
@@ -99,15 +98,7 @@ class Check(Part):
         for index, dim in enumerate(self.dims):
             corner.append(window // dim.sample_step)
             window %= dim.sample_step
-            before = (
-                (each - corner[-1] - 1 + dim.dilation).max(0) // dim.dilation for each in self._extent(index)
-            )
-            taps.append(
-                [
-                    (dim.is_circular != 0).select(every, n.min(dim.taps))
-                    for every, n in zip((0, dim.taps), before, strict=True)
-                ]
-            )
+            taps.append(_taps_within(self.place.extents.record(Extent, index), dim, corner[-1]))
         *heights, width = [end - first for first, end in taps]
         terms, sums = heights[0] * heights[1] * (width + _TERMS_PER_ROW), code.stack(3 * WORD)
         stands, probe = code.flag(), code.variable(0)
@@ -124,9 +115,6 @@ class Check(Part):
             self._add_up(sums, *corner, *chain(*taps))
             self.write(target, self.read(sums + WORD, code.constant(1), code.constant(0), "float64", 0))
         return stands.value.select(0, terms)
-
-    def _extent(self, axis: int) -> Extent[Value]:
-        return self.place.extents.record(Extent, axis)
 
     @subroutine
     def _add_up(self, sums: Value, *where: Value) -> None:
@@ -171,3 +159,11 @@ class Check(Part):
                         lanes = VALUES_PER_RUN if by_run else 1
                         yield first_tap + tap.value, first_sample + column, lanes
                         tap.value += lanes
+
+
+def _taps_within(extent: Extent[Value], dim: DimSteps[Value], corner: Value) -> tuple[Value, Value]:
+    """The first and the end of a window's taps that meet these samples."""
+    first, end = (
+        ((each - corner - 1 + dim.dilation).max(0) // dim.dilation).min(dim.taps) for each in extent
+    )
+    return (dim.is_circular != 0).select(0, first), (dim.is_circular != 0).select(dim.taps, end)

@@ -1,5 +1,7 @@
 """How long the transforms are, and what that costs."""
 
+from bisect import bisect_left
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, reduce
 from math import ceil, log2, prod
 from typing import Any, NamedTuple
@@ -7,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from faltung._core.axis import Axis
+from faltung._core.cache import cached_property
 from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
 from faltung._core.problem import Problem
 from faltung._cpu import jit
@@ -16,6 +19,8 @@ from faltung._cpu.fft.transform import Shape, radices, units
 
 _MOST_POINTS = 2**29
 _ODD_FACTORS = (1, 3, 5, 9, 15)
+# These too, to fit a whole axis closely. Not a lone one, whose twiddles take long to make.
+_FURTHER_ODD_FACTORS = (7, 21, 25, 27, 35, 45)
 # A tile may always be this large; and, by its rank, so many times the kernel, up to a point.
 _SMALL_TILE_BYTES = 1 << 21
 _AMPLE_GROWTH = {1: 8, 2: 20, 3: 80}
@@ -84,34 +89,35 @@ class FftDim(NamedTuple):
         return -(-self.axis.sums // self.sums)
 
 
-class Tiling(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Tiling:
     problem: Problem
     dims: tuple[FftDim, ...]
     precision: str  # the real type of a tile's first transform
     seconds: float
     has_halo: bool = False  # circular axes are staged with one, as the guard needs
 
-    @property
+    @cached_property
     def is_circular(self) -> bool:
         return any(dim.is_circular for dim in self.dims)
 
-    @property
+    @cached_property
     def with_halo(self) -> "Tiling":
-        return self._replace(has_halo=self.is_circular)
+        return replace(self, has_halo=True) if self.is_circular else self
 
     def shape(self, precision: str, has_complex_weights: bool) -> Shape:
         return Shape(self.points, precision, has_complex_weights, self.dims[0].is_circular, self.slices)
 
-    @property
+    @cached_property
     def slices(self) -> int:
         size = self.tile_bytes
         return min(size // _SLICE_BYTES, MOST_SLICES) if size >= _LEAST_SLICED_BYTES else 1
 
-    @property
+    @cached_property
     def points(self) -> tuple[int, ...]:
         return tuple(dim.points for dim in self.dims)
 
-    @property
+    @cached_property
     def tile_bytes(self) -> int:
         return prod(self.points) * _point_bytes(self.problem, self.precision)
 
@@ -122,9 +128,10 @@ class Tiling(NamedTuple):
 
     def round_seconds(self, precision: str) -> float:
         """For one transform of a tile that the guard makes, and its look at the result."""
-        passes = sum(map(_passes, self.points, _shrinkage(len(self.points), precision)))
-        per_point = _per_point(self.problem, precision, prod(self.points), passes) + _POINT_GUARDED
-        return float(prod(self.points) * per_point * (1 + is_complex(self.problem.weight_dtype)) * 1e-9)
+        lengths, point_bytes = tuple((n,) for n in self.points), _point_bytes(self.problem, precision)
+        points, each = _prices(lengths, precision, point_bytes, jit.host().vector_bytes)
+        planes = 1 + is_complex(self.problem.weight_dtype)
+        return float((each.item() + points.item() * _POINT_GUARDED) * planes * 1e-9)
 
     @property
     def run_seconds(self) -> float:
@@ -132,7 +139,7 @@ class Tiling(NamedTuple):
         products = VALUES_PER_RUN * (4 if is_complex(self.problem.weight_dtype) else 1)
         return _SUSPECT_TAP * products * (2 if real_of(self.problem.acc_dtype) == "float64" else 1) * 1e-9
 
-    @property
+    @cached_property
     def most_suspects(self) -> int:
         """In a slice. So many cost the fast path less than the guard would; or noise may well have them."""
         sums = prod(dim.sums for dim in self.dims) / self.slices
@@ -145,6 +152,19 @@ class Tiling(NamedTuple):
     def most_terms(self) -> int:
         """That a slice's suspects may take, to be summed again."""
         return _SUSPECT_TERMS_PER_POINT * prod(self.points) // self.slices + 2 * self.problem.taps
+
+
+class _Choices(NamedTuple):
+    """The lengths worth pricing along an axis."""
+
+    axis: Axis
+    lengths: tuple[int, ...]
+    sums: list[int]  # that each yields
+    ends_circular: bool
+
+    def dim(self, index: int) -> FftDim:
+        is_circular = self.ends_circular and index == len(self.lengths) - 1
+        return FftDim(self.axis, self.lengths[index], self.sums[index], is_circular)
 
 
 def row_unit(vector_bytes: int) -> int:
@@ -170,64 +190,59 @@ def best_tiling(problem: Problem, pads_with_zeros: bool) -> Tiling | None:
     ample = min(_AMPLE_GROWTH[len(axes)] * least, int(most), _MOST_POINTS)
     longest = max(ample, _SMALL_TILE_BYTES // ITEMSIZE["float32"]) / least
     choices = [
-        _dim_choices(axis, unit, longest, pads_with_zeros)
+        _choices(axis, unit, longest, pads_with_zeros, is_alone=len(axes) == 1)
         for axis, unit in zip(axes, units(len(axes), row_unit(jit.host().vector_bytes)), strict=True)
     ]
     return _best(problem, choices, precision, ample)
 
 
-def _best(problem: Problem, choices: list[list[FftDim]], precision: str, ample: int) -> Tiling:
+def _best(problem: Problem, choices: list[_Choices], precision: str, ample: int) -> Tiling:
     """Prices every combination of the axes' choices at once."""
-    facts = [
-        np.array([(dim.points, dim.tiles, _passes(dim.points, shrinkage)) for dim in each], float)
-        for each, shrinkage in zip(choices, _shrinkage(len(choices), precision), strict=True)
-    ]
-    points, tiles, passes = (
-        reduce(combine.outer, (each[:, column] for each in facts))
-        for column, combine in enumerate((np.multiply, np.multiply, np.add))
-    )
+    point_bytes, planes = _point_bytes(problem, precision), 1 + is_complex(problem.weight_dtype)
+    lengths = tuple(each.lengths for each in choices)
+    points, each_tile = _prices(lengths, precision, point_bytes, jit.host().vector_bytes)
     channels, parts = channels_of(problem).outputs, 1 + is_complex(problem.acc_dtype)
-    tiles = tiles * prod(axis.sums for axis in problem.axes if axis.taps == 1) / channels
-    per_point = _per_point(problem, precision, points, passes) + _ROW / facts[-1][:, 0]
-    per_point += _POINT_INTERLEAVED if channels * parts > 1 else 0
-    if not is_complex(problem.weight_dtype):
-        per_point[[dim.is_circular for dim in choices[0]]] *= _FOLDED
-    transforms = tiles * channels * parts + problem.kernels * _SPECTRUM * (
-        1 + is_complex(problem.weight_dtype)
-    )
-    transforming = transforms * (_TILE + points * per_point)
+    if channels * parts > 1:
+        each_tile = each_tile + points * _POINT_INTERLEAVED
+    if choices[0].ends_circular and planes == 1:
+        each_tile = np.concatenate([each_tile[:-1], each_tile[-1:] * _FOLDED])
+    counts = (np.array([-(-each.axis.sums // sums) for sums in each.sums], float) for each in choices)
+    lines = prod(axis.sums for axis in problem.axes if axis.taps == 1) / channels
+    tiles = reduce(np.multiply.outer, counts) * lines
+    transforming = (tiles * (channels * parts) + problem.kernels * planes * _SPECTRUM) * each_tile
     storing = problem.sums * _SUM * ITEMSIZE[problem.acc_dtype] / ITEMSIZE["float32"]
-    step = max(1, abs(choices[-1][0].axis.x_step) / channels)
+    step = max(1, abs(choices[-1].axis.x_step) / channels)
     gathering = problem.samples * _SAMPLE_APART * min(log2(step), _MOST_DOUBLINGS)
     # One core idles through a lone tile, and through half of the last of many, unless it can join a team.
     # That does less for the guard, which takes many rounds over a large tile to keep a float64 fade's digits.
-    may_take_rounds = real_of(problem.acc_dtype) == "float64" and not problem.fade_exception
-    is_shared = (points * _point_bytes(problem, precision) >= _LEAST_SLICED_BYTES) & (not may_take_rounds)
-    idling = 1 + np.where(is_shared, _IDLE_IN_A_TEAM, np.where(tiles == 1, 1, 0.5)) / tiles
-    seconds = (_CALL + (transforming + storing + gathering) * idling) * 1e-9
-    roomy = max(ample, _SMALL_TILE_BYTES // _point_bytes(problem, precision), 2 * points.min())
-    best = np.unravel_index(np.argmin(np.where(points <= roomy, seconds, np.inf)), points.shape)
-    dims = tuple(each[index] for each, index in zip(choices, best, strict=True))
-    return Tiling(problem, dims, precision, float(seconds[best]))
+    idle = np.maximum(tiles == 1, 0.5)
+    if real_of(problem.acc_dtype) == "float32" or problem.fade_exception:
+        idle[points >= _LEAST_SLICED_BYTES / point_bytes] = _IDLE_IN_A_TEAM
+    nanoseconds = (transforming + (storing + gathering)) * (1 + idle / tiles)
+    nanoseconds[points > max(ample, _SMALL_TILE_BYTES // point_bytes, 2 * prod(map(min, lengths)))] = np.inf
+    best = np.unravel_index(nanoseconds.argmin(), points.shape)
+    dims = tuple(map(_Choices.dim, choices, map(int, best)))
+    return Tiling(problem, dims, precision, (_CALL + float(nanoseconds[best])) * 1e-9)
 
 
-def _per_point(problem: Problem, precision: str, points: Any, passes: Any) -> Any:
-    levels = np.maximum(0, np.log2(points * _point_bytes(problem, precision) / _CACHED_TILE_BYTES))
+@lru_cache(maxsize=128)
+def _prices(lengths: tuple[tuple[int, ...], ...], precision: str, point_bytes: int, vector_bytes: int) -> Any:
+    """For every combination of these lengths, its points, and the nanoseconds of one real tile."""
+    # The factor of each length that takes no pass: a real tile's two halves, and a vector's lanes.
+    shrinkage = [2] + [1] * (len(lengths) - 1)
+    shrinkage[-1] *= vector_bytes // ITEMSIZE[precision]
+    counts = (np.array([_passes(n // by) for n in each]) for each, by in zip(lengths, shrinkage, strict=True))
+    points = reduce(np.multiply.outer, (np.array(each, float) for each in lengths))
+    levels = np.maximum(0, np.log2(points * (point_bytes / _CACHED_TILE_BYTES)))
+    per_point = _POINT + _POINT_AND_PASS * reduce(np.add.outer, counts) + _POINT_AND_UNCACHED_LEVEL * levels
     width = ITEMSIZE[precision] // ITEMSIZE["float32"]
-    return (_POINT + _POINT_AND_PASS * passes + _POINT_AND_UNCACHED_LEVEL * levels) * width
-
-
-def _shrinkage(rank: int, precision: str) -> list[int]:
-    """The factor of each length that takes no pass: a real tile's two halves, and a vector's lanes."""
-    factors = [2] + [1] * (rank - 1)
-    factors[-1] *= jit.host().vector_bytes // ITEMSIZE[precision]
-    return factors
+    return points, _TILE + points * (per_point * width + _ROW / np.array(lengths[-1]))
 
 
 @cache
-def _passes(points: int, shrinkage: int) -> int:
+def _passes(length: int) -> int:
     """One of radix 5 or 7 spills, and counts twice."""
-    return sum(1 + (radix >= 5) for radix in radices(points // shrinkage))
+    return sum(1 + (radix >= 5) for radix in radices(length))
 
 
 def _window(problem: Problem) -> float:
@@ -241,8 +256,8 @@ def _point_bytes(problem: Problem, precision: str) -> int:
     return ITEMSIZE[precision] * (1 + is_complex(problem.acc_dtype))
 
 
-def _dim_choices(axis: Axis, unit: int, growth: float, pads_with_zeros: bool) -> list[FftDim]:
-    """The lengths worth pricing, up to about `growth` times the least."""
+def _choices(axis: Axis, unit: int, growth: float, pads_with_zeros: bool, is_alone: bool) -> _Choices:
+    """Up to about `growth` times the least."""
     least, enough = axis.span(axis.pool), axis.span(axis.sums)
     if axis.boundary == "constant" and pads_with_zeros:
         # The padding before x serves as that after it, as the transform wraps around. It must still hold the
@@ -251,18 +266,23 @@ def _dim_choices(axis: Axis, unit: int, growth: float, pads_with_zeros: bool) ->
         enough = max(enough - shared, axis.extent, enough - axis.extent + 1)
     # A little more than enough may take fewer passes.
     limit = 2 * max(unit, min(enough, ceil(max(growth / 2, 1) * least)))
-    bases = [unit * odd for odd in _ODD_FACTORS]
-    lengths = sorted(base << twos for base in bases for twos in range((limit // base).bit_length()))
-    choices = [
-        FftDim(axis, points, axis.sums if points >= enough else _sums_from(axis, points))
-        for points in lengths
-        if points >= min(least, enough)
-    ]
+    lengths = _lengths(unit, _ODD_FACTORS, min(least, enough), limit)
+    if not is_alone and (closer := _lengths(unit, _FURTHER_ODD_FACTORS, enough, limit)):
+        lengths += closer[:1]
+    sums = [axis.sums if n >= enough else axis.sums_within(n) // axis.pool * axis.pool for n in lengths]
     wraps = axis.boundary == "wrap" and max(axis.extent, enough - axis.extent + 1) <= axis.length < enough
     if wraps and axis.length % unit == 0 and prod(radices(axis.length)) == axis.length:
-        choices.append(FftDim(axis, axis.length, axis.sums, is_circular=True))
-    return choices
+        return _Choices(axis, (*lengths, axis.length), [*sums, axis.sums], ends_circular=True)
+    return _Choices(axis, lengths, sums, ends_circular=False)
 
 
-def _sums_from(axis: Axis, points: int) -> int:
-    return axis.sums_within(points) // axis.pool * axis.pool
+def _lengths(unit: int, odd_factors: tuple[int, ...], least: int, most: int) -> tuple[int, ...]:
+    every = _every_length(unit, odd_factors)
+    return every[bisect_left(every, least) : bisect_left(every, most + 1)]
+
+
+@cache
+def _every_length(unit: int, odd_factors: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(
+        sorted(unit * odd << twos for odd in odd_factors for twos in range(_MOST_POINTS.bit_length()))
+    )

@@ -74,21 +74,31 @@ class Judge(Sums):
                     run.value += 1
 
     def judge_by_magnitudes(self) -> None:
-        spare, gain = self.memory.spare, self.state.gain.value
         with self.entry("sizes", Spectrum) as sizes, self.entry("float64", Spectrum) as weights:
-            self.fill(spare, "float64", lambda *at: [size(self.samples(*at)).to("float64") * gain])
+            self._fill_with_sizes()
             least = self.least * two_to(weights.exponent - sizes.exponent)
-            least += self.noise_of(spare, 1, "float64", sizes).peak
-            for window, point, *_ in self.vectors(self.memory.pending):
-                self._keep_pending(window, (spare + point * WORD).load("float64", BYTE) < least)
+            self._judge_by_magnitudes(least + self.noise_of(self.memory.spare, 1, "float64", sizes).peak)
 
-    def allow_the_fade(self, precision: str, witnesses: Witnesses[Value]) -> None:
-        """The fade exception: windows that hold a sample of the loudest group stand as they are."""
-        self.mark("loud", self.state.foot.value)
+    @sliced
+    def _fill_with_sizes(self, share: Slice) -> None:
+        gain = self.state.gain.value
+        self.fill(
+            self.memory.spare, "float64", lambda *at: [size(self.samples(*at)).to("float64") * gain], share
+        )
+
+    @sliced
+    def _judge_by_magnitudes(self, share: Slice, least: Value) -> None:
+        for window, point, *_ in self.vectors(self.memory.pending, share):
+            self._keep_pending(window, (self.memory.spare + point * WORD).load("float64", BYTE) < least)
+
+    def allow_the_fade(self, precision: str, witnesses: Witnesses[Value]) -> Value:
+        """The fade exception: windows that hold a sample of the loudest group stand. Counts those samples."""
+        loud = self.mark("loud", self.state.foot.value)
         self.near_marks()
         with self.code.when(witnesses.is_non_negative != 0), self.code.when(self.mark("below", 0.0) == 0):
             self.put_estimates(precision, self.memory.hits, 0.0)
         self.combine("without", self.memory.pending, self.memory.hits)
+        return loud
 
     @subroutine
     def _sampled_energy(self, mask: Value, needed: Value) -> Value:
