@@ -85,6 +85,10 @@ DEVICE void mask_samples(const Span& span, const Rounds& rounds, int first_word)
     mask.words[word] = own[kind];
     if (lane == 0) mask.summary[word / 32] = summary;
   }
+  const bool any = own[nonzero];
+  span.census.tally.samples.include(0, {plane, plane + any});
+  span.census.tally.samples.include(1, {row, row + any});
+  span.census.tally.samples.include(2, {column, column + 32 * any});
   if constexpr (Config::fade_exception) {
 #pragma unroll
     for (int n = 0; n < bin_words; ++n) {
@@ -96,26 +100,27 @@ DEVICE void mask_samples(const Span& span, const Rounds& rounds, int first_word)
 
 DEVICE void measure_segment(const Span& span, const Weights& weights, int number) {
   const int lane = threadIdx.x % warp_size, line = number / span.segments_per_row();
+  const int plane = line / span.axis(1).taps, row = line % span.axis(1).taps;
   const int first = number % span.segments_per_row() * segment_taps;
   const int taps = least<int>(span.axis(2).taps - first, segment_taps), words = ceil_div(taps, 32);
-  const StoredWeight* own = span.kernel(weights) + (line / span.axis(1).taps * span.axis(0).tap_step +
-                                                    line % span.axis(1).taps * span.axis(1).tap_step);
-  const uint32 nonzero = ballots(words, [&](int i) {
+  const StoredWeight* own =
+      span.kernel(weights) + (plane * span.axis(0).tap_step + row * span.axis(1).tap_step);
+  const uint32 support = ballots(words, [&](int i) {
     return 32 * i + lane < taps &&
            !is_zero(convert<Weight>(own[(first + 32 * i + lane) * span.axis(2).tap_step]));
   });
-  int low = taps, high = 0, start = 0;
-  Segment::Taps longest = {};
-  const auto end_run = [&](int zero) {
-    if (zero > start) low = least(low, start), high = zero;
-    if (zero - start > longest.count) longest = {uint16(start), uint16(zero - start)};
-    start = zero + 1;
-  };
-  for (int i = 0; i < words; ++i) {
-    for (uint32 zeros = ~from_lane(nonzero, i); zeros; zeros &= zeros - 1) end_run(32 * i + __ffs(zeros) - 1);
-  }
-  end_run(32 * words);
-  if (lane == 0) span.segments()[number] = {{uint16(low), uint16(greatest(high - low, 0))}, longest};
+  if (lane < words) span.support(number)[lane] = support;
+
+  const uint32 occupied = __ballot_sync(full_warp_mask, support != 0);
+  const int low = from_lane(32 * lane + __ffs(support) - 1, __ffs(occupied | 1u << 31) - 1),
+            high = from_lane(32 * lane + 32 - __clz(support), 31 - __clz(occupied | 1));
+  const int count = occupied ? high - low : 0;
+  const bool is_ragged = sum_lanes(__popc(support)) < count;
+  if (lane == 0) span.segment(number) = {uint16(low), uint16(count), is_ragged ? occupied : 0};
+  if (!occupied) return;
+  span.census.tally.taps.include(0, {plane, plane + 1});
+  span.census.tally.taps.include(1, {row, row + 1});
+  span.census.tally.taps.include(2, {first + low, first + high});
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)

@@ -9,6 +9,13 @@
 #include "fft_span.cuh"
 #include "store.cuh"
 
+// Bit i tells whether any of the `length` bits from i on is set, for a length of up to 32.
+DEVICE uint32 smeared(uint64 bits, int length) {
+  int reach = 1;
+  for (; 2 * reach <= length; reach *= 2) bits |= bits >> reach;
+  return bits | bits >> length - reach;
+}
+
 // One row of a mask. Its columns count from the masks' first, and those beyond either end are zero.
 struct MaskRow {
   Mask mask;
@@ -32,12 +39,7 @@ struct MaskRow {
   DEVICE uint32 reached(int column, int length) const {
     if (length == 0 || !any_word(column >> 5, (column + length + 30 >> 5) + 1)) return 0;
     const uint32 head = from(column);
-    if (length < 32) {
-      uint64 spans = head | uint64(from(column + 32)) << 32;
-      int reach = 1;
-      for (; 2 * reach <= length; reach *= 2) spans |= spans >> reach;
-      return spans | spans >> length - reach;
-    }
+    if (length < 32) return smeared(head | uint64(from(column + 32)) << 32, length);
     // All the runs hold the columns from `low` up to `high`.
     const int low = column + 31, high = column + length, first = low >> 5, last = high - 1 >> 5;
     if (any_word(first + 1, last) || word(first) & bits_between(low - 32 * first, high - 32 * first) ||
@@ -45,6 +47,18 @@ struct MaskRow {
       return ~0u;
     const uint32 tail = from(high);
     return bits_between(0, 32 - __clz(head)) | (tail ? bits_between(__ffs(tail), 32) : 0);
+  }
+
+  // The same for one word of `taps`, a run at a time.
+  DEVICE uint32 reached_by(int column, uint32 taps) const {
+    const uint64 samples = from(column) | uint64(from(column + 32)) << 32;
+    uint32 found = 0;
+    while (taps && samples) {
+      const uint32 rest = taps & taps + (taps & -taps);
+      found |= smeared(samples >> __ffs(taps) - 1, __popc(taps ^ rest));
+      taps = rest;
+    }
+    return found;
   }
 };
 
@@ -54,30 +68,38 @@ struct Dilation {
   const Rounds& rounds;
   int plane, row, column;
 
-  // Those of `wanted` that hold a sample of this kind: surely under a weight other than zero, if `taps` is a
-  // segment's run, or perhaps so, if it is its hull.
-  DEVICE uint32 holding(Kind kind, Segment::Taps Segment::* taps, uint32 wanted) const {
-    const Range planes = span.within_masks(0, plane, plane + span.axis(0).taps),
-                rows = span.within_masks(1, row, row + span.axis(1).taps);
+  // Those of `wanted` that hold a sample of this kind, under a weight other than zero.
+  DEVICE uint32 holding(Kind kind, uint32 wanted) const {
+    const Range planes = span.reach(0, plane), rows = span.reach(1, row), columns = span.reach(2, column, 32);
+    if (columns.end <= columns.first) return 0;
     const int per_row = span.segments_per_row(), start = column - 32 * rounds.first[2];
-    const int first = greatest(-start - 32, 0) / segment_taps,
-              end = least(ceil_div(32 * rounds.extent[2] - start, segment_taps), per_row);
+    const int first = greatest<int>(columns.first - column - 31, 0) / segment_taps,
+              end = least<int>(ceil_div(columns.end - column, segment_taps), per_row);
     uint32 missed = wanted;
 #pragma unroll 1
     for (int depth = planes.first; depth < planes.end && missed; ++depth) {
 #pragma unroll 1
       for (int down = rows.first; down < rows.end && missed; ++down) {
         const MaskRow samples = {span.mask(kind), span.line(depth, down), rounds.extent[2]};
-        const Segment* segments =
-            span.segments() + ((depth - plane) * span.axis(1).taps + down - row) * per_row;
+        const int line = (depth - plane) * span.axis(1).taps + down - row;
 #pragma unroll 1
-        for (int n = first; n < end && missed; ++n) {
-          const Segment::Taps own = segments[n].*taps;
-          missed &= ~samples.reached(start + n * segment_taps + own.first, own.count);
-        }
+        for (int n = first; n < end && missed; ++n)
+          missed &= ~under_segment(samples, start + n * segment_taps, line * per_row + n, missed);
       }
     }
     return wanted & ~missed;
+  }
+
+  DEVICE uint32 under_segment(const MaskRow& samples, int start, int number, uint32 wanted) const {
+    const Segment segment = span.segment(number);
+    const uint32 in_hull = wanted & samples.reached(start + segment.first, segment.count);
+    uint32 missed = segment.ragged ? in_hull : 0;
+#pragma unroll 1
+    for (uint32 words = segment.ragged; words && missed; words &= words - 1) {
+      const int word = __ffs(words) - 1;
+      missed &= ~samples.reached_by(start + 32 * word, span.support(number)[word]);
+    }
+    return in_hull & ~missed;
   }
 
   // Those whose middle tap lies on a sample other than zero. At the edge of a silence it does not, and the
@@ -111,24 +133,23 @@ DEVICE Verdict judge(const Dilation& windows) {
   // Many rows of windows are quicker to search together for a few samples.
   if (census.is_sparse() && patch_rows > 1) return verdict;
 
-  if (census.tally.any_spoiled && census.is_first())
-    verdict.nans = windows.holding(not_a_number, &Segment::run, due);
+  if (census.tally.any_spoiled && census.is_first()) verdict.nans = windows.holding(not_a_number, due);
   pending &= ~verdict.nans;
-  verdict.zeros = pending & ~windows.holding(nonzero, &Segment::hull, pending);
+  verdict.zeros = pending & ~windows.holding(nonzero, pending);
   pending &= ~verdict.zeros;
   if (census.is_sparse()) return verdict;
 
   if (census.any_excluded()) {
     const uint32 open = due & ~verdict.nans & ~verdict.zeros;
-    verdict.chore.touched = windows.holding(excluded, &Segment::hull, open);
+    verdict.chore.touched = windows.holding(excluded, open);
     verdict.raw = open & ~verdict.chore.touched;
   }
   if (pending && census.may_excuse() && is_finite(census.floor(index)))
-    pending &= ~windows.holding(census.is_one_group() ? nonzero : loud, &Segment::run, pending);
+    pending &= ~windows.holding(census.is_one_group() ? nonzero : loud, pending);
   if (suspects && census.has_later()) {
     census.particulars(index).pending[span.which] = pending;
     const uint32 crowded = pending & windows.crowded();
-    verdict.faint = crowded & ~windows.holding(loud, &Segment::hull, crowded);
+    verdict.faint = crowded & ~windows.holding(loud, crowded);
   }
   return verdict;
 }

@@ -22,14 +22,12 @@ struct Mask {
   uint32 *words, *summary;
 };
 
-// Up to `segment_taps` taps along one row of the kernel: those from the first that is not zero to the last,
-// and the longest run among them that has no zero.
+// Up to `segment_taps` taps along one row of the kernel. Its support has a bit for each that is not zero.
 constexpr int segment_taps = 32 * warp_size;
 
 struct alignas(8) Segment {
-  struct Taps {
-    uint16 first, count;
-  } hull, run;
+  uint16 first, count;  // its hull, from the first such tap to the last
+  uint32 ragged;        // if the hull has zeros too: a bit for each word of the support that is not empty
 };
 
 class Span {
@@ -64,16 +62,21 @@ class Span {
     return (plane - rounds.first[0]) * rounds.extent[1] + row - rounds.first[1] << rounds.pitch_bits;
   }
 
-  // The part of the masks' box that lies from `low` up to `high`; for the columns, in words.
-  DEVICE Range within_masks(int side, Index low, Index high) const {
-    return {greatest<Index>(low, rounds.first[side]),
-            least<Index>(high, rounds.first[side] + rounds.extent[side])};
+  // After `fft_masks`: where `count` adjacent windows may have a product other than zero.
+  DEVICE Range reach(int side, int first, int count = 1) const {
+    const Range samples = census.tally.samples.along(side), taps = census.tally.taps.along(side);
+    return {greatest<Index>(first + taps.first, samples.first),
+            least<Index>(first + count - 1 + taps.end, samples.end)};
   }
 
-  DEVICE Segment* segments() const {
-    return notes->at<Segment>(rounds.segments_at) + int64(number / tiles_per_transform) * rounds.segments;
-  }
   DEVICE int segments_per_row() const { return ceil_div(axis(2).taps, segment_taps); }
+  DEVICE Segment& segment(int n) const { return notes->at<Segment>(rounds.segments_at)[of_batch(n)]; }
+
+  DEVICE uint32* support(int n) const {
+    const int words = ceil_div(least<int>(axis(2).taps, segment_taps), 32);
+    const int64 start = rounds.segments_at + int64(rounds.batch_size) * rounds.segments * sizeof(Segment);
+    return notes->at<uint32>(start) + of_batch(n) * words;
+  }
 
   DEVICE const StoredWeight* kernel(const Weights& weights) const {
     return weights.arrays[0] + offset_of<&Axis::kernel_step>(problem, tile.origin);
@@ -123,6 +126,10 @@ class Span {
   Notes* const notes;
   const uint32 number;
 
+  DEVICE int64 of_batch(int segment) const {
+    return int64(number / tiles_per_transform) * rounds.segments + segment;
+  }
+
   DEVICE Index source(int side, int at) const {
     return resolve(axis(side),
                    tile.origin.along[depth_axis + side] * side_stride(side) - axis(side).left + at);
@@ -146,6 +153,6 @@ struct Patch {
 
 // What `fft_settle` leaves to `fft_sparse` in one row of a patch.
 struct alignas(8) Chore {
-  uint32 touched;  // results whose windows may hold an excluded sample
+  uint32 touched;  // results whose windows hold an excluded sample
   uint32 pending;
 };

@@ -9,6 +9,7 @@
 #include "fft_arguments.cuh"
 #include "fft_notes.cuh"
 #include "fft_passes.cuh"
+#include "load.cuh"
 
 // What a transform of samples of this size is divided by before it is squared. The first passes have room for
 // all but the largest floats. In the least unit, the noise that is allowed for squares that underflow also
@@ -31,13 +32,37 @@ DEVICE int bin_of(RealOf<Accumulator> size) {
   return exponent / Config::exponents_per_bin;
 }
 
+// The least box that holds all that it was given. When clear, it is empty.
+class Bounds {
+ public:
+  DEVICE Range along(int side) const { return {far - from_far[side], ends[side]}; }
+
+  // Each lane gives a range, or an empty one. The whole warp must call it.
+  DEVICE void include(int side, Range range) {
+    const bool is_empty = range.end <= range.first;
+    raise(from_far[side], is_empty ? 0 : far - range.first);
+    raise(ends[side], is_empty ? 0 : range.end);
+  }
+
+ private:
+  static constexpr int far = 1 << 30;
+  int from_far[3], ends[3];
+
+  DEVICE static void raise(int& bound, int own) {
+    const int most = reduce_lanes<warp_size>(own, [](int a, int b) { return greatest(a, b); });
+    if (threadIdx.x % warp_size == 0 && most > bound) atomicMax(&bound, most);
+  }
+};
+
 struct Tally {
   uint32 zeros, holed, faint;  // samples; words with some NaN; suspects over faint samples
   uint32 listed;               // patches for `fft_sparse`; the batch's first transform counts for all
   int peak, floor;             // by their `upper_half`: the largest sample, and the most that a witness needs
   bool any_excluded, any_spoiled, any_pending;
-  double loud;     // the next round excludes samples from this size up
-  uint64 bins[4];  // under the fade exception, a bit for each that holds a sample
+  double loud;  // the next round excludes samples from this size up
+  // From `fft_masks`:
+  uint64 bins[4];        // under the fade exception, a bit for each that holds a sample
+  Bounds samples, taps;  // that are not zero
 };
 
 class Round {

@@ -32,9 +32,9 @@ extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_m
   Shared& shared = shared_memory<Shared>();
   const Position origin = tiling.origin(blockIdx.x);
   const Index kernel = overlap.kernel_at(origin);
-  if (Config::has_probe && !guard.lists_all && notes->at<bool>(guard.skipped_at)[blockIdx.x])
+  if (Config::has_probe && !Config::lists_all && notes->at<bool>(guard.skipped_at)[blockIdx.x])
     return Inspection(problem, overlap, guard, origin, threadIdx.x, *notes).reject(blockIdx.x);
-  if (Config::has_levels && guard.lists_all) clear_notes(*notes, guard);
+  if (Config::lists_all) clear_notes(*notes, guard);
   if (threadIdx.x == 0) shared.suspects.count = 0;
 
   Points points;

@@ -33,15 +33,14 @@ class Windows {
   // for which there were too many.
   DEVICE uint32 add(Kind kind, Sums& sums, uint32 open, Real excusing) const {
     const Mask mask = span.mask(kind);
-    const Range planes = span.within_masks(0, patch.plane, patch.plane + span.axis(0).taps),
-                rows = span.within_masks(1, patch.row, patch.row + span.axis(1).taps + patch_rows - 1),
-                columns =
-                    span.within_masks(2, patch.column / 32, (patch.column + span.axis(2).taps + 62) / 32);
+    const Range planes = span.reach(0, patch.plane), rows = span.reach(1, patch.row, patch_rows),
+                columns = span.reach(2, patch.column, 32);
     if (planes.end <= planes.first || rows.end <= rows.first || columns.end <= columns.first) return 0;
     // A lane looks at one word of the summary, in a stretch of the mask. That is part of a row; or where rows
     // are short, all the rows of a plane, with the same columns picked out of each.
     const bool by_plane = rounds.pitch_bits < 5;
-    const int left = columns.first - rounds.first[2], right = columns.end - rounds.first[2];
+    const int left = columns.first / 32 - rounds.first[2],
+              right = ceil_div(columns.end, 32) - rounds.first[2];
     const int per_plane = by_plane ? 1 : rows.end - rows.first;
     const int length = by_plane ? rows.end - rows.first << rounds.pitch_bits : right - left;
     const uint32 in_columns =

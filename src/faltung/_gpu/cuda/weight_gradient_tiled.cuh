@@ -40,8 +40,9 @@ class Gradients {
 
   // Zero beyond the last sum.
   DEVICE Accumulator at(int row, int column) const {
-    return row < rows && column < columns ? convert<Accumulator>(corner[row * row_step + column * column_step])
-                                          : Accumulator{};
+    return row < rows && column < columns
+               ? convert<Accumulator>(corner[row * row_step + column * column_step])
+               : Accumulator{};
   }
 
   DEVICE Factors all() const {
@@ -50,7 +51,8 @@ class Gradients {
       Block<Accumulator, Down::sums, Across::sums / chunk>::for_each([&](int row, int group) {
         const Packed<Output, chunk> values = packed<chunk>(corner + row * row_step + group * chunk);
 #pragma unroll
-        for (int i = 0; i < chunk; ++i) factors.at[row][group * chunk + i] = convert<Accumulator>(values.at[i]);
+        for (int i = 0; i < chunk; ++i)
+          factors.at[row][group * chunk + i] = convert<Accumulator>(values.at[i]);
       });
     } else {
       Factors::for_each([&](int row, int column) { factors.at[row][column] = at(row, column); });

@@ -15,7 +15,7 @@ from faltung._gpu.tile import round_up
 # Smaller batches leave too few waves of blocks between launches.
 SCRATCH_BYTES = 192 << 20
 
-_TALLY_BYTES, _SEGMENT_BYTES, _CHORE_BYTES = 72, 8, 8
+_TALLY_BYTES, _SEGMENT_BYTES, _CHORE_BYTES = 120, 8, 8
 _KINDS, _SEGMENT_TAPS = 4, 1024
 # `fft_sparse` may add a product for every so many taps, before the direct kernel would be cheaper. One
 # warp adds them in turn, so their number has a limit too.
@@ -37,6 +37,7 @@ class Census:
         lines = prod(self._extent[:2])
         self._mask_words = round_up((lines - 1 << self._pitch_bits) + self._extent[2], 32)
         self._segments = problem.taps // problem.axes[-1].taps * -(-problem.axes[-1].taps // _SEGMENT_TAPS)
+        self._segment_words = -(-min(problem.axes[-1].taps, _SEGMENT_TAPS) // 32)
         self.patch_rows = 8 if transform.frame.rows.taps > 1 else 1
         planes, rows, columns = (self._span(side) - problem.axes[side - 3].extent + 1 for side in range(3))
         self._across, self._down = -(-columns // 32), -(-rows // self.patch_rows)
@@ -69,7 +70,7 @@ class Census:
             words,
             words * (8 * tiles + 4),
             tiles * _KINDS * self._mask_words * 33 // 8,
-            self._segments * _SEGMENT_BYTES,
+            self._segments * (_SEGMENT_BYTES + 4 * self._segment_words),
             tiles * self._patches * self.patch_rows * _CHORE_BYTES,
             tiles * self._patches * 4,
         )

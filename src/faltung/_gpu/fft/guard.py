@@ -57,7 +57,7 @@ def _kernels(transform: Transform, direct: LaunchConfig, card: Card) -> list[Ker
             transform.blocks_per_multiprocessor, max(_LEVELS_THREADS // transform.block_threads, 1)
         )
         found.append(Kernel("fft_levels", config, (transform.block_threads,), _levels_bytes(transform)))
-    if transform.has_probe and not _lists_all(transform, card):
+    if transform.has_probe and not lists_all(transform, card):
         found.append(Kernel("fft_probe", transform.config(_THREADS), (_THREADS,)))
     if transform.has_census:
         for name, blocks in _CENSUS_BLOCKS.items():
@@ -76,7 +76,7 @@ def _levels_bytes(transform: Transform) -> int:
     return transform.exchange_bytes + suspects_bytes(transform) + outliers + support + tables + 16
 
 
-def _lists_all(transform: Transform, card: Card) -> bool:
+def lists_all(transform: Transform, card: Card) -> bool:
     """Whether `fft_tile` clears the notes itself."""
     return transform.has_levels and transform.tiling.tiles < _LEAST_PROBED * card.limits.multiprocessors
 
@@ -137,7 +137,7 @@ def _settings(transform: Transform, values: Values, card: Card) -> NDArray[Any]:
     repairs = min(_REPAIRED_TAPS_PER_THREAD * transform.block_threads // problem.taps, _MOST_SUSPECTS)
     levels = min(2 + problem.taps // _TAPS_PER_LEVEL, _MOST_LEVELS)
     fields = *crops, always, always or any(crops), *_heaviest_tap(problem, values)
-    return np.array([*fields, affordable, repairs, levels, _lists_all(transform, card)], np.int32)
+    return np.array([*fields, affordable, repairs, levels, lists_all(transform, card)], np.int32)
 
 
 def seconds(transform: Transform, card: Card) -> float:
@@ -181,7 +181,7 @@ class Guard:
         self.fixed = self.rounds[0]
         offsets = census.offsets(layout.census) if census else [layout.skipped] * 3 + [layout.census]
         self._batch_start, self._clear_end, self.notes_bytes = offsets[0], offsets[2], offsets[-1]
-        self._clear = None if _lists_all(transform, card) else card.driver.clear
+        self._clear = None if lists_all(transform, card) else card.driver.clear
 
         def wave(name: str) -> int:
             return card.limits.multiprocessors * max(compiled[name].resident_blocks, 1)

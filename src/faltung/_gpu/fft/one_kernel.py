@@ -45,9 +45,8 @@ def seconds(transform: Transform, card: Card) -> float:
 
 
 def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values) -> Program:
-    kernels = [
-        Kernel("fft_tile", transform.block_config, (transform.block_threads,), _shared_bytes(transform))
-    ]
+    config = {**transform.block_config, "lists_all": guard.lists_all(transform, card)}
+    kernels = [Kernel("fft_tile", config, (transform.block_threads,), _shared_bytes(transform))]
     kernels += [] if transform.makes_spectra else [spectra.kernel(transform)]
     guarded = guard.Guard(transform, direct, values, card, kernels)
     tile, *others = guarded.compiled
