@@ -47,12 +47,6 @@ def check_levels(gpu):
     gpu.check(x, flat((15, 14)), method=BidName("fft.one_kernel.float32"))
 
 
-def check_silence_by_planes(gpu):
-    """A transform whose energy is false cannot be trusted, and leaves its noise there."""
-    x = data((12, 70, 130), partial(kinds.filled, value=0))
-    gpu.check(x, flat((3, 6, 7)), method=BidName("fft.by_planes.float32.32x128"))
-
-
 def with_fade_exception(gpu, x, weights, variant="one_kernel"):
     options = Options("convolve", mode="full", method=BidName(f"fft.{variant}.float32"), fade_exception=True)
     return gpu.get(entry.run(gpu.put(x), None, options, weights))

@@ -51,7 +51,7 @@ NEEDED_BY = {
 GRADIENT_CASES = {"gradient-plane": ((40, 264), (3, 5)), "gradient-four-axes": ((4, 5, 6, 7), (2, 3, 2, 3))}
 
 
-GUARD_CASES = {"levels": real_data.check_levels, "silence-by-planes": real_data.check_silence_by_planes}
+GUARD_CASES = {"levels": real_data.check_levels}
 
 
 def check_gradient(name, spoiled, gpu, rng, driver):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from gpu.real_data import data, infinities, spikes
-from gpu.watch import watching
+from gpu.watch import counting_marks, watching
 from native.clauses import Expected
 
 from faltung._bench import kinds
@@ -55,6 +55,11 @@ def arrays(whole, name):
     return x, weights.astype(whole.dtype)
 
 
+def with_fade_exception(gpu, x, weights, whole):
+    options = Options("correlate", mode=whole.mode, method=whole.method, fade_exception=True)
+    return gpu.get(entry.run(gpu.put(x), None, options, gpu.put(weights)))
+
+
 @pytest.mark.parametrize("whole", [LINE, PLANE, WIDE_PLANE, COMPLEX_LINE], ids=lambda whole: whole.tile)
 @pytest.mark.parametrize("name", DATA)
 def test_every_tail_is_kept(gpu, whole, name):
@@ -72,9 +77,35 @@ def test_every_tail_is_kept(gpu, whole, name):
 def test_a_fade_is_excused_by_its_group(gpu, changes):
     x, weights = data(LINE.shape, *changes), kinds.disc(LINE.taps).astype("float32")
     with watching(fallback=False):
-        options = Options("correlate", mode="full", method=LINE.method, fade_exception=True)
-        result = gpu.get(entry.run(gpu.put(x), None, options, gpu.put(weights)))
+        result = with_fade_exception(gpu, x, weights, LINE)
     Expected(x, weights, "full").assert_fade_exception(result, is_full=True)
+
+
+def comb(x, rng):
+    x[..., 1::2] = 0
+
+
+def patch(x, rng):
+    inside = tuple(slice(n // 3, n // 2) for n in x.shape)
+    x[...], x[inside] = 0, x[inside].copy()
+
+
+@pytest.mark.parametrize("whole", [LINE, PLANE], ids=lambda whole: whole.tile)
+@pytest.mark.parametrize("kind", [kinds.mask, comb, patch, partial(kinds.sparse, share=0.02)])
+class TestWeightsWithGapsOfTheirOwn:
+    def test_nan_and_zeros_follow_their_support(self, gpu, whole, kind):
+        x, weights = data(whole.shape, kind), data(whole.taps, kind)
+        x.flat[x.size // 3] = np.nan
+        with watching(fallback=False):
+            result = gpu.run(x, weights, mode=whole.mode, method=whole.method, device_weights=True)
+        Expected(x, weights, whole.mode).assert_keeps_every_tail(result)
+
+    def test_the_exception_needs_no_direct_kernel(self, gpu, whole, kind):
+        x, weights = data(whole.shape, kind), data(whole.taps, kind)
+        with counting_marks() as shares:
+            result = with_fade_exception(gpu, x, weights, whole)
+        Expected(x, weights, whole.mode).assert_fade_exception(result, is_full=whole.mode == "full")
+        assert shares == [0]
 
 
 @pytest.mark.parametrize("name", ["noise", "beads", "blobs", "all at once"])

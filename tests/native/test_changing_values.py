@@ -10,6 +10,7 @@ from faltung._arrays.numpy import numpy_dtype
 from faltung._call.operands import fingerprint
 from faltung._core.cache import LRUCache
 from faltung._execute import executor
+from faltung._gpu.card import Compiled
 
 
 def test_new_weights_are_only_bound(place, rng, monkeypatch):
@@ -17,6 +18,17 @@ def test_new_weights_are_only_bound(place, rng, monkeypatch):
     place.check(x, noise(rng, 16))
     monkeypatch.setattr(executor, "_prepare", lambda *arguments: pytest.fail("the call was prepared again"))
     place.check(x, noise(rng, 16))
+
+
+@pytest.mark.parametrize("method", ["direct", "fft"])
+def test_weights_elsewhere_on_the_gpu_share_their_launches(gpu, rng, monkeypatch, method):
+    x, kernels = noise(rng, 5000), noise(rng, (3, 200))
+    on_gpu = gpu.put(x), *map(gpu.put, kernels)
+    faltung.correlate(*on_gpu[:2], method=method)
+    monkeypatch.setattr(Compiled, "prepared", lambda *arguments: pytest.fail("a launch was prepared again"))
+    for index in 1, 2, 0:
+        result = faltung.correlate(on_gpu[0], on_gpu[1 + index], method=method)
+        oracle.assert_matches(gpu.get(result), x, kernels[index])
 
 
 def test_each_set_of_weights_has_its_own_zeros_range_and_cval(rng):
@@ -74,3 +86,12 @@ def test_a_cache_does_not_hold_on_to_a_borrowed_key(rng):
     assert cache[fingerprint("weights", weights, borrow=True)] == "first"
     weights[1] += 1
     assert cache[fingerprint("weights", weights, borrow=True)] is None
+
+
+def test_small_entries_do_not_evict_two_oversized_ones_that_take_turns():
+    cache = LRUCache(800)
+    for key in "first", "second":
+        cache.put(key, key, 10_000)
+    for turn, key in enumerate(["first", "second"] * 3):
+        assert cache[key] == key
+        cache.put(turn, "small", 1)

@@ -27,24 +27,20 @@ from faltung._gpu.tile import (
 # Each factor is one chain of float32 additions, and their errors add up.
 _MOST_TAPS = 132
 
-
-# A compile takes longer than thousands of calls on this many sums. So those have their factors filled up with
-# zeros to one of a few lengths, unless they are so short that there are few anyway.
-_MOST_PADDED_SUMS = 1 << 23
+# A compile takes longer than ten thousand calls that are this small and quick. So those have their factors
+# filled up with zeros to one of a few lengths, unless they are so short that there are few anyway.
+_MOST_PADDED_SUMS, _MOST_PADDED_SECONDS = 1 << 23, 8e-5
 _PADDED_TAPS = 24, 48, 80
 _MOST_UNPADDED_TAPS = 5
 
 
-def bids(problem: Problem, card: Card) -> list[Bid]:
+def bids(problem: Problem, card: Card) -> Iterator[Bid]:
     if not problem.separable:
-        return []
-    exact = []
+        return
+    yield from _padded_bids(problem, card)
     if sum(axis.taps for axis in problem.axes if axis.taps > 1) <= _MOST_TAPS:
         found = [launch for frame in frames(problem) for launch in _launches(frame, card)]
-        exact = offer(problem, [each for each in found if each], card, "separable")
-    padded = _padded_bids(problem, card)
-    # It stands in for the exact kernel, and wins or loses against other methods as that would.
-    return [bid._replace(seconds=min(each.seconds for each in (bid, *exact))) for bid in padded] + exact
+        yield from offer(problem, [each for each in found if each], card, "separable")
 
 
 def _padded_bids(problem: Problem, card: Card) -> list[Bid]:
@@ -69,8 +65,11 @@ def _padded_bids(problem: Problem, card: Card) -> list[Bid]:
         weights = [np.pad(factor, (lead, taps - lead - axis.taps)) for factor, lead, axis in factors]
         return bid.bind(values._replace(weights=tuple(weights)))
 
-    offers = offer(padded, [each for each in found if each], card, "separable")
-    return [bid._replace(name="padded_separable", bind=partial(bind, bid)) for bid in offers]
+    return [
+        bid._replace(name="padded_separable", bind=partial(bind, bid), is_unrivalled=True)
+        for bid in offer(padded, [each for each in found if each], card, "separable")
+        if bid.seconds <= _MOST_PADDED_SECONDS
+    ]
 
 
 def _launches(frame: Frame, card: Card, pads_factors: bool = False) -> Iterator[LaunchConfig | None]:

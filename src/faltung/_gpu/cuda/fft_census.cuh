@@ -6,12 +6,13 @@
 #include "fft_digits.cuh"
 #include "fft_tally.cuh"
 
-enum Flag : uint8 { has_excluded = 1, has_pending = 2 };
+enum Flag : uint8 { has_excluded = 1, has_pending = 2, has_faulty = 4 };
 
 // Of a word, in each tile. Each is written only where its flag is set.
 struct Particulars {
   uint32 excluded[tiles_per_transform];  // samples
   uint32 pending[tiles_per_transform];   // results that lack a witness
+  uint32 faulty[tiles_per_transform];    // those of them for which none would do
   int floor;                             // the `upper_half` of what one must exceed
 };
 
@@ -32,6 +33,9 @@ class Census : public Round {
   }
   DEVICE uint32 pending(int index, int which) const {
     return flags(index) & has_pending ? particulars(index).pending[which] : 0;
+  }
+  DEVICE uint32 faulty(int index, int which) const {
+    return Config::fade_exception && flags(index) & has_faulty ? particulars(index).faulty[which] : 0;
   }
   DEVICE Real floor(int index) const { return from_upper_half(least(particulars(index).floor, tally.floor)); }
 
@@ -60,7 +64,7 @@ class Census : public Round {
 
   // The store step leaves results to the guard's other kernels, whose witnesses must exceed `floor`. Where
   // that was a guess, the highest that any thread was `sure` of will do. The whole warp must call it.
-  DEVICE void defer(Slots results, Real floor, Real sure, Real loud, int thread) const {
+  DEVICE void defer(Slots results, Slots faulty, Real floor, Real sure, Real loud, int thread) const {
     const auto rounded_up = [](Real size) { return upper_half(max_lanes(size) * (1 + 0x1p-19)); };
     const int highest = rounded_up(sure);
     if (threadIdx.x % warp_size == 0) atomicMax(&tally.floor, highest);
@@ -73,6 +77,11 @@ class Census : public Round {
       flags(own_index(thread)) |= has_pending;
       tally.loud = loud;
       tally.any_pending = true;
+    }
+    if (!Config::fade_exception || !__any_sync(full_warp_mask, faulty != 0)) return;
+    if (const Words words = transposed(faulty)) {
+      split(words, particulars(own_index(thread)).faulty);
+      flags(own_index(thread)) |= has_faulty;
     }
   }
 

@@ -144,8 +144,8 @@ DEVICE Verdict judge(const Dilation& windows) {
     verdict.chore.touched = windows.holding(excluded, open);
     verdict.raw = open & ~verdict.chore.touched;
   }
-  if (pending && census.may_excuse() && is_finite(census.floor(index)))
-    pending &= ~windows.holding(census.is_one_group() ? nonzero : loud, pending);
+  if (const uint32 excusable = census.may_excuse() ? pending & ~census.faulty(index, span.which) : 0)
+    pending &= ~windows.holding(census.is_one_group() ? nonzero : loud, excusable);
   if (suspects && census.has_later()) {
     census.particulars(index).pending[span.which] = pending;
     const uint32 crowded = pending & windows.crowded();

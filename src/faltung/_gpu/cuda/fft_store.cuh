@@ -110,8 +110,8 @@ DEVICE void store_or_defer(Points& points, Inspection inspection, Energy<double>
   const Slots pending =
       census.is_holed() ? all_suspects : inspection.without_witness(found, x, weights, loud);
   if (Config::has_census && is_finite(scale.noise)) {
-    const Real least = found.faulty ? infinity<Real>() : found.shortfall;
-    census.defer(pending, fmax(found.threshold, least), fmax(found.sure, least), loud, thread);
+    census.defer(pending, found.faulty, fmax(found.threshold, found.shortfall),
+                 fmax(found.sure, found.shortfall), loud, thread);
   } else {
     inspection.mark_tiles(pending);
   }

@@ -68,7 +68,7 @@ class Census:
         tiles, words = transform.tiles_per_transform, self._words * transform.rounds
         parts = (
             words,
-            words * (8 * tiles + 4),
+            words * (12 * tiles + 4),
             tiles * _KINDS * self._mask_words * 33 // 8,
             self._segments * (_SEGMENT_BYTES + 4 * self._segment_words),
             tiles * self._patches * self.patch_rows * _CHORE_BYTES,
