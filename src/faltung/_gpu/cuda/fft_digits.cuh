@@ -1,5 +1,5 @@
-// A tile that is larger than a block, as digits above a box. Each digit is a DFT of any
-// radix up to 32, along one side. The box has a power of two along each side, and one block transforms it.
+// A tile that is larger than a block, as digits above a box. Each digit is a DFT of any radix up to 32,
+// along one side. The box has a power of two along each side, and one block transforms it.
 //
 //     160 x 576 x 512  =  (20 x 8) x (18 x 32) x (16 x 32)        digits 20, 18 and 16; a box of 8 x 32 x 32
 //

@@ -1,8 +1,7 @@
 // The top pass of tiles that are larger than a block. It meets x or the weights on the way in, and the guard
 // and out on the way back.
 //
-//     x --outer--> scratch --middle...--> inner: forward, multiply, inverse --middle...--> scratch --outer-->
-//     out
+//     x --outer--> --middle...--> inner: forward, multiply, inverse --middle...--> --outer--> out
 //
 // A thread's points lie far apart but its neighbours' are adjacent, so every access coalesces and nothing is
 // exchanged.

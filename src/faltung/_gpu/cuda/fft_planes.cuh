@@ -1,7 +1,6 @@
 // A volume under a kernel of a few planes: FFTs within each plane, and a direct sum along the depth.
 //
-//     x --stage 0: forward--> scratch --stage 1: sum over planes, in place--> scratch --stage 2: inverse-->
-//     out
+//     x --stage 0: forward--> scratch --stage 1: sum over planes--> scratch --stage 2: inverse--> out
 //
 // A tile then needs no halo along the depth, where a 3-D transform of bearable size would be half halo.
 // Scratch holds a column of planes for each transform of the batch, in the order of `spectrum_offset`.
