@@ -176,6 +176,22 @@ def test_noise_leaves_nothing_to_the_direct_kernel(gpu, tile, probed):
     assert shares == [0]
 
 
+@pytest.mark.parametrize("variant", ["one_kernel", "by_planes", "in_passes"])
+@pytest.mark.parametrize("changes", [[], [FEW_NAN, infinities]], ids=["noise", "not finite"])
+def test_weights_of_zero_leave_nothing_to_the_direct_kernel(gpu, variant, changes):
+    x, method = data(VOLUME, *changes), BidName(f"fft.{variant}.float32")
+    with counting_marks() as shares:
+        result = gpu.run(x, np.zeros((7, 8, 9)), method=method)
+    assert shares == [0] and not result.any()
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf])
+def test_a_weight_that_is_not_finite_reaches_all_of_its_own_results(gpu, odd):
+    x, weights = data((2, 9000)), flat((2, 3001)).astype("float32")
+    weights[1, 2900] = odd
+    gpu.check(x, weights, axes=1, method=BidName("fft.in_passes"), device_weights=True)
+
+
 @pytest.mark.parametrize("variant", ["by_planes", "in_passes"])
 def test_small_integers_leave_nothing_to_the_direct_kernel(gpu, rng, variant):
     x, weights = rng.integers(-99, 99, (12, 50, 50), np.int32), rng.integers(-9, 9, (3, 9, 9), np.int32)

@@ -14,7 +14,7 @@ from faltung._bench import kinds
 from faltung._call.options import Options
 from faltung._core.planner import BidName
 from faltung._front import entry
-from faltung._gpu.fft import digits
+from faltung._gpu.fft import census, digits
 
 
 class Whole(NamedTuple):
@@ -79,6 +79,17 @@ def test_a_fade_is_excused_by_its_group(gpu, changes):
     with watching(fallback=False):
         result = with_fade_exception(gpu, x, weights, LINE)
     Expected(x, weights, "full").assert_fade_exception(result, is_full=True)
+
+
+@pytest.mark.parametrize("whole", [LINE, PLANE], ids=lambda whole: whole.tile)
+@pytest.mark.parametrize("sizes", [[1e6], [1e5, 1e7], [1e8, 1e16, 1e30]], ids=str)
+def test_a_round_stands_in_for_the_products_of_outliers(gpu, rng, monkeypatch, whole, sizes):
+    monkeypatch.setattr(census, "_TAPS_BEYOND_PRODUCTS", 0)
+    x, weights = data(whole.shape), kinds.disc(whole.taps).astype("float32")
+    x.flat[rng.integers(x.size, size=len(sizes))] = sizes
+    with watching(fallback=False):
+        result = with_fade_exception(gpu, x, weights, whole)
+    Expected(x, weights, whole.mode).assert_fade_exception(result, is_full=whole.mode == "full")
 
 
 def comb(x, rng):

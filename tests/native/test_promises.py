@@ -232,3 +232,9 @@ def test_an_fft_does_not_show(place, size):
     assert np.isnan(filtered(1, (50, 50), np.nan, 1)).sum() == 225
     assert filtered(1, (0, 0), 1e22, 1)[40, 40] == pytest.approx(225, 2e-6)
     assert_array_equal(np.sign(filtered(0, (50, 50), 7, 0.1)), np.pad(np.ones((15, 15)), (50, size - 51)))
+
+
+def test_one_nan_weight_spoils_all_of_its_own_results_and_no_others(place, rng):
+    x, weights = rng.standard_normal((2, 3, 300), np.float32), rng.standard_normal((2, 2, 70), np.float32)
+    weights[1, 1, 69] = np.nan
+    place.check(x, weights, axes=(1, 2), mode="full")

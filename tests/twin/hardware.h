@@ -103,7 +103,11 @@ T atomicAdd(T* target, T value) {
   return before;
 }
 
-inline void atomicOr(unsigned long long* target, unsigned long long value) { *target |= value; }
+template <class T>
+void atomicOr(T* target, T value) {
+  *target |= value;
+}
+inline void atomicAnd(unsigned* target, unsigned value) { *target &= value; }
 inline void atomicMax(int* target, int value) { *target = value > *target ? value : *target; }
 
 // ---- Memory ----

@@ -87,7 +87,10 @@ class _EachResult(Reference):
         rounding, underflow = _PROMISED[limits.bits] * gain, float(limits.tiny) * max(gain, 1)
         peaks = np.concatenate([_peaks(host, case, sizes, box).ravel() for box in self._boxes])
         self._at_the_loudest = rounding * float(sizes.max())
-        if case.promise == "fade":
+        if case.promise == "fade" and case.taps > prod(x.shape[axis] for axis in case.filtered):
+            # The exception goes by the larger input, so here x's samples count as the weights.
+            allowed = _PROMISED[limits.bits] * sizes.sum(case.filtered, float).max() * abs(case.kernel).max()
+        elif case.promise == "fade":
             allowed = rounding * _tops_of_groups(sizes, peaks)
         else:
             allowed = np.minimum(_OWN_SHARE[limits.bits] * self._magnitudes, self._at_the_loudest)

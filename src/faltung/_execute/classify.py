@@ -100,6 +100,8 @@ class Classified:
         else:
             dense = outer(self._stated_factors()) if len(self.weights) > 1 else self._oriented(0)
             weights = (dense.astype(dtype, "C").ravel(),)
+            if not problem.finite_weights and not dtypes.is_complex(dtype):
+                _keep_only_nan(weights[0].reshape(-1, problem.taps))
         operands: Any = self.operands and {name: self._packed(each) for name, each in self.operands.items()}
         return Values(weights, self._cval, operands)
 
@@ -158,6 +160,12 @@ def _orientation(spec: Spec, axes: Sequence[int], stored: Sequence[int]) -> tupl
     flips = tuple([slice(None, None, -1 if axis in spec.axes else 1) for axis in axes]) if spec.flip else ()
     transposition = [axes.index(axis) for axis in stored if axis in axes]
     return flips, transposition if transposition != sorted(transposition) else None
+
+
+def _keep_only_nan(kernels: NDArray[Any]) -> None:
+    """One NaN weight makes every result NaN. Zeros in the others' place cost nothing, however many."""
+    spoiled = np.isnan(kernels).any(1)
+    kernels[spoiled, 0], kernels[spoiled, 1:] = np.nan, 0
 
 
 def _placement(operand: Operand) -> Placement:

@@ -132,6 +132,18 @@ DEVICE Range live_taps(const Problem& problem, int number, const Position& origi
   return {taps.first / panel * panel, taps.end};
 }
 
+// Whether a weight is NaN, and so every sum. Looking costs next to nothing beside the sums.
+OUT_OF_LINE bool any_nan_weight(const Problem& problem, Weights weights, Position origin) {
+  if constexpr (!Config::many_panels || is_complex<Accumulator> || Config::exact_integer) return false;
+  const Index rows = problem.axes[row_axis].taps, columns = problem.axes[column_axis].taps;
+  bool found = false;
+#pragma unroll 4
+  for (Index tap = threadIdx.x; tap < problem.axes[depth_axis].taps * rows * columns; tap += threads_per_tile)
+    found |= is_nan(
+        weight_at(problem, weights, origin, tap / columns / rows, tap / columns % rows, tap % columns));
+  return __syncthreads_or(found);
+}
+
 DEVICE PartialSums sum_panels(const Input* x, const Problem& problem, const Weights& weights,
                               const Position& origin, Mark mark, Workspace& shared) {
   if constexpr (!Config::many_panels) return sum_panel(x, problem, weights, origin, 0, 0, 0, shared);
@@ -161,6 +173,10 @@ DEVICE void filter_tile(const Input* x, Output* out, const Problem& problem, con
   PartialSums tile;
   if constexpr (in_one_tap_block) {
     tile = sum_tap_block(x, problem, taps, origin, shared);
+  } else if (mark == marked && any_nan_weight(problem, locate(taps), origin)) {
+    Sums::for_each([&](int down, int across) {
+      tile.sums.at[down][across] = convert<Accumulator>(infinity<float>() * 0);
+    });
   } else {
     tile = sum_panels(x, problem, locate(taps), origin, mark, shared);
   }

@@ -54,7 +54,8 @@ class Census : public Round {
     if (Config::has_census && is_finite(weight_energy)) {
       if (__any_sync(full_warp_mask, least == 0)) count_zeros(points, peeled);
       // Outliers are too few to reach every lane of a warp, so the least of the lanes' peaks is not one.
-      const Real cut = -max_lanes(peak > 0 ? -peak : -infinity<Real>()) * Real(Config::excluded_ratio);
+      Real cut = -max_lanes(peak > 0 ? -peak : -infinity<Real>()) * Real(Config::excluded_ratio);
+      if (Config::fade_exception && guard.rounds.keeps_outliers) cut = infinity<Real>();
       if (__any_sync(full_warp_mask, peak > cut || !is_finite(total) || peeled))
         peak = exclude(points, thread, cut, peeled);
     }

@@ -33,7 +33,8 @@ struct Scale {
 DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak) {
   constexpr double per_part = Config::is_hermitian ? 1 : 0.5;
   constexpr double size = Config::tile_points, tiny = Config::least_square, huge = 1 / tiny;
-  if (spectral.input == 0 && is_finite(weight_energy)) return {0, 0, 0, 1, 0};
+  const bool has_no_weights = weight_energy == 0 && is_finite(spectral.input) && !Config::mask_nan;
+  if (has_no_weights || (spectral.input == 0 && is_finite(weight_energy))) return {0, 0, 0, 1, 0};
   // Squares below this may have underflowed, so they count as this much.
   const double faintest = tiny / least(weight_energy, 1.0),
                samples = spectral.input * (per_part / size / size);

@@ -83,12 +83,16 @@ DEVICE void mask_samples(const Span& span, const Rounds& rounds, int first_word)
     const Mask mask = span.mask(Kind(kind));
     const uint32 summary = __ballot_sync(full_warp_mask, own[kind] != 0);
     mask.words[word] = own[kind];
-    if (lane == 0) mask.summary[word / 32] = summary;
+    if (lane > 0) continue;
+    mask.summary[word / 32] = summary;
+    const uint32 bit = 1u << word / 32 % 32;
+    summary ? atomicOr(mask.outline + word / 1024, bit) : atomicAnd(mask.outline + word / 1024, ~bit);
   }
   const bool any = own[nonzero];
   span.census.tally.samples.include(0, {plane, plane + any});
   span.census.tally.samples.include(1, {row, row + any});
-  span.census.tally.samples.include(2, {column, column + 32 * any});
+  span.census.tally.samples.include(
+      2, {column + __ffs(own[nonzero]) - 1, any ? column + 32 - __clz(own[nonzero]) : 0});
   if constexpr (Config::fade_exception) {
 #pragma unroll
     for (int n = 0; n < bin_words; ++n) {

@@ -68,7 +68,9 @@ DEVICE complex128 weighted_energy(const double* energies, const Energy<double>* 
   const int tap = threadIdx.x % warp_size;
   const double samples = tap < depth_taps ? energies[tap] : 0;
   const double weights = tap < depth_taps ? weight_energies[tap].input : 0, total = sum_lanes(weights);
-  return {sum_lanes(samples * (weights / total) + (samples != 0 && weights != 0 ? 0x1p-1000 : 0)), total};
+  return {sum_lanes(samples * (total == 0 ? 0 : weights / total) +
+                    (samples != 0 && weights != 0 ? 0x1p-1000 : 0)),
+          total};
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)

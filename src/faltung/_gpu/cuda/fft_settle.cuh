@@ -26,14 +26,12 @@ struct MaskRow {
     return __funnelshift_r(word(column >> 5), word((column >> 5) + 1), column);
   }
 
-  DEVICE bool any_word(int low, int high) const {
-    low = line + greatest(low, 0), high = line + least(high, words);
-    bool found = false;
-#pragma unroll 1
-    for (int at = low & -32; low < high && at < high; at += 32)
-      found |= (mask.summary[at / 32] & bits_between(low - at, high - at)) != 0;
-    return found;
+  // The first word from `low` on that is not zero, or at least `high`.
+  DEVICE int next(int low, int high) const {
+    const int stop = line + least(high, words), at = mask.next(line + greatest(low, 0), stop);
+    return at < stop ? at - line : high;
   }
+  DEVICE bool any_word(int low, int high) const { return next(low, high) < high; }
 
   // A bit for each of the 32 runs of `length` that start from `column` on: whether it holds a sample.
   DEVICE uint32 reached(int column, int length) const {
@@ -72,20 +70,45 @@ struct Dilation {
   DEVICE uint32 holding(Kind kind, uint32 wanted) const {
     const Range planes = span.reach(0, plane), rows = span.reach(1, row), columns = span.reach(2, column, 32);
     if (columns.end <= columns.first) return 0;
-    const int per_row = span.segments_per_row(), start = column - 32 * rounds.first[2];
-    const int first = greatest<int>(columns.first - column - 31, 0) / segment_taps,
-              end = least<int>(ceil_div(columns.end - column, segment_taps), per_row);
+    const Mask mask = span.mask(kind);
     uint32 missed = wanted;
 #pragma unroll 1
     for (int depth = planes.first; depth < planes.end && missed; ++depth) {
+      const int top = span.line(depth, 0), stop = span.line(depth, rows.end - 1) + rounds.extent[2];
+      const int line_of_top = (depth - plane) * span.axis(1).taps - row;
 #pragma unroll 1
-      for (int down = rows.first; down < rows.end && missed; ++down) {
-        const MaskRow samples = {span.mask(kind), span.line(depth, down), rounds.extent[2]};
-        const int line = (depth - plane) * span.axis(1).taps + down - row;
-#pragma unroll 1
-        for (int n = first; n < end && missed; ++n)
-          missed &= ~under_segment(samples, start + n * segment_taps, line * per_row + n, missed);
+      for (int down = rows.first; missed; ++down) {
+        const int word = mask.next(span.line(depth, down), stop);
+        down = word < stop ? word - top >> rounds.pitch_bits : rows.end;
+        while (down < rows.end && falls_short(line_of_top + down, columns)) ++down;
+        if (down >= rows.end) break;
+        missed &= ~under_line({mask, span.line(depth, down), rounds.extent[2]}, line_of_top + down, columns,
+                              missed);
       }
+    }
+    return wanted & ~missed;
+  }
+
+  // A quick test for the many lines of a round kernel that pass by a corner of the samples.
+  DEVICE bool falls_short(int line, Range columns) const {
+    if (span.axis(2).taps > segment_taps) return false;
+    const Segment hull = span.segment(line);
+    return hull.count == 0 || column + hull.first >= columns.end ||
+           column + hull.first + hull.count + 31 <= columns.first;
+  }
+
+  // The same under one line of the kernel. Its segments that lie over no sample are passed over.
+  DEVICE uint32 under_line(const MaskRow& samples, int line, Range columns, uint32 wanted) const {
+    const int per_row = span.segments_per_row(), start = column - 32 * rounds.first[2];
+    if (per_row == 1) return under_segment(samples, start, line, wanted);
+    const int end = ceil_div(columns.end, 32) - rounds.first[2];
+    uint32 missed = wanted;
+#pragma unroll 1
+    for (int n = greatest<int>(columns.first - column - 31, 0) / segment_taps; missed; ++n) {
+      const int word = samples.next(start + n * segment_taps >> 5, end);
+      n = greatest(n, (32 * word - start - 31) / segment_taps);
+      if (word >= end || n >= per_row) break;
+      missed &= ~under_segment(samples, start + n * segment_taps, line * per_row + n, missed);
     }
     return wanted & ~missed;
   }

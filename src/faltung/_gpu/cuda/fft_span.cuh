@@ -17,9 +17,23 @@ DEVICE int index_of(int plane, int row, int column) { return plane << depth_bit 
 
 enum Kind { nonzero, loud, not_a_number, excluded, kinds };
 
-// A bit for each sample of one kind. Its summary has a bit for each word that is not zero.
+// A bit for each sample of one kind. The summary has a bit for each word that is not zero, and the outline
+// one for each such word of the summary.
 struct Mask {
-  uint32 *words, *summary;
+  uint32 *words, *summary, *outline;
+
+  // The first word from `at` on that is not zero, or at least `stop`.
+  DEVICE int next(int at, int stop) const {
+#pragma unroll 1
+    while (at < stop) {
+      const uint32 groups = outline[at >> 10] >> (at >> 5 & 31);
+      if (groups & 1) {
+        if (const uint32 near = summary[at >> 5] >> (at & 31)) return at + __ffs(near) - 1;
+      }
+      at = groups > 1 ? (at & -32) + 32 * __ffs(groups >> 1) : (at | 1023) + 1;
+    }
+    return at;
+  }
 };
 
 // Up to `segment_taps` taps along one row of the kernel. Its support has a bit for each that is not zero.
@@ -52,9 +66,9 @@ class Span {
   DEVICE const Axis& axis(int side) const { return problem.axes[depth_axis + side]; }
 
   DEVICE Mask mask(Kind kind) const {
-    const uint32 size = rounds.mask_words + rounds.mask_words / 32;
+    const uint32 count = rounds.mask_words, size = count + count / 32 + count / 1024 + 1;
     uint32* words = notes->at<uint32>(rounds.masks_at) + (int64(number) * kinds + kind) * size;
-    return {words, words + rounds.mask_words};
+    return {words, words + count, words + count + count / 32};
   }
 
   // The masks' word for the first column of a row in their box.

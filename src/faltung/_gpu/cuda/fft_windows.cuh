@@ -1,5 +1,5 @@
 // Sums over the few samples of a patch's windows that a mask picks out. A warp takes the patch, and a lane
-// one column of it. An empty window costs a look at one bit for every 32 taps.
+// one column of it. An empty window costs a look or two for each plane.
 
 #pragma once
 
@@ -36,30 +36,24 @@ class Windows {
     const Range planes = span.reach(0, patch.plane), rows = span.reach(1, patch.row, patch_rows),
                 columns = span.reach(2, patch.column, 32);
     if (planes.end <= planes.first || rows.end <= rows.first || columns.end <= columns.first) return 0;
-    // A lane looks at one word of the summary, in a stretch of the mask. That is part of a row; or where rows
-    // are short, all the rows of a plane, with the same columns picked out of each.
-    const bool by_plane = rounds.pitch_bits < 5;
     const int left = columns.first / 32 - rounds.first[2],
               right = ceil_div(columns.end, 32) - rounds.first[2];
-    const int per_plane = by_plane ? 1 : rows.end - rows.first;
-    const int length = by_plane ? rows.end - rows.first << rounds.pitch_bits : right - left;
-    const uint32 in_columns =
-        by_plane ? bits_between(left, right) * (~0u / bits_between(0, 1 << rounds.pitch_bits)) : ~0u;
-    const int per_stretch = (length + 62) / 32, items = (planes.end - planes.first) * per_plane * per_stretch;
+    const auto stop = [&](int plane) { return span.line(plane, rows.end - 1) + right; };
 
     int budget = rounds.most_products;
 #pragma unroll 1
-    for (int base = 0; base < items; base += warp_size) {
-      const int item = base + lane, stretch = item / per_stretch, plane = planes.first + stretch / per_plane;
-      const int low = span.line(plane, rows.first + stretch % per_plane) + (by_plane ? 0 : left);
-      const int first = (low & -32) + 32 * (item % per_stretch);
-      const uint32 wanted = item < items ? bits_between(low - first, low + length - first) & in_columns : 0;
-      const uint32 hits = wanted ? mask.summary[first / 32] & wanted : 0;
-      for (uint32 due = __ballot_sync(full_warp_mask, hits != 0); due; due &= due - 1) {
-        const int next = __ffs(due) - 1;
-        add_words(mask, from_lane(plane, next), from_lane(first, next), from_lane(hits, next), sums, open,
-                  excusing, budget);
-        if (budget < 0 || !__any_sync(full_warp_mask, open)) return open;
+    for (int base = planes.first; base < planes.end; base += warp_size) {
+      // Each lane looks for the first sample of a plane.
+      const int end = base + lane < planes.end ? stop(base + lane) : 0;
+      const int first = mask.next(span.line(base + lane, rows.first) + left, end);
+      for (uint32 due = __ballot_sync(full_warp_mask, first < end); due; due &= due - 1) {
+        const int plane = base + __ffs(due) - 1;
+#pragma unroll 1
+        for (int at = from_lane(first, plane - base); at < stop(plane);
+             at = mask.next(at + 32, stop(plane))) {
+          add_words(mask, plane, at, stop(plane), sums, open, excusing, budget);
+          if (budget < 0 || !__any_sync(full_warp_mask, open)) return open;
+        }
       }
     }
     return 0;
@@ -75,15 +69,15 @@ class Windows {
   const StoredWeight* const kernel;
   const int lane = threadIdx.x % warp_size;
 
-  // Those of the 32 words from `first` on that are among the `hits`. Each one's samples load a turn ahead.
-  DEVICE void add_words(const Mask& mask, int plane, int first, uint32 hits, Sums& sums, uint32& open,
+  // Up to 32 words, from `first` on. Each one's samples load a turn ahead.
+  DEVICE void add_words(const Mask& mask, int plane, int first, int stop, Sums& sums, uint32& open,
                         Real excusing, int& budget) const {
     const int within = first + lane - span.line(plane, rounds.first[1]), down = within >> rounds.pitch_bits;
     const int row = rounds.first[1] + down,
               column = 32 * (rounds.first[2] + within - (down << rounds.pitch_bits));
     const uint32 in_reach =
         bits_between(patch.column - column, patch.column - column + span.axis(2).taps + 31);
-    const uint32 picked = hits >> lane & 1 ? mask.words[first + lane] & in_reach : 0;
+    const uint32 picked = first + lane < stop ? mask.words[first + lane] & in_reach : 0;
     const auto load = [&](uint32 due) {
       const int next = __ffs(due) - 1;
       return due ? span.sample(span.samples(plane, from_lane(row, next)), from_lane(column, next) + lane)

@@ -22,8 +22,10 @@ _KINDS, _SEGMENT_TAPS = 4, 1024
 _TAPS_PER_PRODUCT, _FEWEST_PRODUCTS, _MOST_PRODUCTS = 8, 256, 4096
 # A transform costs each of its points more than this many such products.
 _PRODUCTS_PER_POINT = 4
-# A few faint samples are not worth a second round.
-_POINTS_PER_FAINT = 512
+# A few faint samples are not worth a second round, unless their windows have more taps than a warp can add.
+_POINTS_PER_FAINT, _TAPS_WORTH_ANY_ROUND = 512, 1 << 16
+# Under this many taps, a few outliers' products cost more than the round that the fade exception allows.
+_TAPS_BEYOND_PRODUCTS = 1 << 19
 # With so many NaN to a window, hardly any window is without one.
 _HOLES_PER_WINDOW = 4
 
@@ -69,7 +71,7 @@ class Census:
         parts = (
             words,
             words * (12 * tiles + 4),
-            tiles * _KINDS * self._mask_words * 33 // 8,
+            tiles * _KINDS * 4 * (self._mask_words * 33 // 32 + self._mask_words // 1024 + 1),
             self._segments * (_SEGMENT_BYTES + 4 * self._segment_words),
             tiles * self._patches * self.patch_rows * _CHORE_BYTES,
             tiles * self._patches * 4,
@@ -106,8 +108,9 @@ class Census:
             *(number, transform.rounds, self.batch_size, self._words),
             max(samples - _PRODUCTS_PER_POINT * samples // taps, 1),
             max(_HOLES_PER_WINDOW * samples // taps, 1),
-            32 * self._words // _POINTS_PER_FAINT,
+            32 * self._words // _POINTS_PER_FAINT if taps < _TAPS_WORTH_ANY_ROUND else 1,
             min(max(int(taps / _TAPS_PER_PRODUCT), _FEWEST_PRODUCTS), _MOST_PRODUCTS),
+            number == 0 and taps >= _TAPS_BEYOND_PRODUCTS,
             *(*self._first, *self._extent, self._pitch_bits, self._mask_words, self._segments),
             *(*divisor(self._patches), *divisor(self._across), *divisor(self._down)),
         ]
@@ -115,4 +118,4 @@ class Census:
 
 
 # For a transform that one block holds.
-NO_ROUNDS = np.zeros(1, "V160")
+NO_ROUNDS = np.zeros(1, "V176")
