@@ -18,9 +18,12 @@ from faltung._core.guard import FAINT, OUTLIER_SHARE
 from faltung._cpu.builder import Code, Value
 from faltung._cpu.fft.part import subroutine
 from faltung._cpu.fft.records import Spectrum, Variant, Witnesses
+from faltung._cpu.fft.suspects import Check
+from faltung._cpu.fft.tiling import VALUES_PER_RUN
 from faltung._cpu.fft.witnesses import Judge
 
 _CUT_RATIO = 8  # from one level that peeling tries to the next
+_TERMS_PER_WINDOW = 256  # what finding its taps costs
 _STEPS_PER_ROUND = 8  # a step that makes no transform costs about this much less than a round
 
 
@@ -33,7 +36,7 @@ def emit_guard(code: Code, variant: Variant) -> None:
     code.finish(_Guard(variant, place).run(has_estimates != 0))
 
 
-class _Guard(Judge):
+class _Guard(Judge, Check):
     def run(self, has_estimates: Value) -> Value:
         code, state, pending = self.code, self.state, self.memory.pending
         state.has_carry.value, state.level_shift.value = 0, 0
@@ -92,6 +95,7 @@ class _Guard(Judge):
             self.report_loss()
             state.owes_norm.value = 1
             self._measure()
+            self._sum_edges()
         goes_on = code.variable((state.peak.value != 0) & (self.price(self.memory.pending) != 0))
         with code.when(goes_on.value), code.when(self.mark("nonzero", 0.0) <= most):
             self.list_marks()
@@ -104,6 +108,22 @@ class _Guard(Judge):
             with code.when(goes_on.value):
                 self.list_marks()
                 self._drop_loud(cut)
+
+    def _sum_edges(self) -> None:
+        """Under a large kernel, holes spare only the windows that lie mostly over padding. Those are cheap."""
+        code, pending = self.code, self.memory.pending
+        rounds = self.memory.round_price + self.memory.wide_round_price  # they are faint, and would take both
+        budget = code.variable(rounds.min(self.memory.direct_price) * VALUES_PER_RUN)
+        for is_summing in (False, True):
+            for word, first in self.words(pending):
+                with code.when(budget.value > 0):
+                    for bit in self.set_bits(word):
+                        if is_summing:
+                            self.put_one(first + bit, self.unpadded_sum(first + bit))
+                        else:
+                            budget.value -= self.terms_of(first + bit) + _TERMS_PER_WINDOW
+        with code.when(budget.value > 0):
+            self.clear(pending)
 
     def _no_less_than_any(self, level: Value) -> Value:
         """A level at which zeros are not loud."""

@@ -157,14 +157,21 @@ class Kernels:
         return self.spectra[name].records
 
     def _shifts(self, name: str) -> Array:
-        """A box takes a few doublings along each axis."""
-        supports, box = _DERIVED[name](self.weights), []
-        for taps, step in zip(supports.shape[1:], self._tap_steps, strict=True):
+        """A box takes a few doublings along each axis. This one is the least that holds every support."""
+        supports, box, start, volume = _DERIVED[name](self.weights), [], 0, 1
+        union = supports.any(0)
+        for axis, step in enumerate(self._tap_steps):
+            used = np.flatnonzero(union.any(tuple(set(range(union.ndim)) - {axis}))).tolist() or [0]
+            taps = used[-1] - used[0] + 1
             box += [min(1 << power, taps - (1 << power)) * step for power in range((taps - 1).bit_length())]
-        is_box, lists = supports.reshape(len(supports), -1).all(1), np.zeros((2, len(supports)), np.int64)
+            start, volume = start + used[0] * step, volume * taps
+        is_box = np.count_nonzero(supports.reshape(len(supports), -1), 1) == volume
+        lists = np.zeros((2, len(supports)), np.int64)
         if not is_box.all():
             lists[0, ~is_box], lists[1, ~is_box] = self._shifts_by_runs(supports[~is_box])
-        return self._table(*Shifts(self._keep(np.array(box, np.int64)), len(box), is_box, *lists))
+        return self._table(
+            *Shifts(start, self._keep(np.array(box or [0], np.int64)), len(box) or 1, is_box, *lists)
+        )
 
     def _shifts_by_runs(self, supports: Array) -> tuple[Any, Any]:
         """Any other shape takes two for each run, once the marks are doubled to over half its length."""

@@ -203,7 +203,9 @@ class Masks(Part):
                 source = (index == 0).select(memory.marks, memory.candidates)
                 self._double(memory.candidates, source, (shifts.box + index * WORD).load())
             for offset in code.range(0, memory.mask_bytes, _CHUNK_BYTES):
-                found = _chunk(memory.candidates + offset) & _chunk(memory.pending + offset)
+                found = self._shifted(memory.candidates, offset, shifts.box_start) & _chunk(
+                    memory.pending + offset
+                )
                 (memory.candidates + offset).store(found)
                 chunks.value += (found != 0).any().to("int64")
                 with code.when(shifts.is_box != 0):

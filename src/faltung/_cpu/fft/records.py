@@ -191,6 +191,7 @@ class Spectrum(NamedTuple, Generic[T]):
 class Shifts(NamedTuple, Generic[T]):
     """A dilation by a kernel's support."""
 
+    box_start: T  # the offset of its first tap
     box: T  # -> the bits of each doubling that makes up its bounding box
     box_length: T
     is_box: T  # or else:

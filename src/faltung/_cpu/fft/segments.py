@@ -119,17 +119,21 @@ class Selection(Masks):
             at = self.state.ranges.value + 2 * WORD * index
             yield at.load(), (at + WORD).load()
 
-    def _bounds(self, start: Value, segments: Segments[Value]) -> Iterator[tuple[Value, Value]]:
+    def _bounds(
+        self, start: Value, segments: Segments[Value], step: Operand = 1
+    ) -> Iterator[tuple[Value, Value]]:
         levels = self.memory.levels + ((start >> segments.shift) + 1) * WORD
-        for index in self.code.range(0, segments.length):
+        for index in self.code.range(0, segments.length, step):
             segment = segments.table.record(Segment, index)
             level = (levels + segment.number * WORD).load("float64")
             yield index, level * (segments.gains + index * WORD).load("float64")
 
-    def greatest_segment(self, start: Value, segments: Segments[Value]) -> tuple[Value, Value, Value]:
+    def greatest_segment(
+        self, start: Value, segments: Segments[Value], step: Operand = 1
+    ) -> tuple[Value, Value, Value]:
         """Its bound, its first run and its end. An index in the bound's last bits saves a branch."""
         best = self.code.variable(0)
-        for index, bound in self._bounds(start, segments):
+        for index, bound in self._bounds(start, segments, step):
             best.value = (bound.view("int64") & -MOST_SEGMENTS | index).max(best.value)
         segment = segments.table.record(Segment, best.value % MOST_SEGMENTS)
         return best.value.view("float64"), segment.first, segment.end

@@ -87,10 +87,10 @@ class Sums(Selection):
                 with code.when(~is_summed.value):
                     for plane, each in enumerate(self.window_sum(start + lane, self.selected())):
                         (sums + (plane * BLOCK + lane) * WORD).store(each)
-                self._put_one(start + lane, self.read(sums, code.constant(BLOCK), lane, "float64", 0))
+                self.put_one(start + lane, self.read(sums, code.constant(BLOCK), lane, "float64", 0))
             self.spend(runs * count.min(_CROWD) + count * _RUNS_PER_WINDOW)
 
-    def _put_one(self, window: Value, value: Parts) -> None:
+    def put_one(self, window: Value, value: Parts) -> None:
         place, (depth, down, row) = self.place, self.dims
         target = place.target + window // depth.sample_step // depth.stride * place.target_plane_step
         target += window % depth.sample_step // down.sample_step // down.stride * place.target_row_step

@@ -94,13 +94,9 @@ class Check(Part):
     @subroutine
     def _settle(self, target: Value, window: Value, least: Value, budget: Value) -> Value:
         """Gives the terms that it took, or would have taken if those are more than the budget."""
-        code, corner, taps = self.code, [], []
-        for index, dim in enumerate(self.dims):
-            corner.append(window // dim.sample_step)
-            window %= dim.sample_step
-            taps.append(_taps_within(self.place.extents.record(Extent, index), dim, corner[-1]))
+        code, (corner, taps) = self.code, self._unpadded(window)
         *heights, width = [end - first for first, end in taps]
-        terms, sums = heights[0] * heights[1] * (width + _TERMS_PER_ROW), code.stack(3 * WORD)
+        terms, sums = self.terms_of(window), code.stack(3 * WORD)
         stands, probe = code.flag(), code.variable(0)
         probes = (heights[0] * heights[1] * width // (2 * _TAPS_PER_PROBE)).min(_MOST_PROBES)
         with code.loop(lambda: ~stands.value & (probe.value < probes)):
@@ -112,9 +108,27 @@ class Check(Part):
             stands.value = self.in_units(sums.load("float64")) >= least
             probe.value += 1
         with code.when(~stands.value & (terms <= budget)):
-            self._add_up(sums, *corner, *chain(*taps))
-            self.write(target, self.read(sums + WORD, code.constant(1), code.constant(0), "float64", 0))
+            self.write(target, self.unpadded_sum(window))
         return stands.value.select(0, terms)
+
+    def _unpadded(self, window: Value) -> tuple[list[Value], list[tuple[Value, Value]]]:
+        """Its corner, and along each axis the range of its taps that meet no padding."""
+        corner, taps = [], []
+        for index, dim in enumerate(self.dims):
+            corner.append(window // dim.sample_step)
+            window %= dim.sample_step
+            taps.append(_taps_within(self.place.extents.record(Extent, index), dim, corner[-1]))
+        return corner, taps
+
+    def terms_of(self, window: Value) -> Value:
+        """What `unpadded_sum` costs."""
+        *heights, width = [end - first for first, end in self._unpadded(window)[1]]
+        return heights[0] * heights[1] * (width + _TERMS_PER_ROW)
+
+    def unpadded_sum(self, window: Value) -> Parts:
+        code, (corner, taps) = self.code, self._unpadded(window)
+        self._add_up(sums := code.stack(3 * WORD), *corner, *chain(*taps))
+        return self.read(sums + WORD, code.constant(1), code.constant(0), "float64", 0)
 
     @subroutine
     def _add_up(self, sums: Value, *where: Value) -> None:

@@ -18,6 +18,9 @@ from faltung._cpu.fft.sums import Sums
 from faltung._cpu.fft.team import Slice
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
 
+# The best of a few segments usually serves, and for longer: the very best is often about to leave the data.
+_FIRST_SEARCHED = 32
+
 
 class Judge(Sums):
     def noise_of(self, work: Value, planes: int, precision: str, spectrum: Spectrum[Value]) -> Noise:
@@ -62,11 +65,12 @@ class Judge(Sums):
         segments = Segments(*fields)
         budget = code.variable(self.memory.round_price // (3 * share.slices))  # for searching
         for start, _ in self.blocks(mask, share):
-            for attempt in code.range(0, 1 + (budget.value > 0).to("int64")):
+            for attempt in code.range(0, (budget.value > 0).select(3, 1)):
                 with code.when((attempt != 0) & (bits(pending, start, BLOCK) != 0)):
-                    bound, first.value, last = self.greatest_segment(start, segments)
+                    step = (attempt == 1).select(segments.length // _FIRST_SEARCHED + 1, 1)
+                    bound, first.value, last = self.greatest_segment(start, segments, step)
                     end.value = (bound.to(real) < least).select(0, last)
-                    budget.value -= segments.length
+                    budget.value -= segments.length // step
                 total, run = code.variable(code.constant(0, real, BLOCK)), code.variable(first.value)
                 with code.loop(lambda: (run.value < end.value) & (bits(pending, start, BLOCK) != 0)):  # noqa: B023
                     total.value = self.plus_sizes(total.value, start, run.value)
