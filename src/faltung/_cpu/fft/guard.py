@@ -110,7 +110,7 @@ class _Guard(Judge, Check):
                 self._drop_loud(cut)
 
     def _sum_edges(self) -> None:
-        """Under a large kernel, holes spare only the windows that lie mostly over padding. Those are cheap."""
+        """Under a large kernel, holes spare only windows that lie mostly over padding. Those are cheap."""
         code, pending = self.code, self.memory.pending
         rounds = self.memory.round_price + self.memory.wide_round_price  # they are faint, and would take both
         budget = code.variable(rounds.min(self.memory.direct_price) * VALUES_PER_RUN)
