@@ -1,0 +1,134 @@
+// Which windows of a tile that went through memory hold a sample of some kind. A thread takes a word of
+// results, and walks the lines of the kernel that lie over such samples until all are found.
+
+#pragma once
+
+#include "fft_span.cuh"
+
+// Bit i tells whether any of the `length` bits from i on is set, for a length of up to 32.
+DEVICE uint32 smeared(uint64 bits, int length) {
+  int reach = 1;
+  for (; 2 * reach <= length; reach *= 2) bits |= bits >> reach;
+  return bits | bits >> length - reach;
+}
+
+// One row of a mask. Its columns count from the masks' first, and those beyond either end are zero.
+struct MaskRow {
+  Mask mask;
+  int line, words;
+
+  DEVICE uint32 word(int at) const { return is_inside(at, words) ? mask.words[line + at] : 0; }
+  DEVICE uint32 from(int column) const {
+    return __funnelshift_r(word(column >> 5), word((column >> 5) + 1), column);
+  }
+
+  // The first word from `low` on that is not zero, or at least `high`.
+  DEVICE int next(int low, int high) const {
+    const int stop = line + least(high, words), at = mask.next(line + greatest(low, 0), stop);
+    return at < stop ? at - line : high;
+  }
+  DEVICE bool any_word(int low, int high) const { return next(low, high) < high; }
+
+  // A bit for each of the 32 runs of `length` that start from `column` on: whether it holds a sample.
+  DEVICE uint32 reached(int column, int length) const {
+    if (length == 0 || !any_word(column >> 5, (column + length + 30 >> 5) + 1)) return 0;
+    const uint32 head = from(column);
+    if (length < 32) return smeared(head | uint64(from(column + 32)) << 32, length);
+    // All the runs hold the columns from `low` up to `high`.
+    const int low = column + 31, high = column + length, first = low >> 5, last = high - 1 >> 5;
+    if (any_word(first + 1, last) || word(first) & bits_between(low - 32 * first, high - 32 * first) ||
+        word(last) & bits_between(low - 32 * last, high - 32 * last))
+      return ~0u;
+    const uint32 tail = from(high);
+    return bits_between(0, 32 - __clz(head)) | (tail ? bits_between(__ffs(tail), 32) : 0);
+  }
+
+  // The same for one word of `taps`, a run at a time.
+  DEVICE uint32 reached_by(int column, uint32 taps) const {
+    const uint64 samples = from(column) | uint64(from(column + 32)) << 32;
+    uint32 found = 0;
+    while (taps && samples) {
+      const uint32 rest = taps & taps + (taps & -taps);
+      found |= smeared(samples >> __ffs(taps) - 1, __popc(taps ^ rest));
+      taps = rest;
+    }
+    return found;
+  }
+};
+
+// The windows of one word of results.
+struct Dilation {
+  const Span& span;
+  const Rounds& rounds;
+  int plane, row, column;
+
+  // Those of `wanted` that hold a sample of this kind, under a weight other than zero.
+  DEVICE uint32 holding(Kind kind, uint32 wanted) const {
+    const Range planes = span.reach(0, plane), rows = span.reach(1, row), columns = span.reach(2, column, 32);
+    if (columns.end <= columns.first) return 0;
+    const Mask mask = span.mask(kind);
+    uint32 missed = wanted;
+#pragma unroll 1
+    for (int depth = planes.first; depth < planes.end && missed; ++depth) {
+      const int top = span.line(depth, 0), stop = span.line(depth, rows.end - 1) + rounds.extent[2];
+      const int line_of_top = (depth - plane) * span.axis(1).taps - row;
+#pragma unroll 1
+      for (int down = rows.first; missed; ++down) {
+        const int word = mask.next(span.line(depth, down), stop);
+        down = word < stop ? word - top >> rounds.pitch_bits : rows.end;
+        while (down < rows.end && falls_short(line_of_top + down, columns)) ++down;
+        if (down >= rows.end) break;
+        missed &= ~under_line({mask, span.line(depth, down), rounds.extent[2]}, line_of_top + down, columns,
+                              missed);
+      }
+    }
+    return wanted & ~missed;
+  }
+
+  // A quick test for the many lines of a round kernel that pass by a corner of the samples.
+  DEVICE bool falls_short(int line, Range columns) const {
+    if (span.axis(2).taps > segment_taps) return false;
+    const Segment hull = span.segment(line);
+    return hull.count == 0 || column + hull.first >= columns.end ||
+           column + hull.first + hull.count + 31 <= columns.first;
+  }
+
+  // The same under one line of the kernel. Its segments that lie over no sample are passed over.
+  DEVICE uint32 under_line(const MaskRow& samples, int line, Range columns, uint32 wanted) const {
+    const int per_row = span.segments_per_row(), start = column - 32 * rounds.first[2];
+    if (per_row == 1) return under_segment(samples, start, line, wanted);
+    const int end = ceil_div(columns.end, 32) - rounds.first[2];
+    uint32 missed = wanted;
+#pragma unroll 1
+    for (int n = greatest<int>(columns.first - column - 31, 0) / segment_taps; missed; ++n) {
+      const int word = samples.next(start + n * segment_taps >> 5, end);
+      n = greatest(n, (32 * word - start - 31) / segment_taps);
+      if (word >= end || n >= per_row) break;
+      missed &= ~under_segment(samples, start + n * segment_taps, line * per_row + n, missed);
+    }
+    return wanted & ~missed;
+  }
+
+  DEVICE uint32 under_segment(const MaskRow& samples, int start, int number, uint32 wanted) const {
+    const Segment segment = span.segment(number);
+    const uint32 in_hull = wanted & samples.reached(start + segment.first, segment.count);
+    uint32 missed = segment.ragged ? in_hull : 0;
+#pragma unroll 1
+    for (uint32 words = segment.ragged; words && missed; words &= words - 1) {
+      const int word = __ffs(words) - 1;
+      missed &= ~samples.reached_by(start + 32 * word, span.support(number)[word]);
+    }
+    return in_hull & ~missed;
+  }
+
+  // Those whose middle tap lies on a sample other than zero. At the edge of a silence it does not, and the
+  // few samples there cost less to sum than to transform.
+  DEVICE uint32 crowded() const {
+    const int depth = plane + span.axis(0).taps / 2, down = row + span.axis(1).taps / 2;
+    if (!is_inside(depth - rounds.first[0], rounds.extent[0]) ||
+        !is_inside(down - rounds.first[1], rounds.extent[1]))
+      return 0;
+    return MaskRow{span.mask(nonzero), span.line(depth, down), rounds.extent[2]}.from(
+        column - 32 * rounds.first[2] + span.axis(2).taps / 2);
+  }
+};
