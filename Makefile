@@ -5,6 +5,7 @@ VENV ?= .venv
 EXTRAS ?= all
 NVRTC ?= 12.0 12.8 13.0
 BIN := $(VENV)/bin
+NVRTC_TESTS := tests/gpu/test_compilation.py
 INSTALL := $(BIN)/python -m pip install --quiet
 NATIVE_SOURCES = $(shell find src tests examples -name '*.cuh' -o -name '*.cu' -o -name '*.h' -o -name '*.cpp')
 
@@ -14,7 +15,7 @@ demo: $(VENV)/.group-demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.group-test $(VENV)/.extras-$(EXTRAS)
-	$(BIN)/python -m pytest -n auto --dist worksteal $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal --ignore $(NVRTC_TESTS) $(PYTEST_FLAGS)
 
 # The same tests, with every library at the lowest version that pyproject.toml declares.
 test-oldest:
@@ -36,8 +37,10 @@ frameworks: $(VENV)/.group-frameworks
 install-check: $(VENV)/.project
 	.ci/install-check $(BIN)/python
 
-# Every kind of kernel, through CuPy, under each NVRTC. It needs no GPU. See tests/gpu/compile_all.py for flags.
-compile: $(VENV)/.cupy $(NVRTC:%=$(VENV)/.nvrtc-%)
+# Checks for spills; then every kind of kernel, through CuPy, under each NVRTC. It needs no GPU.
+# See tests/gpu/compile_all.py for flags.
+compile: $(VENV)/.group-test $(VENV)/.cupy $(NVRTC:%=$(VENV)/.nvrtc-%)
+	$(BIN)/python -m pytest -n auto $(NVRTC_TESTS)
 	for release in $(NVRTC); do \
 	  PYTHONPATH=src:tests $(VENV)/cupy/bin/python tests/gpu/compile_all.py \
 	    --nvrtc $(VENV)/nvrtc-$$release $(COMPILE_FLAGS) || exit; \
