@@ -33,6 +33,11 @@ DATA = {
     ),
     "an outlier": (lambda rng, x: sprinkled(rng, x, [1e20], 1), lambda rng, w: w * (ramp(w) < 0.5)),
     "a fill value": (lambda rng, x: np.where(ramp(x) > 0.8, 1e30, x), lambda rng, w: w * (ramp(w) < 0.3)),
+    "crowded holes": (lambda rng, x: sprinkled(rng, x, [np.nan], x.size // 20), lambda rng, w: w),
+    "padded weights": (
+        lambda rng, x: sprinkled(rng, x * (ramp(x) > 0.5), [np.nan], 1),
+        lambda rng, w: w * (abs(ramp(w) - 0.4) < 0.2),
+    ),
     "a fade": (lambda rng, x: x * 1e-25 ** ramp(x), lambda rng, w: w * 1e-12 ** (1 - ramp(w))),
 }
 

@@ -122,7 +122,10 @@ def _problem(harness: Harness, name: str, rng: np.random.Generator, most_samples
         dropin=dropin,
         changing=bool(kind) and (is_data or rng.random() < 0.3),
     )
-    return _Problem(name, case, kinds.some(rng), kind, int(rng.integers(2**32)))
+    # The smaller input serves as the weights, where one NaN would spoil every result.
+    is_smaller = prod(case.kernel.shape[a] / case.shape[a] for a in case.filtered) > 1
+    data = tuple(each for each in kinds.some(rng) if not (is_smaller and each == "holed"))
+    return _Problem(name, case, data, kind, int(rng.integers(2**32)))
 
 
 def _pair(rng: np.random.Generator, rank: int, most_samples: int) -> _Shapes:

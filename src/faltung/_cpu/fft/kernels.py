@@ -47,6 +47,15 @@ def guard_table(layout: Layout) -> Array:
     return np.array(layout.guard_memory(routine, fallback_of(layout).price), np.int64)
 
 
+def _hull(supports: Array, axis: int) -> tuple[int, int]:
+    """The first and the end of the taps along this axis that any kernel uses."""
+    taps = np.moveaxis(supports, axis, 0)
+    if taps[0].any() and taps[-1].any():
+        return 0, len(taps)
+    used = taps.any(tuple(range(1, taps.ndim)))
+    return int(used.argmax()), len(used) - int(used[::-1].argmax())
+
+
 class Kernels:
     """Finite kernels. Each table is made when it is first needed; if two calls make one, both are kept."""
 
@@ -158,14 +167,14 @@ class Kernels:
 
     def _shifts(self, name: str) -> Array:
         """A box takes a few doublings along each axis. This one is the least that holds every support."""
-        supports, box, start, volume = _DERIVED[name](self.weights), [], 0, 1
-        union = supports.any(0)
-        for axis, step in enumerate(self._tap_steps):
-            used = np.flatnonzero(union.any(tuple(set(range(union.ndim)) - {axis}))).tolist() or [0]
-            taps = used[-1] - used[0] + 1
+        supports, box, start = _DERIVED[name](self.weights), [], 0
+        inside = supports
+        for axis, step in enumerate(self._tap_steps, 1):
+            first, end = _hull(inside, axis)
+            taps, inside = end - first, inside[(slice(None),) * axis + (slice(first, end),)]
             box += [min(1 << power, taps - (1 << power)) * step for power in range((taps - 1).bit_length())]
-            start, volume = start + used[0] * step, volume * taps
-        is_box = np.count_nonzero(supports.reshape(len(supports), -1), 1) == volume
+            start += first * step
+        is_box = inside.all(tuple(range(1, inside.ndim)))
         lists = np.zeros((2, len(supports)), np.int64)
         if not is_box.all():
             lists[0, ~is_box], lists[1, ~is_box] = self._shifts_by_runs(supports[~is_box])
