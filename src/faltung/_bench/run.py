@@ -1,5 +1,6 @@
 """Runs rows: all compile first, side by side; then each is measured alone."""
 
+import gc
 import json
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +27,7 @@ def results(
         batch = rows[start : start + _MOST_ROWS_PREPARED]
         prepared = _prepared(harness, batch, peers)
         for row in batch:
+            gc.collect()  # an earlier row's inputs lie in cycles, and are too few objects to set it off
             harness.release(if_short=True)
             try:
                 measure = prepared.popleft().result()
