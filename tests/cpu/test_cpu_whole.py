@@ -1,12 +1,14 @@
 """Weights as large as the data: one transform for all of x, by a team; and many small pairs."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import oracle
 import pytest
 from native.clauses import Expected
 from native.samples import assert_same_bits, noise, sprinkled
+from scipy.signal import correlate
 
 import faltung
 from faltung._cpu import cost
@@ -179,3 +181,14 @@ def test_ctrl_c_is_heard_between_a_team_s_steps(monkeypatch, in_slices, rng):
         planned(x)
     assert len(steps) == 3
     assert_same_bits(planned(x), expected)
+
+
+@pytest.mark.parametrize(("samples", "taps"), [(300_000, 40_001), (130_000, 80_001)])
+def test_a_wide_blur_of_noise_needs_no_strict_run(rng, samples, taps):
+    x, weights = noise(rng, samples), np.hanning(taps).astype(np.float32)
+    run = program.OverlapSave._filter
+    with mock.patch.object(program.OverlapSave, "_filter", autospec=True, side_effect=run) as runs:
+        result = faltung.correlate(x, weights, mode="valid")
+    exact, magnitudes = (correlate(v.astype(float), weights.astype(float), "valid") for v in (x, abs(x)))
+    assert np.linalg.norm(result - exact) <= 2e-6 * np.linalg.norm(magnitudes)
+    assert runs.call_count == 1

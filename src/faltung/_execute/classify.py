@@ -99,9 +99,9 @@ class Classified:
             weights = tuple([np.array(factor, dtype) for factor in self._factors])
         else:
             dense = outer(self._stated_factors()) if len(self.weights) > 1 else self._oriented(0)
-            weights = (dense.astype(dtype, "C").ravel(),)
+            weights = (flat := dense.astype(dtype, "C").ravel(),)
             if not problem.finite_weights and not dtypes.is_complex(dtype):
-                _keep_only_nan(weights[0].reshape(-1, problem.taps))
+                _keep_only_nan(flat.reshape(-1, problem.taps))
         operands: Any = self.operands and {name: self._packed(each) for name, each in self.operands.items()}
         return Values(weights, self._cval, operands)
 

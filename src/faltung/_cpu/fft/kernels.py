@@ -18,8 +18,10 @@ from faltung._cpu.fft.layout import Layout
 from faltung._cpu.fft.records import (
     BLOCK,
     MOST_SEGMENTS,
+    RANK,
     TABLES,
     WITNESSES,
+    Extent,
     Runs,
     Segment,
     Segments,
@@ -52,7 +54,7 @@ def _hull(supports: Array, axis: int) -> tuple[int, int]:
     taps = np.moveaxis(supports, axis, 0)
     if taps[0].any() and taps[-1].any():
         return 0, len(taps)
-    used = taps.any(tuple(range(1, taps.ndim)))
+    used = np.asarray(taps.any(tuple(range(1, taps.ndim))))
     return int(used.argmax()), len(used) - int(used[::-1].argmax())
 
 
@@ -223,18 +225,27 @@ class Kernels:
         weights, kernels = self.weights.reshape(len(self.weights), -1), np.arange(len(self.weights))
         is_complex = weights.dtype.kind == "c"
         sizes = np.maximum(np.abs(weights.real), np.abs(weights.imag)) if is_complex else np.abs(weights)
+        exponents = self.spectra[self._layout.variant.precision].columns.exponent
+        spares = [
+            (dim.axis.taps, max(dim.axis.taps - dim.sums // 2, 0) // 2) for dim in self._layout.tiling.dims
+        ]
+        middle = [Extent(spare, taps - spare) for taps, spare in spares]
+        inside = sizes.reshape(self.weights.shape)[:, *(slice(*each) for each in middle)]
+        with np.errstate(over="ignore"):
+            totals = np.ldexp(inside.sum(tuple(range(1, inside.ndim)), np.float64), -exponents)
         places, largest = (np.empty((len(weights), WITNESSES), dtype) for dtype in (np.int64, sizes.dtype))
         for rank in range(WITNESSES):
             places[:, rank] = found = sizes.argmax(1)
             largest[:, rank], sizes[kernels, found] = sizes[kernels, found], 0
         peaks, taps = largest[:, 0].astype(np.float64), np.unravel_index(places, self.weights.shape[1:])
         shares = largest / np.where(peaks, peaks, 1)[:, None] / WITNESSES
-        exponents = self.spectra[self._layout.variant.precision].columns.exponent
         return self._table(
             *Witnesses(
                 offsets=self._rows(sum(map(np.multiply, taps, self._tap_steps), np.zeros_like(places))),
                 sizes=self._rows(shares.astype(sizes.dtype)),
                 largest=np.ldexp(peaks, -exponents).view(np.int64),
+                middle=self._keep(np.array([Extent(0, 1)] * (RANK - len(middle)) + middle, np.int64)),
+                total=np.where(totals < np.inf, totals, 0).view(np.int64),
                 is_non_negative=not is_complex and weights.min(1) >= 0,
             )
         )

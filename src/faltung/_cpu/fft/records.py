@@ -212,6 +212,8 @@ class Witnesses(NamedTuple, Generic[T]):
     offsets: T
     sizes: T  # -> as shares of WITNESSES times the largest, so that no sum overflows
     largest: T  # a float64, in the spectrum's units
+    middle: T  # -> Extent for each axis: a box of taps that is at most half as long as a tile's sums
+    total: T  # the sum of its sizes, likewise a float64
     is_non_negative: T  # every weight
 
 

@@ -4,6 +4,7 @@ The sum itself is one. So are the sizes of its terms under a few taps or a segme
 """
 
 from collections.abc import Callable
+from operator import add
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from faltung._core.guard import Noise
 from faltung._cpu.builder import WORD, Value
 from faltung._cpu.fft.masks import BYTE, bits
 from faltung._cpu.fft.part import flushed, size, sliced, subroutine, two_to
-from faltung._cpu.fft.records import BLOCK, WITNESSES, Segments, Spectrum, Witnesses
-from faltung._cpu.fft.reductions import Energy, peak_and_energy
+from faltung._cpu.fft.records import BLOCK, WITNESSES, Extent, Segments, Spectrum, Witnesses
+from faltung._cpu.fft.reductions import Energy, across, peak_and_energy
 from faltung._cpu.fft.sums import Sums
 from faltung._cpu.fft.team import Slice
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
@@ -32,9 +33,13 @@ class Judge(Sums):
 
     def judge(self, precision: str, witnesses: Witnesses[Value]) -> None:
         """By the sums and the largest taps. It also enters the round in the ledger."""
-        code, memory = self.code, self.memory
-        needed = self.energy_needed(self.combine("copy", memory.hits, memory.pending))
+        code, memory, place = self.code, self.memory, self.place
+        count = self.combine("copy", memory.hits, memory.pending)
+        needed, is_whole = self.energy_needed(count), count == place.planes * place.rows * place.width
         known_energy = code.variable(self._judge(precision, *witnesses).total("float64"))
+        with code.when((known_energy.value < needed) & is_whole):
+            total = self._core_sizes(witnesses.middle).view("float64") * witnesses.total.view("float64")
+            known_energy.value = known_energy.value.max(total * total / count.to("float64"))
         with code.when(known_energy.value < needed):
             sampled = self._sampled_energy(memory.hits, needed).view("float64")
             known_energy.value = sampled.max(known_energy.value)
@@ -103,6 +108,30 @@ class Judge(Sums):
             self.put_estimates(precision, self.memory.hits, 0.0)
         self.combine("without", self.memory.pending, self.memory.hits)
         return loud
+
+    @subroutine
+    def _core_sizes(self, box: Value) -> Value:
+        """Of the samples that every tap in a box meets. Times the taps', they bound the magnitudes' sum.
+
+        Under a wide blur the sums of noise are tiny, and this is far cheaper than enough whole windows.
+        """
+        code, real, total = self.code, self.variant.real, self.code.variable(self.code.constant(0, "float64"))
+        (depth, down, _), gain = self.dims, self.state.gain.value.to(real)
+        ranges = []
+        for index, (dim, (_, count)) in enumerate(zip(self.dims, self.wanted, strict=True)):
+            low, high = box.record(Extent, index)
+            ranges.append(
+                ((high - 1) * dim.dilation, (dim.stride == 1).select(low * dim.dilation + count, 0))
+            )
+        planes, rows, (first, end) = ranges
+        for outer in code.range(*planes):
+            for inner in code.range(*rows):
+                row = outer * depth.sample_step + inner * down.sample_step
+                sizes = code.variable(code.constant(0, "float64", BYTE))
+                for start in code.range(first, end - BYTE + 1, BYTE):
+                    sizes.value += (size(self.samples(row + start, BYTE)) * gain).to("float64")
+                total.value += across(add, sizes.value)
+        return total.value.view("int64")
 
     @subroutine
     def _sampled_energy(self, mask: Value, needed: Value) -> Value:
