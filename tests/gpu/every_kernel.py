@@ -57,8 +57,9 @@ def _filters(driver, rng):
             _TWIN.run(*case.arrays(rng), **case.forced)
         return kernels
 
-    for case in CASES.values():
-        yield from kernels_of(case)
+    for name, case in CASES.items():
+        if name != "factors-padded-wide" or driver.limits.shared_per_block > 128 << 10:  # its patch is large
+            yield from kernels_of(case)
     for dtype in ITEMSIZE:
         yield from kernels_of(CASES["plane"]._replace(dtype=dtype, keywords={"dtype": dtype}))
     for case in WIDE_FFTS.values():
