@@ -14,6 +14,8 @@ NATIVE_SOURCES = $(shell find src tests examples -name '*.cuh' -o -name '*.cu' -
 demo: $(VENV)/.group-demo
 	$(BIN)/python examples/demo.py
 
+# Every core has a worker already, so the threads of NumPy's BLAS would only spin.
+test: export OPENBLAS_NUM_THREADS = 1
 test: $(VENV)/.group-test $(VENV)/.extras-$(EXTRAS)
 	$(BIN)/python -m pytest -n auto --dist worksteal --ignore $(NVRTC_TESTS) $(PYTEST_FLAGS)
 

@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -112,13 +112,14 @@ def _dimensions(sizes):
 
 class Module:
     def __init__(self, library, limits, orders):
+        """`library()` compiles it. Many kernels are never launched, and compiling is most of the time."""
         self._library, self._limits, self._orders = library, limits, orders
 
     def launcher(self, name, shared_bytes):
         assert shared_bytes <= self._limits.shared_per_block
-        entry = getattr(self._library, f"call_{name}")
 
         def launch(grid, block, arguments, stream):
+            entry = getattr(self._library(), f"call_{name}")
             assert 0 < grid[0] < 2**31 and all(0 < n < 2**16 for n in grid[1:]) and np.prod(block) <= 1024
             values = [_aligned_bytes(argument) for argument in arguments]
             assert sum(value.size for value in values) <= 4096
@@ -150,7 +151,7 @@ class Module:
         return 1
 
     def symbol(self, name):
-        return ctypes.addressof(ctypes.c_char.in_dll(self._library, name))
+        return ctypes.addressof(ctypes.c_char.in_dll(self._library(), name))
 
 
 class Driver:
@@ -174,8 +175,8 @@ class Driver:
         )
         # Static shared arrays have no guard page.
         flags = _FLAGS + _QUICK_BUILD + _CHECKS + ["-fsanitize=bounds"] * ("__shared__" in text)
-        library = _build(f'#include "hardware.h"\n{text}\n{calls}', flags, [HERE, self._folder])
-        return Module(library, self.limits, self._orders)
+        build = partial(_build, f'#include "hardware.h"\n{text}\n{calls}', flags, [HERE, self._folder])
+        return Module(cache(build), self.limits, self._orders)
 
     def allocate(self, size):
         return memory.scratch(size)
