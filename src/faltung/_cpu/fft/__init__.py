@@ -6,9 +6,9 @@ One tile may hold all of x. Its padding is then shared between the two ends, or 
 
 `tiling` sizes the tiles, and `program` gives each to a thread or to a `team`. `fast_path` takes a tile
 through those steps in compiled code: `staging` moves it, `transform` and `butterflies` multiply it with one
-of the `spectra`, and `suspects` checks it. Where the rounding noise might show it calls `guard`, whose steps
-are in `witnesses`, `sums`, `segments` and `masks`, and whose tables are in `kernels`. `fallback` sums a whole
-tile directly where that is cheaper; `integers` cuts limbs.
+of the `spectra`, and `suspects` checks it. Where the rounding `noise` might show it calls `guard`, whose
+steps are in `witnesses`, `sums`, `segments` and `masks`, and whose tables are in `kernels`. `fallback` sums
+a whole tile directly where that is cheaper; `integers` cuts limbs.
 """
 
 from collections.abc import Iterator

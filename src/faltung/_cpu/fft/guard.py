@@ -18,7 +18,7 @@ from faltung._core.guard import FAINT, OUTLIER_SHARE
 from faltung._cpu.builder import Code, Value
 from faltung._cpu.fft.part import subroutine
 from faltung._cpu.fft.records import Spectrum, Variant, Witnesses
-from faltung._cpu.fft.suspects import Check
+from faltung._cpu.fft.suspects import Check, terms_in
 from faltung._cpu.fft.tiling import VALUES_PER_RUN
 from faltung._cpu.fft.witnesses import Judge
 
@@ -118,10 +118,11 @@ class _Guard(Judge, Check):
             for word, first in self.words(pending):
                 with code.when(budget.value > 0):
                     for bit in self.set_bits(word):
+                        corner, taps = self.unpadded(first + bit)
                         if is_summing:
-                            self.put_one(first + bit, self.unpadded_sum(first + bit))
+                            self.put_one(first + bit, self.unpadded_sum(corner, taps))
                         else:
-                            budget.value -= self.terms_of(first + bit) + _TERMS_PER_WINDOW
+                            budget.value -= terms_in(taps) + _TERMS_PER_WINDOW
         with code.when(budget.value > 0):
             self.clear(pending)
 

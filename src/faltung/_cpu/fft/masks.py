@@ -14,7 +14,8 @@ from typing import NamedTuple, TypeVar
 from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu.builder import WORD, Value
 from faltung._cpu.expression import Parts
-from faltung._cpu.fft.part import Part, box, size, sliced, subroutine
+from faltung._cpu.fft.noise import Thresholds
+from faltung._cpu.fft.part import box, size, sliced, subroutine
 from faltung._cpu.fft.records import BLOCK, GuardMemory, Runs, Shift, Shifts, Spectrum, Variant
 from faltung._cpu.fft.team import Slice
 
@@ -50,7 +51,7 @@ class Vector(NamedTuple):
     lanes: int
 
 
-class Masks(Part):
+class Masks(Thresholds):
     def __init__(self, variant: Variant, address: Value) -> None:
         super().__init__(variant, address)
         self.memory = self.state.memory.value.record(GuardMemory)

@@ -15,7 +15,8 @@ from faltung._cpu.builder import WORD, Value
 from faltung._cpu.compensated import CompensatedSum
 from faltung._cpu.elements import gather, separated
 from faltung._cpu.expression import Parts
-from faltung._cpu.fft.part import Part, box, product, size, sliced, subroutine
+from faltung._cpu.fft.noise import Thresholds
+from faltung._cpu.fft.part import box, product, size, sliced, subroutine
 from faltung._cpu.fft.records import RANK, DimSteps, Extent, Suspect
 from faltung._cpu.fft.reductions import LANES, Energy, across, filled
 from faltung._cpu.fft.team import Slice
@@ -29,7 +30,7 @@ _TERMS_PER_ROW = 32  # what starting one costs
 _PROBE_STEPS = 839, 687, 563
 
 
-class Check(Part):
+class Check(Thresholds):
     def write_sums(self, unit: Value, least: Value, may_settle: Value) -> tuple[Value, Value]:
         """Tells whether all stand, and gives their energy."""
         stand, energy = self.code.flag(True), self.code.variable(self.code.constant(0, "float64"))
@@ -94,9 +95,9 @@ class Check(Part):
     @subroutine
     def _settle(self, target: Value, window: Value, least: Value, budget: Value) -> Value:
         """Gives the terms that it took, or would have taken if those are more than the budget."""
-        code, (corner, taps) = self.code, self._unpadded(window)
+        code, (corner, taps) = self.code, self.unpadded(window)
         *heights, width = [end - first for first, end in taps]
-        terms, sums = self.terms_of(window), code.stack(3 * WORD)
+        terms, sums = terms_in(taps), code.stack(3 * WORD)
         stands, probe = code.flag(), code.variable(0)
         probes = (heights[0] * heights[1] * width // (2 * _TAPS_PER_PROBE)).min(_MOST_PROBES)
         with code.loop(lambda: ~stands.value & (probe.value < probes)):
@@ -108,10 +109,10 @@ class Check(Part):
             stands.value = self.in_units(sums.load("float64")) >= least
             probe.value += 1
         with code.when(~stands.value & (terms <= budget)):
-            self.write(target, self.unpadded_sum(window))
+            self.write(target, self.unpadded_sum(corner, taps))
         return stands.value.select(0, terms)
 
-    def _unpadded(self, window: Value) -> tuple[list[Value], list[tuple[Value, Value]]]:
+    def unpadded(self, window: Value) -> tuple[list[Value], list[tuple[Value, Value]]]:
         """Its corner, and along each axis the range of its taps that meet no padding."""
         corner, taps = [], []
         for index, dim in enumerate(self.dims):
@@ -120,13 +121,8 @@ class Check(Part):
             taps.append(_taps_within(self.place.extents.record(Extent, index), dim, corner[-1]))
         return corner, taps
 
-    def terms_of(self, window: Value) -> Value:
-        """What `unpadded_sum` costs."""
-        *heights, width = [end - first for first, end in self._unpadded(window)[1]]
-        return heights[0] * heights[1] * (width + _TERMS_PER_ROW)
-
-    def unpadded_sum(self, window: Value) -> Parts:
-        code, (corner, taps) = self.code, self._unpadded(window)
+    def unpadded_sum(self, corner: Sequence[Value], taps: Sequence[tuple[Value, Value]]) -> Parts:
+        code = self.code
         self._add_up(sums := code.stack(3 * WORD), *corner, *chain(*taps))
         return self.read(sums + WORD, code.constant(1), code.constant(0), "float64", 0)
 
@@ -173,6 +169,12 @@ class Check(Part):
                         lanes = VALUES_PER_RUN if by_run else 1
                         yield first_tap + tap.value, first_sample + column, lanes
                         tap.value += lanes
+
+
+def terms_in(taps: Sequence[tuple[Value, Value]]) -> Value:
+    """What a sum over these ranges costs."""
+    *heights, width = [end - first for first, end in taps]
+    return heights[0] * heights[1] * (width + _TERMS_PER_ROW)
 
 
 def _taps_within(extent: Extent[Value], dim: DimSteps[Value], corner: Value) -> tuple[Value, Value]:

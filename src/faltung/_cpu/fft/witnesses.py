@@ -38,7 +38,7 @@ class Judge(Sums):
         needed, is_whole = self.energy_needed(count), count == place.planes * place.rows * place.width
         known_energy = code.variable(self._judge(precision, *witnesses).total("float64"))
         with code.when((known_energy.value < needed) & is_whole):
-            total = self._core_sizes(witnesses.middle).view("float64") * witnesses.total.view("float64")
+            total = self._sizes_under(witnesses.middle).view("float64") * witnesses.total.view("float64")
             known_energy.value = known_energy.value.max(total * total / count.to("float64"))
         with code.when(known_energy.value < needed):
             sampled = self._sampled_energy(memory.hits, needed).view("float64")
@@ -110,7 +110,7 @@ class Judge(Sums):
         return loud
 
     @subroutine
-    def _core_sizes(self, box: Value) -> Value:
+    def _sizes_under(self, box: Value) -> Value:
         """Of the samples that every tap in a box meets. Times the taps', they bound the magnitudes' sum.
 
         Under a wide blur the sums of noise are tiny, and this is far cheaper than enough whole windows.
