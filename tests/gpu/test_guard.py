@@ -206,3 +206,22 @@ def test_ghosts_of_spikes_of_many_sizes_stay_under_one_percent(gpu, shape, taps,
     rng = np.random.default_rng(seed)
     x, weights = rng.lognormal(0, 3 + seed, shape).astype(np.float32), (0.1 + rng.random(taps)) ** 3
     gpu.check(x, weights, method=BidName("fft.one_kernel.float32"))
+
+
+@pytest.mark.parametrize("variant", ["one_kernel", "by_planes", "in_passes"])
+@pytest.mark.parametrize(("size", "gain"), [(1, 1e30), (1, 1e-20), (1e-12, 1e25), (1e20, 1e-25)])
+def test_weights_of_any_size_leave_nothing_to_the_direct_kernel(gpu, variant, size, gain):
+    x, weights = data(VOLUME) * np.float32(size), (gain * flat((7, 8, 9))).astype("float32")
+    with counting_marks() as shares:
+        result = gpu.run(x, weights, method=BidName(f"fft.{variant}.float32"))
+    Expected(x, weights).assert_keeps_every_tail(result)
+    assert shares == [0]
+
+
+@pytest.mark.parametrize("sizes", [(1, 1e30), (1e-8, 1, 1e8)], ids=str)
+def test_each_round_takes_a_level_where_windows_overhang_x(gpu, sizes):
+    x, weights = data((9000,)) * np.repeat(np.float32(sizes), 9000 // len(sizes)), flat((9000,))
+    with counting_marks() as shares:
+        result = gpu.run(x, weights, mode="full", method=BidName("fft.in_passes.float32"))
+    Expected(x, weights.astype("float32"), "full").assert_keeps_every_tail(result)
+    assert shares == [0]

@@ -13,9 +13,8 @@ from faltung._gpu.fft import by_planes, census, guard, transform
 
 
 class _NoFallback(guard.Guard):
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
-        self.redo = lambda *arguments: None
+    def fallback(self, marks):
+        return lambda stream: None
 
 
 @contextmanager
@@ -24,18 +23,17 @@ def counting_marks(probed=False):
     shares = []
 
     class Counting(guard.Guard):
-        def __init__(self, transform, direct, values, card, *rest):
-            super().__init__(transform, direct, values, card, *rest)
-            redo = self.redo
+        def fallback(self, place):
+            redo, address, driver = super().fallback(place), self.sequence.slot_of(place), self._card.driver
 
-            def counted(stream, x, out, address):
-                marks = np.empty(direct.tiling.tiles, np.uint8)
-                card.driver.read(address, marks, stream)
-                card.driver.synchronize(stream)
+            def counted(stream):
+                marks = np.empty(self._direct.tiling.tiles, np.uint8)
+                driver.read(address.item(), marks, stream)
+                driver.synchronize(stream)
                 shares.append(np.count_nonzero(marks) / len(marks))
-                redo(stream, x, out, address)
+                redo(stream)
 
-            self.redo = counted
+            return counted
 
     with mock.patch.object(guard, "Guard", Counting), watching(probed=probed):
         yield shares
@@ -61,7 +59,7 @@ def watching(driver=None, fallback=True, probed=False):
         mock.patch.object(executor, "launches", LRUCache(0)),
         mock.patch.object(by_planes, "_MOST_PLANES", 9),  # so that a small volume takes several runs
         mock.patch.object(guard, "_LEAST_PROBED", 0 if probed else guard._LEAST_PROBED),
-        mock.patch.object(transform, "_LEAST_TAPS_FOR_ROUNDS", 0),
+        mock.patch.object(transform, "_TAPS_FOR_A_ROUND", (0, 0)),
         mock.patch.object(guard, "Guard", guard.Guard if fallback else _NoFallback),
         mock.patch.object(census, "_TAPS_PER_PRODUCT", census._TAPS_PER_PRODUCT if fallback else 0.1),
     ):

@@ -110,6 +110,14 @@ def _dimensions(sizes):
     return (ctypes.c_uint * 3)(*sizes, *[1] * (3 - len(sizes)))
 
 
+class _Recording(list):
+    """In place of a stream, it keeps the work for later."""
+
+
+def _submit(stream, work):
+    stream.append(work) if isinstance(stream, _Recording) else work()
+
+
 class Module:
     def __init__(self, library, limits, orders):
         """`library()` compiles it. Many kernels are never launched, and compiling is most of the time."""
@@ -123,6 +131,9 @@ class Module:
             assert 0 < grid[0] < 2**31 and all(0 < n < 2**16 for n in grid[1:]) and np.prod(block) <= 1024
             values = [_aligned_bytes(argument) for argument in arguments]
             assert sum(value.size for value in values) <= 4096
+            _submit(stream, partial(run, entry, grid, block, values))
+
+        def run(entry, grid, block, values):
             pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
             sizes = (ctypes.c_ulong * len(values))(*(value.size for value in values))
             with _one_launch_at_a_time:
@@ -188,7 +199,11 @@ class Driver:
         ctypes.memmove(target, source, size)
 
     def clear(self, address, size, stream):
-        ctypes.memset(address, 0, size)
+        _submit(stream, partial(ctypes.memset, address, 0, size))
+
+    def graph_of(self, queue):
+        queue(recording := _Recording())
+        return lambda stream: [_submit(stream, work) for work in recording]
 
     def read(self, address, values, stream):
         """The copy happens as late as it may."""

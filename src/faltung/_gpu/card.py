@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary, finalize
 
 from numpy.typing import NDArray
 
-from faltung._core.cache import cached_property
+from faltung._core.cache import LRUCache, cached_property
 from faltung._core.method import Bid, Context
 from faltung._core.problem import AnyProblem, Problem
 from faltung._core.threads import run_on
@@ -20,6 +20,7 @@ from faltung._gpu.source import Kernel
 # together, after one wait for the whole GPU, when there are this many bytes of them.
 _RETIRED_BYTES = 1 << 24
 _SMALLEST_ALLOCATION = 4096
+_GRAPHS = 64
 
 
 Bidder: TypeAlias = Callable[[Any, "Card"], Iterable[Bid]]
@@ -67,6 +68,7 @@ class Card:
 
     def __init__(self, driver: Driver, methods: Methods) -> None:
         self.driver, self.limits, self.name = driver, driver.limits, f"cuda:{driver.index}"
+        self.graphs: LRUCache[Queue] = LRUCache(_GRAPHS)  # see `sequence.py`
         self._methods = methods
         self._compiled: dict[Hashable, Compiled] = {}
         self._constants: WeakValueDictionary[Hashable, Constant] = WeakValueDictionary()

@@ -118,17 +118,19 @@ class _Module:
         launch = partial(driver.launchKernel, function, *(*grid, 1, 1)[:3], *(*block, 1, 1)[:3], shared_bytes)
         parameters, lock, context = ctypes.addressof(table), threading.Lock(), self._context
 
-        def queue(stream: int, *open_arguments: int) -> None:
+        def queue(stream: int, _memory: object = (values, table)) -> None:
+            if driver.ctxGetCurrent() == context:
+                launch(stream, parameters, 0)
+            else:
+                with current(self._index):
+                    launch(stream, parameters, 0)
+
+        def fill_and_queue(stream: int, *open_arguments: int) -> None:
             with lock:
                 slots[:] = open_arguments  # type: ignore[call-overload]
-                if driver.ctxGetCurrent() == context:
-                    launch(stream, parameters, 0)
-                else:
-                    with current(self._index):
-                        launch(stream, parameters, 0)
+                queue(stream)
 
-        queue.memory = values, table  # type: ignore[attr-defined]
-        return queue
+        return fill_and_queue if count else queue
 
     def resident_blocks(self, name: str, threads: int, shared_bytes: int) -> int:
         function = self._function(name, shared_bytes)
@@ -185,6 +187,16 @@ class _Driver:
 
     def clear(self, address: int, size: int, stream: int) -> None:
         self._call(runtime.memsetAsync, address, 0, size, stream)
+
+    def graph_of(self, queue: Queue) -> Queue:
+        with current(self.index):
+            recorder = cupy.cuda.Stream(non_blocking=True)
+            recorder.begin_capture(runtime.streamCaptureModeRelaxed)
+            try:
+                queue(recorder.ptr)
+            finally:
+                graph = recorder.end_capture()
+        return lambda stream: self._call(runtime.graphLaunch, graph.graphExec, stream)
 
     def synchronize(self, stream: int | None = None) -> None:
         if stream is None:

@@ -41,7 +41,10 @@ class Module(Protocol):
         block: tuple[int, ...],
         arguments: tuple[Any, ...],
     ) -> Queue:
-        """The same with the arguments packed once, for warm calls. Those given as `...` are left open."""
+        """The same with the arguments packed once, for warm calls. Those given as `...` are left open.
+
+        An array is read each time the launch is queued.
+        """
 
     def resident_blocks(self, name: str, threads: int, shared_bytes: int) -> int:
         """How many blocks of the kernel fit a multiprocessor at once."""
@@ -78,6 +81,9 @@ class Driver(Protocol):
         """Queues a copy within the GPU's memory."""
 
     def clear(self, address: int, size: int, stream: int) -> None: ...
+
+    def graph_of(self, queue: Queue) -> Queue:
+        """The same work as one CUDA graph, with its arguments as they are now. Both take only the stream."""
 
     def synchronize(self, stream: int | None = None) -> None:
         """Waits for a stream, or for the whole GPU."""

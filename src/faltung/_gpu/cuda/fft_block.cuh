@@ -195,10 +195,17 @@ DEVICE Energy<Real> invert_block(Points& points, Real warp_input, Exchange& shar
   return block_total(shared);
 }
 
-// Multiplies transformed points by `spectrum`, and inverts them. Returns their energy before and after.
-DEVICE Energy<Real> filter_block(Points& points, const Point* spectrum, Exchange& shared) {
+// Multiplies transformed points by `spectrum` over its `unit`, and inverts them. Returns their energy before
+// and after.
+DEVICE Energy<Real> filter_block(Points& points, const Point* spectrum, Exchange& shared, Real unit = 1) {
   const Real input = sum_lanes(energy_of<Real>(points));
-  read_spectrum(spectrum, [&](int slot, Point factor) { points[slot] = points[slot] * factor; });
+  if (unit == 1) {
+    read_spectrum(spectrum, [&](int slot, Point factor) { points[slot] = points[slot] * factor; });
+  } else {
+    const Real per_unit = 1 / unit;
+    read_spectrum(spectrum,
+                  [&](int slot, Point factor) { points[slot] = points[slot] * (factor * per_unit); });
+  }
   return invert_block(points, input, shared);
 }
 

@@ -49,9 +49,17 @@ DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak
           fmin(Real(peak) / rough_sqrt(Real(greatest(samples, faintest))), Real(2 << tile_bits / 2))};
 }
 
-// For a transform of samples that were divided by `unit`.
-DEVICE Scale operator*(Scale scale, Real unit) {
-  return {scale.noise * unit, scale.results * unit, scale.samples * unit, scale.weights, scale.crest};
+// For a transform whose samples were divided by `unit`, and whose spectrum by `unit_of_weights`.
+DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak, Real unit) {
+  const Real weights_unit = unit_of_weights(weight_energy);
+  if (weights_unit != 1) weight_energy = weight_energy / weights_unit / weights_unit;
+  const Scale scale = scale_of(spectral, weight_energy, peak);
+  // Where the product of the units leaves the type's range, so do the results, or their noise.
+  const Real both = unit * weights_unit, noise = scale.noise * both;
+  const bool in_range =
+      weights_unit == 1 || (both > Real(Config::least_square) && is_finite(noise * (1 << tile_bits / 2 + 2)));
+  return {in_range ? noise : infinity<Real>(), scale.results * both, scale.samples * unit,
+          scale.weights * weights_unit, scale.crest};
 }
 
 // A spike's noise is not even: each pass leaves ghosts of it. The strongest land in the thread that holds the

@@ -26,7 +26,7 @@ struct Filtered {
 };
 
 // Replaces the staged samples by their circular correlation, and that by zero where the windows are `empty`.
-OUT_OF_LINE Filtered filter_staged(const Point* spectrum, Real unit, Slots empty) {
+OUT_OF_LINE Filtered filter_staged(const Point* spectrum, Real unit, Real weights_unit, Slots empty) {
   Exchange& exchange = shared_memory<Shared>().exchange;
   Points points;
   take_points<FirstPass>(points, exchange);
@@ -35,8 +35,8 @@ OUT_OF_LINE Filtered filter_staged(const Point* spectrum, Real unit, Slots empty
   scale_points(points, 1, level);
   note_peak(points, exchange);
   transform_forward(points, exchange);
-  const Energy<Real> energy = filter_block(points, spectrum, exchange);
-  scale_points(points, unit, unit);
+  const Energy<Real> energy = filter_block(points, spectrum, exchange, weights_unit);
+  scale_points(points, unit * weights_unit, unit * weights_unit);
 #pragma unroll
   for (int bit = 0; bit < tiles_per_transform * points_per_thread; ++bit) {
     const int slot = bit % points_per_thread, which = bit / points_per_thread;
@@ -181,10 +181,11 @@ class Levels {
     }
     // In units of the peak, no square leaves the type's range.
     const Real unit = peak > 0 ? power_of_two(peak) : 1;
-    const auto [energy, ones] = filter_staged(spectrum, unit, empty);
-    const Scale scale = scale_of({energy.input, energy.output}, weight_energy, block_peak(shared.exchange));
+    const auto [energy, ones] = filter_staged(spectrum, unit, unit_of_weights(weight_energy), empty);
+    const Scale scale =
+        scale_of({energy.input, energy.output}, weight_energy, block_peak(shared.exchange), unit);
     inspection.kept = Config::mask_nan ? todo : todo & ~empty;
-    Findings found = inspection.inspect(points, scale * unit, hides_results);
+    Findings found = inspection.inspect(points, scale, hides_results);
     found.small &= ~empty;
     if constexpr (Config::mask_nan)
       for_each_slot([&, ones = ones](int slot, int) { points[slot].im /= ones; });

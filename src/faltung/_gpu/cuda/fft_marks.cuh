@@ -2,7 +2,7 @@
 
 #include "fft_notes.cuh"
 
-extern "C" __global__ void fft_marks(Notes* notes, int64 tiles) {
+extern "C" __global__ void fft_marks(int64 tiles, Notes* notes) {
   Mark* marks = notes->marks();
   const int64 tile = int64(blockIdx.x) * Config::threads + threadIdx.x;
   if (tile < tiles && notes->any_hopeless && marks[tiles + tile]) marks[tile] = marked;

@@ -200,6 +200,21 @@ DEVICE Real power_of_two(Real size) {
   return __longlong_as_double(__double_as_longlong(clamp<double>(size, 1 / bound, bound)) & 0x7ffll << 52);
 }
 
+// What a transform of samples of this size is divided by before it is squared. The first passes have room for
+// all but the largest floats. In the least unit, the noise that is allowed for squares that underflow also
+// covers passes over subnormal samples.
+DEVICE Real unit_for(double size) {
+  constexpr double plain = sizeof(Real) == 4 ? 0x1p24 : 0x1p200,
+                   least = sizeof(Real) == 4 ? 0x1p-60 : 0x1p-520;
+  return Config::exact_integer || (size > 1 / plain && size < plain) ? 1 : power_of_two(fmax(size, least));
+}
+
+// The same for a spectrum, by the weights' sum of squares. One that may have underflowed is left to fail.
+DEVICE Real unit_of_weights(double energy) {
+  const bool is_sound = energy / Config::least_square > Config::least_square && is_finite(energy);
+  return is_sound && !(energy > 0x1p-48 && energy < 0x1p48) ? unit_for(sqrt(energy)) : 1;
+}
+
 // At most the absolute value. Where NaN is omitted, the imaginary part only counts samples.
 template <class T>
 DEVICE Real size_of(T value) {

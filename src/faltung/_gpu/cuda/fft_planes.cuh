@@ -108,6 +108,8 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
       scale_points(points, per_unit, per_unit);
       input = input * per_unit * per_unit;
     }
+    if (const Real per_unit = 1 / unit_of_weights(weight_energy); per_unit != 1)
+      scale_points(points, per_unit, per_unit);
     const Energy<Real> energy = invert_block(points, 0, shared_memory<Shared>());
     Position origin = column.origin;
     origin.along[depth_axis] += place;

@@ -111,7 +111,9 @@ struct Dilation {
 
   DEVICE uint32 under_segment(const MaskRow& samples, int start, int number, uint32 wanted) const {
     const Segment segment = span.segment(number);
-    const uint32 in_hull = wanted & samples.reached(start + segment.first, segment.count);
+    const bool is_sparse = segment.ragged && __popc(segment.ragged) <= 2;  // and quicker than its hull
+    const uint32 in_hull =
+        is_sparse ? wanted : wanted & samples.reached(start + segment.first, segment.count);
     uint32 missed = segment.ragged ? in_hull : 0;
 #pragma unroll 1
     for (uint32 words = segment.ragged; words && missed; words &= words - 1) {
@@ -121,14 +123,14 @@ struct Dilation {
     return in_hull & ~missed;
   }
 
-  // Those whose middle tap lies on a sample other than zero. At the edge of a silence it does not, and the
-  // few samples there cost less to sum than to transform.
+  // Those that have a sample other than zero in the middle of what they reach. At the edge of a silence or of
+  // x they do not, or reach little, and the few samples there cost less to sum than to transform.
   DEVICE uint32 crowded() const {
-    const int depth = plane + span.axis(0).taps / 2, down = row + span.axis(1).taps / 2;
-    if (!is_inside(depth - rounds.first[0], rounds.extent[0]) ||
-        !is_inside(down - rounds.first[1], rounds.extent[1]))
-      return 0;
-    return MaskRow{span.mask(nonzero), span.line(depth, down), rounds.extent[2]}.from(
-        column - 32 * rounds.first[2] + span.axis(2).taps / 2);
+    const Range planes = span.reach(0, plane), rows = span.reach(1, row), columns = span.reach(2, column, 32);
+    const auto size = [](Range range) { return int64(greatest<Index>(range.end - range.first, 0)); };
+    const auto middle = [](Range range) { return int(range.first + range.end) / 2; };
+    if (size(planes) * size(rows) * size(columns) <= rounds.most_products) return 0;
+    return MaskRow{span.mask(nonzero), span.line(middle(planes), middle(rows)), rounds.extent[2]}.from(
+        middle(columns) - 16 - 32 * rounds.first[2]);
   }
 };

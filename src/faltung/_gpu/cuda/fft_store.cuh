@@ -85,17 +85,14 @@ DEVICE void write_unpooled(Held&& points, const Inspection& inspection, int thre
       [&](Accumulator sum) { return rounded(epilogue(sum)); });
 }
 
-// The store step of a transform that went through memory. The points and their energy are in that `unit`.
-// Sums that the guard has more to add to wait in `raw(slot, which tile)`.
+// The store step of a transform that went through memory. The points and their energy are in that `unit`,
+// times that of the weights. Sums that the guard has more to add to wait in `raw(slot, which tile)`.
 template <class Raw>
 DEVICE void store_or_defer(Points& points, Inspection inspection, Energy<double> energy, double weight_energy,
                            Real unit, const Census& census, int thread, const Input* x, Output* out,
                            const Problem& problem, const Weights& weights, Raw raw) {
-  Scale scale = scale_of(energy, weight_energy, census.peak() * (1 / unit));
-  if (unit != 1) {
-    scale_points(points, unit, unit);
-    scale = scale * unit;
-  }
+  Scale scale = scale_of(energy, weight_energy, census.peak() * (1 / unit), unit);
+  if (const Real both = unit * unit_of_weights(weight_energy); both != 1) scale_points(points, both, both);
   // With a unit, squares underflow only where the results do. All planes must agree on what is loud.
   scale.samples = census.peak();
   if (!census.is_first()) inspection.kept &= census.earlier().deferred(thread);

@@ -11,15 +11,6 @@
 #include "fft_passes.cuh"
 #include "load.cuh"
 
-// What a transform of samples of this size is divided by before it is squared. The first passes have room for
-// all but the largest floats. In the least unit, the noise that is allowed for squares that underflow also
-// covers passes over subnormal samples.
-DEVICE Real unit_for(double size) {
-  constexpr double plain = sizeof(Real) == 4 ? 0x1p24 : 0x1p200,
-                   least = sizeof(Real) == 4 ? 0x1p-60 : 0x1p-520;
-  return Config::exact_integer || (size > 1 / plain && size < plain) ? 1 : power_of_two(fmax(size, least));
-}
-
 // The upper half of a double sorts as the whole does, and is precise enough for a threshold.
 DEVICE int upper_half(double size) { return __double_as_longlong(size) >> 32; }
 DEVICE double from_upper_half(int half) { return __longlong_as_double(int64(half) << 32); }

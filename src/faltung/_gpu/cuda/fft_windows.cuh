@@ -60,8 +60,13 @@ class Windows {
   }
 
  private:
-  // Along a line, neighbouring samples take the rows' place in keeping loads in flight.
-  static constexpr int samples_at_once = patch_rows > 1 ? 1 : 16, cost_of_a_word = 3;
+  static constexpr int cost_of_a_word = 3, few_samples = 8;
+
+  // A lane's share of a word of samples. Along a line, also of the 64 weights that can meet them.
+  struct Loaded {
+    Accumulator sample;
+    Weight before, after;
+  };
 
   const Span& span;
   const Rounds& rounds;
@@ -80,73 +85,89 @@ class Windows {
     const uint32 picked = first + lane < stop ? mask.words[first + lane] & in_reach : 0;
     const auto load = [&](uint32 due) {
       const int next = __ffs(due) - 1;
-      return due ? span.sample(span.samples(plane, from_lane(row, next)), from_lane(column, next) + lane)
-                 : Accumulator{};
+      return due ? load_word(plane, from_lane(row, next), from_lane(column, next)) : Loaded{};
     };
     uint32 due = __ballot_sync(full_warp_mask, picked != 0);
-    Accumulator coming = load(due);
+    Loaded coming = load(due);
     while (due && budget >= 0 && __any_sync(full_warp_mask, open)) {
       const int next = __ffs(due) - 1;
-      const Accumulator samples = coming;
+      const Loaded word = coming;
       coming = load(due &= due - 1);
-      budget -= add_word(sums, open, samples, from_lane(picked, next), plane - patch.plane,
-                         from_lane(row, next) - patch.row, from_lane(column, next) - patch.column, excusing);
-    }
-  }
-
-  // A short sum needs no wider type, unless it is not finite. Tells whether the warp's all were.
-  DEVICE static bool add_together(Sum& sum, const Weight (&weights)[samples_at_once][patch_rows],
-                                  Accumulator own, int from) {
-    Accumulator products = {};
-    Real terms = 0;
+      if constexpr (patch_rows == 1) {
+        budget -= cost_of_a_word + add_along_line(sums[0], open, word, from_lane(picked, next), excusing);
+      } else {
+        budget -= cost_of_a_word + add_to_rows(sums, open, word.sample, from_lane(picked, next),
+                                               plane - patch.plane, from_lane(row, next) - patch.row,
+                                               from_lane(column, next) - patch.column, excusing);
+      }
 #pragma unroll
-    for (int i = 0; i < samples_at_once; ++i) {
-      const Accumulator sample = from_lane(own, from + i);
-      products = multiply_add(weights[i][0], sample, products);
-      terms += size_of(weights[i][0]) * size_of(sample);
+      for (int slot = 0; slot < patch_rows; ++slot) {
+        if (!sums[slot].is_open()) open &= ~(1u << slot);
+      }
     }
-    if (__any_sync(full_warp_mask, !is_finite(products))) return false;
-    sum = {sum.value + convert<Wide>(products), sum.margin - terms};
-    return true;
   }
 
-  // The `rest` of a word, of which this lane holds its `own` sample, so far beyond the patch's corner.
-  // Returns its cost, in products.
-  DEVICE int add_word(Sums& sums, uint32& open, Accumulator own, uint32 rest, int plane, int row, int column,
-                      Real excusing) const {
+  DEVICE Loaded load_word(int plane, int row, int column) const {
+    const StoredWeight* line = kernel + (plane - patch.plane) * span.axis(0).tap_step;
+    const auto weight = [&](int tap) {
+      const bool exists = patch_rows == 1 && is_inside(tap, span.axis(2).taps);
+      return exists ? convert<Weight>(line[tap * span.axis(2).tap_step]) : Weight{};
+    };
+    const int tap = column - patch.column + lane;
+    return {span.sample(span.samples(plane, row), column + lane), weight(tap - warp_size), weight(tap)};
+  }
+
+  // These two add the `picked` samples of a word, and return their cost in products.
+
+  DEVICE int add_along_line(Sum& sum, bool is_open, const Loaded& word, uint32 picked, Real excusing) const {
+    const Accumulator own = picked >> lane & 1 ? word.sample : Accumulator{};
+    const auto weight_on = [&](int i) {
+      return from_lane(lane <= i ? word.after : word.before, (i - lane) & (warp_size - 1));
+    };
+    // A short sum needs no wider type, unless it is not finite.
+    if (__popc(picked) > few_samples && !__any_sync(full_warp_mask, size_of(own) >= excusing)) {
+      Accumulator products[2] = {};
+      Real terms = 0;
+#pragma unroll
+      for (int i = 0; i < warp_size; ++i) {
+        const Weight weight = weight_on(i);
+        const Accumulator sample = from_lane(own, i);
+        products[i % 2] = multiply_add(weight, sample, products[i % 2]);
+        terms += size_of(weight) * size_of(sample);
+      }
+      const Accumulator both = products[0] + products[1];
+      if (!__any_sync(full_warp_mask, !is_finite(both))) {
+        if (is_open) sum = {sum.value + convert<Wide>(both), sum.margin - terms};
+        return warp_size;
+      }
+    }
+    for (uint32 rest = picked; rest; rest &= rest - 1) {
+      const Weight weight = weight_on(__ffs(rest) - 1);
+      sum.add(is_open ? weight : Weight{}, from_lane(own, __ffs(rest) - 1), excusing);
+    }
+    return __popc(picked);
+  }
+
+  // This lane holds its `own` sample of the word, which lies so far beyond the patch's corner.
+  DEVICE int add_to_rows(Sums& sums, uint32 open, Accumulator own, uint32 picked, int plane, int row,
+                         int column, Real excusing) const {
     const Axis &depth = span.axis(0), &down = span.axis(1), &across = span.axis(2);
     const int first_tap = column - lane;
     const uint32 under = open & bits_between(row + 1 - down.taps, row + 1);
-    rest &= under ? bits_between(-first_tap, across.taps - first_tap) : 0;
-    int cost = cost_of_a_word;
-    for (; __any_sync(full_warp_mask, rest); cost += samples_at_once) {
+    uint32 rest = under ? picked & bits_between(-first_tap, across.taps - first_tap) : 0;
+    int cost = 0;
+    for (; __any_sync(full_warp_mask, rest); ++cost, rest &= rest - 1) {
       const int from = __ffs(rest | 1u << 31) - 1;
-      const uint32 due = rest >> from;
-      rest &= ~(((1u << samples_at_once) - 1) << from);
       const StoredWeight* first = opaque(
           kernel + (plane * depth.tap_step + row * down.tap_step + (first_tap + from) * across.tap_step));
-      Weight weights[samples_at_once][patch_rows];
+      Weight weights[patch_rows];
 #pragma unroll
-      for (int i = 0; i < samples_at_once; ++i) {
+      for (int slot = 0; slot < patch_rows; ++slot)
+        weights[slot] =
+            rest && under & 1u << slot ? convert<Weight>(first[-int64(slot) * down.tap_step]) : Weight{};
+      const Accumulator sample = from_lane(own, from);
 #pragma unroll
-        for (int slot = 0; slot < patch_rows; ++slot) {
-          const int64 offset = int64(i) * across.tap_step - int64(slot) * down.tap_step;
-          weights[i][slot] = due & 1u << i && under & 1u << slot ? convert<Weight>(first[offset]) : Weight{};
-        }
-      }
-      if constexpr (samples_at_once > 1 && !Config::fade_exception) {
-        if (add_together(sums[0], weights, own, from)) continue;
-      }
-#pragma unroll
-      for (int i = 0; i < samples_at_once; ++i) {
-        const Accumulator sample = from_lane(own, from + i);
-#pragma unroll
-        for (int slot = 0; slot < patch_rows; ++slot) sums[slot].add(weights[i][slot], sample, excusing);
-      }
-    }
-#pragma unroll
-    for (int slot = 0; slot < patch_rows; ++slot) {
-      if (!sums[slot].is_open()) open &= ~(1u << slot);
+      for (int slot = 0; slot < patch_rows; ++slot) sums[slot].add(weights[slot], sample, excusing);
     }
     return cost;
   }

@@ -1,19 +1,18 @@
 """FFTs within the planes of a volume, and a direct sum along its depth: see `cuda/fft_planes.cuh`."""
 
 from collections.abc import Iterator
-from itertools import accumulate
 
-from faltung._core.method import Addresses, Context, Program
+from faltung._core.method import Program
 from faltung._core.problem import Values
 from faltung._gpu import cost
 from faltung._gpu.card import Card
 from faltung._gpu.fft import guard, spectra
 from faltung._gpu.fft.census import Census
-from faltung._gpu.fft.transform import Transform, block_transforms
+from faltung._gpu.fft.transform import Fixed, Transform, block_transforms
 from faltung._gpu.frame import Frame
 from faltung._gpu.launch import LaunchConfig
+from faltung._gpu.sequence import Step
 from faltung._gpu.source import Kernel
-from faltung._gpu.tile import round_up
 
 # A thread holds a weight and a pending sum for each plane of the kernel, in this many bytes of registers.
 _MOST_BYTES_PER_THREAD = 512
@@ -66,32 +65,17 @@ def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values)
     census = Census(transform)
     guarded = guard.Guard(transform, direct, values, card, kernels, census)
     forward, summed, inverse, spectrum = guarded.compiled
-    filters = spectra.in_one_kernel(transform, spectrum, guarded.arguments, values, card)
-    counts, planes = census.batches, transform.planes
-    blocks_per_column = planes, transform.points // _SUM_THREADS, transform.kept[0]
-    stages = list(zip((forward, summed, inverse), blocks_per_column, strict=True))
-    rounds = {
-        count: [
-            [stage.prepared(count * blocks, ..., ..., *fixed, *[...] * 6) for stage, blocks in stages]
-            for fixed in guarded.rounds
+    sequence, planes = guarded.sequence, transform.planes
+    steps = spectra.in_one_kernel(spectrum, transform, guarded.fixed)
+    filters = spectra.made_by(steps, transform, values, sequence, card)
+    points = sequence.scratch(census.batch_size * planes * transform.size_bytes)
+    buffers = points, guarded.first, sequence.scratch(census.batch_size * planes * 8), *filters, guarded.notes
+    stages = (forward, planes), (summed, transform.points // _SUM_THREADS), (inverse, transform.kept[0])
+
+    def one_round(fixed: Fixed, count: int) -> list[Step]:
+        return [
+            sequence.launch(stage, count * blocks, sequence.x, sequence.out, *fixed, *buffers)
+            for stage, blocks in stages
         ]
-        for count in set(counts.values())
-    }
-    energies_at, notes_at, scratch_bytes = accumulate(
-        [counts[0] * planes * transform.size_bytes, round_up(counts[0] * planes * 8, 16), guarded.notes_bytes]
-    )
 
-    def run(arrays: Addresses, context: Context) -> None:
-        x, out = arrays["x"], arrays["out"]
-        factors, weight_energies, _owner = filters.get(context)
-        scratch, _scratch_owner = context.scratch(scratch_bytes)
-        energies, notes = scratch + energies_at, scratch + notes_at
-        for first, count in counts.items():
-            guarded.begin(context.stream, x, notes, first)
-            for number, queues in enumerate(rounds[count]):
-                for queue in queues:
-                    queue(context.stream, x, out, scratch, first, energies, factors, weight_energies, notes)
-                guarded.end_round(number, context.stream, x, out, scratch, first, count, notes)
-        guarded.finish(context.stream, x, out, factors, weight_energies, notes)
-
-    return run
+    return guarded.program(filters, points, one_round)

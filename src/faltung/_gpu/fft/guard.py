@@ -4,7 +4,7 @@ fft_probe, fft_survey -> rounds of (transforms, fft_masks, fft_settle, fft_spars
 -> direct
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -13,13 +13,16 @@ from numpy.typing import NDArray
 
 from faltung._core import dtypes
 from faltung._core.guard import LEAST_ENERGY_AT_AN_EDGE, gpu_groups
+from faltung._core.method import Program
 from faltung._core.problem import Problem, Values
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments, problem_config, struct
 from faltung._gpu.card import Card
 from faltung._gpu.fft.census import NO_ROUNDS, Census
-from faltung._gpu.fft.transform import Transform
+from faltung._gpu.fft.spectra import Spectra
+from faltung._gpu.fft.transform import Fixed, Transform
 from faltung._gpu.launch import LaunchConfig
+from faltung._gpu.sequence import Address, Scratch, Sequence, Step, slot
 from faltung._gpu.source import Kernel
 from faltung._gpu.tile import round_up
 
@@ -61,6 +64,7 @@ def _kernels(transform: Transform, direct: LaunchConfig, card: Card) -> list[Ker
         found.append(Kernel("fft_probe", transform.config(_THREADS), (_THREADS,)))
     if transform.has_census:
         for name, blocks in _CENSUS_BLOCKS.items():
+            blocks += name == "fft_sparse" and transform.frame.rows.taps == 1  # a line's patch has one row
             found.append(
                 Kernel(name, {**transform.config(_THREADS), "blocks_per_multiprocessor": blocks}, (_THREADS,))
             )
@@ -163,80 +167,94 @@ class Guard:
         direct: LaunchConfig,
         values: Values,
         card: Card,
-        beside: Sequence[Kernel],
+        beside: list[Kernel],
         census: Census | None = None,
     ) -> None:
         """The variant's kernels are compiled `beside` the guard's own."""
-        problem, tiles, transforms = transform.problem, direct.tiling.tiles, transform.tiling.tiles
+        self._transform, self._direct, self._census, self._card = transform, direct, census, card
         every = card.compile(*beside, *_kernels(transform, direct, card))
-        self.compiled, compiled = every[: len(beside)], {each.kernel.name: each for each in every}
-        self.arguments = arguments = Arguments(problem, values, card)
-        packed, weights, direct_tiling = arguments.problem, arguments.weights(), direct.tiling.packed()
-        layout = _Layout.of(transform, tiles)
-        head = _settings(transform, values, card), np.array(layout[:2], np.int64), direct_tiling
+        self.compiled, self._kernels = every[: len(beside)], {each.kernel.name: each for each in every}
+        arguments = Arguments(transform.problem, values, card)
+        weights, self._direct_tiling = arguments.weights(), direct.tiling.packed()
+        self._taps = direct.taps(values, arguments)
+        layout = _Layout.of(transform, direct.tiling.tiles)
+        head = _settings(transform, values, card), np.array(layout[:2], np.int64), self._direct_tiling
         tails = [census.packed(layout.census, n) for n in range(transform.rounds)] if census else [NO_ROUNDS]
-        # What every guarded kernel takes after x and out, in each round.
-        geometry = packed, transform.tiling.packed(), transform.overlap
-        self.rounds = [(*geometry, struct(*head, tail), weights) for tail in tails]
-        self.fixed = self.rounds[0]
-        offsets = census.offsets(layout.census) if census else [layout.skipped] * 3 + [layout.census]
-        self._batch_start, self._clear_end, self.notes_bytes = offsets[0], offsets[2], offsets[-1]
-        self._clear = None if lists_all(transform, card) else card.driver.clear
+        geometry = arguments.problem, transform.tiling.packed(), transform.overlap
+        self._rounds = [Fixed(*geometry, struct(*head, tail), weights) for tail in tails]
+        self.fixed = self._rounds[0]
+        self._offsets = census.offsets(layout.census) if census else [layout.skipped] * 3 + [layout.census]
 
-        def wave(name: str) -> int:
-            return card.limits.multiprocessors * max(compiled[name].resident_blocks, 1)
-
-        def launch(name: str, blocks: int, *given: Any) -> Any:
-            return compiled[name].prepared(blocks, *given) if name in compiled else None
-
-        blocks = -(-transforms * cost.WARP // _THREADS)
-        self._probe = launch("fft_probe", blocks, ..., *self.fixed[:-1], ...)
-        self._survey = launch("fft_survey", 1, ..., packed, weights, ...)
-        self.levels_blocks = min(transforms, wave("fft_levels")) if transform.has_levels else 0
-        self._levels = launch("fft_levels", self.levels_blocks, ..., ..., *self.fixed, ..., ..., ...)
-        self._settling = []
-        if census and transform.has_census:
-            size = {
-                name: min(-(-warps * cost.WARP // _THREADS), wave(name))
-                for name, warps in census.warps.items()
-            }
-            self._settling = [
-                (
-                    launch("fft_masks", size["fft_masks"], ..., *fixed, ..., ..., ...),
-                    launch("fft_settle", size["fft_settle"], ..., ..., *fixed[:-1], ..., ..., ..., ...),
-                    launch("fft_sparse", size["fft_sparse"], ..., ..., *fixed, ..., ..., ...),
-                )
-                for fixed in self.rounds
-            ]
-        self._confirm = launch("fft_marks", -(-tiles // _THREADS), ..., tiles)
-        # As few whole waves of blocks as leave each at most a warp's worth of marks to look at.
-        blocks = min(tiles, -(-tiles // (cost.WARP * wave("direct"))) * wave("direct"))
-        self.redo = launch(
-            "direct", blocks, ..., ..., packed, direct_tiling, direct.taps(values, arguments), ...
+        self.sequence = sequence = Sequence(card, weights)
+        sequence.constants.append(arguments)
+        self.notes = sequence.scratch(self._offsets[-1])
+        self.first = slot()  # the number of the batch's first transform
+        self.levels_blocks = (
+            min(transform.tiling.tiles, self._wave("fft_levels")) if transform.has_levels else 0
         )
 
-    def begin(self, stream: int, x: int, notes: int, first_transform: int = 0) -> None:
-        """Before each batch of transforms."""
-        if self._probe:
-            self._probe(stream, x, notes)
-        elif self._clear:
-            start = self._batch_start if first_transform else 0
-            self._clear(notes + start, self._clear_end - start, stream)
-        if self._survey and first_transform == 0:
-            self._survey(stream, x, notes)
+    def program(
+        self, spectra: Spectra, points: Address, one_round: Callable[[Fixed, int], list[Step]]
+    ) -> Program:
+        """`one_round` gives the launches that take so many transforms from x to out, or to `points`."""
+        steps = self.sequence.steps
+        batches = self._census.batches if self._census else {0: self._transform.tiling.tiles}
+        rounds = {
+            count: [
+                step
+                for fixed in self._rounds
+                for step in (*one_round(fixed, count), *self._settling(fixed, points, count))
+            ]
+            for count in set(batches.values())
+        }
+        for first, count in batches.items():
+            steps += *self._beginning(first), *rounds[count]
+        x, out, tiles = self.sequence.x, self.sequence.out, self._direct.tiling.tiles
+        steps += self._launch("fft_levels", self.levels_blocks, x, out, *self.fixed, *spectra)
+        steps += self._launch("fft_marks", -(-tiles // _THREADS), tiles)
+        steps.append(self.fallback(self.notes + _NOTES_BYTES))
+        return self.sequence
 
-    def end_round(
-        self, number: int, stream: int, x: int, out: int, scratch: int, first: int, count: int, notes: int
-    ) -> None:
-        if self._settling:
-            masks, settle, sparse = self._settling[number]
-            masks(stream, x, first, count, notes)
-            settle(stream, x, out, scratch, first, count, notes)
-            sparse(stream, x, out, scratch, first, notes)
+    def fallback(self, marks: Scratch) -> Step:
+        # As few whole waves of blocks as leave each at most a warp's worth of marks to look at.
+        tiles, wave, sequence = self._direct.tiling.tiles, self._wave("direct"), self.sequence
+        blocks = min(tiles, -(-tiles // (cost.WARP * wave)) * wave)
+        given = sequence.x, sequence.out, self.fixed.problem, self._direct_tiling, self._taps, marks
+        return sequence.launch(self._kernels["direct"], blocks, *given)
 
-    def finish(self, stream: int, x: int, out: int, spectra: int, energies: int, notes: int) -> None:
-        if self._levels:
-            self._levels(stream, x, out, spectra, energies, notes)
-        if self._confirm:
-            self._confirm(stream, notes)
-        self.redo(stream, x, out, notes + _NOTES_BYTES)
+    def _wave(self, name: str) -> int:
+        return self._card.limits.multiprocessors * max(self._kernels[name].resident_blocks, 1)
+
+    def _launch(self, name: str, blocks: int, *given: Any) -> list[Step]:
+        """Of a kernel whose last argument is the notes, if this problem has it."""
+        kernel = self._kernels.get(name)
+        return [self.sequence.launch(kernel, blocks, *given, self.notes)] if kernel else []
+
+    def _beginning(self, first: int) -> list[Step]:
+        """What comes before a batch. The notes on the whole call are cleared once."""
+        x, blocks = self.sequence.x, -(-self._transform.tiling.tiles * cost.WARP // _THREADS)
+        steps = self._launch("fft_probe", blocks, x, *self.fixed[:-1])
+        if not steps and not lists_all(self._transform, self._card):
+            start = self._offsets[0] if first else 0
+            steps.append(self.sequence.clear(self.notes + start, self._offsets[2] - start))
+        if first == 0:
+            steps += self._launch("fft_survey", 1, x, self.fixed.problem, self.fixed.weights)
+        if self._census:
+            steps.append(self.sequence.assign(self.first, first))
+        return steps
+
+    def _settling(self, fixed: Fixed, points: Address, count: int) -> list[Step]:
+        if not (self._census and self._transform.has_census):
+            return []
+        x, out, first = self.sequence.x, self.sequence.out, self.first
+        given: dict[str, tuple[Any, ...]] = {
+            "fft_masks": (x, *fixed, first, count),
+            "fft_settle": (x, out, *fixed[:-1], points, first, count),
+            "fft_sparse": (x, out, *fixed, points, first),
+        }
+        steps = []
+        for name, warps in self._census.warps.items():
+            steps += self._launch(
+                name, min(-(-warps * cost.WARP // _THREADS), self._wave(name)), *given[name]
+            )
+        return steps

@@ -1,23 +1,23 @@
 """Tiles larger than a block, up to the whole array, in batches through scratch: see `cuda/fft_outer.cuh`."""
 
-from collections.abc import Callable, Iterator
-from itertools import accumulate, takewhile
+from collections.abc import Iterator
+from itertools import takewhile
 from math import log2, prod
 from typing import Any, NamedTuple
 
 from faltung._core import dtypes
-from faltung._core.method import Addresses, Context, Program
+from faltung._core.method import Program
 from faltung._core.problem import Values
 from faltung._gpu import cost
 from faltung._gpu.card import Card, Compiled
-from faltung._gpu.driver import Queue
 from faltung._gpu.fft import guard, lengths, spectra
 from faltung._gpu.fft.census import SCRATCH_BYTES, Census
 from faltung._gpu.fft.digits import WORD_BITS, pass_config, staged_bytes
 from faltung._gpu.fft.spectra import ENERGY_BYTES
-from faltung._gpu.fft.transform import Transform, block_sizes
+from faltung._gpu.fft.transform import Fixed, Transform, block_sizes
 from faltung._gpu.frame import Frame
 from faltung._gpu.launch import LaunchConfig
+from faltung._gpu.sequence import Sequence, Step
 from faltung._gpu.source import Kernel
 
 _THREADS = 128
@@ -149,109 +149,63 @@ def _sources(transform: Transform) -> list[Kernel]:
     ]
 
 
-class _Launches:
-    """Prepared launches for one round of a problem."""
-
-    def __init__(self, transform: Transform, kernels: _Kernels, fixed: tuple[Any, ...]) -> None:
-        self._transform, self._kernels = transform, kernels
-        self._fixed = fixed
-        self._problem, self._tiling, self._overlap, self._guard, self._weights = self._fixed
-        self.boxes = transform.stored_points >> transform.block_bits
-
-    def _outer(self, kernel: Compiled, count: int) -> Queue:
-        blocks = count * self._transform.points // self._transform.digits[0].radix // _THREADS
-        return kernel.prepared(blocks, ..., ..., *self._fixed, *[...] * 5)
-
-    def _middle(self, kernels: list[Compiled], count: int) -> list[Queue]:
-        transform, queues = self._transform, []
-        for kernel, digits in zip(kernels[1:], transform.passes[1:], strict=True):
-            width = cost.WARP if len(digits) > 1 else _THREADS
-            per_block = width * prod(transform.digits[digit].radix for digit in digits)
-            queues.append(
-                kernel.prepared(count * transform.stored_points // per_block, self._guard, ..., ...)
-            )
-        return queues
-
-    def for_weights(self) -> Callable[[int, int, Context], None]:
-        kernels, count, boxes = self._kernels, self._transform.problem.kernels, self.boxes
-        load, middle = self._outer(kernels.weights_in, count), self._middle(kernels.forward, count)
-        finish = kernels.spectrum.prepared(
-            count * boxes, self._problem, self._overlap, self._weights, ..., ...
-        )
-        total = kernels.energy.prepared(count, ..., boxes, ...)
-
-        def run(target: int, energies: int, context: Context) -> None:
-            parts, _owner = context.scratch(count * boxes * ENERGY_BYTES)
-            load(context.stream, 0, 0, target, 0, 0, 0, 0)
-            for queue in middle:
-                queue(context.stream, target, 0)
-            finish(context.stream, target, parts)
-            total(context.stream, parts, energies)
-
-        return run
-
-    def for_batch(self, count: int) -> Callable[[int, int, int, "_Buffers", int], None]:
-        kernels, boxes = self._kernels, self.boxes
-        load, store = self._outer(kernels.forward[0], count), self._outer(kernels.inverse[0], count)
-        forward, inverse = self._middle(kernels.forward, count), self._middle(kernels.inverse, count)[::-1]
-        inner = kernels.inner.prepared(count * boxes, self._tiling, self._overlap, self._guard, *[...] * 5)
-        total = kernels.energy.prepared(count, ..., boxes, ...)
-
-        def run(x: int, out: int, first: int, at: _Buffers, stream: int) -> None:
-            outer = stream, x, out, at.points, first, at.energies, at.weight_energies, at.notes
-            load(*outer)
-            for queue in forward:
-                queue(stream, at.points, at.notes)
-            inner(stream, at.points, first, at.spectra, at.parts, at.notes)
-            total(stream, at.parts, at.energies)
-            for queue in inverse:
-                queue(stream, at.points, at.notes)
-            store(*outer)
-
-        return run
+def _outer_blocks(transform: Transform, count: int) -> int:
+    return count * transform.points // transform.digits[0].radix // _THREADS
 
 
-class _Buffers(NamedTuple):
-    """Addresses, for one call."""
-
-    spectra: int
-    weight_energies: int
-    points: int
-    parts: int  # the energies of each box
-    energies: int
-    notes: int
+def _middle(
+    sequence: Sequence, transform: Transform, kernels: list[Compiled], count: int, *given: Any
+) -> list[Step]:
+    """The passes below the top one, in their forward order."""
+    steps = []
+    for kernel, digits in zip(kernels[1:], transform.passes[1:], strict=True):
+        width = cost.WARP if len(digits) > 1 else _THREADS
+        per_block = width * prod(transform.digits[digit].radix for digit in digits)
+        steps.append(sequence.launch(kernel, count * transform.stored_points // per_block, *given))
+    return steps
 
 
 def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values) -> Program:
     census = Census(transform)
     guarded = guard.Guard(transform, direct, values, card, _sources(transform), census)
-    kernels = _Kernels.of(guarded.compiled)
-    rounds = [_Launches(transform, kernels, fixed) for fixed in guarded.rounds]
-    launches = rounds[0]
-    filters = spectra.Spectra(transform, values, card, launches.for_weights())
-    batch = census.batch_size
-    counts = census.batches
-    runners = {count: [each.for_batch(count) for each in rounds] for count in set(counts.values())}
-    *offsets, scratch_bytes = accumulate(
-        [
-            batch * transform.size_bytes,
-            batch * launches.boxes * ENERGY_BYTES,
-            batch * ENERGY_BYTES,
-            guarded.notes_bytes,
-        ],
-        initial=0,
-    )
+    kernels, boxes = _Kernels.of(guarded.compiled), transform.stored_points >> transform.block_bits
 
-    def run(arrays: Addresses, context: Context) -> None:
-        x, out = arrays["x"], arrays["out"]
-        factors, weight_energies, _owner = filters.get(context)
-        scratch, _scratch_owner = context.scratch(scratch_bytes)
-        at = _Buffers(factors, weight_energies, *(scratch + offset for offset in offsets))
-        for first, count in counts.items():
-            guarded.begin(context.stream, x, at.notes, first)
-            for number, runner in enumerate(runners[count]):
-                runner(x, out, first, at, context.stream)
-                guarded.end_round(number, context.stream, x, out, at.points, first, count, at.notes)
-        guarded.finish(context.stream, x, out, factors, weight_energies, at.notes)
+    def make_spectra(sequence: Sequence, made: spectra.Spectra) -> None:
+        count, fixed, launch = transform.problem.kernels, guarded.fixed, sequence.launch
+        parts = sequence.scratch(count * boxes * ENERGY_BYTES)
+        sequence.steps += [
+            launch(
+                kernels.weights_in, _outer_blocks(transform, count), 0, 0, *fixed, made.factors, 0, 0, 0, 0
+            ),
+            *_middle(sequence, transform, kernels.forward, count, fixed.guard, made.factors, 0),
+            launch(
+                kernels.spectrum,
+                count * boxes,
+                fixed.problem,
+                fixed.overlap,
+                fixed.weights,
+                made.factors,
+                parts,
+            ),
+            launch(kernels.energy, count, parts, boxes, made.energies),
+        ]
 
-    return run
+    sequence, first, notes = guarded.sequence, guarded.first, guarded.notes
+    filters = spectra.made_by(make_spectra, transform, values, sequence, card)
+    sizes = transform.size_bytes, boxes * ENERGY_BYTES, ENERGY_BYTES
+    points, parts, energies = (sequence.scratch(census.batch_size * size) for size in sizes)
+
+    def one_round(fixed: Fixed, count: int) -> list[Step]:
+        launch, blocks = sequence.launch, _outer_blocks(transform, count)
+        outer = sequence.x, sequence.out, *fixed, points, first, energies, filters.energies, notes
+        inner = fixed.tiling, fixed.overlap, fixed.guard, points, first, *filters, parts, notes
+        return [
+            launch(kernels.forward[0], blocks, *outer),
+            *_middle(sequence, transform, kernels.forward, count, fixed.guard, points, notes),
+            launch(kernels.inner, count * boxes, *inner),
+            launch(kernels.energy, count, parts, boxes, energies),
+            *_middle(sequence, transform, kernels.inverse, count, fixed.guard, points, notes)[::-1],
+            launch(kernels.inverse[0], blocks, *outer),
+        ]
+
+    return guarded.program(filters, points, one_round)

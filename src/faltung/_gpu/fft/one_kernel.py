@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
-from faltung._core.method import Addresses, Context, Program
+from faltung._core.method import Program
 from faltung._core.problem import Values
 from faltung._gpu import cost
 from faltung._gpu.card import Card
 from faltung._gpu.fft import guard, spectra
-from faltung._gpu.fft.transform import Transform, block_transforms
+from faltung._gpu.fft.transform import Fixed, Transform, block_transforms
 from faltung._gpu.frame import Frame
 from faltung._gpu.launch import LaunchConfig
+from faltung._gpu.sequence import Step
 from faltung._gpu.source import Kernel
 
 
@@ -50,18 +51,14 @@ def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values)
     kernels += [] if transform.makes_spectra else [spectra.kernel(transform)]
     guarded = guard.Guard(transform, direct, values, card, kernels)
     tile, *others = guarded.compiled
-    if transform.makes_spectra:
-        get_spectra = spectra.room_for(guarded.levels_blocks * transform.size_bytes)
+    sequence = guarded.sequence
+    if transform.makes_spectra:  # but `fft_levels` needs room for one in each block
+        filters = spectra.Spectra(sequence.scratch(guarded.levels_blocks * transform.size_bytes), 0)
     else:
-        get_spectra = spectra.in_one_kernel(transform, others[0], guarded.arguments, values, card).get
-    queue_tiles = tile.prepared(transform.tiling.tiles, ..., ..., *guarded.fixed, ..., ..., ...)
+        steps = spectra.in_one_kernel(others[0], transform, guarded.fixed)
+        filters = spectra.made_by(steps, transform, values, sequence, card)
 
-    def run(arrays: Addresses, context: Context) -> None:
-        x, out = arrays["x"], arrays["out"]
-        factors, energies, _owner = get_spectra(context)
-        notes, _notes_owner = context.scratch(guarded.notes_bytes)
-        guarded.begin(context.stream, x, notes)
-        queue_tiles(context.stream, x, out, factors, energies, notes)
-        guarded.finish(context.stream, x, out, factors, energies, notes)
+    def one_round(fixed: Fixed, count: int) -> list[Step]:
+        return [sequence.launch(tile, count, sequence.x, sequence.out, *fixed, *filters, guarded.notes)]
 
-    return run
+    return guarded.program(filters, 0, one_round)

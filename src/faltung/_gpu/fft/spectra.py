@@ -1,14 +1,15 @@
 """The weights' spectra: made once for host weights, and at each call for device weights, which may change."""
 
 from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import numpy as np
 
 from faltung._core.method import Context
 from faltung._core.problem import Problem, Values
-from faltung._gpu.arguments import Arguments
 from faltung._gpu.card import Card, Compiled
-from faltung._gpu.fft.transform import Transform
+from faltung._gpu.fft.transform import Fixed, Transform
+from faltung._gpu.sequence import Address, Sequence
 from faltung._gpu.source import Kernel
 
 ENERGY_BYTES = 16
@@ -20,47 +21,35 @@ def kernel(transform: Transform) -> Kernel:
     )
 
 
-def room_for(size: int) -> Callable[[Context], tuple[int, int, object]]:
-    """In place of `Spectra.get`, where kernels make their own spectra."""
-
-    def get(context: Context) -> tuple[int, int, object]:
-        address, owner = context.scratch(max(size, 16))
-        return address, 0, owner
-
-    return get
+class Spectra(NamedTuple):
+    factors: Address
+    energies: Address
 
 
-class Spectra:
-    """`fill(address of the spectra, address of their energies, context)` queues the work of making them."""
+def made_by(
+    add_steps: Callable[[Sequence, Spectra], None],
+    transform: Transform,
+    values: Values,
+    sequence: Sequence,
+    card: Card,
+) -> Spectra:
+    """The steps go into the call's `sequence` for device weights, and run at once for host weights."""
+    problem = transform.problem
+    count = problem.kernels * transform.weight_planes
+    energies_at, size = count * transform.size_bytes, count * (transform.size_bytes + ENERGY_BYTES)
+    if problem.device_weights:
+        place = sequence.scratch(size)
+        add_steps(sequence, spectra := Spectra(place, place + energies_at))
+        return spectra
 
-    def __init__(
-        self, transform: Transform, values: Values, card: Card, fill: Callable[[int, int, Context], None]
-    ) -> None:
-        problem = transform.problem
-        count = problem.kernels * transform.weight_planes
-        self._fill, self._energies_at = fill, count * transform.size_bytes
-        self._bytes = self._energies_at + count * ENERGY_BYTES
-        self._constant = None
-        if not problem.device_weights:
-            key = (
-                transform.real,
-                transform.lengths,
-                transform.block_bits,
-                transform.is_hermitian,
-                _contents(problem, values),
-            )
-            self._constant = card.constant(key, self._bytes, self._make)
+    def fill(address: int, context: Context) -> None:
+        add_steps(once := Sequence(card, np.zeros(0)), Spectra(address, address + energies_at))
+        once({"x": 0, "out": 0}, context)
 
-    def get(self, context: Context) -> tuple[int, int, object]:
-        """The addresses of the spectra and of their energies, and their owner."""
-        if self._constant:
-            return self._constant.address, self._constant.address + self._energies_at, None
-        address, owner = context.scratch(self._bytes)
-        self._make(address, context)
-        return address, address + self._energies_at, owner
-
-    def _make(self, address: int, context: Context) -> None:
-        self._fill(address, address + self._energies_at, context)
+    shape = transform.real, transform.lengths, transform.block_bits, transform.is_hermitian
+    constant = card.constant((*shape, _contents(problem, values)), size, fill)
+    sequence.constants.append(constant)
+    return Spectra(constant.address, constant.address + energies_at)
 
 
 def _contents(problem: Problem, values: Values) -> Hashable:
@@ -72,11 +61,9 @@ def _contents(problem: Problem, values: Values) -> Hashable:
 
 
 def in_one_kernel(
-    transform: Transform, compiled: Compiled, arguments: Arguments, values: Values, card: Card
-) -> Spectra:
-    """The spectra of tiles that one block holds."""
+    compiled: Compiled, transform: Transform, fixed: Fixed
+) -> Callable[[Sequence, Spectra], None]:
+    """The steps for tiles that one block holds."""
     count = transform.problem.kernels * transform.weight_planes
-    queue = compiled.prepared(count, arguments.problem, transform.overlap, arguments.weights(), ..., ...)
-    return Spectra(
-        transform, values, card, lambda target, energies, context: queue(context.stream, target, energies)
-    )
+    given = fixed.problem, fixed.overlap, fixed.weights
+    return lambda sequence, spectra: sequence.steps.append(sequence.launch(compiled, count, *given, *spectra))

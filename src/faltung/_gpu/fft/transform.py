@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from math import lcm, prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,8 +32,18 @@ _PREFERRED_BITS = 12
 _MOST_SPECTRUM_BYTES = 32 << 10
 # Of shared memory: for a list of suspects, and at most for all that the guard keeps there.
 _SUSPECTS_BYTES, _GUARD_BYTES = 6 << 10, 18 << 10
-# Plain data pays for a second round's idle launches, so it is only for weights whose direct sums are slow.
-_LEAST_TAPS_FOR_ROUNDS = 1 << 12
+# Plain data pays for a further round's idle launches, so each is only for weights whose direct sums are slow.
+_TAPS_FOR_A_ROUND = 1 << 12, 1 << 18
+
+
+class Fixed(NamedTuple):
+    """What every guarded kernel takes after x and out, in one round."""
+
+    problem: NDArray[Any]
+    tiling: NDArray[Any]
+    overlap: NDArray[Any]
+    guard: NDArray[Any]
+    weights: NDArray[Any]
 
 
 class Transform:
@@ -137,8 +147,8 @@ class Transform:
 
     @property
     def rounds(self) -> int:
-        """Of transforms. The second takes the results that lie far below the loudest samples."""
-        return 2 if self.has_census and self.problem.taps >= _LEAST_TAPS_FOR_ROUNDS else 1
+        """Of transforms. Each takes the results that lie far below the last one's loudest samples."""
+        return 1 + self.has_census * sum(self.problem.taps >= taps for taps in _TAPS_FOR_A_ROUND)
 
     @property
     def planes(self) -> int:
