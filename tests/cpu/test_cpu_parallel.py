@@ -12,11 +12,10 @@ import pytest
 
 import faltung
 from faltung._core.expression import Expression, applied
-from faltung._core.method import Context
-from faltung._core.problem import Elementwise, Values
-from faltung._cpu import elementwise, jit, parallel
+from faltung._cpu import jit, parallel
 from faltung._cpu.builder import WORD
 from faltung._cpu.parallel import Parallel
+from faltung._execute import auxiliary
 
 
 def emit_tally(code):
@@ -148,8 +147,7 @@ def test_a_small_call_stays_on_its_thread(monkeypatch):
 
 
 def test_an_elementwise_pass_covers_a_ragged_last_task(rng):
-    x = rng.standard_normal(elementwise._LEAST_ELEMENTS + 12345, np.float32)
+    x = rng.standard_normal(274_489, np.float32)
     out = np.full(len(x) + 1, -1, np.float32)
-    (bid,) = elementwise.bids(Elementwise(applied("abs", Expression("x", "float32")), len(x)))
-    bid.bind(Values())({"x": x.ctypes.data, "out": out.ctypes.data}, Context(None, workers=3))
+    auxiliary.elementwise(applied("abs", Expression("x", "float32")), {"x": x, "out": out[:-1]}, 3)
     np.testing.assert_array_equal(out, [*abs(x), -1])

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import faltung
 from faltung._core.planner import BidName
-from faltung._cpu import elementwise
 from faltung._routes import masked
+from faltung._routes import masked as masked_route
 
 SHAPE = (70, 133)
 
@@ -16,7 +16,7 @@ SHAPE = (70, 133)
 @pytest.fixture(autouse=True)
 def compiled_passes(monkeypatch, forget):
     """So that these small arrays go through them."""
-    monkeypatch.setattr(elementwise, "_LEAST_ELEMENTS", 200)
+    monkeypatch.setattr(masked_route, "_LEAST_FOR_A_KERNEL", 200)
 
 
 @pytest.fixture

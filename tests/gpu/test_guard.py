@@ -225,3 +225,8 @@ def test_each_round_takes_a_level_where_windows_overhang_x(gpu, sizes):
         result = gpu.run(x, weights, mode="full", method=BidName("fft.in_passes.float32"))
     Expected(x, weights.astype("float32"), "full").assert_keeps_every_tail(result)
     assert shares == [0]
+
+
+@pytest.mark.parametrize("taps", [(1, 4), (4, 1)])
+def test_a_stride_may_stop_short_along_an_axis_of_one_tap(gpu, taps):
+    gpu.check(data((8, 8)), flat(taps), stride=3, method="fft")

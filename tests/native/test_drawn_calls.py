@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import places
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from native.samples import BOUNDARIES, MODES, noise
 
@@ -101,7 +101,8 @@ def test_sizes_pads_and_boundaries(place, build, data):
 
 @pytest.mark.parametrize("method", ["direct", "separable", "fft"])
 @pytest.mark.parametrize("rank", [1, 2, 3])
-@settings(max_examples=12 if places.HAS_GPU else 4)
+# Shrinking a failure would compile hundreds of kernels, and look like a hang.
+@settings(max_examples=12 if places.HAS_GPU else 4, phases=[Phase.generate])
 @given(data=st.data())
 def test_any_keywords(place, rank, method, data):
     if place.name == "twin":

@@ -49,6 +49,11 @@ To round_and_saturate(float value) {
 }
 
 template <class Real>
+Real rounded_product(Real a, Real b) {
+  return a * b;
+}
+
+template <class Real>
 Real quotient(Real a, Real b) {
   return a / b;
 }
@@ -136,14 +141,39 @@ void __stcs(T* target, T value) {
   inline double name(double a, double b) { return __builtin_##name(a, b); }
 
 namespace twin::math {
+TWIN_UNARY(acos)
+TWIN_UNARY(acosh)
+TWIN_UNARY(asin)
+TWIN_UNARY(asinh)
+TWIN_UNARY(atan)
+TWIN_UNARY(atanh)
+TWIN_UNARY(cbrt)
+TWIN_UNARY(ceil)
+TWIN_UNARY(cos)
+TWIN_UNARY(cosh)
+TWIN_UNARY(exp)
+TWIN_UNARY(exp2)
+TWIN_UNARY(expm1)
 TWIN_UNARY(fabs)
 TWIN_UNARY(floor)
+TWIN_UNARY(log)
+TWIN_UNARY(log10)
+TWIN_UNARY(log1p)
+TWIN_UNARY(log2)
 TWIN_UNARY(rint)
+TWIN_UNARY(sin)
+TWIN_UNARY(sinh)
 TWIN_UNARY(sqrt)
+TWIN_UNARY(tan)
+TWIN_UNARY(tanh)
 TWIN_UNARY(trunc)
+TWIN_BINARY(atan2)
+TWIN_BINARY(copysign)
 TWIN_BINARY(fmax)
 TWIN_BINARY(fmin)
+TWIN_BINARY(fmod)
 TWIN_BINARY(hypot)
+TWIN_BINARY(pow)
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 }  // namespace twin::math

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-from faltung._core import axis_by_axis, gradient_by_correlation, pool_after
+from faltung._core import axis_by_axis, box_as_stage, gradient_by_correlation, pool_after
 from faltung._core.method import Bid, Device
 from faltung._core.problem import AnyProblem, Problem, WeightGradient
 
 # Methods that work on any device, by handing smaller problems back to the planner.
-_COMPOSITES = (axis_by_axis.bids, pool_after.bids)
+_COMPOSITES = (axis_by_axis.bids, box_as_stage.bids, pool_after.bids)
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def bids(device: Device, problem: AnyProblem, shortlist: bool = False, hasty: bo
         if hasty and bid.is_unrivalled:
             return [bid]
         found.append(bid)
-    if isinstance(problem, Problem):
+    if isinstance(problem, Problem) and not problem.is_fused:
         for composite in _COMPOSITES:
             found.extend(composite(problem, device, partial(solve, device)))
     if isinstance(problem, WeightGradient):

@@ -1,6 +1,6 @@
 """What devices bid for. Every call becomes a `Problem`: a strided correlation, without its values.
 
-x -> prologue -> sums over each `Axis`'s windows -> epilogue -> pool -> rounding -> out
+x -> prologue -> sums over each `Axis`'s windows -> epilogue -> pool -> rounding or merge -> out
 """
 
 from collections.abc import Mapping
@@ -11,10 +11,20 @@ from typing import Any, NamedTuple, TypeAlias
 from numpy.typing import NDArray
 
 from faltung._core.axis import Axis
-from faltung._core.expression import Expression, uses
+from faltung._core.dtypes import is_integer
+from faltung._core.expression import Expression, converted, substituted, uses
+from faltung._core.stage import Stage
 
 # Bytes. A problem records whether its arrays start on a multiple of this.
 ALIGNMENT = 16
+
+
+class Input(NamedTuple):
+    """What a fused problem's prologue or merge reads, beyond the samples and the results."""
+
+    name: str
+    dtype: str
+    kind: str  # "number", given as its bits; "scalar", an array of one element; or "array", with out's steps
 
 
 class Problem(NamedTuple):
@@ -29,6 +39,9 @@ class Problem(NamedTuple):
     # Of "x", once that has the precision of the sums. On the CPU also of "mask", a bool array with x's steps.
     prologue: Expression | None = None
     epilogue: Expression | None = None  # of "sum", and of operands that all have one dtype
+    # Of "result", which is what the epilogue gives, and of `inputs`. Its dtype is out's, and there is no pool.
+    merge: Expression | None = None
+    inputs: tuple[Input, ...] = ()  # each call gives them by name, beside "x" and "out"
     pool_op: str = "max"
     # To an integer `out_dtype`. "saturate": round half to even and clip; NaN gives 0. "wrap": take the
     # nearest integer if it is within `SNAP` of the value, else truncate; keep the low bits. bool is `!= 0`.
@@ -43,6 +56,7 @@ class Problem(NamedTuple):
     exact_integer: bool = False  # every sum is an integer that `acc_dtype` holds, and must be exact
     finite_weights: bool = True  # as far as the host can tell
     zero_cval: bool = True
+    box: bool = False  # the weights are on the host, finite, and all equal
 
     @property
     def operands(self) -> dict[str, str]:
@@ -53,6 +67,21 @@ class Problem(NamedTuple):
     @property
     def epilogue_dtype(self) -> str:
         return self.epilogue.dtype if self.epilogue else self.acc_dtype
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether it has steps that only a device's own methods can do."""
+        return bool(self.merge or self.inputs)
+
+    def rounded_result(self, sums: str) -> Expression:
+        """The epilogue and the rounding, of sums that have this name."""
+        leaf = Expression("sum", self.acc_dtype)
+        (result,) = substituted([self.epilogue or leaf], {leaf: Expression(sums, self.acc_dtype)})
+        if not is_integer(self.out_dtype) or self.out_dtype == "bool":
+            return converted(result, self.out_dtype)
+        if self.rounding == "wrap" and self.exact_integer and not self.operands:  # there is nothing to snap
+            return converted(converted(result, "int64"), self.out_dtype)
+        return converted(result, self.out_dtype, self.rounding)
 
     @property
     def stores_sums(self) -> bool:
@@ -120,15 +149,7 @@ class Unpool:
     pooling: Problem
 
 
-@dataclass(frozen=True)
-class Elementwise:
-    """From the expression's inputs to "out". All have `count` elements, packed in one order."""
-
-    expression: Expression
-    count: int
-
-
-AnyProblem: TypeAlias = Problem | WeightGradient | Unpool | Elementwise
+AnyProblem: TypeAlias = Problem | WeightGradient | Unpool | Stage
 
 # The relative error that "wrap" forgives, so that a sum of thirds does not truncate to the integer below.
 SNAP = {"float32": 2.0**-19, "float64": 2.0**-46}

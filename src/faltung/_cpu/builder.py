@@ -72,6 +72,7 @@ class Value:
     __mod__: _Binary = _arithmetic("srem")
     __and__: _Binary = _arithmetic("and")
     __or__: _Binary = _arithmetic("or")
+    __xor__: _Binary = _arithmetic("xor")
     __lshift__: _Binary = _arithmetic("shl")
     __rshift__: _Binary = _arithmetic("ashr", unsigned="lshr")
     __lt__: _Binary = _comparison("olt", "slt", "ult")
@@ -137,6 +138,10 @@ class Value:
 
     def trailing_zeros(self) -> "Value":
         return self.intrinsic("cttz", self.code.constant(False, "bool"))
+
+    def frozen(self) -> "Value":
+        """Some definite value, where LLVM's rules leave it undefined."""
+        return self._like(f"freeze {self}")
 
     def pinned(self) -> "Value":
         """This vector, finished by now and in a register. LLVM would put it off, and spill what it needs."""
@@ -291,6 +296,11 @@ class Code:
 
     def address_of(self, subroutine: str) -> Value:
         return self.value(f'ptrtoint ptr @"{subroutine}" to i64', "int64")
+
+    def symbol(self, name: str) -> Value:
+        """The address of data that the process has linked under this name."""
+        self._functions.setdefault(name, f'@"{name}" = external global i8')
+        return self.address_of(name)
 
     def lanes(self, dtype: str) -> int:
         """How many values of the type fill a register."""

@@ -7,7 +7,7 @@ from faltung._core.problem import Problem
 from faltung._cpu.sums import BLOCK_ROWS, Block
 from faltung._cpu.tiling import Sweep, Tiling
 
-_CALL = 2000.0
+CALL = 2000.0
 WAKING = 40000.0  # a second thread
 _PLANE = 17.0
 
@@ -38,13 +38,22 @@ _OTHER_BYTE = 0.27
 
 def seconds(tiling: Tiling) -> float:
     problem = tiling.problem
-    tiles = [dim.axis.sums / dim.sums for dim in tiling.dims]
-    tile = _load(tiling) + sum(_sum(tiling, sweep) for sweep in tiling.sweeps) + _store(tiling)
-    tile += max(0, tiling.buffer_bytes - _CACHED_BUFFER_BYTES) * len(tiling.sweeps) * _BYTE_MOVED
+    tiles, tile = [dim.axis.sums / dim.sums for dim in tiling.dims], _tile(tiling)
     shared = prod(tiles) * tile + _through_memory(problem)
     # While the second core wakes, or has no tile, the first works at half the rate.
     alone = min(shared, WAKING + prod(map(ceil, tiles)) % 2 * tile)
-    return (_CALL + shared + alone) * 1e-9
+    return (CALL + shared + alone) * 1e-9
+
+
+def in_cache(tiling: Tiling) -> float:
+    """Nanoseconds for a problem that is a small part of another's work."""
+    return prod(dim.axis.sums / dim.sums for dim in tiling.dims) * _tile(tiling)
+
+
+def _tile(tiling: Tiling) -> float:
+    summing = sum(_sum(tiling, sweep) for sweep in tiling.sweeps)
+    spilled = max(0, tiling.buffer_bytes - _CACHED_BUFFER_BYTES) * len(tiling.sweeps) * _BYTE_MOVED
+    return _load(tiling) + summing + _store(tiling) + spilled
 
 
 def is_unrivalled(problem: Problem, seconds: float) -> bool:

@@ -4,7 +4,6 @@ import ctypes
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 
-from faltung._arrays.numpy import address
 from faltung._core.dtypes import is_complex
 from faltung._core.method import Addresses, Bid, Context
 from faltung._core.pool_after import early_pools
@@ -12,7 +11,7 @@ from faltung._core.problem import Problem, Values
 from faltung._cpu import cost, jit
 from faltung._cpu.direct_params import UnboundParams
 from faltung._cpu.driver import OUT_OF_MEMORY, emit_driver
-from faltung._cpu.load_store import has_masks, with_masks
+from faltung._cpu.load_store import Memory, for_call
 from faltung._cpu.parallel import Parallel
 from faltung._cpu.tiling import MOST_TILE_WORK, Tiling, tilings
 
@@ -49,7 +48,12 @@ def _bid(seconds: float, tiling: Tiling) -> Bid:
 # The FFT binds small problems again for all new weights, and planning one takes longer than solving it.
 @lru_cache(maxsize=1024)
 def cached_bid(problem: Problem) -> Bid:
-    return _bid(*_cheapest(problem._replace(x_aligned=False, out_aligned=False)))
+    return _bid(cost.seconds(tiling := tiling_of(problem)), tiling)
+
+
+@lru_cache(maxsize=1024)
+def tiling_of(problem: Problem) -> Tiling:
+    return _cheapest(problem._replace(x_aligned=False, out_aligned=False))[1]
 
 
 @cache
@@ -69,8 +73,8 @@ class DirectProgram:
 
     def __call__(self, arrays: Addresses, context: Context) -> None:
         params = self.params
-        if len(arrays) > 2 and has_masks(arrays):
-            params = address(_held := with_masks(params, self._unbound.problem, arrays))
+        if len(arrays) > 2 or self._unbound.problem.merge:
+            params = for_call(params, self._unbound.problem, arrays, _held := Memory())
         if self._parallel:
             status = self._parallel(params, arrays["x"], arrays["out"], context.workers)
         else:

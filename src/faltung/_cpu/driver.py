@@ -65,7 +65,7 @@ class _DirectTile:
             in_place.value, has_sums.value = False, True
         with code.when(~self._writes_in_place):
             self._tile.store(self._scratch + self._params.sums)
-        self._tile.mask_results()
+        self._tile.finish_results()
 
     def _sum(self, reads_in_place: Value, repairs: Value) -> Value:
         """Runs every sweep, and tells whether some sum may not be finite."""

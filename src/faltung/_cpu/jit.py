@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import llvmlite.binding as llvm
 
-from faltung._core import disk_cache, dtypes, guard, problem
+from faltung._core import disk_cache, dtypes, expression, guard, problem
 from faltung._core.threads import check_cancelled
 from faltung._cpu.builder import Code
 
@@ -55,6 +55,7 @@ if hasattr(os, "register_at_fork"):
 
 _addresses: dict[Hashable, int] = {}
 _unoptimized: set[Emitter] = set()
+_unlinked: dict[str, Callable[[], None]] = {}
 
 
 @cache
@@ -70,6 +71,11 @@ def unoptimized(emit: Emitter) -> Emitter:
     """Marks an emitter whose routine has no hot loop. It then compiles several times as fast."""
     _unoptimized.add(emit)
     return emit
+
+
+def link_when_named(symbol: str, link: Callable[[], None]) -> None:
+    """Has `link` called before the first routine that uses the symbol is loaded."""
+    _unlinked[symbol] = link
 
 
 def routine(emit: Emitter, *choices: Hashable) -> int:
@@ -117,6 +123,8 @@ def _load(emit: Emitter, choices: tuple[Hashable, ...]) -> int:
         return machine.emit_object(optimized(host(), name, emit, *choices))
 
     code, engine = disk_cache.fetch("cpu", key, build), _engine()
+    for symbol in [each for each in _unlinked if each.encode() in code]:
+        _unlinked.pop(symbol)()
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine.get_function_address(name)
@@ -126,7 +134,7 @@ def _load(emit: Emitter, choices: tuple[Hashable, ...]) -> int:
 def _digest(folder: Path) -> str:
     """Stands for all the source that an emitter in `folder` may draw on."""
     files = {*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")}
-    files |= {Path(inspect.getfile(module)) for module in (dtypes, guard, problem)}
+    files |= {Path(inspect.getfile(module)) for module in (dtypes, expression, guard, problem)}
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
 
 

@@ -12,9 +12,10 @@ from typing import NamedTuple
 from faltung._core.axis import BOUNDARIES
 from faltung._core.dtypes import ITEMSIZE, is_integer, limits, real_of
 from faltung._core.expression import Expression, uses
+from faltung._core.problem import Input
 from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.elements import gather, interleaved, part_count, separated, stored_dtype, widened
-from faltung._cpu.expression import evaluate
+from faltung._cpu.expression import broadcast, evaluate
 from faltung._cpu.records import Params, Span, TileAxis
 
 
@@ -22,6 +23,7 @@ class Load(NamedTuple):
     x_dtype: str
     acc_dtype: str
     prologue: Expression | None
+    inputs: tuple[Input, ...]
     complex_weights: bool  # also stage i times each sample, which the weights' imaginary parts apply to
 
 
@@ -208,6 +210,11 @@ class _Loader:
         parts = [widened(read(addresses, load.x_dtype), load.x_dtype, self._lane_type)]
         if load.prologue:
             inputs = {"x": parts}
+            for index, (name, dtype, _) in enumerate(load.inputs, 1):
+                if name in load.prologue.inputs:
+                    inputs[name] = broadcast(
+                        self._code, (self._params.words + index * WORD).load(), dtype, samples
+                    )
             if uses(load.prologue, "mask"):
                 inputs["mask"] = [read(list(map(self._mask_of, addresses)), "bool") != 0]
             parts = evaluate(load.prologue, inputs)

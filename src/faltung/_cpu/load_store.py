@@ -18,6 +18,7 @@ from faltung._cpu import jit
 from faltung._cpu.builder import WORD
 from faltung._cpu.dims import TileDim
 from faltung._cpu.load import Load, emit_load
+from faltung._cpu.merge import emit_merge_row
 from faltung._cpu.out_mask import emit_mask_row
 from faltung._cpu.records import Params, Span, TileAxis
 from faltung._cpu.store import Store, emit_store
@@ -74,7 +75,7 @@ def table_bytes(params: Params[int], across: TileDim) -> int:
 
 
 def with_load(params: Params[int], problem: Problem, complex_weights: bool = False) -> Params[int]:
-    load = Load(problem.x_dtype, problem.acc_dtype, problem.prologue, complex_weights)
+    load = Load(problem.x_dtype, problem.acc_dtype, problem.prologue, problem.inputs, complex_weights)
     return params._replace(load=jit.routine(emit_load, load))
 
 
@@ -108,19 +109,25 @@ def operands(problem: Problem, values: Values, memory: Memory) -> int:
     )
 
 
-def has_masks(arrays: Addresses) -> bool:
-    return "mask" in arrays or "out_mask" in arrays
-
-
-def with_masks(params: int, problem: Problem, arrays: Addresses) -> NDArray[np.int64]:
-    """A copy of the `Params` at this address, for one call."""
+def for_call(params: int, problem: Problem, arrays: Addresses, memory: Memory) -> int:
+    """A copy of the `Params` at this address, for a call that has masks or the inputs of a fused problem."""
     copy = Params(*(ctypes.c_int64 * len(Params._fields)).from_address(params))
     if "mask" in arrays:
         copy = copy._replace(mask_origin=arrays["mask"] - arrays["x"] // ITEMSIZE[problem.x_dtype])
     if "out_mask" in arrays:
         origin = arrays["out_mask"] - arrays["out"] // ITEMSIZE[problem.out_dtype]
-        copy = copy._replace(out_mask_origin=origin, mask_row=jit.routine(emit_mask_row, problem.out_dtype))
-    return np.array(copy, np.int64)
+        copy = copy._replace(finish_row=jit.routine(emit_mask_row, problem.out_dtype), finish_argument=origin)
+    if problem.is_fused:
+        inputs = [
+            memory.hold([arrays[name]], "uint64") if kind == "number" else arrays[name]
+            for name, _, kind in problem.inputs
+        ]
+        copy = copy._replace(words=memory.hold([arrays["out"], *inputs]))
+    if problem.merge:
+        copy = copy._replace(
+            finish_row=jit.routine(emit_merge_row, problem.merge, problem.inputs), finish_argument=copy.words
+        )
+    return memory.hold(copy)
 
 
 def _ahead(dims: Sequence[TileDim], channels: int, itemsize: int) -> int:

@@ -43,8 +43,9 @@ class Params(NamedTuple, Generic[T]):
     operands: T = UNBOUND  # -> the address of each of the epilogue's
     # Given with the arrays:
     mask_origin: T = UNBOUND  # a sample's mask lies this far beyond its address over its size
-    out_mask_origin: T = UNBOUND  # and a result's
-    mask_row: T = UNBOUND  # -> the routine that writes those; or null
+    words: T = UNBOUND  # -> the address of out, and of each of a fused problem's inputs
+    finish_row: T = UNBOUND  # -> a routine that masks or merges results once they are in out; or null
+    finish_argument: T = UNBOUND
 
 
 class TileAxis(NamedTuple, Generic[T]):

@@ -64,19 +64,19 @@ class Tile:
             self.params.store.call(self._params_address, self.scratch, *cursors, plane.value)
             plane.value += 1
 
-    def mask_results(self) -> None:
+    def finish_results(self) -> None:
         """Once they are all in out."""
 
         def walk(_: Value, axis: TileAxis[Value], span: Span[Value]) -> tuple[Value, Sequence[Value]]:
             return span.sums // axis.pool, (axis.out_step,)
 
         params = self.params
-        with self.code.when(params.mask_row != 0):
+        with self.code.when(params.finish_row != 0):
             axis, span = self.axis(params.rank - 1)
             count = span.sums // axis.pool * params.channels
             row_step = self.axis(params.rank - 2)[0].out_step
             for (row,) in self.planes(params.rank - 1, walk, self.out):
-                params.mask_row.call(row, count, params.channel_out_step, params.out_mask_origin, row_step)
+                params.finish_row.call(row, count, params.channel_out_step, params.finish_argument, row_step)
 
     def axis(self, index: Value) -> tuple[TileAxis[Value], Span[Value]]:
         return self.params.axes.record(TileAxis, index), self.scratch.record(Span, index)

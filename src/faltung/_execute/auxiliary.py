@@ -10,10 +10,12 @@ from faltung._arrays.adapter import ArrayAdapter, Layout
 from faltung._call.operands import dtype_of
 from faltung._call.spec import Spec
 from faltung._core import dtypes, planner
+from faltung._core.axis import Axis
 from faltung._core.expression import Expression, applied
 from faltung._core.method import Bid, Device
 from faltung._core.planner import BidName
-from faltung._core.problem import ALIGNMENT, AnyProblem, Elementwise, Problem, Unpool, Values, WeightGradient
+from faltung._core.problem import ALIGNMENT, AnyProblem, Problem, Unpool, Values, WeightGradient
+from faltung._core.stage import Array, Stage
 from faltung._execute import devices, executor
 from faltung._execute.lowering import broadcast_steps, lowered_axes, steps_in
 
@@ -66,10 +68,17 @@ def unpool(spec: Spec, sums: Any, g: Any) -> bool:
     return _adapter(g).is_plain(g) and _run((Unpool, spec), lower, {"x": sums, "g": g}, spec.workers)
 
 
-def elementwise(expression: Expression, arrays: Mapping[str, Any], workers: int | None) -> bool:
-    """From the expression's inputs to "out", which are packed in one order. False if there is no bid."""
+def elementwise(expression: Expression, arrays: Mapping[str, Any], workers: int | None) -> None:
+    """From the expression's inputs to "out", which are real and packed in one order."""
+
+    def lower(layouts: _Layouts, aligned: Mapping[str, bool]) -> AnyProblem:
+        *inputs, out = (
+            Array(name, layouts[name].dtype, (1,), aligned[name]) for name in (*expression.inputs, "out")
+        )
+        return Stage((Axis(count, count),), "float32", tuple(inputs), (), (expression,), (out,))
+
     count = prod(arrays["out"].shape)
-    return _run(expression, lambda arrays, aligned: Elementwise(expression, count), arrays, workers)
+    _run(expression, lower, arrays, workers)
 
 
 def _adapter(array: Any) -> ArrayAdapter:

@@ -16,9 +16,12 @@ from faltung._core import dtypes
 from faltung._core.problem import Buffer, Problem, Values
 from faltung._execute import precision
 from faltung._execute.factors import balanced, factorize
-from faltung._execute.lowering import Placement, Traits, memory_order, operand_dtype, weight_order
+from faltung._execute.lowering import Placement, Structure, Traits, memory_order, operand_dtype, weight_order
+from faltung._execute.rounding import rounded
 
 _DEFAULTS = {name: np.asarray(default) for name, default in DEFAULT_OPERANDS.items()}
+# Narrower boxes cost less as any other weights, and smaller arrays less than planning for a box.
+_LEAST_BOX_TAPS, _LEAST_BOX_RESULTS = 9, 1 << 12
 
 
 class Classifier:
@@ -39,13 +42,18 @@ class Classifier:
         is_wanted = self.on_host and spec.method not in ("direct", "fft")
         self.may_factor = is_wanted and is_one_kernel and len(self.taps) > 1
 
+        is_wide = max(self.taps, default=0) >= _LEAST_BOX_TAPS and prod(spec.shape) >= _LEAST_BOX_RESULTS
+        self.may_be_box = self.on_host and is_one_kernel and is_wide
+
         stored = weight_order(spec, self.order)
         self.orientations = [_orientation(spec, axes, stored) for axes in filter.factor_axes]
-        self._traits: dict[tuple[str, bool, bool, bool], tuple[Traits, complex]] = {}
+        self._traits: dict[tuple[str, bool, bool, bool, bool], tuple[Traits, complex]] = {}
 
-    def traits(self, real: str, exact: bool, separable: bool, finite: bool) -> tuple[Traits, complex]:
+    def traits(
+        self, real: str, exact: bool, separable: bool, finite: bool, box: bool
+    ) -> tuple[Traits, complex]:
         """For values of which this much is known; and cval, as the prologue leaves it."""
-        if known := self._traits.get(key := (real, exact, separable, finite)):
+        if known := self._traits.get(key := (real, exact, separable, finite, box)):
             return known
         spec, omits = self.spec, self.spec.nan != "propagate"
         acc_dtype = dtypes.complex_of(real) if omits or spec.is_complex(self._inputs) else real
@@ -59,6 +67,7 @@ class Classifier:
             exact_integer=exact and not omits,
             finite_weights=finite,
             zero_cval=cval == 0,
+            box=box,
         )
         return self._traits.setdefault(key, (traits, cval))
 
@@ -83,23 +92,45 @@ class Classified:
             self.operands = {name: given.get(name, default) for name, default in _DEFAULTS.items()}
         self._factors = self._found_factors(real) if classifier.may_factor else None
         finite = not classifier.on_host or precision.is_finite(self.weights)
-        self.traits, self._cval = classifier.traits(real, self._exact, self._factors is not None, finite)
+        box = classifier.may_be_box and finite and self._is_box()
+        self.traits, self._cval = classifier.traits(real, self._exact, self._factors is not None, finite, box)
 
-    @property
-    def placements(self) -> tuple[tuple[Placement, ...], tuple[tuple[str, Placement], ...]]:
-        """Of the weights, and of the operands."""
+    def structure(
+        self, x: Layout, out: Layout | None = None, aligned: tuple[bool, bool] = (True, True)
+    ) -> Structure:
+        spec = self._classifier.spec
         operands = tuple([(name, _placement(each)) for name, each in self.operands.items()])
-        return tuple(map(_placement, self.weights)), operands
+        weights = tuple(map(_placement, self.weights))
+        return Structure(
+            spec if spec.cval == 0 else spec._replace(cval=0),
+            x,
+            out,
+            *aligned,
+            weights,
+            operands,
+            self.traits,
+        )
+
+    def _is_box(self) -> bool:
+        factors = self._factors or (self.weights if len(self._classifier.taps) == 1 else [])
+        return bool(factors) and all(
+            each.item(0) == each.item(-1) != 0 and (each == each.item(0)).all() for each in factors
+        )
 
     def values(self, problem: Problem) -> Values:
         dtype = self.traits.weight_dtype
+        narrowed = (
+            rounded
+            if problem.finite_weights
+            else lambda weights, dtype, taps: weights.astype(dtype, "C").ravel()
+        )
         if problem.device_weights:
             weights = self._addresses()
         elif problem.separable and self._factors:
-            weights = tuple([np.array(factor, dtype) for factor in self._factors])
+            weights = tuple([narrowed(factor, dtype, factor.size) for factor in self._factors])
         else:
             dense = outer(self._stated_factors()) if len(self.weights) > 1 else self._oriented(0)
-            weights = (flat := dense.astype(dtype, "C").ravel(),)
+            weights = (flat := narrowed(dense, dtype, problem.taps),)
             if not problem.finite_weights and not dtypes.is_complex(dtype):
                 _keep_only_nan(flat.reshape(-1, problem.taps))
         operands: Any = self.operands and {name: self._packed(each) for name, each in self.operands.items()}

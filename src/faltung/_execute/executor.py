@@ -18,7 +18,7 @@ from faltung._core.problem import ALIGNMENT
 from faltung._execute import complex_holes, devices, rewrites
 from faltung._execute.choice import Choice, choose
 from faltung._execute.classify import Classified, Classifier
-from faltung._execute.lowering import Structure, Traits
+from faltung._execute.lowering import Traits
 
 # Of the filter, x, its address, out or None, and the context.
 Run: TypeAlias = Callable[[Filter, Any, int, Any, Context], Any]
@@ -99,16 +99,21 @@ def _new_launch(
     if binder := launches[forms]:
         launch, weights = binder.bind(filter), binder.weight_count
     else:
-        launch, weights = _prepare(filter, adapter, x, out, forms), _weight_count(filter)
+        launch, weights = _prepare(filter, adapter, x, out, forms), weight_count(filter)
+    remember(key, launch, weights)
+    return launch
+
+
+def remember(key: tuple[Any, ...], launch: object, weights: int) -> None:
+    """Under a key that may have borrowed fingerprints, unless it holds too many weights."""
     if weights <= _MOST_WEIGHTS_KEPT:
         for part in key:
             if type(part) is LongContent:
                 part.keep()
         launches.put(key, launch, BYTES_PER_LAUNCH + _BYTES_PER_WEIGHT * weights)
-    return launch
 
 
-def _weight_count(filter: Filter) -> int:
+def weight_count(filter: Filter) -> int:
     """Of those on the host. Of weights on a GPU, a launch holds only the address."""
     return sum(prod(getattr(factor, "shape", ())) for factor in filter.weights if not on_device(factor))
 
@@ -187,7 +192,7 @@ class _Binder:
         out: Any,
         context: Callable[[], Context],
     ) -> None:
-        spec, self.weight_count = filter.spec, _weight_count(filter)
+        spec, self.weight_count = filter.spec, weight_count(filter)
         self._adapter, self._x, self._context = adapter, layout, context
         self._out = None if out is None else adapter.layout(out)
         self._aligned = (
@@ -213,17 +218,8 @@ class _Binder:
         return Launch(run, self._context, choice)
 
     def _choose(self, classified: Classified) -> Choice:
-        spec = self._classifier.spec
-        structure = Structure(
-            spec if spec.cval == 0 else spec._replace(cval=0),
-            self._x,
-            self._out,
-            *self._aligned,
-            *classified.placements,
-            classified.traits,
-            self._adapter is MASKED,
-        )
-        return choose(devices.named(self._x.device), structure)
+        structure = classified.structure(self._x, self._out, self._aligned)
+        return choose(devices.named(self._x.device), structure._replace(is_masked=self._adapter is MASKED))
 
 
 def _allocating(program: Program, allocate: Callable[[], Any], address_of: Callable[[Any], int]) -> Run:

@@ -1,14 +1,15 @@
 """From a call's structure to the canonical problem, in dense and in separable form. No value is read here."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from math import nan
 from typing import NamedTuple, TypeAlias, cast
 
 from faltung._arrays.adapter import Layout
 from faltung._call.spec import Spec
 from faltung._core import dtypes
 from faltung._core.axis import Axis, simplified
-from faltung._core.expression import Expression, applied
-from faltung._core.problem import Problem
+from faltung._core.expression import Expression, applied, literal
+from faltung._core.problem import Input, Problem
 
 Shape: TypeAlias = tuple[int, ...]
 # An operand's layout on a GPU; or its shape on the host, where it is packed to suit the problem.
@@ -25,6 +26,15 @@ class Traits(NamedTuple):
     exact_integer: bool
     finite_weights: bool
     zero_cval: bool
+    box: bool
+
+
+class Folded(NamedTuple):
+    """The element-wise steps that a fused function puts around a filter. See `Problem`."""
+
+    prologue: Expression | None
+    merge: Expression | None
+    inputs: tuple[Input, ...]
 
 
 class Structure(NamedTuple):
@@ -39,14 +49,15 @@ class Structure(NamedTuple):
     operands: tuple[tuple[str, Placement], ...]
     traits: Traits
     is_masked: bool = False
+    folded: Folded | None = None
 
 
 def memory_order(spec: Spec, x: Layout) -> list[int]:
     """The result's axes, outermost first, as x stores them. Broadcast axes keep their place."""
-    return _in_order(broadcast_steps(spec, x))
+    return in_order(broadcast_steps(spec, x))
 
 
-def _in_order(steps: Sequence[int]) -> list[int]:
+def in_order(steps: Sequence[int]) -> list[int]:
     order = list(range(len(steps)))
     if len(steps) > 1:
         moving = [axis for axis in order if steps[axis]]
@@ -92,7 +103,7 @@ def lowered_axes(
             operand_steps=tuple([(name, steps[axis]) for name, steps in operands.items() if steps[axis]]),
         )
 
-    return simplified(map(lowered, _in_order(x_steps)))
+    return simplified(map(lowered, in_order(x_steps)))
 
 
 def operand_dtype(spec: Spec, acc_dtype: str) -> str:
@@ -110,11 +121,12 @@ def problems(structure: Structure) -> Iterator[Problem]:
     }
     sample = Expression("x", dtypes.real_of(traits.acc_dtype))
     if structure.is_masked:
-        sample = applied("nan_where", Expression("mask", "bool"), sample)
+        sample = applied("where", Expression("mask", "bool"), literal(nan, sample.dtype), sample)
     if spec.nan != "propagate":
         sample = applied("mask_nan", sample)
+    is_box = traits.box and not structure.is_masked
     for separable, weights in _weight_steps(structure, order):
-        yield Problem(
+        problem = Problem(
             lowered_axes(spec, x, out, weights, operands),
             x.dtype,
             out_dtype=spec.dtype,
@@ -125,8 +137,11 @@ def problems(structure: Structure) -> Iterator[Problem]:
             x_aligned=structure.x_aligned,
             out_aligned=structure.out_aligned,
             device_weights=isinstance(structure.weights[0], Layout),
-            **traits._replace(separable=separable)._asdict(),
+            **traits._replace(separable=separable, box=is_box and separable == traits.separable)._asdict(),
         )
+        if (folded := structure.folded) and structure.out:
+            problem = problem._replace(**folded._asdict(), out_dtype=structure.out.dtype)
+        yield problem
 
 
 def _epilogue(spec: Spec, acc_dtype: str, has_operands: bool) -> Expression | None:

@@ -18,7 +18,7 @@ from faltung._routes.torch import autograd, operators
 
 def run(uncompiled: Callable[..., Any], x: Any, out: Any, options: Any, weights: Any, *operands: Any) -> Any:
     if not isinstance(x, torch.Tensor):
-        return _outside_the_graph(uncompiled, x, out, options, weights, *operands)
+        return outside_the_graph(uncompiled, x, out, options, weights, *operands)
     options = Options(*options)
     factors = [_as_input(factor) for factor in factors_of(weights)]
     *tensors, numbers = operators.separated(factors, *[_as_input(each) for each in operands])
@@ -29,7 +29,7 @@ def run(uncompiled: Callable[..., Any], x: Any, out: Any, options: Any, weights:
     if out is None:
         return result
     if (result.shape, result.dtype) != (out.shape, out.dtype):
-        return _outside_the_graph(uncompiled, x, out, options, weights, *operands)  # which names the fault
+        return outside_the_graph(uncompiled, x, out, options, weights, *operands)  # which names the fault
     return out.copy_(result)
 
 
@@ -57,5 +57,5 @@ def _as_one_node(x: torch.Tensor, *arguments: Any) -> Any:
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _outside_the_graph(function: Callable[..., Any], *arguments: Any) -> Any:
+def outside_the_graph(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)

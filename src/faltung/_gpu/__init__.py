@@ -3,7 +3,19 @@
 from functools import cache
 
 from faltung._core.problem import Problem, Unpool, WeightGradient
-from faltung._gpu import direct, fft, general, separable, unpool, unstaged, volume, weight_gradient
+from faltung._core.stage import Stage
+from faltung._gpu import (
+    box,
+    direct,
+    fft,
+    general,
+    separable,
+    stage,
+    unpool,
+    unstaged,
+    volume,
+    weight_gradient,
+)
 from faltung._gpu.card import Card, Methods, Shortlisting
 from faltung._gpu.driver import Driver
 
@@ -18,6 +30,7 @@ METHODS: Methods = {
     ],
     WeightGradient: [weight_gradient.bids],
     Unpool: [unpool.bids],
+    Stage: [stage.bids, box.bids],
 }
 _INSTALL = (
     'pip install "cupy-cuda13x[ctk]", or "cupy-cuda12x[ctk]" for CUDA 12 (the extras cuda13 and cuda12)'

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +11,14 @@ from numpy.typing import NDArray
 
 from faltung._core import dtypes
 from faltung._core.axis import BOUNDARIES, Axis
-from faltung._core.expression import uses
+from faltung._core.cache import cached_property
+from faltung._core.expression import Expression, uses
 from faltung._core.method import Addresses, Context, Program
 from faltung._core.problem import Buffer, Problem, Values
 from faltung._gpu.card import Card, Constant
 from faltung._gpu.driver import Queue
 from faltung._gpu.movable import MovableWeights
-from faltung._gpu.source import Config, Function
+from faltung._gpu.source import Config, Function, from_words
 
 # 32-bit indices serve while this leaves room for tiles that overhang an edge, and for a reflection's period.
 _NARROW_INDICES = 2**31 - 1
@@ -39,6 +41,14 @@ def _operand_dtype(problem: Problem) -> str:
     return next(iter(problem.operands.values()), "float32")
 
 
+def _function(problem: Problem, value: str, body: Expression | None) -> Function:
+    """Of that value, and of the bits of the problem's inputs."""
+    dtype = body.inputs.get(value) if body else None
+    inputs = from_words("inputs", {each.name: each.dtype for each in problem.inputs})
+    own = value, f"convert<{dtype}>({value})" if dtype else value
+    return Function(f"T {value}, const U* inputs", (own, *inputs), (body or Expression(value, ""),))
+
+
 @lru_cache(maxsize=8)
 def problem_config(problem: Problem) -> Config:
     return {
@@ -53,8 +63,19 @@ def problem_config(problem: Problem) -> Config:
         "exact_integer": problem.exact_integer,
         "mask_nan": problem.mask_nan,
         "has_prologue": problem.prologue is not None,
-        "prologue": Function("x", (), problem.prologue),
-        "epilogue": Function("sum", tuple(problem.operands), problem.epilogue),
+        "prologue": _function(problem, "x", problem.prologue),
+        "epilogue": Function(
+            "T sum, const U* operands",
+            (("sum", "sum"), *((name, f"operands[{index}]") for index, name in enumerate(problem.operands))),
+            (problem.epilogue or Expression("sum", problem.acc_dtype),),
+        ),
+        "has_merge": problem.merge is not None,
+        "merge": _function(problem, "result", problem.merge),
+        "input_count": len(problem.inputs),
+        "input_bytes": tuple(
+            [dtypes.ITEMSIZE[each.dtype] * (each.kind != "number") for each in problem.inputs]
+        ),
+        "input_is_array": tuple([int(each.kind == "array") for each in problem.inputs]),
         "operand_count": len(problem.operands),
         "OperandValue": _operand_dtype(problem),
         "Result": problem.epilogue_dtype,
@@ -107,7 +128,10 @@ class Arguments:
             scalar = np.array(buffer[:1] if is_scalar else [0], dtype)  # type: ignore[index]
             array = np.array([0 if is_scalar else self.address(buffer)], np.uint64)
             members.append(struct(scalar, array, np.array(steps, index)))
-        self.problem = struct(*members)
+        self._names = ["out", *(each.name for each in problem.inputs)] * problem.is_fused
+        words = struct(np.zeros(1 + len(problem.inputs), np.uint64))
+        self.problem = struct(*members, words).copy()
+        self._words = self.problem.view(np.uint64)[-words.nbytes // 8 :][: len(self._names)]
         self._arrays = 3 if problem.separable else 1
 
     def address(self, buffer: Buffer) -> int:
@@ -116,6 +140,7 @@ class Arguments:
         self._uploads.append(self._card.upload(buffer))
         return self._uploads[-1].address
 
+    @cached_property
     def weights(self) -> NDArray[Any]:
         """`Weights`: where they lie in global memory."""
         if isinstance(self._values.weights, MovableWeights):
@@ -129,7 +154,19 @@ class Arguments:
         def run(arrays: Addresses, context: Context, _owner: Arguments = self) -> None:
             queue(context.stream, arrays["x"], arrays[second])
 
-        return run
+        def run_fused(arrays: Addresses, context: Context, lock: Lock = Lock()) -> None:  # noqa: B008
+            with lock:
+                self.fill(self.words(arrays))
+                run(arrays, context)
+
+        return run_fused if self._names else run
+
+    def words(self, arrays: Addresses) -> list[int]:
+        """What a call gives a fused problem."""
+        return [arrays[name] for name in self._names]
+
+    def fill(self, words: list[int]) -> None:
+        self._words[:] = words
 
 
 class Tiling(NamedTuple):

@@ -10,7 +10,7 @@ from faltung._gpu.arguments import Tiling
 
 _UNIT = Axis(1, 1)
 # Beyond this, channels are better taken as the columns themselves.
-_MOST_CHANNELS = 8
+MOST_CHANNELS = 8
 # The logarithms of slowdowns, fitted on an H100 over random problems: for samples that are converted one by
 # one, windows that straddle threads, and a tile at the end of a row. A short row has no other tiles.
 _CONVERTING, _ODD_POOL = 0.25, 0.3
@@ -107,7 +107,7 @@ def edge_overhead(problem: Problem) -> float:
 
 def _interleaves(columns: Axis, channels: Axis) -> bool:
     packed = channels.steps() == (1, 1, 0) and columns.x_step == columns.out_step == channels.length
-    return packed and columns.stride == 1 and channels.length <= _MOST_CHANNELS
+    return packed and columns.stride == 1 and channels.length <= MOST_CHANNELS
 
 
 def _framed(problem: Problem, others: Sequence[Axis], columns: Axis, *channels: Axis) -> Iterator[Frame]:

@@ -38,7 +38,7 @@ def bids(problem: Problem, card: Card) -> Iterator[Bid]:
         config = {**problem_config(problem), "threads": _THREADS, "lanes_per_result": lanes}
         (compiled,) = card.compile(Kernel("general", config, (_THREADS,)))
         arguments = Arguments(problem, values, card)
-        rest = arguments.problem, arguments.weights(), results
+        rest = arguments.problem, arguments.weights, results
         return arguments.program(compiled.prepared(min(blocks, _MOST_BLOCKS), ..., ..., *rest))
 
     yield Bid(cost.seconds(work, limits), "direct", "general", "general kernel, without tiles", bind)

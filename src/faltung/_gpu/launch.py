@@ -59,7 +59,7 @@ class LaunchConfig(NamedTuple):
     def taps(self, values: Values, arguments: Arguments) -> NDArray[Any]:
         """The weights' addresses, or their values: a dense kernel, or three factors in whole vectors."""
         if not self.kernel.config["weights_by_value"]:
-            return arguments.weights()
+            return arguments.weights
         frame, arrays = self.frame, [np.asarray(weights) for weights in values.weights]
         if not frame.problem.separable:
             return struct(arrays[0][: frame.problem.taps])

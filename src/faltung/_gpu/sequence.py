@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._core.method import Addresses, Context
+from faltung._gpu.arguments import Arguments
 from faltung._gpu.card import Card, Compiled
 
 # Queues some work on a stream.
@@ -46,12 +47,11 @@ Address: TypeAlias = int | Scratch
 class Sequence:
     """A `Program`, once its `steps` are complete. It keeps the memory in `constants` alive."""
 
-    def __init__(self, card: Card, weights: NDArray[Any]) -> None:
-        """The kernels' `weights` are the one argument that may change but is no slot of this sequence."""
+    def __init__(self, card: Card, arguments: Arguments) -> None:
         self.x, self.out = slot(), slot()
         self.steps: list[Step] = []
         self.constants: list[object] = []
-        self._card, self._weights = card, weights
+        self._card, self.arguments = card, arguments
         self._places: dict[int, Slot] = {}
         self._scratch_bytes = 0
         self._calls: dict[Hashable, int] = {}
@@ -79,14 +79,15 @@ class Sequence:
 
     def __call__(self, arrays: Addresses, context: Context) -> None:
         scratch, _owner = context.scratch(self._scratch_bytes) if self._scratch_bytes else (0, None)
-        x, out = arrays["x"], arrays["out"]
+        x, out, words = arrays["x"], arrays["out"], self.arguments.words(arrays)
         # The lock names this sequence in the card's cache, and does not keep its constants alive.
-        key = self._lock, x, out, scratch, self._weights.tobytes()
+        key = self._lock, x, out, scratch, self.arguments.weights.tobytes(), *words
         if not context.is_captured and (graph := self._card.graphs[key]):
             graph(context.stream)
             return
         with self._lock:
             self.x[0], self.out[0] = x, out
+            self.arguments.fill(words)
             for offset, place in self._places.items():
                 place[0] = scratch + offset
             self._queue(context.stream)

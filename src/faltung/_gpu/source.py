@@ -7,7 +7,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from faltung._core.expression import Expression
+import numpy as np
+
+from faltung._core.expression import CONVERSIONS, Expression, nodes
+from faltung._core.stage import word
 
 FOLDER = Path(__file__).parent / "cuda"
 # CuPy adds the architecture and `--device-as-default-execution-space`. Before 12.9, NVRTC refuses a repeat.
@@ -15,22 +18,35 @@ OPTIONS = ("--std=c++17",)
 
 
 class Function(NamedTuple):
-    """An expression of one value and of operands, in terms of the functions of `cuda/elementwise.cuh`."""
+    """Expressions, in terms of the functions of `cuda/elementwise.cuh`."""
 
-    value: str
-    operands: tuple[str, ...]
-    body: Expression | None  # None gives the value as it is
+    parameters: str  # they may use the types `T` and `U`
+    inputs: tuple[tuple[str, str], ...]  # the code that gives each, by name
+    results: tuple[Expression, ...]
+    delivery: str = "return {value};"  # of each result, which also has an `index`
 
     def __str__(self) -> str:
-        names = "".join(
-            f"const auto {name} = operands[{index}]; " for index, name in enumerate(self.operands)
-        )
-        return f"(T {self.value}, const Operands& operands) {{ {names}return {self._text(self.body)}; }}"
+        names = {node: f"v{index}" for index, node in enumerate(nodes(self.results))}
+        steps = [f"const auto {name} = {self._code(node, names)};" for node, name in names.items()]
+        ends = [self.delivery.format(index=i, value=names[each]) for i, each in enumerate(self.results)]
+        return "\n    ".join([f"({self.parameters}) {{", *steps, *ends]) + "\n  }"
 
-    def _text(self, node: Expression | None) -> str:
-        if node is None or not node.arguments:
-            return node.name if node else self.value
-        return f"elementwise::{node.name}({', '.join(map(self._text, node.arguments))})"
+    def _code(self, node: Expression, names: Mapping[Expression, str]) -> str:
+        if node.literal is not None:
+            bits = word(np.float64(node.literal))  # C++ has no literal for NaN
+            return f"convert<{node.dtype}>(elementwise::from_bits<float64>({bits}ull))"
+        if not node.arguments:
+            return dict(self.inputs)[node.name]
+        function = f"{node.name}<{node.dtype}>" if node.name in CONVERSIONS else node.name
+        return f"elementwise::{function}({', '.join(names[each] for each in node.arguments)})"
+
+
+def from_words(array: str, dtypes: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    """`Function.inputs` for values whose bits lie in an array, in this order."""
+    return tuple(
+        (name, f"elementwise::from_bits<{dtype}>({array}[{index}])")
+        for index, (name, dtype) in enumerate(dtypes.items())
+    )
 
 
 # A str names a type, and a tuple becomes a function of an index.
@@ -57,7 +73,7 @@ class Kernel(NamedTuple):
 
 def _member(name: str, value: Member) -> str:
     if isinstance(value, Function):
-        return f"template <class T, class Operands> DEVICE static auto {name}{value}"
+        return f"template <class T, class U> DEVICE static auto {name}{value}"
     if isinstance(value, tuple):
         kind = "double" if any(isinstance(each, float) for each in value) else "int"
         table = f"constexpr {kind} all[] = {{{', '.join(map(repr, value or [0]))}}};"

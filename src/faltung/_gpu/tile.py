@@ -15,7 +15,7 @@ from faltung._gpu.source import Config
 VECTOR_BYTES = 16
 _LINE_BYTES = 128
 # Kernel parameters take 4 KB in all.
-_MOST_BYTES_BY_VALUE = 2048
+MOST_BYTES_BY_VALUE = 2048
 # Kernels count a tap's distance from the first in an int.
 _LONGEST_REACH = 1 << 30
 
@@ -44,7 +44,7 @@ def travels_by_value(problem: Problem, weights: int) -> bool:
     return (
         not problem.device_weights
         and problem.kernels == 1
-        and weights * weight_size(problem) <= _MOST_BYTES_BY_VALUE
+        and weights * weight_size(problem) <= MOST_BYTES_BY_VALUE
     )
 
 

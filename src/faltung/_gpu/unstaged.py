@@ -122,5 +122,5 @@ def _bind(problem: Problem, run: int, card: Card, values: Values) -> Program:
     }
     (compiled,) = card.compile(Kernel("unstaged", config, (_THREADS,)))
     arguments, runs = Arguments(problem, values, card), _runs(problem, run)
-    rest = arguments.problem, runs.packed(), arguments.weights()
+    rest = arguments.problem, runs.packed(), arguments.weights
     return arguments.program(compiled.prepared(-(-runs.tiles // _THREADS), ..., ..., *rest))

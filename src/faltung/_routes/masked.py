@@ -8,10 +8,13 @@ from faltung._arrays import numpy
 from faltung._call.filter import Filter
 from faltung._call.operands import dtype_of, on_device
 from faltung._core import dtypes
-from faltung._core.expression import Expression, applied
+from faltung._core.expression import Expression, applied, literal
 from faltung._execute import auxiliary
 from faltung._execute.executor import execute_masked
 from faltung._routes import Dispatch
+
+# On fewer, NumPy takes less time than a kernel would to compile or to load.
+_LEAST_FOR_A_KERNEL = 1 << 18
 
 
 def apply(filter: Filter, x: Any, out: Any, dispatch: Dispatch) -> Any:
@@ -53,16 +56,18 @@ def _with_mask(out: Any, mask: Any) -> Any:
 def _with_nan(x: Any, mask: Any, workers: int | None) -> Any:
     if mask is np.ma.nomask:
         return x
-    expression = applied("nan_where", Expression("mask", "bool"), Expression("x", dtype_of(x)))
-    out = np.empty_like(x)
-    if _alike(x, mask) and auxiliary.elementwise(expression, {"x": x, "mask": mask, "out": out}, workers):
-        return out
-    return np.where(mask, np.array(np.nan, x.dtype), x)
+    if not _is_worth_a_kernel(x, mask):
+        return np.where(mask, np.array(np.nan, x.dtype), x)
+    dtype, out = dtype_of(x), np.empty_like(x)
+    expression = applied("where", Expression("mask", "bool"), literal(np.nan, dtype), Expression("x", dtype))
+    auxiliary.elementwise(expression, {"x": x, "mask": mask, "out": out}, workers)
+    return out
 
 
 def _mark_nan(x: Any, mask: Any, workers: int | None) -> None:
-    expression = applied("isnan", Expression("x", dtype_of(x)))
-    if not (_alike(x, mask) and auxiliary.elementwise(expression, {"x": x, "out": mask}, workers)):
+    if _is_worth_a_kernel(x, mask):
+        auxiliary.elementwise(applied("isnan", Expression("x", dtype_of(x))), {"x": x, "out": mask}, workers)
+    else:
         mask[...] = np.isnan(x)  # NumPy 2.4 gets `out=mask` wrong where that is strided
 
 
@@ -72,6 +77,7 @@ def _in_step(values: Any, mask: Any) -> bool:
     return mask is not np.ma.nomask and mask.strides == steps and numpy.ADAPTER.is_plain(values)
 
 
-def _alike(values: Any, mask: Any) -> bool:
-    """Whether both are packed in the same order."""
-    return bool(values.flags.forc) and _in_step(values, mask)
+def _is_worth_a_kernel(values: Any, mask: Any) -> bool:
+    """Whether they are many real floats, and both are packed in the same order."""
+    is_usual = values.size >= _LEAST_FOR_A_KERNEL and dtype_of(values) in ("float32", "float64")
+    return is_usual and bool(values.flags.forc) and _in_step(values, mask)

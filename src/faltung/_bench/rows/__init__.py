@@ -13,6 +13,7 @@ GROUPS = (
     "hard_data",
     "real",
     "shapes",
+    "jobs",
     "neighbours",
     "dropins",
     "frameworks",

@@ -102,7 +102,7 @@ class _FastPath:
             if variant.parts > 1:
                 self._staging.join(part.team)
             if variant.writes_in_place:
-                self._target.mask_results()
+                self._target.finish_results()
             else:
                 self._staging.store(part.team)
         with code.when(~is_done.value & (self._call.is_final != 0)):

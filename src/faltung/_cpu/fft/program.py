@@ -110,12 +110,11 @@ class _Stage:
 
     def movers(self, arrays: Addresses, memory: load_store.Memory) -> tuple[int, int]:
         """The loader and the storer, for one call."""
-        loader, storer = self._movers
-        if load_store.has_masks(arrays):
-            problem = self.layout.tiling.problem
-            loader, storer = (
-                memory.hold(load_store.with_masks(each, problem, arrays)) for each in self._movers
-            )
+        problem = self.layout.tiling.problem
+        loader, storer = (
+            load_store.for_call(each, problem, arrays, memory) if len(arrays) > 2 or problem.merge else each
+            for each in self._movers
+        )
         return loader, storer
 
     @cached_property

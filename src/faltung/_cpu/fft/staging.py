@@ -106,7 +106,7 @@ class Staging:
         _narrow(tile, [Span(own.first + a, b - a) for (_, own), (a, b) in zip(axes, ranges, strict=True)])
         tile.out += _offset(axes, ranges, "out_step")
         tile.store(self._scratch + self._params.sums + _offset(axes, ranges, "step"))
-        tile.mask_results()
+        tile.finish_results()
 
     def _unpack(self, share: Slice) -> None:
         variant, staged = self._variant, self._scratch + self._params.staged

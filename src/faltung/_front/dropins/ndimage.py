@@ -8,10 +8,11 @@ from faltung._call.resolve import Call
 from faltung._core import dtypes
 from faltung._front import entry
 from faltung._front.docstrings import NDIMAGE, completed_from
-from faltung._front.dropins import filters
+from faltung._front.dropins import filters, terms
 from faltung._front.dropins.arguments import arrays
-from faltung._front.dropins.common import as_arrays, converted, may_be_differentiated
-from faltung._front.dropins.passes import Steps, as_multiples, delivered, run, stored_as
+from faltung._front.dropins.common import as_arrays
+from faltung._front.dropins.passes import as_multiples, run
+from faltung._fuse.tracer import concrete
 
 Integers: TypeAlias = int | Sequence[int]
 Numbers: TypeAlias = float | Sequence[float]
@@ -294,7 +295,9 @@ def laplace(
     array([ 1,  2,  2,  2, -7])
     """
     x, out, _, result = arrays(input, output, cval)
-    return _run_sum(filters.laplace_terms(x.ndim, result, mode, cval, axes), x, result, out)
+    return terms.evaluate(
+        terms.total, filters.laplace_terms(x.ndim, result, mode, cval, axes), x, result, out
+    )
 
 
 @completed_from(NDIMAGE)
@@ -320,8 +323,8 @@ def gaussian_laplace(
     array([ 0.2,  0. , -0.4,  0. ,  0.2])
     """
     x, out, x_dtype, result = arrays(input, output, cval)
-    terms = filters.gaussian_terms(x.ndim, x_dtype, result, sigma, 2, mode, cval, *_reach(**kwargs), axes)
-    return _run_sum(terms, x, result, out)
+    second = filters.gaussian_terms(x.ndim, x_dtype, result, sigma, 2, mode, cval, *_reach(**kwargs), axes)
+    return terms.evaluate(terms.total, second, x, result, out)
 
 
 @completed_from(NDIMAGE)
@@ -349,23 +352,9 @@ def gaussian_gradient_magnitude(
     array([3., 3., 3.])
     """
     x, out, x_dtype, result = arrays(input, output, cval)
-    # The square of 256 overflows float16.
-    squared = "float32" if result in ("float16", "bfloat16") else stored_as(result)
-    terms = filters.gaussian_terms(x.ndim, x_dtype, squared, sigma, 1, mode, cval, *_reach(**kwargs), axes)
-    if not terms:
-        return converted(x, result, out)
-    total = run(terms[0], x, squared) ** 2
-    for term in terms[1:]:
-        total += run(term, x, squared) ** 2
-    if dtypes.is_integer(result):
-        return delivered(converted(total**0.5, squared), result, out)
-    if may_be_differentiated(total):
-        # On flat ground the root has no slope. As for abs, we take it to be zero.
-        flat = total == 0
-        total = (total + flat) ** 0.5 * ~flat
-    else:
-        total **= 0.5
-    return total if out is None and squared == result else converted(total, result, out)
+    squared = terms.squared_in(result)
+    first = filters.gaussian_terms(x.ndim, x_dtype, squared, sigma, 1, mode, cval, *_reach(**kwargs), axes)
+    return terms.evaluate(terms.norm, first, x, result, out)
 
 
 def _reach(*, truncate: float = 4.0, radius: Integers | None = None) -> tuple[float, Integers | None]:
@@ -377,14 +366,5 @@ def _run_weighted(x: Any, weights: Any, options: Options, x_dtype: str, result: 
         return entry.run(x, out, options, weights)
     unit = 1.0
     if dtypes.is_integer(x_dtype):
-        weights, unit = as_multiples(weights)
+        weights, unit = as_multiples(weights if entry.is_compiling() else concrete(weights))
     return run((Call(options, weights, 1 if unit == 1 else unit),), x, result, out)
-
-
-def _run_sum(terms: Sequence[Steps], x: Any, result: str, out: Any) -> Any:
-    if len(terms) < 2:
-        return run(terms[0], x, result, out) if terms else converted(x, result, out)
-    total = run(terms[0], x, stored_as(result))
-    for term in terms[1:]:
-        total += run(term, x, stored_as(result))
-    return delivered(total, result, out)

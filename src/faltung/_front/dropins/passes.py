@@ -129,10 +129,5 @@ def run(calls: Steps, x: Any, result: str, out: Any = None) -> Any:
         x = entry.run(x, None, *call)
     last = calls[-1]
     if result == "bool":
-        return delivered(entry.run(x, None, *last), result, out)
+        return converted(entry.run(x, None, *last), result, out)
     return entry.run(x, out, last.options, last.weights, last.scale, last.bias)
-
-
-def delivered(values: Any, result: str, out: Any) -> Any:
-    """Values of the type `stored_as(result)`, in the result's type and place."""
-    return values if out is None and result != "bool" else converted(values, result, out)

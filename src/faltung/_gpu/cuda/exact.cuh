@@ -78,7 +78,7 @@ class WindowSum {
         const auto exists = [&](int i) { return tap + i * stride < along.taps; };
         const Input* first = x + (origin * along.x_step + tap * sample_step);
         add_burst<long_burst>(kernel + tap * along.tap_step, stride * along.tap_step, exists, [&](int i) {
-          return exists(i) ? loaded(first[i * stride * sample_step]) : Accumulator{};
+          return exists(i) ? loaded(problem, first[i * stride * sample_step]) : Accumulator{};
         });
       }
     }
@@ -93,7 +93,7 @@ class WindowSum {
                                          : 0;
       }
       add_burst<burst>(kernel + tap * along.tap_step, stride * along.tap_step, exists, [&](int i) {
-        return sources[i] == outside ? problem.cval : loaded(x[sources[i] * along.x_step]);
+        return sources[i] == outside ? problem.cval : loaded(problem, x[sources[i] * along.x_step]);
       });
     }
   }

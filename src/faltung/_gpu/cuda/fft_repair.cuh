@@ -45,7 +45,7 @@ OUT_OF_LINE Wide sum_taps(const Input* x, const Problem& problem, const Weights&
         tap[side] -= carry ? axis.taps : 0;
       }
       const Weight weight = exists ? convert<Weight>(kernel[offset]) : Weight{};
-      const Wide value = convert<Wide>(is_blank ? problem.cval : loaded(x[sample]));
+      const Wide value = convert<Wide>(is_blank ? problem.cval : loaded(problem, x[sample]));
       part = is_zero(weight) ? part : multiply_add(convert<WideOf<Weight>>(weight), value, part);
     }
     total.add(part);

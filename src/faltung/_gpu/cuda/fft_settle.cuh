@@ -75,7 +75,7 @@ DEVICE void write_verdicts(const Dilation& windows, const Verdict& verdict, Poin
       if (bit(verdict.nans, i)) sums[i] = sums[i] * infinity<Real>();
       const Index column = (from_lane(windows.column, base + i) + lane) / side_stride(2);
       const Index offset = from_lane(row_offset, base + i) + column * out_column_step(problem);
-      if (bit(written, i)) out[offset] = rounded(epilogue(convert<Accumulator>(sums[i])));
+      if (bit(written, i)) put(problem, out + offset, epilogue(convert<Accumulator>(sums[i])));
     }
   }
 }

@@ -105,7 +105,7 @@ class Span {
 
   DEVICE Accumulator sample(const Input* row, int column) const {
     const Index across = source(2, column);
-    return !row || across == outside ? problem.cval : loaded(row[across * x_column_step(problem)]);
+    return !row || across == outside ? problem.cval : loaded(problem, row[across * x_column_step(problem)]);
   }
 
   // The results that are kept, in the word that starts at this column.

@@ -52,8 +52,8 @@ DEVICE void finish_patch(const Span& span, const Patch& patch, const Chore* chor
       for_each_row(rows, [&](int row) {
         if (!sums[row].is_open()) pending &= ~(1u << row);
         if (sums[row].has_witness()) return;
-        out[offset_of<&Axis::out_step>(problem, result(row))] =
-            rounded(epilogue(convert<Accumulator>(sums[row].value)));
+        put(problem, out + offset_of<&Axis::out_step>(problem, result(row)),
+            epilogue(convert<Accumulator>(sums[row].value)));
       });
       for (uint32 rest = given_up; rest; rest &= rest - 1) mark(__ffs(rest) - 1) = marked_with_finite_weights;
     }

@@ -56,6 +56,32 @@ DEVICE void deliver(Held&& points, const Inspection& inspection, int thread, Pla
   }
 }
 
+// The same through the merge, whose inputs for many results are all loaded before any is used.
+template <class Held, class PlacesOf>
+DEVICE void deliver_merged(Held&& points, const Inspection& inspection, int thread, PlacesOf places,
+                           const Problem& problem, const Epilogue& epilogue) {
+  constexpr int in_flight = Config::stages_points ? 4 : 16;
+#pragma unroll
+  for (int which = 0; which < tiles_per_transform; ++which) {
+    const auto target = places(which);
+#pragma unroll(Config::stages_points ? 1 : points_per_thread)
+    for (int first = 0; first < live_slots; first += in_flight) {
+      const auto is_kept = [&](int i) { return holds(inspection.kept, first + i, which); };
+      Inputs inputs[in_flight] = {};
+#pragma unroll
+      for (int i = 0; i < least(in_flight, live_slots); ++i) {
+        if (is_kept(i)) inputs[i] = inputs_at(problem, &target.at(thread, first + i));
+      }
+#pragma unroll
+      for (int i = 0; i < least(in_flight, live_slots); ++i) {
+        Point point = points[first + i];
+        const Output result = stored(epilogue(as_sum(part(point, which))), inputs[i]);
+        if (is_kept(i)) target.at(thread, first + i) = result;
+      }
+    }
+  }
+}
+
 // Once the results have been written: overwrites those that do not stand, or rejects the transform.
 template <class Overwrite>
 DEVICE void settle(const Inspection& inspection, const Findings& found, const Input* x,
@@ -80,9 +106,12 @@ template <class Held>
 DEVICE void write_unpooled(Held&& points, const Inspection& inspection, int thread, Output* out,
                            const Problem& problem) {
   const Epilogue epilogue(problem, inspection.tile(0).origin);
-  deliver(
-      points, inspection, thread, [&](int which) { return places_in(out, problem, inspection.tile(which)); },
-      [&](Accumulator sum) { return rounded(epilogue(sum)); });
+  const auto places = [&](int which) { return places_in(out, problem, inspection.tile(which)); };
+  if constexpr (Config::has_merge) {
+    deliver_merged(points, inspection, thread, places, problem, epilogue);
+  } else {
+    deliver(points, inspection, thread, places, [&](Accumulator sum) { return rounded(epilogue(sum)); });
+  }
 }
 
 // The store step of a transform that went through memory. The points and their energy are in that `unit`,
@@ -118,7 +147,7 @@ DEVICE void store_or_defer(Points& points, Inspection inspection, Energy<double>
 DEVICE auto overwriter(const Inspection& inspection, Output* out, const Problem& problem) {
   return [&inspection, &problem, out](int which, int index, Accumulator sum) {
     const FftTile tile = inspection.tile(which);
-    places_in(out, problem, tile)[index] = rounded(Epilogue(problem, tile.origin)(sum));
+    put(problem, &places_in(out, problem, tile)[index], Epilogue(problem, tile.origin)(sum));
   };
 }
 

@@ -40,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads)
       weight += scattered(probe, axis, along.taps) * along.tap_step +
                 scattered(probe, axis, along.outputs) * along.kernel_step;
     }
-    samples[i] = convert<complex128>(x[sample]);
+    samples[i] = loaded<complex128>(problem, x[sample]);
     is_negative |= samples[i].re < 0 || convert<complex128>(weights.arrays[0][weight]).re < 0;
   }
   is_negative = __syncthreads_or(is_negative);

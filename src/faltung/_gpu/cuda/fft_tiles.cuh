@@ -102,7 +102,7 @@ class SampleLoader {
       const Input* own = opaque(first_sample(thread));
 #pragma unroll
       for (int slot = 0; slot < points_per_thread; ++slot)
-        stage_sample(&part(points[slot], which), own + slot_offset(problem, slot));
+        stage_sample(problem, &part(points[slot], which), own + slot_offset(problem, slot));
       return;
     }
     const Source common = trace<false>({}, thread);
@@ -111,14 +111,14 @@ class SampleLoader {
       const Source source = trace<true>(common, thread | slot_bits(slot));
       Sample& value = part(points[slot], which);
       if (!source.wanted || source.blank) value = source.wanted ? convert<Sample>(problem.cval) : Sample{};
-      stage_sample(&value, batch + source.offset, source.wanted && !source.blank);
+      stage_sample(problem, &value, batch + source.offset, source.wanted && !source.blank);
     }
   }
 
   // The sample at one point, unless that is padding.
   DEVICE Sample sample_or(int index, Sample otherwise) const {
     const Source source = trace<true>(trace<false>({}, index), index);
-    return source.wanted && !source.blank ? loaded<Sample>(batch[source.offset]) : otherwise;
+    return source.wanted && !source.blank ? loaded<Sample>(problem, batch[source.offset]) : otherwise;
   }
 
  private:
@@ -142,7 +142,7 @@ class SampleLoader {
     const Input* own = first_sample(thread);
 #pragma unroll
     for (int slot = 0; slot < live_slots; ++slot)
-      part(points[slot], which) = loaded<Sample>(own[slot_offset(problem, slot)]);
+      part(points[slot], which) = loaded<Sample>(problem, own[slot_offset(problem, slot)]);
   }
 
   DEVICE void load_beside_cval(Points& points, int which, int thread) const {
@@ -161,7 +161,7 @@ class SampleLoader {
 #pragma unroll
     for (int slot = 0; slot < live_slots; ++slot) {
       const Sample padding = wanted & 1u << slot ? convert<Sample>(problem.cval) : Sample{};
-      part(points[slot], which) = wanted & stored & 1u << slot ? loaded<Sample>(raw[slot]) : padding;
+      part(points[slot], which) = wanted & stored & 1u << slot ? loaded<Sample>(problem, raw[slot]) : padding;
     }
   }
 
@@ -202,7 +202,7 @@ class SampleLoader {
       const Input* sample = batch + offsets[slot];
       Sample& value = part(points[slot], which);
       value = constant >> slot & 1 ? convert<Sample>(problem.cval) : Sample{};
-      if (stored >> slot & 1) value = loaded<Sample>(*sample);
+      if (stored >> slot & 1) value = loaded<Sample>(problem, *sample);
     }
   }
 };

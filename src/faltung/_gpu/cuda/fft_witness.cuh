@@ -65,7 +65,7 @@ class Witnesses {
   DEVICE const Axis& axis(int side) const { return problem.axes[depth_axis + side]; }
 
   DEVICE Real term(StoredWeight stored, Input sample) const {
-    const Real weight = size_of(convert<Weight>(stored)), size = size_of(loaded<Sample>(sample));
+    const Real weight = size_of(convert<Weight>(stored)), size = size_of(loaded<Sample>(problem, sample));
     return Config::fade_exception && size >= least_loud && weight > 0 ? infinity<Real>() : weight * size;
   }
 
@@ -96,7 +96,7 @@ class Witnesses {
 #pragma unroll
       for (int slot = 0; slot < live_slots; ++slot) {
         if (term(weight, samples[slot]) > floor) convinced |= 1u << slot;
-        if (size_of(loaded<Sample>(samples[slot])) <= faint) below |= 1u << slot;
+        if (size_of(loaded<Sample>(problem, samples[slot])) <= faint) below |= 1u << slot;
       }
       tried.convinced |= Slots(convinced & own) << 32 * which;
       tried.below |= Slots(below & own) << 32 * which;

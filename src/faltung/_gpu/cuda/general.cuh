@@ -55,7 +55,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads)
     const Result value =
         Config::pool_size > 1 ? pooled(x, problem, weights, result) : unpooled(x, problem, weights, result);
     if (number < results && threadIdx.x % lanes == 0) {
-      out[offset_of<&Axis::out_step>(problem, result)] = rounded(value);
+      put(problem, out + offset_of<&Axis::out_step>(problem, result), value);
     }
   }
 }

@@ -78,6 +78,10 @@ DEVICE To round_and_saturate(float value) {
   return To(result);
 }
 
+// a * b, which the compiler may not fuse with a later addition.
+DEVICE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+
 // a / b, for float within two units of rounding and at a quarter of the instructions.
 DEVICE float quotient(float a, float b) { return __fdividef(a, b); }
 DEVICE double quotient(double a, double b) { return a / b; }

@@ -17,8 +17,7 @@ OUT_OF_LINE Index fold(Index index, Index length, Index boundary) {
 }
 
 DEVICE bool is_inside(Index index, Index length) {
-  using Unsigned = Either<sizeof(Index) == 4, uint32, uint64>;
-  return Unsigned(index) < Unsigned(length);
+  return Unsigned<sizeof(Index)>(index) < Unsigned<sizeof(Index)>(length);
 }
 
 // The index of the sample that stands at `index`, or `outside`.
@@ -42,9 +41,9 @@ DEVICE Range taps_over_x(const Axis& axis, Index start, Index last_start) {
 
 // The prologue sees a real sample as a real number, even where it makes a complex one of it.
 template <class Loaded = Accumulator, class Sample>
-DEVICE Loaded loaded(Sample sample) {
+DEVICE Loaded loaded(const Problem& problem, Sample sample) {
   using Converted = Either<is_complex<Sample>, Loaded, RealOf<Loaded>>;
-  return convert<Loaded>(Config::prologue(convert<Converted>(sample), nullptr));
+  return convert<Loaded>(Config::prologue(convert<Converted>(sample), Inputs::of<false>(problem).bits));
 }
 
 // Samples that need no change can go from global to shared memory without passing through registers.
@@ -52,10 +51,10 @@ constexpr bool loads_verbatim = is_same<Input, Accumulator> && !Config::has_prol
 
 // Starts moving one sample into shared memory; it has arrived after `await_copies`.
 template <class Loaded>
-DEVICE void stage_sample(Loaded* shared, const Input* sample, bool wanted = true) {
+DEVICE void stage_sample(const Problem& problem, Loaded* shared, const Input* sample, bool wanted = true) {
   if constexpr (loads_verbatim && is_same<Loaded, Input>) {
     copy_async(shared, sample, wanted);
   } else if (wanted) {
-    *shared = loaded<Loaded>(*sample);
+    *shared = loaded<Loaded>(problem, *sample);
   }
 }

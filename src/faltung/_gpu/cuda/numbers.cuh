@@ -62,6 +62,23 @@ using RealOf = Either<is_same<T, complex64>, float, Either<is_same<T, complex128
 template <class T>
 using WideOf = Either<is_complex<T>, complex128, Either<is_integer<T>, int64, double>>;
 
+template <int bytes>
+using Unsigned = Either<bytes == 1, uint8, Either<bytes == 2, uint16, Either<bytes == 4, uint32, uint64>>>;
+
+template <int n>
+struct Constant {
+  static constexpr int value = n;
+};
+
+// A loop whose index is known at compile time.
+template <int count, class Visit>
+DEVICE void repeat(Visit visit) {
+  if constexpr (count > 0) {
+    repeat<count - 1>(visit);
+    visit(Constant<count - 1>{});
+  }
+}
+
 template <class T>
 DEVICE constexpr T least(T a, T b) {
   return b < a ? b : a;

@@ -98,7 +98,7 @@ class Patch {
         if (!inside) return;
         Samples samples;
 #pragma unroll
-        for (int i = 0; i < group; ++i) samples.at[i] = loaded(raw[round][pass][i]);
+        for (int i = 0; i < group; ++i) samples.at[i] = loaded(problem, raw[round][pass][i]);
         packed<group>(target) = samples;
       });
       fill_margin(buffer.at, plane, reused);
@@ -196,7 +196,7 @@ class Patch {
     for (int round = 0; round < row_rounds; ++round) {
       const bool wanted = has_row(round) & (sources[round] != outside);
       Accumulator* target = buffer + row_at(round) * columns + side.column;
-      stage_sample(target, plane + (side.offset + sources[round] * problem.axes[row_axis].x_step),
+      stage_sample(problem, target, plane + (side.offset + sources[round] * problem.axes[row_axis].x_step),
                    wanted & !side.blank);
       if (wanted & side.blank) *target = problem.cval;
     }

@@ -37,6 +37,31 @@ struct alignas(16) Problem {
   int32 weights_are_safe;
   Axis axes[rank];
   Operand operands[greatest(Config::operand_count, 1)];
+  // Given with each call of a fused problem: addresses, and the bits of numbers.
+  struct alignas(16) {
+    uint64 out, inputs[greatest(Config::input_count, 1)];
+  } fused;
+};
+
+// The bits of what the prologue and the merge read.
+struct Inputs {
+  uint64 bits[greatest(Config::input_count, 1)];
+
+  // Only the merge reads the arrays that have out's steps, so far from their start.
+  template <bool with_arrays>
+  DEVICE static Inputs of(const Problem& problem, int64 offset = 0) {
+    Inputs inputs = {};
+    repeat<Config::input_count>([&](auto n) {
+      constexpr int bytes = Config::input_bytes(n.value), is_array = Config::input_is_array(n.value);
+      const uint64 word = problem.fused.inputs[n.value];
+      if constexpr (bytes == 0) {
+        inputs.bits[n.value] = word;
+      } else if constexpr (with_arrays || !is_array) {
+        inputs.bits[n.value] = __ldg(reinterpret_cast<const Unsigned<bytes>*>(word) + offset * is_array);
+      }
+    });
+    return inputs;
+  }
 };
 
 // An index along every axis.

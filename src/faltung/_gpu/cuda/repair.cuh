@@ -87,7 +87,8 @@ class Resum {
       for (int i = 0; i < chunk; ++i) {
         const RowPlace place(across,
                              first_column + i * Config::column_stride + tap * across.dilation * channels);
-        const Accumulator sample = is_blank || place.blank ? problem.cval : loaded(samples[place.offset]);
+        const Accumulator sample =
+            is_blank || place.blank ? problem.cval : loaded(problem, samples[place.offset]);
         if (!is_zero(weight)) line.at[i] = multiply_add(weight, convert<Wide>(sample), line.at[i]);
       }
     }

@@ -55,7 +55,9 @@ struct Block {
 };
 
 // Adds `weights`, stored row by row, applied to the samples from `corner` on, whose rows lie `pitch` apart.
-template <class Down, class Across, int pitch, bool skip_zeros = false>
+// One row and one column of them may be known to be zero.
+template <class Down, class Across, int pitch, bool skip_zeros = false, int zero_row = -1,
+          int zero_column = -1>
 DEVICE void accumulate(Block<Accumulator, Down::sums, Across::sums>& sums, const Accumulator* corner,
                        const Weight* weights) {
   constexpr int chunks = ceil_div(Across::span, chunk);
@@ -72,7 +74,7 @@ DEVICE void accumulate(Block<Accumulator, Down::sums, Across::sums>& sums, const
 #pragma unroll
       for (int tap = 0; tap < Across::taps; ++tap) {
         const Weight weight = weights[tap_row * Across::taps + tap];
-        if (skip_zeros && is_zero(weight)) continue;
+        if (tap_row == zero_row || tap == zero_column || (skip_zeros && is_zero(weight))) continue;
 #pragma unroll
         for (int column = 0; column < Across::sums; ++column) {
           const int sample = Across::lead + column * Across::stride + tap * Across::dilation;

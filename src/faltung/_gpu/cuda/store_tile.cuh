@@ -11,11 +11,12 @@ constexpr int row_pool = Config::row_pool, column_pool = Config::column_pool;
 
 // Where a tile's results go, and how many of them exist.
 struct OutputTile {
+  const Problem& problem;
   Output* corner;
   Index row_step, column_step;
   int rows, columns;
 
-  DEVICE OutputTile(Output* out, const Problem& problem, const Position& origin) {
+  DEVICE OutputTile(Output* out, const Problem& problem, const Position& origin) : problem(problem) {
     Position first = origin;
     first.along[depth_axis] /= Config::depth_pool;
     first.along[row_axis] /= row_pool;
@@ -33,8 +34,17 @@ struct OutputTile {
   DEVICE void put(int row, int column, Packed<Result, count> results) const {
 #pragma unroll
     for (int i = 0; i < count; ++i) results.at[i] = Pool<>::leave(results.at[i]);
-    const Packed<Output, count> values = rounded(results);
     Output* first = corner + (row * row_step + column * column_step);
+    Packed<Output, count> values;
+    if constexpr (Config::has_merge) {
+#pragma unroll
+      for (int i = 0; i < count; ++i) {
+        const bool exists = row < rows && column + i < columns;
+        values.at[i] = stored(results.at[i], exists ? inputs_at(problem, first + i) : Inputs{});
+      }
+    } else {
+      values = rounded(results);
+    }
     const bool all_inside = count == 1 || !Config::ragged ? column < columns : column + count <= columns;
     if (row < rows && all_inside) packed<count>(first) = values;
     if (Config::ragged && row < rows && !all_inside && column < columns) {

@@ -64,7 +64,7 @@ DEVICE auto sum_run(const Input* x, const Problem& problem, const Weights& weigh
       for (int row = 0; row < span; ++row) {
         const bool inside =
             !Config::meets_cval || (plane.inside[0] & columns.inside[column] & rows.inside[row]);
-        const Accumulator sample = loaded(x[line + rows.offsets[row]]);
+        const Accumulator sample = loaded(problem, x[line + rows.offsets[row]]);
         samples[row] = convert<Total>(inside ? sample : problem.cval);
       }
 #pragma unroll
@@ -134,6 +134,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per
   out += offset_of<&Axis::out_step>(problem, first);
 #pragma unroll
   for (int n = 0; n < run / row_pool; ++n) {
-    if (first.along[run_axis] + n < down.outputs) out[n * down.out_step] = rounded(Pool<>::leave(results[n]));
+    if (first.along[run_axis] + n < down.outputs)
+      put(problem, out + n * down.out_step, Pool<>::leave(results[n]));
   }
 }

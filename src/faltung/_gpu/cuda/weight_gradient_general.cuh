@@ -26,7 +26,7 @@ DEVICE Wide product(const Input* x, const Output* g, const Problem& problem, con
     g += sum * axis.out_step;
   }
   const Wide factor = convert<Wide>(*g);
-  return is_zero(factor) ? Wide{} : factor * convert<Wide>(blank ? problem.cval : loaded(*x));
+  return is_zero(factor) ? Wide{} : factor * convert<Wide>(blank ? problem.cval : loaded(problem, *x));
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads)

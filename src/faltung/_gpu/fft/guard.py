@@ -110,7 +110,8 @@ def _crops(problem: Problem, values: Values) -> list[bool]:
     (weights,), crops = values.weights, []
     for axis in problem.axes[-3:]:
         few = [2 * margin < axis.extent - 2 for margin in (axis.left, axis.right)]
-        if not isinstance(weights, int) and min(axis.left, axis.right) < axis.extent - 1 and not all(few):
+        is_cut = axis.taps > 1 and min(axis.left, axis.right) < axis.extent - 1
+        if is_cut and not isinstance(weights, int) and not all(few):
             kernels = weights[: problem.kernels_spanned * problem.taps]
             sizes = np.abs(kernels).reshape(problem.kernels_spanned, -1, axis.taps, axis.tap_step)
             energies = np.einsum("kitj,kitj->kt", sizes, sizes, dtype=float)
@@ -175,7 +176,7 @@ class Guard:
         every = card.compile(*beside, *_kernels(transform, direct, card))
         self.compiled, self._kernels = every[: len(beside)], {each.kernel.name: each for each in every}
         arguments = Arguments(transform.problem, values, card)
-        weights, self._direct_tiling = arguments.weights(), direct.tiling.packed()
+        weights, self._direct_tiling = arguments.weights, direct.tiling.packed()
         self._taps = direct.taps(values, arguments)
         layout = _Layout.of(transform, direct.tiling.tiles)
         head = _settings(transform, values, card), np.array(layout[:2], np.int64), self._direct_tiling
@@ -185,8 +186,7 @@ class Guard:
         self.fixed = self._rounds[0]
         self._offsets = census.offsets(layout.census) if census else [layout.skipped] * 3 + [layout.census]
 
-        self.sequence = sequence = Sequence(card, weights)
-        sequence.constants.append(arguments)
+        self.sequence = sequence = Sequence(card, arguments)
         self.notes = sequence.scratch(self._offsets[-1])
         self.first = slot()  # the number of the batch's first transform
         self.levels_blocks = (

@@ -1,5 +1,6 @@
 """The weights' spectra: made once for host weights, and at each call for device weights, which may change."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -43,8 +44,8 @@ def made_by(
         return spectra
 
     def fill(address: int, context: Context) -> None:
-        add_steps(once := Sequence(card, np.zeros(0)), Spectra(address, address + energies_at))
-        once({"x": 0, "out": 0}, context)
+        add_steps(once := Sequence(card, sequence.arguments), Spectra(address, address + energies_at))
+        once(defaultdict(int), context)  # it reads no array
 
     shape = transform.real, transform.lengths, transform.block_bits, transform.is_hermitian
     constant = card.constant((*shape, _contents(problem, values)), size, fill)

@@ -1,0 +1,1 @@
+"""The jobs of `faltung.skimage`, each as a fused formula."""

@@ -1,0 +1,32 @@
+"""What scikit-image's functions share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from faltung._arrays import library_of
+from faltung._call.operands import dtype_of
+from faltung._call.options import Options
+from faltung._core import dtypes
+from faltung._front import entry
+
+
+def float_type(argument: str, image: Any) -> str:
+    """The dtype that scikit-image computes in."""
+    dtype = dtype_of(image, argument)
+    if dtypes.is_complex(dtype):
+        raise ValueError(f"{argument} has type {dtype}; complex valued input is not supported")
+    return widest_float(image) if dtypes.is_integer(dtype) or dtype == "float64" else "float32"
+
+
+def widest_float(image: Any) -> str:
+    """JAX has no float64 unless it is switched on."""
+    if library_of(image).name != "jax":
+        return "float64"
+    import jax
+
+    return jax.dtypes.canonicalize_dtype(float).name
+
+
+def as_by_fft(op: str, x: Any, weights: Any, pad: Sequence[tuple[int, int]]) -> Any:
+    """It stands in for a plain FFT, and so has the fade exception."""
+    return entry.run(x, None, Options(op, pad=tuple(pad), fade_exception=True), weights)

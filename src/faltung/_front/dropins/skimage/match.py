@@ -1,0 +1,136 @@
+"""`skimage.feature.match_template`."""
+
+from functools import partial, reduce
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from faltung._arrays import adapter_of, library_of
+from faltung._call.operands import to_host
+from faltung._call.separable import Separable
+from faltung._front.dropins.common import as_array, converted
+from faltung._front.dropins.skimage.common import as_by_fft, float_type, widest_float
+from faltung._front.fuse import fuse
+from faltung._front.native import correlate
+
+# `numpy.pad`'s names for them.
+_BOUNDARIES = {
+    "constant": "constant",
+    "edge": "nearest",
+    "reflect": "mirror",
+    "symmetric": "reflect",
+    "wrap": "wrap",
+}
+# The samples that guess at the image's offset, as shares of the way along each axis.
+_PROBES = (0.5, 0.3, 0.6), (0.25, 0.7, 0.4), (0.8, 0.55, 0.2)
+# A spread below this many roundings of the sum of squares is nothing but those.
+_FLAT = 64
+
+
+def match_template(
+    image: Any, template: Any, pad_input: bool = False, mode: Any = "constant", constant_values: Any = 0
+) -> Any:
+    """Score every place of a template by normalised correlation, as `skimage.feature.match_template` does.
+
+    Parameters
+    ----------
+    image : array_like
+        A NumPy, CuPy, PyTorch, JAX or Dask array, of two or three axes.
+    template : array_like
+        Of the same rank, and no larger.
+    pad_input : bool, optional
+        If true, the result has the image's shape, and a score lies at the template's centre. Otherwise it lies at
+        the template's first corner, and the template stays inside the image.
+    mode, constant_values : optional
+        How the image is padded, as in `numpy.pad`.
+
+    Returns
+    -------
+    scores : array
+        From -1 to 1, in the image's library: float32 for float32 and 16-bit floats, and else float64.
+
+    Notes
+    -----
+    Each window's spread is summed on its own, in float64. So the scores stay right on a large offset, and are
+    exactly zero on flat ground and where a window holds a NaN.
+
+    Examples
+    --------
+    >>> image = np.zeros((3, 6))
+    >>> image[1, 3] = 1
+    >>> faltung.skimage.match_template(image + 1e9, image[:, 2:5]).round(3)
+    array([[ 0.   , -0.125,  1.   , -0.125]])
+    """
+    image, template = as_array(image), as_array(template)
+    if image.ndim not in (2, 3) or 0 in image.shape:
+        raise ValueError(
+            f"image has shape {tuple(image.shape)}; it must be a 2-or-3-dimensional array, and not empty"
+        )
+    if template.ndim != image.ndim:
+        raise ValueError(
+            f"template has {template.ndim} axes and image has {image.ndim}; they take the same dimensionality"
+        )
+    if any(taps > length for taps, length in zip(template.shape, image.shape, strict=True)):
+        raise ValueError(
+            f"Image must be larger than template; their shapes are {tuple(image.shape)} and {tuple(template.shape)}"
+        )
+    dtype, wide = float_type("image", image), widest_float(image)
+    float_type("template", template)
+    probes = [
+        image[tuple(slice(int(n * at), int(n * at) + 1) for n, at in zip(image.shape, each, strict=False))]
+        for each in _PROBES
+    ]
+    if pad_input:
+        image = _padded(image, template.shape, mode, constant_values, dtype)
+    elif mode not in _BOUNDARIES:
+        np.pad(np.zeros(2), 1, mode)  # raises for one that is unknown
+    template = converted(template, wide)
+    template = template - template.mean()
+    return _scores(image, *probes, _Template(template, (template * template).sum()), dtype, wide)
+
+
+class _Template(NamedTuple):
+    weights: Any  # with their mean taken away
+    energy: Any
+
+
+@fuse
+def _scores(image: Any, a: Any, b: Any, c: Any, template: _Template, dtype: str, wide: str) -> Any:
+    # Of the probes' range, the value nearest zero: taking that away makes few samples larger.
+    offset = np.clip(0, reduce(np.fmin, (a, b, c)).astype(dtype), reduce(np.fmax, (a, b, c)).astype(dtype))
+    offset = np.where(np.isfinite(offset), offset, 0)
+    shape = template.weights.shape
+    total = partial(correlate, weights=Separable(*map(np.ones, shape)), mode="valid")
+
+    samples = image.astype(wide) - offset
+    squares = total(samples * samples)
+    spread = squares - total(samples) ** 2 * (1 / prod(shape))
+    product = spread * template.energy
+    is_textured = (spread > squares * (_FLAT * float(np.finfo(wide).eps))) & (
+        product > float(np.finfo(dtype).eps) ** 2
+    )
+    products = as_by_fft("correlate", image.astype(dtype) - offset, template.weights, [(0, 0)] * len(shape))
+    scores = products / np.sqrt(np.where(is_textured, product, 1)).astype(dtype)
+    return np.where(is_textured, np.clip(scores, -1, 1), 0)
+
+
+def _padded(image: Any, shape: Any, mode: Any, constant_values: Any, dtype: str) -> Any:
+    pad = [(taps // 2, (taps - 1) // 2) for taps in shape]
+    if mode in _BOUNDARIES and np.ndim(constant_values) == 0:
+        one = np.ones([1] * image.ndim)
+        return correlate(image, one, pad=pad, boundary=_BOUNDARIES[mode], cval=constant_values, dtype=dtype)
+    # Some modes depend on how far they go, which in scikit-image is a whole template.
+    keywords = {"constant_values": constant_values} if mode == "constant" else {}
+    image, widths = converted(image, dtype), [(taps, taps) for taps in shape]
+    if (library := library_of(image).name) == "torch" and (adapter := adapter_of(image)):
+        padded = adapter.from_host(
+            np.pad(to_host("image", image), widths, mode, **keywords), adapter.layout(image).device
+        )
+    else:
+        padded = (image.__array_namespace__() if library == "jax" else np).pad(
+            image, widths, mode, **keywords
+        )
+    return padded[
+        tuple(slice(taps - left, right - taps) for taps, (left, right) in zip(shape, pad, strict=True))
+    ]
