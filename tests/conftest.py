@@ -50,7 +50,14 @@ def pytest_collection_finish():
 
 
 def _clear_caches():
-    for cached in (choice.choose, planner.solve, tiling.best_tiling, layout.layout_of, direct.cached_bid):
+    for cached in (
+        choice.choose,
+        planner.solve,
+        tiling.best_tiling,
+        layout.layout_of,
+        direct.cached_bid,
+        direct.tiling_of,
+    ):
         cached.cache_clear()
 
 

@@ -39,7 +39,7 @@ class Problem(NamedTuple):
     # Of "x", once that has the precision of the sums. On the CPU also of "mask", a bool array with x's steps.
     prologue: Expression | None = None
     epilogue: Expression | None = None  # of "sum", and of operands that all have one dtype
-    # Of "result", which is what the epilogue gives, and of `inputs`. Its dtype is out's, and there is no pool.
+    # Of "result", which the epilogue gives, and of `inputs`. Its dtype is out's, and there is no pool.
     merge: Expression | None = None
     inputs: tuple[Input, ...] = ()  # each call gives them by name, beside "x" and "out"
     pool_op: str = "max"

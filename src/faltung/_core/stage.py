@@ -49,7 +49,8 @@ class Sum(NamedTuple):
 class Stage(NamedTuple):
     """Its program takes each array's address by name, and each number's bits.
 
-    A source reads arrays where the samples lie, and a result where it lies itself. No output overlaps an input.
+    A source reads arrays where the samples lie, and a result where it lies itself. No output overlaps
+    an input.
     """
 
     axes: tuple[Axis, ...]  # outermost first; without steps, strides, dilation or pooling
@@ -71,7 +72,7 @@ class Stage(NamedTuple):
     @property
     def numbers(self) -> dict[str, str]:
         """Their dtypes by name."""
-        others = {each.name for each in (*self.inputs, *self.sums)}
+        others = {each.name for each in self.inputs} | {each.name for each in self.sums}
         read = inputs_of([*(each.source for each in self.sums), *self.results])
         numbers = {name: dtype for name, dtype in read.items() if name not in others}
         return numbers | {each.cval: self.acc_dtype for each in self.sums}

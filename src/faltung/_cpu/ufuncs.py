@@ -1,4 +1,4 @@
-"""NumPy's own inner loops, called from a routine: they are vectorised, where LLVM's `exp` goes lane by lane."""
+"""NumPy's own inner loops, called from a routine: they are vectorised, and LLVM's `exp` is not."""
 
 import ctypes
 
@@ -40,10 +40,10 @@ def _link() -> None:
         for dtype, character in characters.items():
             if (signature := f"{character * ufunc.nin}->{character}") in types:
                 index = types.index(signature)
-                _table[_PLACES[name, dtype]][:] = (
+                _table[_PLACES[name, dtype]][:] = [
                     fields.functions[index],
                     fields.data[index] if fields.data else 0,
-                )
+                ]
     llvm.add_symbol(_SYMBOL, ctypes.addressof(_table))
 
 

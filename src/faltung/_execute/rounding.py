@@ -1,4 +1,4 @@
-"""Rounds weights to float32 so that they keep their sum. Rounded one by one, those of a mean all err alike."""
+"""Rounds weights to float32 so that they keep their sum. Rounded one by one, a mean's all err alike."""
 
 from typing import Any
 

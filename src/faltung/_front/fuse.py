@@ -31,14 +31,14 @@ def fuse(function: Callable[..., Any]) -> "Fused":
     Returns
     -------
     fused : callable
-        It gives what `function` gives on NumPy arrays, to rounding. It also takes ``out=``, an array or a tuple
-        of them. ``fused.plan(...)`` freezes a call, and ``print`` shows that plan's stages.
+        It gives what `function` gives on NumPy arrays, to rounding. It also takes ``out=``, an array or a
+        tuple of them. ``fused.plan(...)`` freezes a call, and ``print`` shows that plan's stages.
 
     Notes
     -----
     Each call traces the function again, so what it closes over never goes stale. New numbers compile nothing,
-    unless they change a filter's size. With gradients, under JAX and on Dask, the same steps run one by one in
-    that library.
+    unless they change a filter's size. With gradients, under JAX and on Dask, the same steps run one by one
+    in that library.
 
     Examples
     --------
@@ -87,7 +87,7 @@ class Fused:
         )
 
     def _call(self, arguments: tuple[Any, ...], keywords: Mapping[str, Any], out: Any) -> Any:
-        given: _Arguments = {**dict(enumerate(arguments)), **keywords}
+        given: _Arguments = dict([*enumerate(arguments), *keywords.items()])
         arrays = _arrays(given)
         if arrays and not any(library_of(each).name == "traced" for each in arrays.values()):
             return _recorded(self._function, given, arrays)(list(arrays.values()), out)
@@ -97,7 +97,7 @@ class Fused:
 
 
 class FusedPlan:
-    """A fused call, prepared for arrays of the same shapes and dtypes. ``print(p)`` shows its stages and passes."""
+    """A fused call, prepared for arrays of the same shapes and dtypes. ``print(p)`` shows its stages."""
 
     def __init__(self, function: Callable[..., Any], given: _Arguments) -> None:
         arrays = _arrays(given)
@@ -126,10 +126,11 @@ class FusedPlan:
             [key for key in positions if key in self._data],
         )
         keys = next((each for each in spellings if len(each) == len(arguments)), None)
-        given: _Arguments = {**dict(zip(keys or (), arguments, strict=False)), **keywords}
+        given: _Arguments = dict([*zip(keys or (), arguments, strict=False), *keywords.items()])
         if keys is None or not self._data.keys() <= given.keys() <= {*self._data, *self._frozen}:
             raise TypeError(
-                f"the call has {len(arguments) + len(keywords)} arguments; this plan takes its {len(self._data)} arrays"
+                f"the call has {len(arguments) + len(keywords)} arguments; "
+                f"this plan takes its {len(self._data)} arrays"
             )
         for key, value in given.items():
             if key in self._data:
@@ -169,7 +170,8 @@ def _meta(array: Any) -> Meta:
 def _check(key: int | str, given: Meta, wanted: Meta) -> None:
     if given != wanted:
         raise (ValueError if given.shape != wanted.shape else TypeError)(
-            f"argument {key} has shape {given.shape} and type {given.dtype}; this plan takes {wanted.shape} and {wanted.dtype}"
+            f"argument {key} has shape {given.shape} and type {given.dtype}; "
+            f"this plan takes {wanted.shape} and {wanted.dtype}"
         )
 
 

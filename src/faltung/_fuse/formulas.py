@@ -1,4 +1,4 @@
-"""NumPy's functions that are made of others. Their arguments are tracers, already of the dtype that NumPy picks."""
+"""NumPy's functions that are made of others. They take tracers, already of the dtype that NumPy picks."""
 
 from collections.abc import Callable
 from math import inf, pi

@@ -1,8 +1,8 @@
 """Cuts a graph into passes over memory.
 
-Each group of filters takes the element-wise steps before it into its load, and as many as it can of those after
-it into its store. What later passes need goes into buffers. A *goal* is what is still to be computed: a filter's
-source, or a target.
+Each group of filters takes the element-wise steps before it into its load, and as many as it can of those
+after it into its store. What later passes need goes into buffers. A *goal* is what is still to be computed:
+a filter's source, or a target.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -182,9 +182,10 @@ class _Splitter:
     def _outputs(
         self, fresh: Sequence[Expression], shape: Shape, takes_all: bool = False
     ) -> dict[str, Expression]:
-        """The targets that these results complete, or all that are ready; and the last steps to other goals."""
+        """The targets that these results complete, or all that are ready; and last steps to other goals."""
         every = nodes(self._parts())
-        is_ready, is_fresh = self._readiness(every, fresh), {}
+        is_ready = self._readiness(every, fresh)
+        is_fresh: dict[Expression, bool] = {}
         for node in every:
             is_fresh[node] = node in fresh or any(is_fresh[each] for each in node.arguments)
         complete = [

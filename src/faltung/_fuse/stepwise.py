@@ -1,4 +1,4 @@
-"""A trace's steps one by one, in the arrays' own library. So they are as lazy or as differentiable as its own."""
+"""A trace's steps one by one, in the arrays' own library. They are as lazy or differentiable as it is."""
 
 from collections.abc import Sequence
 from importlib import import_module
@@ -81,10 +81,9 @@ def evaluate(trace: Trace, results: Sequence[int], arrays: Sequence[Any]) -> lis
         if operation in ("array", "number"):
             value = library.constant((arrays if operation == "array" else trace.numbers)[place])
         elif operation == "filter":
+            (source,) = arguments
             value = dispatch(
-                trace.filters[place],
-                np.asarray(*arguments) if np.isscalar(*arguments) else arguments[0],
-                None,
+                trace.filters[place], np.asarray(source) if np.isscalar(source) else source, None
             )
         elif operation == "part":
             value = arguments[0].imag if place else arguments[0].real

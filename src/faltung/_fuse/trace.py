@@ -1,4 +1,4 @@
-"""What a function did with its arrays, as a list of steps. Only its ends and its filters see complex values."""
+"""What a function did with its arrays, as a list of steps. Only its ends and filters see complex values."""
 
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 from faltung._call.filter import Filter
 
 # An operation, its dtype, a place in one of the trace's lists or None, and then the steps that it takes.
-# "array", "number" and "filter" have a place. So has "part": 0 or 1. The rest are "complex", "astype", "where"
-# and the `UFUNCS`.
+# "array", "number" and "filter" have a place. So has "part": 0 or 1. The rest are "complex", "astype",
+# "where" and the `UFUNCS`.
 Step: TypeAlias = tuple[Any, ...]
 
 

@@ -1,4 +1,4 @@
-"""What a fused function gets in place of an array. It has a shape and a dtype, and notes what is done with it."""
+"""What a fused function gets in place of an array. It has a shape and dtype, and notes what it meets."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -24,7 +24,7 @@ class _NoSuchAttribute(TypeError, AttributeError):
 
 
 def _message(what: str) -> str:
-    return f"fuse cannot trace {what}; it takes filters and element-wise operations. Do that outside the function"
+    return f"fuse cannot trace {what}; it takes filters and element-wise steps. Do that outside the function"
 
 
 def _refusing(what: str) -> Callable[..., Any]:
@@ -287,7 +287,7 @@ def _apply(ufunc: np.ufunc, *given: Any) -> Tracer:
 
 
 def _comparable(operands: list[Any]) -> list[Any]:
-    """NumPy compares integers with any of Python's. One beyond a wider type compares as that type's end does."""
+    """NumPy compares integers with any of Python's. One beyond a wider type acts as that type's end."""
     dtype = next(each for each in operands if type(each) is Tracer)._dtype
     if not dtypes.is_integer(dtype) or dtypes.ITEMSIZE[dtype] == 8:
         return operands

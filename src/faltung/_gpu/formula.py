@@ -45,7 +45,8 @@ class Formula:
         axes = [
             axis._replace(x_step=step, out_step=step) for axis, step in zip(stage.axes, steps, strict=True)
         ]
-        self.frame = Frame(Problem(tuple(axes), *[stage.acc_dtype] * 4), channels)
+        dtype = stage.acc_dtype
+        self.frame = Frame(Problem(tuple(axes), dtype, dtype, dtype, dtype), channels)
         self.chunk = chunk_of(self.frame.problem)
         self.sampled = self._read_by(source for source, _ in stage.sources)
         self.operands = self._read_by(stage.results)

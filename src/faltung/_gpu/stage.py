@@ -16,7 +16,7 @@ from faltung._gpu import cost
 from faltung._gpu.arguments import Tiling, struct
 from faltung._gpu.card import Card
 from faltung._gpu.formula import Formula, formulas, slots
-from faltung._gpu.source import Kernel
+from faltung._gpu.source import Config, Kernel
 from faltung._gpu.tile import MOST_BYTES_BY_VALUE, VECTOR_BYTES, Shape, threads_for
 
 # As in the kernels for one filter, these keep the chains of additions short.
@@ -212,8 +212,10 @@ class _Weights:
             parts.append(np.outer(first, second).ravel())
             zeros.append(_zeros(parts[-1].reshape(sweep.rows, sweep.columns) == 0))
         gains = [prod(units[place] for place in own.weights) for own in stage.sums]
-        self.packed = struct(np.concatenate([gains or [0], *(parts or [[0]])]).astype(stage.acc_dtype))
-        self.config = {
+        self.packed = struct(
+            np.concatenate([gains or [0], *(parts or [np.zeros(1)])]).astype(stage.acc_dtype)
+        )
+        self.config: Config = {
             "weight_count": sum(map(len, parts)),
             "sweep_weights": tuple(starts),
             **{
@@ -224,7 +226,7 @@ class _Weights:
 
 
 def _zeros(is_zero: NDArray[np.bool_]) -> tuple[int, int, int]:
-    """Whether a sweep has to look for zeros; and its middle row and column, if those are all zero, or else -1.
+    """Whether a sweep has to look for zeros; and its middle row and column, if all zero, or else -1.
 
     A derivative has such a line. Compiling for any other pattern would leave no bound on the kernels' number.
     """

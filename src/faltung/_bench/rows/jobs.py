@@ -55,10 +55,7 @@ class _Job:
         check = partial(self._check, harness, arrays)
 
         def contenders(calls: Mapping[str, _Call], check: Any = None) -> list[Contender]:
-            return [
-                Contender(name, lambda given, call=call: call(*given), [arrays], check)
-                for name, call in calls.items()
-            ]  # type: ignore[misc]
+            return [Contender(name, partial(_applied, call), [arrays], check) for name, call in calls.items()]
 
         (ours,), copy = contenders({"faltung": self.ours}, check), Contender(COPY, harness.copy, arrays[:1])
         baselines, others = (
@@ -86,6 +83,10 @@ class _Job:
                 raise WrongResult(f"a corner is off by {error:.1e} of its largest result")
 
 
+def _applied(call: _Call, arrays: Sequence[Any]) -> Any:
+    return call(*arrays)
+
+
 def _formula(
     name: str,
     what: str,
@@ -106,7 +107,8 @@ def _formula(
         }
 
     plain = partial(formula, ndimage)
-    keywords = {"peers": peers, "baselines": {"unfused": plain} if fuses else {}} | keywords
+    keywords.setdefault("peers", peers)
+    keywords.setdefault("baselines", {"unfused": plain} if fuses else {})
     return _Job(
         name,
         what,

@@ -1,7 +1,7 @@
 """Box sums of any width. Nothing is subtracted, so a NaN or an outlier stays in its windows.
 
-A task marches down a band of rows. Those come in blocks as high as the window, so a window is a suffix of one block
-and a prefix of the next (van Herk; Gil and Werman):
+A task marches down a band of rows. Those come in blocks as high as the window, so a window is a suffix of one
+block and a prefix of the next (van Herk; Gil and Werman):
 
     ring    | prefix of the new block: its rows | suffix sums of the old block |
 
@@ -192,7 +192,7 @@ def _sum_row(
     step: Value,
     is_due: Value,
 ) -> Value:
-    """Takes in one source's new row, of `size` bytes. If `is_due`, gives the sums of the windows that it ends."""
+    """Takes in one source's new row, of `size` bytes. If `is_due`, sums the windows that it ends."""
     lines = _Lines(dtype, first, pitch, size)
     code, sums = first.code, first.code.variable(lines.ring(slot))
     with code.when(rows > 1):

@@ -1,7 +1,7 @@
 """The load and store steps of a stage, a row at a time, in a routine being written.
 
-A routine takes a table (`StageParams`, each `StageAxis`, each array's steps, and then the method's own), and the
-call's words: each array's address, and then each number.
+A routine takes a table (`StageParams`, each `StageAxis`, each array's steps, and then the method's own), and
+the call's words: each array's address, and then each number.
 """
 
 from collections.abc import Iterator, Sequence
@@ -99,7 +99,7 @@ class Rows:
                 (self._places + (position * channels + channel) * WORD).store(index * channels + channel)
 
     def load(self, results: Sequence[Value], targets: Sequence[Value]) -> None:
-        """Each source's row, of the first samples of the windows of `results`. Those may go on past the last."""
+        """Each source's row, of the first samples of the windows of `results`. They may pass the last."""
         code, formula = self._code, self._formula
         pairs = zip(self.axes, results, strict=False)
         indices = [sample_index(axis, result - axis.left) for axis, result in pairs]  # type: ignore[arg-type]

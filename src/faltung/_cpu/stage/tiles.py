@@ -2,7 +2,7 @@
 
     arrays --load--> sources --pass--> ... --pass--> sums --store--> arrays
 
-Each pass is a small problem for the direct method's driver. Filters that begin alike share their first passes.
+Each pass is a small problem for the direct method's driver. Filters that begin alike share first passes.
 """
 
 from collections.abc import Iterator, Sequence
@@ -104,7 +104,7 @@ class _Layout:
         lengths: Sequence[int],
         owns: bool = True,
     ) -> None:
-        """Takes the samples at `offset` in a buffer along the paths. If it `owns` the buffer, it frees that."""
+        """Takes the samples at `offset` in a buffer along the paths. It frees a buffer that it `owns`."""
         branches: dict[_Step, dict[str, list[_Step]]] = {}
         for name, path in paths.items():
             if path:
@@ -161,9 +161,8 @@ class _Layout:
             direct.cached_bid(problem).bind(Values((values.weights[place],)))
             for problem, place, *_ in self.passes
         ]
-        passes = [
-            _Pass(program.params, *each[2:]) for program, each in zip(programs, self.passes, strict=True)
-        ]  # type: ignore[attr-defined]
+        params = [program.params for program in programs]  # type: ignore[attr-defined]
+        passes = [_Pass(own, *each[2:]) for own, each in zip(params, self.passes, strict=True)]
         own = [
             *self._steps[:-1],
             *map(self._at, range(len(stage.sources))),

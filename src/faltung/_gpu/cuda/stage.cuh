@@ -137,12 +137,13 @@ DEVICE void sum(Sums (&sums)[greatest(sum_count, 1)], const Taps& taps) {
   const auto sum_those = [&](auto late) {
     if (own_column<true>() >= tile_columns) return;
     repeat<sum_count>([&](auto n) {
-      if constexpr (Config::sweep_is_late(n.value) == late.value) sums[n.value] = sweep<n.value>(taps);
+      if constexpr (Config::sweep_is_late(n.value) == decltype(late)::value)
+        sums[n.value] = sweep<n.value>(taps);
     });
   };
   sum_those(Constant<false>{});
   if constexpr (shared_sweeps > 0) {
-    Sums columns[shared_sweeps];
+    Sums columns[greatest(shared_sweeps, 1)];
     repeat<shared_sweeps>([&](auto n) { columns[n.value] = sweep<sum_count + n.value>(taps); });
     __syncthreads();  // these take the layers' places
 #pragma unroll

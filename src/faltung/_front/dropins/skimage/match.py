@@ -40,8 +40,8 @@ def match_template(
     template : array_like
         Of the same rank, and no larger.
     pad_input : bool, optional
-        If true, the result has the image's shape, and a score lies at the template's centre. Otherwise it lies at
-        the template's first corner, and the template stays inside the image.
+        If true, the result has the image's shape, and a score lies at the template's centre. Otherwise it
+        lies at the template's first corner, and the template stays inside the image.
     mode, constant_values : optional
         How the image is padded, as in `numpy.pad`.
 
@@ -73,7 +73,7 @@ def match_template(
         )
     if any(taps > length for taps, length in zip(template.shape, image.shape, strict=True)):
         raise ValueError(
-            f"Image must be larger than template; their shapes are {tuple(image.shape)} and {tuple(template.shape)}"
+            f"Image must be larger than template; it is {tuple(image.shape)}, against {tuple(template.shape)}"
         )
     dtype, wide = float_type("image", image), widest_float(image)
     float_type("template", template)
@@ -87,6 +87,7 @@ def match_template(
         np.pad(np.zeros(2), 1, mode)  # raises for one that is unknown
     template = converted(template, wide)
     template = template - template.mean()
+    template = template - template.mean()  # on a large offset, the first mean was coarsely rounded
     return _scores(image, *probes, _Template(template, (template * template).sum()), dtype, wide)
 
 

@@ -84,8 +84,8 @@ def structural_similarity(
         win_size = 2 * int(_TRUNCATE * sigma + 0.5) + 1 if gaussian_weights else 7
     if any(im1.shape[axis] < win_size for axis in axes):
         raise ValueError(
-            f"win_size exceeds image extent: it is {win_size}, and the shape is {tuple(im1.shape)}. A colour image "
-            "takes channel_axis"
+            f"win_size exceeds image extent: it is {win_size}, and the shape is {tuple(im1.shape)}. "
+            "A colour image takes channel_axis"
         )
     if win_size % 2 != 1:
         raise ValueError(f"Window size must be odd; win_size is {win_size}")
