@@ -65,7 +65,8 @@ def test_results_of_another_shape(place, rng, mode):
 
 @pytest.mark.parametrize("method", ["direct", "unstaged", "general", "fft.one_kernel", "fft.in_passes"])
 def test_steps_are_folded_into_a_filter_on_the_gpu(gpu, rng, method):
-    x, y, weights = noise(rng, (130, 150)), noise(rng, (130, 150)), noise(rng, (13, 12))
+    x, y = noise(rng, (130, 150)), noise(rng, (130, 150))
+    weights = noise(rng, (13, 12) if method.startswith("fft") else (5, 4))
     kinds.mixture(kinds.blobs, partial(kinds.hot_pixels, share=2e-4), partial(kinds.holed, share=2e-4))(x)
 
     def function(x, y, gain, method=BidName(method)):  # noqa: B008
