@@ -58,6 +58,8 @@ def test_every_ufunc(place, rng, dtype):
         for (ufunc, expected), actual in zip(some, function(place.put(a), place.put(b)), strict=True):
             assert actual.dtype == expected.dtype, ufunc
             if expected.dtype.kind in "biu":
+                if ufunc is np.reciprocal:
+                    expected[a == 0] = 0  # NumPy leaves it to the processor
                 np.testing.assert_array_equal(place.get(actual), expected, str(ufunc))
             else:
                 share = np.finfo(expected.dtype).eps * (64 if a.dtype.kind == "c" else 4)

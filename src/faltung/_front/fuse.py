@@ -10,6 +10,7 @@ import numpy as np
 
 from faltung._arrays import as_array, library_of
 from faltung._call.operands import Meta, dtype_of, to_host
+from faltung._core.cache import LRUCache
 from faltung._front.entry import is_compiling
 from faltung._fuse.recording import Recording
 
@@ -90,10 +91,25 @@ class Fused:
         given: _Arguments = dict([*enumerate(arguments), *keywords.items()])
         arrays = _arrays(given)
         if arrays and not any(library_of(each).name == "traced" for each in arrays.values()):
-            return _recorded(self._function, given, arrays)(list(arrays.values()), out)
+            return self._recording(given, arrays)(list(arrays.values()), out)
         if out is not None:
             raise TypeError("out is given, but no argument is an array, or the call is itself being traced")
         return self._function(*arguments, **keywords)
+
+    def _recording(self, given: _Arguments, arrays: _Arguments) -> Recording:
+        return _recorded(self._function, given, arrays)
+
+
+class TracedOnce(Fused):
+    """For a function of nothing but its arguments: arrays that are not weights, and hashable values."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._recordings: LRUCache[Recording] = LRUCache(32)
+
+    def _recording(self, given: _Arguments, arrays: _Arguments) -> Recording:
+        key = tuple([(each.shape, each.dtype) if name in arrays else each for name, each in given.items()])
+        return self._recordings[key] or self._recordings.put(key, super()._recording(given, arrays).keep(), 1)
 
 
 class FusedPlan:

@@ -24,7 +24,7 @@ REAL: dict[str, Callable[..., Any]] = {
     "conjugate": lambda a: a,
     "fabs": abs,
     "square": lambda a: a * a,
-    "reciprocal": lambda a: (1 / a).astype(a.dtype),
+    "reciprocal": lambda a: np.where(abs(a) == 1, a, 0) if "int" in str(a.dtype) else 1 / a,
     "float_power": lambda a, b: a**b,
     "greater": lambda a, b: b < a,
     "greater_equal": lambda a, b: b <= a,

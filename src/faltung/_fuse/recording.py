@@ -37,15 +37,19 @@ class Recording:
         self._numbers = {f"n{place}": word(trace.numbers[place]) for place in trace.places("number", needed)}
         self._launches: dict[Hashable, Any] | None = None
 
+    def keep(self) -> "Recording":
+        """Lets go of the arguments, to serve others of their shapes and dtypes. Weights must not change."""
+        count, self._launches = self.trace.argument_count, {}
+        self.trace.arrays[:count] = [None] * count
+        return self
+
     def freeze(self) -> "Recording":
-        """Copies all values but the arguments, which it lets go. From then on it keeps every launch."""
-        trace, self._launches = self.trace, {}
+        """The same, with a copy of all other values."""
+        trace = self.keep().trace
         trace.filters = [
             each.snapshot() if place in self._filters else each for place, each in enumerate(trace.filters)
         ]
-        count = trace.argument_count
-        trace.arrays = [None] * count + [_copied(each) for each in trace.arrays[count:]]
-
+        trace.arrays = [_copied(each) for each in trace.arrays]
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -108,11 +112,13 @@ class Recording:
                 for each in every
             ]
         )
-        if self._launches is not None:
-            launch = self._launches.get(key) or self._launches.setdefault(
-                key, self._bind(adapter, arrays, outs)
-            )
-            return None if launch is _STEPWISE else launch
+        kept = {} if self._launches is None else self._launches
+        launch = kept.get(key) or kept.setdefault(key, self._shared(key, adapter, arrays, outs))
+        return None if launch is _STEPWISE else launch
+
+    def _shared(
+        self, key: tuple[Any, ...], adapter: ArrayAdapter, arrays: Mapping[int, Any], outs: Sequence[Any]
+    ) -> Any:
         key += tuple(self.trace.steps), *self.results
         for filter in (self.trace.filters[place] for place in self._filters):
             key += (
@@ -125,7 +131,7 @@ class Recording:
             executor.remember(
                 key, launch, sum(executor.weight_count(self.trace.filters[place]) for place in self._filters)
             )
-        return None if launch is _STEPWISE else launch
+        return launch
 
     def _bind(self, adapter: ArrayAdapter, arrays: Mapping[int, Any], outs: Sequence[Any]) -> Any:
         places = {adapter.layout(each).device for each in (*arrays.values(), *outs) if each is not None}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+from faltung._arrays.numpy import numpy_dtype
 from faltung._call.filter import Filter
 
 # An operation, its dtype, a place in one of the trace's lists or None, and then the steps that it takes.
@@ -25,6 +26,10 @@ class Trace:
         self.steps.append(step)
         self.shapes.append(shape)
         return len(self.steps) - 1
+
+    def add_number(self, dtype: str, value: Any) -> int:
+        self.numbers.append(numpy_dtype(dtype).type(value))
+        return self.add((), "number", dtype, len(self.numbers) - 1)
 
     def needed_for(self, results: Iterable[int]) -> list[int]:
         """Those steps and all that lead to them, in order."""

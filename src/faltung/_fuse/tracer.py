@@ -1,12 +1,12 @@
 """What a fused function gets in place of an array. It has a shape and dtype, and notes what it meets."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import numpy as np
 
 from faltung._arrays import as_array
-from faltung._arrays.numpy import numpy_dtype
 from faltung._call.filter import Filter
 from faltung._call.operands import dtype_of
 from faltung._call.options import dtype_name
@@ -110,7 +110,7 @@ class Tracer:
 
     def _filtered(self, filter: Filter) -> "Tracer":
         trace = self._trace
-        if any(type(each) is Tracer for each in filter.arrays):
+        if Tracer in map(type, filter.arrays):
             filter = filter.with_arrays(map(concrete, filter.arrays))
         trace.filters.append(filter)
         spec = filter.spec
@@ -229,8 +229,7 @@ def _number(trace: Trace, value: Any, dtype: str) -> Tracer:
         return _joined(*(_number(trace, part, dtypes.real_of(dtype)) for part in (value.real, value.imag)))
     if dtype in ("float16", "bfloat16"):
         return _number(trace, value, "float32").astype(dtype)
-    trace.numbers.append(numpy_dtype(dtype).type(value))
-    return Tracer(trace, trace.add((), "number", dtype, len(trace.numbers) - 1))
+    return Tracer(trace, trace.add_number(dtype, value))
 
 
 def _operand(trace: Trace, value: Any) -> Any:
@@ -262,6 +261,36 @@ def _operands(given: tuple[Any, ...]) -> tuple[Trace, list[Any]]:
 
 
 def _apply(ufunc: np.ufunc, *given: Any) -> Tracer:
+    """Every call of a fused function comes here for every step, so the usual ones take a short way."""
+    kinds: tuple[Any, ...] = tuple([each._dtype if type(each) is Tracer else type(each) for each in given])
+    if (known := _single_step(ufunc, kinds)) is None:
+        return _apply_any(ufunc, given)
+    (name, taken, dtype), trace = known, given[type(given[0]) is not Tracer]._trace
+    shape: tuple[int, ...] = ()
+    steps = []
+    for each in given:
+        if type(each) is not Tracer:
+            steps.append(trace.add_number(taken, each))
+            continue
+        if each._trace is not trace:
+            return _apply_any(ufunc, given)
+        steps.append(each._step)
+        if each.shape and each.shape != shape:
+            shape = np.broadcast_shapes(shape, each.shape) if shape else each.shape
+    return Tracer(trace, trace.add(shape, name, dtype, None, *steps))
+
+
+@lru_cache(maxsize=1024)
+def _single_step(ufunc: np.ufunc, kinds: tuple[promotion.Kind, ...]) -> tuple[str, str, str] | None:
+    """If floats of one dtype meet only Python's numbers: the operation, that dtype and the result's."""
+    name, own = ufunc.__name__, set(kinds) - {int, float}
+    if name not in UFUNCS or getattr(np, name) is not ufunc or own not in ({"float32"}, {"float64"}):
+        return None
+    *taken, dtype = promotion.loop(ufunc, kinds)
+    return name, taken[0], dtype
+
+
+def _apply_any(ufunc: np.ufunc, given: tuple[Any, ...]) -> Tracer:
     name, (trace, operands) = ufunc.__name__, _operands(given)
     if getattr(np, name, None) is not ufunc or not (name in UFUNCS or name in formulas.REAL):
         raise TypeError(_message(f"the function {name}"))

@@ -12,12 +12,12 @@ from faltung._core.stage import Stage, box_gain, box_unit
 from faltung._gpu import cost
 from faltung._gpu.arguments import Tiling, struct
 from faltung._gpu.card import Card
-from faltung._gpu.formula import Formula, formulas, slots
+from faltung._gpu.formula import Formula, formulas, slots, words
 from faltung._gpu.source import Kernel
 from faltung._gpu.tile import round_up
 
 _RUNS = 16, 8, 4
-_THREADS = 64, 256, 512, 1024
+_THREADS = 64, 128, 256, 512, 1024
 # The whole runs in a window are one chain of additions, along each of the two axes.
 _MOST_WHOLE_RUNS = 64
 # Registers: beside a thread's runs of samples, and the most for one run of each source.
@@ -42,13 +42,14 @@ class _Launch:
         down = self.ring_runs * (threads if self.sums_down else 1)
         self.shared_bytes = round_up(self.sources * (across + down) * self.size, 16)
         self.run_registers = run * self.sources * self.size // 4
-        self.registers = _BASE_REGISTERS + 2 * self.run_registers + run
+        in_flight = run * ((1 + self.sums_down) * words(formula.sampled) + words(formula.operands))
+        self.registers = _BASE_REGISTERS + (1 + self.sums_down) * self.run_registers + in_flight
 
     def is_possible(self, card: Card) -> bool:
         frame = self.formula.frame
         windows = [axis.taps for axis in (frame.rows, frame.columns) if axis.taps > 1]
         fits = self.shared_bytes <= card.limits.shared_per_block and self.run_registers <= _MOST_RUN_REGISTERS
-        fits &= self.registers * self.threads <= cost.REGISTERS * 5 // 4
+        fits &= self.registers * self.threads <= cost.REGISTERS
         return (
             fits
             and self.width > 0
@@ -70,7 +71,7 @@ class _Launch:
         formula, run = self.formula, self.run
         stage, frame = formula.stage, formula.frame
         steps, adding = rows // run, self.sources * cost.slowdown(stage.acc_dtype, card.limits)
-        loads = steps * (2 * run + frame.rows.taps % run if self.sums_down else run) + frame.rows.taps
+        loads = steps * run * (1 + self.sums_down) + frame.rows.taps
         per_load = 3 * len(formula.sampled) + slots((each for each, _ in stage.sources), card) + 2 * adding
         shared = self.sums_across * (5 * run + frame.columns.taps % run + frame.columns.taps // run)
         shared += frame.rows.taps // run
@@ -90,23 +91,26 @@ class _Launch:
             + rows * self.width * formula.moved([*formula.operands, *stage.outputs]),
             stage.traffic + again,
             min(self.registers, cost.REGISTERS // self.threads),
-            waits=steps * (1 + self.sums_down + bool(formula.operands)) + frame.rows.taps // run,
+            waits=steps + frame.rows.taps / (2 * run),
         )
         return cost.seconds(work, card.limits)
 
     def bind(self, rows: int, card: Card, values: Values) -> Program:
-        stage = self.formula.stage
+        stage, frame = self.formula.stage, self.formula.frame
         times, over = zip(*(box_gain(own, values.weights) for own in stage.sums), strict=True)  # type: ignore[arg-type]
         config = {
             **self.formula.config(self.threads, 1),
             "blocks_per_multiprocessor": min(max(cost.REGISTERS // (self.registers * self.threads), 1), 16),
             "run": self.run,
+            "row_rest": frame.rows.taps % self.run,
+            "column_rest": frame.columns.taps % self.run,
             "ring_runs": self.ring_runs,
             "folds": self.folds,
             "sum_source": tuple([stage.sources.index((own.source, own.cval)) for own in stage.sums]),
             "sum_is_mean": tuple([int(each != 1) for each in over]),
         }
-        gains = struct(np.array([1 / box_unit(stage.sums[0].taps), *times, *over], stage.acc_dtype))
+        factors = np.divide(times, over)
+        gains = struct(np.array([1 / box_unit(stage.sums[0].taps), *factors, *over], stage.acc_dtype))
         kernel = Kernel("box", config, (self.threads,), self.shared_bytes)
         return self.formula.program(kernel, self.tiling(rows), card, gains)
 

@@ -1,6 +1,6 @@
 """A stage as kernels see it, and the program that launches one: the host's half of `cuda/formula.cuh`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from threading import Lock
 from typing import Any
 
@@ -85,8 +85,8 @@ class Formula:
         sources = tuple([source for source, _ in stage.sources])
         to_output = f"elements[{len(stage.inputs)} + {{index}}] = elementwise::to_bits({{value}});"
 
-        def set_of(arrays: Iterable[Array]) -> int:
-            return sum(1 << stage.arrays.index(array) for array in arrays)
+        def set_of(arrays: Sequence[Array]) -> int:
+            return _bits(each in arrays for each in stage.arrays)
 
         return {
             **problem_config(frame.problem),
@@ -101,7 +101,7 @@ class Formula:
             "sampled_arrays": set_of(self.sampled),
             "operand_arrays": set_of(self.operands),
             "output_arrays": set_of(stage.outputs),
-            "constant_arrays": set_of(filter(self.is_constant, stage.inputs)),
+            "array_axes": tuple([_bits(array.steps) for array in stage.arrays]),
             "number_count": len(self.numbers),
             "source_count": len(sources),
             "source_cval": tuple([list(self.numbers).index(cval) for _, cval in stage.sources]),
@@ -136,6 +136,10 @@ class Formula:
         return run
 
 
+def _bits(flags: Iterable[object]) -> int:
+    return sum(1 << place for place, flag in enumerate(flags) if flag)
+
+
 def formulas(stage: Stage) -> Iterator[Formula]:
     """Every sensible frame. There is none if more than three axes are filtered."""
     size = 8 * (len(stage.arrays) * (len(stage.axes) + 3) + len(stage.numbers) + 24 * len(stage.axes))
@@ -155,6 +159,11 @@ def _framed(stage: Stage, outer: list[int], inner: list[int], channels: int) -> 
         tiled.insert(0, batch.pop() if batch else -1)
     if len(tiled) == 2:
         yield Formula(stage.along([*batch, *tiled, *inner]), channels)
+
+
+def words(arrays: Iterable[Array]) -> int:
+    """Registers for an element of each. One that is the same everywhere is loaded once."""
+    return sum(-(-ITEMSIZE[array.dtype] // 4) for array in arrays if any(array.steps))
 
 
 def slots(expressions: Iterable[Expression], card: Card) -> float:

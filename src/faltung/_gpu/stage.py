@@ -15,7 +15,7 @@ from faltung._core.stage import Stage, Sum
 from faltung._gpu import cost
 from faltung._gpu.arguments import Tiling, struct
 from faltung._gpu.card import Card
-from faltung._gpu.formula import Formula, formulas, slots
+from faltung._gpu.formula import Formula, formulas, slots, words
 from faltung._gpu.source import Config, Kernel
 from faltung._gpu.tile import MOST_BYTES_BY_VALUE, VECTOR_BYTES, Shape, threads_for
 
@@ -83,11 +83,11 @@ class _Launch:
         room = shape.threads_across * chunk - self.lead - (frame.columns.taps - 1) * frame.channels
         unit = 2 * chunk if room >= 8 * chunk else chunk  # whole sectors, if they waste little
         self.rows, self.columns = shape.threads_down * shape.rows_per_thread, room // unit * unit
-        self.patch_rows = self.rows + frame.rows.taps - 1
+        self.rounds = -(-(self.rows + frame.rows.taps - 1) // shape.threads_down)
         self.buffers = max(
             len(passes.layers), len(passes.shared), len(stage.sums) * (not self.stores_aligned)
         )
-        self.shared_bytes = max(self.buffers * self.patch_rows * shape.threads_across, 1) * VECTOR_BYTES
+        self.shared_bytes = max(self.buffers * self.rounds * shape.threads, 1) * VECTOR_BYTES
         early_sums = sum(not each.is_late for each in passes.sweeps)
         self.held = max(early_sums, len(stage.sums)) * shape.rows_per_thread * VECTOR_BYTES // 4
 
@@ -115,7 +115,7 @@ class _Launch:
     def seconds(self, card: Card) -> float:
         formula, shape, passes = self.formula, self.shape, self.passes
         stage, frame, chunk = formula.stage, formula.frame, formula.chunk
-        rounds = -(-self.patch_rows // shape.threads_down) * bool(stage.sums)
+        rounds = self.rounds * bool(stage.sums)
         slowdown, layers = cost.slowdown(stage.acc_dtype, card.limits), len(passes.layers)
         per_sample = (
             slots((each for each, _ in stage.sources), card) + 2 * layers * (frame.depth.taps > 1) + 1
@@ -152,10 +152,10 @@ class _Launch:
 
     @property
     def _load_batch(self) -> int:
-        formula, rounds = self.formula, -(-self.patch_rows // self.shape.threads_down)
-        words = sum(-(-ITEMSIZE[array.dtype] // 4) for array in formula.sampled) * formula.chunk
-        words += 4 * len(self.passes.layers) * (formula.frame.depth.taps > 1)
-        return -(-rounds // -(-rounds * max(words, 4) // _LOADS_IN_FLIGHT))
+        formula, rounds = self.formula, self.rounds
+        each = words(formula.sampled) * formula.chunk
+        each += 4 * len(self.passes.layers) * (formula.frame.depth.taps > 1)
+        return -(-rounds // -(-rounds * max(each, 4) // _LOADS_IN_FLIGHT))
 
     def bind(self, card: Card, values: Values) -> Program:
         formula, shape, passes = self.formula, self.shape, self.passes
@@ -166,7 +166,7 @@ class _Launch:
             **weights.config,
             "blocks_per_multiprocessor": min(max(cost.REGISTERS // (self.registers * shape.threads), 1), 16),
             "rows_per_thread": shape.rows_per_thread,
-            "patch_rows": self.patch_rows,
+            "rounds": self.rounds,
             "tile_columns": self.columns,
             "depth_taps": formula.frame.depth.taps,
             "lead": self.lead,

@@ -64,5 +64,5 @@ def evaluate(formula: Formula, terms: Sequence[Steps], x: Any, result: str, out:
         return delivered(x, out)
     key = formula, id(terms), x.shape, x.dtype, result
     if (known := _recordings[key]) is None:
-        known = _recordings.put(key, (Recording(delivered, [x]).freeze(), terms), 1)
+        known = _recordings.put(key, (Recording(delivered, [x]).keep(), terms), 1)
     return known[0]([x], out)

@@ -7,7 +7,8 @@
 //         ^-------------------------------^           a window: a suffix, the middle, and a prefix
 //
 // A block marches down the rows, a run at a time. Each thread sums its own column from global memory, then a
-// run along one of the rows from shared memory, and then finishes its own column's results.
+// run along one of the rows from shared memory, and then finishes its own column's results. What it reads
+// from global memory is asked for before the barriers, and used after them.
 
 #include "formula.cuh"
 
@@ -19,13 +20,13 @@ using Run = Accumulator[run];
 using Runs = Accumulator[source_count][run];
 
 struct alignas(16) Gains {
-  Accumulator per_unit, times[sum_count], over[sum_count];
+  Accumulator per_unit, times[sum_count], over[sum_count];  // a mean's `times` is 1 / `over`
 };
 
 struct alignas(16) Shared {
   Accumulator lines[source_count][sums_across ? run * pitch : 1];
   Accumulator totals[source_count][sums_across ? threads_per_tile : 1];
-  // For each column, the totals of the last few runs that have entered.
+  // For each column, the totals of the last few whole runs.
   Accumulator ring[source_count][Config::ring_runs][sums_down ? threads_per_tile : 1];
 };
 
@@ -44,12 +45,32 @@ DEVICE Accumulator total_of(const Run& samples) {
   return halves[0] + halves[1];
 }
 
+// One step of Newton's method rounds the quotient rightly, without a division's branch (Markstein, 1990).
+DEVICE Accumulator quotient(Accumulator sum, Accumulator over, Accumulator reciprocal) {
+  const Accumulator guess = sum * reciprocal;
+  return is_finite(guess) ? fma(fma(-guess, over, sum), reciprocal, guess) : guess;
+}
+
+// Two runs of a column, which may still be on their way from memory.
+struct Fetched {
+  Elements<2 * run> elements;
+  uint32 are_cval;
+
+  DEVICE void sources(Runs& samples, int which, const Arrays& arrays, const Gains& gains) const {
+#pragma unroll
+    for (int i = 0; i < run; ++i) {
+      const auto sources = elements.sources(which * run + i, arrays, are_cval >> (which * run + i) & 1);
+#pragma unroll
+      for (int n = 0; n < source_count; ++n) samples[n][i] = sources.at[n] * gains.per_unit;
+    }
+  }
+};
+
 // A thread's column of the tile. A single line has no rows, so those of its tiles are pieces of it.
 class Column {
  public:
-  DEVICE Column(const Problem& problem, const Arrays& arrays, const Gains& gains, const Position& origin,
-                int width)
-      : problem(problem), arrays(arrays), gains(gains), origin(origin), width(width) {
+  DEVICE Column(const Problem& problem, const Arrays& arrays, const Position& origin, int width)
+      : problem(problem), arrays(arrays), origin(origin), width(width) {
     first = origin;
     first.along[depth_axis] -= problem.axes[depth_axis].left;
     first.along[row_axis] -= problem.axes[row_axis].left;
@@ -58,46 +79,42 @@ class Column {
     is_cval = move_inside(first, problem, depth_axis) | move_inside(first, problem, column_axis);
   }
 
-  // The sources of `count` rows from `row` on, and zeros for the rest of a run.
-  DEVICE void load(Runs& samples, int row, int count = run) const {
+  // The run from `row` on and, if there are sums down the column, the one so many rows further.
+  DEVICE Fetched fetch(int row, int further) const {
     const Index top = first.along[row_axis] + row;
-    if (Config::folds || top < 0 || top + run > problem.axes[row_axis].length)
-      return load<true>(samples, row, count);
-    load<false>(samples, row, count);
+    if (Config::folds || top < 0 || top + further + run > problem.axes[row_axis].length)
+      return fetch<true>(row, further);
+    return fetch<false>(row, further);
   }
 
-  DEVICE void store(const Runs& sums, int row) const {
+  // Results that do not exist take the first one's operands, which spares the loads a branch.
+  DEVICE Elements<run> operands(int row) const {
     Elements<run> elements = {};
-    const auto for_places = [&](auto visit) {
+    for_results(row, [&](int i, const Position& at, bool exists) {
+      elements.load<Config::operand_arrays>(i, arrays, exists ? at : origin);
+    });
+    return elements;
+  }
+
+  DEVICE void store(const Runs& sums, Elements<run>& elements, int row, const Gains& gains) const {
 #pragma unroll
-      for (int i = 0; i < run; ++i) {
-        Position at = origin;
-        const Index column =
-            origin.along[column_axis] + threadIdx.x + (Config::folds ? (row + i) * width : 0);
-        at.along[row_axis] += Config::folds ? 0 : row + i;
-        move_to(at, column);
-        if (at.along[row_axis] < problem.axes[row_axis].outputs &&
-            column < problem.axes[column_axis].outputs * channels)
-          visit(i, at);
-      }
-    };
-    for_places([&](int i, const Position& at) { elements.load<Config::operand_arrays>(i, arrays, at); });
-    for_places([&](int i, const Position& at) {
+    for (int i = 0; i < run; ++i) {
       Accumulator own[sum_count];
 #pragma unroll
       for (int n = 0; n < sum_count; ++n) {
-        own[n] = sums[Config::sum_source(n)][i] * gains.times[n];
-        if (Config::sum_is_mean(n)) own[n] /= gains.over[n];
+        const Accumulator sum = sums[Config::sum_source(n)][i];
+        own[n] = Config::sum_is_mean(n) ? quotient(sum, gains.over[n], gains.times[n]) : sum * gains.times[n];
       }
       elements.finish(i, arrays, own);
-      elements.store<Config::output_arrays>(i, arrays, at);
+    }
+    for_results(row, [&](int i, const Position& at, bool exists) {
+      if (exists) elements.store<Config::output_arrays>(i, arrays, at);
     });
   }
 
  private:
   const Problem& problem;
   const Arrays& arrays;
-  const Gains& gains;
   const Position& origin;
   const int width;
   Position first;
@@ -105,75 +122,70 @@ class Column {
   bool is_cval;
 
   template <bool at_edge>
-  DEVICE void load(Runs& samples, int row, int count) const {
-    Position places[run];
-    bool are_cval[run];
+  DEVICE Fetched fetch(int row, int further) const {
+    constexpr int count = sums_down ? 2 * run : run;
+    Fetched fetched = {{}, is_cval && !Config::folds ? ~0u : 0};
+    Position places[count];
 #pragma unroll
-    for (int i = 0; i < run; ++i) {
+    for (int i = 0; i < count; ++i) {
       Position& at = places[i] = first;
       if constexpr (Config::folds) {
         move_to(at, element + (row + i) * width);
-        are_cval[i] = move_inside(at, problem, column_axis);
       } else {
-        at.along[row_axis] += row + i;
-        are_cval[i] = is_cval | (at_edge && move_inside(at, problem, row_axis));
+        at.along[row_axis] += row + i % run + i / run * further;
       }
-    }
-    Elements<run> elements = {};
-#pragma unroll
-    for (int i = 0; i < run; ++i) {
-      if (i < count) elements.load<Config::sampled_arrays>(i, arrays, places[i]);
+      if (at_edge)
+        fetched.are_cval |= uint32(move_inside(at, problem, Config::folds ? column_axis : row_axis)) << i;
     }
 #pragma unroll
-    for (int i = 0; i < run; ++i) {
-      const auto sources = elements.sources(i, arrays, are_cval[i]);
+    for (int i = 0; i < count; ++i) fetched.elements.load<Config::sampled_arrays>(i, arrays, places[i]);
+    return fetched;
+  }
+
+  template <class Visit>
+  DEVICE void for_results(int row, Visit visit) const {
 #pragma unroll
-      for (int n = 0; n < source_count; ++n) samples[n][i] = i < count ? sources.at[n] * gains.per_unit : 0;
+    for (int i = 0; i < run; ++i) {
+      Position at = origin;
+      const Index column = origin.along[column_axis] + threadIdx.x + (Config::folds ? (row + i) * width : 0);
+      at.along[row_axis] += Config::folds ? 0 : row + i;
+      move_to(at, column);
+      visit(i, at,
+            (at.along[row_axis] < problem.axes[row_axis].outputs) &
+                (column < problem.axes[column_axis].outputs * channels));
     }
   }
 };
 
-// The sums down a column. Its first `whole` steps only fill the ring.
-class Descent {
+// The middles of a column's windows. A run that enters ends one whole run, and begins the next with the rest.
+class Middles {
  public:
-  DEVICE Descent(const Column& column, int taps) : column(column), taps(taps), whole(taps / run - 1) {
-    Runs samples;
-#pragma unroll 1
-    for (int step = 0; step < whole; ++step) {
-      column.load(samples, taps - (whole - step) * run);
-      remember(samples);
-    }
+  DEVICE explicit Middles(int taps) : whole(taps / run - 1) {}
+
+  DEVICE Accumulator of(int source) const {
+    Accumulator middle = rests[source];
+#pragma unroll 4
+    for (int each = 0; each < whole; ++each)
+      middle += shared_memory<Shared>().ring[source][each][threadIdx.x];
+    return middle;
   }
 
-  DEVICE void sum(Runs& sums, int row) {
-    Runs entering;
-    Accumulator middles[source_count];
-    column.load(entering, row + run, taps % run);
-#pragma unroll
-    for (int n = 0; n < source_count; ++n) middles[n] = total_of(entering[n]);
-    column.load(sums, row);
-    column.load(entering, row + taps);
+  DEVICE void enter(const Runs& samples) {
 #pragma unroll
     for (int n = 0; n < source_count; ++n) {
-#pragma unroll 4
-      for (int each = 0; each < whole; ++each)
-        middles[n] += shared_memory<Shared>().ring[n][each][threadIdx.x];
-      slide(sums[n], middles[n], entering[n]);
+      Accumulator total = rests[n];
+      rests[n] = 0;
+#pragma unroll
+      for (int i = 0; i < run; ++i) (i < run - Config::row_rest ? total : rests[n]) += samples[n][i];
+      shared_memory<Shared>().ring[n][oldest][threadIdx.x] = total;
     }
-    remember(entering);
+    oldest = oldest + 1 < whole ? oldest + 1 : 0;
   }
 
  private:
-  const Column& column;
-  const int taps, whole;
+  const int whole;
   int oldest = 0;
-
-  DEVICE void remember(const Runs& samples) {
-#pragma unroll
-    for (int n = 0; n < source_count; ++n)
-      shared_memory<Shared>().ring[n][oldest][threadIdx.x] = total_of(samples[n]);
-    oldest = oldest + 1 < whole ? oldest + 1 : 0;
-  }
+  Accumulator rests[source_count] = {};
 };
 
 // Replaces each thread's column of sums by the sums along the rows from there on, as far as the tile is wide.
@@ -202,8 +214,8 @@ DEVICE void sum_across(Runs& sums, int taps, int width) {
 #pragma unroll 4
       for (int each = 1; each < taps / run; ++each)
         middle += shared.totals[n][threadIdx.x + each * channels * run];
-#pragma unroll 4
-      for (int i = taps / run * run; i < taps; ++i) middle += sample(n, i);
+#pragma unroll
+      for (int i = 1; i <= Config::column_rest; ++i) middle += sample(n, taps - i);
       Run entering = {};
 #pragma unroll
       for (int i = 0; i < run - 1; ++i) entering[i] = sample(n, taps + i);
@@ -223,17 +235,32 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   const int width = tiling.axes[column_axis].advance.value / (Config::folds ? run : 1);
   const int rows =
       results_from(problem, row_axis, origin.along[row_axis], tiling.axes[row_axis].advance.value);
-  const Column column(problem, arrays, gains, origin, width);
-  Descent descent(column, sums_down ? problem.axes[row_axis].taps : 0);
+  const int taps = sums_down ? problem.axes[row_axis].taps : 0;
+  const Column column(problem, arrays, origin, width);
+  Middles middles(taps);
+  Runs sums, entering;
+  // Before the first results, rows only enter. Any that come too early have left the ring again by then.
+  int row = -ceil_div(taps / run, 2) * 2 * run;
+  const auto fetch = [&] { return column.fetch(row < 0 ? row + taps : row, row < 0 ? run : taps); };
+  Fetched fetched = fetch();
 #pragma unroll 1
-  for (int row = 0; row < rows; row += run) {
-    Runs sums;
+  while (row < rows) {
+    fetched.sources(sums, 0, arrays, gains);
+    if constexpr (sums_down) fetched.sources(entering, 1, arrays, gains);
+    const int own_row = row;
+    row += row < 0 ? 2 * run : run;
+    if (row < rows) fetched = fetch();
     if constexpr (sums_down) {
-      descent.sum(sums, row);
-    } else {
-      column.load(sums, row);
+      if (own_row < 0) {
+        middles.enter(sums), middles.enter(entering);
+        continue;
+      }
+#pragma unroll
+      for (int n = 0; n < source_count; ++n) slide(sums[n], middles.of(n), entering[n]);
+      middles.enter(entering);
     }
+    Elements<run> elements = column.operands(own_row);
     if constexpr (sums_across) sum_across(sums, problem.axes[column_axis].taps, width);
-    if (int(threadIdx.x) < width) column.store(sums, row);
+    if (int(threadIdx.x) < width) column.store(sums, elements, own_row, gains);
   }
 }

@@ -31,6 +31,12 @@ struct Places {
                             slot_coordinate(slot, 2) * steps[2]];
   }
 
+  DEVICE Index offset(int thread, int slot) const {
+    if constexpr (side_stride(0) * side_stride(1) * side_stride(2) > 1)
+      return offset(thread | slot_bits(slot));
+    return offset(thread) + offset(slot_bits(slot));
+  }
+
  private:
   DEVICE Index offset(int index) const {
     Index offset = 0;
@@ -56,27 +62,29 @@ DEVICE void deliver(Held&& points, const Inspection& inspection, int thread, Pla
   }
 }
 
-// The same through the merge, whose inputs for many results are all loaded before any is used.
+// The same through the merge, whose inputs for many results are all loaded before any is used. Results that
+// are not kept take those of out's first, which spares the loads a branch. The whole warp must call it.
 template <class Held, class PlacesOf>
 DEVICE void deliver_merged(Held&& points, const Inspection& inspection, int thread, PlacesOf places,
                            const Problem& problem, const Epilogue& epilogue) {
-  constexpr int in_flight = Config::stages_points ? 4 : 16;
+  constexpr int in_flight = least(Config::stages_points ? 4 : 16, live_slots);
 #pragma unroll
   for (int which = 0; which < tiles_per_transform; ++which) {
     const auto target = places(which);
+    const Index corner = offset_in_out(problem, target.corner);
 #pragma unroll(Config::stages_points ? 1 : points_per_thread)
     for (int first = 0; first < live_slots; first += in_flight) {
       const auto is_kept = [&](int i) { return holds(inspection.kept, first + i, which); };
-      Inputs inputs[in_flight] = {};
+      Inputs inputs[in_flight];
 #pragma unroll
-      for (int i = 0; i < least(in_flight, live_slots); ++i) {
-        if (is_kept(i)) inputs[i] = inputs_at(problem, &target.at(thread, first + i));
-      }
+      for (int i = 0; i < in_flight; ++i)
+        inputs[i] = Inputs::of<true>(problem, is_kept(i) ? corner + target.offset(thread, first + i) : 0);
+      issue_loads();
 #pragma unroll
-      for (int i = 0; i < least(in_flight, live_slots); ++i) {
+      for (int i = 0; i < in_flight; ++i) {
         Point point = points[first + i];
         const Output result = stored(epilogue(as_sum(part(point, which))), inputs[i]);
-        if (is_kept(i)) target.at(thread, first + i) = result;
+        if (is_kept(i)) target.corner[target.offset(thread, first + i)] = result;
       }
     }
   }
@@ -99,6 +107,22 @@ DEVICE void settle(const Inspection& inspection, const Findings& found, const In
 DEVICE Places<Output> places_in(Output* out, const Problem& problem, const FftTile& tile) {
   return {out + offset_of<&Axis::out_step>(problem, tile.origin),
           {problem.axes[depth_axis].out_step, problem.axes[row_axis].out_step, out_column_step(problem)}};
+}
+
+// A block has its multiprocessor to itself, so nothing else would hide the way to the merge's inputs.
+DEVICE void prefetch_inputs(const Problem& problem, const FftTile& tile) {
+  constexpr int line = 32, lines = ceil_div(side_size(2), line);  // of float32
+#pragma unroll 1
+  for (int n = threadIdx.x; n < side_size(0) * side_size(1) * lines; n += blockDim.x) {
+    Position at = tile.origin;
+    const int along[3] = {n / lines / side_size(1), n / lines % side_size(1), n % lines * line};
+    bool is_kept = along[2] < tile.kept[2] + line - 1 && tile.kept[2] > 0;
+#pragma unroll
+    for (int side = 0; side < 3; ++side)
+      at.along[depth_axis + side] += least(along[side], tile.kept[side] - 1);
+    if (is_kept && along[0] < tile.kept[0] && along[1] < tile.kept[1])
+      Inputs::prefetch_at(problem, offset_of<&Axis::out_step>(problem, at));
+  }
 }
 
 // Adjacent lanes hold adjacent columns, so results go straight from registers.

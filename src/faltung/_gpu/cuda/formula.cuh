@@ -15,13 +15,15 @@ constexpr int array_count = Config::array_count, source_count = Config::source_c
 struct alignas(16) Arrays {
   uint64 addresses[array_count];  // inputs, then outputs
   uint64 numbers[greatest(Config::number_count, 1)];
-  Index steps[array_count][rank];
+  Index steps[array_count][rank];  // `Config::array_axes` has a bit for each that is not zero
 
   template <int array>
   DEVICE auto* at(const Position& position) const {
     Index offset = 0;
 #pragma unroll
-    for (int axis = 0; axis < rank; ++axis) offset += position.along[axis] * steps[array][axis];
+    for (int axis = 0; axis < rank; ++axis) {
+      if (Config::array_axes(array) >> axis & 1) offset += position.along[axis] * steps[array][axis];
+    }
     return opaque(reinterpret_cast<Unsigned<Config::array_bytes(array)>*>(addresses[array])) + offset;
   }
 
@@ -64,7 +66,7 @@ struct Elements {
   template <uint32 set>
   DEVICE void load_vectors(const Arrays& arrays, const Position& position) {
     for_each<set>([&](auto n) {
-      constexpr int count = Config::constant_arrays >> n.value & 1 ? 1 : width;
+      constexpr int count = Config::array_axes(n.value) >> column_axis ? width : 1;
       const auto vector = packed<count>(arrays.at<n.value>(position));
 #pragma unroll
       for (int i = 0; i < width; ++i) of[i][n.value] = vector.at[i % count];

@@ -47,9 +47,9 @@ struct alignas(16) Problem {
 struct Inputs {
   uint64 bits[greatest(Config::input_count, 1)];
 
-  // Only the merge reads the arrays that have out's steps, so far from their start.
+  // Only the merge reads the arrays that have out's steps, at this offset.
   template <bool with_arrays>
-  DEVICE static Inputs of(const Problem& problem, int64 offset = 0) {
+  DEVICE static Inputs of(const Problem& problem, Index offset = 0) {
     Inputs inputs = {};
     repeat<Config::input_count>([&](auto n) {
       constexpr int bytes = Config::input_bytes(n.value), is_array = Config::input_is_array(n.value);
@@ -61,6 +61,15 @@ struct Inputs {
       }
     });
     return inputs;
+  }
+
+  DEVICE static void prefetch_at(const Problem& problem, Index offset) {
+    repeat<Config::input_count>([&](auto n) {
+      if constexpr (Config::input_is_array(n.value))
+        prefetch(
+            reinterpret_cast<const Unsigned<Config::input_bytes(n.value)>*>(problem.fused.inputs[n.value]) +
+            offset);
+    });
   }
 };
 

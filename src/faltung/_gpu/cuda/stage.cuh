@@ -14,8 +14,8 @@
 #include "stencil.cuh"
 
 constexpr int rows_per_thread = Config::rows_per_thread, layer_count = Config::layer_count;
-constexpr int patch_rows = Config::patch_rows, pitch = threads_across * chunk,
-              depth_taps = Config::depth_taps;
+constexpr int rounds = Config::rounds, patch_rows = rounds * threads_down, pitch = threads_across * chunk;
+constexpr int depth_taps = Config::depth_taps;
 constexpr int tile_rows = threads_down * rows_per_thread, tile_columns = Config::tile_columns;
 
 using Sums = Block<Accumulator, rows_per_thread, chunk>;
@@ -37,7 +37,8 @@ DEVICE int own_column(int i = 0) {
 
 // ---- Loading ----
 
-// A thread takes the same columns of every `threads_down`-th row, `batch` rows at a time.
+// A thread takes the same columns of every `threads_down`-th row, `batch` rows at a time. No branch lies
+// between their loads and their uses, or the compiler would move each load there and wait for them in turn.
 template <bool by_vectors, int batch>
 DEVICE void stage_layers(const Problem& problem, const Arrays& arrays, const Taps& taps,
                          const Position& corner) {
@@ -49,14 +50,18 @@ DEVICE void stage_layers(const Problem& problem, const Arrays& arrays, const Tap
     move_to(columns[i] = corner, corner.along[column_axis] + own_column<Config::loads_aligned>(i));
     if (!by_vectors) column_is_cval[i] = move_inside(columns[i], problem, column_axis);
   }
+  const Index top = corner.along[row_axis];
+  const bool rows_inside = top >= 0 && top + patch_rows <= problem.axes[row_axis].length;
 #pragma unroll 1
-  for (int first = thread_down(); first < patch_rows; first += batch * threads_down) {
+  for (int round = 0; round < rounds; round += batch) {
+    const int first = thread_down() + least(round, rounds - batch) * threads_down;
     Position rows[batch];
-    bool row_is_cval[batch];
+    bool row_is_cval[batch] = {};
 #pragma unroll
-    for (int b = 0; b < batch; ++b) {
-      rows[b].along[row_axis] = corner.along[row_axis] + least(first + b * threads_down, patch_rows - 1);
-      row_is_cval[b] = move_inside(rows[b], problem, row_axis);
+    for (int b = 0; b < batch; ++b) rows[b].along[row_axis] = top + first + b * threads_down;
+    if (!rows_inside) {
+#pragma unroll
+      for (int b = 0; b < batch; ++b) row_is_cval[b] = move_inside(rows[b], problem, row_axis);
     }
     Accumulator layers[batch][greatest(layer_count, 1)][chunk] = {};
 #pragma unroll 1
@@ -92,7 +97,6 @@ DEVICE void stage_layers(const Problem& problem, const Arrays& arrays, const Tap
 #pragma unroll
     for (int n = 0; n < batch * layer_count; ++n) {
       const int b = n / layer_count, layer = n % layer_count, row = first + b * threads_down;
-      if (row >= patch_rows) break;
       Accumulator* line = buffer(layer) + row * pitch;
       Packed<Accumulator, chunk> values;
 #pragma unroll

@@ -1,6 +1,5 @@
 """`skimage.restoration.richardson_lucy`."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from faltung._arrays import adapter_of
 from faltung._call.operands import to_host
 from faltung._front.dropins.common import as_array, may_be_differentiated
 from faltung._front.dropins.skimage.common import as_by_fft, float_type
-from faltung._front.fuse import fuse
+from faltung._front.fuse import TracedOnce
 
 # Keeps the ratio finite where the blurred estimate is zero.
 _FLOOR = 1e-12
@@ -59,25 +58,22 @@ def richardson_lucy(
     if adapter_of(psf) and not may_be_differentiated(psf):
         psf = to_host("psf", psf).astype(dtype)
     pad = [(taps // 2, (taps - 1) // 2) for taps in psf.shape]
-    blur = partial(as_by_fft, "convolve", weights=psf, pad=pad)
-    blur_back = partial(as_by_fft, "correlate", weights=psf, pad=pad)
+
+    @TracedOnce
+    def improved(estimate: Any, image: Any, is_clipped: bool) -> Any:
+        blurred = as_by_fft("convolve", estimate, psf, pad) + _FLOOR
+        ratio = image.astype(dtype) / blurred
+        if filter_epsilon:
+            ratio = np.where(blurred < float(filter_epsilon), 0, ratio)
+        estimate = estimate * as_by_fft("correlate", ratio, psf, pad)
+        return np.clip(estimate, -1, 1) if is_clipped else estimate
 
     estimate = _start(image, dtype)
     for step in range(num_iter):
-        estimate = _step(estimate, image, blur, blur_back, filter_epsilon, clip and step == num_iter - 1)
+        estimate = improved(estimate, image, bool(clip) and step == num_iter - 1)
     return estimate
 
 
-@fuse
+@TracedOnce
 def _start(image: Any, dtype: str) -> Any:
     return np.full_like(image, 0.5, dtype)
-
-
-@fuse
-def _step(estimate: Any, image: Any, blur: Any, blur_back: Any, least: float | None, clip: bool) -> Any:
-    blurred = blur(estimate) + _FLOOR
-    ratio = image.astype(estimate.dtype) / blurred
-    if least:
-        ratio = np.where(blurred < float(least), 0, ratio)
-    estimate = estimate * blur_back(ratio)
-    return np.clip(estimate, -1, 1) if clip else estimate

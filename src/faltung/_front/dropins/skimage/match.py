@@ -2,7 +2,7 @@
 
 from functools import partial, reduce
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from faltung._call.operands import to_host
 from faltung._call.separable import Separable
 from faltung._front.dropins.common import as_array, converted
 from faltung._front.dropins.skimage.common import as_by_fft, float_type, widest_float
-from faltung._front.fuse import fuse
+from faltung._front.fuse import TracedOnce, fuse
 from faltung._front.native import correlate
 
 # `numpy.pad`'s names for them.
@@ -88,31 +88,31 @@ def match_template(
     template = converted(template, wide)
     template = template - template.mean()
     template = template - template.mean()  # on a large offset, the first mean was coarsely rounded
-    return _scores(image, *probes, _Template(template, (template * template).sum()), dtype, wide)
+    energy, offset, shape = (template * template).sum(), _offset(*probes, dtype), tuple(template.shape)
+    if library_of(template) is not library_of(image):
+        energy = float(energy)
+    products = fuse(
+        lambda x, offset: as_by_fft("correlate", x.astype(dtype) - offset, template, [(0, 0)] * x.ndim)
+    )
+    return _scores(image, offset, products(image, offset), energy, shape, wide)
 
 
-class _Template(NamedTuple):
-    weights: Any  # with their mean taken away
-    energy: Any
-
-
-@fuse
-def _scores(image: Any, a: Any, b: Any, c: Any, template: _Template, dtype: str, wide: str) -> Any:
-    # Of the probes' range, the value nearest zero: taking that away makes few samples larger.
+@TracedOnce
+def _offset(a: Any, b: Any, c: Any, dtype: str) -> Any:
+    """Of the probes' range, the value nearest zero: taking that away makes few samples larger."""
     offset = np.clip(0, reduce(np.fmin, (a, b, c)).astype(dtype), reduce(np.fmax, (a, b, c)).astype(dtype))
-    offset = np.where(np.isfinite(offset), offset, 0)
-    shape = template.weights.shape
-    total = partial(correlate, weights=Separable(*map(np.ones, shape)), mode="valid")
+    return np.where(np.isfinite(offset), offset, 0)
 
+
+@TracedOnce
+def _scores(image: Any, offset: Any, products: Any, energy: Any, shape: tuple[int, ...], wide: str) -> Any:
+    total = partial(correlate, weights=Separable(*map(np.ones, shape)), mode="valid")
     samples = image.astype(wide) - offset
     squares = total(samples * samples)
-    spread = squares - total(samples) ** 2 * (1 / prod(shape))
-    product = spread * template.energy
-    is_textured = (spread > squares * (_FLAT * float(np.finfo(wide).eps))) & (
-        product > float(np.finfo(dtype).eps) ** 2
-    )
-    products = as_by_fft("correlate", image.astype(dtype) - offset, template.weights, [(0, 0)] * len(shape))
-    scores = products / np.sqrt(np.where(is_textured, product, 1)).astype(dtype)
+    spread = squares - np.square(total(samples)) * (1 / prod(shape))
+    flat, least = _FLAT * float(np.finfo(wide).eps), float(np.finfo(products.dtype).eps) ** 2
+    is_textured = (spread > squares * flat) & (spread * energy > least)
+    scores = products / np.sqrt(np.where(is_textured, spread * energy, 1)).astype(products.dtype)
     return np.where(is_textured, np.clip(scores, -1, 1), 0)
 
 

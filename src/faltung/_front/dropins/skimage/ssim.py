@@ -12,7 +12,7 @@ from faltung._front.dropins.arguments import one_axis
 from faltung._front.dropins.common import as_array
 from faltung._front.dropins.ndimage import gaussian_filter, uniform_filter
 from faltung._front.dropins.skimage.common import float_type, widest_float
-from faltung._front.fuse import fuse
+from faltung._front.fuse import TracedOnce
 
 # With the default sigma, this gives the 11 taps of Wang, Bovik, Sheikh and Simoncelli (2004).
 _TRUNCATE = 3.5
@@ -91,15 +91,11 @@ def structural_similarity(
         raise ValueError(f"Window size must be odd; win_size is {win_size}")
     span, count = _data_range(im1, im2) if data_range is None else float(data_range), win_size ** len(axes)
 
-    mean = (
-        partial(gaussian_filter, sigma=sigma, truncate=_TRUNCATE)
-        if gaussian_weights
-        else partial(uniform_filter, size=win_size)
-    )
+    window = ("sigma", sigma) if gaussian_weights else ("size", int(win_size))
     correction = count / (count - 1) if kwargs.get("use_sample_covariance", True) else 1
     samples = prod(im1.shape[axis] for axis in axes) if gradient else None
     *slope, similarity = _similarity(
-        im1, im2, dtype, partial(mean, axes=axes), (k1 * span) ** 2, (k2 * span) ** 2, correction, samples
+        im1, im2, dtype, window, axes, (k1 * span) ** 2, (k2 * span) ** 2, correction, samples
     )
 
     margin = win_size // 2
@@ -114,11 +110,22 @@ def structural_similarity(
     return results if gradient or full else results[0]
 
 
-@fuse
+@TracedOnce
 def _similarity(
-    x: Any, y: Any, dtype: str, mean: Any, c1: float, c2: float, correction: float, samples: int | None
+    x: Any,
+    y: Any,
+    dtype: str,
+    window: tuple[str, Any],
+    axes: tuple[int, ...],
+    c1: float,
+    c2: float,
+    correction: float,
+    samples: int | None,
 ) -> Any:
     """With the number of `samples`, the gradient (Avanaki, 2009) comes first."""
+    kind, width = window
+    smooth: Any = partial(gaussian_filter, truncate=_TRUNCATE) if kind == "sigma" else uniform_filter
+    mean = partial(smooth, axes=axes, **{kind: width})
     x, y = x.astype(dtype), y.astype(dtype)
     mean_x, mean_y = mean(x), mean(y)
     squares, product = mean_x * mean_x + mean_y * mean_y, mean_x * mean_y
