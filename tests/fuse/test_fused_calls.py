@@ -1,6 +1,8 @@
 """How a fused function is called: arguments, out, plans, errors and array kinds."""
 
+import gc
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -188,3 +190,13 @@ def test_threads_and_workers_change_no_bit(place, rng):
         )
     fused = faltung.fuse(lambda x, n: faltung.correlate(x * x, faltung.kernels.box((31, 31)), workers=n) - x)
     np.testing.assert_array_equal(place.get(fused(x, 1)), place.get(fused(x, 3)))
+
+
+def test_a_call_keeps_none_of_its_arrays(place, rng):
+    function = faltung.fuse(lambda x, weights: faltung.correlate(x * x, weights) + x)
+    x, weights = place.put(noise(rng, (40, 70))), place.put(noise(rng, (3, 3)))
+    function(x, weights), faltung.skimage.match_template(x, weights)
+    held = [weakref.ref(each if each.base is None else each.base) for each in (x, weights)]
+    del x, weights
+    gc.collect()
+    assert [each() for each in held] == [None, None]

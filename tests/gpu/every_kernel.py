@@ -5,6 +5,7 @@ import twin
 import weight_gradient_oracle
 from gpu import real_data
 from gpu.cases import CASES, WIDE_FFTS
+from gpu.stage_cases import STAGE_CASES
 from gpu.watch import watching
 from places import Place
 from twin.driver import H100, Driver, Module
@@ -62,6 +63,8 @@ def _filters(driver, rng):
             yield from kernels_of(case)
     for dtype in ITEMSIZE:
         yield from kernels_of(CASES["plane"]._replace(dtype=dtype, keywords={"dtype": dtype}))
+    for case in STAGE_CASES.values():
+        yield from case.kernels(_TWIN, driver)
     for case in WIDE_FFTS.values():
         yield from kernels_of(case)
     for variant in ("one_kernel", "in_passes"):

@@ -13,6 +13,7 @@ import numpy as np
 import places
 import weight_gradient_oracle
 from gpu.cases import CASES
+from gpu.stage_cases import STAGE_CASES
 from gpu.watch import watching
 
 
@@ -21,6 +22,10 @@ def correlate(case, rng):
         places.gpu().run(*case.arrays(rng), **case.forced)
         if case.dtype.startswith("float"):
             places.gpu().run(*case.spoiled_arrays(rng), **case.forced)
+
+
+def stage(case, rng):
+    case.check(places.gpu())
 
 
 def weight_gradient(x_shape, shape, axes, window, rng):
@@ -37,6 +42,7 @@ def pool_gradient(pool, rng):
 
 RUNS = [
     *(partial(correlate, case) for case in CASES.values()),
+    *(partial(stage, case) for case in STAGE_CASES.values()),
     *(partial(weight_gradient, *case) for case in weight_gradient_oracle.CASES.values()),
     *(partial(pool_gradient, pool) for pool in [(1, 2, 2), (2, 1, 3)]),
 ]

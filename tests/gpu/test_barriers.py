@@ -10,6 +10,7 @@ import pytest
 import weight_gradient_oracle
 from gpu import real_data
 from gpu.cases import CASES
+from gpu.stage_cases import STAGE_CASES
 from gpu.watch import watching
 
 from faltung._gpu import source
@@ -34,6 +35,8 @@ NEEDED_BY = {
     "marching.cuh": ["volume", "volume"],
     "separable.cuh": ["factors", "factors", "factors", "factors", "factors-ragged"],
     "separable_volume.cuh": ["factors-volume"],
+    "stage.cuh": ["stage-factors"] * 2 + ["stage-ragged"] * 2 + ["stage-dense"],
+    "box.cuh": ["box-plane"] * 4,
     "fft_block.cuh": ["fft-line", "fft-line", "levels", "fft-plane-holes"],
     "fft_dilate.cuh": ["levels"] * 2,
     "fft_levels.cuh": ["levels", "!fft-line-long"],
@@ -77,6 +80,8 @@ def check(name, gpu, folder):
         driver = Driver(H100._replace(multiprocessors=1), folder, orders=[backwards])
         if name in GRADIENT_CASES:
             check_gradient(name, spoiled, gpu, rng, driver)
+        elif name in STAGE_CASES:
+            STAGE_CASES[name].check(gpu, driver)
         elif name in GUARD_CASES:
             with watching(driver, fallback=False):
                 GUARD_CASES[name](gpu)

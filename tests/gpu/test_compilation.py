@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gpu import nvrtc
 from gpu.cases import CASES
+from gpu.stage_cases import STAGE_CASES
 from gpu.watch import watching
 
 TURING, HOPPER = 75, 90
@@ -14,6 +15,7 @@ ON_HOPPER = [
     *("line", "line-pooled", "line-in-panels", "unstaged", "unstaged-strided", "colour", "four-axes"),
     *("plane", "plane-ragged", "plane-tall-blocks", "plane-device_weights", "plane-float64"),
     *("volume-ragged", "volume-planes-apart", "factors", "factors-volume"),
+    *("stage-dense", "stage-ragged", "box-plane", "merged-fft:tile"),
     *("fft-plane:tile,spectrum,direct", "fft-plane-large:tile,levels,probe"),
     *(
         "fft-planes:planes,masks,settle,sparse",
@@ -35,9 +37,11 @@ ON_TURING = [
 def kernels_of(name, gpu):
     """Those of a case, or those of them that are named after a colon."""
     name, _, wanted = name.partition(":")
-    case = CASES[name]
-    with watching(probed=True) as kernels:
-        gpu.run(*case.arrays(np.random.default_rng(0)), **case.forced)
+    if name in STAGE_CASES:
+        kernels = STAGE_CASES[name].kernels(gpu)
+    else:
+        with watching(probed=True) as kernels:
+            gpu.run(*CASES[name].arrays(np.random.default_rng(0)), **CASES[name].forced)
     found = {
         each.text: each
         for each in kernels

@@ -4,6 +4,7 @@ import numpy as np
 import oracle
 import pytest
 from gpu.cases import CASES
+from gpu.stage_cases import STAGE_CASES
 from gpu.watch import watching
 
 FLOATING = [name for name, case in CASES.items() if case.dtype.startswith("float")]
@@ -50,3 +51,9 @@ def test_an_outlier_of_any_size_moves_other_results_by_under_one_percent(gpu, rn
         for x[spot] in np.geomspace(1e5, 1e9, 14):
             result = gpu.run(x, weights, **case.forced)
             np.testing.assert_allclose(result[beyond], clean[beyond].astype(float), rtol=1e-2)
+
+
+@pytest.mark.parametrize("name", STAGE_CASES)
+def test_stages(gpu, name):
+    kernels = STAGE_CASES[name].check(gpu)
+    assert any(kernel.name == name.partition("-")[0] or kernel.config.get("has_merge") for kernel in kernels)

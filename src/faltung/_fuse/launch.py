@@ -37,7 +37,9 @@ class Launch:
         adapter: ArrayAdapter,
         device: str,
     ) -> None:
-        self._lowered, self._schedule, self._adapter, self._device = lowered, schedule, adapter, device
+        """It keeps neither `lowered` nor `filters`: those hold the caller's arrays."""
+        self._schedule, self._adapter, self._device = schedule, adapter, device
+        self._order, self._values = lowered.graph.order, Values(tuple(lowered.weights))
         self.context = adapter.context(
             device, next((each.spec.workers for each in filters if each.spec.workers), None)
         )
@@ -84,12 +86,10 @@ class Launch:
 
     def _allocator(self, name: str) -> Callable[[], Any]:
         shape, _, dtype, _ = self._schedule.buffers[name]
-        return self._adapter.allocator(
-            shape, axis_order(self._lowered.graph.order, len(shape)), dtype, self._device
-        )
+        return self._adapter.allocator(shape, axis_order(self._order, len(shape)), dtype, self._device)
 
     def _stage(self, own: StagePass) -> _Run:
-        program = own.bid.bind(Values(tuple(self._lowered.weights)))
+        program = own.bid.bind(self._values)
         return lambda arrays, words, filters, context: program(words, context)
 
     def _filter(self, own: FilterPass, filter: Filter) -> _Run:

@@ -22,6 +22,8 @@ _THREADS = 64, 128, 256, 512, 1024
 _MOST_WHOLE_RUNS = 64
 # Registers: beside a thread's runs of samples, and the most for one run of each source.
 _BASE_REGISTERS, _MOST_RUN_REGISTERS = 32, 32
+# On an H200: instructions for each one counted here, and the share of a lone block's time at barriers.
+_OVERHEAD, _IDLE = 1.35, 0.2
 
 
 class _Launch:
@@ -43,7 +45,8 @@ class _Launch:
         self.shared_bytes = round_up(self.sources * (across + down) * self.size, 16)
         self.run_registers = run * self.sources * self.size // 4
         in_flight = run * ((1 + self.sums_down) * words(formula.sampled) + words(formula.operands))
-        self.registers = _BASE_REGISTERS + (1 + self.sums_down) * self.run_registers + in_flight
+        self.registers = _BASE_REGISTERS + self.run_registers + in_flight
+        self.registers += self.sums_down * (self.run_registers + 8)
 
     def is_possible(self, card: Card) -> bool:
         frame = self.formula.frame
@@ -84,7 +87,7 @@ class _Launch:
         work = cost.Work(
             self.tiling(rows).tiles,
             self.threads,
-            loads * per_load + steps * per_step,
+            _OVERHEAD * (loads * per_load + steps * per_step),
             self.shared_bytes,
             steps * shared * self.threads * self.sources * self.size,
             loads * self.threads * formula.moved(formula.sampled)
@@ -93,7 +96,7 @@ class _Launch:
             min(self.registers, cost.REGISTERS // self.threads),
             waits=steps + frame.rows.taps / (2 * run),
         )
-        return cost.seconds(work, card.limits)
+        return cost.seconds(work, card.limits) * (1 + _IDLE / max(cost.resident_blocks(work, card.limits), 1))
 
     def bind(self, rows: int, card: Card, values: Values) -> Program:
         stage, frame = self.formula.stage, self.formula.frame

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -25,7 +26,9 @@ _MOST_TAPS = 132
 _MOST_TAPS_MULTIPLIED_OUT = 9
 # Unrolled multiply-adds; more would overflow the instruction cache.
 _MOST_PRODUCTS = 4096
-_THREADS = 256
+_THREADS = 128, 256
+# A block loads, sums and stores in turn. On an H200, that costs as if so many resident threads did nothing.
+_IDLE_THREADS = 70
 # Registers: beside a thread's sums; the most that those may take; and for the loads that are in flight.
 _BASE_REGISTERS, _MOST_HELD, _LOADS_IN_FLIGHT = 40, 128, 48
 
@@ -83,11 +86,12 @@ class _Launch:
         room = shape.threads_across * chunk - self.lead - (frame.columns.taps - 1) * frame.channels
         unit = 2 * chunk if room >= 8 * chunk else chunk  # whole sectors, if they waste little
         self.rows, self.columns = shape.threads_down * shape.rows_per_thread, room // unit * unit
-        self.rounds = -(-(self.rows + frame.rows.taps - 1) // shape.threads_down)
+        self.patch_rows = self.rows + frame.rows.taps - 1
+        self.rounds = -(-self.patch_rows // shape.threads_down)
         self.buffers = max(
             len(passes.layers), len(passes.shared), len(stage.sums) * (not self.stores_aligned)
         )
-        self.shared_bytes = max(self.buffers * self.rounds * shape.threads, 1) * VECTOR_BYTES
+        self.shared_bytes = max(self.buffers * self.patch_rows * shape.threads_across, 1) * VECTOR_BYTES
         early_sums = sum(not each.is_late for each in passes.sweeps)
         self.held = max(early_sums, len(stage.sums)) * shape.rows_per_thread * VECTOR_BYTES // 4
 
@@ -145,7 +149,8 @@ class _Launch:
             self.registers,
             waits=-(-rounds // self._load_batch) * frame.depth.taps + bool(formula.operands),
         )
-        return cost.seconds(work, card.limits)
+        resident = max(cost.resident_blocks(work, card.limits), 1) * shape.threads
+        return cost.seconds(work, card.limits) * (1 + _IDLE_THREADS / resident)
 
     def _shift(self, sweep: _Sweep) -> int:
         return 0 if sweep.column is None else self.lead + sweep.column * self.formula.frame.channels
@@ -166,7 +171,7 @@ class _Launch:
             **weights.config,
             "blocks_per_multiprocessor": min(max(cost.REGISTERS // (self.registers * shape.threads), 1), 16),
             "rows_per_thread": shape.rows_per_thread,
-            "rounds": self.rounds,
+            "patch_rows": self.patch_rows,
             "tile_columns": self.columns,
             "depth_taps": formula.frame.depth.taps,
             "lead": self.lead,
@@ -259,13 +264,12 @@ def _launches(formula: Formula) -> Iterator[_Launch]:
     if (weights + len(stage.sums)) * ITEMSIZE[stage.acc_dtype] > MOST_BYTES_BY_VALUE:
         return
     halo = (frame.columns.taps - 1) * frame.channels
-    widest = threads_for(frame.width + halo + chunk * bool(halo), chunk, halo + 8 * chunk, 1, _THREADS)
-    for across in (widest,) if frame.rows.sums == 1 else sorted({min(n, widest) for n in (16, 32, 64, 128)}):
-        for rows_per_thread in (8, 4, 2, 1):
-            if rows_per_thread > frame.rows.sums or (rows_per_thread > 4 and frame.rows.taps == 1):
-                continue
-            most = max(_THREADS // across, 1)
-            down = threads_for(frame.rows.sums, rows_per_thread, frame.rows.taps / 2, 1, most)
-            yield _Launch(
-                formula, passes, Shape(across, max(down, cost.WARP // across), rows_per_thread, chunk)
-            )
+    shapes: dict[Shape, None] = {}
+    for threads, rows in product(_THREADS, (8, 4, 2, 1)):
+        if rows > frame.rows.sums or (rows > 4 and frame.rows.taps == 1):
+            continue
+        widest = threads_for(frame.width + halo + chunk * bool(halo), chunk, halo + 8 * chunk, 1, threads)
+        for across in (widest,) if frame.rows.sums == 1 else (min(n, widest) for n in (16, 32, 64, 128)):
+            down = threads_for(frame.rows.sums, rows, frame.rows.taps / 2, 1, threads // across)
+            shapes[Shape(across, max(down, cost.WARP // across), rows, chunk)] = None
+    yield from (_Launch(formula, passes, shape) for shape in shapes)

@@ -66,25 +66,32 @@ DEVICE void deliver(Held&& points, const Inspection& inspection, int thread, Pla
 // are not kept take those of out's first, which spares the loads a branch. The whole warp must call it.
 template <class Held, class PlacesOf>
 DEVICE void deliver_merged(Held&& points, const Inspection& inspection, int thread, PlacesOf places,
-                           const Problem& problem, const Epilogue& epilogue) {
+                           Output* out, const Problem& problem, const Epilogue& epilogue) {
   constexpr int in_flight = least(Config::stages_points ? 4 : 16, live_slots);
 #pragma unroll
   for (int which = 0; which < tiles_per_transform; ++which) {
     const auto target = places(which);
-    const Index corner = offset_in_out(problem, target.corner);
+    const Index corner = target.corner - out;
 #pragma unroll(Config::stages_points ? 1 : points_per_thread)
     for (int first = 0; first < live_slots; first += in_flight) {
       const auto is_kept = [&](int i) { return holds(inspection.kept, first + i, which); };
       Inputs inputs[in_flight];
 #pragma unroll
       for (int i = 0; i < in_flight; ++i)
-        inputs[i] = Inputs::of<true>(problem, is_kept(i) ? corner + target.offset(thread, first + i) : 0);
+        inputs[i] =
+            Inputs::of<true>(problem, opaque(is_kept(i) ? corner + target.offset(thread, first + i) : 0));
       issue_loads();
+      Output results[in_flight];
 #pragma unroll
       for (int i = 0; i < in_flight; ++i) {
         Point point = points[first + i];
-        const Output result = stored(epilogue(as_sum(part(point, which))), inputs[i]);
-        if (is_kept(i)) target.corner[target.offset(thread, first + i)] = result;
+        results[i] = stored(epilogue(as_sum(part(point, which))), inputs[i]);
+      }
+      const int again = opaque(thread);  // or the loads' offsets would be kept in registers
+#pragma unroll
+      for (int i = 0; i < in_flight; ++i) {
+        Output* place = &target.at(again, first + i);
+        if (is_kept(i)) *place = results[i];
       }
     }
   }
@@ -132,7 +139,7 @@ DEVICE void write_unpooled(Held&& points, const Inspection& inspection, int thre
   const Epilogue epilogue(problem, inspection.tile(0).origin);
   const auto places = [&](int which) { return places_in(out, problem, inspection.tile(which)); };
   if constexpr (Config::has_merge) {
-    deliver_merged(points, inspection, thread, places, problem, epilogue);
+    deliver_merged(points, inspection, thread, places, out, problem, epilogue);
   } else {
     deliver(points, inspection, thread, places, [&](Accumulator sum) { return rounded(epilogue(sum)); });
   }

@@ -55,6 +55,11 @@ DEVICE int opaque(int value) {
   return value;
 }
 
+DEVICE long long opaque(long long value) {
+  asm volatile("" : "+l"(value));
+  return value;
+}
+
 // For an address in global memory: an offset from it then costs one instruction, and not its whole sum again.
 template <class T>
 DEVICE T* opaque(T* address) {

@@ -57,7 +57,8 @@ struct Inputs {
       if constexpr (bytes == 0) {
         inputs.bits[n.value] = word;
       } else if constexpr (with_arrays || !is_array) {
-        inputs.bits[n.value] = __ldg(reinterpret_cast<const Unsigned<bytes>*>(word) + offset * is_array);
+        inputs.bits[n.value] =
+            __ldg(opaque(reinterpret_cast<const Unsigned<bytes>*>(word)) + offset * is_array);
       }
     });
     return inputs;

@@ -14,8 +14,8 @@
 #include "stencil.cuh"
 
 constexpr int rows_per_thread = Config::rows_per_thread, layer_count = Config::layer_count;
-constexpr int rounds = Config::rounds, patch_rows = rounds * threads_down, pitch = threads_across * chunk;
-constexpr int depth_taps = Config::depth_taps;
+constexpr int patch_rows = Config::patch_rows, pitch = threads_across * chunk;
+constexpr int rounds = ceil_div(patch_rows, threads_down), depth_taps = Config::depth_taps;
 constexpr int tile_rows = threads_down * rows_per_thread, tile_columns = Config::tile_columns;
 
 using Sums = Block<Accumulator, rows_per_thread, chunk>;
@@ -55,10 +55,15 @@ DEVICE void stage_layers(const Problem& problem, const Arrays& arrays, const Tap
 #pragma unroll 1
   for (int round = 0; round < rounds; round += batch) {
     const int first = thread_down() + least(round, rounds - batch) * threads_down;
+    // A thread that has no row in the last round takes its previous one again.
+    const auto row_at = [&](int b) {
+      const int row = first + b * threads_down;
+      return patch_rows % threads_down && b == batch - 1 && row >= patch_rows ? row - threads_down : row;
+    };
     Position rows[batch];
     bool row_is_cval[batch] = {};
 #pragma unroll
-    for (int b = 0; b < batch; ++b) rows[b].along[row_axis] = top + first + b * threads_down;
+    for (int b = 0; b < batch; ++b) rows[b].along[row_axis] = top + row_at(b);
     if (!rows_inside) {
 #pragma unroll
       for (int b = 0; b < batch; ++b) row_is_cval[b] = move_inside(rows[b], problem, row_axis);
@@ -96,8 +101,8 @@ DEVICE void stage_layers(const Problem& problem, const Arrays& arrays, const Tap
     }
 #pragma unroll
     for (int n = 0; n < batch * layer_count; ++n) {
-      const int b = n / layer_count, layer = n % layer_count, row = first + b * threads_down;
-      Accumulator* line = buffer(layer) + row * pitch;
+      const int b = n / layer_count, layer = n % layer_count;
+      Accumulator* line = buffer(layer) + row_at(b) * pitch;
       Packed<Accumulator, chunk> values;
 #pragma unroll
       for (int i = 0; i < chunk; ++i)

@@ -112,12 +112,8 @@ DEVICE Packed<To, count> rounded(const Packed<From, count>& values) {
 // ---- Merging ----
 
 // What `Config::merge` reads beside the result that goes to `place`.
-DEVICE Index offset_in_out(const Problem& problem, const Output* place) {
-  return place - reinterpret_cast<const Output*>(problem.fused.out);
-}
-
 DEVICE Inputs inputs_at(const Problem& problem, const Output* place) {
-  return Inputs::of<true>(problem, offset_in_out(problem, place));
+  return Inputs::of<true>(problem, place - reinterpret_cast<const Output*>(problem.fused.out));
 }
 
 DEVICE Output stored(Result result, const Inputs& inputs) {

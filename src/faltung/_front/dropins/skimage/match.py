@@ -1,6 +1,6 @@
 """`skimage.feature.match_template`."""
 
-from functools import partial, reduce
+from functools import reduce
 from math import prod
 from typing import Any
 
@@ -85,16 +85,26 @@ def match_template(
         image = _padded(image, template.shape, mode, constant_values, dtype)
     elif mode not in _BOUNDARIES:
         np.pad(np.zeros(2), 1, mode)  # raises for one that is unknown
-    template = converted(template, wide)
-    template = template - template.mean()
-    template = template - template.mean()  # on a large offset, the first mean was coarsely rounded
-    energy, offset, shape = (template * template).sum(), _offset(*probes, dtype), tuple(template.shape)
+    shape, offset = tuple(template.shape), _offset(*probes, dtype)
+    template, energy = _centred(template, template[(slice(1),) * len(shape)], wide)
     if library_of(template) is not library_of(image):
-        energy = float(energy)
+        energy = float(energy.sum())
     products = fuse(
         lambda x, offset: as_by_fft("correlate", x.astype(dtype) - offset, template, [(0, 0)] * x.ndim)
     )
     return _scores(image, offset, products(image, offset), energy, shape, wide)
+
+
+def _total(values: Any, shape: tuple[int, ...]) -> Any:
+    return correlate(values, Separable(*map(np.ones, shape)), mode="valid")
+
+
+@TracedOnce
+def _centred(template: Any, corner: Any, wide: str) -> Any:
+    """Less its mean; and the sum of those squares. Taking a sample away first keeps digits on an offset."""
+    values, shape = template.astype(wide) - corner.astype(wide), template.shape
+    mean = _total(values, shape) / prod(shape)
+    return values - mean, _total(values * values, shape) - mean * mean * prod(shape)
 
 
 @TracedOnce
@@ -106,10 +116,9 @@ def _offset(a: Any, b: Any, c: Any, dtype: str) -> Any:
 
 @TracedOnce
 def _scores(image: Any, offset: Any, products: Any, energy: Any, shape: tuple[int, ...], wide: str) -> Any:
-    total = partial(correlate, weights=Separable(*map(np.ones, shape)), mode="valid")
     samples = image.astype(wide) - offset
-    squares = total(samples * samples)
-    spread = squares - np.square(total(samples)) * (1 / prod(shape))
+    squares = _total(samples * samples, shape)
+    spread = squares - np.square(_total(samples, shape)) * (1 / prod(shape))
     flat, least = _FLAT * float(np.finfo(wide).eps), float(np.finfo(products.dtype).eps) ** 2
     is_textured = (spread > squares * flat) & (spread * energy > least)
     scores = products / np.sqrt(np.where(is_textured, spread * energy, 1)).astype(products.dtype)
