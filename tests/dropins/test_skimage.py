@@ -187,3 +187,11 @@ def test_other_array_kinds(rng, library):
         result = job(xp.asarray)
         assert type(result).__module__[:3] == library[:3]
         np.testing.assert_allclose(np.asarray(result), job(np.asarray), atol=1e-4)
+
+
+def test_no_dead_pixel_hides_the_offset(rng):
+    image = rng.random((8, 9)) + 3e7
+    for place in range(3 * 9, image.size):
+        spoiled = image.copy()
+        spoiled.flat[place] = 0
+        assert skimage.match_template(spoiled, image[:3, :4])[0, 0] == pytest.approx(1)

@@ -62,3 +62,33 @@ def test_the_jobs_are_differentiable(rng):
     assert torch.autograd.gradcheck(
         lambda x, y: skimage.structural_similarity(x, y, data_range=1), (x, y), fast_mode=True
     )
+
+
+def test_writing_to_a_saved_tensor_is_noticed():
+    torch = pytest.importorskip("torch")
+    for write in (faltung.fuse(lambda x: x * 7), lambda x, out: ndimage.gaussian_laplace(x, 1, out)):
+        saved = torch.ones(5, 5)
+        loss = (torch.ones(5, 5, requires_grad=True) * saved).sum()
+        write(torch.ones(5, 5), out=saved)
+        with pytest.raises(RuntimeError, match="inplace"):
+            loss.backward()
+
+
+def test_a_magnitude_has_no_slope_on_flat_ground():
+    torch = pytest.importorskip("torch")
+    x = torch.zeros(12, 12, requires_grad=True)
+    faltung.fuse(lambda x: ndimage.gaussian_gradient_magnitude(x, 1))(x).sum().backward()
+    assert not x.grad.any()
+
+
+def test_jax_matches_faint_texture_without_float64(rng):
+    jax = pytest.importorskip("jax")
+    image = rng.random((30, 40), np.float32)
+    image[:10] += 5000
+    template = image[2:7, 3:9]
+    with jax.enable_x64(False):
+        scores = jax.jit(skimage.match_template)(image, template)
+        slope = jax.grad(lambda x: skimage.match_template(x, template)[15, 9])(jax.numpy.asarray(image))
+    assert scores.dtype == slope.dtype == np.float32
+    np.testing.assert_allclose(scores, skimage.match_template(image, template), atol=2e-3)
+    assert np.isfinite(slope).all() and slope[15:20, 9:15].all()

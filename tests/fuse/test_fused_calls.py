@@ -3,11 +3,13 @@
 import gc
 import pickle
 import weakref
+from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import places
 import pytest
+from fuse.fusing import check
 from gpu.watch import watching
 from native.samples import noise
 
@@ -200,3 +202,52 @@ def test_a_call_keeps_none_of_its_arrays(place, rng):
     del x, weights
     gc.collect()
     assert [each() for each in held] == [None, None]
+
+
+def test_arrays_that_the_function_writes_to_are_read_in_time(place, rng):
+    def function(x):
+        weights, offset = np.ones(3), np.zeros(50)
+        for step in range(3):
+            weights *= 2
+            offset[:] = step
+            x = faltung.correlate(x, weights) + offset
+        return x
+
+    check(place, function, rng.random(50))
+
+
+def test_views_follow_what_is_done_in_place(place, rng):
+    def function(x):
+        z, y = x * 1j + x, x + 1
+        real, same = z.real, np.astype(y, y.dtype, copy=False)
+        z += 1
+        same *= 2
+        return real, y
+
+    check(place, function, rng.random(50))
+
+
+def test_an_array_may_give_a_filter_its_size(rng):
+    x, sigma = rng.random((20, 30)), np.array([1.0, 2.0])
+    function = faltung.fuse(lambda x, sigma: ndimage.gaussian_filter(x, sigma / 2))
+    np.testing.assert_allclose(function(x, sigma), ndimage.gaussian_filter(x, [0.5, 1]))
+
+
+def test_a_plan_knows_its_frozen_values(rng):
+    x, sigma = rng.random((20, 30)), [1.0, 2.0]
+    plan = faltung.fuse(lambda x, sigma, fill: np.fmax(ndimage.gaussian_filter(x, sigma), fill)).plan(
+        x, sigma, np.nan
+    )
+    np.testing.assert_allclose(plan(x, sigma, float("nan")), ndimage.gaussian_filter(x, sigma))
+    sigma[0] = 3.0
+    with pytest.raises(ValueError, match="frozen"):
+        plan(x, sigma, np.nan)
+
+
+def test_named_tuples_and_masks_are_kept():
+    pair = namedtuple("Pair", "more same")
+    assert faltung.fuse(lambda x: pair(x + 1, x))(np.ones(3)).more.sum() == 6
+    out = np.zeros(2)
+    with pytest.raises(TypeError, match="mask"):
+        faltung.fuse(lambda x: x + 1)(np.ma.array([1.0, -999.0], mask=[0, 1]), out=out)
+    assert not out.any()

@@ -32,7 +32,7 @@ _LIBRARIES = {
     "dask": Library("dask", route="lazy", wrapper="dask"),
     "zarr": Library("zarr", route="slabs"),
     "h5py": Library("h5py", route="slabs"),
-    "faltung._fuse.tracer": Library("traced", route="traced"),
+    "faltung._fuse.tracer.Tracer": Library("traced", route="traced"),
     "astropy.utils.masked": Library("astropy", "numpy", wrapper="astropy"),
     "astropy.nddata": Library("astropy", wrapper="astropy"),
 }

@@ -145,8 +145,8 @@ class FusedPlan:
         given: _Arguments = dict([*zip(keys or (), arguments, strict=False), *keywords.items()])
         if keys is None or not self._data.keys() <= given.keys() <= {*self._data, *self._frozen}:
             raise TypeError(
-                f"the call has {len(arguments) + len(keywords)} arguments; "
-                f"this plan takes its {len(self._data)} arrays"
+                f"the call has {len(arguments)} arguments by position and {len(keywords)} by name; "
+                f"this plan takes its {len(self._data)} arrays, each as it was given when the plan was made"
             )
         for key, value in given.items():
             if key in self._data:
@@ -192,8 +192,12 @@ def _check(key: int | str, given: Meta, wanted: Meta) -> None:
 
 
 def _frozen(value: Any) -> Any:
-    return to_host("weights", value).copy() if _is_array(value) else value
+    return to_host("weights", value).copy() if _is_array(value) else _unshared(value)
+
+
+def _unshared(value: Any) -> Any:
+    return list(map(_unshared, value)) if type(value) is list else value
 
 
 def _is_same(first: Any, second: Any) -> bool:
-    return first is second or np.array_equal(first, second)
+    return first is second or np.array_equal(first, second) or repr(first) == repr(second) == "nan"

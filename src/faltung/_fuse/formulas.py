@@ -90,8 +90,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     if "int" in str(getattr(a, "dtype", "")):  # Python's integers may lie beyond the dtype
         limits = np.iinfo(a.dtype)
         low, high = (
-            np.clip(each, limits.min, limits.max).item() if type(each) is int else each
-            for each in (low, high)
+            sorted([limits.min, each, limits.max])[1] if type(each) is int else each for each in (low, high)
         )
     a = a if low is None else np.maximum(a, low)
     return a if high is None else np.minimum(a, high)
@@ -136,7 +135,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ones_like": lambda a, dtype=None: _full_like(a, 1, dtype),
     "real": lambda val: val.real,
     "imag": lambda val: val.imag,
-    "astype": lambda x, dtype, copy=True: x.astype(dtype),
+    "astype": lambda x, dtype, copy=True: x.astype(dtype, copy=copy),
     "shape": lambda a: a.shape,
     "ndim": lambda a: a.ndim,
     "iscomplexobj": lambda x: "complex" in str(x.dtype),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
+from importlib import import_module
 from typing import Any
 
 from faltung._arrays import adapter_of, library_of
@@ -28,6 +29,7 @@ class Recording:
         trace.argument_count = len(arrays)
         returned = function(*[traced(trace, array) for array in arrays])
         self._is_tuple = isinstance(returned, tuple)
+        self._packed = getattr(type(returned), "_make", tuple)  # a named tuple stays one
         self.results = [step_of(trace, each) for each in (returned if self._is_tuple else (returned,))]
         if not self.results:
             raise TypeError("the function returned an empty tuple; fuse takes one that returns arrays")
@@ -75,14 +77,24 @@ class Recording:
             named = {f"x{place}": each for place, each in given.items()}
             named |= {f"y{place}": each for place, each in enumerate(in_place) if each is not None}
             results = self._run(launch, adapter, named)
+            for each in in_place:
+                if (
+                    library_of(each).name == "torch"
+                ):  # so that a backward pass which saved the old values says so
+                    import_module("torch").autograd.graph.increment_version(each)
         else:
             results = stepwise.evaluate(self.trace, self.results, arrays)
             if sum(each is not None for each in outs) > 1:  # a result may be an argument, and that an out
                 results = [_copied(each) for each in results]
+        if any(
+            each is not None and _is_masked(result) and not _is_masked(each)
+            for each, result in zip(outs, results, strict=True)
+        ):
+            raise TypeError("out is a plain array, and would lose the result's mask; it takes a masked array")
         for place, each in enumerate(outs):
             if each is not None and results[place] is not each:
                 each[...], results[place] = results[place], each
-        return tuple(results) if self._is_tuple else results[0]
+        return self._packed(results) if self._is_tuple else results[0]
 
     def explained(self, arrays: Sequence[Any]) -> str:
         """How it runs on these, which are the arguments and then the trace's other arrays."""
@@ -222,8 +234,12 @@ def _is_recorded(value: Any) -> bool:
     return name in ("jax", "dask")
 
 
+def _is_masked(array: Any) -> bool:
+    return library_of(array).route == "masked"
+
+
 def is_fusable(array: Any) -> bool:
-    return adapter_of(array) is not None and library_of(array).route != "masked" and not _is_recorded(array)
+    return adapter_of(array) is not None and not _is_masked(array) and not _is_recorded(array)
 
 
 def _readable(adapter: ArrayAdapter, arrays: Sequence[Any], data: Sequence[int], place: int) -> Any:

@@ -16,6 +16,7 @@ from faltung._fuse import formulas, promotion, stepwise
 from faltung._fuse.trace import Trace
 
 _WEAK = int, float, complex
+_MOST_COPIED = 1 << 16
 _COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
 
 
@@ -50,6 +51,8 @@ def _operator(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
                 f"{ufunc.__name__} in place gives {result._dtype}, which {self._dtype} cannot hold"
             )
         self._step = result.astype(self._dtype)._step
+        for place, part in self._parts:
+            part._step = self._step_of_part(place)
         return self
 
     return lambda a, b: _apply(ufunc, a, b), lambda a, b: _apply(ufunc, b, a), in_place
@@ -60,12 +63,13 @@ def casts_within_kind(source: str, target: str) -> bool:
 
 
 class Tracer:
-    __slots__ = ("_dtype", "_is_own", "_step", "_trace", "shape")
+    __slots__ = ("_dtype", "_is_own", "_parts", "_step", "_trace", "shape")
     __array_priority__ = 1000  # CuPy's operators then leave the operation to ours
 
     def __init__(self, trace: Trace, step: int, is_own: bool = True) -> None:
         """It `is_own` if writing to it would change no other array."""
         self._trace, self._step, self._is_own = trace, step, is_own
+        self._parts: tuple[tuple[int, Tracer], ...] = ()  # the views of it that have been taken
         self.shape: tuple[int, ...] = trace.shapes[step]
         self._dtype: str = trace.steps[step][1]
 
@@ -99,20 +103,19 @@ class Tracer:
         return _added(self.shape, "astype", name, self)
 
     def _part(self, place: int) -> "Tracer":
+        part = Tracer(self._trace, self._step_of_part(place), is_own=False)
+        self._parts += ((place, part),)
+        return part
+
+    def _step_of_part(self, place: int) -> int:
         operation, _, _, *parts = self._trace.steps[self._step]
         if operation == "complex" and self._trace.shapes[parts[place]] == self.shape:
-            return Tracer(self._trace, parts[place], is_own=False)
-        return Tracer(
-            self._trace,
-            self._trace.add(self.shape, "part", dtypes.real_of(self._dtype), place, self._step),
-            False,
-        )
+            return parts[place]
+        return self._trace.add(self.shape, "part", dtypes.real_of(self._dtype), place, self._step)
 
     def _filtered(self, filter: Filter) -> "Tracer":
         trace = self._trace
-        if Tracer in map(type, filter.arrays):
-            filter = filter.with_arrays(map(concrete, filter.arrays))
-        trace.filters.append(filter)
+        trace.filters.append(filter.with_arrays([concrete(_as_it_is_now(each)) for each in filter.arrays]))
         spec = filter.spec
         return Tracer(trace, trace.add(spec.shape, "filter", spec.dtype, len(trace.filters) - 1, self._step))
 
@@ -133,7 +136,7 @@ class Tracer:
         result = formula(*arguments, **keywords)
         return (
             Tracer(self._trace, result._step)
-            if type(result) is Tracer and name not in ("real", "imag")
+            if type(result) is Tracer and name not in ("real", "imag", "astype")
             else result
         )
 
@@ -178,6 +181,7 @@ class Tracer:
     )
     __array__ = _refusing("the conversion to a NumPy array (asarray), or another library's function")
     __getitem__, __setitem__ = _refusing("indexing (getitem)"), _refusing("assigning to an index (setitem)")
+    __hash__ = _refusing("an array as a key (hash)")
     __iter__, __len__ = _refusing("iteration"), _refusing("len")
     __matmul__ = __rmatmul__ = _refusing("matmul")
     __divmod__ = __rdivmod__ = _refusing("divmod")
@@ -196,6 +200,11 @@ def concrete(value: Any) -> Any:
     trace = value._trace
     trace.in_filters.update(trace.places("array", trace.needed_for([value._step])))
     return stepwise.evaluate(trace, [value._step], trace.arrays)[0]
+
+
+def _as_it_is_now(value: Any) -> Any:
+    """The function may go on to write to an array of its own. Only small ones are worth a copy."""
+    return value.copy("K") if type(value) is np.ndarray and value.size <= _MOST_COPIED else value
 
 
 def step_of(trace: Trace, value: Any) -> int:
@@ -240,7 +249,11 @@ def _operand(trace: Trace, value: Any) -> Any:
         return value
     if type(value) in _WEAK or isinstance(value, np.generic):
         return value
-    return np.bool_(value) if type(value) is bool else traced(trace, as_array("an operand", value))
+    return (
+        np.bool_(value)
+        if type(value) is bool
+        else traced(trace, _as_it_is_now(as_array("an operand", value)))
+    )
 
 
 def _kind(operand: Any) -> promotion.Kind:

@@ -12,6 +12,7 @@ from faltung._call.options import Options, Spellings, constant
 from faltung._call.resolve import Call
 from faltung._core import dtypes
 from faltung._front.entry import is_compiling, run
+from faltung._fuse.tracer import concrete
 
 T = TypeVar("T")
 
@@ -26,7 +27,7 @@ def remembered(first_keyword: str) -> Callable[[Callable[..., T]], Callable[...,
         first = names.index(first_keyword)
 
         def frozen(arguments: Sequence[Any]) -> tuple[Any, ...]:
-            return *arguments[:first], *map(constant, names[first:], arguments[first:])
+            return *arguments[:first], *map(constant, names[first:], map(concrete, arguments[first:]))
 
         @lru_cache(_TRANSLATIONS_KEPT, typed=True)
         def known(*arguments: Any) -> tuple[T, Spellings]:

@@ -33,7 +33,7 @@ def norm(terms: Sequence[Steps], x: Any, result: str) -> Any:
     squares = reduce(add, [each * each for each in values])
     if dtypes.is_integer(result):
         return converted(squares**0.5, squared_in(result))
-    if may_be_differentiated(squares):
+    if may_be_differentiated(squares) or library_of(squares).name == "traced":
         # On flat ground the root has no slope. As for abs, we take it to be zero.
         flat = squares == 0
         return (squares + flat) ** 0.5 * ~flat

@@ -1,6 +1,7 @@
 """What scikit-image's functions share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
 from faltung._arrays import library_of
@@ -22,9 +23,26 @@ def widest_float(image: Any) -> str:
     """JAX has no float64 unless it is switched on."""
     if library_of(image).name != "jax":
         return "float64"
-    import jax
+    return import_module("jax").dtypes.canonicalize_dtype(float).name
 
-    return jax.dtypes.canonicalize_dtype(float).name
+
+def with_float64(function: Callable[..., Any], *arrays: Any) -> Any:
+    """Where JAX has none, switches it on for the function, and again for its gradient."""
+    if widest_float(arrays[0]) == "float64":
+        return function(*arrays)
+    jax = import_module("jax")
+
+    def forward(*given: Any) -> Any:
+        with jax.enable_x64(True):
+            return function(*given)
+
+    def backward(given: Any, gradient: Any) -> Any:
+        with jax.enable_x64(True):
+            return jax.vjp(function, *given)[1](gradient)
+
+    widened = jax.custom_vjp(forward)
+    widened.defvjp(lambda *given: (widened(*given), given), backward)
+    return widened(*map(jax.numpy.asarray, arrays))
 
 
 def as_by_fft(op: str, x: Any, weights: Any, pad: Sequence[tuple[int, int]]) -> Any:

@@ -1,6 +1,5 @@
 """`skimage.feature.match_template`."""
 
-from functools import reduce
 from math import prod
 from typing import Any
 
@@ -10,7 +9,7 @@ from faltung._arrays import adapter_of, library_of
 from faltung._call.operands import to_host
 from faltung._call.separable import Separable
 from faltung._front.dropins.common import as_array, converted
-from faltung._front.dropins.skimage.common import as_by_fft, float_type, widest_float
+from faltung._front.dropins.skimage.common import as_by_fft, float_type, with_float64
 from faltung._front.fuse import TracedOnce, fuse
 from faltung._front.native import correlate
 
@@ -23,7 +22,7 @@ _BOUNDARIES = {
     "wrap": "wrap",
 }
 # The samples that guess at the image's offset, as shares of the way along each axis.
-_PROBES = (0.5, 0.3, 0.6), (0.25, 0.7, 0.4), (0.8, 0.55, 0.2)
+_PROBES = (0.5, 0.45, 0.6), (0.25, 0.7, 0.4), (0.8, 0.65, 0.2), (0.15, 0.2, 0.3), (0.7, 0.3, 0.8)
 # A spread below this many roundings of the sum of squares is nothing but those.
 _FLAT = 64
 
@@ -52,8 +51,9 @@ def match_template(
 
     Notes
     -----
-    Each window's spread is summed on its own, in float64. So the scores stay right on a large offset, and are
-    exactly zero on flat ground and where a window holds a NaN.
+    Each window's spread is summed on its own, in float64, from a typical sample. So the scores stay right on
+    a large offset. They are exactly zero where a window holds a NaN, or is flat: where it deviates by less
+    than 1e-7 of its distance from that sample.
 
     Examples
     --------
@@ -75,7 +75,7 @@ def match_template(
         raise ValueError(
             f"Image must be larger than template; it is {tuple(image.shape)}, against {tuple(template.shape)}"
         )
-    dtype, wide = float_type("image", image), widest_float(image)
+    dtype = float_type("image", image)
     float_type("template", template)
     probes = [
         image[tuple(slice(int(n * at), int(n * at) + 1) for n, at in zip(image.shape, each, strict=False))]
@@ -85,14 +85,19 @@ def match_template(
         image = _padded(image, template.shape, mode, constant_values, dtype)
     elif mode not in _BOUNDARIES:
         np.pad(np.zeros(2), 1, mode)  # raises for one that is unknown
-    shape, offset = tuple(template.shape), _offset(*probes, dtype)
-    template, energy = _centred(template, template[(slice(1),) * len(shape)], wide)
+    return with_float64(_matched, image, template, _offset(*probes, dtype))
+
+
+def _matched(image: Any, template: Any, offset: Any) -> Any:
+    centred, energy = _centred(template, template[(slice(1),) * image.ndim])
     if library_of(template) is not library_of(image):
         energy = float(energy.sum())
-    products = fuse(
-        lambda x, offset: as_by_fft("correlate", x.astype(dtype) - offset, template, [(0, 0)] * x.ndim)
-    )
-    return _scores(image, offset, products(image, offset), energy, shape, wide)
+
+    @fuse
+    def products(x: Any, offset: Any) -> Any:
+        return as_by_fft("correlate", x.astype(offset.dtype) - offset, centred, [(0, 0)] * x.ndim)
+
+    return _scores(image, offset, products(image, offset), energy, tuple(template.shape))
 
 
 def _total(values: Any, shape: tuple[int, ...]) -> Any:
@@ -100,26 +105,27 @@ def _total(values: Any, shape: tuple[int, ...]) -> Any:
 
 
 @TracedOnce
-def _centred(template: Any, corner: Any, wide: str) -> Any:
+def _centred(template: Any, corner: Any) -> Any:
     """Less its mean; and the sum of those squares. Taking a sample away first keeps digits on an offset."""
-    values, shape = template.astype(wide) - corner.astype(wide), template.shape
+    values, shape = template.astype(float) - corner.astype(float), template.shape
     mean = _total(values, shape) / prod(shape)
     return values - mean, _total(values * values, shape) - mean * mean * prod(shape)
 
 
 @TracedOnce
-def _offset(a: Any, b: Any, c: Any, dtype: str) -> Any:
-    """Of the probes' range, the value nearest zero: taking that away makes few samples larger."""
-    offset = np.clip(0, reduce(np.fmin, (a, b, c)).astype(dtype), reduce(np.fmax, (a, b, c)).astype(dtype))
-    return np.where(np.isfinite(offset), offset, 0)
+def _offset(a: Any, b: Any, c: Any, d: Any, e: Any, dtype: str) -> Any:
+    """Their median, which neither dead pixels nor fill values move far."""
+    low, high = np.fmax(np.fmin(a, b), np.fmin(c, d)), np.fmin(np.fmax(a, b), np.fmax(c, d))
+    median = np.fmax(np.fmin(low, high), np.fmin(np.fmax(low, high), e)).astype(dtype)
+    return np.where(np.isfinite(median), median, 0)
 
 
 @TracedOnce
-def _scores(image: Any, offset: Any, products: Any, energy: Any, shape: tuple[int, ...], wide: str) -> Any:
-    samples = image.astype(wide) - offset
+def _scores(image: Any, offset: Any, products: Any, energy: Any, shape: tuple[int, ...]) -> Any:
+    samples = image.astype(float) - offset
     squares = _total(samples * samples, shape)
     spread = squares - np.square(_total(samples, shape)) * (1 / prod(shape))
-    flat, least = _FLAT * float(np.finfo(wide).eps), float(np.finfo(products.dtype).eps) ** 2
+    flat, least = _FLAT * float(np.finfo(float).eps), float(np.finfo(products.dtype).eps) ** 2
     is_textured = (spread > squares * flat) & (spread * energy > least)
     scores = products / np.sqrt(np.where(is_textured, spread * energy, 1)).astype(products.dtype)
     return np.where(is_textured, np.clip(scores, -1, 1), 0)
