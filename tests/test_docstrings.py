@@ -16,7 +16,7 @@ from faltung._front.docstrings import NDIMAGE, completed_from
 DROP_INS = {"ndimage": "SciPy", "signal": "SciPy", "numpy": "NumPy"}
 PUBLIC = {name: getattr(faltung, name) for name in faltung.__all__ if name != "kernels"} | {
     f"{module}.{name}": value
-    for module in ("kernels", "ladder", *DROP_INS)
+    for module in ("kernels", "ladder", "skimage", *DROP_INS)
     for name, value in vars(getattr(faltung, module)).items()
     if not name.startswith("_")
 }
@@ -53,7 +53,7 @@ def test_docstring(name, request):
         request.getfixturevalue("gpu")
 
     examples = sections(documented)["Examples"]
-    assert f"faltung.{name}(" in examples or documented is faltung.Plan
+    assert f"faltung.{name}(" in examples or f"@faltung.{name}" in examples or documented is faltung.Plan
     test = doctest.DocTestParser().get_doctest(examples, {"faltung": faltung, "np": np}, name, None, None)
     failed, attempted = doctest.DocTestRunner(verbose=False).run(test)
     assert attempted and not failed

@@ -72,7 +72,8 @@ class Device:
 
 class Stream(contextlib.nullcontext):
     ptr = 0
-    synchronize = _runtime_call()
+    synchronize = begin_capture = _runtime_call()
+    end_capture = _runtime_call(SimpleNamespace(graphExec=0))
 
     from_external = contextlib.nullcontext
 

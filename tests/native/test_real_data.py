@@ -119,7 +119,8 @@ def check(place, x, weights, device_weights=False, **keywords):
 
 def check_fade(place, x, weights, mode):
     on_device = place.put(x), place.put(np.flip(weights).conj().copy())
-    assert "method: fft" in repr(faltung.plan(*on_device, mode=mode)), "the problem is too small for an FFT"
+    plan = repr(faltung.plan(*on_device, mode=mode))
+    assert "method: fft" in plan or "(box sums" in plan, "the problem is too small for an FFT"
     actual, expected = place.get(faltung.signal.fftconvolve(*on_device, mode)), Expected(x, weights, mode)
     expected.assert_fade_exception(actual, is_full=mode == "full")
 

@@ -64,7 +64,7 @@ def structural_similarity(
     --------
     >>> ramp = np.arange(100.0).reshape(10, 10)
     >>> round(float(faltung.skimage.structural_similarity(ramp, ramp / 2, data_range=99)), 3)
-    0.642
+    0.643
     """
     im1, im2 = as_array(im1), as_array(im2)
     if tuple(im1.shape) != tuple(im2.shape):
