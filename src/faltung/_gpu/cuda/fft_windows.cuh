@@ -128,7 +128,7 @@ class Windows {
     if (__popc(picked) > few_samples && !__any_sync(full_warp_mask, size_of(own) >= excusing)) {
       Accumulator products[2] = {};
       Real terms = 0;
-#pragma unroll
+#pragma unroll 4
       for (int i = 0; i < warp_size; ++i) {
         const Weight weight = weight_on(i);
         const Accumulator sample = from_lane(own, i);
