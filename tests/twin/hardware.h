@@ -93,12 +93,7 @@ T __shfl_down_sync(unsigned mask, T value, int distance) {
   return __shfl_sync(mask, value, twin::lane() + (twin::lane() + distance < 32 ? distance : 0));
 }
 
-inline unsigned __ballot_sync(unsigned, int vote) {
-  const unsigned long long* votes = twin::warp_exchange(vote != 0);
-  unsigned ballot = 0;
-  for (int lane = 0; lane < 32; ++lane) ballot |= unsigned(votes[lane]) << lane;
-  return ballot;
-}
+inline unsigned __ballot_sync(unsigned, int vote) { return twin::ballot(vote); }
 
 inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
 

@@ -40,8 +40,12 @@ struct Copy {
   int size, group;
 };
 
+// The compiler's own jumps save three words, and are several times as quick as the library's.
+using Jump = void* [5];
+
 struct Fiber {
-  jmp_buf resume;
+  Jump resume;
+  Dimensions index;
   bool started;
   State state;
   int exchanges, groups;
@@ -49,14 +53,15 @@ struct Fiber {
 };
 
 Fiber fibers[most_threads];
-int current;
-jmp_buf scheduler;
+int current, direction, warp_end;  // lanes run in turn, until they come to `warp_end`
+Jump scheduler;
 sigjmp_buf launcher;
 void (*entry)();
 const char* failure;
 bool votes, verdict;
 // Two sets, so that a lane may give its next value while another still reads the last.
 unsigned long long lanes[most_threads / warp_size][2][warp_size];
+unsigned ballots[most_threads / warp_size][2];
 
 char* reserve(size_t size) {
   void* start = mmap(nullptr, size + 2 * guard_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -64,9 +69,11 @@ char* reserve(size_t size) {
   return static_cast<char*>(start) + guard_bytes;
 }
 
+[[noreturn]] void resume(int thread);
+
 void suspend(State state) {
   fibers[current].state = state;
-  if (!_setjmp(fibers[current].resume)) _longjmp(scheduler, 1);
+  if (!__builtin_setjmp(fibers[current].resume)) resume(current + direction);
 }
 
 void run_fiber() {
@@ -76,12 +83,8 @@ void run_fiber() {
   }
 }
 
-// swapcontext makes a system call each time, so it only starts a fiber; longjmp does the switching.
-void resume(int thread) {
-  current = thread;
-  threadIdx = {thread % blockDim.x, thread / blockDim.x % blockDim.y, thread / blockDim.x / blockDim.y};
-  if (_setjmp(scheduler)) return;
-  if (fibers[thread].started) _longjmp(fibers[thread].resume, 1);
+// swapcontext makes a system call each time, so a context only starts a fiber.
+[[gnu::noinline]] void start(int thread) {
   static char* stacks = reserve(most_threads * stack_bytes);
   ucontext_t context;
   getcontext(&context);
@@ -89,6 +92,19 @@ void resume(int thread) {
   makecontext(&context, run_fiber, 0);
   fibers[thread].started = true;
   setcontext(&context);
+}
+
+// The warp's next lane that is ready, from this one on; or else the scheduler.
+[[gnu::noinline]] void resume(int thread) {
+  while (thread != warp_end && fibers[thread].state != State::ready) thread += direction;
+  if (thread == warp_end) __builtin_longjmp(scheduler, 1);
+  current = thread, threadIdx = fibers[thread].index;
+  if (!fibers[thread].started) start(thread);
+  __builtin_longjmp(fibers[thread].resume, 1);
+}
+
+[[gnu::noinline]] void run_lanes(int first) {
+  if (!__builtin_setjmp(scheduler)) resume(first);
 }
 
 int count(int first, int last, State state) {
@@ -104,10 +120,8 @@ void release(int first, int last, State state) {
 
 void run_warp(int first, int last, bool backwards) {
   for (;;) {
-    for (int n = first; n < last; ++n) {
-      const int thread = backwards ? first + last - 1 - n : n;
-      if (fibers[thread].state == State::ready) resume(thread);
-    }
+    direction = backwards ? -1 : 1, warp_end = backwards ? first - 1 : last;
+    run_lanes(backwards ? last - 1 : first);
     const int waiting = count(first, last, State::at_warp_barrier);
     if (waiting == 0) return;
     if (waiting < last - first) fail("only some lanes of a warp reached a shuffle");
@@ -119,6 +133,7 @@ void run_block(int threads, bool backwards) {
   for (int thread = 0; thread < threads; ++thread) {
     Fiber& fiber = fibers[thread];
     fiber.state = State::ready;
+    fiber.index = {thread % blockDim.x, thread / blockDim.x % blockDim.y, thread / blockDim.x / blockDim.y};
     fiber.exchanges = fiber.groups = 0;
     fiber.copies.clear();
   }
@@ -160,6 +175,13 @@ const unsigned long long* warp_exchange(unsigned long long value) {
   values[lane()] = value;
   suspend(State::at_warp_barrier);
   return values;
+}
+
+unsigned ballot(bool vote) {
+  unsigned& bits = ballots[current / warp_size][fibers[current].exchanges++ % 2];
+  bits = bits & ~(1u << lane()) | unsigned(vote) << lane();
+  suspend(State::at_warp_barrier);
+  return bits;
 }
 
 void defer_copy(void* target, const void* source, int size) {

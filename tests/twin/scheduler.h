@@ -19,6 +19,7 @@ int lane();
 bool block_barrier(bool vote);
 // Waits for the warp; returns what each of its lanes gave, valid until the next exchange.
 const unsigned long long* warp_exchange(unsigned long long value);
+unsigned ballot(bool vote);
 void defer_copy(void* target, const void* source, int size);
 void commit_copies();
 void await_copies(int pending);
