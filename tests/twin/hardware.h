@@ -42,7 +42,6 @@ T opaque(T value) {
   return value;
 }
 inline void issue_loads() {}
-inline void prefetch(const void* address) { static_cast<void>(*static_cast<const volatile char*>(address)); }
 template <class To>
 To round_and_saturate(float value) {
   constexpr float size = 1 << 8 * sizeof(To), low = To(-1) < 0 ? -size / 2 : 0;

@@ -68,13 +68,15 @@ template <class Held, class PlacesOf>
 DEVICE void deliver_merged(Held&& points, const Inspection& inspection, int thread, PlacesOf places,
                            Output* out, const Problem& problem, const Epilogue& epilogue) {
   constexpr int in_flight = least(Config::stages_points ? 4 : 16, live_slots);
-#pragma unroll
+  // The kernel nearly fills the instruction cache already, so both tiles take the same code.
+#pragma unroll 1
   for (int which = 0; which < tiles_per_transform; ++which) {
+    const uint32 kept = inspection.kept >> 32 * which;
     const auto target = places(which);
     const Index corner = target.corner - out;
 #pragma unroll(Config::stages_points ? 1 : points_per_thread)
     for (int first = 0; first < live_slots; first += in_flight) {
-      const auto is_kept = [&](int i) { return holds(inspection.kept, first + i, which); };
+      const auto is_kept = [&](int i) { return kept & 1u << first + i; };
       Inputs inputs[in_flight];
 #pragma unroll
       for (int i = 0; i < in_flight; ++i)
@@ -114,22 +116,6 @@ DEVICE void settle(const Inspection& inspection, const Findings& found, const In
 DEVICE Places<Output> places_in(Output* out, const Problem& problem, const FftTile& tile) {
   return {out + offset_of<&Axis::out_step>(problem, tile.origin),
           {problem.axes[depth_axis].out_step, problem.axes[row_axis].out_step, out_column_step(problem)}};
-}
-
-// A block has its multiprocessor to itself, so nothing else would hide the way to the merge's inputs.
-DEVICE void prefetch_inputs(const Problem& problem, const FftTile& tile) {
-  constexpr int line = 32, lines = ceil_div(side_size(2), line);  // of float32
-#pragma unroll 1
-  for (int n = threadIdx.x; n < side_size(0) * side_size(1) * lines; n += blockDim.x) {
-    Position at = tile.origin;
-    const int along[3] = {n / lines / side_size(1), n / lines % side_size(1), n % lines * line};
-    bool is_kept = along[2] < tile.kept[2] + line - 1 && tile.kept[2] > 0;
-#pragma unroll
-    for (int side = 0; side < 3; ++side)
-      at.along[depth_axis + side] += least(along[side], tile.kept[side] - 1);
-    if (is_kept && along[0] < tile.kept[0] && along[1] < tile.kept[1])
-      Inputs::prefetch_at(problem, offset_of<&Axis::out_step>(problem, at));
-  }
 }
 
 // Adjacent lanes hold adjacent columns, so results go straight from registers.

@@ -51,11 +51,6 @@ extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_m
   scale_points(points, 1, level);
   if constexpr (!Config::exact_integer) note_peak(points, shared.exchange);
   transform_forward(points, shared.exchange);
-  if constexpr (Config::has_merge) {
-#pragma unroll
-    for (int which = 0; which < tiles_per_transform; ++which)
-      prefetch_inputs(problem, {problem, overlap, origin, which});
-  }
   const Energy<Real> energy = filter_block(points, spectrum, shared.exchange);
 
   Inspection inspection(problem, overlap, guard, origin, threadIdx.x, *notes);

@@ -72,9 +72,6 @@ DEVICE T* opaque(T* address) {
 // use, and so wait for them one by one. The whole warp must come here.
 DEVICE void issue_loads() { __syncwarp(); }
 
-// Starts bringing a line into the L2 cache.
-DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" : : "l"(address)); }
-
 // Rounds half to even and saturates, in one instruction, to an 8- or 16-bit integer. NaN gives 0.
 template <class To>
 DEVICE To round_and_saturate(float value) {

@@ -63,15 +63,6 @@ struct Inputs {
     });
     return inputs;
   }
-
-  DEVICE static void prefetch_at(const Problem& problem, Index offset) {
-    repeat<Config::input_count>([&](auto n) {
-      if constexpr (Config::input_is_array(n.value))
-        prefetch(
-            reinterpret_cast<const Unsigned<Config::input_bytes(n.value)>*>(problem.fused.inputs[n.value]) +
-            offset);
-    });
-  }
 };
 
 // An index along every axis.

@@ -153,7 +153,12 @@ DEVICE void sum(Sums (&sums)[greatest(sum_count, 1)], const Taps& taps) {
   sum_those(Constant<false>{});
   if constexpr (shared_sweeps > 0) {
     Sums columns[greatest(shared_sweeps, 1)];
-    repeat<shared_sweeps>([&](auto n) { columns[n.value] = sweep<sum_count + n.value>(taps); });
+    repeat<shared_sweeps>([&](auto n) {
+      constexpr int own = sum_count + n.value;
+      // Or another layer's samples would be loaded early, into registers that the sums need.
+      if constexpr (n.value > 0 && Config::sweep_buffer(own) != Config::sweep_buffer(own - 1)) issue_loads();
+      columns[n.value] = sweep<own>(taps);
+    });
     __syncthreads();  // these take the layers' places
 #pragma unroll
     for (int n = 0; n < shared_sweeps; ++n)
