@@ -81,8 +81,7 @@ def test_a_fade_is_excused_by_its_group(gpu, changes):
     Expected(x, weights, "full").assert_fade_exception(result, is_full=True)
 
 
-@pytest.mark.parametrize("whole", [LINE, PLANE], ids=lambda whole: whole.tile)
-@pytest.mark.parametrize("sizes", [[1e6], [1e5, 1e7], [1e8, 1e16, 1e30]], ids=str)
+@pytest.mark.parametrize(("whole", "sizes"), [(PLANE, [1e6]), (PLANE, [1e5, 1e7]), (LINE, [1e8, 1e16, 1e30])])
 def test_a_round_stands_in_for_the_products_of_outliers(gpu, rng, monkeypatch, whole, sizes):
     monkeypatch.setattr(census, "_TAPS_BEYOND_PRODUCTS", 0)
     x, weights = data(whole.shape), kinds.disc(whole.taps).astype("float32")

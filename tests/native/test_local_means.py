@@ -85,3 +85,17 @@ def test_rounded_weights_keep_their_sum_and_their_zeros(rng, taps):
         bits = np.spacing(abs(narrow))
         assert (abs(narrow - weights) <= bits).all() and ((narrow == 0) == (weights == 0)).all()
         assert (abs((narrow - weights).sum(1)) <= bits.max(1) / 2).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_every_width_along_a_row_on_the_cpu(rng, dtype, channels):
+    x = rng.integers(0, 100, (4600, channels)).astype(dtype)
+    totals = np.pad(x, [(1, 0), (0, 0)]).cumsum(0)
+    x[2500] = np.nan
+    for width in (*range(9, 140, 3), 255, 256, 501):
+        expected = totals[width:] - totals[:-width]
+        expected[2501 - width : 2501] = np.nan
+        np.testing.assert_array_equal(
+            faltung.correlate(x, np.ones(width), axes=0, mode="valid", method=BOX), expected
+        )

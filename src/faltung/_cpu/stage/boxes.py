@@ -6,13 +6,14 @@ block and a prefix of the next (van Herk; Gil and Werman):
     ring    | prefix of the new block: its rows | suffix sums of the old block |
 
 Along a row, sums of 4, 16, 64... adjacent samples are made in turn, and a window takes up to three of each.
+Once those lie whole vectors apart, the rest of the window is a suffix and a prefix there too.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import partial, reduce
 from math import prod
 from operator import add
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -30,6 +31,8 @@ from faltung._cpu.stage.rows import Formula, Rows
 T = TypeVar("T")
 
 _RADIX = 4
+# So many terms along a row go as a suffix and a prefix. Fewer are quicker by digits, and more a long chain.
+_FEWEST_TERMS, _MOST_TERMS = 6, 64
 # Rows are added up in runs, and the runs apart. That keeps both chains short, up to this height.
 _RUN, _MOST_ROWS = 32, 1024
 _RING_BYTES, _LINE_BYTES, _MOST_BYTES = 1 << 20, 16 << 10, 8 << 20
@@ -45,7 +48,7 @@ class _Table(NamedTuple, Generic[T]):
     pitch: T
 
 
-def _scaled(frame: Frame) -> Frame:
+def _scaled(frame: Frame, means: Container[str] = ()) -> Frame:
     """With the steps that keep the sums from overflowing, and then apply their weights."""
     stage = frame.stage
 
@@ -56,11 +59,10 @@ def _scaled(frame: Frame) -> Frame:
         own._replace(source=applied("multiply", own.source, number("per_unit")), cval=f"{own.cval}.scaled")
         for own in stage.sums
     ]
+    # A mean is divided by its count, and any other sum multiplied by its weight.
     finished = {
         number(own.name): applied(
-            "divide",
-            applied("multiply", number(own.name), number(f"{own.name}.times")),
-            number(f"{own.name}.over"),
+            "divide" if own.name in means else "multiply", number(own.name), number(f"{own.name}.gain")
         )
         for own in sums
     }
@@ -71,7 +73,7 @@ def _scaled(frame: Frame) -> Frame:
 
 class _Layout:
     def __init__(self, frame: Frame) -> None:
-        self._given, self._frame = frame.stage, _scaled(frame)
+        self._given, self._frame = frame, _scaled(frame)
         *outer, down, across = frame.stage.axes
         self._down, self._across, self._sources = down, across, len(frame.stage.sources)
         self._size = ITEMSIZE[frame.stage.acc_dtype] * frame.channels
@@ -90,8 +92,13 @@ class _Layout:
 
     def seconds(self) -> float:
         frame, (height, width), taps = self._frame, self.sizes[-2:], self._across.taps
-        digits = [int(each) for each in np.base_repr(taps, _RADIX)]
-        accesses = 14 * (self._down.taps > 1) + (taps > 1) * (sum(digits) + 7 * len(digits) - 6)
+        digits, rest, span = [], taps, self._size
+        while rest and not _slides(rest, span, jit.host().vector_bytes):
+            digits.append(rest % _RADIX)
+            rest, span = rest // _RADIX, span * _RADIX
+        accesses = 14 * (self._down.taps > 1) + (taps > 1) * (
+            sum(digits) + 7 * len(digits) + (7 if rest else -6)
+        )
         vectors = (width + taps - 1) * self._size / jit.host().vector_bytes
         summing = self._sources * (accesses * vectors * _VECTOR + (3 + 2 * len(digits)) * _LOOP)
         warming = frame.loading(width + taps - 1) + self._sources * 7 * vectors * _VECTOR
@@ -99,7 +106,9 @@ class _Layout:
         return frame.seconds(self._tasks, each + (self._down.taps - 1) * warming)
 
     def bind(self, seconds: float, values: Values) -> Program:
-        stage, frame = self._given, self._frame
+        stage = self._given.stage
+        gains = {own.name: box_gain(own, values.weights) for own in stage.sums}  # type: ignore[arg-type]
+        frame = _scaled(self._given, [name for name, (_, over) in gains.items() if over != 1])
         routine = jit.routine(
             emit_boxes, frame.formula, tuple([stage.sources.index((s.source, s.cval)) for s in stage.sums])
         )
@@ -107,12 +116,7 @@ class _Layout:
         dtype = np.dtype(stage.acc_dtype)
         per_unit = dtype.type(1 / box_unit(stage.sums[0].taps))
         numbers = {"per_unit": word(per_unit)}
-        for own in stage.sums:
-            gains = box_gain(own, values.weights)  # type: ignore[arg-type]
-            numbers |= {
-                f"{own.name}.{name}": word(dtype.type(each))
-                for name, each in zip(("times", "over"), gains, strict=True)
-            }
+        numbers |= {f"{name}.gain": word(dtype.type(times * over)) for name, (times, over) in gains.items()}
 
         def run(arrays: Addresses, context: Context) -> None:
             cvals = {
@@ -204,6 +208,11 @@ def _sum_row(
     return sums.value
 
 
+def _slides(terms: Any, span: Any, vector_bytes: int) -> Any:
+    """Of numbers, or of values in a routine being written."""
+    return (terms >= _FEWEST_TERMS) & (terms <= _MOST_TERMS) & (span % vector_bytes == 0)
+
+
 class _Lines:
     def __init__(self, dtype: str, first: Value, pitch: Value, size: Value) -> None:
         self._code, self._dtype, self._first, self._pitch, self._size = first.code, dtype, first, pitch, size
@@ -241,7 +250,7 @@ class _Lines:
         """It overwrites the samples."""
         code, sums, size = self._code, self.at(_SUMS), self._size - (columns - 1) * step
         rest, span, start = code.variable(columns), code.variable(step), code.variable(samples)
-        with code.loop(lambda: rest.value > 0):
+        with code.loop(lambda: (rest.value > 0) & ~_slides(rest.value, span.value, code.vector_bytes)):
             digit = rest.value % _RADIX
             for count in range(1, _RADIX):
                 with code.when(digit == count):
@@ -254,6 +263,28 @@ class _Lines:
                 terms = [start.value + span.value * each for each in range(_RADIX)]
                 self._add(start.value, terms, size + (rest.value - 1) * _RADIX * span.value)
             span.value *= _RADIX
+        with code.when(rest.value > 0):
+            with code.when(start.value == samples):
+                sums.fill(0, size + CACHE_LINE)
+            for block in code.range(0, size, rest.value * span.value):
+                for first in code.range(block, (block + span.value).min(size), code.vector_bytes):
+                    count = ((size - first - 1) // span.value + 1).min(rest.value)
+                    self._slide(sums + first, start.value + first, span.value, rest.value, count)
+
+    def _slide(self, sums: Value, terms: Value, span: Value, window: Value, count: Value) -> None:
+        """Adds a `window` of terms to each of `count` sums, which are no more. All lie `span` apart."""
+        code, end = self._code, (window - 1) * span
+        zero = code.constant(0, self._dtype, code.lanes(self._dtype))
+        suffix = code.variable(zero)
+        for back in code.range(0, (window - count) * span, span):
+            suffix.value += self._load(terms + end - back)
+        for back in code.range((window - count) * span, window * span, span):
+            suffix.value += self._load(terms + end - back)
+            (sums + end - back).store(self._load(sums + end - back) + suffix.value)
+        prefix = code.variable(zero)
+        for offset in code.range(span, count * span, span):
+            prefix.value += self._load(terms + end + offset)
+            (sums + offset).store(self._load(sums + offset) + prefix.value)
 
     def _add(self, target: Value, terms: Sequence[Value], size: Value) -> None:
         for offset in self._code.range(0, size, self._code.vector_bytes):

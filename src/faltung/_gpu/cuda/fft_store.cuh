@@ -68,7 +68,7 @@ template <class Held, class PlacesOf>
 DEVICE void deliver_merged(Held&& points, const Inspection& inspection, int thread, PlacesOf places,
                            Output* out, const Problem& problem, const Epilogue& epilogue) {
   constexpr int in_flight = least(Config::stages_points ? 4 : 16, live_slots);
-  // The kernel nearly fills the instruction cache already, so both tiles take the same code.
+  // Both tiles take the same code, since a long formula is written out for every slot.
 #pragma unroll 1
   for (int which = 0; which < tiles_per_transform; ++which) {
     const uint32 kept = inspection.kept >> 32 * which;
