@@ -268,8 +268,8 @@ class _Lines:
                 sums.fill(0, size + CACHE_LINE)
             for block in code.range(0, size, rest.value * span.value):
                 for first in code.range(block, (block + span.value).min(size), code.vector_bytes):
-                    count = ((size - first - 1) // span.value + 1).min(rest.value)
-                    self._slide(sums + first, start.value + first, span.value, rest.value, count)
+                    due = ((size - first - 1) // span.value + 1).min(rest.value)
+                    self._slide(sums + first, start.value + first, span.value, rest.value, due)
 
     def _slide(self, sums: Value, terms: Value, span: Value, window: Value, count: Value) -> None:
         """Adds a `window` of terms to each of `count` sums, which are no more. All lie `span` apart."""
