@@ -6,24 +6,31 @@ EXTRAS ?= all
 NVRTC ?= 12.0 12.8 13.0
 BIN := $(VENV)/bin
 NVRTC_TESTS := tests/gpu/test_compilation.py
+LONG_TESTS := tests/gpu/test_barriers.py tests/gpu/test_guard.py tests/gpu/test_whole_arrays.py \
+  tests/native/test_real_data.py tests/dropins/test_scipy_suites.py
+PYTEST := $(BIN)/python -m pytest -n auto --dist worksteal
 INSTALL := $(BIN)/python -m pip install --quiet
 NATIVE_SOURCES = $(shell find src tests examples -name '*.cuh' -o -name '*.cu' -o -name '*.h' -o -name '*.cpp')
 
-.PHONY: demo test test-oldest lint frameworks install-check compile
+.PHONY: demo test test-long test-oldest lint frameworks install-check compile
 
 demo: $(VENV)/.group-demo
 	$(BIN)/python examples/demo.py
 
 # Every core has a worker already, so the threads of NumPy's BLAS would only spin.
-test: export OPENBLAS_NUM_THREADS = 1
+test test-long: export OPENBLAS_NUM_THREADS = 1
 test: $(VENV)/.group-test $(VENV)/.extras-$(EXTRAS)
-	$(BIN)/python -m pytest -n auto --dist worksteal --ignore $(NVRTC_TESTS) $(PYTEST_FLAGS)
+	$(PYTEST) $(addprefix --ignore=,$(NVRTC_TESTS) $(LONG_TESTS)) $(PYTEST_FLAGS)
+
+# The FFT's guard on every kind of data, each barrier deleted in turn, and SciPy's own tests.
+test-long: $(VENV)/.group-test $(VENV)/.extras-$(EXTRAS)
+	$(PYTEST) $(LONG_TESTS) $(PYTEST_FLAGS)
 
 # The same tests, with every library at the lowest version that pyproject.toml declares.
 test-oldest:
 	mkdir -p $(VENV)
 	grep -oE '"[^" ]+>=[0-9.]+"' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' >$(VENV)/oldest.txt
-	PIP_CONSTRAINT=$(abspath $(VENV)/oldest.txt) $(MAKE) test VENV=$(VENV)/oldest EXTRAS=$(EXTRAS),jax,torch
+	PIP_CONSTRAINT=$(abspath $(VENV)/oldest.txt) $(MAKE) test test-long VENV=$(VENV)/oldest EXTRAS=$(EXTRAS),jax,torch
 
 # mypy reads the types of every library that the source imports.
 lint: $(VENV)/.group-lint $(VENV)/.group-test $(VENV)/.extras-$(EXTRAS) frameworks
