@@ -68,15 +68,13 @@ template <class Held, class PlacesOf>
 DEVICE void deliver_merged(Held&& points, const Inspection& inspection, int thread, PlacesOf places,
                            Output* out, const Problem& problem, const Epilogue& epilogue) {
   constexpr int in_flight = least(Config::stages_points ? 4 : 16, live_slots);
-  // Both tiles take the same code, since a long formula is written out for every slot.
-#pragma unroll 1
+#pragma unroll
   for (int which = 0; which < tiles_per_transform; ++which) {
-    const uint32 kept = inspection.kept >> 32 * which;
     const auto target = places(which);
     const Index corner = target.corner - out;
 #pragma unroll(Config::stages_points ? 1 : points_per_thread)
     for (int first = 0; first < live_slots; first += in_flight) {
-      const auto is_kept = [&](int i) { return kept & 1u << first + i; };
+      const auto is_kept = [&](int i) { return holds(inspection.kept, first + i, which); };
       Inputs inputs[in_flight];
 #pragma unroll
       for (int i = 0; i < in_flight; ++i)
