@@ -1,4 +1,4 @@
-"""A filter whose weights are all equal, as a `Stage`: devices sum those at one cost, whatever their width."""
+"""A filter whose weights are all equal, as a `Stage`, which devices can do by box sums."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -65,9 +65,7 @@ class Recording:
             else [*arguments, *self.trace.arrays[len(arguments) :]]
         )
         adapter = self._adapter(arrays)
-        given = (
-            {place: _readable(adapter, arrays, self.data, place) for place in self.data} if adapter else {}
-        )
+        given = self._readable(adapter, arrays) if adapter else {}
         in_place = [
             each if adapter and self._takes(adapter, each, step, given, outs) else None
             for each, step in zip(outs, self.results, strict=True)
@@ -77,20 +75,11 @@ class Recording:
             named = {f"x{place}": each for place, each in given.items()}
             named |= {f"y{place}": each for place, each in enumerate(in_place) if each is not None}
             results = self._run(launch, adapter, named)
-            for each in in_place:
-                if (
-                    library_of(each).name == "torch"
-                ):  # so that a backward pass which saved the old values says so
+            for each in in_place:  # a backward pass that saved the old values must say so
+                if library_of(each).name == "torch":
                     import_module("torch").autograd.graph.increment_version(each)
         else:
-            results = stepwise.evaluate(self.trace, self.results, arrays)
-            if sum(each is not None for each in outs) > 1:  # a result may be an argument, and that an out
-                results = [_copied(each) for each in results]
-        if any(
-            each is not None and _is_masked(result) and not _is_masked(each)
-            for each, result in zip(outs, results, strict=True)
-        ):
-            raise TypeError("out is a plain array, and would lose the result's mask; it takes a masked array")
+            results = self._step_by_step(arrays, outs)
         for place, each in enumerate(outs):
             if each is not None and results[place] is not each:
                 each[...], results[place] = results[place], each
@@ -99,9 +88,7 @@ class Recording:
     def explained(self, arrays: Sequence[Any]) -> str:
         """How it runs on these, which are the arguments and then the trace's other arrays."""
         adapter = self._adapter(arrays)
-        given = (
-            {place: _readable(adapter, arrays, self.data, place) for place in self.data} if adapter else {}
-        )
+        given = self._readable(adapter, arrays) if adapter else {}
         launch = self._launch(adapter, given, [None] * len(self.results)) if adapter else None
         return str(launch) if launch else f"\n  {_STEPWISE}, in the arrays' own library"
 
@@ -115,6 +102,17 @@ class Recording:
         if not own or not all(map(is_fusable, data)) or any(map(_is_recorded, weights)):
             return None
         return adapter_of(own[0])
+
+    def _readable(self, adapter: ArrayAdapter, arrays: Sequence[Any]) -> dict[int, Any]:
+        """The data by place. An array that the function did not get as an argument may be of another kind."""
+
+        def readable(array: Any) -> Any:
+            if adapter_of(array) is not adapter:
+                device = adapter.layout(arrays[self.data[0]]).device
+                return adapter.from_host(to_host("an operand", array), device)
+            return array if adapter.is_plain(array) else adapter.copy(array)
+
+        return {place: readable(arrays[place]) for place in self.data}
 
     def _launch(self, adapter: ArrayAdapter, arrays: Mapping[int, Any], outs: Sequence[Any]) -> Launch | None:
         every = *arrays.values(), *outs
@@ -172,6 +170,14 @@ class Recording:
         with adapter.graph_memory() as memory:
             (executor.in_graphs if self._launches is None else self._launches)[launch, memory] = None
             return launch(arrays, self._numbers, self.trace.filters, context)
+
+    def _step_by_step(self, arrays: Sequence[Any], outs: Sequence[Any]) -> list[Any]:
+        results = stepwise.evaluate(self.trace, self.results, arrays)
+        pairs = [(out, result) for out, result in zip(outs, results, strict=True) if out is not None]
+        if any(_is_masked(result) and not _is_masked(out) for out, result in pairs):
+            raise TypeError("out is a plain array, and would lose the result's mask; it takes a masked array")
+        # A result may be an argument, and that an out.
+        return [_copied(each) for each in results] if len(pairs) > 1 else results
 
     def _outs(self, out: Any) -> list[Any]:
         if out is None:
@@ -240,14 +246,6 @@ def _is_masked(array: Any) -> bool:
 
 def is_fusable(array: Any) -> bool:
     return adapter_of(array) is not None and not _is_masked(array) and not _is_recorded(array)
-
-
-def _readable(adapter: ArrayAdapter, arrays: Sequence[Any], data: Sequence[int], place: int) -> Any:
-    """An array that the function did not get as an argument may be of another kind."""
-    array = arrays[place]
-    if adapter_of(array) is not adapter:
-        return adapter.from_host(to_host("an operand", array), adapter.layout(arrays[data[0]]).device)
-    return array if adapter.is_plain(array) else adapter.copy(array)
 
 
 def _copied(array: Any) -> Any:
