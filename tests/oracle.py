@@ -27,8 +27,16 @@ def _pad(x, axis, widths, boundary, cval):
     return np.concatenate([left, x, right], axis)
 
 
+def _upsampled(x, axis, widths, up, between):
+    """`x` has one sample more at each end than `widths` need."""
+    (left, right), x = widths, np.moveaxis(x, axis, 0)
+    spread = np.full((len(x) * up, *x.shape[1:]), between, x.dtype)
+    spread[::up] = x
+    return np.moveaxis(spread[up - left % up : (len(x) - 2) * up + 1 + right % up], 0, axis)
+
+
 def sums(x, weights, *, op="correlate", axes=None, mode="same", pad=None, boundary="constant", cval=0,
-         stride=1, dilation=1, in_float64=False):  # fmt: skip
+         stride=1, dilation=1, up=1, between=0, in_float64=False):  # fmt: skip
     """The window sums, as long doubles or Python integers, and the filtered axes of the result.
 
     Long doubles are slow, NaN among them most of all, so a narrow result may have its sums `in_float64`.
@@ -48,14 +56,19 @@ def sums(x, weights, *, op="correlate", axes=None, mode="same", pad=None, bounda
 
     count = len(axes)
     strides, dilations = _each(stride, count), _each(dilation, count)
+    # An axis's zeros also run through the constant boundary of the others, so all are extended first.
+    pads, ups = [], _each(up, count)
     for index, axis in enumerate(axes):
-        extent = (weights.shape[axis] - 1) * dilations[index] + 1
+        extent, gap = (weights.shape[axis] - 1) * dilations[index] + 1, ups[index] - 1
         centre = extent // 2 if op == "correlate" else (extent - 1) // 2
-        by_mode = {"same": (centre, extent - 1 - centre), "valid": (0, 0), "full": (extent - 1, extent - 1)}
-        widths = (
+        by_mode = {"same": (centre, extent - 1 - centre + gap), "causal": (extent - 1, gap)}
+        by_mode |= {"valid": (0, 0), "full": (extent - 1, extent - 1)}
+        pads.append(
             by_mode[_each(mode, count)[index]] if pad is None else np.broadcast_to(pad, (count, 2))[index]
         )
-        x = _pad(x, axis, widths, _each(boundary, count)[index], cval)
+        x = _pad(x, axis, [n // ups[index] + bool(gap) for n in pads[-1]], _each(boundary, count)[index], cval)
+    for axis, widths, factor in zip(axes, pads, ups, strict=True):
+        x = _upsampled(x, axis, widths, factor, between) if factor > 1 else x
     dtype = np.result_type(x, weights)
     if in_float64 and dtype.kind != "O":
         x, weights = (a.astype(complex if a.dtype.kind == "c" else float) for a in (x, weights))
@@ -89,8 +102,8 @@ def reference(x, weights, *, nan="propagate", scale=1, bias=0, activation=None, 
             x, cval = np.asarray(x).astype(np.longdouble), window.pop("cval", 0)
             known = ~np.isnan(x)
             y, axes = sums(np.where(known, x, 0), weights, cval=np.nan_to_num(cval), **window)
-            used, _ = sums(known * 1.0, weights, cval=0.0 if np.isnan(cval) else 1.0, **window)
-            y = y / used * sums(np.ones(x.shape), weights, cval=1.0, **window)[0]
+            used, _ = sums(known * 1.0, weights, cval=0.0 if np.isnan(cval) else 1.0, between=1, **window)
+            y = y / used * sums(np.ones(x.shape), weights, cval=1.0, between=1, **window)[0]
         else:
             y, axes = sums(x, weights, **window)
         if not (np.ndim(scale) == np.ndim(bias) == 0 and scale == 1 and bias == 0):
@@ -100,7 +113,9 @@ def reference(x, weights, *, nan="propagate", scale=1, bias=0, activation=None, 
                     a.astype(np.longdouble) if a.dtype == object else a for a in (y, scale, bias)
                 )
             y = y * scale + bias
-        if activation:
+        if activation == "silu":
+            y = y.astype(_real(y)) / (1 + np.exp(-y.astype(_real(y))))
+        elif activation:
             y = np.abs(y) if activation == "abs" else np.where(y < 0, 0, y)
         for axis, size in zip(axes, _each(pool or 1, len(axes)), strict=True):
             if size > 1:
@@ -122,6 +137,8 @@ def magnitude(x, weights, **keywords):
         return np.where(np.isfinite(wide), np.abs(wide), 0)
 
     keywords = keywords | {name: size(keywords[name]) for name in ("scale", "bias") if name in keywords}
+    if keywords.get("activation") == "silu":  # whose slope is at most 1.1
+        keywords["activation"] = None
     if keywords.get("nan") == "omit":
         sizes = np.where(np.isnan(x), np.nan, size(x))
         return reference(sizes, size(weights), **keywords | {"cval": abs(keywords.get("cval", 0))})

@@ -10,7 +10,7 @@ from faltung._call.spec import Spec
 # What an operand is when a filter leaves it out.
 DEFAULT_OPERANDS = {"scale": 1, "bias": 0}
 _INTEGER_KEYWORDS = [
-    Options._fields.index(name) for name in ("axes", "pad", "stride", "dilation", "pool", "workers")
+    Options._fields.index(name) for name in ("axes", "pad", "stride", "dilation", "pool", "workers", "up")
 ]
 
 

@@ -38,6 +38,7 @@ class Options(NamedTuple):
     method: str = "auto"
     device: Any = None
     workers: int | None = None
+    up: Any = 1
     # The conventions of the libraries that the drop-ins stand in for:
     rounding: str = "saturate"  # see `Problem.rounding`
     crop: bool = False  # `pad` may be negative, and may leave no results

@@ -32,6 +32,7 @@ from faltung._core.planner import BidName
 
 # Keeps every position in a padded axis, and their products with a step, far inside 64 bits.
 _LONGEST_AXIS = 2**48
+_MODES = ("same", "valid", "full", "causal")
 
 _origins: LRUCache[Origin] = LRUCache(512)
 _NO_OPERANDS: dict[str, Any] = {}
@@ -161,7 +162,7 @@ def _spec(options: Options, x: Any, out: Any, factors: Sequence[Any], operands: 
 def _check_choices(options: Options) -> None:
     choice("op", options.op, ("correlate", "convolve"))
     choice("nan", options.nan, ("propagate", "omit"))
-    choice("activation", options.activation, (None, "relu", "abs"))
+    choice("activation", options.activation, (None, "relu", "abs", "silu"))
     choice("pool_op", options.pool_op, ("max", "mean"))
     if not isinstance(options.method, BidName):
         choice("method", options.method, ("auto", *FAMILIES))
@@ -197,43 +198,48 @@ def _place_weights(
 def _windows(lengths: Sequence[int], sizes: Sequence[int], options: Options) -> list[Axis]:
     count = len(lengths)
     positive = partial(integer, least=1)
-    modes = per_axis("mode", options.mode, count, partial(choice, allowed=("same", "valid", "full")))
+    modes = per_axis("mode", options.mode, count, partial(choice, allowed=_MODES))
     boundaries = per_axis("boundary", options.boundary, count, partial(choice, allowed=BOUNDARIES))
     strides = per_axis("stride", options.stride, count, positive)
     dilations = per_axis("dilation", options.dilation, count, positive)
+    ups = per_axis("up", options.up, count, positive)
     pools = per_axis("pool", 1 if options.pool is None else options.pool, count, positive)
     if options.pad is not None and set(modes) - {"same"}:
         raise ValueError(f"pad is {options.pad!r} and mode is {options.mode!r}; give one or the other")
     pads = None if options.pad is None else pad_pairs(options.pad, count, options.crop)
 
     windows = []
-    for index, (length, taps) in enumerate(zip(lengths, sizes, strict=True)):
+    for index, (length, taps, up) in enumerate(zip(lengths, sizes, ups, strict=True)):
         halo = (taps - 1) * dilations[index]
-        left, right = pads[index] if pads else _padding(modes[index], options.op, halo)
-        positions = length + left + right - halo
+        left, right = pads[index] if pads else _padding(modes[index], options.op, halo, up)
+        own = (length - 1) * up + 1
+        positions = own + left + right - halo
         cause = f"pad is {options.pad!r}" if pads else f"mode is {modes[index]!r}"
         if length == 0 and positions > 0:
             raise ValueError(f"x is empty along a filtered axis and {cause}; it takes at least one sample")
         if length > 0 and positions <= 0 and not options.crop:
             raise ValueError(
                 f"{cause}, which leaves no results: the weights span {halo + 1} samples along an axis where "
-                f"x has {length}; it takes more padding or smaller weights"
+                f"x has {own}; it takes more padding or smaller weights"
             )
-        if max(length + left + right, halo) > _LONGEST_AXIS:
+        if max(own + left + right, halo, up) > _LONGEST_AXIS:
             raise ValueError(
-                f"{cause} and dilation is {options.dilation!r}; a padded axis takes 2**48 samples"
+                f"{cause}, up is {options.up!r} and dilation is {options.dilation!r}; a padded axis takes "
+                "2**48 samples"
             )
         # Any longer stride gives the same single sum, and might not fit an index.
         stride = strides[index] if strides[index] < positions else max(positions, 1)
-        window = Axis(length, 0, taps, left, stride, dilations[index], boundaries[index], pools[index])
+        window = Axis(length, 0, taps, left, stride, dilations[index], boundaries[index], pools[index], up=up)
         windows.append(window.padded(right))
     return windows
 
 
-def _padding(mode: str, op: str, halo: int) -> tuple[int, int]:
+def _padding(mode: str, op: str, halo: int, up: int) -> tuple[int, int]:
+    if mode == "causal":
+        return halo, up - 1
     if mode == "same":
         left = (halo + 1) // 2 if op == "correlate" else halo // 2
-        return left, halo - left
+        return left, halo - left + up - 1
     return (halo, halo) if mode == "full" else (0, 0)
 
 
@@ -259,8 +265,10 @@ def _check_per_channel(argument: str, shape: tuple[int, ...], full: tuple[int, .
 def _result_dtype(spec: Spec, inputs: Sequence[str], out: Meta | None, options: Options) -> str:
     """`inputs` are the dtypes of x, and then of the other arrays."""
     x_dtype, is_complex = inputs[0], spec.is_complex(inputs)
-    if is_complex and spec.activation == "relu":
-        raise TypeError('activation is "relu", which needs real values; complex ones take None or "abs"')
+    if is_complex and spec.activation in ("relu", "silu"):
+        raise TypeError(
+            f'activation is "{spec.activation}", which needs real values; complex ones take None or "abs"'
+        )
     complex_result = is_complex and spec.activation != "abs"
     if complex_result and spec.pools_by("max"):
         raise TypeError('pool_op is "max", which needs real values; complex ones take "mean"')

@@ -41,6 +41,10 @@ class Spec(NamedTuple):
     def op(self) -> str:
         return "convolve" if self.flip else "correlate"
 
+    @property
+    def upsamples(self) -> bool:
+        return any(window.up > 1 for window in self.windows)
+
     def pools_by(self, pool_op: str) -> bool:
         return self.pool_op == pool_op and any(window.pool > 1 for window in self.windows)
 
@@ -50,7 +54,7 @@ class Spec(NamedTuple):
 
     def is_integral(self, inputs: Iterable[str]) -> bool:
         """Whether every step keeps to integers, for arrays of these dtypes."""
-        is_exact = self.nan == "propagate" and not self.pools_by("mean")
+        is_exact = self.nan == "propagate" and self.activation != "silu" and not self.pools_by("mean")
         return is_exact and self.cval.imag == self.cval.real % 1 == 0 and all(map(dtypes.is_integer, inputs))
 
     def check_out(self, shape: tuple[int, ...], dtype: str) -> None:

@@ -1,10 +1,14 @@
 """The windows along one axis. Whatever cuts a call into parts takes its arithmetic from here.
 
-sum[i] = sum over j < taps of v[j] * x[i*stride + j*dilation - left]
+u[n*up] = x[n], or what the boundary puts there; the other positions of u hold zeros
+sum[i] = sum over j < taps of v[j] * u[i*stride + j*dilation - left]
 out[o] = the pool of sum[i] for i in [o*pool, (o + 1)*pool)
+
+Strides, dilations, pads and spans count positions of u. Where `up` is 1, those are the samples.
 """
 
 from collections.abc import Iterable
+from math import gcd
 from typing import NamedTuple
 
 BOUNDARIES = ("constant", "reflect", "mirror", "nearest", "wrap")
@@ -26,10 +30,11 @@ class Axis(NamedTuple):
     tap_step: int = 0  # from one tap's weight to the next
     kernel_step: int = 0  # on a batch axis, from one kernel to the next; zero where they share one
     operand_steps: tuple[tuple[str, int], ...] = ()  # by name, of the operands that vary along a batch axis
+    up: int = 1  # positions from one sample to the next
 
     @property
     def extent(self) -> int:
-        """Samples from a window's first tap to its last."""
+        """Positions from a window's first tap to its last."""
         return (self.taps - 1) * self.dilation + 1
 
     @property
@@ -39,30 +44,51 @@ class Axis(NamedTuple):
 
     @property
     def hop(self) -> int:
-        """Samples from one result to the next."""
+        """Positions from one result to the next."""
         return self.stride * self.pool
 
     def span(self, sums: int) -> int:
-        """Samples under this many adjacent sums, halo included."""
+        """Positions under this many adjacent sums, halo included."""
         return (sums - 1) * self.stride + self.extent
 
-    def sums_within(self, samples: int) -> int:
+    def sums_within(self, positions: int) -> int:
         """The inverse of `span`."""
-        return max(0, (samples - self.extent) // self.stride + 1)
+        return max(0, (positions - self.extent) // self.stride + 1)
+
+    def samples_among(self, positions: int) -> int:
+        """The most that so many adjacent positions hold."""
+        return -(-positions // self.up)
+
+    @property
+    def positions(self) -> int:
+        """From the first sample of x to the last."""
+        return (self.length - 1) * self.up + 1
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """Where the samples under the windows begin and end, also beyond x. There is at least one."""
+        end = self.samples_among(self.span(self.sums) - self.left)
+        return min(self.samples_among(-self.left), end - 1), end
+
+    @property
+    def beyond(self) -> tuple[int, int]:
+        """How many of those the boundary makes, before x and after it."""
+        begin, end = self.reach
+        return max(-begin, 0), max(end - self.length, 0)
 
     @property
     def right(self) -> int:
-        """Samples that the last window needs from beyond the end; negative where it stops short."""
-        return self.span(self.sums) - self.left - self.length
+        """Positions that the last window needs from beyond the end; negative where it stops short."""
+        return self.span(self.sums) - self.left - self.positions
 
     @property
     def overhang(self) -> int:
-        """Samples that the windows need from beyond the two ends."""
+        """Positions that the windows need from beyond the two ends."""
         return max(0, self.left) + max(0, self.right)
 
     def padded(self, right: int) -> "Axis":
-        """With as many results as fit, if the boundary adds this many samples after the end."""
-        return self._replace(outputs=self.sums_within(self.left + self.length + right) // self.pool)
+        """With as many results as fit, if the boundary adds this many positions after the end."""
+        return self._replace(outputs=self.sums_within(self.left + self.positions + right) // self.pool)
 
     def slice(self, start: int, stop: int) -> "Axis":
         """With only these results, from the same samples."""
@@ -70,7 +96,40 @@ class Axis(NamedTuple):
 
     def over(self, start: int, stop: int) -> "Axis":
         """With the same results, from only these samples."""
-        return self._replace(length=stop - start, left=self.left + start)
+        return self._replace(length=stop - start, left=self.left + start * self.up)
+
+    @property
+    def period(self) -> int:
+        """Sums from one to the next that meets the samples with the same taps."""
+        return self.up // gcd(self.up, self.stride)
+
+    @property
+    def phases(self) -> int:
+        """Those of a period that occur."""
+        return min(self.period, self.sums)
+
+    def taps_of(self, index: int) -> range:
+        """The taps that lie on samples in this sum, and not on the zeros between them."""
+        common, before = gcd(self.up, self.dilation), self.left - index * self.stride
+        step = self.up // common
+        first = before // common * pow(self.dilation // common, -1, step) % step
+        return range(self.taps if before % common else first, self.taps, step)
+
+    def phase(self, first: int) -> tuple["Axis", range]:
+        """The sums from `first` on, a period apart, as windows on the samples alone; and their taps."""
+        taps, sums = self.taps_of(first), len(range(first, self.sums, self.period))
+        component = self._replace(
+            outputs=sums,
+            taps=len(taps),
+            left=(self.left - first * self.stride - taps.start * self.dilation) // self.up,
+            stride=self.period * self.stride // self.up if sums > 1 else 1,
+            dilation=taps.step * self.dilation // self.up,
+            pool=1,
+            out_step=self.out_step * self.period,
+            tap_step=self.tap_step * taps.step,
+            up=1,
+        )
+        return component, taps
 
     @property
     def unpooled(self) -> "Axis":
@@ -84,7 +143,8 @@ class Axis(NamedTuple):
     @property
     def is_batch(self) -> bool:
         """Whether result i comes from sample i alone."""
-        return self.taps == self.stride == self.pool == 1 and self.left == 0 and self.outputs <= self.length
+        is_single = self.taps == self.stride == self.pool == self.up == 1
+        return is_single and self.left == 0 and self.outputs <= self.length
 
     @property
     def is_bank(self) -> bool:

@@ -18,6 +18,9 @@ from faltung._core.problem import Problem, Values
 def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
     if not problem.separable:
         return
+    # What the first pass makes of cval, or of the weight on the zeros, would differ from phase to phase.
+    if problem.upsamples and (problem.omits_nan or not problem.zero_cval):
+        return
     chain = Chain(*_split(problem), device.slab_bytes)
 
     def best(part: Problem) -> Bid:

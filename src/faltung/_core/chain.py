@@ -29,7 +29,7 @@ class Link(NamedTuple):
     def divisible(self) -> bool:
         """Whether the second problem reads the intermediate in parts that do not overlap."""
         second = self.second
-        return second.taps == second.stride == 1 and second.left == 0 and second.sums == second.length
+        return second.unpooled.is_batch and second.sums == second.length
 
     def slice(self, start: int, size: int) -> "Link":
         """The link for `size` results from `start` on, or as many as there are."""

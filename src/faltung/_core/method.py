@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
-from faltung._core.problem import AnyProblem, Problem, Values
+from faltung._core.problem import AnyProblem, Values
 
 FAMILIES = ("direct", "separable", "fft")
 
@@ -40,8 +40,13 @@ class Bid(NamedTuple):
 class Solve(Protocol):
     """The planner, as a method made of others sees it."""
 
-    def __call__(self, problem: Problem, /) -> Sequence[Bid]:
+    def __call__(self, problem: AnyProblem, /) -> Sequence[Bid]:
         """The cheapest bid of each family that has one, cheapest first."""
+
+
+def cheapest(bids: Sequence[Bid], family: str) -> Bid:
+    """Of those that `Solve` gave, that of `family`. A part too thin to get one takes the best there is."""
+    return min(bids, key=lambda bid: bid.family != family)
 
 
 class Device(Protocol):

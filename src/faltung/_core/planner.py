@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-from faltung._core import axis_by_axis, box_as_stage, gradient_by_correlation, pool_after
+from faltung._core import axis_by_axis, box_as_stage, by_phase, gradient_by_correlation, pool_after
 from faltung._core.method import Bid, Device
-from faltung._core.problem import AnyProblem, Problem, WeightGradient
+from faltung._core.problem import AnyProblem, Problem, Upsampling, WeightGradient
 
 # Methods that work on any device, by handing smaller problems back to the planner.
 _COMPOSITES = (axis_by_axis.bids, box_as_stage.bids, pool_after.bids)
+_UPSAMPLING_COMPOSITES = (axis_by_axis.bids, by_phase.bids, pool_after.bids)
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,15 @@ class BidName:
 
 def bids(device: Device, problem: AnyProblem, shortlist: bool = False, hasty: bool = False) -> list[Bid]:
     """Every bid, cheapest first. If `hasty`, an unrivalled one comes alone."""
-    found = []
-    for bid in device.bids(problem, shortlist):
+    if isinstance(problem, WeightGradient) and problem.correlation.upsamples:
+        return list(by_phase.gradient_bids(problem, partial(solve, device)))
+    found, upsampling = [], Upsampling(problem) if isinstance(problem, Problem) and problem.upsamples else None
+    for bid in device.bids(upsampling or problem, shortlist):
         if hasty and bid.is_unrivalled:
             return [bid]
         found.append(bid)
     if isinstance(problem, Problem) and not problem.is_fused:
-        for composite in _COMPOSITES:
+        for composite in _UPSAMPLING_COMPOSITES if upsampling else _COMPOSITES:
             found.extend(composite(problem, device, partial(solve, device)))
     if isinstance(problem, WeightGradient):
         found.extend(gradient_by_correlation.bids(problem, partial(solve, device)))

@@ -11,7 +11,7 @@ import numpy as np
 from faltung._core.axis import Axis
 from faltung._core.chain import Chain
 from faltung._core.dtypes import real_of
-from faltung._core.method import Bid, Device, Program, Solve
+from faltung._core.method import Bid, Device, Program, Solve, cheapest
 from faltung._core.problem import Problem, Values
 
 # A window of at most this many sums along each axis, by the number of pooled axes, fits any tuned tile.
@@ -28,9 +28,11 @@ def early_pools(problem: Problem) -> list[tuple[int, ...]]:
     """The windows that the first pass may pool by. There are none if the pooling cannot be split."""
     if problem.pool == 1:
         return []
+    none = (1,) * len(problem.axes)
+    if problem.upsamples:  # a window's sums are of different phases
+        return [none]
     limit = _FITS_A_TILE.get(sum(axis.pool > 1 for axis in problem.axes), _FITS_ANY_TILE)
     most = tuple(max(n for n in range(1, limit + 1) if axis.pool % n == 0) for axis in problem.axes)
-    none = (1,) * len(most)
     whole = tuple(axis.pool for axis in problem.axes)
     # With one tap, leaving all of the pooling for later would be the same problem again.
     return [
@@ -40,13 +42,13 @@ def early_pools(problem: Problem) -> list[tuple[int, ...]]:
 
 def _offers(problem: Problem, chain: Chain, solve: Solve) -> Iterator[Bid]:
     typical = chain.typical
-    pooling = _cheapest(solve, typical.second, "direct")
+    pooling = cheapest(solve(typical.second), "direct")
     identity = Values((np.ones(1, typical.second.weight_dtype),))
 
     @cache
     def by_slab(family: str) -> list[tuple[Bid, Bid]]:
         return [
-            (_cheapest(solve, slab.first, family), _cheapest(solve, slab.second, "direct"))
+            (cheapest(solve(slab.first), family), cheapest(solve(slab.second), "direct"))
             for slab in chain.slabs
         ]
 
@@ -62,11 +64,6 @@ def _offers(problem: Problem, chain: Chain, solve: Solve) -> Iterator[Bid]:
             partial(bind, first.family),
             first.passes + pooling.passes,
         )
-
-
-def _cheapest(solve: Solve, problem: Problem, family: str) -> Bid:
-    """The bid of `family`; a last slab too thin to get one takes the best there is."""
-    return min(solve(problem), key=lambda bid: bid.family != family)
 
 
 def _split(problem: Problem, early: tuple[int, ...]) -> tuple[Problem, Problem]:

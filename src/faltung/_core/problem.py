@@ -110,6 +110,10 @@ class Problem(NamedTuple):
         return prod(axis.pool for axis in self.axes)
 
     @property
+    def upsamples(self) -> bool:
+        return any(axis.up > 1 for axis in self.axes)
+
+    @property
     def kernels(self) -> int:
         """How many different kernels the weights hold."""
         return prod(axis.outputs for axis in self.axes if axis.kernel_step)
@@ -133,6 +137,13 @@ class Problem(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Upsampling:
+    """How a device is offered a problem with `up`. So its methods for a bare `Problem` never meet one."""
+
+    correlation: Problem
+
+
+@dataclass(frozen=True)
 class WeightGradient:
     """Each tap's samples in "x", summed against "g", which is not conjugated.
 
@@ -149,7 +160,7 @@ class Unpool:
     pooling: Problem
 
 
-AnyProblem: TypeAlias = Problem | WeightGradient | Unpool | Stage
+AnyProblem: TypeAlias = Problem | Upsampling | WeightGradient | Unpool | Stage
 
 # The relative error that "wrap" forgives, so that a sum of thirds does not truncate to the integer below.
 SNAP = {"float32": 2.0**-19, "float64": 2.0**-46}

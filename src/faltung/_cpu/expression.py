@@ -126,7 +126,7 @@ _ON_PARTS: dict[str, Callable[..., Parts]] = {
     "relu": lambda value: [(value[0] < 0).select(0, value[0])],
     "multiply_add": multiply_add,
     "mask_nan": _mask_nan,
-    "renormalize": lambda sums: [sums[0] / sums[1]],
+    "renormalize": lambda sums, on_zeros=(): [sums[0] / sum(on_zeros, sums[1])],
     "where": lambda condition, value, other: [condition[0].select(value[0], other[0])],
 }
 # NumPy's own loops do the rest.

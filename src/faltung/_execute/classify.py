@@ -131,7 +131,7 @@ class Classified:
         else:
             dense = outer(self._stated_factors()) if len(self.weights) > 1 else self._oriented(0)
             weights = (flat := narrowed(dense, dtype, problem.taps),)
-            if not problem.finite_weights and not dtypes.is_complex(dtype):
+            if not (problem.finite_weights or dtypes.is_complex(dtype) or problem.upsamples):
                 _keep_only_nan(flat.reshape(-1, problem.taps))
         operands: Any = self.operands and {name: self._packed(each) for name, each in self.operands.items()}
         return Values(weights, self._cval, operands)

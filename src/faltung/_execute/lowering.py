@@ -151,7 +151,10 @@ def _epilogue(spec: Spec, acc_dtype: str, has_operands: bool) -> Expression | No
     if has_operands:
         scale, bias = (Expression(name, operand_dtype(spec, acc_dtype)) for name in ("scale", "bias"))
         value = applied("multiply_add", scale, value, bias)
-    if spec.activation:
+    if spec.activation == "silu":
+        decay = applied("exp", applied("negative", value))
+        value = applied("divide", value, applied("add", literal(1, value.dtype), decay))
+    elif spec.activation:
         value = applied(spec.activation, value)
     return value if value.arguments else None
 

@@ -56,6 +56,8 @@ def _for_device_weights(filter: Filter, x: Layout, upload: Upload) -> Rewrite | 
     factors, spec = filter.weights, filter.spec
     if not any(map(on_device, factors)):
         return None
+    if spec.nan == "omit" and spec.upsamples:  # the host adds up the weight on the zeros, phase by phase
+        return lambda f: Filter(spec, tuple(to_host("weights", factor) for factor in f.weights), f.operands)
     common = common_dtype(map(dtype_of, factors))
     if any(not on_device(factor) or dtype_of(factor) != common for factor in factors):
         return lambda f: Filter(spec, tuple(upload(factor, common) for factor in f.weights), f.operands)

@@ -24,6 +24,7 @@ def correlate(
     cval: complex = 0,
     stride: Integers = 1,
     dilation: Integers = 1,
+    up: Integers = 1,
     nan: str = "propagate",
     scale: Any = 1,
     bias: Any = 0,
@@ -49,8 +50,9 @@ def correlate(
         given. With more, they align with `x` from the right and broadcast: a kernel per channel, or a bank.
     axes : int or sequence of int, optional
         The axes to filter; the others are batch axes. Required unless ``weights.ndim == x.ndim``.
-    mode : {"same", "valid", "full"}, or one for each axis, optional
-        N, N-K+1 or N+K-1 results before `stride`, for weights that span K samples.
+    mode : {"same", "valid", "full", "causal"}, or one for each axis, optional
+        N, N-K+1, N+K-1 or N results before `stride`, for weights that span K samples. A "causal" result
+        depends on no later sample than its own.
     pad : int, (left, right), or a pair for each axis, optional
         Instead of `mode`: how many samples to add on each side.
     boundary : {"constant", "reflect", "mirror", "nearest", "wrap"}, or one for each axis, optional
@@ -59,12 +61,15 @@ def correlate(
         What lies outside `x` under boundary "constant".
     stride, dilation : int or sequence of int, optional
         The distance between windows, and between taps.
+    up : int or sequence of int, optional
+        Up-samples: once `x` is extended, ``up - 1`` zeros go between its samples, and the other keywords
+        count them too. "same" and "causal" then give ``N*up`` results. The zeros take no memory or time.
     nan : {"propagate", "omit"}, optional
         "omit" gives NaN samples no weight, and rescales each result by the share of the weights it used.
     scale, bias : scalar, or array of x's rank with length 1 on the filtered axes, optional
         Each sum becomes ``sum * scale + bias``.
-    activation : {None, "relu", "abs"}, optional
-        Applied after `bias`.
+    activation : {None, "relu", "abs", "silu"}, optional
+        Applied after `bias`. "silu" is ``v / (1 + exp(-v))``.
     pool : int or sequence of int, optional
         The size of non-overlapping windows, which are pooled last. A ragged end is dropped.
     pool_op : {"max", "mean"}, optional
@@ -101,7 +106,7 @@ def correlate(
     # The fields of `Options`, in a plain tuple: making the named one would show in a small call.
     options = (
         "correlate", axes, mode, pad, boundary, cval, stride, dilation, nan,
-        activation, pool, pool_op, dtype, method, device, workers,
+        activation, pool, pool_op, dtype, method, device, workers, up,
     )  # fmt: skip
     return run(x, out, options, weights, scale, bias)
 
@@ -118,6 +123,7 @@ def convolve(
     cval: complex = 0,
     stride: Integers = 1,
     dilation: Integers = 1,
+    up: Integers = 1,
     nan: str = "propagate",
     scale: Any = 1,
     bias: Any = 0,
@@ -138,10 +144,12 @@ def convolve(
     --------
     >>> faltung.convolve([1.0, 2.0, 4.0], [1.0, 10.0], mode="full")
     array([ 1., 12., 24., 40.])
+    >>> faltung.convolve([2.0, 4.0, 8.0], [0.5, 1.0, 0.5], up=2, boundary="nearest")
+    array([2., 3., 4., 6., 8., 8.])
     """
     options = (
         "convolve", axes, mode, pad, boundary, cval, stride, dilation, nan,
-        activation, pool, pool_op, dtype, method, device, workers,
+        activation, pool, pool_op, dtype, method, device, workers, up,
     )  # fmt: skip
     return run(x, out, options, weights, scale, bias)
 

@@ -111,7 +111,7 @@ class Lowering:
     def _sums(self, name: str, filter: Filter, classified: Classified, structure: Structure) -> Sums | None:
         spec, traits = filter.spec, classified.traits
         taps = [window.taps for window in spec.windows]
-        is_plain = all(window.stride == window.dilation == window.pool == 1 for window in spec.windows)
+        is_plain = all(each.stride == each.dilation == each.pool == each.up == 1 for each in spec.windows)
         is_plain &= (
             traits.acc_dtype in _REAL_SUMS and not dtypes.is_complex(spec.dtype) and traits.finite_weights
         )

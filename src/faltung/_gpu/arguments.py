@@ -117,7 +117,7 @@ class Arguments:
         self._values, self._card = values, card
         self._uploads: list[Constant] = []
         index = index_dtype(problem)
-        axes = np.array([(*a[:6], BOUNDARIES.index(a.boundary), *a[7:-1]) for a in problem.axes], index)
+        axes = np.array([(*a[:6], BOUNDARIES.index(a.boundary), *a[7:12]) for a in problem.axes], index)
         cval = np.array([values.cval]).astype(problem.acc_dtype)
         safe = np.array([_is_safe(problem, values, skips_zeros)], np.int32)
         members = [cval, safe, axes]

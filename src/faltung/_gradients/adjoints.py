@@ -35,7 +35,6 @@ def in_x(framework: Framework, sums: Filter, g: Any, x_shape: Sequence[int]) -> 
     if strided and polyphase.applies(sums):
         gradient = polyphase.adjoint(framework, sums.replace(dtype=backwards.dtype), g, reaches, x_shape)
     else:
-        g = framework.spread(g, [window.stride for window in spec.windows]) if strided else g
         gradient = framework.filter(Filter(backwards, sums.weights, sums.operands), g)
     for axis in folded:
         gradient = _folded(framework, gradient, axis, spec.windows[axis], *reaches[axis])
@@ -53,22 +52,23 @@ def _widened(spec: Spec) -> Spec:
 
 @memoized
 def _backwards(spec: Spec) -> tuple[Spec, polyphase.Reaches, list[int]]:
-    """The adjoint with a stride of 1, the positions that it gives, and the axes where those pass x's ends."""
+    """The adjoint, in which stride and `up` trade places; the samples it gives; the axes where they pass x."""
     reaches, windows = {axis: _reach(spec.windows[axis]) for axis in spec.axes}, list(spec.windows)
     folded = [axis for axis, reach in reaches.items() if reach != (0, windows[axis].length)]
     for axis, (begin, end) in reaches.items():
         window = windows[axis]
-        length, left = (window.outputs - 1) * window.stride + 1, window.extent - 1 - window.left - begin
-        windows[axis] = Axis(length, end - begin, window.taps, left, dilation=window.dilation)
+        left = window.extent - 1 - window.left - begin * window.up
+        windows[axis] = Axis(
+            window.outputs, end - begin, window.taps, left, window.up, window.dilation, up=window.stride
+        )
     adjoint = spec._replace(windows=tuple(windows), flip=not spec.flip, conjugate=not spec.conjugate, cval=0)
     return _widened(adjoint) if folded else adjoint, reaches, folded
 
 
 def _reach(window: Axis) -> tuple[int, int]:
-    """The positions whose gradient reaches x."""
-    if window.boundary == "constant":
-        return 0, window.length
-    return -max(window.left, 0), window.length + max(window.right, 0)
+    """The samples whose gradient reaches x."""
+    before, after = (0, 0) if window.boundary == "constant" else window.beyond
+    return -before, window.length + after
 
 
 def _folded(framework: Framework, padded: Any, axis: int, window: Axis, begin: int, end: int) -> Any:

@@ -23,7 +23,7 @@ def vjp(framework: Framework, filter: Filter, sums: Filter, x: Any, g: Any) -> A
     """From the gradient of the result to that of z: the sums, as scale and bias leave them."""
     spec, z = filter.spec, _z(framework, filter, sums, x)
     # Where no compiler fuses the steps below, a device may have one kernel for them.
-    is_eager = spec.pools_by("max") and spec.activation != "abs" and framework.is_unrecorded(z, g)
+    is_eager = spec.pools_by("max") and spec.activation in (None, "relu") and framework.is_unrecorded(z, g)
     if is_eager and auxiliary.unpool(spec, z, g):
         return z
     return _Linearized(framework, spec, sums.spec.dtype, z).vjp(g)
@@ -54,6 +54,10 @@ class _Linearized:
         if activation == "abs":
             size = abs(z)
             self._slope, z = self._in_windows(z / where(size > 0, size, 1)), size
+        elif activation == "silu":
+            decay = framework.xp.exp(where(z < 0, z, -z))  # which cannot overflow
+            gate, rest = (where(side, decay, 1) / (1 + decay) for side in (z < 0, z >= 0))
+            self._slope, z = self._in_windows(gate * (1 + z * rest)), z * gate
         if spec.pools_by("max"):
             # Not the call's own result: another tile or type may have rounded that differently.
             top = self._by_result(self._pooled(z, "max"))

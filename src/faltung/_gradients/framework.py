@@ -23,7 +23,7 @@ class GradientSpec(NamedTuple):
 class Framework(Protocol):
     """Operations that the framework records, so that it can differentiate, batch and compile them."""
 
-    xp: Any  # the module with `where`, `flip`, `moveaxis`, `concatenate` and `broadcast_to`
+    xp: Any  # the module with `where`, `exp`, `flip`, `moveaxis`, `concatenate` and `broadcast_to`
 
     def filter(self, filter: Filter, x: Any) -> Any: ...
 
@@ -37,9 +37,6 @@ class Framework(Protocol):
 
     def memory_order(self, array: Any) -> tuple[int, ...]:
         """The array's axes as it stores them, outermost first."""
-
-    def spread(self, array: Any, distances: Sequence[int]) -> Any:
-        """The elements moved that far apart along each axis, with zeros between them."""
 
     def add_at(self, array: Any, index: tuple[slice, ...], values: Any) -> Any:
         """The array with `values` added to a part of it. The original may be changed."""

@@ -27,9 +27,10 @@ class _Phases(NamedTuple):
 
 
 def applies(sums: Filter) -> bool:
-    """Under a stride and a dilation together, the phases would each need a window of their own."""
+    """Under a stride with a dilation or `up`, the phases would each need a window of their own."""
     strided = [window for window in sums.spec.windows if window.stride > 1]
-    return len(sums.weights) == 1 and bool(strided) and all(window.dilation == 1 for window in strided)
+    is_plain = len(sums.weights) == 1 and not sums.spec.upsamples
+    return is_plain and bool(strided) and all(window.dilation == 1 for window in strided)
 
 
 def adjoint(framework: Framework, sums: Filter, g: Any, reaches: Reaches, x_shape: Sequence[int]) -> Any:

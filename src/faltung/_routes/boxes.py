@@ -73,7 +73,7 @@ def subproblem(filter: Filter, x_shape: Shape, box: Box) -> Subproblem:
 
 def _cut(window: Axis) -> tuple[Axis, tuple[slice, ...]]:
     """The window over just the samples that it needs, and where those lie."""
-    length, begin, end = window.length, -window.left, window.length + window.right
+    length, (begin, end) = window.length, window.reach
     if window.boundary == "wrap":
         if end - begin < length:
             start, stop = begin % length, begin % length + end - begin
@@ -110,7 +110,7 @@ def samples_under(spec: Spec, x_shape: Shape, box_shape: Shape) -> Shape:
     """The shape of the samples that a box away from the ends of x reads."""
     added = len(box_shape) - len(x_shape)
     along = zip(x_shape, spec.windows[added:], box_shape[added:], strict=True)
-    return tuple(min(length, window.span(results * window.pool)) for length, window, results in along)
+    return tuple(min(length, each.samples_among(each.span(count * each.pool))) for length, each, count in along)
 
 
 def box_shape(

@@ -100,9 +100,6 @@ class _Jax:
     def memory_order(self, array: Any) -> tuple[int, ...]:
         return tuple(range(array.ndim))
 
-    def spread(self, array: Any, distances: Sequence[int]) -> Any:
-        return jax.lax.pad(array, np.zeros((), array.dtype), [(0, 0, each - 1) for each in distances])
-
     def add_at(self, array: Any, index: tuple[slice, ...], values: Any) -> Any:
         return array.at[index].add(values)
 

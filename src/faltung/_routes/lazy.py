@@ -1,6 +1,6 @@
 """Dask arrays: a graph in which each chunk, with halos from Dask's overlap, gives one box of results.
 
-A result belongs to the chunk that holds its anchor, the sample that it lies over in mode "same". So a call
+A result belongs to the chunk that holds its anchor, the position that it lies over in mode "same". So a call
 that keeps the shape keeps the chunks, and stride and pool need no chunk of any particular length.
 """
 
@@ -110,7 +110,7 @@ def _filter_chunk(samples: Any, job: _Job, block_id: Shape) -> Any:
 def _unwrapped(x: Any, axis: int, window: Axis) -> tuple[Any, Axis, Shape]:
     """x with what wraps round joined to its ends, its window then, and the chunk edges that x came with."""
     edges = _edges(x.chunks[axis])
-    left, right = max(window.left, 0), max(window.right, 0)
+    left, right = window.beyond
     if window.boundary != "wrap" or left == right == 0:
         return x, window, edges
     if len(edges) == 2 or max(left, right) > window.length:
@@ -124,12 +124,12 @@ def _unwrapped(x: Any, axis: int, window: Axis) -> tuple[Any, Axis, Shape]:
 
 def _cut(window: Axis, anchor: int, edges: Shape) -> _Cut:
     """Keeps the chunk edges that leave each chunk a result, and enough samples for its neighbour's halo."""
-    depth = anchor, window.span(window.pool) - 1 - anchor
-    reflected = max(window.left, window.right) + 1 if window.boundary in ("reflect", "mirror") else 1
+    depth = anchor // window.up, window.samples_among(window.span(window.pool) - 1 - anchor)
+    reflected = max(window.beyond) + 1 if window.boundary in ("reflect", "mirror") else 1
     least = max(*depth, reflected, 1)
     kept, results = [0], [0]
     for edge in edges[1:-1]:
-        before = -(-(edge + window.left - anchor) // window.hop)
+        before = -(-(edge * window.up + window.left - anchor) // window.hop)
         if kept[-1] + least <= edge <= edges[-1] - least and results[-1] < before < window.outputs:
             kept.append(edge)
             results.append(before)

@@ -131,7 +131,7 @@ def _decoded_bytes(spec: Spec, x: Any, rolling: int, samples: Shape) -> float:
         zip(samples, x.shape, x.chunks, windows, strict=True)
     ):
         if count < length:
-            own = count - (window.extent - 1)
+            own = count - window.samples_among(window.extent - 1)
             neighbours = 2 * chunk if window.taps > 1 and axis != rolling else 0
             count = min(length, max(own, chunk) + neighbours)
         total *= count

@@ -91,6 +91,11 @@ DEVICE Real renormalize(Complex<Real> sum) {
   return quotient(sum.re, sum.im);
 }
 
+template <class Real>
+DEVICE Real renormalize(Complex<Real> sum, Real on_zeros) {
+  return quotient(sum.re, sum.im + on_zeros);
+}
+
 // ---- NumPy's functions ----
 
 // Integers wrap round, so they are computed without a sign.

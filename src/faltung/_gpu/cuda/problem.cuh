@@ -18,7 +18,7 @@ constexpr int rank = Config::rank;
 
 enum Boundary { constant, reflect, mirror, nearest, wrap };
 
-// The planner's `Axis`, field for field, but for the operands' steps.
+// The planner's `Axis`, field for field, but for the operands' steps and `up`.
 struct Axis {
   Index length, outputs, taps, left, stride, dilation, boundary, pool;
   Index x_step, out_step, tap_step, kernel_step;

@@ -67,12 +67,6 @@ class _Torch:
         steps = array.stride()
         return tuple(sorted(range(array.ndim), key=lambda axis: -steps[axis]))
 
-    def spread(self, array: Any, distances: Sequence[int]) -> Any:
-        shape = [(length - 1) * distance + 1 for length, distance in zip(array.shape, distances, strict=True)]
-        spread = array.new_zeros(shape)
-        spread[tuple(slice(None, None, distance) for distance in distances)] = array
-        return spread
-
     def add_at(self, array: Any, index: tuple[slice, ...], values: Any) -> Any:
         array[index].add_(values)
         return array

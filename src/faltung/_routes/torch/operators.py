@@ -25,9 +25,9 @@ from faltung._execute.lowering import memory_order
 from faltung._gradients.framework import GradientSpec
 from faltung._routes.torch import eager
 
-# Programs exported by version 0.1.0 hold a list in place of an object, which begins with this many options.
-_LISTED_OPTIONS = 18
-_PER_WINDOW = ("boundary", "stride", "dilation", "pool")
+# Programs exported by version 0.1.0 hold a list in place of an object, which begins with these options.
+_LISTED_OPTIONS = (*Options._fields[: Options._fields.index("up")], "rounding", "crop")
+_PER_WINDOW = ("boundary", "stride", "dilation", "pool", "up")
 
 
 def filter(filter: Filter, x: torch.Tensor) -> Any:
@@ -84,8 +84,8 @@ def encoded(fields: Sequence[Any], numbers: Sequence[Any]) -> str:
 @lru_cache(maxsize=1024)
 def _decoded(text: str) -> tuple[Options, tuple[Any, ...]]:
     fields, numbers = json.loads(text, object_hook=lambda each: complex(**each) if "imag" in each else each)
-    options = Options(**fields) if isinstance(fields, dict) else Options(*fields[:_LISTED_OPTIONS])
-    return options.frozen(), constant("text", numbers)
+    named = fields if isinstance(fields, dict) else dict(zip(_LISTED_OPTIONS, fields, strict=False))
+    return Options(**named).frozen(), constant("text", numbers)
 
 
 def filter_of(x: torch.Tensor, weights: Sequence[torch.Tensor], scale: Any, bias: Any, text: str) -> Filter:
