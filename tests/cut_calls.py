@@ -9,14 +9,17 @@ from faltung._call.options import Options
 from faltung._call.resolve import resolve
 from faltung._core.axis import BOUNDARIES
 
-# Each of these compiles a kernel, so there are few: (taps, stride, dilation, pool).
+# Each of these compiles a kernel, so there are few: (taps, stride, dilation, pool, up).
 WINDOWS = [
-    ((4,), 1, 1, None),
-    ((7,), 3, 2, None),
-    ((2,), 2, 1, 3),
-    ((1,), 5, 1, None),
-    ((3, 4), 1, 1, None),
-    ((2, 5), (2, 1), 1, (1, 2)),
+    ((4,), 1, 1, None, 1),
+    ((7,), 3, 2, None, 1),
+    ((2,), 2, 1, 3, 1),
+    ((1,), 5, 1, None, 1),
+    ((3, 4), 1, 1, None, 1),
+    ((2, 5), (2, 1), 1, (1, 2), 1),
+    ((7,), 2, 1, None, 3),
+    ((2,), 3, 2, 2, 5),
+    ((3, 4), (1, 3), 1, None, (4, 2)),
 ]
 
 
@@ -24,20 +27,20 @@ WINDOWS = [
 def calls(draw):
     """x, weights and the keywords of `correlate`, with `op`. The call has at least one result."""
     rng = np.random.default_rng(draw(st.integers(0, 99)))
-    taps, stride, dilation, pool = draw(st.sampled_from(WINDOWS))
+    taps, stride, dilation, pool, up = draw(st.sampled_from(WINDOWS))
     count = len(taps)
 
     def each(values):
         return tuple(draw(values) for _ in taps)
 
-    keywords = {"stride": stride, "dilation": dilation, "pool": pool, "axes": tuple(range(-count, 0))}
+    keywords = {"stride": stride, "dilation": dilation, "pool": pool, "up": up, "axes": tuple(range(-count, 0))}
     keywords |= {
         "op": draw(st.sampled_from(["correlate", "convolve"])),
         "cval": draw(st.sampled_from([0, 2.5])),
     }
     keywords["boundary"] = each(st.sampled_from(BOUNDARIES))
     if draw(st.booleans()):
-        keywords["mode"] = each(st.sampled_from(["same", "valid", "full"]))
+        keywords["mode"] = each(st.sampled_from(["same", "valid", "full", "causal"]))
     else:
         keywords["pad"] = each(st.tuples(st.integers(0, 25), st.integers(0, 25)))
     channels, kernels = draw(st.sampled_from([((), ()), ((), ()), ((3,), ()), ((3,), (3,)), ((), (3,))]))

@@ -15,8 +15,8 @@ def by_definition(part, x):
     """A subproblem's results from the oracle, which takes no negative pad: pad further, then crop."""
     spec, (weights,), samples = part.filter.spec, part.filter.weights, part.read(x)
     windows = [spec.windows[axis] for axis in spec.axes]
-    each = {name: tuple(getattr(one, name) for one in windows) for name in ("boundary", "dilation", "pool")}
-    pool, pads = each.pop("pool"), np.maximum([(one.left, one.right) for one in windows], 0)
+    each = {name: tuple(getattr(one, name) for one in windows) for name in ("boundary", "dilation", "up")}
+    pool, pads = [one.pool for one in windows], np.maximum([(one.left, one.right) for one in windows], 0)
     axes = tuple(axis - len(spec.windows) for axis in spec.axes)
     sums, axes = oracle.sums(samples, weights, op=spec.op, axes=axes, cval=spec.cval, pad=pads, **each)
     for axis, window in zip(axes, windows, strict=True):

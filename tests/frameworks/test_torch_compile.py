@@ -31,7 +31,7 @@ def leaves(name, device):
 
 
 @pytest.mark.parametrize(
-    "name", ["stride and dilation", "depthwise, relu and max", "long factors", "complex"]
+    "name", ["stride and dilation", "depthwise, relu and max", "long factors", "complex", "up and stride"]
 )
 def test_native_calls(device, name):
     assert_compiles_whole(CALLS[name].__call__, leaves(name, device))

@@ -20,7 +20,7 @@ def test_gradcheck_in_both_modes(device, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["cval", "stride and dilation", "strided bank", "bank", "depthwise, relu and max", "complex"]
+    "name", ["cval", "stride and dilation", "strided bank", "bank", "depthwise, relu and max", "complex", "up and silu"]
 )
 def test_second_derivatives(device, name):
     inputs = leaves(CALLS[name].inputs(), device)
@@ -109,13 +109,15 @@ def test_an_empty_batch_has_zero_gradients(device):
     assert x.grad.shape == (0, 5) and weights.grad.tolist() == [0, 0, 0]
 
 
-def test_omitting_nan(device, rng):
+@pytest.mark.parametrize("up", [1, (3, 2)])
+def test_omitting_nan(device, rng, up):
     holes = torch.tensor(rng.random((4, 5)) < 0.3, device=device)
     inputs = leaves([rng.standard_normal((4, 5)), 1 + rng.random((2, 3))], device)
     holes[:2, :3] = True  # a whole window
 
     def call(x, weights):
-        y = faltung.correlate(x.masked_fill(holes, np.nan), weights, nan="omit", cval=np.nan, pool=(1, 2))
+        holed = x.masked_fill(holes, np.nan)
+        y = faltung.correlate(holed, weights, up=up, nan="omit", cval=np.nan, pool=(1, 2))
         return y.nan_to_num(7.0)
 
     with torch.no_grad():
