@@ -7,7 +7,7 @@ out[o] = the pool of sum[i] for i in [o*pool, (o + 1)*pool)
 Strides, dilations, pads and spans count positions of u. Where `up` is 1, those are the samples.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import gcd
 from typing import NamedTuple
 
@@ -188,3 +188,16 @@ def packed_steps(shape: Iterable[int]) -> list[int]:
     for length in reversed(list(shape)):
         steps.insert(0, steps[0] * length)
     return steps[1:]
+
+
+def weight_shape(axes: Sequence[Axis]) -> list[int]:
+    """Kernels along each axis, then taps along each."""
+    return [axis.outputs if axis.kernel_step else 1 for axis in axes] + [axis.taps for axis in axes]
+
+
+def with_packed_weights(axes: Sequence[Axis]) -> tuple[Axis, ...]:
+    steps = packed_steps(weight_shape(axes))
+    return tuple(
+        axis._replace(kernel_step=axis.kernel_step and kernel_step, tap_step=tap_step * (axis.taps > 1))
+        for axis, kernel_step, tap_step in zip(axes, steps, steps[len(axes) :], strict=False)
+    )

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung._core.axis import Axis, packed_steps, simplified
+from faltung._core.axis import Axis, packed_steps, simplified, with_packed_weights
 from faltung._core.dtypes import ITEMSIZE, real_of
 from faltung._core.expression import Expression, applied, nodes, substituted
 from faltung._core.method import Addresses, Bid, Context, Device, Program, Solve, cheapest
@@ -25,6 +25,7 @@ from faltung._core.problem import ALIGNMENT, Buffer, Problem, Values, WeightGrad
 
 # The operand that tells `renormalize` of the weight that falls between the samples.
 _ON_ZEROS = "on_zeros"
+_PHASES_COMPARED = 256  # along each axis, in search of the one with most taps
 
 
 class _Phase(NamedTuple):
@@ -57,7 +58,7 @@ def _fullest(problem: Problem) -> _Phase:
     """The phase that a bid is priced by. The others are planned only if it wins."""
 
     def most_taps(axis: Axis) -> int:
-        return max(range(min(axis.phases, axis.taps + 1)), key=lambda first: len(axis.taps_of(first)))
+        return max(range(min(axis.phases, _PHASES_COMPARED)), key=lambda first: len(axis.taps_of(first)))
 
     return _phase(problem, list(map(most_taps, problem.axes)))
 
@@ -135,7 +136,7 @@ def _counting_zeros(problem: Problem) -> Expression:
 
 def weight_on_zeros(problem: Problem, values: Values) -> NDArray[Any]:
     """By kernel, and by phase along each axis. To `nan="omit"`, the zeros are samples that are present."""
-    sums = _kernels(problem, values).astype(np.float64)
+    sums = host_kernels(problem, values).astype(np.float64)
     for place, axis in enumerate(problem.axes, 1):
         # The last is for the taps that no result puts on a sample.
         groups = np.full(axis.taps, axis.phases)
@@ -155,7 +156,7 @@ def weight_on_zeros(problem: Problem, values: Values) -> NDArray[Any]:
     return others.reshape(sums.shape)[wanted].astype(real_of(problem.acc_dtype))
 
 
-def _kernels(problem: Problem, values: Values) -> NDArray[Any]:
+def host_kernels(problem: Problem, values: Values) -> NDArray[Any]:
     """Host weights by kernel, and then by tap along each axis."""
     weights: Any = values.weights
     dense = reduce(np.multiply.outer, weights).ravel()[: problem.kernels_spanned * problem.taps]
@@ -171,7 +172,7 @@ def _weights(problem: Problem, phase: _Phase, values: Values) -> tuple[Buffer, .
         return (given[0] + phase.weight_skip * ITEMSIZE[problem.weight_dtype],)
     picks = [slice(taps.start, None, taps.step) for taps in phase.taps]
     if not problem.separable:
-        return (_kernels(problem, values)[(slice(None), *picks)].flatten(),)
+        return (host_kernels(problem, values)[(slice(None), *picks)].flatten(),)
     picks = [pick for pick, axis in zip(picks, problem.axes, strict=True) if axis.taps > 1]
     factors = [factor[pick].copy() for factor, pick in zip(given, picks, strict=True)]
     *kept, last = [factor for factor in factors if factor.size > 1] or [np.ones(1, problem.weight_dtype)]
@@ -218,17 +219,8 @@ def gradient_bids(gradient: WeightGradient, solve: Solve) -> Iterator[Bid]:
         )
 
 
-def _packed(axes: Sequence[Axis]) -> list[Axis]:
-    """With the steps of weights that are contiguous, kernels first."""
-    steps = packed_steps([*(a.outputs if a.kernel_step else 1 for a in axes), *(a.taps for a in axes)])
-    return [
-        axis._replace(kernel_step=axis.kernel_step and kernel_step, tap_step=tap_step)
-        for axis, kernel_step, tap_step in zip(axes, steps, steps[len(axes) :], strict=False)
-    ]
-
-
 def _component_gradient(problem: Problem, phase: _Phase) -> WeightGradient:
-    axes = simplified(_packed(phase.axes))
+    axes = simplified(with_packed_weights(phase.axes))
     return WeightGradient(problem._replace(axes=axes, out_aligned=_is_aligned(problem, phase)))
 
 
@@ -257,7 +249,7 @@ def _bind_gradient(problem: Problem, family: str, solve: Solve, values: Values) 
         (
             phase,
             cheapest(solve(_component_gradient(problem, phase)), family).bind(values),
-            copying(_copy(problem, phase.axes, _packed(phase.axes)), 1),
+            copying(_copy(problem, phase.axes, with_packed_weights(phase.axes)), 1),
         )
         for phase in phases
     ]

@@ -5,12 +5,13 @@ from itertools import chain
 from typing import Any
 
 from faltung._core.method import Bid, Device
-from faltung._core.problem import AnyProblem, Problem, WeightGradient
+from faltung._core.problem import AnyProblem, Problem, Upsampling, WeightGradient
 from faltung._core.stage import Stage
-from faltung._cpu import bank, device_weights, direct, dot_products, fft, stage, weight_gradient
+from faltung._cpu import bank, device_weights, direct, dot_products, fft, polyphase, stage, weight_gradient
 
 METHODS: dict[type, list[Callable[[Any], Iterator[Bid]]]] = {
     Problem: [direct.bids, bank.bids, dot_products.bids, fft.bids],
+    Upsampling: [polyphase.bids],
     WeightGradient: [weight_gradient.bids],
     Stage: [stage.bids],
 }

@@ -39,7 +39,7 @@ _OTHER_BYTE = 0.27
 def seconds(tiling: Tiling) -> float:
     problem = tiling.problem
     tiles, tile = [dim.axis.sums / dim.sums for dim in tiling.dims], _tile(tiling)
-    shared = prod(tiles) * tile + _through_memory(problem)
+    shared = prod(tiles) * tile + through_memory(problem)
     # While the second core wakes, or has no tile, the first works at half the rate.
     alone = min(shared, WAKING + prod(map(ceil, tiles)) % 2 * tile)
     return (CALL + shared + alone) * 1e-9
@@ -67,7 +67,7 @@ def moving(size: int) -> float:
     return size * _BYTE_MOVED + max(0, size - _LAST_CACHE_BYTES) * _BYTE_UNCACHED
 
 
-def _through_memory(problem: Problem) -> float:
+def through_memory(problem: Problem) -> float:
     """A slab of a larger problem reads only a part of x, but finds that cached no more than the whole."""
     read = prod(min(axis.length, axis.span(axis.sums)) for axis in problem.axes if axis.x_step)
     size, written = ITEMSIZE[problem.x_dtype], problem.outputs * ITEMSIZE[problem.out_dtype]

@@ -8,7 +8,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from faltung._core.axis import packed_steps
+from faltung._core.axis import weight_shape, with_packed_weights
 from faltung._core.dtypes import is_complex, real_of
 from faltung._core.method import Addresses, Bid, Context, Program
 from faltung._core.problem import Problem, Values
@@ -49,15 +49,9 @@ def bids(problem: Problem, host_bids: Callable[[Problem], Iterable[Bid]]) -> Ite
 def _layout(problem: Problem) -> tuple[list[int], list[int]]:
     """The weights' shape and steps: kernels, then taps."""
     axes = problem.axes
-    shape = [axis.outputs if axis.kernel_step else 1 for axis in axes] + [axis.taps for axis in axes]
-    return shape, [axis.kernel_step for axis in axes] + [axis.tap_step for axis in axes]
+    return weight_shape(axes), [axis.kernel_step for axis in axes] + [axis.tap_step for axis in axes]
 
 
 def _packed(problem: Problem) -> Problem:
-    steps, rank = packed_steps(_layout(problem)[0]), len(problem.axes)
-    axes = tuple(
-        axis._replace(kernel_step=axis.kernel_step and kernel_step, tap_step=tap_step * (axis.taps > 1))
-        for axis, kernel_step, tap_step in zip(problem.axes, steps[:rank], steps[rank:], strict=True)
-    )
     dtype = problem.acc_dtype if is_complex(problem.weight_dtype) else real_of(problem.acc_dtype)
-    return problem._replace(axes=axes, weight_dtype=dtype, device_weights=False)
+    return problem._replace(axes=with_packed_weights(problem.axes), weight_dtype=dtype, device_weights=False)

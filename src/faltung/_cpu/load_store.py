@@ -15,7 +15,7 @@ from faltung._core.dtypes import ITEMSIZE, real_of
 from faltung._core.method import Addresses
 from faltung._core.problem import Problem, Values
 from faltung._cpu import jit
-from faltung._cpu.builder import WORD
+from faltung._cpu.builder import CACHE_LINE, WORD
 from faltung._cpu.dims import TileDim
 from faltung._cpu.load import Load, emit_load
 from faltung._cpu.merge import emit_merge_row
@@ -33,6 +33,12 @@ class Memory(list[NDArray[Any]]):
     def hold(self, values: ArrayLike, dtype: str = "int64") -> int:
         self.append(array := np.ascontiguousarray(values, dtype))
         return address(array)
+
+
+def aligned(count: int, dtype: str) -> NDArray[Any]:
+    """A vector that straddles two cache lines takes two loads."""
+    memory = np.empty(count * ITEMSIZE[dtype] + CACHE_LINE, np.uint8)
+    return memory[-address(memory) % CACHE_LINE :][: count * ITEMSIZE[dtype]].view(dtype)
 
 
 def offsets(axes: Iterable[tuple[int, int]]) -> NDArray[np.int64]:

@@ -2,13 +2,14 @@
 
 from functools import cache
 
-from faltung._core.problem import Problem, Unpool, WeightGradient
+from faltung._core.problem import Problem, Unpool, Upsampling, WeightGradient
 from faltung._core.stage import Stage
 from faltung._gpu import (
     box,
     direct,
     fft,
     general,
+    polyphase,
     separable,
     stage,
     unpool,
@@ -28,6 +29,7 @@ METHODS: Methods = {
         separable.bids,
         Shortlisting(fft.bids, fft.shortlist),
     ],
+    Upsampling: [polyphase.bids],
     WeightGradient: [weight_gradient.bids],
     Unpool: [unpool.bids],
     Stage: [stage.bids, box.bids],

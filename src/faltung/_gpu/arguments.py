@@ -28,13 +28,16 @@ _OVERHANG = 1 << 16
 @lru_cache(maxsize=8)
 def index_dtype(problem: Problem) -> str:
     axes = problem.axes
-    longest = max(2 * a.length + abs(a.left) + a.extent + (a.sums + _OVERHANG) * a.stride for a in axes)
+    longest = max(
+        2 * a.length + abs(a.left) + a.extent + a.samples_among((a.sums + _OVERHANG) * a.stride) for a in axes
+    )
     spans = (
         sum(a.length * abs(a.x_step) for a in axes),
         sum(a.outputs * abs(a.out_step) for a in axes),
         sum(a.taps * abs(a.tap_step) + a.outputs * abs(a.kernel_step) for a in axes),
     )
-    return "int32" if max(longest, problem.sums, *spans) <= _NARROW_INDICES // 2 else "int64"
+    strides = (a.up + 4 * a.stride for a in axes)  # the distances within a few adjacent windows
+    return "int32" if max(longest, problem.sums, *spans, *strides) <= _NARROW_INDICES // 2 else "int64"
 
 
 def _operand_dtype(problem: Problem) -> str:
