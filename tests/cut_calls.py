@@ -33,7 +33,13 @@ def calls(draw):
     def each(values):
         return tuple(draw(values) for _ in taps)
 
-    keywords = {"stride": stride, "dilation": dilation, "pool": pool, "up": up, "axes": tuple(range(-count, 0))}
+    keywords = {
+        "stride": stride,
+        "dilation": dilation,
+        "pool": pool,
+        "up": up,
+        "axes": tuple(range(-count, 0)),
+    }
     keywords |= {
         "op": draw(st.sampled_from(["correlate", "convolve"])),
         "cval": draw(st.sampled_from([0, 2.5])),

@@ -66,7 +66,9 @@ CALLS = {
     "long factors": Call((5, 4), [(9,), (8,)], {"boundary": ("wrap", "constant"), "stride": (2, 1)}),
     "complex": Call((2, 6), [(2, 3)], {"axes": 1, "cval": 1j}, ((2, 1), ()), "x weights"),
     "complex factors": Call((4, 3), [(2,), (3,)], {"boundary": "reflect"}, (), "weights", "convolve"),
-    "up and silu": Call((3, 4), [(5, 3)], {"up": 2, "activation": "silu", "cval": 0.5}, ((), ()), op="convolve"),
+    "up and silu": Call(
+        (3, 4), [(5, 3)], {"up": 2, "activation": "silu", "cval": 0.5}, ((), ()), op="convolve"
+    ),
     "up and stride": Call((2, 7), [(2, 8)], {"axes": 1, "up": 3, "stride": 2, "boundary": "reflect"}),
     "up with unused taps": Call((5,), [(2, 5)], {"axes": 0, "up": 6, "stride": 4, "mode": "causal"}),
     "up-sampled factors": Call((3, 3), [(9,), (8,)], {"up": (2, 3), "dilation": (1, 2), "pool": (1, 2)}),

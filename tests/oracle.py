@@ -66,7 +66,9 @@ def sums(x, weights, *, op="correlate", axes=None, mode="same", pad=None, bounda
         pads.append(
             by_mode[_each(mode, count)[index]] if pad is None else np.broadcast_to(pad, (count, 2))[index]
         )
-        x = _pad(x, axis, [n // ups[index] + bool(gap) for n in pads[-1]], _each(boundary, count)[index], cval)
+        x = _pad(
+            x, axis, [n // ups[index] + bool(gap) for n in pads[-1]], _each(boundary, count)[index], cval
+        )
     for axis, widths, factor in zip(axes, pads, ups, strict=True):
         x = _upsampled(x, axis, widths, factor, between) if factor > 1 else x
     dtype = np.result_type(x, weights)

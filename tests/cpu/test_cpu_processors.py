@@ -17,6 +17,7 @@ from faltung._cpu.fft.fast_path import emit_fast_path
 from faltung._cpu.fft.guard import emit_guard
 from faltung._cpu.fft.records import Variant
 from faltung._cpu.load import Load, emit_load
+from faltung._cpu.polyphase import sums as polyphase
 from faltung._cpu.repair import emit_repair
 from faltung._cpu.store import Store, emit_store
 from faltung._cpu.sums import Panel, emit_sums
@@ -59,6 +60,7 @@ def test_every_routine_compiles_without_calling_a_support_library(name):
         (helpers.emit_next_task,),
         (emit_dot_products, "complex64", "complex64"),
         (emit_repair, "float32"),
+        (polyphase.emit_polyphase, polyphase.Variant("float32", 2, 2, True)),
         (emit_sums, "int64", 0, None),
         (emit_pass, "float32", 5, True),
         (emit_inner_pass, "float64"),

@@ -20,7 +20,16 @@ def test_gradcheck_in_both_modes(device, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["cval", "stride and dilation", "strided bank", "bank", "depthwise, relu and max", "complex", "up and silu"]
+    "name",
+    [
+        "cval",
+        "stride and dilation",
+        "strided bank",
+        "bank",
+        "depthwise, relu and max",
+        "complex",
+        "up and silu",
+    ],
 )
 def test_second_derivatives(device, name):
     inputs = leaves(CALLS[name].inputs(), device)

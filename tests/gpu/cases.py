@@ -154,6 +154,21 @@ CASES = {
         (5, 16, 15),
         {"axes": (1, 2), "mode": "full", "device_weights": True},
     ),
+    "up-line": Case("polyphase.across.4", (9001,), (3201,), {"up": 160, "stride": 147, "mode": "full"}),
+    "up-line-idle-lanes": Case(
+        "polyphase.across.1.64.28", (3001, 2), (40,), {"axes": 0, "up": 10, "stride": 11, **REFLECT}
+    ),
+    "up-plane": Case("polyphase.down.2", (70, 260), (5, 5), {"up": 2, "op": "convolve", "cval": 1.5}),
+    "up-colour-holes": Case(
+        "polyphase.down.2", (31, 50, 3), (4, 7, 3), {**COLOUR, "up": (3, 2), "stride": (7, 1), "nan": "omit"}
+    ),
+    "up-channels": Case(
+        "polyphase.across",
+        (301, 37),
+        (11, 37),
+        {"axes": 0, "up": 3, "stride": 2, "activation": "silu", "device_weights": True, "op": "convolve"},
+        "int16",
+    ),
     "four-axes": Case("general", (5, 6, 7, 8), (2, 3, 2, 3), REFLECT),
     "four-axes-pooled": Case(
         "general", (6, 6, 7, 8), (2, 1, 2, 3), {"pool": (3, 2, 3, 4), "pool_op": "mean"}

@@ -35,6 +35,7 @@ NEEDED_BY = {
     "marching.cuh": ["volume", "volume"],
     "separable.cuh": ["factors", "factors", "factors", "factors", "factors-ragged"],
     "separable_volume.cuh": ["factors-volume"],
+    "polyphase.cuh": ["up-plane"] * 2,
     "stage.cuh": ["stage-factors"] * 2 + ["stage-ragged"] * 2 + ["stage-dense"],
     "box.cuh": ["box-plane"] * 4,
     "fft_block.cuh": ["fft-line", "fft-line", "levels", "fft-plane-holes"],

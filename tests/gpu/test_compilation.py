@@ -15,6 +15,7 @@ ON_HOPPER = [
     *("line", "line-pooled", "line-in-panels", "unstaged", "unstaged-strided", "colour", "four-axes"),
     *("plane", "plane-ragged", "plane-tall-blocks", "plane-device_weights", "plane-float64"),
     *("volume-ragged", "volume-planes-apart", "factors", "factors-volume"),
+    *("up-line", "up-plane"),
     *("stage-dense", "stage-ragged", "box-plane", "merged-fft:tile"),
     *("fft-plane:tile,spectrum,direct", "fft-plane-large:tile,levels,probe"),
     *(
@@ -31,6 +32,7 @@ ON_TURING = [
     "unstaged-pooled",
     "factors-holes",
     "fft-line-complex",
+    "up-plane",
 ]
 
 

@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+import scipy.special
 from native.samples import SHAPES, TAPS, noise, pair, sprinkled
 from numpy.testing import assert_array_equal
+
+import faltung
 
 
 def test_the_steps_come_in_order(place):
@@ -12,10 +15,24 @@ def test_the_steps_come_in_order(place):
     assert_array_equal(result, [5, 0])
 
 
-@pytest.mark.parametrize(("rank", "activation"), [(1, "abs"), (2, None), (2, "relu"), (3, "relu")])
+@pytest.mark.parametrize(
+    ("rank", "activation"), [(1, "abs"), (1, "silu"), (2, None), (2, "relu"), (3, "relu")]
+)
 def test_scale_bias_and_activation(place, rng, rank, activation):
     place.check(*pair(rng, rank), scale=-0.75, bias=np.float64(0.5), activation=activation)
     place.check(*pair(rng, rank), bias=2, activation=activation, mode="full")
+
+
+def test_silu_of_integers_is_floating_and_keeps_the_digits_of_its_tail(place):
+    x = np.int16([-30000, -60, -5, 0, 1, 60, 30000])
+    result = place.run(x, [1], activation="silu")
+    assert result.dtype == np.float32
+    np.testing.assert_allclose(result, x * scipy.special.expit(x.astype(float)), rtol=1e-6)
+
+
+def test_silu_takes_no_complex_values():
+    with pytest.raises(TypeError, match='activation is "silu"'):
+        faltung.correlate([1j, 2], [1.0], activation="silu")
 
 
 @pytest.mark.parametrize("device_weights", [False, True])

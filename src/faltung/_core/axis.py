@@ -9,9 +9,14 @@ Strides, dilations, pads and spans count positions of u. Where `up` is 1, those 
 
 from collections.abc import Iterable, Sequence
 from math import gcd
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 BOUNDARIES = ("constant", "reflect", "mirror", "nearest", "wrap")
+
+Indices = TypeVar("Indices", int, NDArray[np.int64])
 
 
 class Axis(NamedTuple):
@@ -59,6 +64,10 @@ class Axis(NamedTuple):
         """The most that so many adjacent positions hold."""
         return -(-positions // self.up)
 
+    def first_sample(self, index: Indices) -> Indices:
+        """Under the window of this sum, or of each of these."""
+        return -((self.left - index * self.stride) // self.up)
+
     @property
     def positions(self) -> int:
         """From the first sample of x to the last."""
@@ -68,7 +77,7 @@ class Axis(NamedTuple):
     def reach(self) -> tuple[int, int]:
         """Where the samples under the windows begin and end, also beyond x. There is at least one."""
         end = self.samples_among(self.span(self.sums) - self.left)
-        return min(self.samples_among(-self.left), end - 1), end
+        return min(self.first_sample(0), end - 1), end
 
     @property
     def beyond(self) -> tuple[int, int]:

@@ -25,7 +25,7 @@ from faltung._core.problem import ALIGNMENT, Buffer, Problem, Values, WeightGrad
 
 # The operand that tells `renormalize` of the weight that falls between the samples.
 _ON_ZEROS = "on_zeros"
-_PHASES_COMPARED = 256  # along each axis, in search of the one with most taps
+_PHASES_COMPARED = 16  # along each axis, in search of the one with most taps
 
 
 class _Phase(NamedTuple):
@@ -63,10 +63,6 @@ def _fullest(problem: Problem) -> _Phase:
     return _phase(problem, list(map(most_taps, problem.axes)))
 
 
-def _phase_count(problem: Problem) -> int:
-    return prod(axis.phases for axis in problem.axes)
-
-
 def _is_aligned(problem: Problem, phase: _Phase) -> bool:
     return problem.out_aligned and phase.out_skip * ITEMSIZE[problem.out_dtype] % ALIGNMENT == 0
 
@@ -78,7 +74,7 @@ def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
     # A factor that is left with one tap goes into another, which takes their values.
     if problem.pool > 1 or (problem.separable and problem.device_weights):
         return
-    count = _phase_count(problem)
+    count = problem.phases
 
     @cache
     def planned(family: str) -> list[tuple[_Phase, Bid]]:
@@ -185,7 +181,7 @@ def _bind(problem: Problem, planned: Sequence[tuple[_Phase, Bid]], values: Value
     def bound(phase: _Phase, bid: Bid) -> Program:
         operands = dict(values.operands)
         if on_zeros is not None:
-            operands[_ON_ZEROS] = on_zeros[(slice(None), *phase.first)].copy()
+            operands[_ON_ZEROS] = np.moveaxis(on_zeros, 0, -1)[phase.first].copy()
         return bid.bind(Values(_weights(problem, phase, values), values.cval, operands))
 
     work = [(phase.out_skip, bound(phase, bid)) for phase, bid in planned]
@@ -206,7 +202,7 @@ def _bind(problem: Problem, planned: Sequence[tuple[_Phase, Bid]], values: Value
 def gradient_bids(gradient: WeightGradient, solve: Solve) -> Iterator[Bid]:
     """Each component's gradient is packed in a buffer, and copied from there to its taps."""
     problem = gradient.correlation
-    count, fullest = _phase_count(problem), _fullest(problem)
+    count, fullest = problem.phases, _fullest(problem)
     clearing = _copy(problem, problem.axes)
     for bid in solve(clearing)[:1] if fullest.is_empty else solve(_component_gradient(problem, fullest)):
         yield Bid(

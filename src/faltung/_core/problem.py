@@ -114,6 +114,10 @@ class Problem(NamedTuple):
         return any(axis.up > 1 for axis in self.axes)
 
     @property
+    def phases(self) -> int:
+        return prod(axis.phases for axis in self.axes)
+
+    @property
     def kernels(self) -> int:
         """How many different kernels the weights hold."""
         return prod(axis.outputs for axis in self.axes if axis.kernel_step)

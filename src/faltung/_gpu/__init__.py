@@ -29,7 +29,7 @@ METHODS: Methods = {
         separable.bids,
         Shortlisting(fft.bids, fft.shortlist),
     ],
-    Upsampling: [polyphase.bids],
+    Upsampling: [Shortlisting(polyphase.bids, polyphase.shortlist)],
     WeightGradient: [weight_gradient.bids],
     Unpool: [unpool.bids],
     Stage: [stage.bids, box.bids],

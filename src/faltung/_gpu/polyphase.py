@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import product
 from math import lcm, prod
 
 import numpy as np
 
 from faltung._core.axis import Axis
 from faltung._core.by_phase import weight_on_zeros
+from faltung._core.cache import cached_property
 from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
 from faltung._core.method import Bid, Program
 from faltung._core.problem import Problem, Upsampling, Values
@@ -22,7 +24,7 @@ from faltung._gpu.tile import round_up
 
 # Each of these gets a bid, named "polyphase.DIRECTION.GROUP.THREADS.LANES".
 _GROUPS = (1, 2, 4)
-_THREADS = (64, 128, 160, 192, 224, 256)
+_THREADS = (256, 224, 192, 160, 128, 64)
 # The share of a multiprocessor's shared memory that its blocks fill with tiles. The rest is the L1 cache.
 _SHARED_SHARE = 0.6
 # One wave of blocks loads the weights least often, but is only even if each march can be cut into so many.
@@ -36,23 +38,33 @@ _UNIT = Axis(1, 1)
 
 
 def bids(upsampling: Upsampling, card: Card) -> Iterator[Bid]:
-    problem = upsampling.correlation
+    return (block.bid for sizes in _blocks(upsampling.correlation, card) for block in sizes)
+
+
+def shortlist(upsampling: Upsampling, card: Card) -> list[Bid]:
+    """Of each kind of block, the size that keeps most threads busy. That seldom changes with x's length."""
+    fullest = (
+        max(sizes, key=lambda block: block.busy_threads) for sizes in _blocks(upsampling.correlation, card)
+    )
+    return sorted((block.bid for block in fullest), key=lambda bid: bid.seconds)
+
+
+def _blocks(problem: Problem, card: Card) -> Iterator[list["_Block"]]:
+    """For each kind of block, its sizes that fit."""
     if problem.separable or problem.pool > 1 or any(axis.dilation > 1 for axis in problem.axes):
         return
-    for arranged, marches_down in _arrangements(problem):
-        for group in _GROUPS:
-            for lanes in _busy_lanes(arranged, group):
-                for threads in _THREADS:
-                    block = _Block(arranged, marches_down, group, threads, lanes, card)
-                    if block.fits:
-                        yield block.bid
+    for (arranged, marches_down), group in product(_arrangements(problem), _GROUPS):
+        for lanes in _busy_lanes(arranged, group):
+            sizes = (_Block(arranged, marches_down, group, threads, lanes, card) for threads in _THREADS)
+            if fitting := [block for block in sizes if block.fits]:
+                yield fitting
 
 
 def _arrangements(problem: Problem) -> Iterator[tuple[Problem, bool]]:
     """The axes as batch axes, rows, columns and channels; and whether the march goes down the rows."""
     axes = problem.axes
     *rows, columns = (index for index, axis in enumerate(axes) if not axis.is_batch)
-    channels = [index for index in range(len(axes))[columns + 1 :]][-1:]
+    channels = [len(axes) - 1] * axes[-1].is_batch
 
     def arranged(down: list[int]) -> Problem:
         batch = (axis for index, axis in enumerate(axes) if index not in (*down, columns, *channels))
@@ -159,10 +171,16 @@ class _Block:
             self._weight_registers <= _MOST_WEIGHT_REGISTERS
             and prod(self._window) <= _MOST_WINDOW
             and 0 < self._shared_bytes <= self._card.limits.shared_per_block
-            and self._marches.tiles <= cost.MOST_BLOCKS
+            and self._problem.outputs // self._steps <= cost.MOST_BLOCKS
         )
 
     @property
+    def busy_threads(self) -> float:
+        """Of a multiprocessor."""
+        groups = -(-self._columns // self._group)
+        return groups / -(-groups // self._groups) * self._channels * self._resident
+
+    @cached_property
     def _marches(self) -> Tiling:
         """Their first results."""
         *batch, rows, _, channels = axes = self._problem.axes
@@ -189,13 +207,20 @@ class _Block:
 
     @property
     def bid(self) -> Bid:
-        direction = "down" if self._marches_down else "across"
+        problem, limits = self._problem, self._card.limits
+        direction, seconds = "down" if self._marches_down else "across", cost.seconds(self._work(), limits)
+        # Its rivals move as much memory, with a launch for each phase.
+        least_rival = cost.seconds(
+            cost.Work(1, cost.WARP, 0, memory_traffic=cost.compulsory_traffic(problem) / problem.phases),
+            limits,
+        )
         return Bid(
-            cost.seconds(self._work(), self._card.limits),
+            seconds,
             "direct",
             f"polyphase.{direction}.{self._group}.{self._threads}.{self._lanes}",
             f"all phases in one pass, {self._threads} threads with {self._group} of a row's results each",
-            rebinding(self._bind) if self._problem.device_weights else self._bind,
+            rebinding(self._bind) if problem.device_weights else self._bind,
+            is_unrivalled=seconds < problem.phases * least_rival,
         )
 
     def _work(self) -> cost.Work:

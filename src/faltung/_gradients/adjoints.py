@@ -52,7 +52,7 @@ def _widened(spec: Spec) -> Spec:
 
 @memoized
 def _backwards(spec: Spec) -> tuple[Spec, polyphase.Reaches, list[int]]:
-    """The adjoint, in which stride and `up` trade places; the samples it gives; the axes where they pass x."""
+    """The adjoint, whose stride and `up` trade places; the samples it gives; the axes where they pass x."""
     reaches, windows = {axis: _reach(spec.windows[axis]) for axis in spec.axes}, list(spec.windows)
     folded = [axis for axis, reach in reaches.items() if reach != (0, windows[axis].length)]
     for axis, (begin, end) in reaches.items():

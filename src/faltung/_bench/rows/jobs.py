@@ -151,6 +151,7 @@ def rows(harness: Harness) -> Iterator[Row]:
     smaller = (4096, 4096) if gpu else image
     yield from _deconvolution(harness, smaller, times(6.5))
     yield _matching(harness, smaller)
+    yield _upsampling(harness, smaller, times(3))
     if not gpu and find_spec("skimage"):
         yield _similarity(image)
 
@@ -220,6 +221,36 @@ def _matching(harness: Harness, shape: tuple[int, ...]) -> Row:
         reach=62,
         peers=peers,
     )
+
+
+def _upsampling(harness: Harness, shape: tuple[int, ...], target: Target | None) -> Row:
+    weights = np.random.default_rng(0).random((5, 5), np.float32)
+
+    def with_zeros(xp: Any, ndimage: Any, weights: Any, image: Any) -> Any:
+        spread = xp.zeros([2 * length for length in image.shape], image.dtype)
+        spread[::2, ::2] = image
+        return ndimage.convolve(spread, weights, mode="constant")
+
+    def transposed(torch: Any, weights: Any, image: Any) -> Any:
+        planes = torch.from_dlpack(image)[None, None]
+        result = torch.conv_transpose2d(planes, weights[None, None], stride=2, padding=2, output_padding=1)
+        return harness.xp.from_dlpack(result[0, 0])
+
+    def peers(harness: Harness, libraries: set[str]) -> Mapping[str, _Call]:
+        beside, found = harness.xp.asarray(weights), {}
+        for each in libraries & {"SciPy", "cupyx"}:
+            theirs = import_module(f"{package_of(harness)}.ndimage")
+            found[f"{each} ndimage"] = partial(with_zeros, harness.xp, theirs, beside)
+        if "PyTorch" in libraries:
+            torch = import_module("torch")
+            found["PyTorch conv_transpose2d"] = partial(transposed, torch, torch.from_dlpack(beside))
+        return found
+
+    ours, exact = (
+        partial(faltung.convolve, weights=weights, up=2),
+        partial(with_zeros, np, scipy.ndimage, weights),
+    )
+    return _Job("up-2", "5x5 with up=2", shape, target, ours, exact, peers=peers)
 
 
 def _similarity(shape: tuple[int, ...]) -> Row:

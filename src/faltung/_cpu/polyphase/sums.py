@@ -1,4 +1,4 @@
-"""The routine of `polyphase.py`: what each worker does with a tile.
+"""What each worker does with a tile.
 
     x --load--> staged --sum--> sums --store--> out
 
@@ -15,6 +15,7 @@ from faltung._cpu import parallel
 from faltung._cpu.builder import CACHE_LINE, WORD, Code, Value, Variable
 from faltung._cpu.compensated import CompensatedSum
 from faltung._cpu.driver import DONE, OUT_OF_MEMORY
+from faltung._cpu.records import UNBOUND
 from faltung._cpu.sums import TAPS_PER_RUN
 from faltung._cpu.tile import Tile
 
@@ -37,9 +38,6 @@ class Variant(NamedTuple):
 class PolyphaseParams(NamedTuple, Generic[T]):
     """Steps and offsets count bytes."""
 
-    loading: T  # -> Params whose tiles are the samples
-    storing: T  # -> Params whose tiles are the results
-    weights: T  # -> for each kernel and group: what its sums start from, then its weights for each sample
     tiles: T
     cycles: T  # -> Cycle for each axis
     window: T  # samples
@@ -48,6 +46,10 @@ class PolyphaseParams(NamedTuple, Generic[T]):
     staged: T
     sums: T
     scratch_bytes: T
+    # Given with the values:
+    loading: T = UNBOUND  # -> Params whose tiles are the samples
+    storing: T = UNBOUND  # -> Params whose tiles are the results
+    weights: T = UNBOUND  # -> by kernel and group: what the sums start from, then the weights for each sample
 
 
 class Cycle(NamedTuple, Generic[T]):
