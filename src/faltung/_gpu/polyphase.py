@@ -29,7 +29,8 @@ _THREADS = (256, 224, 192, 160, 128, 64)
 _SHARED_SHARE = 0.6
 # One wave of blocks loads the weights least often, but is only even if each march can be cut into so many.
 _PARTS_FOR_ONE_WAVE, _WAVES_OTHERWISE = 8, 4
-_REGISTERS_BESIDE_WEIGHTS = 32
+_REGISTERS_BESIDE_WEIGHTS, _LEAST_REGISTERS = 32, 64
+_LEAST_STEPS = 4  # a block of fewer would spend most of its time on its weights
 
 _MOST_WEIGHT_REGISTERS = 128
 _MOST_WINDOW = 121  # a sum is one chain of float32 additions
@@ -144,11 +145,11 @@ class _Block:
 
     def _register_count(self) -> int:
         problem = self._problem
-        wide = (ITEMSIZE[problem.acc_dtype] // 4 - 1) * (8 + 2 * self._group) + 16 * (
-            index_dtype(problem) == "int64"
-        )
-        others = _REGISTERS_BESIDE_WEIGHTS + wide + 8 * (problem.epilogue is not None or problem.is_fused)
-        return max(round_up(self._weight_registers + others, 8), 64)
+        wide_sums = (ITEMSIZE[problem.acc_dtype] // 4 - 1) * (8 + 2 * self._group)
+        wide_indices = 16 * (index_dtype(problem) == "int64")
+        operands = 8 * (problem.epilogue is not None or problem.is_fused)
+        others = _REGISTERS_BESIDE_WEIGHTS + wide_sums + wide_indices + operands
+        return max(round_up(self._weight_registers + others, 8), _LEAST_REGISTERS)
 
     def _resident_blocks(self, limits: Limits) -> int:
         """As far as registers and threads allow. Each scheduler has a quarter of the registers."""
@@ -190,13 +191,9 @@ class _Block:
 
     def _steps_per_block(self, marches: int, resident: int) -> int:
         wave = resident * self._card.limits.multiprocessors
-        parts = (
-            wave // marches
-            if wave >= _PARTS_FOR_ONE_WAVE * marches
-            else -(-_WAVES_OTHERWISE * wave // marches)
-        )
-        # A block of fewer steps would spend most of its time on its weights.
-        return max(-(-self._steps // parts), min(self._steps, 4))
+        if (parts := wave // marches) < _PARTS_FOR_ONE_WAVE:
+            parts = -(-_WAVES_OTHERWISE * wave // marches)
+        return max(-(-self._steps // parts), min(self._steps, _LEAST_STEPS))
 
     @property
     def _stores_vectors(self) -> bool:
@@ -210,17 +207,14 @@ class _Block:
         problem, limits = self._problem, self._card.limits
         direction, seconds = "down" if self._marches_down else "across", cost.seconds(self._work(), limits)
         # Its rivals move as much memory, with a launch for each phase.
-        least_rival = cost.seconds(
-            cost.Work(1, cost.WARP, 0, memory_traffic=cost.compulsory_traffic(problem) / problem.phases),
-            limits,
-        )
+        phase = cost.Work(1, cost.WARP, 0, memory_traffic=cost.compulsory_traffic(problem) / problem.phases)
         return Bid(
             seconds,
             "direct",
             f"polyphase.{direction}.{self._group}.{self._threads}.{self._lanes}",
             f"all phases in one pass, {self._threads} threads with {self._group} of a row's results each",
             rebinding(self._bind) if problem.device_weights else self._bind,
-            is_unrivalled=seconds < problem.phases * least_rival,
+            is_unrivalled=seconds < problem.phases * cost.seconds(phase, limits),
         )
 
     def _work(self) -> cost.Work:
@@ -236,24 +230,22 @@ class _Block:
         out_bytes, stores = ITEMSIZE[problem.out_dtype], 1 if self._stores_vectors else group
         stored = cost.moved(problem.out_dtype, inner.out_step)
         stored *= min(stores, max(32 // (channels * out_bytes), 1))
-        apart = group * columns.stride / columns.up
-        loads = window * _wavefronts(apart, channels, self._lanes, itemsize)
-        per_step = (
-            window * (1 + group * cost.slots_per_tap(problem, self._card.limits)) + 10 + 4 * stores + group
-        )
-        wavefronts = steps * (loads + group * stored / 4) + window * group * min(columns.up / 32 + 1, 8)
+        loads = window * _wavefronts(group * columns.stride / columns.up, channels, self._lanes, itemsize)
+        # Adjacent threads find their weights up to `up` apart, in as many cache lines as that spans.
+        weight_lines = window * group * min(columns.up / 32 + 1, 8)
+        wavefronts = steps * (loads + group * stored / 4) + weight_lines
+
+        products = window * group * cost.slots_per_tap(problem, self._card.limits)
+        marching = steps * (window + products + 10 + 4 * stores + group)
+        staging = 60 * tiles + staged / threads * (6 + 2000 / self._line)
+        fetched = staged * cost.moved(problem.x_dtype, inner.x_step)
         return cost.Work(
             marches * -(-self._steps // steps),
             threads,
-            instructions=200
-            + 6 * window * group
-            + steps * per_step
-            + 60 * tiles
-            + staged / threads * (6 + 2000 / self._line),
+            instructions=200 + 6 * window * group + marching + staging,
             shared_bytes=self._shared_bytes,
             shared_traffic=wavefronts * threads * 4 + 3 * staged * itemsize,
-            cache_traffic=staged * cost.moved(problem.x_dtype, inner.x_step)
-            + steps * threads * group * stored,
+            cache_traffic=fetched + steps * threads * group * stored,
             memory_traffic=cost.compulsory_traffic(problem),
             registers=self._registers,
             waits=2 + tiles / 2,

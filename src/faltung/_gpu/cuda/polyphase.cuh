@@ -22,10 +22,10 @@ using Sums = Packed<Accumulator, group>;
 struct alignas(16) March {
   const RealOf<Accumulator>* on_zeros;  // to omit NaN: the weight between the samples, by kernel and phase
   Index row_up, column_up, row_phases, column_phases;
-  Index columns;          // the results of a row that one step covers, in all blocks
-  Index cycle, advance;   // results and samples, from one step to the next
+  Index columns;              // the results of a row that one step covers, in all blocks
+  Index cycle, advance;       // results and samples, from one step to the next
   Index out_step, tile_step;  // the same, in elements of out and of a tile
-  Index steps_per_block;  // a long march is shared among blocks
+  Index steps_per_block;      // a long march is shared among blocks
   Index steps_per_tile, line_length;
   Divisor lines_per_step;  // fewer than `advance`, where the windows leave rows out
 };
@@ -219,7 +219,8 @@ extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per
   const Index first_channel = origin.along[channel_axis];
   const Corner corner = {
       x + offset_of<&Axis::x_step, row_axis>(problem, origin) + first_channel * along_channels.x_step,
-      top.sample, Start(columns, march.column_up, origin.along[column_axis]).sample, along_channels.outputs - 1 - first_channel};
+      top.sample, Start(columns, march.column_up, origin.along[column_axis]).sample,
+      along_channels.outputs - 1 - first_channel};
   const auto stage = [&](Index step, int buffer) {
     if (step < end)
       stage_tile(problem, march, corner, step, least(end - step, march.steps_per_tile), shared.tiles[buffer]);
@@ -241,17 +242,18 @@ extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per
   const Filter filter(band);
   const Epilogue epilogue(problem, first);
   Output* place = opaque(out + offset_of<&Axis::out_step>(problem, first) + begin * march.out_step);
-  Index rest_of_row = columns.outputs - first.along[column_axis] - (Config::marches_down ? 0 : begin * march.cycle);
+  Index rest_of_row =
+      columns.outputs - first.along[column_axis] - (Config::marches_down ? 0 : begin * march.cycle);
 
   int buffer = 0;
 #pragma unroll 1
-  for (Index tile = begin; tile < end; tile += march.steps_per_tile, buffer ^= 1) {
+  for (Index step = begin; step < end; step += march.steps_per_tile, buffer ^= 1) {
     await_copies();
     __syncthreads();  // which also tells that all are done with the other buffer
-    stage(tile + march.steps_per_tile, buffer ^ 1);
+    stage(step + march.steps_per_tile, buffer ^ 1);
     const Accumulator* samples = shared.tiles[buffer] + in_line;
 #pragma unroll 1
-    for (Index steps = least(march.steps_per_tile, own_end - tile); steps > 0; --steps) {
+    for (Index left = least(march.steps_per_tile, own_end - step); left > 0; --left) {
       Sums sums = filter(samples, march.line_length);
       repair(sums, band, samples);
       store_group(problem, epilogue, sums, rest_of_row, place);
