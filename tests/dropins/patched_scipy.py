@@ -15,6 +15,7 @@ import scipy.signal
 from scipy._lib._array_api import xp_capabilities_table
 
 import faltung
+from faltung._front.dropins import originals
 
 REPLACED = {
     original: {name: function for name, function in vars(ours).items() if not name.startswith("_")}
@@ -47,7 +48,7 @@ def pytest_addoption(parser):
 def pytest_configure():
     for module, functions in REPLACED.items():
         for name, function in functions.items():
-            setattr(module, name, _counted(function, getattr(module, name)))
+            setattr(module, name, _counted(function, originals.original(module.__name__, name)))
 
 
 def pytest_collection_modifyitems(items):

@@ -10,7 +10,12 @@ import scipy
 
 import faltung
 
-SUITES = ["ndimage/tests/test_filters.py", "signal/tests/test_signaltools.py"]
+SUITES = [
+    "ndimage/tests/test_filters.py",
+    "signal/tests/test_signaltools.py",
+    "signal/tests/test_upfirdn.py",
+    "signal/tests/test_savitzky_golay.py",
+]
 
 NOT_RUN = {"test_large_array": "takes 4 GB of memory"}
 

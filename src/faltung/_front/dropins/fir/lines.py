@@ -1,0 +1,57 @@
+"""Small steps along one axis of any kind of array, which keep its gradient. Axes count from the first."""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from faltung._arrays import adapter_of, library_of
+from faltung._call.operands import dtype_of
+from faltung._call.options import Options
+from faltung._front.dropins.common import converted
+from faltung._front.entry import run
+
+
+def namespace(x: Any) -> Any:
+    return import_module(library_of(x).namespace)
+
+
+def as_type(x: Any, dtype: str) -> Any:
+    if dtype_of(x) == dtype:
+        return x
+    return x.astype(dtype) if type(x) is np.ndarray else converted(x, dtype)
+
+
+def cut(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
+    return x[(*[slice(None)] * axis, slice(start, stop))]
+
+
+def flipped(x: Any, axis: int) -> Any:
+    return namespace(x).flip(x, (axis,))
+
+
+def joined(parts: list[Any], axis: int) -> Any:
+    filled = [each for each in parts if each.shape[axis]] or parts[:1]
+    return filled[0] if len(filled) == 1 else namespace(parts[0]).concatenate(filled, axis)
+
+
+def times(matrix: NDArray[Any], x: Any, axis: int, dtype: str) -> Any:
+    """`matrix @ line` for each line of x. Its rows are a bank of kernels, so they stay on x's device."""
+    before = (slice(None),) * axis
+    bank = matrix.reshape(matrix.shape + (1,) * (len(x.shape) - axis - 1))
+    products = run(x[(*before, None)], None, Options(axes=axis + 1, mode="valid", dtype=dtype), bank)
+    return products[(*before, slice(None), 0)]
+
+
+def with_ends(y: Any, axis: int, head: Any, tail: Any) -> Any:
+    """y, which is given up, with other first and last results. Either may be None."""
+    length = y.shape[axis]
+    start = 0 if head is None else head.shape[axis]
+    stop = length - (0 if tail is None else tail.shape[axis])
+    if adapter_of(y) is None:  # lazy or immutable
+        return joined([each for each in (head, cut(y, axis, start, stop), tail) if each is not None], axis)
+    for part, place in ((head, slice(start)), (tail, slice(stop, length))):
+        if part is not None:
+            y[(*[slice(None)] * axis, place)] = part
+    return y
