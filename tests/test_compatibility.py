@@ -73,7 +73,9 @@ def test_ladders_keep_their_stages():
 @pytest.mark.parametrize("command", RELEASED["commands"])
 def test_commands_keep_their_flags(command):
     released, now = RELEASED["commands"][command], interface.flags(command)
-    assert {flag: now.get(flag) for flag in released} == released
+    # A flag that was required may since have become optional.
+    for flag, was in released.items():
+        assert now.get(flag) in (was, was.replace("required", "default None")), flag
     assert not [flag for flag in now.keys() - released if now[flag].endswith("required")]
 
 

@@ -177,6 +177,8 @@ def test_damaged_pixels_under_a_good_crc_are_refused(apply, rng, pack, cause):
         "--kernel box:1 --pool 2 --pool-op mean",
         "--kernel box:1 --pool 2",
         "--kernel disk:2 --stride 2 --pool 3 --pool-op mean",
+        "--kernel '1,2,1;2,4,2;1,2,1' --up 2 --scale 0.25",
+        "--kernel box:3 --up 3 --scale 9 --pool 2",
     ],
 )
 @pytest.mark.parametrize("hidden", [0, 255])
@@ -186,6 +188,13 @@ def test_clear_pixels_lend_no_colour(apply, rng, flags, hidden):
     apply(f"in.png out.png {flags}")
     visible = libpng()[libpng()[..., 3] > 0, :3]
     assert len(visible) and (visible == [200, 100, 50]).all()
+
+
+def test_alpha_is_up_sampled_without_gaps(apply, rng):
+    pixels = rng.integers(1, 256, (20, 30, 4))
+    write_png(pixels, 8, 6)
+    apply("in.png out.png --kernel box:3 --up 3 --scale 9 --mode causal")
+    np.testing.assert_array_equal(libpng(), pixels.repeat(3, 0).repeat(3, 1))
 
 
 def test_colours_count_by_their_alpha_before_the_epilogue(apply, rng):

@@ -168,6 +168,17 @@ def test_pixels_of_a_new_grid_know_where_they_are(apply, place, raster_type, fla
     np.testing.assert_allclose(result[inside], on_the_map(moved, result.shape[:2])[inside], rtol=0, atol=1e-6)
 
 
+@pytest.mark.parametrize("flags", ["", "--mode full --stride 3,1", "--mode valid", "--mode causal"])
+def test_pixels_of_a_finer_grid_know_where_they_are(apply, flags):
+    tags = {SCALE: (30, 20, 0), TIE_POINTS: (2, 3, 0, 5e5, 4e6, 0), KEYS: (1, 1, 0, 1, 1025, 0, 1, 1)}
+    write(on_the_map(tags, (20, 30)), tags, planarconfig="contig")
+    np.save("bilinear.npy", np.outer([1, 2, 1], [1, 2, 3, 2, 1]) / 6)
+    apply(f"in.tif out.tif --kernel bilinear.npy --up 2,3 {flags}")
+    result, moved = read()
+    inside = np.s_[4:-4, 4:-4]
+    np.testing.assert_allclose(result[inside], on_the_map(moved, result.shape[:2])[inside], rtol=0, atol=1e-6)
+
+
 def test_a_sensor_model_follows_the_grid(apply):
     write(np.ones((20, 30), "u1"), {RPC: (0, 0, 10, 16, 0, 0, 0, 10, 15, *[1] * 83)})
     apply("in.tif out.tif --kernel box:3 --mode valid --stride 2,3")

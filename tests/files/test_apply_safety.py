@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 
 import faltung
 
@@ -35,6 +36,10 @@ def image(apply, rng):
             "--mode valid,full --boundary wrap,constant --cval 2.5",
             {"mode": ("valid", "full"), "boundary": ("wrap", "constant"), "cval": 2.5},
         ),
+        (
+            "--up 2,3 --stride 3,1 --mode causal --activation silu",
+            {"up": (2, 3), "stride": (3, 1), "mode": "causal", "activation": "silu"},
+        ),
         ("--pad '2,0;1,3' --method direct --workers 1", {"pad": ((2, 0), (1, 3))}),
         ("--pad 2,0 --op correlate --axes 1,0", {"pad": (2, 0), "op": "correlate", "axes": (1, 0)}),
         (
@@ -54,6 +59,14 @@ def test_flags_are_the_native_options(apply, image, flags, keywords):
     np.testing.assert_allclose(np.load("out.npy"), expected, atol=1e-12)
 
 
+def test_named_derivatives_and_gabor_filters(apply, image):
+    apply("in.npy slope.npy --kernel gaussian:1,2:0,1")
+    np.testing.assert_allclose(np.load("slope.npy"), gaussian_filter(image, (1, 2), (0, 1)), atol=1e-12)
+    apply("in.npy energy.npy --kernel gabor:0.3,1 --activation abs")
+    parts = pytest.importorskip("skimage.filters").gabor(image, 0.3, 1)
+    np.testing.assert_allclose(np.load("energy.npy"), np.hypot(*parts), atol=1e-12)
+
+
 def test_wide_integers_are_exact_and_nan_counts_as_clipped(apply):
     np.save("wide.npy", np.array([2**53 + 1, 1, 0, 0, 0]))
     apply("wide.npy out.npy --kernel 1,1 --mode valid")
@@ -71,6 +84,11 @@ def test_wide_integers_are_exact_and_nan_counts_as_clipped(apply):
         ("in.npy none/out.npy --kernel sobel", "there is no folder none"),
         ("in.npy out.npy --kernel gauss:3", "which is no file; it also takes numbers, sobel"),
         ("in.npy out.npy --kernel gaussian", "gaussian:SIGMA"),
+        ("in.npy out.npy --kernel gaussian:1:0.5", "gaussian:SIGMA[:ORDER]"),
+        ("in.npy out.npy --kernel gabor:0.2", "--activation abs"),
+        ("in.npy out.npy --kernel gabor:0.2 --axes 0", "it filters two axes"),
+        ("in.npy out.npy --kernel gabor:1e-5", "the lowest frequency"),
+        ("in.npy out.npy --kernel box:3 --up 0", "up is 0"),
         ("in.npy out.npy --kernel gaussian:-1", "at least 0"),
         ("in.npy out.npy --kernel gaussian:1e12", "the limit is 131072"),
         ("in.npy out.npy --kernel disk:100000", "the limit is 2**26"),

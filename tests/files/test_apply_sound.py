@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from scipy import ndimage, signal
 
-from faltung._files import formats, job
+from faltung._files import formats, sound_blocks
 
 soundfile = pytest.importorskip("soundfile")
 
 
 @pytest.fixture(autouse=True)
 def short_blocks(monkeypatch):
-    monkeypatch.setattr(job, "_BLOCK_SAMPLES", 3000)
+    monkeypatch.setattr(sound_blocks, "_BLOCK_SAMPLES", 3000)
 
 
 @pytest.fixture

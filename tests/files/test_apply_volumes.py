@@ -77,6 +77,10 @@ def test_a_hyperstack_keeps_its_channels_frames_and_geometry(apply, tifffile, rn
         assert_smoothed(result.asarray(), stack, (1, 3, 4), np.s_[:, ::2, :, ::2, ::2])
         assert (result.series[0].axes, result.pages[0].resolution) == ("TZCYX", (4, 2))
         assert result.imagej_metadata.items() >= {"spacing": 1.0, "unit": "um", "finterval": 2.0}.items()
+    apply("in.tif fine.tif --kernel box:4 --up 4 --stride 1,3,1")
+    with tifffile.TiffFile("fine.tif") as result:
+        assert result.pages[0].resolution == pytest.approx((32, 16 / 3))
+        assert (result.series[0].shape, result.imagej_metadata["spacing"]) == ((2, 24, 3, 14, 48), 0.125)
 
 
 def test_an_ome_tiff_keeps_its_voxel_size(apply, tifffile, rng):
@@ -126,21 +130,29 @@ def test_nifti_is_filtered_in_space_and_stays_in_place(apply, nibabel, rng, suff
     assert result.header == nibabel.load("in" + suffix).header
 
 
-@pytest.mark.parametrize("flags", ["--stride 2", "--mode valid --pool 2 --pool-op mean"])
-def test_voxels_of_a_coarser_grid_know_where_they_are(apply, nibabel, flags):
+@pytest.mark.parametrize(
+    ("flags", "step"),
+    [
+        ("box:3 --stride 2", 2),
+        ("box:3 --mode valid --pool 2 --pool-op mean", 2),
+        ("trilinear.npy --mode valid --up 2", 0.5),
+    ],
+)
+def test_voxels_of_a_new_grid_know_where_they_are(apply, nibabel, flags, step):
     def position(affine, shape):
         return nibabel.affines.apply_affine(affine, np.moveaxis(np.indices(shape), 0, -1)) @ [1, 10, 100]
 
     image = nibabel.Nifti1Image(position(AFFINE, (12, 10, 8)), AFFINE)
     image.set_qform(AFFINE, "scanner")
     image.to_filename("in.nii")
-    apply(f"in.nii out.nii --kernel box:3 {flags}")
+    np.save("trilinear.npy", np.einsum("i,j,k", *[[0.5, 1, 0.5]] * 3))
+    apply(f"in.nii out.nii --kernel {flags}")
     result = nibabel.load("out.nii")
     for affine in (result.get_sform(), result.get_qform()):
         np.testing.assert_allclose(
             result.get_fdata()[1:, 1:, 1:], position(affine, result.shape)[1:, 1:, 1:], atol=1e-2
         )
-    assert result.header.get_zooms() == (3, 4, 6)
+    assert result.header.get_zooms() == (1.5 * step, 2 * step, 3 * step)
 
 
 def test_scaled_nifti_keeps_its_bits_and_its_units(apply, nibabel, rng):

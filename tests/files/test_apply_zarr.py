@@ -203,6 +203,18 @@ def test_a_level_of_a_pyramid_moves_with_its_grid(apply, rng, version):
     assert version == 3 or group["s/1"].metadata.dimension_separator == "/"
 
 
+def test_a_finer_level_of_a_pyramid_has_a_smaller_scale(apply, rng, version):
+    pyramid(version, rng.random((5, 8, 12)))
+    flags = "--kernel box:3 --up 3 --scale 9 --mode causal --force"
+    apply(f"g.zarr/image/s/1 g.zarr/image/0 {flags}", warns="are as they were: s/1\n")
+    group = zarr.open_group("g.zarr", mode="r")["image"]
+    first, _ = group.attrs.get("ome", group.attrs)["multiscales"][0]["datasets"]
+    scale, translation = first["coordinateTransformations"]
+    np.testing.assert_allclose(scale["scale"], [1, 2 / 3, 2 / 3])
+    np.testing.assert_allclose(translation["translation"], [0, -2 / 3, -2 / 3])
+    np.testing.assert_allclose(group["0"][...], group["s/1"][...].repeat(3, 1).repeat(3, 2))
+
+
 def test_a_level_needs_a_known_place_and_says_when_it_loses_it(apply, rng, version):
     pyramid(version, rng.random((5, 8, 12)))
     apply("g.zarr/image/0 out.zarr --kernel box:1", warns="OME-Zarr scale and position")

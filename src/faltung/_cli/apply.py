@@ -29,31 +29,42 @@ def apply(
         Path, typer.Argument(metavar="OUT", help="Its ending chooses the format.", readable=False)
     ],
     kernel: Annotated[
-        str,
+        str | None,
         typer.Option(
             "--kernel",
             "-k",
             metavar="KERNEL",
-            help="sobel, sobel:AXIS, laplace, gaussian:SIGMA, box:SIZE or disk:RADIUS; numbers such as "
-            "'1,2,1;2,4,2;1,2,1'; a text matrix; or a file in any of the formats.",
+            help="sobel, sobel:AXIS, laplace, gaussian:SIGMA, gaussian:SIGMA:ORDER, gabor:FREQUENCY,THETA, "
+            "box:SIZE or disk:RADIUS; numbers such as '1,2,1;2,4,2;1,2,1'; a text matrix; or a file in any "
+            "of the formats.",
+            show_default=False,
         ),
-    ],
+    ] = None,
+    rate: Annotated[
+        int | None,
+        typer.Option(
+            help="Resample a sound to this rate, after any kernel.", metavar="HZ", show_default=False
+        ),
+    ] = None,
     normalize: Annotated[bool, typer.Option("--normalize", help="Make the weights sum to 1.")] = False,
     force: Annotated[bool, typer.Option("--force", "-f", help="Replace OUT if it exists.")] = False,
     op: Annotated[str | None, _window("convolve, or correlate (the default for names).", "NAME")] = None,
     axes: Annotated[str | None, _window("By default those of space, or of time.", "N")] = None,
-    mode: Annotated[str | None, _window("same, valid, or full (the default for two sounds).", "NAME")] = None,
+    mode: Annotated[
+        str | None, _window("same, valid, causal, or full (the default for two sounds).", "NAME")
+    ] = None,
     pad: Annotated[str | None, _window("Instead of --mode: N, LEFT,RIGHT or 'L,R;L,R'.", "N")] = None,
     boundary: Annotated[
         str | None, _window("reflect, mirror, nearest, wrap, or constant (the default for sound).", "RULE")
     ] = None,
     cval: Annotated[float | None, _window("What a constant boundary holds.", "X")] = None,
+    up: Annotated[str | None, _window("Up-sample by this factor first, with zeros.", "N")] = None,
     stride: Annotated[str | None, _window("The distance between windows.", "N")] = None,
     dilation: Annotated[str | None, _window("The distance between taps.", "N")] = None,
     nan: Annotated[str | None, _window("propagate, or omit.", "RULE")] = None,
     scale: Annotated[str | None, _finish("A factor, or one for each channel.", "X")] = None,
     bias: Annotated[str | None, _finish("A term to add, or one for each channel.", "X")] = None,
-    activation: Annotated[str | None, _finish("relu or abs.", "NAME")] = None,
+    activation: Annotated[str | None, _finish("relu, abs or silu.", "NAME")] = None,
     pool: Annotated[str | None, _finish("The size of the windows to pool.", "N")] = None,
     pool_op: Annotated[str | None, _finish("max, or mean.", "NAME")] = None,
     dtype: Annotated[str | None, _finish("The type to store. By default that of IN.", "TYPE")] = None,
@@ -65,6 +76,8 @@ def apply(
     """Filter a sound, picture, volume or array in a file, along time or space and never across channels."""
     from faltung._files import job, signals
 
+    if kernel is None and rate is None:
+        raise typer.BadParameter("it is missing, and only --rate needs none", param_hint="--kernel")
     keywords = {
         "op": op,
         "axes": _values("--axes", axes, int),
@@ -72,6 +85,7 @@ def apply(
         "pad": pad and _single([_values("--pad", pair, int) for pair in pad.split(";")]),
         "boundary": _values("--boundary", boundary, str.strip),
         "cval": cval if cval is None else _number(cval),
+        "up": _values("--up", up, int),
         "stride": _values("--stride", stride, int),
         "dilation": _values("--dilation", dilation, int),
         "nan": nan,
@@ -87,7 +101,7 @@ def apply(
     }
     given = {name: value for name, value in keywords.items() if value is not None}
     with signals.unwinding():
-        job.run(job.Request(source, target, kernel, given, normalize, scheduler, force), _Terminal())
+        job.run(job.Request(source, target, kernel, given, normalize, scheduler, force, rate), _Terminal())
 
 
 def _values(flag: str, text: str | None, parse: Callable[[str], Any]) -> Any:

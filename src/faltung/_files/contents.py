@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from faltung._core import dtypes
-from faltung._files import coding
+from faltung._files import coding, limits
 
 # Axes go by tifffile's letters: Z, Y and X are space, T is time, C and S are channels (S where they are the
 # colours of one pixel), and Q and I are axes that the file does not explain.
@@ -104,12 +105,34 @@ class Wanted:
     folder: Path  # where it will lie in the end
     shape: tuple[int, ...]
     asked_dtype: str | None  # None keeps the source's
-    steps: tuple[int, ...]  # by axis, the source's samples from one result to the next
+    ratios: tuple[Fraction, ...]  # by axis, the source's samples from one result to the next
     origins: tuple[float, ...]  # by axis, where the first result lies among the source's samples
 
     @property
     def dtype(self) -> str:
         return self.asked_dtype or self.source.dtype
+
+    @property
+    def steps(self) -> tuple[float, ...]:
+        """`ratios` as plain numbers."""
+        return tuple(int(each) if each.denominator == 1 else float(each) for each in self.ratios)
+
+    @property
+    def rate(self) -> int:
+        """Of a sound, in hertz."""
+        if self.source.rate is None:
+            raise ValueError(
+                "a sound needs a sample rate, and the input has none; it takes a WAV or FLAC input"
+            )
+        rate = self.source.rate / (ratio := self.ratios[0])
+        if rate.denominator != 1:
+            raise ValueError(
+                f"--up, --stride and --pool leave {ratio.denominator} of every {ratio.numerator} frames, and "
+                f"{self.source.rate} Hz is no multiple of {ratio.numerator}; see --rate"
+            )
+        if rate > limits.HIGHEST_RATE:
+            raise ValueError(f"the result has a rate of {rate} Hz; the limit is {limits.HIGHEST_RATE:,}")
+        return int(rate)
 
     def missing(self, dtype: str | None = None) -> float | None:
         """The marker for missing results, which is the source's where `dtype`, or the result's, holds it."""
@@ -118,7 +141,7 @@ class Wanted:
         own = self.source.missing
         return coding.marker_for(dtype or self.dtype, float("nan") if own is None else own)
 
-    def step_along(self, letter: str) -> int:
+    def step_along(self, letter: str) -> float:
         return dict(zip(self.source.letters, self.steps, strict=True)).get(letter, 1)
 
     def origin_along(self, letter: str) -> float:

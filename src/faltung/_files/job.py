@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -17,31 +18,28 @@ from faltung._call.options import Options, dtype_name
 from faltung._call.resolve import Call, resolve
 from faltung._call.spec import Spec
 from faltung._core import dtypes
-from faltung._files import atomic, formats, kernel, limits, transparency
+from faltung._files import atomic, formats, kernel, limits, rate, sound_blocks, transparency
 from faltung._files.contents import Contents, Wanted
 from faltung._files.formats.names import sidecars
 from faltung._files.formats.reading import library
 from faltung._files.sink import Sink
-from faltung._front.stream import Blocks
 from faltung._routes import slabs
 from faltung._routes.dispatch import dispatch
 
 # An unlabelled array's axes are taken for channels up to this length.
 _MOST_CHANNELS = 4
-# Each block of sound is joined to a kernel's length of the one before, so it should be several times that.
-_BLOCK_SAMPLES = 1 << 22
-_BLOCK_KERNELS = 8
 
 
 @dataclass(frozen=True)
 class Request:
     source: Path
     target: Path
-    kernel: str
+    kernel: str | None  # only a request with a rate needs none
     keywords: Mapping[str, Any]  # those of `correlate` that were given, and `op`
     normalize: bool = False
     scheduler: str | None = None
     force: bool = False
+    rate: int | None = None
 
 
 class Reporter(Protocol):
@@ -67,6 +65,11 @@ def _write_draft(request: Request, writer: Any, reporter: Reporter, until_rename
     """Returns the warnings."""
     with formats.opened(request.source) as found:
         source = _with_channels_guessed(found, request.keywords.get("axes"))
+        are_channels_guessed = source is not found and "axes" not in request.keywords
+        if request.rate is not None:
+            rate.check(request.rate, source)
+            if request.kernel is not None:
+                request, source = _after_the_kernel(request, source)
         call = _call(request, source)
         filter = resolve(source.without_alpha, None, *call)
         wanted = _wanted(request, source, filter.spec)
@@ -84,7 +87,7 @@ def _write_draft(request: Request, writer: Any, reporter: Reporter, until_rename
                 else:
                     transfer(filter, source.without_alpha, sink)
     warnings = list(sink.warnings)
-    if source is not found and "axes" not in request.keywords:
+    if are_channels_guessed:
         taken = " and ".join(map(str, source.axes_among("CS")))
         warnings.append(f"took axis {taken} of shape {source.shape} for channels; see --axes")
     dropped = [name for name in dict.fromkeys(source.metadata) if name not in sink.kept]
@@ -117,10 +120,26 @@ def _with_channels_guessed(source: Contents, axes: Any) -> Contents:
     return replace(source, letters="".join(letters))
 
 
+def _after_the_kernel(request: Request, source: Contents) -> tuple[Request, Contents]:
+    """What is left to do, which is to resample, and the filtered sound that it is left to do on."""
+    filter = resolve(source.without_alpha, None, *_call(request, source))
+    samples = sound_blocks.Filtered(filter, source.without_alpha)
+    filtered = replace(source, samples=samples, rate=_wanted(request, source, filter.spec).rate)
+    kept = {name: value for name, value in request.keywords.items() if name in ("dtype", "device", "workers")}
+    return replace(request, kernel=None, keywords=kept, normalize=False), filtered
+
+
 def _call(request: Request, source: Contents) -> Call:
     keywords = {name: value for name, value in request.keywords.items() if name != "dtype"}
     axes = _axes(source, keywords.pop("axes", None))
-    found = kernel.load(request.kernel, source, axes)
+    if request.kernel is None:
+        assert request.rate is not None
+        weights, window = rate.resampler(
+            request.rate, source, [*keywords, *["normalize"] * request.normalize]
+        )
+        found, keywords = kernel.Kernel(weights), keywords | window
+    else:
+        found = kernel.load(request.kernel, source, axes, keywords.get("up", 1))
     if request.normalize:
         found = kernel.normalized(found, axes)
     is_sound = source.rate is not None
@@ -165,12 +184,14 @@ def _wanted(request: Request, source: Contents, spec: Spec) -> Wanted:
         raise ValueError(f"--pool leaves no results: the input has shape {source.shape}")
     limits.check_samples("the result", shape)
     origins = (
-        centre - window.left + (window.pool - 1) * window.stride / 2
+        (centre - window.left + (window.pool - 1) * window.stride / 2) / window.up
         for window, centre in zip(spec.windows, _centres(spec), strict=True)
     )
-    dtype, steps = request.keywords.get("dtype"), tuple(window.hop for window in spec.windows)
+    dtype, ratios = request.keywords.get("dtype"), tuple(Fraction(w.hop, w.up) for w in spec.windows)
+    if request.rate and source.rate and request.kernel is None:  # a lone result's window has lost its stride
+        ratios = Fraction(source.rate, request.rate), *ratios[1:]
     asked = dtype if dtype is None or (dtype == "int24" and source.rate) else dtype_name(dtype, "--dtype")
-    wanted = Wanted(source, request.target.parent, tuple(shape), asked, steps, tuple(origins))
+    wanted = Wanted(source, request.target.parent, tuple(shape), asked, ratios, tuple(origins))
     if dtypes.is_complex(spec.dtype) and not dtypes.is_complex(wanted.dtype):
         raise ValueError(
             f"the result is complex, and {wanted.dtype} cannot hold it; "
@@ -202,12 +223,15 @@ def _working_dtype(filter: Filter, source: Contents, sink: Sink) -> str:
 
 
 def _parts(source: Contents, filter: Filter, sink: Sink) -> Iterator[tuple[Filter, Any, Sink]]:
-    """The calls for colour and for alpha, which only follows the pixels through pad, stride and pool."""
+    """The calls for colour and for alpha, which only follows the pixels to their new grid."""
     spec, axis = filter.spec, source.channel_axis or 0
     colours = spec.shape[axis]
     yield filter, source.without_alpha, sink.channels(axis, 0, colours)
+    # A window as wide as `up` holds one sample, which is the nearest to its centre.
     centred = (
-        window._replace(taps=1, left=window.left - centre, boundary="nearest")
+        window._replace(
+            taps=window.up, dilation=1, left=window.left - centre + window.up // 2, boundary="nearest"
+        )
         for window, centre in zip(spec.windows, _centres(spec), strict=True)
     )
     along = spec.along({i: each for i, each in enumerate(centred) if i in spec.axes}, source.opacity.shape)
@@ -222,7 +246,7 @@ def _transfer(filter: Filter, x: Any, sink: Sink, source: Contents, scheduler: s
     if source.rate is not None:
         if scheduler is not None:
             raise ValueError("--scheduler is given, and the input is a sound, which is filtered as a stream")
-        _stream(filter, x, sink)
+        sound_blocks.fill(filter, x, sink)
     elif scheduler is not None:
         if isinstance(source.samples, np.ndarray):
             limits.check_at_once(
@@ -235,25 +259,3 @@ def _transfer(filter: Filter, x: Any, sink: Sink, source: Contents, scheduler: s
         cluster.fill(scheduler, filter, x, sink)
     else:
         slabs.fill(filter, x, sink, dispatch)
-
-
-def _stream(filter: Filter, sound: Any, sink: Sink) -> None:
-    done = 0
-    for results in _in_blocks(filter, sound):
-        if len(results):
-            sink[slice(done, done + len(results)), slice(0, sink.shape[1])] = results
-            done += len(results)
-
-
-def _in_blocks(filter: Filter, sound: Any) -> Iterator[Any]:
-    window = filter.spec.windows[0]
-    if window.boundary != "constant":  # these reach for samples that a stream no longer has, or not yet
-        limits.check_at_once(f"a sound with --boundary {window.boundary}", sound.shape, sound.dtype)
-        yield dispatch(filter, sound[...])
-        return
-    frames, channels = sound.shape
-    length = max(_BLOCK_SAMPLES // channels, _BLOCK_KERNELS * window.extent)
-    blocks = Blocks(lambda dtype: filter, 0, window.right)
-    for start in range(0, frames, length):
-        yield blocks.feed(sound[start : start + length])
-    yield blocks.finish()

@@ -13,9 +13,11 @@ from faltung._files import formats, limits, text
 from faltung._files.contents import Contents
 from faltung._files.formats.names import format_of
 
-_USAGE = "sobel[:AXIS], laplace, gaussian:SIGMA, box:SIZE or disk:RADIUS"
+_USAGE = "sobel[:AXIS], laplace, gaussian:SIGMA[:ORDER], gabor:FREQUENCY[,THETA], box:SIZE or disk:RADIUS"
 # Of sigma or size. A separable kernel is never multiplied out, so the limit on weights does not bound it.
 _WIDEST = 2**17
+# In cycles a sample. Its Gabor filter is within the limit on weights.
+_LOWEST_FREQUENCY = 0.0005
 
 
 class Kernel(NamedTuple):
@@ -24,7 +26,7 @@ class Kernel(NamedTuple):
     is_sound: bool = False
 
 
-def load(given: str, source: Contents, axes: tuple[int, ...]) -> Kernel:
+def load(given: str, source: Contents, axes: tuple[int, ...], up: Any = 1) -> Kernel:
     name, _, argument = given.partition(":")
     if name.lower() in _NAMED:
         try:
@@ -40,10 +42,10 @@ def load(given: str, source: Contents, axes: tuple[int, ...]) -> Kernel:
         return Kernel(_from_matrix(given, text.read(path), axes))
     with formats.opened(path) as kernel:
         limits.check_samples(f"the kernel {path}", kernel.shape, limits.MOST_WEIGHTS)
-        if None not in (kernel.rate, source.rate) and kernel.rate != source.rate:
+        if kernel.rate and source.rate and isinstance(up, int) and kernel.rate != source.rate * up:
             raise ValueError(
-                f"the kernel {path} has a sample rate of {kernel.rate} Hz and the input {source.rate} Hz; "
-                "resample one of them"
+                f"the kernel {path} has a sample rate of {kernel.rate} Hz and the input {source.rate * up} Hz"
+                f"{' after --up' * (up != 1)}; resample one of them with --rate"
             )
         return Kernel(_from_file(given, kernel, source, axes), is_sound=kernel.rate is not None)
 
@@ -83,6 +85,22 @@ def _laplace(argument: str, rank: int) -> Any:
     return kernels.laplace(ndim=rank)
 
 
+def _gaussian(argument: str, rank: int) -> Any:
+    sigma, has_order, order = argument.partition(":")
+    return kernels.gaussian(_widths(sigma, float), ndim=rank, order=_widths(order, int) if has_order else 0)
+
+
+def _gabor(argument: str, rank: int) -> Any:
+    values = np.atleast_1d(_widths(argument, float)).tolist()
+    if len(values) > 2:
+        raise ValueError(f"it takes {_USAGE}")
+    if rank != 2:
+        raise ValueError(f"it filters two axes, and the input is filtered along {rank}; see --axes")
+    if 0 < values[0] < _LOWEST_FREQUENCY:
+        raise ValueError(f"the lowest frequency is {_LOWEST_FREQUENCY}")
+    return kernels.gabor(*values)
+
+
 def _disk(argument: str, rank: int) -> Any:
     radius = _widths(argument, float)
     if isinstance(radius, float) and radius > 0:
@@ -93,7 +111,8 @@ def _disk(argument: str, rank: int) -> Any:
 _NAMED: dict[str, Callable[[str, int], Any]] = {
     "sobel": lambda argument, rank: kernels.sobel(_widths(argument or "-1", int), ndim=rank),
     "laplace": _laplace,
-    "gaussian": lambda argument, rank: kernels.gaussian(_widths(argument, float), ndim=rank),
+    "gaussian": _gaussian,
+    "gabor": _gabor,
     "box": lambda argument, rank: kernels.box(_widths(argument, int), ndim=rank),
     "disk": _disk,
 }

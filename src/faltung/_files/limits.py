@@ -15,6 +15,7 @@ MOST_WEIGHTS = 2**26
 #: For what is decoded or encoded in one piece: a picture, a NIfTI image, a chunk.
 MOST_BYTES_AT_ONCE = 2**32
 MOST_TEXT_BYTES = 2**24
+HIGHEST_RATE = 2**31 - 1  # in hertz, as libsndfile holds it
 _MOST_SCRATCH_IN_MEMORY = 2**25
 
 

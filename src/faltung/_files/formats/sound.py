@@ -160,7 +160,7 @@ def _count(path: Path) -> int:
 
 @contextmanager
 def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
-    rate = _rate(wanted)
+    rate = wanted.rate
     frames, channels = wanted.shape
     container = path.suffix[1:].upper()
     subtype = _subtype(container, wanted)
@@ -191,17 +191,6 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
                 yield sink_for(array, Levels(-unit, unit - 1, unit), kept=kept)
         target.check()
     kept += sound_header.read(path).metadata  # libsndfile does not say which tags it left out
-
-
-def _rate(wanted: Wanted) -> int:
-    rate, step = wanted.source.rate, wanted.step_along("T")
-    if rate is None:
-        raise ValueError("a sound needs a sample rate, and the input has none; it takes a WAV or FLAC input")
-    if rate % step:
-        raise ValueError(
-            f"--stride and --pool keep one frame in {step}, and {rate} Hz is no multiple of that"
-        )
-    return rate // step
 
 
 def _subtype(container: str, wanted: Wanted) -> str:
