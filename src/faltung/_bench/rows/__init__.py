@@ -14,6 +14,7 @@ GROUPS = (
     "real",
     "shapes",
     "jobs",
+    "signals",
     "neighbours",
     "dropins",
     "frameworks",

@@ -1,0 +1,40 @@
+"""The rows of signals, cut down to take no time."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+
+import pytest
+
+from faltung._bench import peers, run, table
+from faltung._bench.harness import Harness
+from faltung._bench.rows import signals
+
+
+@pytest.fixture
+def harness():
+    harness = Harness()
+    harness.cache_bytes, harness.seconds = 1, 0
+    return harness
+
+
+@pytest.fixture
+def rows(harness):
+    return [replace(row, shape=tuple(min(n, 400) for n in row.shape)) for row in signals.rows(harness)]
+
+
+def test_the_rows_are_right_and_race_their_peers(harness, rows):
+    has_pytorch = find_spec("torch") is not None
+    results = list(run.results(harness, rows, peers.chosen(harness, "scipy" + ",pytorch" * has_pytorch)))
+    assert list(table.faults(results)) == []
+    assert all(result.best_peer("SciPy") and result.met is not None for result in results[:-1])
+    assert bool(results[-1].best_peer("PyTorch")) == has_pytorch
+
+
+def test_one_wrong_result_is_found(harness, rows):
+    def spoiled(x):
+        y = rows[0].ours(x)
+        y[-1] += 1e-3
+        return y
+
+    (result,) = run.results(harness, [replace(rows[0], ours=spoiled)], [])
+    assert result.value.startswith("wrong: it is off by")
