@@ -56,9 +56,9 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     if zi.shape[axis] != order or any(n not in (1, m) for n, m in zip(zi.shape, expected, strict=True)):
         raise ValueError(f"Unexpected shape for parameter zi: expected {expected}, found {tuple(zi.shape)}.")
     # A state is the start of the results to come, as far as the samples so far give them.
-    y, zf = fir(x, length), fir._replace(advance=length)(x, order)
-    zi = beside(as_type(zi, dtype), x)
-    return _added(y, cut(zi, axis, 0, length), axis), _added(zf, cut(zi, axis, length, order), axis)
+    full = fir(x, length + order)
+    full = with_ends(full, axis, cut(full, axis, 0, order) + beside(as_type(zi, dtype), x), None)
+    return cut(full, axis, 0, length), cut(full, axis, length, None)
 
 
 @falls_back_on("scipy.signal")
@@ -172,8 +172,3 @@ def _normalized(b: Any, a: Any, dtype: str) -> Any:
     if type(a) is not np.ndarray:
         return beside(b, a) / a
     return b if a[0] == 1 else b / a.item()
-
-
-def _added(y: Any, start: Any, axis: int) -> Any:
-    """y, which is given up, with `start` added to its first results."""
-    return with_ends(y, axis, cut(y, axis, 0, start.shape[axis]) + start, None)

@@ -14,7 +14,7 @@ from faltung._front.entry import run
 
 
 def namespace(x: Any) -> Any:
-    return import_module(library_of(x).namespace)
+    return np if type(x) is np.ndarray else import_module(library_of(x).namespace)
 
 
 def as_type(x: Any, dtype: str) -> Any:
@@ -24,16 +24,17 @@ def as_type(x: Any, dtype: str) -> Any:
 
 
 def cut(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
-    return x[(*[slice(None)] * axis, slice(start, stop))]
+    return x[(slice(None),) * axis + (slice(start, stop),)]
 
 
 def flipped(x: Any, axis: int) -> Any:
-    return namespace(x).flip(x, (axis,))
+    if hasattr(x, "flip"):  # PyTorch, which has no negative steps
+        return x.flip(axis)
+    return x[(slice(None),) * axis + (slice(None, None, -1),)]
 
 
 def joined(parts: list[Any], axis: int) -> Any:
-    filled = [each for each in parts if each.shape[axis]] or parts[:1]
-    return filled[0] if len(filled) == 1 else namespace(parts[0]).concatenate(filled, axis)
+    return namespace(parts[0]).concatenate(parts, axis)
 
 
 def times(matrix: NDArray[Any], x: Any, axis: int, dtype: str) -> Any:
@@ -53,5 +54,5 @@ def with_ends(y: Any, axis: int, head: Any, tail: Any) -> Any:
         return joined([each for each in (head, cut(y, axis, start, stop), tail) if each is not None], axis)
     for part, place in ((head, slice(start)), (tail, slice(stop, length))):
         if part is not None:
-            y[(*[slice(None)] * axis, place)] = part
+            y[(slice(None),) * axis + (place,)] = part
     return y

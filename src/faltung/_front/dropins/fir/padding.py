@@ -27,33 +27,34 @@ def extended(x: Any, axis: int, start: int, stop: int, mode: str, dtype: str) ->
     length = x.shape[axis]
 
     def inside(start: int, stop: int) -> Any:
-        return as_type(cut(x, axis, max(start, 0), max(stop, 0)), dtype)
+        return as_type(cut(x, axis, start, stop), dtype)
+
+    def padding(line: Any, count: int, far: int) -> Any:
+        """The `count` samples before `line`, which runs inwards from one end. `far` is the other."""
+        if mode == "antisymmetric" or (mode == "antireflect" and length > 1):
+            return _images(line, axis, count, mode)
+        first = cut(line, axis, 0, 1)
+        if mode == "smooth" and length > 1:
+            rise, distance = cut(line, axis, 1, 2) - first, 1
+        else:
+            rise, distance = inside(far, far + 1) - first, max(length - 1, 1)
+        return first + times(np.arange(-count, 0)[:, None] / distance, rise, axis, dtype)
 
     before, after = max(-start, 0), max(stop - length, 0)
-    parts = [inside(start, stop)]
-    if before:
-        near, far = inside(0, before + 1), inside(length - 1, length)
-        parts.insert(0, _before(near, far, axis, length, before, mode, dtype))
-    if after:
-        near, far = flipped(inside(length - after - 1, length), axis), inside(0, 1)
-        parts.append(flipped(_before(near, far, axis, length, after, mode, dtype), axis))
-    # A range that lies wholly outside does not reach up to x.
-    skipped = max(start - length, 0)
-    return cut(joined(parts, axis), axis, skipped, skipped + stop - start)
+    # A padding is made from one sample more than its own.
+    low, high = max(min(start, length - after - 1), 0), min(max(stop, before + 1), length)
+    samples = inside(low, high)
+    left = [padding(samples, before, length - 1)] if before else []
+    right = [flipped(padding(flipped(samples, axis), after, 0), axis)] if after else []
+    return cut(joined([*left, samples, *right], axis), axis, start - low + before, stop - low + before)
 
 
-def _before(near: Any, far: Any, axis: int, length: int, count: int, mode: str, dtype: str) -> Any:
-    """The `count` samples before a line of this length, from its first `count + 1` and its last."""
-    first = cut(near, axis, 0, 1)
-    if mode in ("smooth", "line") or (mode == "antireflect" and length == 1):
-        other, distance = (far, length - 1) if mode == "line" or length == 1 else (cut(near, axis, 1, 2), 1)
-        ramp = np.arange(-count, 0)[:, None] / max(distance, 1)
-        return first + times(ramp, other - first, axis, dtype)
-    line, missing = near, count
-    while missing:  # more than once only for a line shorter than its padding
-        if mode == "antisymmetric":
-            image = -cut(line, axis, 0, missing)
-        else:
-            image = 2 * cut(line, axis, 0, 1) - cut(line, axis, 1, missing + 1)
-        line, missing = joined([flipped(image, axis), line], axis), missing - image.shape[axis]
-    return cut(line, axis, 0, count)
+def _images(line: Any, axis: int, count: int, mode: str) -> Any:
+    """The `count` samples before a line that is turned over at its first."""
+    if mode == "antisymmetric":
+        image = flipped(-cut(line, axis, 0, count), axis)
+    else:
+        image = flipped(2 * cut(line, axis, 0, 1) - cut(line, axis, 1, count + 1), axis)
+    if missing := count - image.shape[axis]:  # the line is shorter than its padding
+        return joined([_images(joined([image, line], axis), axis, missing, mode), image], axis)
+    return image

@@ -98,7 +98,7 @@ def resample_poly(
     x, h = taken(x, window if isinstance(window, list) or getattr(window, "shape", ()) else None)
     x_dtype = type_of(x)
     if up == down == 1:
-        return converted(x, x_dtype)
+        return x.copy("K") if type(x) is np.ndarray else converted(x, x_dtype)
     if padtype not in MODES + _BACKGROUNDS:
         raise ValueError(f"padtype must be one of: {', '.join(MODES + _BACKGROUNDS)}; it is {padtype!r}")
     if dtypes.is_integer(x_dtype) and (h is None or padtype in ("mean", "median")):

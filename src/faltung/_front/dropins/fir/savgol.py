@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from faltung._call.options import Options, number
+from faltung._call.options import Options, constant, number
 from faltung._core import dtypes
 from faltung._front.docstrings import completed_from
 from faltung._front.dropins.fir import design
@@ -64,7 +64,7 @@ def savgol_filter(
         )
     taps, degree = _count("window_length", window_length), _count("polyorder", polyorder)
     derivative = _count("deriv", deriv)
-    spacing = number("delta", delta) if derivative else 1
+    spacing = number("delta", constant("delta", delta)) if derivative else 1
     if spacing == 0:
         raise ValueError("delta is 0; for a derivative it takes the distance between samples")
     (x,) = taken(x)
