@@ -22,6 +22,7 @@ from faltung._files import atomic, formats, kernel, limits, rate, sound_blocks, 
 from faltung._files.contents import Contents, Wanted
 from faltung._files.formats.names import sidecars
 from faltung._files.formats.reading import library
+from faltung._files.kernel import Kernel
 from faltung._files.sink import Sink
 from faltung._routes import slabs
 from faltung._routes.dispatch import dispatch
@@ -34,7 +35,7 @@ _MOST_CHANNELS = 4
 class Request:
     source: Path
     target: Path
-    kernel: str | None  # only a request with a rate needs none
+    kernel: str | Kernel | None  # only a request with a rate needs none
     keywords: Mapping[str, Any]  # those of `correlate` that were given, and `op`
     normalize: bool = False
     scheduler: str | None = None
@@ -67,9 +68,7 @@ def _write_draft(request: Request, writer: Any, reporter: Reporter, until_rename
         source = _with_channels_guessed(found, request.keywords.get("axes"))
         are_channels_guessed = source is not found and "axes" not in request.keywords
         if request.rate is not None:
-            rate.check(request.rate, source)
-            if request.kernel is not None:
-                request, source = _after_the_kernel(request, source)
+            request, source = _resampling(request, source, request.rate)
         call = _call(request, source)
         filter = resolve(source.without_alpha, None, *call)
         wanted = _wanted(request, source, filter.spec)
@@ -120,26 +119,31 @@ def _with_channels_guessed(source: Contents, axes: Any) -> Contents:
     return replace(source, letters="".join(letters))
 
 
-def _after_the_kernel(request: Request, source: Contents) -> tuple[Request, Contents]:
-    """What is left to do, which is to resample, and the filtered sound that it is left to do on."""
-    filter = resolve(source.without_alpha, None, *_call(request, source))
-    samples = sound_blocks.Filtered(filter, source.without_alpha)
-    filtered = replace(source, samples=samples, rate=_wanted(request, source, filter.spec).rate)
-    kept = {name: value for name, value in request.keywords.items() if name in ("dtype", "device", "workers")}
-    return replace(request, kernel=None, keywords=kept, normalize=False), filtered
+def _resampling(request: Request, source: Contents, new: int) -> tuple[Request, Contents]:
+    """The request with the resampler as its kernel, and the sound as any kernel of its own leaves it."""
+    if source.rate is None:
+        raise ValueError(
+            "--rate resamples a sound, and the input has no sample rate; it takes a WAV or FLAC file. "
+            "For others, see --up and --stride"
+        )
+    old, keywords = source.rate, dict(request.keywords)
+    if request.kernel is None:
+        rate.check_flags([*keywords, "normalize"] if request.normalize else keywords)
+    else:
+        filter = resolve(source.without_alpha, None, *_call(request, source))
+        old = _wanted(replace(request, rate=None), source, filter.spec).rate
+        source = replace(source, samples=sound_blocks.Filtered(filter, source.without_alpha), rate=old)
+        keywords = {name: keywords[name] for name in keywords.keys() & {"dtype", "device", "workers"}}
+    resampler, factors = rate.resampler(old, new)
+    return replace(request, kernel=resampler, keywords=keywords | factors, normalize=False), source
 
 
 def _call(request: Request, source: Contents) -> Call:
     keywords = {name: value for name, value in request.keywords.items() if name != "dtype"}
     axes = _axes(source, keywords.pop("axes", None))
-    if request.kernel is None:
-        assert request.rate is not None
-        weights, window = rate.resampler(
-            request.rate, source, [*keywords, *["normalize"] * request.normalize]
-        )
-        found, keywords = kernel.Kernel(weights), keywords | window
-    else:
-        found = kernel.load(request.kernel, source, axes, keywords.get("up", 1))
+    found = request.kernel
+    if not isinstance(found, Kernel):
+        found = kernel.load(found or "", source, axes, keywords.get("up", 1))
     if request.normalize:
         found = kernel.normalized(found, axes)
     is_sound = source.rate is not None
@@ -188,7 +192,7 @@ def _wanted(request: Request, source: Contents, spec: Spec) -> Wanted:
         for window, centre in zip(spec.windows, _centres(spec), strict=True)
     )
     dtype, ratios = request.keywords.get("dtype"), tuple(Fraction(w.hop, w.up) for w in spec.windows)
-    if request.rate and source.rate and request.kernel is None:  # a lone result's window has lost its stride
+    if request.rate and source.rate:  # a lone result's window has lost its stride
         ratios = Fraction(source.rate, request.rate), *ratios[1:]
     asked = dtype if dtype is None or (dtype == "int24" and source.rate) else dtype_name(dtype, "--dtype")
     wanted = Wanted(source, request.target.parent, tuple(shape), asked, ratios, tuple(origins))

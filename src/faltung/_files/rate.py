@@ -5,31 +5,23 @@ from math import gcd
 from typing import Any
 
 from faltung._files import limits
-from faltung._files.contents import Contents
+from faltung._files.kernel import Kernel
 from faltung._front.dropins.fir import design
 
-_WINDOW_KEYWORDS = ("op", "mode", "pad", "up", "stride", "dilation", "pool", "normalize")
+_FLAGS_OF_A_KERNEL = ("op", "mode", "pad", "up", "stride", "dilation", "pool", "normalize")
 
 
-def check(rate: int, source: Contents) -> None:
-    if source.rate is None:
-        raise ValueError(
-            "--rate resamples a sound, and the input has no sample rate; it takes a WAV or FLAC file. "
-            "For others, see --up and --stride"
-        )
-    if not 1 <= rate <= limits.HIGHEST_RATE:
-        raise ValueError(f"--rate is {rate}; it takes from 1 to {limits.HIGHEST_RATE:,} Hz")
+def check_flags(given: Collection[str]) -> None:
+    for name in _FLAGS_OF_A_KERNEL:
+        if name in given:
+            raise ValueError(f"--{name} is given with --rate, whose filter sets its own; it needs --kernel")
 
 
-def resampler(rate: int, source: Contents, given: Collection[str]) -> tuple[Any, dict[str, Any]]:
-    """The weights, and the keywords that they need. `given` names those that the user has set."""
-    if clashing := [name for name in _WINDOW_KEYWORDS if name in given]:
-        raise ValueError(
-            f"--{clashing[0]} is given with --rate, whose filter sets its own; it needs --kernel"
-        )
-    assert source.rate is not None
-    up, down = rate // gcd(rate, source.rate), source.rate // gcd(rate, source.rate)
-    reach = design.resampler_taps(up, down) // 2
-    limits.check_samples(f"the filter from {source.rate} to {rate} Hz", [2 * reach + 1], limits.MOST_WEIGHTS)
-    # The last result lies before the place of a sample after the last.
-    return design.resampler(up, down), {"pad": (reach, reach + up - 1), "up": up, "stride": down}
+def resampler(old: int, new: int) -> tuple[Kernel, dict[str, Any]]:
+    """From one rate to another."""
+    if not 1 <= new <= limits.HIGHEST_RATE:
+        raise ValueError(f"--rate is {new}; it takes from 1 to {limits.HIGHEST_RATE:,} Hz")
+    up, down = new // gcd(old, new), old // gcd(old, new)
+    taps = design.resampler_taps(up, down)
+    limits.check_samples(f"the filter from {old} to {new} Hz", [taps], limits.MOST_WEIGHTS)
+    return Kernel(design.resampler(up, down)), {"up": up, "stride": down}

@@ -1,5 +1,6 @@
 """A sound on its way through filters, a block at a time. It is read once, from start to end."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,29 +17,41 @@ _BLOCK_SAMPLES = 1 << 22
 _BLOCK_KERNELS = 8
 
 
+def fill(filter: Filter, sound: Any, sink: Sink) -> None:
+    for frames, results in Filtered(filter, sound).blocks(0, sink.shape[0]):
+        sink[frames, slice(0, sink.shape[1])] = results
+
+
 class Filtered:
-    """The results of a filter, as an array whose adjacent blocks of frames are sliced in turn."""
+    """The results of a filter, as a sound for the next. Each slice must start where the last one stopped."""
 
     def __init__(self, filter: Filter, sound: Any) -> None:
-        self._filter, self._sound = filter, sound
+        self._filter, self._sound, self._window = filter, sound, filter.spec.windows[0]
         self.shape, self.dtype = filter.spec.shape, np.dtype(filter.spec.dtype)
         self._held, self._frames_read = np.empty((0, sound.shape[1]), sound.dtype), 0
-        boundary = filter.spec.windows[0].boundary
-        self._is_at_once = (
-            boundary != "constant"
-        )  # the others reach for samples that are gone, or yet to come
-        if self._is_at_once:
-            limits.check_at_once(f"a sound with --boundary {boundary}", sound.shape, sound.dtype)
+        if self._window.boundary != "constant":
+            limits.check_at_once(f"a sound with --boundary {self._window.boundary}", sound.shape, sound.dtype)
 
     def __getitem__(self, frames: slice) -> NDArray[Any]:
-        start, stop, _ = frames.indices(self.shape[0])
-        part = subproblem(self._filter, self._sound.shape, (slice(start, stop), slice(0, self.shape[1])))
+        return np.concatenate([results for _, results in self.blocks(frames.start, frames.stop)])
+
+    def blocks(self, start: int, stop: int) -> Iterator[tuple[slice, NDArray[Any]]]:
+        """Each with its place. Neither its results nor its samples are many more than a block's."""
+        window = self._window
+        most = max(_BLOCK_SAMPLES // self.shape[1], _BLOCK_KERNELS * window.samples_among(window.extent))
+        count = max(min(most, most * window.up // window.hop), 1)
+        for at in range(start, stop, count):
+            frames = slice(at, min(at + count, stop))
+            yield frames, self._results(frames)
+
+    def _results(self, frames: slice) -> NDArray[Any]:
+        part = subproblem(self._filter, self._sound.shape, (frames, slice(0, self.shape[1])))
         length = self._sound.shape[0]
-        if self._is_at_once:
+        if self._window.boundary != "constant":  # these reach for samples that are gone, or yet to come
             return dispatch(part.filter, part.read(self._samples(0, length)))
         (run,) = part.runs[0]
         # The last block reads on to the end, where a file's checksum is checked.
-        samples = self._samples(run.start, length if stop == self.shape[0] else run.stop)
+        samples = self._samples(run.start, length if frames.stop == self.shape[0] else run.stop)
         return dispatch(part.filter, samples[: run.stop - run.start])
 
     def _samples(self, start: int, stop: int) -> NDArray[Any]:
@@ -49,13 +62,3 @@ class Filtered:
             self._frames_read = stop
         self._held = self._held[len(self._held) - (self._frames_read - start) :]
         return self._held
-
-
-def fill(filter: Filter, sound: Any, sink: Sink) -> None:
-    results, window = Filtered(filter, sound), filter.spec.windows[0]
-    frames, channels = results.shape
-    longest = max(_BLOCK_SAMPLES // channels, _BLOCK_KERNELS * window.extent // window.up)
-    count = max(min(longest, longest * window.up // window.hop), 1)
-    for start in range(0, frames, count):
-        block = slice(start, min(start + count, frames))
-        sink[block, slice(0, channels)] = results[block]

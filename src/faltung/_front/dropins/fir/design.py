@@ -61,14 +61,14 @@ class PolynomialFit(NamedTuple):
 
 
 @_remembered
-def polynomial_fit(taps: int, degree: int, derivative: int, spacing: float) -> PolynomialFit:
+def polynomial_fit(taps: int, degree: int, derivative: int, spacing: Any) -> PolynomialFit:
     # Powers of a sample's number are so nearly parallel that a wide window would lose every digit.
     # Legendre's polynomials over the window are nearly orthogonal, and QR makes them quite so.
     half_width = max(taps - 1, 1) / 2
     places = (np.arange(taps) - (taps - 1) / 2) / half_width
     basis, triangle = np.linalg.qr(legendre.legvander(places, degree))
     derivatives = legendre.legder(np.linalg.inv(triangle), derivative, 1 / (half_width * spacing))
-    values = legendre.legval(places, derivatives).T if derivative else basis
+    values: NDArray[Any] = legendre.legval(places, derivatives).T if derivative else basis
     centre = basis @ legendre.legval(0.0, derivatives)
     return PolynomialFit(
         centre, basis.T.copy(), values[: taps // 2].copy(), values[taps - taps // 2 :].copy()

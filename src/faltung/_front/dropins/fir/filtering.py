@@ -11,7 +11,7 @@ from faltung._core import dtypes
 from faltung._front.docstrings import completed_from
 from faltung._front.dropins.fir import design
 from faltung._front.dropins.fir.arguments import DOCSTRING, check_taps, promoted, time_axis
-from faltung._front.dropins.fir.lines import as_type, cut, flipped, times, with_ends
+from faltung._front.dropins.fir.lines import as_type, cut, flipped, in_precision_of, times, with_ends
 from faltung._front.dropins.fir.polyphase import Fir
 from faltung._front.dropins.originals import Declined, beside, falls_back_on, taken, type_of
 
@@ -167,8 +167,7 @@ def _taken(x: Any, b: Any, a: Any, zi: Any) -> tuple[Any, Any, Any, Any]:
 
 def _normalized(b: Any, a: Any, dtype: str) -> Any:
     """`b / a`, with the precision of `dtype`."""
-    is_complex = dtypes.is_complex(promoted(type_of(b), type_of(a)))
-    b = as_type(b, dtype if is_complex else dtypes.real_of(dtype))
+    b = in_precision_of(dtype, b)
     if type(a) is not np.ndarray:
         return beside(b, a) / a
     return b if a[0] == 1 else b / a.item()

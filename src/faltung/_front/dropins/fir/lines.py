@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from faltung._arrays import adapter_of, library_of
 from faltung._call.operands import dtype_of
 from faltung._call.options import Options
+from faltung._core import dtypes
 from faltung._front.dropins.common import converted
 from faltung._front.entry import run
 
@@ -21,6 +22,11 @@ def as_type(x: Any, dtype: str) -> Any:
     if dtype_of(x) == dtype:
         return x
     return x.astype(dtype) if type(x) is np.ndarray else converted(x, dtype)
+
+
+def in_precision_of(dtype: str, x: Any) -> Any:
+    """As that floating type, but real if x is."""
+    return as_type(x, dtype if dtypes.is_complex(dtype_of(x)) else dtypes.real_of(dtype))
 
 
 def cut(x: Any, axis: int, start: int | None, stop: int | None) -> Any:

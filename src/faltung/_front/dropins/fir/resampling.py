@@ -14,7 +14,7 @@ from faltung._front.docstrings import completed_from
 from faltung._front.dropins.common import converted
 from faltung._front.dropins.fir import design
 from faltung._front.dropins.fir.arguments import DOCSTRING, check_taps, promoted, time_axis
-from faltung._front.dropins.fir.lines import as_type, namespace
+from faltung._front.dropins.fir.lines import in_precision_of, namespace
 from faltung._front.dropins.fir.padding import MODES
 from faltung._front.dropins.fir.polyphase import Fir
 from faltung._front.dropins.originals import Declined, falls_back_on, taken, type_of
@@ -95,7 +95,8 @@ def resample_poly(
     up, down = up // gcd(up, down), down // gcd(up, down)
     if cval is not None and padtype != "constant":
         raise ValueError(f"cval has no effect when padtype is {padtype!r}; it takes None")
-    x, h = taken(x, window if isinstance(window, list) or getattr(window, "shape", ()) else None)
+    is_designed = not isinstance(window, list) and getattr(window, "ndim", 0) == 0
+    x, h = taken(x, None if is_designed else window)
     x_dtype = type_of(x)
     if up == down == 1:
         return x.copy("K") if type(x) is np.ndarray else converted(x, x_dtype)
@@ -108,18 +109,14 @@ def resample_poly(
     else:
         check_taps("window", h)
         dtype = promoted(type_of(h), x_dtype, "float32")
-        h = (
-            h
-            if up == 1
-            else up * as_type(h, dtype if dtypes.is_complex(type_of(h)) else dtypes.real_of(dtype))
-        )
+        h = h if up == 1 else up * in_precision_of(dtype, h)
 
     axis = time_axis(x, axis)
     fir, count = Fir(h, axis, dtype, (h.shape[0] - 1) // 2, up, down), -(-x.shape[axis] * up // down)
     if padtype in MODES:
         return fir._replace(mode=padtype, cval=0 if cval is None else cval)(x, count)
     # The filter's phases differ in gain, so taking the background off changes more than the ends.
-    x = as_type(x, dtype if dtypes.is_complex(x_dtype) else dtypes.real_of(dtype))
+    x = in_precision_of(dtype, x)
     background = _background(x, axis, padtype)
     y = fir(x - background, count)
     y += background
