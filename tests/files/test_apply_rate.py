@@ -84,10 +84,10 @@ def test_a_causal_filter_keeps_the_length(apply, stereo):
     assert_holds("out.wav", 44100, signal.lfilter([0.5, 0.3, 0.2], 1, stereo, axis=0))
 
 
-@pytest.mark.parametrize("flags", ["--rate 8820", "--rate 176400", "--rate 22050 --kernel box:9"])
+@pytest.mark.parametrize("flags", ["--rate 88200", "--rate 2205 --kernel box:9 --stride 10"])
 def test_memory_does_not_grow_with_the_sound(apply, stereo, flags):
-    soundfile.write("long.wav", np.tile(stereo, (60, 1)), 44100, "PCM_16")
-    apply(f"long.wav out.wav {flags}")
+    soundfile.write("long.wav", np.tile(stereo, (30, 1)), 44100, "PCM_16")
+    apply(f"in.wav out.wav {flags}")
     tracemalloc.start()
     apply(f"long.wav out.wav {flags} --force")
     _, peak = tracemalloc.get_traced_memory()

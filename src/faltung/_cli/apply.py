@@ -73,7 +73,7 @@ def apply(
     workers: Annotated[int | None, _compute("CPU threads.", "N")] = None,
     scheduler: Annotated[str | None, _compute("Run on this dask.distributed cluster.", "ADDRESS")] = None,
 ) -> None:
-    """Filter a sound, picture, volume or array in a file, along time or space and never across channels."""
+    """Filter or resample a sound, picture, volume or array, along time or space and never across channels."""
     from faltung._files import job, signals
 
     if kernel is None and rate is None:
