@@ -1,10 +1,10 @@
 """The rows of signals, cut down to take no time."""
 
 from dataclasses import replace
-from importlib.util import find_spec
 
 import pytest
 
+import faltung
 from faltung._bench import peers, run, table
 from faltung._bench.harness import Harness
 from faltung._bench.rows import signals
@@ -22,19 +22,17 @@ def rows(harness):
     return [replace(row, shape=tuple(min(n, 400) for n in row.shape)) for row in signals.rows(harness)]
 
 
-def test_the_rows_are_right_and_race_their_peers(harness, rows):
-    has_pytorch = find_spec("torch") is not None
-    results = list(run.results(harness, rows, peers.chosen(harness, "scipy" + ",pytorch" * has_pytorch)))
+def test_the_rows_are_right_and_race_scipy(harness, rows):
+    results = list(run.results(harness, rows, peers.chosen(harness, "scipy")))
     assert list(table.faults(results)) == []
-    assert all(result.best_peer("SciPy") and result.met is not None for result in results[:-1])
-    assert bool(results[-1].best_peer("PyTorch")) == has_pytorch
+    assert all(result.best_peer("SciPy") and result.met is not None for result in results)
 
 
 def test_one_wrong_result_is_found(harness, rows):
-    def spoiled(x):
-        y = rows[0].ours(x)
-        y[-1] += 1e-3
+    def spoiled(signal, xp, x):
+        y = rows[0].call(signal, xp, x)
+        y[-1] += 1e-3 * (signal is faltung.signal)
         return y
 
-    (result,) = run.results(harness, [replace(rows[0], ours=spoiled)], [])
+    (result,) = run.results(harness, [replace(rows[0], call=spoiled)], [])
     assert result.value.startswith("wrong: it is off by")
