@@ -67,6 +67,17 @@ def test_every_ufunc(place, rng, dtype):
                 np.testing.assert_allclose(place.get(actual), expected, share, slack, err_msg=str(ufunc))
 
 
+def test_quotients_of_floats_are_rounded_rightly_over_the_whole_range(place, rng):
+    a, b = rng.integers(2**32, size=(2, 20_000), dtype=np.uint32).view(np.float32)
+    a[:3000], b[:3000] = np.arange(3000) * 255, 255
+    with np.errstate(all="ignore"):
+        expected = a / b
+    result = place.get(faltung.fuse(np.divide)(place.put(a), place.put(b)))
+    is_tiny = np.fmin(np.abs(a), np.abs(expected)) < 2.0**-100
+    np.testing.assert_array_equal(result[~is_tiny], expected[~is_tiny])
+    np.testing.assert_allclose(result[is_tiny], expected[is_tiny], rtol=2.0**-22, atol=2.0**-148)
+
+
 def test_functions_that_are_no_ufuncs(place, rng):
     def function(x, n):
         z = x + 1j * n

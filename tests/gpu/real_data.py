@@ -47,6 +47,11 @@ def check_levels(gpu):
     gpu.check(x, flat((15, 14)), method=BidName("fft.one_kernel.float32"))
 
 
+def check_speech(gpu):
+    """`fft_sparse` along a line."""
+    gpu.check(data(LINE, kinds.speech), kinds.reverb((700,)), method=BidName("fft.in_passes.float32"))
+
+
 def with_fade_exception(gpu, x, weights, variant="one_kernel"):
     options = Options("convolve", mode="full", method=BidName(f"fft.{variant}.float32"), fade_exception=True)
     return gpu.get(entry.run(gpu.put(x), None, options, weights))

@@ -47,6 +47,7 @@ NEEDED_BY = {
     "fft_store.cuh": ["fft-plane", "fft-plane-float64"],
     "fft_survey.cuh": [None],  # it would see fewer samples, which costs only time
     "fft_tile.cuh": ["fft-line-pooled"],
+    "fft_windows.cuh": [None, "speech"],  # on the twin, a vote between two words does for the first
     "weight_gradient_general.cuh": ["gradient-four-axes"],
     "weight_gradient_tiled.cuh": ["gradient-plane", "!gradient-plane", "gradient-plane", "gradient-plane"],
 }
@@ -55,7 +56,7 @@ NEEDED_BY = {
 GRADIENT_CASES = {"gradient-plane": ((40, 264), (3, 5)), "gradient-four-axes": ((4, 5, 6, 7), (2, 3, 2, 3))}
 
 
-GUARD_CASES = {"levels": real_data.check_levels}
+GUARD_CASES = {"levels": real_data.check_levels, "speech": real_data.check_speech}
 
 
 def check_gradient(name, spoiled, gpu, rng, driver):

@@ -118,6 +118,54 @@ class TestWeightsWithGapsOfTheirOwn:
         assert shares == [0]
 
 
+@pytest.mark.parametrize("whole", [LINE, PLANE], ids=lambda whole: whole.tile)
+@pytest.mark.parametrize("loudest", [1, 1e9])
+def test_two_spike_trains_are_scattered_and_not_searched(gpu, whole, loudest):
+    x, weights = (data(shape, partial(kinds.sparse, share=4e-3)) for shape in (whole.shape, whole.taps))
+    x.flat[np.flatnonzero(x)[::9]] *= loudest
+    expected = Expected(x, weights, whole.mode)
+    with watching(fallback=False):
+        result = with_fade_exception(gpu, x, weights, whole)
+        expected.assert_fade_exception(result, is_full=whole.mode == "full")
+        result = gpu.run(x, weights, mode=whole.mode, method=whole.method, device_weights=True)
+        expected.assert_keeps_every_tail(result)
+
+
+def test_a_later_round_does_not_search_the_loud_samples_again(gpu):
+    x, weights = (data(shape, kinds.mask, kinds.fading) for shape in (LINE.shape, LINE.taps))
+    x[np.flatnonzero(x)[-9]] = 1e-6
+    with counting_marks() as shares:
+        result = with_fade_exception(gpu, x, weights, LINE)
+    Expected(x, weights, "full").assert_fade_exception(result, is_full=True)
+    assert shares == [0]
+
+
+@pytest.mark.parametrize("signed", ["neither", "x", "weights"])
+@pytest.mark.parametrize("on_device", [False, True])
+def test_one_negative_value_is_enough_to_let_results_be_negative(gpu, signed, on_device):
+    x, weights = data(LINE.shape, kinds.bell), kinds.skirt(LINE.taps, 8).astype("float32")
+    x[77] -= signed == "x"
+    weights[77] -= signed == "weights"
+    options = Options("correlate", mode="full", method=LINE.method, fade_exception=True)
+    with watching(fallback=False):
+        result = gpu.get(entry.run(gpu.put(x), None, options, gpu.put(weights) if on_device else weights))
+    Expected(x, weights, "full").assert_fade_exception(result, is_full=True)
+    assert (result.min() < 0) == (signed != "neither")
+
+
+def test_a_group_takes_one_round_however_many_decades_it_spans(gpu):
+    x, weights = (
+        data(LINE.shape, partial(kinds.fading, decades=14)),
+        kinds.reverb(LINE.taps).astype("float32"),
+    )
+    x[:2000] *= 1e20
+    x[-300:] *= 1e-12
+    with counting_marks() as shares:
+        result = with_fade_exception(gpu, x, weights, LINE)
+    Expected(x, weights, "full").assert_fade_exception(result, is_full=True)
+    assert shares == [0]
+
+
 @pytest.mark.parametrize("name", ["noise", "beads", "blobs", "all at once"])
 def test_a_circular_transform_finds_samples_across_the_edge(gpu, name):
     x = data((24, 32, 96), *DATA[name])

@@ -202,8 +202,21 @@ class Driver:
         _submit(stream, partial(ctypes.memset, address, 0, size))
 
     def graph_of(self, queue):
+        return self._recorded(queue)
+
+    def _recorded(self, queue):
         queue(recording := _Recording())
         return lambda stream: [_submit(stream, work) for work in recording]
+
+    def conditional(self, queue):
+        def queue_or_record(stream, address):
+            if isinstance(stream, _Recording):
+                replay = self._recorded(queue)
+                stream.append(lambda: ctypes.c_uint32.from_address(address).value and replay(0))
+            else:
+                queue(stream)
+
+        return queue_or_record
 
     def read(self, address, values, stream):
         """The copy happens as late as it may."""

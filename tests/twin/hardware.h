@@ -58,6 +58,8 @@ Real quotient(Real a, Real b) {
   return a / b;
 }
 
+inline float rough_reciprocal(float value) { return 1 / value * (1 - 0x1p-24f); }
+
 template <class Real>
 Real rough_sqrt(Real value) {
   return __builtin_sqrt(value);
@@ -175,6 +177,7 @@ inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c);
 using namespace twin::math;
 
 inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
+inline int __clzll(unsigned long long bits) { return bits ? __builtin_clzll(bits) : 64; }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

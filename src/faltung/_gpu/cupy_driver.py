@@ -17,7 +17,8 @@ from faltung._arrays.adapter import ArrayAdapter
 from faltung._arrays.cupy import ADAPTER, current
 from faltung._arrays.numpy import address
 from faltung._core import disk_cache, versions
-from faltung._gpu import source
+from faltung._core.cache import cached_property
+from faltung._gpu import conditional_nodes, source
 from faltung._gpu.driver import Driver, Launcher, Limits, Queue
 
 _OLDEST_ARCHITECTURE = 75
@@ -60,12 +61,16 @@ def _limits(index: int) -> Limits:
     )
 
 
+def _driver_version() -> tuple[int, int]:
+    number = runtime.driverGetVersion()
+    return number // 1000, number % 1000 // 10
+
+
 def _versions() -> dict[str, str]:
-    cuda = runtime.driverGetVersion()
     return {
         "CuPy": cupy.__version__,
         "NVRTC": "{}.{}".format(*nvrtc.getVersion()),
-        "CUDA driver": f"{cuda // 1000}.{cuda % 1000 // 10}",
+        "CUDA driver": "{}.{}".format(*_driver_version()),
     }
 
 
@@ -163,6 +168,7 @@ class _Driver:
         self.own_stream: int = self._stream.ptr
         self.attributes: Mapping[str, int] = cupy.cuda.Device(index).attributes
         self.versions: Mapping[str, str] = _versions()
+        self._recorders: set[int] = set()  # the streams that `graph_of` is capturing
 
     def load(self, text: str) -> _Module:
         build = partial(compile_for, self._target, text)
@@ -189,14 +195,43 @@ class _Driver:
         self._call(runtime.memsetAsync, address, 0, size, stream)
 
     def graph_of(self, queue: Queue) -> Queue:
-        with current(self.index):
-            recorder = cupy.cuda.Stream(non_blocking=True)
+        with current(self.index), self._recorder() as recorder:
             recorder.begin_capture(runtime.streamCaptureModeRelaxed)
             try:
                 queue(recorder.ptr)
             finally:
                 graph = recorder.end_capture()
         return lambda stream: self._call(runtime.graphLaunch, graph.graphExec, stream)
+
+    def conditional(self, queue: Queue) -> Queue:
+        set_condition = self._set_condition
+
+        def queue_or_record(stream: int, address: int) -> None:
+            if stream not in self._recorders or not set_condition:
+                return queue(stream)
+            context = driver.ctxGetCurrent()
+            if (handle := conditional_nodes.new_handle(stream, context)) is None:
+                return queue(stream)
+            set_condition(stream, handle, address)
+            with self._recorder() as inner, conditional_nodes.body(stream, context, handle, inner.ptr):
+                return queue(inner.ptr)
+
+        return queue_or_record
+
+    @cached_property
+    def _set_condition(self) -> Queue | None:
+        if min(nvrtc.getVersion(), _driver_version()) < conditional_nodes.OLDEST_VERSION:
+            return None
+        return self.load(conditional_nodes.SOURCE).prepared("graph_condition", 0, (1,), (1,), (..., ...))
+
+    @contextmanager
+    def _recorder(self) -> Iterator[Any]:
+        stream = cupy.cuda.Stream(non_blocking=True)
+        self._recorders.add(stream.ptr)
+        try:
+            yield stream
+        finally:
+            self._recorders.remove(stream.ptr)
 
     def synchronize(self, stream: int | None = None) -> None:
         if stream is None:

@@ -85,6 +85,12 @@ class Driver(Protocol):
     def graph_of(self, queue: Queue) -> Queue:
         """The same work as one CUDA graph, with its arguments as they are now. Both take only the stream."""
 
+    def conditional(self, queue: Queue) -> Queue:
+        """The same work, which also takes the address of a word. It must do nothing if that is zero then.
+
+        So a graph of `graph_of` may skip it.
+        """
+
     def synchronize(self, stream: int | None = None) -> None:
         """Waits for a stream, or for the whole GPU."""
 

@@ -2,11 +2,13 @@
 
 A launch takes the host a few microseconds, which is longer than many of these kernels run. So where a caller
 keeps coming back with the same addresses, as a loop does, the whole sequence is replayed as one CUDA graph.
+Steps that find the arrays' addresses in scratch memory are *portable*: their graph serves any arrays.
 """
 
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,7 +24,7 @@ Step: TypeAlias = Callable[[int], None]
 Slot: TypeAlias = NDArray[np.uint64]
 
 _ALIGNMENT = 256
-# A graph takes about as long to make as queueing its launches this many times.
+# A graph takes about as long to make as queueing a few launches this many times.
 _CALLS_BEFORE_A_GRAPH = 4
 _MOST_COUNTED = 64
 
@@ -44,6 +46,11 @@ class Scratch:
 Address: TypeAlias = int | Scratch
 
 
+def _queue(steps: list[Step], stream: int) -> None:
+    for step in steps:
+        step(stream)
+
+
 class Sequence:
     """A `Program`, once its `steps` are complete. It keeps the memory in `constants` alive."""
 
@@ -55,6 +62,8 @@ class Sequence:
         self._places: dict[int, Slot] = {}
         self._scratch_bytes = 0
         self._calls: dict[Hashable, int] = {}
+        self._portable: slice | None = None
+        self._calls_before_a_graph = _CALLS_BEFORE_A_GRAPH
         self._lock = threading.Lock()
 
     def scratch(self, size: int) -> Scratch:
@@ -74,33 +83,46 @@ class Sequence:
         address, clear = self.slot_of(place), self._card.driver.clear
         return lambda stream: clear(address.item(), size, stream)
 
+    def only_if(self, place: Scratch, steps: list[Step]) -> Step:
+        """The steps have nothing to do where the word at this place is zero, so a graph then skips them."""
+        address, queue = self.slot_of(place), self._card.driver.conditional(partial(_queue, steps))
+        return lambda stream: queue(stream, address.item())
+
     def assign(self, target: Slot, value: int) -> Step:
         return lambda stream: target.fill(value)
+
+    def replay_only(self, portable: slice, after_calls: int) -> None:
+        self._portable, self._calls_before_a_graph = portable, after_calls
 
     def __call__(self, arrays: Addresses, context: Context) -> None:
         scratch, _owner = context.scratch(self._scratch_bytes) if self._scratch_bytes else (0, None)
         x, out, words = arrays["x"], arrays["out"], self.arguments.words(arrays)
+        stream, portable = context.stream, self._portable
         # The lock names this sequence in the card's cache, and does not keep its constants alive.
-        key = self._lock, x, out, scratch, self.arguments.weights.tobytes(), *words
-        if not context.is_captured and (graph := self._card.graphs[key]):
-            graph(context.stream)
+        key = self._lock, scratch, *words, *(() if portable else (x, out, self.arguments.weights.tobytes()))
+        graph = None if context.is_captured else self._card.graphs[key]
+        if graph and not portable:
+            graph(stream)
             return
         with self._lock:
             self.x[0], self.out[0] = x, out
             self.arguments.fill(words)
             for offset, place in self._places.items():
                 place[0] = scratch + offset
-            self._queue(context.stream)
-            if not context.is_captured and self._is_worth_a_graph(key):
-                self._card.graphs.put(key, self._card.driver.graph_of(self._queue), 1)
-
-    def _queue(self, stream: int) -> None:
-        for step in self.steps:
-            step(stream)
+            steps, replayed = self.steps.copy(), portable or slice(None)
+            if graph:
+                steps[replayed] = [graph]
+            _queue(steps, stream)
+            if not (graph or context.is_captured) and self._is_worth_a_graph(key):
+                self._card.graphs.put(key, self._card.driver.graph_of(partial(_queue, steps[replayed])), 1)
 
     def _is_worth_a_graph(self, key: Hashable) -> bool:
-        """One that the cache has dropped waits twice as long each time."""
+        """Each waits longer than the last, in case that was soon of no use."""
         if len(self._calls) > _MOST_COUNTED:
             self._calls.clear()
         self._calls[key] = count = self._calls.get(key, 0) + 1
-        return count >= _CALLS_BEFORE_A_GRAPH and count.bit_count() == 1
+        if count < self._calls_before_a_graph:
+            return False
+        del self._calls[key]
+        self._calls_before_a_graph += 2
+        return True

@@ -116,6 +116,17 @@ using Wrapping = Either<is_integer<T>, uint64, T>;
 BINARY(add, T, Wrapping<T>(a) + Wrapping<T>(b))
 BINARY(subtract, T, Wrapping<T>(a) - Wrapping<T>(b))
 BINARY(divide, T, a / b)
+
+// The compiler's division of floats branches, so several cannot overlap. This one corrects a guess by its
+// remainder, which rounds all quotients rightly but those within a millionth of a unit of a tie.
+DEVICE float divide(float a, float b) {
+  // Halving the divisor's exponent keeps its reciprocal normal, and overflows nothing that would not anyway.
+  const float unit = __uint_as_float(0x5f000000 - (__float_as_uint(b) >> 1 & 0x3f800000));
+  const float over = a * unit, under = b * unit, reciprocal = rough_reciprocal(under);
+  const float guess = over * reciprocal, remainder = fma(-guess, under, over);
+  return fabs(remainder) > 0 && is_finite(guess) ? fma(remainder, reciprocal, guess) : guess;
+}
+
 BINARY(minimum, T, a < b || a != a ? a : b)
 BINARY(maximum, T, a > b || a != a ? a : b)
 BINARY(fmin, T, a < b || b != b ? a : b)

@@ -20,13 +20,16 @@ struct alignas(16) Overlap {
 // For transforms that go through memory. A word is 32 adjacent columns, or a bit for each.
 struct alignas(16) Rounds {
   int64 tallies_at, flags_at, particulars_at, masks_at, segments_at, chores_at, list_at;  // in `Notes`
+  int64 spots_at, reached_at;
   uint32 number, count, batch_size;
   uint32 words;          // in a transform
-  uint32 least_zeros;    // with so many samples, a transform is not worth making
+  uint32 most_nonzeros;  // with so few samples, a transform is not worth making
   uint32 least_holed;    // with a NaN in so many words, hardly a window is without one
   uint32 least_faint;    // so many suspects over faint samples are worth another round
   int32 most_products;   // that `fft_sparse` adds for a patch
   int32 keeps_outliers;  // in the first round, as their products would cost more than another
+  // For `fft_scatter`, the most spots in each list, and the most pairs of them:
+  uint32 most_spots[2], most_scattered;
   // The box of a tile's samples that may be other than zero, which its masks cover:
   int32 first[3], extent[3];  // the columns' are in words
   uint32 pitch_bits, mask_words;

@@ -6,13 +6,12 @@
 #include "fft_digits.cuh"
 #include "fft_tally.cuh"
 
-enum Flag : uint8 { has_excluded = 1, has_pending = 2, has_faulty = 4 };
+enum Flag : uint8 { has_excluded = 1, has_pending = 2 };
 
 // Of a word, in each tile. Each is written only where its flag is set.
 struct Particulars {
   uint32 excluded[tiles_per_transform];  // samples
   uint32 pending[tiles_per_transform];   // results that lack a witness
-  uint32 faulty[tiles_per_transform];    // those of them for which none would do
   int floor;                             // the `upper_half` of what one must exceed
 };
 
@@ -34,41 +33,40 @@ class Census : public Round {
   DEVICE uint32 pending(int index, int which) const {
     return flags(index) & has_pending ? particulars(index).pending[which] : 0;
   }
-  DEVICE uint32 faulty(int index, int which) const {
-    return Config::fade_exception && flags(index) & has_faulty ? particulars(index).faulty[which] : 0;
-  }
   DEVICE Real floor(int index) const { return from_upper_half(least(particulars(index).floor, tally.floor)); }
 
   // The load step. The whole warp must call it. Under weights that are not finite, a zero is no ordinary
   // sample.
   DEVICE void take(Points& points, int thread, double weight_energy) const {
     if constexpr (Config::exact_integer) return;
-    const Slots peeled = is_first() ? 0 : peel(points);
-    Real least = infinity<Real>(), peak = 0;
+    Slots peeled = is_first() ? 0 : peel(points);
+    if (peeled && earlier().may_excuse()) peeled = 0;  // no window that holds one of those is still pending
+    note_negatives(points, tally.any_negative);
+    Real peak = 0;
     Point total = {};
     for_each_slot([&](int slot, int which) {
-      least = fmin(least, size_of(part(points[slot], which)));
       peak = fmax(peak, size_of(part(points[slot], which)));
       if (which == 0) total = total + points[slot];
     });
+    if (Config::has_census && is_first()) count_nonzeros(points, is_finite(weight_energy));
     if (Config::has_census && is_finite(weight_energy)) {
-      if (__any_sync(full_warp_mask, least == 0)) count_zeros(points, peeled);
       // Outliers are too few to reach every lane of a warp, so the least of the lanes' peaks is not one.
       Real cut = -max_lanes(peak > 0 ? -peak : -infinity<Real>()) * Real(Config::excluded_ratio);
       if (Config::fade_exception && guard.rounds.keeps_outliers) cut = infinity<Real>();
       if (__any_sync(full_warp_mask, peak > cut || !is_finite(total) || peeled))
         peak = exclude(points, thread, cut, peeled);
     }
-    const int half = upper_half(max_lanes(peak));
-    if (threadIdx.x % warp_size == 0) atomicMax(&tally.peak, half);
+    peak = max_lanes(peak);
+    if constexpr (Config::has_census && Config::fade_exception) fill_bins(points, peak);
+    if (threadIdx.x % warp_size == 0) raise(tally.peak, upper_half(peak));
   }
 
   // The store step leaves results to the guard's other kernels, whose witnesses must exceed `floor`. Where
   // that was a guess, the highest that any thread was `sure` of will do. The whole warp must call it.
-  DEVICE void defer(Slots results, Slots faulty, Real floor, Real sure, Real loud, int thread) const {
+  DEVICE void defer(Slots results, Real floor, Real sure, Real loud, int thread) const {
     const auto rounded_up = [](Real size) { return upper_half(max_lanes(size) * (1 + 0x1p-19)); };
     const int highest = rounded_up(sure);
-    if (threadIdx.x % warp_size == 0) atomicMax(&tally.floor, highest);
+    if (threadIdx.x % warp_size == 0) raise(tally.floor, highest);
     if (!__any_sync(full_warp_mask, results != 0)) return;
     const int own_floor = rounded_up(results ? floor : 0);
     if (const Words words = transposed(results)) {
@@ -76,14 +74,10 @@ class Census : public Round {
       own.floor = own_floor;
       split(words, own.pending);
       flags(own_index(thread)) |= has_pending;
-      tally.loud = loud;
-      tally.any_pending = true;
     }
-    if (!Config::fade_exception || !__any_sync(full_warp_mask, faulty != 0)) return;
-    if (const Words words = transposed(faulty)) {
-      split(words, particulars(own_index(thread)).faulty);
-      flags(own_index(thread)) |= has_faulty;
-    }
+    if (threadIdx.x % warp_size > 0 || tally.any_pending) return;
+    tally.loud = loud, tally.any_pending = true;
+    unsettle();
   }
 
   // Those that are still pending, in the next round. The whole warp must call it.
@@ -115,11 +109,33 @@ class Census : public Round {
     for (int which = 0; which < tiles_per_transform; ++which) by_tile[which] = words >> 32 * which;
   }
 
-  DEVICE void count_zeros(Points& points, Slots peeled) const {
-    int count = -__popcll(peeled);
-    for_each_slot([&](int slot, int which) { count += is_zero(part(points[slot], which)); });
+  DEVICE void count_nonzeros(Points& points, bool has_finite_weights) const {
+    if (__any_sync(full_warp_mask, tally.nonzeros > guard.rounds.most_nonzeros)) return;
+    int count = 0;
+    for_each_slot(
+        [&](int slot, int which) { count += !is_zero(part(points[slot], which)) || !has_finite_weights; });
     count = sum_lanes(count);
-    if (threadIdx.x % warp_size == 0) atomicAdd(&tally.zeros, uint32(count));
+    if (count && threadIdx.x % warp_size == 0) atomicAdd(&tally.nonzeros, uint32(count));
+  }
+
+  // A word of bins at a time, from that of the warp's `peak` down. Zeros may fill the lowest, which joins
+  // nothing.
+  DEVICE void fill_bins(Points& points, Real peak) const {
+#pragma unroll 1
+    while (peak > 0) {
+      const int word = bin_of(peak) / 64;
+      const Real start = start_of_bin(64 * word);
+      uint64 found = 0;
+      Real below = 0;
+      for_each_slot([&](int slot, int which) {
+        const Real size = size_of(part(points[slot], which));
+        if (const uint32 bin = bin_of(size, 64 * word); bin < 64) found |= 1ull << bin;
+        if (size < start) below = fmax(below, size);
+      });
+      found = union_of_lanes(found);
+      if (threadIdx.x % warp_size == 0 && found & ~tally.bins[word]) atomicOr(tally.bins + word, found);
+      peak = max_lanes(below);
+    }
   }
 
   DEVICE Slots peel(Points& points) const {
@@ -141,13 +157,13 @@ class Census : public Round {
     // A word that is spoiled whole belongs to a region, which leaves other windows alone.
     const Slots somewhere = union_of_lanes(spoiled), holed = somewhere & ~common_to_lanes<warp_size>(spoiled);
     if (somewhere && threadIdx.x % warp_size == 0) {
-      tally.any_spoiled = true;
-      atomicAdd(&tally.holed, uint32(__popcll(holed)));
+      raise(tally.any_spoiled);
+      if (holed && tally.holed < guard.rounds.least_holed) atomicAdd(&tally.holed, uint32(__popcll(holed)));
     }
     if (const Words words = transposed(excluded)) {
       split(words, particulars(own_index(thread)).excluded);
       flags(own_index(thread)) = has_excluded;
-      tally.any_excluded = true;
+      raise(tally.any_excluded), unsettle();
     }
     Real peak = 0;
     for_each_slot([&](int slot, int which) {

@@ -28,6 +28,8 @@ struct Scale {
   Real samples;  // no sample exceeds it
   Real weights;  // their norm
   Real crest;    // the largest sample over their rms
+  // Under the fade exception, where a census has found it: the least size in the largest sample's group.
+  Real least_of_group = infinity<Real>();
 };
 
 DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak) {
@@ -149,7 +151,7 @@ class Inspection {
         found.least_loud = infinity<Real>();
       }
     }
-    if constexpr (Config::fade_exception && !is_complex<Sample>) {
+    if constexpr (Config::fade_exception && Config::in_one_kernel && !is_complex<Sample>) {
       if (notes.seems_nonnegative && found.small)
         clamp_noise(points, fmin(noise, fmax(scale.noise, peak)), found);
     }
@@ -157,9 +159,9 @@ class Inspection {
   }
 
   // The results that do not stand. The whole warp must call it, once the points are no longer needed.
-  // Those over samples no larger than `faint` may be given up at once.
-  DEVICE Slots without_witness(const Findings& found, const Input* x, const Weights& weights,
-                               Real faint = 0) const {
+  // Those over samples no larger than `faint` may be given up at once, and so may a warp's crowd.
+  DEVICE Slots without_witness(const Findings& found, const Input* x, const Weights& weights, Real faint = 0,
+                               int most_searched = every_suspect) const {
     if constexpr (Config::exact_integer) return found.faulty;
     const bool falls_short =
         found.shortfall > 0 &&
@@ -170,7 +172,7 @@ class Inspection {
     return found.faulty |
            Witnesses(x, problem, overlap, weights, origin, thread, found.least_loud)
                .lacking(suspects & ~found.faulty, fmax(found.threshold, falls_short ? found.shortfall : 0),
-                        guard.heaviest_tap, faint);
+                        guard.heaviest_tap, faint, most_searched);
   }
 
   // Leaves the whole transform to a later kernel.
@@ -277,10 +279,11 @@ class Inspection {
   // The noise is now weighed against the sum of |weights| times the loudest group in the window. That is at
   // least the magnitude, and at least the weights' norm times any one sample. Any one of the tile's loudest
   // group is enough, and a result that fainter samples could not reach shows one. That group takes in all
-  // within a gap of the peak, and the surveyed group if no sample is louder.
+  // within a gap of the peak, all that a census shows, and the surveyed group if no sample is louder.
   DEVICE void excuse_fades(Scale scale, Real noise, Findings& found) const {
     const Real enough = noise * Real(Config::fade_suspect);
     found.group_floor = fmax(scale.samples * Real(2 / Config::gap), Real(Config::least_sample));
+    found.group_floor = fmin(found.group_floor, scale.least_of_group);
     if (scale.samples < notes.most_loud) found.group_floor = fmin(found.group_floor, Real(notes.least_loud));
     const Real out_of_reach = most_gain(scale) * found.group_floor;
     found.threshold = fmin(enough, found.threshold + out_of_reach);

@@ -77,6 +77,7 @@ class Levels {
       commit_copies();
       await_copies();
       sift(level);
+      if (level > 0 && fades_beyond(guard.most_levels - level)) return inspection.mark_tiles(stuck | todo);
       Findings found;
       if (__syncthreads_or(todo != 0)) found = filter(spectrum, weight_energy);
       inspection.kept = todo | nans;
@@ -108,11 +109,11 @@ class Levels {
   const StagedPoints points{shared.exchange};
 
   Slots todo, stuck = 0;
-  Slots nans = 0;                   // results that this level settled without a transform
-  Slots blank = 0;                  // samples that it does not transform
-  Real own_peak = 0;                // of the others
-  Real ceiling = infinity<Real>();  // samples from this size up belong to earlier levels
-  bool is_excused = false;          // windows that hold one of those may keep the result they have
+  Slots nans = 0;                    // results that this level settled without a transform
+  Slots blank = 0;                   // samples that it does not transform
+  Real own_peak = 0, own_least = 0;  // of the others
+  Real ceiling = infinity<Real>();   // samples from this size up belong to earlier levels
+  bool is_excused = false;           // windows that hold one of those may keep the result they have
   bool hides_results = false;
 
   DEVICE Slots holding(Slots flagged) { return dilate(flagged, todo, shared.tables, shared.support); }
@@ -126,12 +127,13 @@ class Levels {
   // Takes out the samples of earlier levels, and the windows that hold them.
   DEVICE void sift(int level) {
     uint32 louds[2] = {}, zeros[2] = {};
-    own_peak = 0;
+    own_peak = 0, own_least = infinity<Real>();
     for_each_slot([&](int slot, int which) {
       const Sample sample = part(points[slot], which);
       const Real size = size_of(sample);
       const bool is_loud = !(size < ceiling) || (is_complex<Sample> && !is_finite(sample));
       own_peak = fmax(own_peak, is_loud ? 0 : size);
+      own_least = size > 0 ? fmin(own_least, size) : own_least;
       if (is_loud) louds[which] |= 1u << slot;
       if (size == 0) zeros[which] |= 1u << slot;
     });
@@ -151,6 +153,13 @@ class Levels {
     const Slots covered = holding(loud & ~not_numbers);
     stuck |= is_excused ? 0 : covered;
     todo &= ~covered;
+  }
+
+  // Whether the samples go on down from the last level, and then further than so many levels reach.
+  DEVICE bool fades_beyond(int levels) const {
+    Real reach = ceiling;
+    for (int level = 0; level <= levels; ++level) reach *= Real(Config::level_ratio);
+    return __syncthreads_or(own_peak > ceiling / 2) && __syncthreads_or(todo != 0 && own_least < reach);
   }
 
   // Turns the points into sums, and sets the next level's ceiling.

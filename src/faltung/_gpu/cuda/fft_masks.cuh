@@ -1,5 +1,6 @@
 // For the transforms through memory that are unsettled: bit masks of their samples, and the support of their
-// weights. A warp takes 32 words of samples at a time, or a segment of the kernel.
+// weights. A warp takes 32 words of samples at a time, or a segment of the kernel. Where both are sparse, it
+// lists them for `fft_scatter` too.
 
 #include "fft_span.cuh"
 
@@ -10,14 +11,21 @@ DEVICE bool spoils_whole(T sample) {
   return is_nan(sample);
 }
 
-// Groups of sizes are of absolute values, for which `size_of` is not close enough.
-template <class T>
-DEVICE RealOf<T> modulus(T sample) {
-  if constexpr (is_complex<T>) {
-    return hypot(sample.re, sample.im);
-  } else {
-    return fabs(sample);
-  }
+// Lists the `spot_of` each bit in the lanes' words, unless there are too many. The whole warp must call it.
+template <class SpotOf>
+DEVICE void list_spots(const Round& round, const Rounds& rounds, SpotList list, uint32 bits, SpotOf spot_of) {
+  const int lane = threadIdx.x % warp_size;
+  uint32& count = round.tally.spot_counts[list];
+  const uint32 most = rounds.most_spots[list];
+  if (most == 0 || !__any_sync(full_warp_mask, bits != 0 && count <= most)) return;
+  uint32 up_to_own = __popc(bits);
+#pragma unroll
+  for (int distance = 1; distance < warp_size; distance *= 2)
+    up_to_own += from_lane(up_to_own, greatest(lane - distance, 0)) * (lane >= distance);
+  uint32 place = lane == warp_size - 1 ? atomicAdd(&count, up_to_own) : 0;
+  if (from_lane(place + up_to_own, warp_size - 1) > most) return;
+  place = from_lane(place, warp_size - 1) + up_to_own;
+  for (; bits; bits &= bits - 1) round.spots(list)[--place] = spot_of(__ffs(bits) - 1);
 }
 
 // Returns the ballots of `test(i)` for i up to `count`, each in the lane of that number.
@@ -32,44 +40,57 @@ DEVICE uint32 ballots(int count, Test test) {
   return own;
 }
 
+// Each lane gives the row and column of a word of samples. Returns a bit for each of this lane's samples in
+// those words, by kind.
+template <bool is_one_run>
+DEVICE void classify(uint32 (&bits)[kinds], const Span& span, const Input* row, int column, uint32 existing) {
+  constexpr int in_flight = is_one_run ? 16 : 8;
+  const int lane = threadIdx.x % warp_size;
+  const Real least_loud = span.census.tally.loud;
+#pragma unroll 1
+  for (int base = 0; base < warp_size; base += in_flight) {
+    if (!(existing >> base & (1 << in_flight) - 1)) continue;
+    Accumulator samples[in_flight];
+#pragma unroll
+    for (int i = 0; i < in_flight; ++i) {
+      if constexpr (is_one_run) {
+        samples[i] = span.sample_inside(row, column + 32 * (base + i - lane) + lane);
+      } else {
+        const auto* other = reinterpret_cast<const Input*>(from_lane(reinterpret_cast<int64>(row), base + i));
+        samples[i] = span.sample(other, from_lane(column, base + i) + lane);
+      }
+    }
+    uint32 found[excluded] = {};
+#pragma unroll
+    for (int i = 0; i < in_flight; ++i) {
+      if (!is_zero(samples[i])) found[nonzero] |= 1u << i;
+      if (size_of(samples[i]) >= least_loud) found[loud] |= 1u << i;
+      if (spoils_whole(samples[i])) found[not_a_number] |= 1u << i;
+    }
+#pragma unroll
+    for (int kind = 0; kind < excluded; ++kind) bits[kind] |= found[kind] << base & existing;
+  }
+}
+
 DEVICE void mask_samples(const Span& span, const Rounds& rounds, int first_word) {
-  constexpr int in_flight = 8;
   const int lane = threadIdx.x % warp_size, word = first_word + lane, line = word >> rounds.pitch_bits;
   const int across = word - (line << rounds.pitch_bits), column = 32 * (rounds.first[2] + across);
   const int plane = rounds.first[0] + line / rounds.extent[1],
             row = rounds.first[1] + line % rounds.extent[1];
   const bool exists = across < rounds.extent[2] && line < rounds.extent[0] * rounds.extent[1];
-  const int64 address = exists ? reinterpret_cast<int64>(span.samples(plane, row)) : 0;
+  const Input* samples = exists ? span.samples(plane, row) : nullptr;
   const uint32 existing = __ballot_sync(full_warp_mask, exists);
-  const Real least_loud = span.census.tally.loud;
 
   uint32 own[kinds] = {};
-  uint64 bins[bin_words] = {};
-#pragma unroll 1
-  for (int base = 0; base < warp_size; base += in_flight) {
-    if (!uint8(existing >> base)) continue;
-    Accumulator samples[in_flight];
-#pragma unroll
-    for (int i = 0; i < in_flight; ++i) {
-      const auto* samples_of_row = reinterpret_cast<const Input*>(from_lane(address, base + i));
-      samples[i] = span.sample(samples_of_row, from_lane(column, base + i) + lane);
-    }
-#pragma unroll
-    for (int i = 0; i < in_flight; ++i) {
-      const Accumulator sample = samples[i];
-      const bool is_of_kind[] = {!is_zero(sample), size_of(sample) >= least_loud, spoils_whole(sample)};
-#pragma unroll
-      for (int kind = 0; kind < excluded; ++kind) {
-        const uint32 bits = __ballot_sync(full_warp_mask, is_of_kind[kind]);
-        if (lane == base + i && exists) own[kind] = bits;
-      }
-      if constexpr (Config::fade_exception) {
-        const int bin = bin_of(modulus(sample));
-#pragma unroll
-        for (int n = 0; n < bin_words; ++n) bins[n] |= uint64(!is_zero(sample) && bin / 64 == n) << bin % 64;
-      }
-    }
+  if (1 << rounds.pitch_bits >= warp_size &&
+      !__any_sync(full_warp_mask, !samples || !span.is_word_inside(column))) {
+    classify<true>(own, span, samples, column, existing);
+  } else {
+    classify<false>(own, span, samples, column, existing);
   }
+#pragma unroll
+  for (int kind = 0; kind < excluded; ++kind)
+    own[kind] = __any_sync(full_warp_mask, own[kind] != 0) ? transposed(own[kind]) : 0;
   if (exists && span.census.any_excluded()) {
     const auto wrapped = [](int at, int side) {
       return at < side_length(side) ? at : at - side_length(side);
@@ -83,26 +104,24 @@ DEVICE void mask_samples(const Span& span, const Rounds& rounds, int first_word)
     const Mask mask = span.mask(Kind(kind));
     const uint32 summary = __ballot_sync(full_warp_mask, own[kind] != 0);
     mask.words[word] = own[kind];
+    if (summary) {
+      Bounds& bounds = span.census.tally.samples[span.which][kind];
+      const bool any = own[kind];
+      bounds.include(0, {plane, plane + any});
+      bounds.include(1, {row, row + any});
+      bounds.include(2, {column + __ffs(own[kind]) - 1, any ? column + 32 - __clz(own[kind]) : 0});
+    }
     if (lane > 0) continue;
     mask.summary[word / 32] = summary;
     const uint32 bit = 1u << word / 32 % 32;
     summary ? atomicOr(mask.outline + word / 1024, bit) : atomicAnd(mask.outline + word / 1024, ~bit);
   }
-  const bool any = own[nonzero];
-  span.census.tally.samples.include(0, {plane, plane + any});
-  span.census.tally.samples.include(1, {row, row + any});
-  span.census.tally.samples.include(
-      2, {column + __ffs(own[nonzero]) - 1, any ? column + 32 - __clz(own[nonzero]) : 0});
-  if constexpr (Config::fade_exception) {
-#pragma unroll
-    for (int n = 0; n < bin_words; ++n) {
-      const uint64 found = union_of_lanes(bins[n]);
-      if (lane == 0 && found & ~span.census.tally.bins[n]) atomicOr(span.census.tally.bins + n, found);
-    }
-  }
+  list_spots(span.census, rounds, of_samples, own[nonzero], [&](int bit) {
+    return Spot{plane, row, column + bit, uint8(span.which), bool(own[loud] >> bit & 1)};
+  });
 }
 
-DEVICE void measure_segment(const Span& span, const Weights& weights, int number) {
+DEVICE void measure_segment(const Span& span, const Rounds& rounds, const Weights& weights, int number) {
   const int lane = threadIdx.x % warp_size, line = number / span.segments_per_row();
   const int plane = line / span.axis(1).taps, row = line % span.axis(1).taps;
   const int first = number % span.segments_per_row() * segment_taps;
@@ -114,6 +133,8 @@ DEVICE void measure_segment(const Span& span, const Weights& weights, int number
            !is_zero(convert<Weight>(own[(first + 32 * i + lane) * span.axis(2).tap_step]));
   });
   if (lane < words) span.support(number)[lane] = support;
+  list_spots(span.census, rounds, of_taps, support,
+             [&](int bit) { return Spot{plane, row, first + 32 * lane + bit}; });
 
   const uint32 occupied = __ballot_sync(full_warp_mask, support != 0);
   const int low = from_lane(32 * lane + __ffs(support) - 1, __ffs(occupied | 1u << 31) - 1),
@@ -128,27 +149,34 @@ DEVICE void measure_segment(const Span& span, const Weights& weights, int number
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
-    fft_masks(const Input* __restrict__ x, const __grid_constant__ Problem problem,
-              const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,
-              const __grid_constant__ Guard guard, const __grid_constant__ Weights weights,
+    fft_masks(const __grid_constant__ Problem problem, const __grid_constant__ Tiling tiling,
+              const __grid_constant__ Overlap overlap, const __grid_constant__ Guard guard,
               int64 first_transform, int64 transforms, Notes* notes) {
-  if (!any_unsettled(notes, guard, transforms)) return;
+  const auto [x, out, weights] = Addresses(notes);
+  const Round first(notes, guard, 0);
+  if (!first.agenda().any_unsettled) return;
+  if (guard.rounds.most_scattered) {
+    const uint32 words = transforms * tiles_per_transform * guard.rounds.patches.value * patch_rows;
+    for (uint32 word = blockIdx.x * threads_per_tile + threadIdx.x; word < words;
+         word += gridDim.x * threads_per_tile)
+      first.reached(0, word) = {};
+  }
   // A transform's two tiles share its kernel's segments out.
-  const uint32 of_samples = guard.rounds.mask_words / 32,
-               per_tile = of_samples + ceil_div(guard.rounds.segments, tiles_per_transform);
+  const uint32 runs = guard.rounds.mask_words / 32,
+               per_tile = runs + ceil_div(guard.rounds.segments, tiles_per_transform);
   for (uint32 item = warp_in_grid(); item < transforms * tiles_per_transform * per_tile;
        item += warps_in_grid()) {
     const uint32 tile = item / per_tile, within = item % per_tile;
     if (!Round(notes, guard, tile / tiles_per_transform).is_unsettled()) continue;
-    if (within < of_samples) {
+    if (within < runs) {
       const Span span(x, problem, tiling, overlap, guard, first_transform, notes, tile);
       if (span.tile.kept[0] > 0) mask_samples(span, guard.rounds, 32 * within);
     } else {
       const uint32 which = tile % tiles_per_transform,
-                   segment = (within - of_samples) * tiles_per_transform + which;
+                   segment = (within - runs) * tiles_per_transform + which;
       if (segment < guard.rounds.segments)
-        measure_segment({x, problem, tiling, overlap, guard, first_transform, notes, tile - which}, weights,
-                        segment);
+        measure_segment({x, problem, tiling, overlap, guard, first_transform, notes, tile - which},
+                        guard.rounds, weights, segment);
     }
   }
 }

@@ -74,11 +74,11 @@ DEVICE complex128 weighted_energy(const double* energies, const Energy<double>* 
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
-    fft_planes(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
-               const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,
-               const __grid_constant__ Guard guard, const __grid_constant__ Weights weights, Point* scratch,
+    fft_planes(const __grid_constant__ Problem problem, const __grid_constant__ Tiling tiling,
+               const __grid_constant__ Overlap overlap, const __grid_constant__ Guard guard, Point* scratch,
                int64 first_transform, double* energies, const Point* __restrict__ spectra,
                const Energy<double>* __restrict__ weight_energies, Notes* notes) {
+  const auto [x, out, weights] = Addresses(notes);
   const uint32 blocks_per_column = Config::stage == 0   ? overlap.kept[0] + depth_taps - 1
                                    : Config::stage == 1 ? points_per_block / threads_per_tile
                                                         : overlap.kept[0];
@@ -86,7 +86,8 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   const int place = blockIdx.x % blocks_per_column;
   const int64 kernel = int64(overlap.kernel_at(column.origin)) * depth_taps;
   const Census census(notes, guard, blockIdx.x / blocks_per_column, Config::stage == 1 ? 0 : place);
-  if (Config::stage == 0 ? census.is_idle() : census.is_skipped()) return;
+  if (Config::stage == 0 ? census.is_idle() : Config::stage == 1 ? census.is_skipped() : census.skips_store())
+    return;
 
   if constexpr (Config::stage == 0) {
     const int tap = threadIdx.x % warp_size;

@@ -39,12 +39,11 @@ DEVICE Verdict judge(const Dilation& windows) {
     verdict.chore.touched = windows.holding(excluded, open);
     verdict.raw = open & ~verdict.chore.touched;
   }
-  if (const uint32 excusable = census.may_excuse() ? pending & ~census.faulty(index, span.which) : 0)
-    pending &= ~windows.holding(census.is_one_group() ? nonzero : loud, excusable);
+  if (pending && census.may_excuse()) pending &= ~windows.holding(loud, pending);
   if (suspects && census.has_later()) {
     census.particulars(index).pending[span.which] = pending;
-    const uint32 crowded = pending & windows.crowded();
-    verdict.faint = crowded & ~windows.holding(loud, crowded);
+    const uint32 crowded = pending ? pending & windows.crowded() : 0;
+    verdict.faint = crowded && !census.may_excuse() ? crowded & ~windows.holding(loud, crowded) : crowded;
   }
   return verdict;
 }
@@ -81,11 +80,12 @@ DEVICE void write_verdicts(const Dilation& windows, const Verdict& verdict, Poin
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
-    fft_settle(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
-               const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,
-               const __grid_constant__ Guard guard, Point* __restrict__ scratch, int64 first_transform,
-               int64 transforms, Notes* notes) {
-  if (!any_unsettled(notes, guard, transforms)) return;
+    fft_settle(const __grid_constant__ Problem problem, const __grid_constant__ Tiling tiling,
+               const __grid_constant__ Overlap overlap, const __grid_constant__ Guard guard,
+               Point* __restrict__ scratch, int64 first_transform, int64 transforms, Notes* notes) {
+  const auto [x, out, weights] = Addresses(notes);
+  Agenda& agenda = Round(notes, guard, 0).agenda();
+  if (!agenda.any_unsettled) return;
   const Rounds& rounds = guard.rounds;
   const int lane = threadIdx.x % warp_size;
   // A tile's words fill whole warps.
@@ -99,12 +99,14 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
     write_verdicts(windows, verdict, scratch, out, problem);
 
     const uint32 faint = sum_lanes(__popc(verdict.faint));
-    if (faint && lane == 0) atomicAdd(&span.census.tally.faint, faint);
+    if (faint && lane == 0 && span.census.tally.faint < rounds.least_faint) {
+      if (atomicAdd(&span.census.tally.faint, faint) + faint >= rounds.least_faint)
+        agenda.any_passed_on = true;
+    }
     const bool is_listed = sum_lanes<patch_rows>(int(verdict.chore.touched || verdict.chore.pending));
     if (is_listed) notes->at<Chore>(rounds.chores_at)[word] = verdict.chore;
     const uint32 listing = __ballot_sync(full_warp_mask, is_listed && lane % patch_rows == 0);
-    uint32 place =
-        listing && lane == 0 ? atomicAdd(&Round(notes, guard, 0).tally.listed, uint32(__popc(listing))) : 0;
+    uint32 place = listing && lane == 0 ? atomicAdd(&agenda.listed, uint32(__popc(listing))) : 0;
     place = from_lane(place, 0) + __popc(listing & bits_between(0, lane));
     if (listing >> lane & 1) notes->at<uint32>(rounds.list_at)[place] = word / patch_rows;
   }

@@ -5,6 +5,7 @@
 
 #pragma once
 
+#include "fft_notes.cuh"
 #include "fft_passes.cuh"
 #include "frame.cuh"
 
@@ -87,6 +88,16 @@ DEVICE Slots slots_where(Test test) {
     if (test(slot, which)) found[which] |= 1u << slot;
   });
   return Slots(found[1]) << 32 | found[0];
+}
+
+// Only the fade exception lets a result's sign show, so only it needs to know.
+DEVICE void note_negatives(const Points& points, bool& any_negative) {
+  if constexpr (Config::fade_exception && !is_complex<Accumulator>) {
+    Real least = 0;
+#pragma unroll
+    for (int slot = 0; slot < live_slots; ++slot) least = fmin(least, fmin(points[slot].re, points[slot].im));
+    if (least < 0) raise(any_negative);
+  }
 }
 
 // A bit for each of a thread's slots whose coordinate along `side` is at least `low` and below `high`.

@@ -10,12 +10,10 @@
 #include "fft_tiles.cuh"
 
 DEVICE uint32 bits_between(int low, int high) {
-  return (1ull << clamp(high, 0, 32)) - (1ull << clamp(low, 0, 32));
+  return (1ull << clamp(high, 0, 32)) - (1ull << clamp(least(low, high), 0, 32));
 }
 
 DEVICE int index_of(int plane, int row, int column) { return plane << depth_bit | row << row_bit | column; }
-
-enum Kind { nonzero, loud, not_a_number, excluded, kinds };
 
 // A bit for each sample of one kind. The summary has a bit for each word that is not zero, and the outline
 // one for each such word of the summary.
@@ -76,11 +74,17 @@ class Span {
     return (plane - rounds.first[0]) * rounds.extent[1] + row - rounds.first[1] << rounds.pitch_bits;
   }
 
-  // After `fft_masks`: where `count` adjacent windows may have a product other than zero.
-  DEVICE Range reach(int side, int first, int count = 1) const {
-    const Range samples = census.tally.samples.along(side), taps = census.tally.taps.along(side);
+  // After `fft_masks`: where `count` adjacent windows may have such a sample under a tap other than zero.
+  DEVICE Range reach(Kind kind, int side, int first, int count = 1) const {
+    const Range samples = census.tally.samples[which][kind].along(side), taps = census.tally.taps.along(side);
     return {greatest<Index>(first + taps.first, samples.first),
             least<Index>(first + count - 1 + taps.end, samples.end)};
+  }
+
+  // Those of the word's windows that reach the columns of such samples.
+  DEVICE uint32 near_box(Kind kind, int column) const {
+    const Range samples = census.tally.samples[which][kind].along(2), taps = census.tally.taps.along(2);
+    return bits_between(samples.first - taps.end + 1 - column, samples.end - taps.first - column);
   }
 
   DEVICE int segments_per_row() const { return ceil_div(axis(2).taps, segment_taps); }
@@ -106,6 +110,14 @@ class Span {
   DEVICE Accumulator sample(const Input* row, int column) const {
     const Index across = source(2, column);
     return !row || across == outside ? problem.cval : loaded(problem, row[across * x_column_step(problem)]);
+  }
+
+  // Whether the word that starts at this column lies in x; and one of its samples, if so.
+  DEVICE bool is_word_inside(int column) const {
+    return start(2) + column >= 0 && start(2) + column + 32 <= axis(2).length;
+  }
+  DEVICE Accumulator sample_inside(const Input* row, int column) const {
+    return loaded(problem, row[(start(2) + column) * x_column_step(problem)]);
   }
 
   // The results that are kept, in the word that starts at this column.
@@ -144,14 +156,11 @@ class Span {
     return int64(number / tiles_per_transform) * rounds.segments + segment;
   }
 
-  DEVICE Index source(int side, int at) const {
-    return resolve(axis(side),
-                   tile.origin.along[depth_axis + side] * side_stride(side) - axis(side).left + at);
+  DEVICE Index start(int side) const {
+    return tile.origin.along[depth_axis + side] * side_stride(side) - axis(side).left;
   }
+  DEVICE Index source(int side, int at) const { return resolve(axis(side), start(side) + at); }
 };
-
-// The rows of results that share a search for samples.
-constexpr int patch_rows = is_filtered(row_axis) ? 8 : 1;
 
 struct Patch {
   uint32 tile;  // of the batch
@@ -162,6 +171,18 @@ struct Patch {
     plane = rounds.down.quotient(band);
     row = patch_rows * rounds.down.remainder(band);
     column = 32 * rounds.across.remainder(within);
+  }
+
+  DEVICE static bool any_holds(const Rounds& rounds, int plane, int row, int column) {
+    return plane >= 0 && is_inside(row, rounds.down.value * patch_rows) &&
+           is_inside(column, rounds.across.value * 32) &&
+           word_of(rounds, plane, row, column) < rounds.patches.value * patch_rows;
+  }
+
+  // A tile's words of results are numbered patch by patch.
+  DEVICE static uint32 word_of(const Rounds& rounds, uint32 plane, uint32 row, uint32 column) {
+    const uint32 band = plane * rounds.down.value + row / patch_rows;
+    return (band * rounds.across.value + column / 32) * patch_rows + row % patch_rows;
   }
 };
 

@@ -64,7 +64,14 @@ struct Dilation {
 
   // Those of `wanted` that hold a sample of this kind, under a weight other than zero.
   DEVICE uint32 holding(Kind kind, uint32 wanted) const {
-    const Range planes = span.reach(0, plane), rows = span.reach(1, row), columns = span.reach(2, column, 32);
+    if ((kind == nonzero || kind == loud) && span.census.is_scattered()) {
+      const Reached reached = span.census.reached(span.which, Patch::word_of(rounds, plane, row, column));
+      return wanted & (kind == loud ? reached.by_loud : reached.by_loud | reached.by_quiet);
+    }
+    const Range planes = span.reach(kind, 0, plane), rows = span.reach(kind, 1, row),
+                columns = span.reach(kind, 2, column, 32);
+    // A window that misses the samples' box would have the others walk every line with it.
+    wanted &= span.near_box(kind, column);
     if (columns.end <= columns.first) return 0;
     const Mask mask = span.mask(kind);
     uint32 missed = wanted;
@@ -123,14 +130,22 @@ struct Dilation {
     return in_hull & ~missed;
   }
 
-  // Those that have a sample other than zero in the middle of what they reach. At the edge of a silence or of
-  // x they do not, or reach little, and the few samples there cost less to sum than to transform.
+  // Those that have a sample other than zero at some random place in what they reach. At the edge of a
+  // silence or of x few do, or they reach little, and the few samples there cost less to sum than to
+  // transform.
   DEVICE uint32 crowded() const {
-    const Range planes = span.reach(0, plane), rows = span.reach(1, row), columns = span.reach(2, column, 32);
+    const Range planes = span.reach(nonzero, 0, plane), rows = span.reach(nonzero, 1, row),
+                columns = span.reach(nonzero, 2, column, 32);
     const auto size = [](Range range) { return int64(greatest<Index>(range.end - range.first, 0)); };
-    const auto middle = [](Range range) { return int(range.first + range.end) / 2; };
     if (size(planes) * size(rows) * size(columns) <= rounds.most_products) return 0;
-    return MaskRow{span.mask(nonzero), span.line(middle(planes), middle(rows)), rounds.extent[2]}.from(
-        middle(columns) - 16 - 32 * rounds.first[2]);
+    uint32 fraction = Patch::word_of(rounds, plane, row, column) * golden_ratio;
+    const auto pick = [&](Range range) {
+      const int at = range.first + __umulhi(fraction, size(range));
+      fraction *= size(range);
+      return at;
+    };
+    const int depth = pick(planes), down = pick(rows), across = pick(columns);
+    return MaskRow{span.mask(nonzero), span.line(depth, down), rounds.extent[2]}.from(across - 16 -
+                                                                                      32 * rounds.first[2]);
   }
 };

@@ -44,8 +44,7 @@ DEVICE void finish_patch(const Span& span, const Patch& patch, const Chore* chor
       const Census valued = kind == excluded && has_value ? census.earlier() : census;
       for_each_row(rows, [&](int row) {
         if (kind == excluded) sums[row].value = convert<Wide>(span.raw(scratch, index(row) + lane));
-        if (has_value && !(valued.faulty(index(row), span.which) >> lane & 1))
-          sums[row].margin = valued.floor(index(row));
+        if (has_value) sums[row].margin = valued.floor(index(row));
       });
       const uint32 given_up = windows.add(kind, sums, rows, has_value ? valued.excusing() : infinity<Real>());
       const Epilogue epilogue(problem, span.tile.origin);
@@ -64,20 +63,26 @@ DEVICE void finish_patch(const Span& span, const Patch& patch, const Chore* chor
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
-    fft_sparse(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
-               const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,
-               const __grid_constant__ Guard guard, const __grid_constant__ Weights weights,
+    fft_sparse(const __grid_constant__ Problem problem, const __grid_constant__ Tiling tiling,
+               const __grid_constant__ Overlap overlap, const __grid_constant__ Guard guard,
                Point* __restrict__ scratch, int64 first_transform, Notes* notes) {
-  const uint32 listed = Round(notes, guard, 0).tally.listed, warps = warps_in_grid();
+  const auto [x, out, weights] = Addresses(notes);
+  Agenda& agenda = Round(notes, guard, 0).agenda();
+  const uint32 listed = agenda.listed, warps = warps_in_grid(), lane = threadIdx.x % warp_size;
   const Chore* chores = notes->at<Chore>(guard.rounds.chores_at);
   const auto is_due = [&](uint32 number) {
     bool found = !Round(notes, guard, Patch(guard.rounds, number).tile / tiles_per_transform).passes_on();
     for_each_row(~0u, [&](int row) { found |= chores[number * patch_rows + row].touched != 0; });
     return found;
   };
-  // Work comes in runs, so neighbouring patches go to different warps. Each looks at 32 of its own at once.
-  for (uint32 first = warp_in_grid(); first < listed; first += warp_size * warps) {
-    const uint32 place = first + threadIdx.x % warp_size * warps;
+  // Costs differ, so warps take turns as they finish. Work comes in runs, so a turn's patches lie far apart.
+  constexpr int turns_per_warp = 8;
+  const uint32 turns = greatest<uint32>(least(listed, turns_per_warp * warps), ceil_div(listed, warp_size));
+  const auto next_turn = [&] {
+    return warps + from_lane(lane == 0 ? atomicAdd(&agenda.turns_taken, 1u) : 0, 0);
+  };
+  for (uint32 turn = warp_in_grid(); turn < turns; turn = next_turn()) {
+    const uint32 place = turn + lane * turns;
     const uint32 own = place < listed ? notes->at<uint32>(guard.rounds.list_at)[place] : 0;
     for (uint32 due = __ballot_sync(full_warp_mask, place < listed && is_due(own)); due; due &= due - 1) {
       const uint32 number = from_lane(own, __ffs(due) - 1);

@@ -10,11 +10,13 @@ using Shared = Exchange;
 
 extern "C" __global__ void __launch_bounds__(block_threads)
     fft_spectrum(const __grid_constant__ Problem problem, const __grid_constant__ Overlap overlap,
-                 const __grid_constant__ Weights weights, Point* spectra, Energy<double>* energies) {
+                 const __grid_constant__ Weights weights, Point* spectra, Energy<double>* energies,
+                 Notes* notes) {
   Point* own = spectra + int64(blockIdx.x) * points_per_block;
   Points points;
   if constexpr (Config::digit_count == 0) {
     load_weights(points, problem, weights, overlap, blockIdx.x, threadIdx.x);
+    if (notes) note_negatives(points, notes->any_negative_weight);
   } else {
 #pragma unroll
     for (int slot = 0; slot < points_per_thread; ++slot)

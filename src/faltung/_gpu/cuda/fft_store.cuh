@@ -67,7 +67,8 @@ DEVICE void deliver(Held&& points, const Inspection& inspection, int thread, Pla
 template <class Held, class PlacesOf>
 DEVICE void deliver_merged(Held&& points, const Inspection& inspection, int thread, PlacesOf places,
                            Output* out, const Problem& problem, const Epilogue& epilogue) {
-  constexpr int in_flight = least(Config::stages_points ? 4 : 16, live_slots);
+  constexpr int room = Config::stages_points ? 4 : Inputs::array_bytes() + sizeof(Point) <= 12 ? 32 : 16;
+  constexpr int in_flight = least(room, live_slots);
 #pragma unroll
   for (int which = 0; which < tiles_per_transform; ++which) {
     const auto target = places(which);
@@ -139,6 +140,13 @@ DEVICE void store_or_defer(Points& points, Inspection inspection, Energy<double>
   if (const Real both = unit * unit_of_weights(weight_energy); both != 1) scale_points(points, both, both);
   // With a unit, squares underflow only where the results do. All planes must agree on what is loud.
   scale.samples = census.peak();
+  if constexpr (Config::has_census && Config::fade_exception) scale.least_of_group = census.least_of_group();
+  if constexpr (!is_complex<Sample>) {
+    if (census.is_nonnegative())
+      for_each_slot([&](int slot, int which) {
+        part(points[slot], which) = elementwise::relu(part(points[slot], which));
+      });
+  }
   if (!census.is_first()) inspection.kept &= census.earlier().deferred(thread);
   const Findings found = inspection.inspect(points, scale, Config::has_census && census.tally.any_spoiled);
   if (census.any_excluded()) {
@@ -148,11 +156,13 @@ DEVICE void store_or_defer(Points& points, Inspection inspection, Energy<double>
   }
   const Real loud = census.may_excuse() ? found.group_floor : Real(census.peak() * Config::level_ratio);
   const Slots all_suspects = found.shortfall > 0 ? inspection.kept : found.small | found.faulty;
+  // Bit masks are quicker to excuse a crowd than a search for each one's witness is.
+  const int most_searched = Config::has_census && census.may_excuse() ? warp_size : every_suspect;
   const Slots pending =
-      census.is_holed() ? all_suspects : inspection.without_witness(found, x, weights, loud);
+      census.is_holed() ? all_suspects : inspection.without_witness(found, x, weights, loud, most_searched);
   if (Config::has_census && is_finite(scale.noise)) {
-    census.defer(pending, found.faulty, fmax(found.threshold, found.shortfall),
-                 fmax(found.sure, found.shortfall), loud, thread);
+    census.defer(pending, fmax(found.threshold, found.shortfall), fmax(found.sure, found.shortfall), loud,
+                 thread);
   } else {
     inspection.mark_tiles(pending);
   }

@@ -8,19 +8,31 @@
 
 #include "fft_arguments.cuh"
 #include "fft_notes.cuh"
-#include "fft_passes.cuh"
+#include "fft_slots.cuh"
 #include "load.cuh"
 
 // The upper half of a double sorts as the whole does, and is precise enough for a threshold.
 DEVICE int upper_half(double size) { return __double_as_longlong(size) >> 32; }
 DEVICE double from_upper_half(int half) { return __longlong_as_double(int64(half) << 32); }
 
-// A gap between two groups of sizes always leaves two bins empty.
-constexpr int bin_words = sizeof(RealOf<Accumulator>) == 4 ? 1 : 4;
+// Under the fade exception, sizes are sorted into bins. Twelve of those make a gap between two groups.
+constexpr int exponents_per_bin = sizeof(Real) / 4, bins_per_gap = 12, bin_words = sizeof(Real) == 4 ? 4 : 16;
 
-DEVICE int bin_of(RealOf<Accumulator> size) {
-  const int exponent = bin_words == 1 ? __float_as_uint(size) >> 23 : upper_half(size) >> 20;
-  return exponent / Config::exponents_per_bin;
+// A bin is a run of values of the upper 32 bits.
+constexpr uint32 bin_width = exponents_per_bin << (sizeof(Real) == 4 ? 23 : 20);
+
+// Counted from the `first`. A size below that wraps round, to beyond the last.
+DEVICE uint32 bin_of(Real size, uint32 first = 0) {
+  return ((sizeof(Real) == 4 ? __float_as_uint(size) : uint32(upper_half(size))) - first * bin_width) /
+         bin_width;
+}
+
+DEVICE Real start_of_bin(uint32 bin) {
+  return sizeof(Real) == 4 ? __uint_as_float(bin * bin_width) : from_upper_half(bin * bin_width);
+}
+
+DEVICE int greatest_of_lanes(int own) {
+  return reduce_lanes<warp_size>(own, [](int a, int b) { return greatest(a, b); });
 }
 
 // The least box that holds all that it was given. When clear, it is empty.
@@ -31,29 +43,56 @@ class Bounds {
   // Each lane gives a range, or an empty one. The whole warp must call it.
   DEVICE void include(int side, Range range) {
     const bool is_empty = range.end <= range.first;
-    raise(from_far[side], is_empty ? 0 : far - range.first);
-    raise(ends[side], is_empty ? 0 : range.end);
+    if (!__any_sync(full_warp_mask,
+                    !is_empty && (far - range.first > from_far[side] || range.end > ends[side])))
+      return;
+    const int first = greatest_of_lanes(is_empty ? 0 : far - range.first),
+              end = greatest_of_lanes(is_empty ? 0 : range.end);
+    if (threadIdx.x % warp_size == 0) raise(from_far[side], first), raise(ends[side], end);
   }
 
  private:
   static constexpr int far = 1 << 30;
   int from_far[3], ends[3];
-
-  DEVICE static void raise(int& bound, int own) {
-    const int most = reduce_lanes<warp_size>(own, [](int a, int b) { return greatest(a, b); });
-    if (threadIdx.x % warp_size == 0 && most > bound) atomicMax(&bound, most);
-  }
 };
 
+// What a round leaves to do in the whole batch. A graph skips the launches that these call for if they are
+// zero.
+struct Agenda {
+  uint32 any_unsettled, any_passed_on;
+  uint32 listed, turns_taken;  // patches for `fft_sparse`, and how far it has got
+};
+
+// A sample or a tap that is not zero, by its place in its tile's span or in the kernel.
+struct alignas(16) Spot {
+  int plane, row, column;
+  uint8 which;
+  bool is_loud;
+};
+
+enum SpotList { of_samples, of_taps };
+
+// The rows of results that share a search for samples.
+constexpr int patch_rows = is_filtered(row_axis) ? 8 : 1;
+
+// For a word of results: those whose windows hold a sample.
+struct alignas(8) Reached {
+  uint32 by_quiet, by_loud;
+};
+
+enum Kind { nonzero, loud, not_a_number, excluded, kinds };  // of samples
+
+// Counts stop soon after their limits, for the reason that `raise` gives.
 struct Tally {
-  uint32 zeros, holed, faint;  // samples; words with some NaN; suspects over faint samples
-  uint32 listed;               // patches for `fft_sparse`; the batch's first transform counts for all
-  int peak, floor;             // by their `upper_half`: the largest sample, and the most that a witness needs
-  bool any_excluded, any_spoiled, any_pending;
-  double loud;  // the next round excludes samples from this size up
+  Agenda agenda;                  // in the batch's first transform only
+  uint32 nonzeros, holed, faint;  // samples; words with some NaN; suspects over faint samples
+  int peak, floor;  // by their `upper_half`: the largest sample, and the most that a witness needs
+  bool any_excluded, any_spoiled, any_pending, any_negative;
+  double loud;      // the next round excludes samples from this size up
+  uint64 bins[16];  // a bit for each that holds a sample
   // From `fft_masks`:
-  uint64 bins[4];        // under the fade exception, a bit for each that holds a sample
-  Bounds samples, taps;  // that are not zero
+  Bounds samples[2][kinds], taps;  // the first for each tile
+  uint32 spot_counts[2];
 };
 
 class Round {
@@ -68,6 +107,12 @@ class Round {
         transform(transform),
         number(guard.rounds.number - ago) {}
 
+  DEVICE Agenda& agenda() const { return (&tally - transform)->agenda; }
+
+  DEVICE void unsettle() const {
+    if (!agenda().any_unsettled) agenda().any_unsettled = true;
+  }
+
   DEVICE bool is_first() const { return !Config::has_census || number == 0; }
   DEVICE bool has_later() const { return Config::has_census && number + 1 < guard.rounds.count; }
 
@@ -78,8 +123,17 @@ class Round {
   // The rest hold once the samples have been loaded.
 
   // Whether the transform is not worth making.
-  DEVICE bool is_sparse() const { return Config::has_census && tally.zeros >= guard.rounds.least_zeros; }
+  DEVICE bool is_sparse() const {
+    return Config::has_census && is_first() && tally.nonzeros <= guard.rounds.most_nonzeros;
+  }
   DEVICE bool is_skipped() const { return is_idle() || is_sparse(); }
+
+  // The same for the last pass, which then leaves the results to the guard's other kernels.
+  DEVICE bool skips_store() const {
+    if (is_sparse() && threadIdx.x == 0) unsettle();
+    return is_skipped();
+  }
+
   DEVICE bool is_holed() const { return Config::has_census && tally.holed >= guard.rounds.least_holed; }
 
   // If so, the sums wait in scratch.
@@ -94,25 +148,45 @@ class Round {
   // Once the results have been stored: whether the guard's other kernels have work.
   DEVICE bool is_unsettled() const { return is_sparse() || any_excluded() || tally.any_pending; }
 
-  // After `fft_masks`: whether no sample lies in a quieter group than the peak.
-  DEVICE bool is_one_group() const {
-    const int top = bin_of(from_upper_half(tally.peak));
-    uint64 below = 0;  // the last word's bins, if any so far is occupied
-    bool has_begun = false;
+  // Under the fade exception: the samples from this size up to the peak belong to one group. The whole warp
+  // must call it, and each lane takes a word of bins.
+  DEVICE Real least_of_group() const {
+    // So many empty bins in a row may hide a gap; one less where sizes fall short of complex moduli.
+    constexpr int empty_run = bins_per_gap - 1 - is_complex<Accumulator>;
+    const int word = threadIdx.x % warp_size % bin_words,
+              count = bin_of(from_upper_half(tally.peak)) - 64 * word;
+    const uint64 own = tally.bins[word], below = word ? tally.bins[word - 1] : 0;
+    uint64 covered = own;
 #pragma unroll
-    for (int word = 0; word < bin_words; ++word) {
-      const uint64 own = tally.bins[word], begun = has_begun ? ~0ull : own | -own;
-      const int count = top + 1 - 64 * word;
-      const uint64 up_to_top = count >= 64 ? ~0ull : count <= 0 ? 0 : (1ull << count) - 1;
-      if (~(own | own << 1 | below >> 63) & begun & up_to_top) return false;
-      below = own, has_begun |= own != 0;
-    }
-    return true;
+    for (int n = 1; n < empty_run; ++n) covered |= own << n | below >> 64 - n;
+    const uint64 gaps = ~covered & (count >= 64 ? ~0ull : count <= 0 ? 0 : (1ull << count) - 1);
+    const int lowest = greatest_of_lanes(gaps ? 64 * word + 64 - __clzll(gaps) : 0);
+    return fmax(start_of_bin(lowest), Real(Config::least_sample));
+  }
+
+  // Whether no result can be negative.
+  DEVICE bool is_nonnegative() const {
+    return Config::fade_exception && !tally.any_negative && !notes->any_negative_weight;
   }
 
   // A window that holds a sample of this size is excused.
-  DEVICE Real excusing() const {
-    return !may_excuse() ? infinity<Real>() : is_one_group() ? Real(Config::least_sample) : Real(tally.loud);
+  DEVICE Real excusing() const { return may_excuse() ? Real(tally.loud) : infinity<Real>(); }
+
+  DEVICE Spot* spots(SpotList list) const {
+    const uint32(&most)[2] = guard.rounds.most_spots;
+    return notes->at<Spot>(guard.rounds.spots_at) + int64(transform) * (most[0] + most[1]) + list * most[0];
+  }
+
+  // After `fft_masks`: whether `fft_scatter` finds the windows that hold a sample.
+  DEVICE bool is_scattered() const {
+    const uint32 samples = tally.spot_counts[of_samples], taps = tally.spot_counts[of_taps];
+    return taps > 0 && samples <= guard.rounds.most_spots[of_samples] &&
+           taps <= guard.rounds.most_spots[of_taps] && uint64(samples) * taps <= guard.rounds.most_scattered;
+  }
+
+  DEVICE Reached& reached(int which, uint32 word) const {
+    const uint32 tile = transform * tiles_per_transform + which;
+    return notes->at<Reached>(guard.rounds.reached_at)[tile * guard.rounds.patches.value * patch_rows + word];
   }
 
  protected:
@@ -120,11 +194,3 @@ class Round {
   const Guard& guard;
   const uint32 transform, number;
 };
-
-// Whether any transform of the batch is unsettled. The whole warp must call it.
-DEVICE bool any_unsettled(Notes* notes, const Guard& guard, int64 transforms) {
-  bool found = false;
-  for (uint32 transform = threadIdx.x % warp_size; transform < transforms; transform += warp_size)
-    found |= Round(notes, guard, transform).is_unsettled();
-  return __any_sync(full_warp_mask, found);
-}

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "fft_arguments.cuh"
+#include "fft_notes.cuh"
 #include "fft_slots.cuh"
 #include "load.cuh"
 
@@ -215,6 +216,18 @@ DEVICE void load_samples(Points& points, const Input* x, const Problem& problem,
     loader(points, which, thread);
   }
 }
+
+// The arrays of a call whose transforms go through memory.
+struct Addresses {
+  const Input* x;
+  Output* out;
+  Weights weights;
+
+  DEVICE explicit Addresses(const Notes* notes)
+      : x(opaque(reinterpret_cast<const Input*>(notes->x))),
+        out(opaque(reinterpret_cast<Output*>(notes->out))),
+        weights{opaque(reinterpret_cast<const StoredWeight*>(notes->weights))} {}
+};
 
 // A kernel, or one plane of it, dilated and padded with zeros to a tile. It is conjugated here and its
 // spectrum is conjugated again, which turns the convolution that an FFT makes into a correlation.

@@ -24,6 +24,15 @@ struct Sum {
 
 using Sums = Sum[patch_rows];
 
+// Along a line, a word of samples and the 64 weights that can meet them wait here, where one load serves
+// several products.
+struct alignas(16) Meeting {
+  Accumulator samples[warp_size];
+  Weight weights[2 * warp_size];
+};
+
+using Shared = Meeting[threads_per_tile / warp_size];
+
 class Windows {
  public:
   DEVICE Windows(const Span& span, const Rounds& rounds, const Weights& weights, const Patch& patch)
@@ -33,8 +42,8 @@ class Windows {
   // for which there were too many.
   DEVICE uint32 add(Kind kind, Sums& sums, uint32 open, Real excusing) const {
     const Mask mask = span.mask(kind);
-    const Range planes = span.reach(0, patch.plane), rows = span.reach(1, patch.row, patch_rows),
-                columns = span.reach(2, patch.column, 32);
+    const Range planes = span.reach(kind, 0, patch.plane), rows = span.reach(kind, 1, patch.row, patch_rows),
+                columns = span.reach(kind, 2, patch.column, 32);
     if (planes.end <= planes.first || rows.end <= rows.first || columns.end <= columns.first) return 0;
     const int left = columns.first / 32 - rounds.first[2],
               right = ceil_div(columns.end, 32) - rounds.first[2];
@@ -83,9 +92,13 @@ class Windows {
     const uint32 in_reach =
         bits_between(patch.column - column, patch.column - column + span.axis(2).taps + 31);
     const uint32 picked = first + lane < stop ? mask.words[first + lane] & in_reach : 0;
+    const Input* line = patch_rows == 1 ? span.samples(plane, patch.row) : nullptr;
     const auto load = [&](uint32 due) {
+      if (!due) return Loaded{};
       const int next = __ffs(due) - 1;
-      return due ? load_word(plane, from_lane(row, next), from_lane(column, next)) : Loaded{};
+      return patch_rows == 1
+                 ? load_word(plane, line, from_lane(column, 0) + 32 * next)
+                 : load_word(plane, span.samples(plane, from_lane(row, next)), from_lane(column, next));
     };
     uint32 due = __ballot_sync(full_warp_mask, picked != 0);
     Loaded coming = load(due);
@@ -107,44 +120,46 @@ class Windows {
     }
   }
 
-  DEVICE Loaded load_word(int plane, int row, int column) const {
+  DEVICE Loaded load_word(int plane, const Input* row, int column) const {
     const StoredWeight* line = kernel + (plane - patch.plane) * span.axis(0).tap_step;
     const auto weight = [&](int tap) {
       const bool exists = patch_rows == 1 && is_inside(tap, span.axis(2).taps);
       return exists ? convert<Weight>(line[tap * span.axis(2).tap_step]) : Weight{};
     };
     const int tap = column - patch.column + lane;
-    return {span.sample(span.samples(plane, row), column + lane), weight(tap - warp_size), weight(tap)};
+    return {span.sample(row, column + lane), weight(tap - warp_size), weight(tap)};
   }
 
   // These two add the `picked` samples of a word, and return their cost in products.
 
   DEVICE int add_along_line(Sum& sum, bool is_open, const Loaded& word, uint32 picked, Real excusing) const {
     const Accumulator own = picked >> lane & 1 ? word.sample : Accumulator{};
-    const auto weight_on = [&](int i) {
-      return from_lane(lane <= i ? word.after : word.before, (i - lane) & (warp_size - 1));
-    };
+    Meeting& shared = shared_memory<Shared>()[threadIdx.x / warp_size];
+    __syncwarp();  // the last word has been read
+    shared.samples[lane] = own;
+    shared.weights[lane] = word.before, shared.weights[warp_size + lane] = word.after;
+    __syncwarp();
+    const Weight* weights = shared.weights + warp_size - lane;
     // A short sum needs no wider type, unless it is not finite.
     if (__popc(picked) > few_samples && !__any_sync(full_warp_mask, size_of(own) >= excusing)) {
+      constexpr int together = 16 / sizeof(Accumulator);
       Accumulator products[2] = {};
-      Real terms = 0;
-#pragma unroll 4
+      Real terms[2] = {};
+#pragma unroll
       for (int i = 0; i < warp_size; ++i) {
-        const Weight weight = weight_on(i);
-        const Accumulator sample = from_lane(own, i);
-        products[i % 2] = multiply_add(weight, sample, products[i % 2]);
-        terms += size_of(weight) * size_of(sample);
+        const Accumulator sample =
+            packed<together>(shared.samples + i / together * together).at[i % together];
+        products[i % 2] = multiply_add(weights[i], sample, products[i % 2]);
+        terms[i % 2] += size_of(weights[i]) * size_of(sample);
       }
       const Accumulator both = products[0] + products[1];
       if (!__any_sync(full_warp_mask, !is_finite(both))) {
-        if (is_open) sum = {sum.value + convert<Wide>(both), sum.margin - terms};
+        if (is_open) sum = {sum.value + convert<Wide>(both), sum.margin - (terms[0] + terms[1])};
         return warp_size;
       }
     }
-    for (uint32 rest = picked; rest; rest &= rest - 1) {
-      const Weight weight = weight_on(__ffs(rest) - 1);
-      sum.add(is_open ? weight : Weight{}, from_lane(own, __ffs(rest) - 1), excusing);
-    }
+    for (uint32 rest = picked; rest; rest &= rest - 1)
+      sum.add(is_open ? weights[__ffs(rest) - 1] : Weight{}, shared.samples[__ffs(rest) - 1], excusing);
     return __popc(picked);
   }
 

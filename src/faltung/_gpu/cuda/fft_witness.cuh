@@ -10,6 +10,8 @@
 
 #include "fft_tiles.cuh"
 
+constexpr int every_suspect = 64 * warp_size;  // of a warp
+
 class Witnesses {
  public:
   // Under the fade exception a sample of at least `least_loud` is a witness whatever its weight, but for
@@ -21,12 +23,14 @@ class Witnesses {
   }
 
   // Those of `suspects` whose magnitudes could not be shown to exceed `floor`. The whole warp must call it.
-  DEVICE Slots lacking(Slots suspects, Real floor, const int32 (&heaviest_tap)[3], Real faint) const {
+  DEVICE Slots lacking(Slots suspects, Real floor, const int32 (&heaviest_tap)[3], Real faint,
+                       int most_searched) const {
     Slots crowded = 0, failed = 0;
     if (__any_sync(full_warp_mask, __popcll(suspects) > 1)) {
       const auto [convinced, below] = try_tap(suspects, heaviest_tap, floor, faint);
       suspects &= ~convinced;
       if (Config::has_levels && __popcll(suspects) > few_suspects) return suspects;
+      if (most_searched < every_suspect && sum_lanes(__popcll(suspects)) > most_searched) return suspects;
       // Where a few neighbours all met next to nothing, so would the rest of their taps.
       if constexpr (Config::has_census) crowded = suspects & union_of_lanes(common_to_lanes<8>(below));
       suspects &= ~crowded;

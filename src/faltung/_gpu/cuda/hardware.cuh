@@ -91,6 +91,12 @@ DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
 DEVICE float quotient(float a, float b) { return __fdividef(a, b); }
 DEVICE double quotient(double a, double b) { return a / b; }
 
+// Within a unit of rounding, in one instruction, where both the value and its reciprocal are normal.
+DEVICE float rough_reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 // A square root good enough for a threshold; for float, one instruction.
 DEVICE float rough_sqrt(float value) {
   asm("sqrt.approx.f32 %0, %0;" : "+f"(value));

@@ -47,6 +47,11 @@ struct alignas(16) Problem {
 struct Inputs {
   uint64 bits[greatest(Config::input_count, 1)];
 
+  DEVICE static constexpr int array_bytes(int count = Config::input_count) {
+    return count ? array_bytes(count - 1) + Config::input_bytes(count - 1) * Config::input_is_array(count - 1)
+                 : 0;
+  }
+
   // Only the merge reads the arrays that have out's steps, at this offset.
   template <bool with_arrays>
   DEVICE static Inputs of(const Problem& problem, Index offset = 0) {

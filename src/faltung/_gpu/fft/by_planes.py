@@ -6,7 +6,7 @@ from faltung._core.method import Program
 from faltung._core.problem import Values
 from faltung._gpu import cost
 from faltung._gpu.card import Card
-from faltung._gpu.fft import guard, spectra
+from faltung._gpu.fft import guard, rounds, spectra
 from faltung._gpu.fft.census import Census
 from faltung._gpu.fft.transform import Fixed, Transform, block_transforms
 from faltung._gpu.frame import Frame
@@ -48,7 +48,7 @@ def seconds(transform: Transform, card: Card) -> float:
         registers=40 + taps * transform.point_bytes // 2,
         waits=transform.planes / 8,
     )
-    total += cost.seconds(summing, card.limits) + guard.idle_seconds(transform, passes(transform))
+    total += cost.seconds(summing, card.limits) + rounds.BATCH_SECONDS
     return total * transform.tiling.tiles / columns + guard.seconds(transform, card)
 
 
@@ -62,20 +62,17 @@ def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values)
         Kernel("fft_planes", {**config, "stage": 2}, block, shared_bytes),
         spectra.kernel(transform),
     ]
-    census = Census(transform)
-    guarded = guard.Guard(transform, direct, values, card, kernels, census)
+    guarded = rounds.Rounds(transform, direct, values, card, kernels)
+    census, fixed, notes = guarded.census, guarded.guard.fixed, guarded.guard.notes
     forward, summed, inverse, spectrum = guarded.compiled
     sequence, planes = guarded.sequence, transform.planes
-    steps = spectra.in_one_kernel(spectrum, transform, guarded.fixed)
-    filters = spectra.made_by(steps, transform, values, sequence, card)
+    steps = spectra.in_one_kernel(spectrum, transform, fixed)
+    filters = spectra.made_by(steps, transform, values, sequence, card, notes)
     points = sequence.scratch(census.batch_size * planes * transform.size_bytes)
-    buffers = points, guarded.first, sequence.scratch(census.batch_size * planes * 8), *filters, guarded.notes
+    buffers = points, guarded.first, sequence.scratch(census.batch_size * planes * 8), *filters, notes
     stages = (forward, planes), (summed, transform.points // _SUM_THREADS), (inverse, transform.kept[0])
 
     def one_round(fixed: Fixed, count: int) -> list[Step]:
-        return [
-            sequence.launch(stage, count * blocks, sequence.x, sequence.out, *fixed, *buffers)
-            for stage, blocks in stages
-        ]
+        return [sequence.launch(stage, count * blocks, *fixed, *buffers) for stage, blocks in stages]
 
-    return guarded.program(filters, points, one_round)
+    return guarded.program(points, one_round)

@@ -15,7 +15,7 @@ from faltung._gpu.tile import round_up
 # Smaller batches leave too few waves of blocks between launches.
 SCRATCH_BYTES = 192 << 20
 
-_TALLY_BYTES, _SEGMENT_BYTES, _CHORE_BYTES = 120, 8, 8
+_TALLY_BYTES, _SEGMENT_BYTES, _CHORE_BYTES, _SPOT_BYTES, _REACHED_BYTES = 400, 8, 8, 16, 8
 _KINDS, _SEGMENT_TAPS = 4, 1024
 # `fft_sparse` may add a product for every so many taps, before the direct kernel would be cheaper. One
 # warp adds them in turn, so their number has a limit too.
@@ -28,6 +28,9 @@ _POINTS_PER_FAINT, _TAPS_WORTH_ANY_ROUND = 512, 1 << 16
 _TAPS_BEYOND_PRODUCTS = 1 << 19
 # With so many NaN to a window, hardly any window is without one.
 _HOLES_PER_WINDOW = 4
+# `fft_scatter` takes samples and taps that are at least so far apart, on average. With more pairs of them
+# to a result, few windows are empty.
+_SAMPLES_PER_SPOT, _TAPS_PER_SPOT, _PAIRS_PER_RESULT = 128, 32, 16
 
 
 class Census:
@@ -44,6 +47,9 @@ class Census:
         planes, rows, columns = (self._span(side) - problem.axes[side - 3].extent + 1 for side in range(3))
         self._across, self._down = -(-columns // 32), -(-rows // self.patch_rows)
         self._patches = round_up(planes * self._down * self._across, cost.WARP // self.patch_rows)
+        self._samples = samples = 32 * self._words * transform.tiles_per_transform
+        spots = samples // _SAMPLES_PER_SPOT, problem.taps // _TAPS_PER_SPOT
+        self._most_spots = spots if transform.has_scatter else (0, 0)
 
         each = transform.planes * transform.size_bytes + sum(self._sizes())
         total = transform.tiling.tiles
@@ -70,11 +76,13 @@ class Census:
         tiles, words = transform.tiles_per_transform, self._words * transform.rounds
         parts = (
             words,
-            words * (12 * tiles + 4),
+            words * (8 * tiles + 4),
             tiles * _KINDS * 4 * (self._mask_words * 33 // 32 + self._mask_words // 1024 + 1),
             self._segments * (_SEGMENT_BYTES + 4 * self._segment_words),
             tiles * self._patches * self.patch_rows * _CHORE_BYTES,
             tiles * self._patches * 4,
+            sum(self._most_spots) * _SPOT_BYTES,
+            tiles * self._patches * self.patch_rows * _REACHED_BYTES * transform.has_scatter,
         )
         return _TALLY_BYTES * transform.rounds, *(size * transform.has_census for size in parts)
 
@@ -83,6 +91,11 @@ class Census:
         return list(
             accumulate((round_up(size * self.batch_size, 16) for size in self._sizes()), initial=start)
         )
+
+    def agenda(self, start: int, number: int) -> tuple[int, int]:
+        """Where a round's two words lie: whether any transform is unsettled, and whether any is passed on."""
+        offset = start + number * self.batch_size * _TALLY_BYTES
+        return offset, offset + 4
 
     @property
     def batches(self) -> dict[int, int]:
@@ -96,6 +109,7 @@ class Census:
         tiles = self.batch_size * self._transform.tiles_per_transform
         return {
             "fft_masks": tiles * self._mask_words // 32 + self.batch_size * self._segments,
+            "fft_scatter": self.batch_size * self._most_spots[0] // cost.WARP * 8 + 1,
             "fft_settle": tiles * self._patches * self.patch_rows // cost.WARP,
             "fft_sparse": tiles * self._patches,
         }
@@ -103,14 +117,15 @@ class Census:
     def packed(self, start: int, number: int) -> NDArray[Any]:
         """The kernels' `Rounds`, in the round of that number."""
         transform, taps = self._transform, self._transform.problem.taps
-        samples = 32 * self._words * transform.tiles_per_transform
+        samples, scatters = self._samples, number == 0 and transform.has_scatter
         fields = [
             *(number, transform.rounds, self.batch_size, self._words),
-            max(samples - _PRODUCTS_PER_POINT * samples // taps, 1),
+            min(_PRODUCTS_PER_POINT * samples // taps, samples - 1),
             max(_HOLES_PER_WINDOW * samples // taps, 1),
             32 * self._words // _POINTS_PER_FAINT if taps < _TAPS_WORTH_ANY_ROUND else 1,
             min(max(int(taps / _TAPS_PER_PRODUCT), _FEWEST_PRODUCTS), _MOST_PRODUCTS),
             number == 0 and taps >= _TAPS_BEYOND_PRODUCTS,
+            *(most * scatters for most in (*self._most_spots, min(_PAIRS_PER_RESULT * samples, 2**31))),
             *(*self._first, *self._extent, self._pitch_bits, self._mask_words, self._segments),
             *(*divisor(self._patches), *divisor(self._across), *divisor(self._down)),
         ]
@@ -118,4 +133,4 @@ class Census:
 
 
 # For a transform that one block holds.
-NO_ROUNDS = np.zeros(1, "V176")
+NO_ROUNDS = np.zeros(1, "V192")

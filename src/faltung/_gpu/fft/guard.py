@@ -1,10 +1,8 @@
-"""The host's half of the guard: its arguments and its cost, and the launches before and after the transforms.
+"""The host's half of the guard: its arguments, its cost, and the direct kernel that takes what it marks.
 
-fft_probe, fft_survey -> rounds of (transforms, fft_masks, fft_settle, fft_sparse) -> fft_levels, fft_marks
--> direct
+`one_kernel.py` and `rounds.py` have the launches in between.
 """
 
-from collections.abc import Callable
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -12,72 +10,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._core import dtypes
-from faltung._core.guard import LEAST_ENERGY_AT_AN_EDGE, gpu_groups
+from faltung._core.guard import LEAST_ENERGY_AT_AN_EDGE
 from faltung._core.method import Program
 from faltung._core.problem import Problem, Values
 from faltung._gpu import cost
-from faltung._gpu.arguments import Arguments, problem_config, struct
+from faltung._gpu.arguments import Arguments, struct
 from faltung._gpu.card import Card
 from faltung._gpu.fft.census import NO_ROUNDS, Census
-from faltung._gpu.fft.spectra import Spectra
 from faltung._gpu.fft.transform import Fixed, Transform
 from faltung._gpu.launch import LaunchConfig
-from faltung._gpu.sequence import Address, Scratch, Sequence, Step, slot
+from faltung._gpu.sequence import Scratch, Sequence, Step
 from faltung._gpu.source import Kernel
 from faltung._gpu.tile import round_up
 
-_NOTES_BYTES = 32
+_NOTES_BYTES = 64
 _THREADS = 256
-_SURVEY_THREADS = 1024
-_LEVELS_THREADS = 512  # on a multiprocessor; with more, it spills
-_MOST_RUNS = _MOST_SUSPECTS = 256
+_MOST_SUSPECTS = 256
 # Instructions for each tap of an exact sum, and for each point of a transform and its inverse.
 _PER_EXACT_TAP, _PER_POINT = 60, 160
 # The direct kernel costs a tile as much as one level for every so many taps, or as this many exact taps
 # for each thread of a block.
-_TAPS_PER_LEVEL, _MOST_LEVELS, _REPAIRED_TAPS_PER_THREAD = 100, 8, 512
-# With these, the later kernels of a census keep to their registers.
-_CENSUS_BLOCKS = {"fft_masks": 4, "fft_settle": 4, "fft_sparse": 2}
+_TAPS_PER_LEVEL, _MOST_LEVELS, _REPAIRED_TAPS_PER_THREAD = 256, 8, 512
 # With fewer transforms to a multiprocessor, a launch before them would slow plain data too much.
 _LEAST_PROBED = 3
 
 
 def suspects_bytes(transform: Transform) -> int:
     return _MOST_SUSPECTS * (20 if dtypes.is_complex(transform.problem.acc_dtype) else 12) + 16
-
-
-def _kernels(transform: Transform, direct: LaunchConfig, card: Card) -> list[Kernel]:
-    problem, found = transform.problem, [direct.kernel]
-    if problem.fade_exception and not problem.exact_integer:
-        groups = gpu_groups(dtypes.real_of(problem.acc_dtype))
-        config = {**problem_config(problem), **groups, "threads": _SURVEY_THREADS}
-        found.append(
-            Kernel("fft_survey", config, (_SURVEY_THREADS,), 4 * 2048 // int(groups["exponents_per_bin"]))
-        )
-    if transform.has_levels:
-        config = {**transform.block_config, "has_levels": False, "stages_points": True}
-        config["blocks_per_multiprocessor"] = min(
-            transform.blocks_per_multiprocessor, max(_LEVELS_THREADS // transform.block_threads, 1)
-        )
-        found.append(Kernel("fft_levels", config, (transform.block_threads,), _levels_bytes(transform)))
-    if transform.has_probe and not lists_all(transform, card):
-        found.append(Kernel("fft_probe", transform.config(_THREADS), (_THREADS,)))
-    if transform.has_census:
-        for name, blocks in _CENSUS_BLOCKS.items():
-            blocks += name == "fft_sparse" and transform.frame.rows.taps == 1  # a line's patch has one row
-            found.append(
-                Kernel(name, {**transform.config(_THREADS), "blocks_per_multiprocessor": blocks}, (_THREADS,))
-            )
-    if transform.nan_hides_results:
-        found.append(Kernel("fft_marks", {"threads": _THREADS}, (_THREADS,)))
-    return found
-
-
-def _levels_bytes(transform: Transform) -> int:
-    listed, warps = 1 << transform.block_bits - 7, transform.block_threads // cost.WARP
-    outliers = (2 * listed + warps) * transform.point_bytes + 8 * listed + 16
-    support, tables = 4 * _MOST_RUNS + 16, 17 << transform.block_bits - 5
-    return transform.exchange_bytes + suspects_bytes(transform) + outliers + support + tables + 16
 
 
 def lists_all(transform: Transform, card: Card) -> bool:
@@ -140,7 +99,9 @@ def _settings(transform: Transform, values: Values, card: Card) -> NDArray[Any]:
     always = unbalanced or any(axis.stride > 1 for axis in problem.axes)
     affordable = min((_PER_POINT << transform.block_bits) // (_PER_EXACT_TAP * problem.taps), _MOST_SUSPECTS)
     repairs = min(_REPAIRED_TAPS_PER_THREAD * transform.block_threads // problem.taps, _MOST_SUSPECTS)
-    levels = min(2 + problem.taps // _TAPS_PER_LEVEL, _MOST_LEVELS)
+    # A block takes a tile's levels in turn, where the direct kernel would put idle multiprocessors to work.
+    busy = min(transform.tiling.tiles / card.limits.multiprocessors, 1)
+    levels = min(2 + int(busy * problem.taps / _TAPS_PER_LEVEL), _MOST_LEVELS)
     fields = *crops, always, always or any(crops), *_heaviest_tap(problem, values)
     return np.array([*fields, affordable, repairs, levels, lists_all(transform, card)], np.int32)
 
@@ -153,14 +114,8 @@ def seconds(transform: Transform, card: Card) -> float:
     return 7e-6 + slots / (card.limits.multiprocessors * 128 * card.limits.clock * 0.5)
 
 
-def idle_seconds(transform: Transform, passes: int) -> float:
-    """What each batch of plain data spends on launches that find nothing to do."""
-    launches = 1 + len(_CENSUS_BLOCKS) * transform.has_census * transform.rounds
-    return 2.5e-6 * launches + 5e-6 * passes * (transform.rounds - 1)
-
-
 class Guard:
-    """What a variant's kernels are given, and the launches around them."""
+    """What a variant's kernels are given, and the sequence of their launches."""
 
     def __init__(
         self,
@@ -168,93 +123,44 @@ class Guard:
         direct: LaunchConfig,
         values: Values,
         card: Card,
-        beside: list[Kernel],
+        kernels: list[Kernel],
         census: Census | None = None,
     ) -> None:
-        """The variant's kernels are compiled `beside` the guard's own."""
-        self._transform, self._direct, self._census, self._card = transform, direct, census, card
-        every = card.compile(*beside, *_kernels(transform, direct, card))
-        self.compiled, self._kernels = every[: len(beside)], {each.kernel.name: each for each in every}
+        self._direct, self._card = direct, card
+        marks = [Kernel("fft_marks", {"threads": _THREADS}, (_THREADS,))] * transform.nan_hides_results
+        self.compiled = card.compile(*kernels, direct.kernel, *marks)
+        self._by_name = {each.kernel.name: each for each in self.compiled}
         arguments = Arguments(transform.problem, values, card)
-        weights, self._direct_tiling = arguments.weights, direct.tiling.packed()
+        self._direct_tiling = direct.tiling.packed()
         self._taps = direct.taps(values, arguments)
         layout = _Layout.of(transform, direct.tiling.tiles)
         head = _settings(transform, values, card), np.array(layout[:2], np.int64), self._direct_tiling
         tails = [census.packed(layout.census, n) for n in range(transform.rounds)] if census else [NO_ROUNDS]
         geometry = arguments.problem, transform.tiling.packed(), transform.overlap
-        self._rounds = [Fixed(*geometry, struct(*head, tail), weights) for tail in tails]
-        self.fixed = self._rounds[0]
-        self._offsets = census.offsets(layout.census) if census else [layout.skipped] * 3 + [layout.census]
+        self.rounds = [Fixed(*geometry, struct(*head, tail)) for tail in tails]
+        self.fixed, self.marks_end, self.census_at = self.rounds[0], layout.skipped, layout.census
+        self.sequence = Sequence(card, arguments)
+        self.notes = self.sequence.scratch(census.offsets(layout.census)[-1] if census else layout.census)
 
-        self.sequence = sequence = Sequence(card, arguments)
-        self.notes = sequence.scratch(self._offsets[-1])
-        self.first = slot()  # the number of the batch's first transform
-        self.levels_blocks = (
-            min(transform.tiling.tiles, self._wave("fft_levels")) if transform.has_levels else 0
-        )
+    def wave(self, name: str) -> int:
+        """The blocks of a kernel that the card holds at once."""
+        return self._card.limits.multiprocessors * max(self._by_name[name].resident_blocks, 1)
 
-    def program(
-        self, spectra: Spectra, points: Address, one_round: Callable[[Fixed, int], list[Step]]
-    ) -> Program:
-        """`one_round` gives the launches that take so many transforms from x to out, or to `points`."""
-        steps = self.sequence.steps
-        batches = self._census.batches if self._census else {0: self._transform.tiling.tiles}
-        rounds = {
-            count: [
-                step
-                for fixed in self._rounds
-                for step in (*one_round(fixed, count), *self._settling(fixed, points, count))
-            ]
-            for count in set(batches.values())
-        }
-        for first, count in batches.items():
-            steps += *self._beginning(first), *rounds[count]
-        x, out, tiles = self.sequence.x, self.sequence.out, self._direct.tiling.tiles
-        steps += self._launch("fft_levels", self.levels_blocks, x, out, *self.fixed, *spectra)
-        steps += self._launch("fft_marks", -(-tiles // _THREADS), tiles)
-        steps.append(self.fallback(self.notes + _NOTES_BYTES))
+    def launch(self, name: str, blocks: int, *given: Any) -> list[Step]:
+        """Of a kernel whose last argument is the notes, if this problem has it."""
+        kernel = self._by_name.get(name)
+        return [self.sequence.launch(kernel, blocks, *given, self.notes)] if kernel else []
+
+    def program(self) -> Program:
+        """The sequence's steps so far, and then the direct kernel."""
+        tiles = self._direct.tiling.tiles
+        self.sequence.steps += self.launch("fft_marks", -(-tiles // _THREADS), tiles)
+        self.sequence.steps.append(self.fallback(self.notes + _NOTES_BYTES))
         return self.sequence
 
     def fallback(self, marks: Scratch) -> Step:
         # As few whole waves of blocks as leave each at most a warp's worth of marks to look at.
-        tiles, wave, sequence = self._direct.tiling.tiles, self._wave("direct"), self.sequence
+        tiles, wave, sequence = self._direct.tiling.tiles, self.wave("direct"), self.sequence
         blocks = min(tiles, -(-tiles // (cost.WARP * wave)) * wave)
         given = sequence.x, sequence.out, self.fixed.problem, self._direct_tiling, self._taps, marks
-        return sequence.launch(self._kernels["direct"], blocks, *given)
-
-    def _wave(self, name: str) -> int:
-        return self._card.limits.multiprocessors * max(self._kernels[name].resident_blocks, 1)
-
-    def _launch(self, name: str, blocks: int, *given: Any) -> list[Step]:
-        """Of a kernel whose last argument is the notes, if this problem has it."""
-        kernel = self._kernels.get(name)
-        return [self.sequence.launch(kernel, blocks, *given, self.notes)] if kernel else []
-
-    def _beginning(self, first: int) -> list[Step]:
-        """What comes before a batch. The notes on the whole call are cleared once."""
-        x, blocks = self.sequence.x, -(-self._transform.tiling.tiles * cost.WARP // _THREADS)
-        steps = self._launch("fft_probe", blocks, x, *self.fixed[:-1])
-        if not steps and not lists_all(self._transform, self._card):
-            start = self._offsets[0] if first else 0
-            steps.append(self.sequence.clear(self.notes + start, self._offsets[2] - start))
-        if first == 0:
-            steps += self._launch("fft_survey", 1, x, self.fixed.problem, self.fixed.weights)
-        if self._census:
-            steps.append(self.sequence.assign(self.first, first))
-        return steps
-
-    def _settling(self, fixed: Fixed, points: Address, count: int) -> list[Step]:
-        if not (self._census and self._transform.has_census):
-            return []
-        x, out, first = self.sequence.x, self.sequence.out, self.first
-        given: dict[str, tuple[Any, ...]] = {
-            "fft_masks": (x, *fixed, first, count),
-            "fft_settle": (x, out, *fixed[:-1], points, first, count),
-            "fft_sparse": (x, out, *fixed, points, first),
-        }
-        steps = []
-        for name, warps in self._census.warps.items():
-            steps += self._launch(
-                name, min(-(-warps * cost.WARP // _THREADS), self._wave(name)), *given[name]
-            )
-        return steps
+        return sequence.launch(self._by_name["direct"], blocks, *given)

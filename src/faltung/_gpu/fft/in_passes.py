@@ -10,14 +10,14 @@ from faltung._core.method import Program
 from faltung._core.problem import Values
 from faltung._gpu import cost
 from faltung._gpu.card import Card, Compiled
-from faltung._gpu.fft import guard, lengths, spectra
+from faltung._gpu.fft import guard, lengths, rounds, spectra
 from faltung._gpu.fft.census import SCRATCH_BYTES, Census
 from faltung._gpu.fft.digits import WORD_BITS, pass_config, staged_bytes
 from faltung._gpu.fft.spectra import ENERGY_BYTES
 from faltung._gpu.fft.transform import Fixed, Transform, block_sizes
 from faltung._gpu.frame import Frame
 from faltung._gpu.launch import LaunchConfig
-from faltung._gpu.sequence import Sequence, Step
+from faltung._gpu.sequence import Address, Sequence, Step
 from faltung._gpu.source import Kernel
 
 _THREADS = 128
@@ -29,7 +29,6 @@ _JUSTIFIED, _AMPLE = 16, 128
 _SMOOTH_SHAPES = 3
 # An odd radix is a kernel more to compile, so it must gain this much.
 _ODD_SECONDS = 1e-5
-_HOST_SECONDS = 4.5e-6  # for a launch
 
 
 def transforms(frame: Frame, real: str, card: Card) -> Iterator[Transform]:
@@ -96,18 +95,12 @@ def seconds(transform: Transform, card: Card) -> float:
             )
             total += cost.seconds(outer, card.limits)
     weights = total / batch * problem.kernels / 2 * problem.device_weights
-    total += guard.idle_seconds(transform, passes(transform))
+    total += rounds.BATCH_SECONDS
     odd = _ODD_SECONDS * (transform.points.bit_count() > 1)
-    batches = transform.tiling.tiles / batch
-    # Where the host's launches take longer than the kernels, the fewest are best.
-    launches = batches * transform.rounds * (passes(transform) + 4) + problem.device_weights * (
-        len(transform.passes) + 2
-    )
-    on_card = total * batches + weights + guard.seconds(transform, card)
-    return on_card + max(launches * _HOST_SECONDS - on_card, 0) * 0.9 + odd
+    return total * transform.tiling.tiles / batch + weights + guard.seconds(transform, card) + odd
 
 
-def _pass_kernel(transform: Transform, which: range, inverse: bool, of_weights: bool = False) -> Kernel:
+def _pass_kernel(transform: Transform, which: range, inverse: bool) -> Kernel:
     own = transform.digits[which.start : which.stop]
     radices = [digit.radix for digit in own]
     # With two digits, a warp takes each value of one while it transforms the other.
@@ -119,7 +112,6 @@ def _pass_kernel(transform: Transform, which: range, inverse: bool, of_weights: 
         "digit": which.start,
         "takes_two": len(own) > 1,
         "is_inverse": inverse,
-        "of_weights": of_weights,
     }
     name = "fft_middle" if which.start else "fft_outer"
     return Kernel(name, config, (threads,), staged_bytes(own, transform.point_bytes))
@@ -144,7 +136,7 @@ def _sources(transform: Transform) -> list[Kernel]:
         Kernel("fft_inner", transform.block_config, (transform.block_threads,), transform.exchange_bytes),
         spectra.kernel(transform),
         Kernel("fft_energy", {}, (cost.WARP,)),
-        _pass_kernel(transform, transform.passes[0], inverse=False, of_weights=True),
+        _pass_kernel(transform, transform.passes[0], inverse=False)._replace(name="fft_outer_weights"),
         *(_pass_kernel(transform, each, inverse) for each in transform.passes for inverse in (False, True)),
     ]
 
@@ -166,38 +158,28 @@ def _middle(
 
 
 def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values) -> Program:
-    census = Census(transform)
-    guarded = guard.Guard(transform, direct, values, card, _sources(transform), census)
+    guarded = rounds.Rounds(transform, direct, values, card, _sources(transform))
     kernels, boxes = _Kernels.of(guarded.compiled), transform.stored_points >> transform.block_bits
 
-    def make_spectra(sequence: Sequence, made: spectra.Spectra) -> None:
-        count, fixed, launch = transform.problem.kernels, guarded.fixed, sequence.launch
+    def make_spectra(sequence: Sequence, made: spectra.Spectra, notes: Address) -> None:
+        count, fixed, launch = transform.problem.kernels, guarded.guard.fixed, sequence.launch
         parts = sequence.scratch(count * boxes * ENERGY_BYTES)
+        given = fixed.problem, fixed.overlap, sequence.arguments.weights, made.factors
         sequence.steps += [
-            launch(
-                kernels.weights_in, _outer_blocks(transform, count), 0, 0, *fixed, made.factors, 0, 0, 0, 0
-            ),
+            launch(kernels.weights_in, _outer_blocks(transform, count), *given, notes),
             *_middle(sequence, transform, kernels.forward, count, fixed.guard, made.factors, 0),
-            launch(
-                kernels.spectrum,
-                count * boxes,
-                fixed.problem,
-                fixed.overlap,
-                fixed.weights,
-                made.factors,
-                parts,
-            ),
+            launch(kernels.spectrum, count * boxes, *given, parts, 0),
             launch(kernels.energy, count, parts, boxes, made.energies),
         ]
 
-    sequence, first, notes = guarded.sequence, guarded.first, guarded.notes
-    filters = spectra.made_by(make_spectra, transform, values, sequence, card)
+    sequence, first, notes = guarded.sequence, guarded.first, guarded.guard.notes
+    filters = spectra.made_by(make_spectra, transform, values, sequence, card, notes)
     sizes = transform.size_bytes, boxes * ENERGY_BYTES, ENERGY_BYTES
-    points, parts, energies = (sequence.scratch(census.batch_size * size) for size in sizes)
+    points, parts, energies = (sequence.scratch(guarded.census.batch_size * size) for size in sizes)
 
     def one_round(fixed: Fixed, count: int) -> list[Step]:
         launch, blocks = sequence.launch, _outer_blocks(transform, count)
-        outer = sequence.x, sequence.out, *fixed, points, first, energies, filters.energies, notes
+        outer = *fixed, points, first, energies, filters.energies, notes
         inner = fixed.tiling, fixed.overlap, fixed.guard, points, first, *filters, parts, notes
         return [
             launch(kernels.forward[0], blocks, *outer),
@@ -208,4 +190,4 @@ def bind(transform: Transform, direct: LaunchConfig, card: Card, values: Values)
             launch(kernels.inverse[0], blocks, *outer),
         ]
 
-    return guarded.program(filters, points, one_round)
+    return guarded.program(points, one_round)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,12 +27,17 @@ class Spectra(NamedTuple):
     energies: Address
 
 
+# Adds the steps that make spectra. They also tell the guard's notes, if given any, of a negative weight.
+AddSteps: TypeAlias = Callable[[Sequence, Spectra, Address], None]
+
+
 def made_by(
-    add_steps: Callable[[Sequence, Spectra], None],
+    add_steps: AddSteps,
     transform: Transform,
     values: Values,
     sequence: Sequence,
     card: Card,
+    notes: Address = 0,
 ) -> Spectra:
     """The steps go into the call's `sequence` for device weights, and run at once for host weights."""
     problem = transform.problem
@@ -40,11 +45,11 @@ def made_by(
     energies_at, size = count * transform.size_bytes, count * (transform.size_bytes + ENERGY_BYTES)
     if problem.device_weights:
         place = sequence.scratch(size)
-        add_steps(sequence, spectra := Spectra(place, place + energies_at))
+        add_steps(sequence, spectra := Spectra(place, place + energies_at), notes)
         return spectra
 
     def fill(address: int, context: Context) -> None:
-        add_steps(once := Sequence(card, sequence.arguments), Spectra(address, address + energies_at))
+        add_steps(once := Sequence(card, sequence.arguments), Spectra(address, address + energies_at), 0)
         once(defaultdict(int), context)  # it reads no array
 
     shape = transform.real, transform.lengths, transform.block_bits, transform.is_hermitian
@@ -61,10 +66,12 @@ def _contents(problem: Problem, values: Values) -> Hashable:
     return *layout, *(axis.dilation for axis in problem.axes), weights.dtype, weights.tobytes()
 
 
-def in_one_kernel(
-    compiled: Compiled, transform: Transform, fixed: Fixed
-) -> Callable[[Sequence, Spectra], None]:
-    """The steps for tiles that one block holds."""
+def in_one_kernel(compiled: Compiled, transform: Transform, fixed: Fixed) -> AddSteps:
+    """For tiles that one block holds."""
     count = transform.problem.kernels * transform.weight_planes
-    given = fixed.problem, fixed.overlap, fixed.weights
-    return lambda sequence, spectra: sequence.steps.append(sequence.launch(compiled, count, *given, *spectra))
+
+    def add_steps(sequence: Sequence, spectra: Spectra, notes: Address) -> None:
+        given = fixed.problem, fixed.overlap, sequence.arguments.weights, *spectra, notes
+        sequence.steps.append(sequence.launch(compiled, count, *given))
+
+    return add_steps

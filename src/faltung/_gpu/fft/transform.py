@@ -32,18 +32,18 @@ _PREFERRED_BITS = 12
 _MOST_SPECTRUM_BYTES = 32 << 10
 # Of shared memory: for a list of suspects, and at most for all that the guard keeps there.
 _SUSPECTS_BYTES, _GUARD_BYTES = 6 << 10, 18 << 10
-# Plain data pays for a further round's idle launches, so each is only for weights whose direct sums are slow.
-_TAPS_FOR_A_ROUND = 1 << 12, 1 << 18
+# Until they are a graph, plain data pays for a further round's idle launches. So each is only for weights
+# whose direct sums are slow.
+_TAPS_FOR_A_ROUND = 1 << 12, 1 << 15, 1 << 18
 
 
 class Fixed(NamedTuple):
-    """What every guarded kernel takes after x and out, in one round."""
+    """What every guarded kernel takes, in one round."""
 
     problem: NDArray[Any]
     tiling: NDArray[Any]
     overlap: NDArray[Any]
     guard: NDArray[Any]
-    weights: NDArray[Any]
 
 
 class Transform:
@@ -151,6 +151,11 @@ class Transform:
         return 1 + self.has_census * sum(self.problem.taps >= taps for taps in _TAPS_FOR_A_ROUND)
 
     @property
+    def has_scatter(self) -> bool:
+        """Whether `fft_scatter` takes sparse samples under sparse weights. A short window is searched."""
+        return self.rounds > 1
+
+    @property
     def planes(self) -> int:
         """The tiles of samples in one transform: more than one where the depth is summed directly."""
         return self.kept[0] + self.weight_planes - 1 if self.weight_planes > 1 else 1
@@ -213,6 +218,7 @@ class Transform:
             **problem_config(problem),
             **self.thresholds,
             "nan_hides_results": self.nan_hides_results,
+            "in_one_kernel": self.in_one_kernel,
             "has_levels": self.has_levels,
             "has_probe": self.has_probe,
             "has_census": self.has_census,
