@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import faltung
-from faltung._front.stream import Blocks
+from faltung._routes.streams.blocks import Blocks
 
 
 def split(signal, lengths, axis=0):

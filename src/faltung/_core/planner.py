@@ -26,7 +26,10 @@ def bids(device: Device, problem: AnyProblem, shortlist: bool = False, hasty: bo
     """Every bid, cheapest first. If `hasty`, an unrivalled one comes alone."""
     if isinstance(problem, WeightGradient) and problem.correlation.upsamples:
         return list(by_phase.gradient_bids(problem, partial(solve, device)))
-    found, upsampling = [], Upsampling(problem) if isinstance(problem, Problem) and problem.upsamples else None
+    found, upsampling = (
+        [],
+        Upsampling(problem) if isinstance(problem, Problem) and problem.upsamples else None,
+    )
     for bid in device.bids(upsampling or problem, shortlist):
         if hasty and bid.is_unrivalled:
             return [bid]

@@ -1,29 +1,32 @@
 """`faltung.Stream`."""
 
-from collections.abc import Callable
-from importlib import import_module
+import threading
 from typing import Any
 
 import numpy as np
 
-from faltung._arrays import as_array, library_of
+from faltung._arrays import as_array
 from faltung._arrays.numpy import numpy_dtype
 from faltung._call.filter import Filter
 from faltung._call.operands import Meta, dtype_of, to_host
 from faltung._call.options import Options, device_name, dtype_name, integer
 from faltung._call.resolve import resolve
 from faltung._call.separable import factors_of, from_factors
-from faltung._core.axis import Axis
-from faltung._routes.dispatch import dispatch
+from faltung._routes.streams import prepared_engine, unprepared_engine
+from faltung._routes.streams.blocks import Blocks, with_length
+from faltung._routes.streams.engine import Engine
 
-# Stands for the length of a signal that has not ended.
-_ENDLESS = 1 << 40
+__all__ = ["Blocks", "Stream"]
+
+# Stands for the length of a signal that has not ended, after up-sampling.
+_ENDLESS = 1 << 46
 
 
 class Stream:
     """A causal convolution of a signal that arrives in blocks.
 
     Joined, the results of its calls and of `flush` equal ``convolve(signal, weights, mode="full", ...)``.
+    A copy or a pickle goes on from the same point, on its own.
 
     Parameters
     ----------
@@ -36,6 +39,8 @@ class Stream:
         Keep every `stride`-th result, counted from the start of the signal.
     dtype, device : optional
         As in `convolve`.
+    up : int, optional
+        Put ``up - 1`` zeros between the samples first. With `stride`, this resamples.
 
     Examples
     --------
@@ -44,137 +49,185 @@ class Stream:
     (array([2., 4.]), array([7.]), array([2., 3.]))
     """
 
-    __slots__ = ("_blocks", "_options", "_weights")
+    __slots__ = ("_engine", "_is_prepared", "_lock", "_options", "_signal", "_weights")
 
     def __init__(
-        self, weights: Any, *, axis: int | None = None, stride: int = 1, dtype: Any = None, device: Any = None
+        self,
+        weights: Any,
+        *,
+        axis: int | None = None,
+        stride: int = 1,
+        dtype: Any = None,
+        device: Any = None,
+        up: int = 1,
     ) -> None:
         factors = [to_host("weights", factor).copy() for factor in factors_of(weights)]
         for factor in factors:
             dtype_of(factor, "weights")
-        self._weights = from_factors(factors)
-        shape = self._weights.shape
-        if not shape or 0 in shape:
-            raise ValueError(f"weights has shape {shape}; it takes an array of at least one tap")
-        self._options = Options(
+        weights = from_factors(factors)
+        if not weights.shape or 0 in weights.shape:
+            raise ValueError(f"weights has shape {weights.shape}; it takes an array of at least one tap")
+        options = Options(
             "convolve",
             axes=None if axis is None else integer("axis", axis),
             mode="full",
             stride=integer("stride", stride, 1),
+            up=integer("up", up, 1),
             dtype=None if dtype is None else dtype_name(dtype),
             device=None if device is None else device_name(device),
         )
-        self._blocks: Blocks | None = None
+        self._set_up(weights, options)
 
-    def __call__(self, block: Any) -> Any:
+    def _set_up(self, weights: Any, options: Options) -> None:
+        self._weights, self._options, self._lock = weights, options, threading.Lock()
+        self._engine: Engine | None = None
+        self._is_prepared = False
+        self._signal: Blocks | Engine | None = None  # whichever has the state; None before the first block
+
+    def __call__(self, block: Any, out: Any = None) -> Any:
         """Take the next block. One that is refused leaves the state as it was.
 
         Parameters
         ----------
         block : array_like
             Of any length in time, and otherwise like the earlier ones.
+        out : array, optional
+            Receives the results, and has their type and shape. It may be `block`. Where their number
+            varies from block to block, its length may also be the most that it can be,
+            ``ceil(length * up / stride)``.
 
         Returns
         -------
         y : array
-            The results that `block` completes, in its library and on its device.
+            The results that `block` completes, in its library and on its device: a new array, `out`, or the
+            part of `out` that they fill.
+        """
+        block = as_array("block", block)
+        with self._lock:
+            if (engine := self._engine) is not None and self._signal is engine:
+                if engine.takes(block, out, engine.seen):
+                    return engine.feed(block, out)
+            return self._feed(block, out)
+
+    def prepare(self, block: Any) -> None:
+        """Compile and allocate for blocks like this one, so that a call with `out` does neither.
+
+        The state stays as it is, and other blocks still work. As `fftconvolve` does, the stream may then give
+        a smooth fade the rounding of its peak.
+
+        Parameters
+        ----------
+        block : array_like
+            Of the library, device, type and shape of those to come. Its values do not matter.
+
+        Examples
+        --------
+        >>> echo, block = faltung.Stream([1.0, 0.0, 0.5]), np.array([2.0, 4.0, 6.0])
+        >>> echo.prepare(block)
+        >>> echo(block, out=block)
+        array([2., 4., 7.])
         """
         block = as_array("block", block)
         dtype_of(block, "block")
-        blocks = self._blocks or self._started(block)
-        result = blocks.feed(block)
-        self._blocks = blocks
-        return result
+        with self._lock:
+            blocks = self._as_blocks()
+            if blocks:
+                blocks.checked(block)
+            engine = prepared_engine(*self._filter(block), block)
+            if engine is None:
+                self._blocks(block).feed(block)
+            self._engine, self._is_prepared, self._signal = engine, True, blocks
+            if engine and blocks:
+                self._hand_over(engine)
 
     def flush(self) -> Any:
-        """End the signal. The next block starts a new one.
+        """End the signal. The next block starts a new one, and a prepared stream stays prepared.
 
         Returns
         -------
         tail : array
             The results that are still due, as though zeros followed.
         """
-        if self._blocks is None:
-            return np.empty(0, numpy_dtype(self._options.dtype or "float64"))
-        tail = self._blocks.finish()
-        self._blocks = None
-        return tail
+        with self._lock:
+            if (blocks := self._as_blocks()) is None:
+                return np.empty(0, numpy_dtype(self._options.dtype or "float64"))
+            tail = blocks.finish()
+            self._signal = None
+            if self._engine:
+                self._engine.resume(None, 0)
+            return tail
 
-    def _started(self, block: Any) -> "Blocks":
+    def __getstate__(self) -> tuple[Any, ...]:
+        with self._lock:
+            signal, engine = self._signal, self._engine
+            made_for = engine and engine.example()
+            state = signal and (signal.held, signal.seen)
+            return self._weights, self._options, self._is_prepared, made_for, state
+
+    def __setstate__(self, saved: tuple[Any, ...]) -> None:
+        weights, options, is_prepared, block, state = saved
+        self._set_up(weights, options)
+        self._is_prepared, self._signal = is_prepared, state and self._blocks(state[0], *state)
+        if block is not None:
+            self._engine = (prepared_engine if is_prepared else unprepared_engine)(
+                *self._filter(block), block
+            )
+        if self._engine and state:
+            self._hand_over(self._engine)
+
+    def _feed(self, block: Any, out: Any) -> Any:
+        """A block that starts a signal, or that is unlike the last."""
+        dtype_of(block, "block")
+        if out is not None and not (hasattr(out, "dtype") and hasattr(out, "shape")):
+            raise TypeError(f"out is a {type(out).__name__}; it takes an array of the same kind as block")
+        engine, signal = self._engine, self._signal
+        if signal is None and not self._is_prepared and not (engine and engine.takes(block, None, 0)):
+            self._engine = engine = unprepared_engine(*self._filter(block), block)
+        if engine and engine.takes(block, out, signal.seen if signal else 0) and self._hand_over(engine):
+            return engine.feed(block, out)
+        blocks = self._as_blocks() or self._blocks(block)
+        result = blocks.feed(block, out)
+        self._signal = blocks
+        if not self._is_prepared:  # to go back and forth would cost more than the engine saves
+            self._engine = None
+        return result
+
+    def _hand_over(self, engine: Engine) -> bool:
+        """Gives it the state, unless that has come to be of another kind."""
+        if isinstance(self._signal, Blocks):
+            if not engine.is_like(self._signal.held):
+                return False
+            engine.resume(self._signal.held, self._signal.seen)
+        self._signal = engine
+        return True
+
+    def _as_blocks(self) -> Blocks | None:
+        if isinstance(signal := self._signal, Engine):
+            return self._blocks(held := signal.held, held, signal.seen)
+        return signal
+
+    def _blocks(self, like: Any, held: Any = None, seen: int = 0) -> Blocks:
+        filter, axis = self._filter(like)
+        shape, options, weights = self._endless(like), self._options._replace(axes=axis), self._weights
+
+        def filter_for(dtype: Any) -> Filter:
+            return resolve(Meta(shape, dtype), None, options, weights)
+
+        return Blocks(filter_for, axis, filter.spec.windows[filter.spec.axes[0]].extent - 1, held, seen)
+
+    def _filter(self, block: Any) -> tuple[Filter, int]:
+        """That of a whole signal of such blocks, and their time axis."""
+        axis = self._axis(block)
+        signal = Meta(self._endless(block), block.dtype)
+        return resolve(signal, None, self._options._replace(axes=axis), self._weights), axis
+
+    def _endless(self, block: Any) -> tuple[int, ...]:
+        return with_length(block.shape, self._axis(block), max(_ENDLESS // self._options.up, 2))
+
+    def _axis(self, block: Any) -> int:
         axis, rank = self._options.axes, len(block.shape)
         if not (rank == 1 if axis is None else -rank <= axis < rank):
             raise ValueError(
                 f"axis is {axis} and block has shape {tuple(block.shape)}; it takes the block's time axis"
             )
-        axis = (axis or 0) % rank
-        signal, options = _with_length(block.shape, axis, _ENDLESS), self._options._replace(axes=axis)
-
-        def filter_for(dtype: Any) -> Filter:
-            return resolve(Meta(signal, dtype), None, options, self._weights)
-
-        spec = filter_for(block.dtype).spec
-        return Blocks(filter_for, axis, right=spec.windows[spec.axes[0]].extent - 1)
-
-
-class Blocks:
-    """One signal on its way through a filter that has one axis and a constant boundary.
-
-    The state is the samples that results still to come will read, and where the next window starts among
-    them. That covers any pad, and the phase of stride and pool.
-    """
-
-    def __init__(self, filter_for: Callable[[Any], Filter], axis: int, right: int) -> None:
-        """`filter_for` gives the whole signal's filter, from its dtype so far. `right` is its last pad."""
-        self._filter_for, self._axis, self._right = filter_for, axis, right
-        self._held: Any = None
-        self._left: int | None = None
-
-    def feed(self, block: Any) -> Any:
-        """The results that `block` completes. If this raises, the state is as it was."""
-        samples = _joined([block] if self._held is None else [self._held, self._checked(block)], self._axis)
-        result, window = self._results(samples, 0)
-        rest = window.slice(window.outputs, window.outputs)
-        # The last sample always stays: a call needs one, even where its windows hold only padding.
-        spent = max(min(-rest.left, window.length - 1), 0)
-        self._held = samples[(*[slice(None)] * self._axis, slice(spent, None))]
-        self._left = rest.over(spent, window.length).left
-        return result
-
-    def finish(self) -> Any:
-        return self._results(self._held, self._right)[0]
-
-    def _results(self, samples: Any, right: int) -> tuple[Any, Axis]:
-        filter, length = self._filter_for(samples.dtype), samples.shape[self._axis]
-        (axis,), windows = filter.spec.axes, list(filter.spec.windows)
-        left = windows[axis].left if self._left is None else self._left
-        window = windows[axis]._replace(length=length, left=left, outputs=0)
-        windows[axis] = window.padded(right) if length else window
-        return dispatch(filter.replace(windows=tuple(windows)), samples), windows[axis]
-
-    def _checked(self, block: Any) -> Any:
-        held = self._held
-        wanted = _with_length(held.shape, self._axis, "any")
-        if len(block.shape) != held.ndim or _with_length(block.shape, self._axis, "any") != wanted:
-            shape = ", ".join(map(str, wanted))
-            raise ValueError(
-                f"block has shape {tuple(block.shape)}; after the earlier ones it takes ({shape})"
-            )
-        if _library(block) != _library(held):
-            raise TypeError(
-                f"block is a {_library(block)} array; like the earlier ones it takes {_library(held)}"
-            )
-        # An empty list has no type of its own to widen the signal's with.
-        return block if block.shape[self._axis] else held[(*[slice(None)] * self._axis, slice(0))]
-
-
-def _with_length(shape: Any, axis: int, length: Any) -> tuple[Any, ...]:
-    return *shape[:axis], length, *shape[axis + 1 :]
-
-
-def _library(array: Any) -> str:
-    return library_of(array).namespace.removesuffix(".ma")
-
-
-def _joined(arrays: list[Any], axis: int) -> Any:
-    """A new array, so that the caller may reuse a block's memory. Masked if any of them is."""
-    return import_module(max(library_of(each).namespace for each in arrays)).concatenate(arrays, axis)
+        return (axis or 0) % rank

@@ -110,7 +110,9 @@ def samples_under(spec: Spec, x_shape: Shape, box_shape: Shape) -> Shape:
     """The shape of the samples that a box away from the ends of x reads."""
     added = len(box_shape) - len(x_shape)
     along = zip(x_shape, spec.windows[added:], box_shape[added:], strict=True)
-    return tuple(min(length, each.samples_among(each.span(count * each.pool))) for length, each, count in along)
+    return tuple(
+        min(length, each.samples_among(each.span(count * each.pool))) for length, each, count in along
+    )
 
 
 def box_shape(

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from faltung._core.dtypes import ITEMSIZE
-from faltung._cpu.builder import Code, Value
+from faltung._cpu.builder import Code, Operand, Value
 
 # x86 shuffles quickly within groups of this size, and moves whole groups between them.
 _SHUFFLE_BYTES = 16
@@ -34,7 +34,7 @@ class Complex(NamedTuple):
     def minus(self, other: "Complex") -> "Complex":
         return Complex(self.real - other.real, self.imag - other.imag)
 
-    def plus_product(self, other: "Complex", factor: float) -> "Complex":
+    def plus_product(self, other: "Complex", factor: Operand) -> "Complex":
         return Complex(self.real.plus_product(other.real, factor), self.imag.plus_product(other.imag, factor))
 
     def times(self, real: Value, imag: Value) -> "Complex":
@@ -93,10 +93,10 @@ def inner_splits(vector_bytes: int, real: str) -> list[tuple[int, int]]:
     return [(groups, lanes)] * (groups > 1) + [(lanes, 1)]
 
 
-def emit_inner_pass(code: Code, real: str) -> None:
+def emit_inner_pass(code: Code, real: str, forward: bool = True) -> None:
     """The splits inside vectors, the product with a spectrum's conjugate, and the joins that undo them.
 
-    With no spectrum it stops half way, and so makes one.
+    With no spectrum it stops half way, and so makes one. If not `forward`, it has only the joins.
     """
     start, end, plane_bytes, spectrum, first_entry, table, table_end, _ = code.arguments(8)
     entry = code.variable(first_entry)
@@ -107,22 +107,30 @@ def emit_inner_pass(code: Code, real: str) -> None:
     def twiddles(address: Value, radix: int) -> list[Complex]:
         return _read(address, radix - 1, real, code.lanes(real))
 
+    def joined(points: list[Complex], splits: list[tuple[slice, int, int, Value]]) -> list[Complex]:
+        for rows, radix, part, again in reversed(splits):
+            points[rows] = _transposed(_joined(points[rows], twiddles(again, radix)), part)
+        return points
+
     for address in code.range(start, end, INNER_VECTORS * code.vector_bytes):
         points, splits = at(address).load(), []
         for radix, part in inner_splits(code.vector_bytes, real):
             for first in range(0, INNER_VECTORS, radix):
                 rows = slice(first, first + radix)
                 splits.append((rows, radix, part, entry.value))
-                points[rows] = _split(_transposed(points[rows], part), twiddles(entry.value, radix))
+                if forward:
+                    points[rows] = _split(_transposed(points[rows], part), twiddles(entry.value, radix))
                 entry.value += 2 * (radix - 1) * code.vector_bytes
         entry.value = (entry.value == table_end).select(table, entry.value)
+        if not forward:
+            at(address).store(joined(points, splits))
+            continue
         for has_spectrum in code.branches(spectrum != 0):
-            results = list(points)
+            results = points
             if has_spectrum:
                 factors = at(spectrum + (address - start)).load()
-                results = [a.times(b.real, -b.imag) for a, b in zip(points, factors, strict=True)]
-                for rows, radix, part, again in reversed(splits):
-                    results[rows] = _transposed(_joined(results[rows], twiddles(again, radix)), part)
+                products = [a.times(b.real, -b.imag) for a, b in zip(points, factors, strict=True)]
+                results = joined(products, splits)
             at(address).store(results)
     code.finish()
 

@@ -25,7 +25,7 @@ import numpy as np
 from faltung._core.cache import LRUCache
 from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu import jit
-from faltung._cpu.builder import WORD, Code, Value
+from faltung._cpu.builder import WORD, Code, Operand, Value
 from faltung._cpu.fft.butterflies import INNER_VECTORS, emit_fold, emit_inner_pass, emit_pass, inner_splits
 from faltung._cpu.fft.reductions import Array
 from faltung._cpu.fft.team import Slice, Team
@@ -287,22 +287,42 @@ def _strip_pass(
 def _blocks(share: Slice, address: Value, tile: Value, spectrum: Value) -> None:
     """Leaf by leaf: a block is split before its first leaf, and joined after its last."""
     code, passes = tile.code, address.record(_Passes)
-
-    def run(routine: Value, each: _Pass[Value], start: Value, argument: Value) -> None:
-        entry = each.twiddles + start // each.block_bytes % each.entries * each.entry_bytes
-        table = entry, each.twiddles, each.twiddles + each.entries * each.entry_bytes
-        first = tile + start
-        routine.call(first, first + each.run_bytes, passes.plane_bytes, argument, *table, each.part_bytes)
-
     block_bytes = passes.table.record(_Pass, passes.upper_levels).block_bytes
     for leaf in code.range(*share.of(0, passes.plane_bytes, block_bytes), passes.leaf_bytes):
         for index in code.range(passes.upper_levels, passes.levels):
             each = passes.table.record(_Pass, index)
             with code.when(leaf % each.run_bytes == 0):
-                run(each.forward, each, leaf, each.part_bytes)
+                _run(each.forward, each, passes, tile, leaf, each.part_bytes)
         inner = passes.table.record(_Pass, passes.levels)
-        run(inner.forward, inner, leaf, (spectrum == 0).select(0, spectrum + leaf))
-        for back in code.range(0, (spectrum == 0).select(0, passes.levels - passes.upper_levels)):
-            each = passes.table.record(_Pass, passes.levels - 1 - back)
-            with code.when((leaf + passes.leaf_bytes) % each.run_bytes == 0):
-                run(each.back, each, leaf + passes.leaf_bytes - each.run_bytes, each.part_bytes)
+        _run(inner.forward, inner, passes, tile, leaf, (spectrum == 0).select(0, spectrum + leaf))
+        _join(passes, tile, leaf, (spectrum == 0).select(0, passes.levels - passes.upper_levels))
+
+
+def emit_inverse(code: Code) -> None:
+    """From a spectrum back to its tile, for a plan of one factor and one slice.
+
+    `joins` is the inner pass that has only those.
+    """
+    address, joins, tile = code.arguments(3)
+    passes = address.record(_Plan).factors.record(_Passes)
+    for leaf in code.range(0, passes.plane_bytes, passes.leaf_bytes):
+        _run(joins, passes.table.record(_Pass, passes.levels), passes, tile, leaf, 0)
+        _join(passes, tile, leaf, passes.levels)
+    code.finish()
+
+
+def _join(passes: _Passes[Value], tile: Value, leaf: Value, levels: Value) -> None:
+    """The blocks that end with this leaf, on so many of the lowest levels."""
+    for back in tile.code.range(0, levels):
+        each = passes.table.record(_Pass, passes.levels - 1 - back)
+        with tile.code.when((leaf + passes.leaf_bytes) % each.run_bytes == 0):
+            _run(each.back, each, passes, tile, leaf + passes.leaf_bytes - each.run_bytes, each.part_bytes)
+
+
+def _run(
+    routine: Value, each: _Pass[Value], passes: _Passes[Value], tile: Value, start: Value, argument: Operand
+) -> None:
+    entry = each.twiddles + start // each.block_bytes % each.entries * each.entry_bytes
+    table = entry, each.twiddles, each.twiddles + each.entries * each.entry_bytes
+    first = tile + start
+    routine.call(first, first + each.run_bytes, passes.plane_bytes, argument, *table, each.part_bytes)
