@@ -104,9 +104,9 @@ class Stream:
         """
         block = as_array("block", block)
         with self._lock:
-            if (engine := self._engine) is not None and self._signal is engine:
-                if engine.takes(block, out, engine.seen):
-                    return engine.feed(block, out)
+            engine = self._engine
+            if engine and self._signal is engine and engine.takes(block, out, engine.seen):
+                return engine.feed(block, out)
             return self._feed(block, out)
 
     def prepare(self, block: Any) -> None:

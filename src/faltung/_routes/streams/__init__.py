@@ -1,7 +1,7 @@
 """A signal that arrives in blocks. Its state is always its last samples, and how many there have been.
 
 `Blocks` takes any block: it joins it to those samples, and makes an ordinary call. An `Engine` is made for
-blocks of one kind, and has all its memory and kernels beforehand. The state can pass from either to the other.
+blocks of one kind, and has all its memory and kernels beforehand. The state passes between them.
 """
 
 from typing import Any

@@ -91,7 +91,7 @@ class ConvolverBank:
         self.clear()
 
     def clear(self) -> None:
-        """As after silence. This also has the system supply every page, which the first blocks would wait for."""
+        """As after silence. It also touches every page, so that the first blocks need not wait for any."""
         self._state.fill(0)
 
     def set_steps(self, x: Sequence[int], out: Sequence[int]) -> None:

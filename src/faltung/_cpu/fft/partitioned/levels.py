@@ -94,7 +94,7 @@ class _Job:
         return self._slot(self._level.lines.record(Line, partition.line), partition.age)
 
     def _samples(self, line: Line[Value]) -> Iterator[tuple[Value, Value]]:
-        """The newest that a line needs, each vector with its offset in a tile. NaN and infinities are zero."""
+        """The newest that a line needs, with their offsets in a tile. NaN and infinities are zero."""
         size, first = self._level.size, (self.number - line.first) * self._level.size
         for start in self._code.range(0, 2 * size, LANES):
             at = self._convolver.samples + ((first + start) & self._params.ring_mask) * WORD

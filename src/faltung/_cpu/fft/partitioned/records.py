@@ -2,9 +2,10 @@
 
 from typing import Generic, NamedTuple, TypeVar
 
-from faltung._cpu.builder import CACHE_LINE, WORD
+from faltung._cpu.builder import CACHE_LINE, WORD, Value
 
 T = TypeVar("T")
+Size = TypeVar("Size", int, Value)
 
 # Samples in the smallest partition. Levels go on with their work whenever the time is a multiple.
 TICK = 64
@@ -122,6 +123,6 @@ class Header(NamedTuple, Generic[T]):
 HEADER_BYTES = CACHE_LINE
 
 
-def tile_bytes(size: T) -> T:
+def tile_bytes(size: Size) -> Size:
     """With its header."""
-    return size * (2 * WORD) + HEADER_BYTES  # type: ignore[operator]
+    return size * (2 * WORD) + HEADER_BYTES

@@ -115,7 +115,7 @@ class _Sums:
         term: Callable[[Value, Value], Value],
         goes_on: Callable[[Value], Value],
     ) -> Value:
-        """Of `term(samples, weights)` in a window, but for zero weights and the segments that peak under `floor`.
+        """Of `term(samples, weights)` in a window, but for zero weights and segments quieter than `floor`.
 
         It stops early where `goes_on` fails for the total so far.
         """

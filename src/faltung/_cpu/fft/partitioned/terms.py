@@ -1,4 +1,4 @@
-"""States a convolution of any types as a sum of real ones in float64: by parts if complex, by limbs if exact."""
+"""A convolution of any types as a sum of real ones in float64: by parts if complex, by limbs if exact."""
 
 from collections.abc import Iterator
 from itertools import product

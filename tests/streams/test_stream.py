@@ -117,6 +117,7 @@ def test_a_bad_block_leaves_the_state_alone(rng):
         ({}, "axis is None"),
         ({"axis": 2}, "axis is 2"),
         ({"stride": 0}, "stride is 0"),
+        ({"up": 0}, "up is 0"),
         ({"device": "tpu"}, "tpu"),
     ],
 )
