@@ -29,6 +29,15 @@ def test_a_sample_reaches_only_its_windows_and_no_zero_weight(rng, kind, loud):
     Expected(x, weights[::-1], "full").assert_fade_exception(actual, is_full=True)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_faint_weights_keep_their_digits_without_prepare_and_their_sign_with_it(dtype):
+    weights, x = (np.arange(4200) % 700 == 0).clip(1e-25).astype(dtype), np.zeros(9000, dtype)
+    x[[10, 333]] = 1, 0.3
+    expected, blocks = Expected(x, weights[::-1], "full"), cut(x, [100])
+    expected.assert_keeps_every_tail(streamed(faltung.Stream(weights), blocks))
+    expected.assert_fade_exception(streamed(prepared(weights, blocks[0]), blocks), is_full=True)
+
+
 @pytest.mark.parametrize("taps", [1024, 12_345, 70_000, 300_000], ids="{} taps".format)
 def test_clicks_give_the_kernel_through_every_level(rng, taps):
     weights, x = live.reverb(taps, rng), np.zeros(3 * taps)

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import faltung
 from faltung._cpu import jit
 from faltung._execute import devices, executor
+from faltung._routes.streams.buffered import _Scratch
 from streams import live
 from streams.live import cut, prepared, streamed
 
@@ -70,15 +71,12 @@ def test_on_a_gpu_too(gpu, rng, monkeypatch, is_on_host):
         patch.setattr(executor, "_prepare", refuse)
         for block, out in zip(blocks, outs, strict=True):
             assert stream(block, out=out) is out
-    twin, longer = copy.copy(stream) if is_on_host or places.HAS_GPU else stream, place.put(x[:700])
-    results = [*outs, twin(longer), twin(blocks[0]), twin.flush()]
+    stream = copy.copy(stream)
+    results = [*outs, stream(place.put(x[:700])), stream(blocks[0]), stream.flush()]
     assert_full(np.concatenate(list(map(place.get, results))), np.concatenate([x, x[:700], x[:600]]), weights)
 
 
-def test_memory_that_a_program_borrows_is_kept(rng):
-    """A bank of kernels under a stride may stage its samples."""
-    from faltung._routes.streams.buffered import _Scratch
-
+def test_memory_that_a_program_borrows_is_kept_for_its_next_run():
     scratch, sizes = _Scratch(), []
 
     def allocate(size):
