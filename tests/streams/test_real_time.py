@@ -111,6 +111,16 @@ def test_any_blocks_join_to_one_convolution_wherever_prepare_comes(window, lengt
     assert_full(np.concatenate([*results, stream.flush()]), x, weights, up=up, stride=stride)
 
 
+@pytest.mark.parametrize("stride", [250, 2**40])
+def test_a_stride_longer_than_the_blocks(rng, monkeypatch, stride):
+    weights, x = rng.standard_normal(SHORT), rng.standard_normal(1200, np.float32)
+    stream = prepared(weights, x[:60], stride=stride)
+    with monkeypatch.context() as patch:
+        patch.setattr(executor, "_prepare", refuse)
+        results = list(map(stream, cut(x, [60])))
+    assert_full(np.concatenate([*results, stream.flush()]), x, weights, stride=stride)
+
+
 def test_a_long_kernel_resamples(rng):
     weights, x = rng.standard_normal(6200), rng.standard_normal(2000, np.float32)
     actual = streamed(prepared(weights, x[:100], up=3, stride=2), cut(x, [100, 1, 33]))
@@ -188,7 +198,7 @@ def test_prepare_starts_no_signal_and_outlasts_flush(rng, monkeypatch, taps):
     assert stream.flush().size == 0
     first = streamed(stream, cut(x, [100]))
     assert_full(streamed(stream, [x.astype(float)]), x.astype(float), weights)
-    monkeypatch.setattr(executor, "launch_for", refuse)
+    monkeypatch.setattr(executor, "_prepare", refuse)
     np.testing.assert_array_equal(np.concatenate([*map(stream, cut(x, [100]))]), first[:2000])
 
 

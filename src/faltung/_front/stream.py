@@ -120,6 +120,11 @@ class Stream:
         block : array_like
             Of the library, device, type and shape of those to come. Its values do not matter.
 
+        Returns
+        -------
+        None
+            The stream itself is what changes.
+
         Examples
         --------
         >>> echo, block = faltung.Stream([1.0, 0.0, 0.5]), np.array([2.0, 4.0, 6.0])

@@ -6,8 +6,8 @@
 Kernels thus see the same addresses and steps every time, wherever the caller's arrays lie.
 """
 
+import itertools
 from collections.abc import Callable
-from itertools import count
 from typing import Any
 
 from faltung._call.filter import Filter, Launches
@@ -46,7 +46,11 @@ class Buffered(Engine):
             part(self._held, self._axis, -kept, None)[...] = part(held, self._axis, -kept, None)
         # Under a stride each block's windows start at another phase, until they come round.
         phases = set()
-        while (phase := self._phase(seen)) not in phases:
+        while self._longest:
+            empty_blocks = (self._phase(seen) + self._unknown) // (self._longest * self._window.up)
+            seen += empty_blocks * self._longest
+            if (phase := self._phase(seen)) in phases:
+                break
             phases.add(phase)
             self._launch(seen)
             seen += self._longest
@@ -57,12 +61,9 @@ class Buffered(Engine):
             new[...] = 0
             new, end = part(new, axis, 0, length), part(self._samples, axis, length, length + self._halo)
         self._old[...], new[...] = self._held, block
-        self._filter_samples(*self._launch(self.seen))
-        out[...] = (
-            results
-            if results.shape == out.shape
-            else part(results, self._out_axis, 0, out.shape[self._out_axis])
-        )
+        if count := out.shape[self._out_axis]:
+            self._filter_samples(*self._launch(self.seen))
+            out[...] = results if results.shape == out.shape else part(results, self._out_axis, 0, count)
         self._held[...] = end
 
     def _phase(self, seen: int) -> int:
@@ -94,7 +95,7 @@ class _Scratch:
         self._pieces: dict[int, tuple[int, tuple[int, object]]] = {}
 
     def lender(self, allocate: Callable[[int], tuple[int, object]]) -> Callable[[int], tuple[int, object]]:
-        numbers = count()
+        numbers = itertools.count()
 
         def lend(size: int) -> tuple[int, object]:
             number = next(numbers)
