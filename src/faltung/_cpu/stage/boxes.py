@@ -11,7 +11,7 @@ Once those lie whole vectors apart, the rest of the window is a suffix and a pre
 
 from collections.abc import Container, Iterator, Sequence
 from functools import partial, reduce
-from math import prod
+from math import frexp, prod
 from operator import add
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -108,7 +108,9 @@ class _Layout:
     def bind(self, seconds: float, values: Values) -> Program:
         stage = self._given.stage
         gains = {own.name: box_gain(own, values.weights) for own in stage.sums}  # type: ignore[arg-type]
-        frame = _scaled(self._given, [name for name, (_, over) in gains.items() if over != 1])
+        # A power of two has an exact inverse, and multiplying is far quicker.
+        means = [name for name, (_, over) in gains.items() if frexp(abs(over))[0] != 0.5]
+        frame = _scaled(self._given, means)
         routine = jit.routine(
             emit_boxes, frame.formula, tuple([stage.sources.index((s.source, s.cval)) for s in stage.sums])
         )
@@ -116,7 +118,10 @@ class _Layout:
         dtype = np.dtype(stage.acc_dtype)
         per_unit = dtype.type(1 / box_unit(stage.sums[0].taps))
         numbers = {"per_unit": word(per_unit)}
-        numbers |= {f"{name}.gain": word(dtype.type(times * over)) for name, (times, over) in gains.items()}
+        numbers |= {
+            f"{name}.gain": word(dtype.type(over if name in means else times / over))
+            for name, (times, over) in gains.items()
+        }
 
         def run(arrays: Addresses, context: Context) -> None:
             cvals = {

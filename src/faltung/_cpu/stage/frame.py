@@ -36,6 +36,7 @@ class Frame(NamedTuple):
             len(stage.axes),
             stage.acc_dtype,
             tuple([array.name for array in stage.inputs]),
+            tuple([array.name for array in stage.inputs if not any(array.steps)]),
             tuple(stage.numbers),
             tuple(stage.sources),
             tuple([each.name for each in stage.sums]),

@@ -30,6 +30,7 @@ class Formula(NamedTuple):
     rank: int
     acc_dtype: str
     inputs: tuple[str, ...]
+    constants: tuple[str, ...]  # the inputs that have one element, which are read as numbers are
     numbers: tuple[str, ...]
     sources: tuple[tuple[Expression, str], ...]
     sums: tuple[str, ...]
@@ -64,6 +65,8 @@ class Rows:
         self.own = self._steps + count * rank * WORD
         self._words = words
         self._numbers = {name: words + (count + index) * WORD for index, name in enumerate(formula.numbers)}
+        for name in formula.constants:
+            self._numbers[name] = (words + formula.inputs.index(name) * WORD).load()
 
     def tiles(self) -> Iterator[tuple[Value, list[Value]]]:
         """This worker's scratch memory, and the first result of each of its tiles. It ends the routine."""
