@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import product
 from math import lcm, prod
 
 import numpy as np
 
 from faltung._core.axis import Axis
 from faltung._core.by_phase import weight_on_zeros
+from faltung._core.cache import cached_property
 from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
 from faltung._core.method import Bid, Program
 from faltung._core.problem import Problem, Upsampling, Values
@@ -22,12 +24,13 @@ from faltung._gpu.tile import round_up
 
 # Each of these gets a bid, named "polyphase.DIRECTION.GROUP.THREADS.LANES".
 _GROUPS = (1, 2, 4)
-_THREADS = (64, 128, 160, 192, 224, 256)
+_THREADS = (256, 224, 192, 160, 128, 64)
 # The share of a multiprocessor's shared memory that its blocks fill with tiles. The rest is the L1 cache.
 _SHARED_SHARE = 0.6
 # One wave of blocks loads the weights least often, but is only even if each march can be cut into so many.
 _PARTS_FOR_ONE_WAVE, _WAVES_OTHERWISE = 8, 4
-_REGISTERS_BESIDE_WEIGHTS = 32
+_REGISTERS_BESIDE_WEIGHTS, _LEAST_REGISTERS = 32, 64
+_LEAST_STEPS = 4  # a block of fewer would spend most of its time on its weights
 
 _MOST_WEIGHT_REGISTERS = 128
 _MOST_WINDOW = 121  # a sum is one chain of float32 additions
@@ -36,23 +39,33 @@ _UNIT = Axis(1, 1)
 
 
 def bids(upsampling: Upsampling, card: Card) -> Iterator[Bid]:
-    problem = upsampling.correlation
+    return (block.bid for sizes in _blocks(upsampling.correlation, card) for block in sizes)
+
+
+def shortlist(upsampling: Upsampling, card: Card) -> list[Bid]:
+    """Of each kind of block, the size that keeps most threads busy. That seldom changes with x's length."""
+    fullest = (
+        max(sizes, key=lambda block: block.busy_threads) for sizes in _blocks(upsampling.correlation, card)
+    )
+    return sorted((block.bid for block in fullest), key=lambda bid: bid.seconds)
+
+
+def _blocks(problem: Problem, card: Card) -> Iterator[list["_Block"]]:
+    """For each kind of block, its sizes that fit."""
     if problem.separable or problem.pool > 1 or any(axis.dilation > 1 for axis in problem.axes):
         return
-    for arranged, marches_down in _arrangements(problem):
-        for group in _GROUPS:
-            for lanes in _busy_lanes(arranged, group):
-                for threads in _THREADS:
-                    block = _Block(arranged, marches_down, group, threads, lanes, card)
-                    if block.fits:
-                        yield block.bid
+    for (arranged, marches_down), group in product(_arrangements(problem), _GROUPS):
+        for lanes in _busy_lanes(arranged, group):
+            sizes = (_Block(arranged, marches_down, group, threads, lanes, card) for threads in _THREADS)
+            if fitting := [block for block in sizes if block.fits]:
+                yield fitting
 
 
 def _arrangements(problem: Problem) -> Iterator[tuple[Problem, bool]]:
     """The axes as batch axes, rows, columns and channels; and whether the march goes down the rows."""
     axes = problem.axes
     *rows, columns = (index for index, axis in enumerate(axes) if not axis.is_batch)
-    channels = [index for index in range(len(axes))[columns + 1 :]][-1:]
+    channels = [len(axes) - 1] * axes[-1].is_batch
 
     def arranged(down: list[int]) -> Problem:
         batch = (axis for index, axis in enumerate(axes) if index not in (*down, columns, *channels))
@@ -132,11 +145,11 @@ class _Block:
 
     def _register_count(self) -> int:
         problem = self._problem
-        wide = (ITEMSIZE[problem.acc_dtype] // 4 - 1) * (8 + 2 * self._group) + 16 * (
-            index_dtype(problem) == "int64"
-        )
-        others = _REGISTERS_BESIDE_WEIGHTS + wide + 8 * (problem.epilogue is not None or problem.is_fused)
-        return max(round_up(self._weight_registers + others, 8), 64)
+        wide_sums = (ITEMSIZE[problem.acc_dtype] // 4 - 1) * (8 + 2 * self._group)
+        wide_indices = 16 * (index_dtype(problem) == "int64")
+        operands = 8 * (problem.epilogue is not None or problem.is_fused)
+        others = _REGISTERS_BESIDE_WEIGHTS + wide_sums + wide_indices + operands
+        return max(round_up(self._weight_registers + others, 8), _LEAST_REGISTERS)
 
     def _resident_blocks(self, limits: Limits) -> int:
         """As far as registers and threads allow. Each scheduler has a quarter of the registers."""
@@ -159,10 +172,16 @@ class _Block:
             self._weight_registers <= _MOST_WEIGHT_REGISTERS
             and prod(self._window) <= _MOST_WINDOW
             and 0 < self._shared_bytes <= self._card.limits.shared_per_block
-            and self._marches.tiles <= cost.MOST_BLOCKS
+            and self._problem.outputs // self._steps <= cost.MOST_BLOCKS
         )
 
     @property
+    def busy_threads(self) -> float:
+        """Of a multiprocessor."""
+        groups = -(-self._columns // self._group)
+        return groups / -(-groups // self._groups) * self._channels * self._resident
+
+    @cached_property
     def _marches(self) -> Tiling:
         """Their first results."""
         *batch, rows, _, channels = axes = self._problem.axes
@@ -172,13 +191,9 @@ class _Block:
 
     def _steps_per_block(self, marches: int, resident: int) -> int:
         wave = resident * self._card.limits.multiprocessors
-        parts = (
-            wave // marches
-            if wave >= _PARTS_FOR_ONE_WAVE * marches
-            else -(-_WAVES_OTHERWISE * wave // marches)
-        )
-        # A block of fewer steps would spend most of its time on its weights.
-        return max(-(-self._steps // parts), min(self._steps, 4))
+        if (parts := wave // marches) < _PARTS_FOR_ONE_WAVE:
+            parts = -(-_WAVES_OTHERWISE * wave // marches)
+        return max(-(-self._steps // parts), min(self._steps, _LEAST_STEPS))
 
     @property
     def _stores_vectors(self) -> bool:
@@ -189,13 +204,17 @@ class _Block:
 
     @property
     def bid(self) -> Bid:
-        direction = "down" if self._marches_down else "across"
+        problem, limits = self._problem, self._card.limits
+        direction, seconds = "down" if self._marches_down else "across", cost.seconds(self._work(), limits)
+        # Its rivals move as much memory, with a launch for each phase.
+        phase = cost.Work(1, cost.WARP, 0, memory_traffic=cost.compulsory_traffic(problem) / problem.phases)
         return Bid(
-            cost.seconds(self._work(), self._card.limits),
+            seconds,
             "direct",
             f"polyphase.{direction}.{self._group}.{self._threads}.{self._lanes}",
             f"all phases in one pass, {self._threads} threads with {self._group} of a row's results each",
-            rebinding(self._bind) if self._problem.device_weights else self._bind,
+            rebinding(self._bind) if problem.device_weights else self._bind,
+            is_unrivalled=seconds < problem.phases * cost.seconds(phase, limits),
         )
 
     def _work(self) -> cost.Work:
@@ -211,24 +230,22 @@ class _Block:
         out_bytes, stores = ITEMSIZE[problem.out_dtype], 1 if self._stores_vectors else group
         stored = cost.moved(problem.out_dtype, inner.out_step)
         stored *= min(stores, max(32 // (channels * out_bytes), 1))
-        apart = group * columns.stride / columns.up
-        loads = window * _wavefronts(apart, channels, self._lanes, itemsize)
-        per_step = (
-            window * (1 + group * cost.slots_per_tap(problem, self._card.limits)) + 10 + 4 * stores + group
-        )
-        wavefronts = steps * (loads + group * stored / 4) + window * group * min(columns.up / 32 + 1, 8)
+        loads = window * _wavefronts(group * columns.stride / columns.up, channels, self._lanes, itemsize)
+        # Adjacent threads find their weights up to `up` apart, in as many cache lines as that spans.
+        weight_lines = window * group * min(columns.up / 32 + 1, 8)
+        wavefronts = steps * (loads + group * stored / 4) + weight_lines
+
+        products = window * group * cost.slots_per_tap(problem, self._card.limits)
+        marching = steps * (window + products + 10 + 4 * stores + group)
+        staging = 60 * tiles + staged / threads * (6 + 2000 / self._line)
+        fetched = staged * cost.moved(problem.x_dtype, inner.x_step)
         return cost.Work(
             marches * -(-self._steps // steps),
             threads,
-            instructions=200
-            + 6 * window * group
-            + steps * per_step
-            + 60 * tiles
-            + staged / threads * (6 + 2000 / self._line),
+            instructions=200 + 6 * window * group + marching + staging,
             shared_bytes=self._shared_bytes,
             shared_traffic=wavefronts * threads * 4 + 3 * staged * itemsize,
-            cache_traffic=staged * cost.moved(problem.x_dtype, inner.x_step)
-            + steps * threads * group * stored,
+            cache_traffic=fetched + steps * threads * group * stored,
             memory_traffic=cost.compulsory_traffic(problem),
             registers=self._registers,
             waits=2 + tiles / 2,
