@@ -4,10 +4,10 @@ import numpy as np
 import oracle
 import pytest
 from native.clauses import Expected
-
-import faltung
 from streams import live
 from streams.live import cut, prepared, streamed
+
+import faltung
 
 
 @pytest.mark.parametrize("seed", range(28))
@@ -101,6 +101,13 @@ def test_other_types(rng, x_dtype, weight_dtype, dtype):
     actual = streamed(prepared(weights, x[:64], dtype=dtype), cut(x, [64]))
     assert actual.dtype == faltung.Stream(weights[:1], dtype=dtype)(x[:0]).dtype
     oracle.assert_matches(actual, x, weights, op="convolve", mode="full", dtype=dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+def test_a_channel_whose_kernel_is_all_zeros(rng, dtype):
+    weights, x = np.outer(rng.integers(-9, 9, 1100), [0, 1]).astype(dtype), np.ones((300, 2), dtype)
+    actual = streamed(prepared(weights, x[:100], axis=0), cut(x, [100]))
+    oracle.assert_matches(actual, x, weights, op="convolve", mode="full", axes=0)
 
 
 def test_weights_that_are_not_finite_reach_what_they_do_in_one_call(rng):

@@ -11,13 +11,13 @@ import places
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from streams import live
+from streams.live import cut, prepared, streamed
 
 import faltung
 from faltung._cpu import jit
 from faltung._execute import devices, executor
 from faltung._routes.streams.buffered import _Scratch
-from streams import live
-from streams.live import cut, prepared, streamed
 
 SHORT, LONG = 9, 1500
 each_kernel = pytest.mark.parametrize("taps", [SHORT, LONG])

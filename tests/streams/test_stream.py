@@ -2,20 +2,16 @@ import numpy as np
 import oracle
 import places
 import pytest
-from cut_calls import as_filter, assert_same, lengths_that_sum_to, run
+from cut_calls import assert_same, lengths_that_sum_to
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from streams.live import streamed
 
 import faltung
-from faltung._routes.streams.blocks import Blocks
 
 
 def split(signal, lengths, axis=0):
     return np.split(signal, np.cumsum(lengths)[:-1], axis)
-
-
-def streamed(stream, blocks, axis=0, get=np.asarray):
-    return np.concatenate([*(get(stream(block)) for block in blocks), get(stream.flush())], axis)
 
 
 @settings(max_examples=60)
@@ -41,23 +37,6 @@ def check_joined(place, window, lengths):
     joined = streamed(stream, blocks, get=place.get)
     assert joined.dtype == np.float32
     oracle.assert_matches(joined, signal, weights, op="convolve", mode="full", stride=stride)
-
-
-@settings(max_examples=60)
-@given(
-    st.sampled_from([(4, 1, 1, None), (7, 3, 2, None), (2, 2, 1, 3)]),
-    st.sampled_from([{"mode": "same"}, {"mode": "valid"}, {"pad": (30, 0)}, {"pad": (2, 40)}]),
-    st.integers(20, 90).flatmap(lengths_that_sum_to),
-)
-def test_blocks_serve_every_option_of_the_command(window, padding, lengths):
-    taps, stride, dilation, pool = window
-    rng = np.random.default_rng(0)
-    signal, weights = rng.standard_normal(sum(lengths)), rng.standard_normal(taps)
-    keywords = {"axes": 0, "stride": stride, "dilation": dilation, "pool": pool, "cval": 2.5, **padding}
-    filter = as_filter(signal, weights, **keywords)
-    blocks = Blocks(lambda dtype: filter, 0, filter.spec.windows[0].right)
-    joined = np.concatenate([*map(blocks.feed, split(signal, lengths)), blocks.finish()])
-    assert_same(joined, run(signal, weights, **keywords))
 
 
 @pytest.mark.parametrize(

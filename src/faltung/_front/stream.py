@@ -1,6 +1,7 @@
 """`faltung.Stream`."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,6 @@ from faltung._call.separable import factors_of, from_factors
 from faltung._routes.streams import prepared_engine, unprepared_engine
 from faltung._routes.streams.blocks import Blocks, with_length
 from faltung._routes.streams.engine import Engine
-
-__all__ = ["Blocks", "Stream"]
 
 # Stands for the length of a signal that has not ended, after up-sampling.
 _ENDLESS = 1 << 46
@@ -212,27 +211,20 @@ class Stream:
         return signal
 
     def _blocks(self, like: Any, held: Any = None, seen: int = 0) -> Blocks:
-        filter, axis = self._filter(like)
-        shape, options, weights = self._endless(like), self._options._replace(axes=axis), self._weights
-
-        def filter_for(dtype: Any) -> Filter:
-            return resolve(Meta(shape, dtype), None, options, weights)
-
-        return Blocks(filter_for, axis, filter.spec.windows[filter.spec.axes[0]].extent - 1, held, seen)
+        return Blocks(*self._filters(like), held, seen)
 
     def _filter(self, block: Any) -> tuple[Filter, int]:
-        """That of a whole signal of such blocks, and their time axis."""
-        axis = self._axis(block)
-        signal = Meta(self._endless(block), block.dtype)
-        return resolve(signal, None, self._options._replace(axes=axis), self._weights), axis
+        filter_for, axis = self._filters(block)
+        return filter_for(block.dtype), axis
 
-    def _endless(self, block: Any) -> tuple[int, ...]:
-        return with_length(block.shape, self._axis(block), max(_ENDLESS // self._options.up, 2))
-
-    def _axis(self, block: Any) -> int:
+    def _filters(self, block: Any) -> tuple[Callable[[Any], Filter], int]:
+        """That of a whole signal of such blocks, by its dtype; and their time axis."""
         axis, rank = self._options.axes, len(block.shape)
         if not (rank == 1 if axis is None else -rank <= axis < rank):
             raise ValueError(
                 f"axis is {axis} and block has shape {tuple(block.shape)}; it takes the block's time axis"
             )
-        return (axis or 0) % rank
+        axis = (axis or 0) % rank
+        options, weights = self._options._replace(axes=axis), self._weights
+        shape = with_length(block.shape, axis, max(_ENDLESS // options.up, 2))
+        return lambda dtype: resolve(Meta(shape, dtype), None, options, weights), axis

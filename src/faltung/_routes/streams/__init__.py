@@ -15,7 +15,7 @@ from faltung._routes import memory
 from faltung._routes.streams.buffered import Buffered
 from faltung._routes.streams.engine import Engine, is_addressable
 
-# Taps for each result, times the share of results that are kept. With fewer, direct sums are quicker.
+# In each phase of `up`, and for each step of the stride. With fewer, direct sums are quicker.
 _LEAST_PARTITIONED_TAPS = 1024
 # A prepared engine takes blocks of up to so many samples too, since a sound card may vary their length.
 _LEAST_ROOM = 1 << 14

@@ -7,21 +7,21 @@ from typing import Any
 from faltung._arrays import library_of
 from faltung._call.filter import Filter
 from faltung._call.operands import dtype_of
+from faltung._core.axis import Axis
 from faltung._routes.dispatch import dispatch
 
 
 class Blocks:
-    """One signal on its way through a filter that has one axis and a constant boundary.
+    """One signal on its way through a "full" convolution along one axis.
 
-    Of the samples `seen` so far, those that results still to come will read are `held`. That covers any pad,
-    and the phase of stride, `up` and pool.
+    Of the samples `seen` so far, those that results still to come will read are `held`.
     """
 
     def __init__(
-        self, filter_for: Callable[[Any], Filter], axis: int, right: int, held: Any = None, seen: int = 0
+        self, filter_for: Callable[[Any], Filter], axis: int, held: Any = None, seen: int = 0
     ) -> None:
-        """`filter_for` gives the whole signal's filter, from its dtype so far. `right` is its last pad."""
-        self._filter_for, self._axis, self._right = filter_for, axis, right
+        """`filter_for` gives the whole signal's filter, from its dtype so far."""
+        self._filter_for, self._axis = filter_for, axis
         self.held, self.seen = held, seen
 
     def feed(self, block: Any, out: Any = None) -> Any:
@@ -32,7 +32,7 @@ class Blocks:
         (axis,) = filter.spec.axes
         window = filter.spec.windows[axis]
         if out is not None:
-            most = -(-block.shape[self._axis] * window.up // window.hop)
+            most = most_due(window, block.shape[self._axis])
             if out.shape == with_length(filter.spec.shape, axis, most) and window.outputs < most:
                 out = part(out, axis, 0, window.outputs)
             filter.spec.check_out(tuple(out.shape), dtype_of(out, "out"))
@@ -65,14 +65,28 @@ class Blocks:
         filter = self._filter_for(samples.dtype)
         (axis,), windows = filter.spec.axes, list(filter.spec.windows)
         whole = windows[axis]
-        # The zeros up to the next sample are known, but the signal may end among them.
-        known = max(min(whole.up - 1, self._right), 0)
-        done, due = (
-            length and whole._replace(length=length).padded(right).outputs
-            for length, right in [(self.seen, known), (seen, self._right if is_last else known)]
+        stop = (
+            whole._replace(length=seen).padded(whole.taps - 1).outputs
+            if is_last and seen
+            else due(whole, seen)
         )
-        windows[axis] = whole.slice(done, max(due, done)).over(seen - samples.shape[self._axis], seen)
+        windows[axis] = whole.slice(due(whole, self.seen), stop).over(seen - samples.shape[self._axis], seen)
         return filter.replace(windows=tuple(windows))
+
+
+def due(window: Axis, seen: int) -> int:
+    """The results that so many samples complete."""
+    return seen and -((held_back(window) - seen * window.up) // window.stride)
+
+
+def held_back(window: Axis) -> int:
+    """Positions after a sample that no tap reaches. They give no results if the signal ends there."""
+    return max(window.up - window.taps, 0)
+
+
+def most_due(window: Axis, length: int) -> int:
+    """With one block of this length."""
+    return -(-length * window.up // window.stride)
 
 
 def with_length(shape: Any, axis: int, length: Any) -> tuple[Any, ...]:

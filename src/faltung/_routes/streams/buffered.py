@@ -12,7 +12,7 @@ from typing import Any
 
 from faltung._call.filter import Filter, Launches
 from faltung._execute.executor import Launch, launch_for
-from faltung._routes.streams.blocks import part, with_length
+from faltung._routes.streams.blocks import due, held_back, most_due, part, with_length
 from faltung._routes.streams.engine import Engine
 
 # A GPU makes a graph of a program's launches once it has seen them a few times.
@@ -27,7 +27,7 @@ class Buffered(Engine):
         self._samples = samples = self._zeros(with_length(shape, axis, halo + self._longest), dtype)
         self._old, self._new = part(samples, axis, 0, halo), part(samples, axis, halo, None)
         self._end, self._address = part(samples, axis, self._longest, None), self._adapter.address(samples)
-        most = with_length(spec.shape, self._out_axis, self._most(self._longest))
+        most = self._result_shape(most_due(self._window, self._longest))
         self._results, self._scratch = self._zeros(most, spec.dtype), _Scratch()
         self._launches: dict[int, tuple[Filter, Launch]] = {}
         # A library may compile its copies too.
@@ -47,7 +47,7 @@ class Buffered(Engine):
         # Under a stride each block's windows start at another phase, until they come round.
         phases = set()
         while self._longest:
-            empty_blocks = (self._phase(seen) + self._unknown) // (self._longest * self._window.up)
+            empty_blocks = (self._phase(seen) + held_back(self._window)) // (self._longest * self._window.up)
             seen += empty_blocks * self._longest
             if (phase := self._phase(seen)) in phases:
                 break
@@ -67,12 +67,12 @@ class Buffered(Engine):
         self._held[...] = end
 
     def _phase(self, seen: int) -> int:
-        return self._due(seen) * self._window.stride - seen * self._window.up
+        return due(self._window, seen) * self._window.stride - seen * self._window.up
 
     def _launch(self, seen: int) -> tuple[Filter, Launch]:
         if (phase := self._phase(seen)) not in self._launches:
-            windows, first = list(self._filter.spec.windows), self._due(seen)
-            window = self._window.slice(first, first + self._most(self._longest))
+            windows, first = list(self._filter.spec.windows), due(self._window, seen)
+            window = self._window.slice(first, first + self._results.shape[self._out_axis])
             windows[self._out_axis] = window.over(seen - self._halo, seen + self._longest)
             filter = self._filter.replace(windows=tuple(windows))
             filter.launches = Launches(lambda x: None)

@@ -7,7 +7,7 @@ from typing import Any
 
 from faltung._arrays import adapter_of, library_of
 from faltung._call.filter import Filter
-from faltung._routes.streams.blocks import part, with_length
+from faltung._routes.streams.blocks import due, most_due, part, with_length
 
 
 class Engine(ABC):
@@ -24,7 +24,6 @@ class Engine(ABC):
         self._window = window = filter.spec.windows[self._out_axis]
         self._longest = self._like.shape[axis]  # of the blocks that it takes
         self._halo = max(window.samples_among(window.taps - 1), 1)
-        self._unknown = max(window.up - window.taps, 0)  # zeros after a sample, unless it is the last
         self._is_tensor = library_of(block).route == "torch"
         self._last: Any = None  # the signature of the last block and out that it took
         self.seen = 0
@@ -64,28 +63,26 @@ class Engine(ABC):
         if out is None:
             return True
         length, room = block.shape[self._axis], out.shape[self._out_axis]
-        is_long_enough = room == self._most(length) or room == self._due(seen + length) - self._due(seen)
+        is_long_enough = room == most_due(self._window, length) or room == self._count(seen, length)
         return is_long_enough and adapter.is_writable(out)
 
     def feed(self, block: Any, out: Any) -> Any:
         """For arguments that it takes."""
-        seen = self.seen + block.shape[self._axis]
-        count, spec = self._due(seen) - self._due(self.seen), self._filter.spec
+        count = self._count(self.seen, length := block.shape[self._axis])
         if out is None:
-            out = self._empty(with_length(spec.shape, self._out_axis, count), spec.dtype)
+            out = self._empty(self._result_shape(count), self._filter.spec.dtype)
         elif out.shape[self._out_axis] != count:
             out = part(out, self._out_axis, 0, count)
         self._run(block, out)
-        self.seen = seen
+        self.seen += length
         return out
 
-    def _due(self, seen: int) -> int:
-        """The results that so many samples complete."""
-        return seen and -((self._unknown - seen * self._window.up) // self._window.stride)
+    def _count(self, seen: int, length: int) -> int:
+        """Of a block's results."""
+        return due(self._window, seen + length) - due(self._window, seen)
 
-    def _most(self, length: int) -> int:
-        """The results of a block, at most."""
-        return -(-length * self._window.up // self._window.stride)
+    def _result_shape(self, count: int) -> tuple[int, ...]:
+        return with_length(self._filter.spec.shape, self._out_axis, count)
 
     def _fills(self, out: Any) -> bool:
         spec = self._filter.spec

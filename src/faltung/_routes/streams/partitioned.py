@@ -27,7 +27,7 @@ class Partitioned(Engine):
         weights = weights.reshape([sizes.get(each, 1) for each in range(len(spec.shape))])
         self._bank = ConvolverBank(
             np.moveaxis(weights, self._out_axis, -1),
-            self._time_last(with_length(spec.shape, self._out_axis, self._ring)),
+            self._time_last(self._result_shape(self._ring)),
             (self._adapter.address(self._history), self._steps(self._history)),
             Types(dtype, spec.dtype, spec.is_integral(filter.dtypes(self._like))),
             window.up,

@@ -10,7 +10,7 @@ from faltung._arrays.numpy import numpy_dtype
 from faltung._call.filter import Filter
 from faltung._execute import devices
 from faltung._routes.pipeline import _own_stream
-from faltung._routes.streams.blocks import part, with_length
+from faltung._routes.streams.blocks import most_due, part
 from faltung._routes.streams.buffered import Buffered
 from faltung._routes.streams.engine import Engine
 
@@ -20,7 +20,7 @@ class ThroughGpu(Engine):
         super().__init__(filter, axis, block)
         card: Any = devices.named(str(filter.spec.device))
         self._driver, self._card, spec = card.driver, card.name, filter.spec
-        most = with_length(spec.shape, self._out_axis, self._most(self._longest))
+        most = self._result_shape(most_due(self._window, self._longest))
         with _own_stream(self._driver):
             self._pinned_block, self._block = self._on_both(self._like.shape, self._like.dtype)
             self._pinned_results, self._results = self._on_both(most, spec.dtype)
