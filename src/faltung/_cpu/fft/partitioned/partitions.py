@@ -49,6 +49,7 @@ class PartitionedKernel:
                 parts[numbers] = 0
         lags, hold = np.flatnonzero(rest), self._memory.hold
         is_checked = real is not None and (has_holes or not fade_exception)
+        gain = float(_gains(weights))
         kernel = Kernel(
             taps=len(weights),
             backwards=hold(np.pad(weights[::-1], SEGMENT), "float64") + SEGMENT * WORD,
@@ -57,7 +58,8 @@ class PartitionedKernel:
             levels=hold(levels),
             level_count=len(levels),
             is_non_negative=int(weights.min() >= 0),
-            gain=bits_of(_gains(weights)),
+            gain=bits_of(gain),
+            negligible=bits_of(float(np.finfo(real or "float64").tiny) / max(gain, 1)),
             risk_share=bits_of(_risk_share(real, fade_exception) if real and is_checked else 0),
         )
         self.address = hold(kernel)

@@ -72,6 +72,7 @@ class Kernel(NamedTuple, Generic[T]):
     level_count: T
     is_non_negative: T
     gain: T  # float64: sum(|weights|)
+    negligible: T  # float64: samples below this together make no more than an underflow
     risk_share: T  # float64: see `sums`; zero where no result needs a check
 
 

@@ -106,7 +106,9 @@ class _Sums:
             else:
                 found = self._total(time, _ANY_SIZE, lambda x, w: abs(x * w), lambda t: t < floor)
             with code.when(found < floor):
-                place.store(self._total(time, _ANY_SIZE, mul, lambda t: t == t))
+                # A recursive filter before this one may leave subnormal samples where silence should be.
+                audible = self._kernel.negligible.view("float64").max(_ANY_SIZE)
+                place.store(self._total(time, audible, mul, lambda t: t == t))
 
     def _total(
         self,
