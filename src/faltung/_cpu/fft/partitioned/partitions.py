@@ -11,7 +11,7 @@ import numpy as np
 
 from faltung._arrays.numpy import address
 from faltung._core.guard import SHARE_OF_A_SUM, SHARE_OF_THE_MAGNITUDE, Noise, gpu_groups
-from faltung._cpu.builder import CACHE_LINE, WORD
+from faltung._cpu.builder import CACHE_LINE
 from faltung._cpu.fft.partitioned.levels import FAINT
 from faltung._cpu.fft.partitioned.records import SEGMENT, TICK, Kernel, Level, Line, Partition, tile_bytes
 from faltung._cpu.fft.reductions import Array, aligned
@@ -49,10 +49,12 @@ class PartitionedKernel:
                 parts[numbers] = 0
         lags, hold = np.flatnonzero(rest), self._memory.hold
         is_checked = real is not None and (has_holes or not fade_exception)
+        backwards = np.pad(weights[::-1], (SEGMENT, SEGMENT + -len(weights) % SEGMENT))
         gain = float(_gains(weights))
         kernel = Kernel(
             taps=len(weights),
-            backwards=hold(np.pad(weights[::-1], SEGMENT), "float64") + SEGMENT * WORD,
+            backwards=hold(backwards, "float64"),
+            has_weights=hold(backwards.reshape(-1, SEGMENT).any(1), "uint8"),
             direct=hold(np.column_stack([lags, rest[lags].view(np.int64)])),
             direct_count=len(lags),
             levels=hold(levels),

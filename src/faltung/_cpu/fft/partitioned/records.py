@@ -65,7 +65,8 @@ class Convolver(NamedTuple, Generic[T]):
 
 class Kernel(NamedTuple, Generic[T]):
     taps: T
-    backwards: T  # -> the weights from the last to the first, with a segment of zeros on each side
+    backwards: T  # -> a segment of zeros, the weights from the last to the first, and zeros again
+    has_weights: T  # -> a byte for each segment of those
     direct: T  # -> Tap for each that is in no partition
     direct_count: T
     levels: T  # -> Level for each

@@ -121,17 +121,19 @@ class _Sums:
 
         It stops early where `goes_on` fails for the total so far.
         """
-        code, convolver = self._code, self.convolver
-        oldest, total = time - self._kernel.taps + 1, CompensatedSum(code.constant(0, "float64"))
+        code, convolver, kernel = self._code, self.convolver, self._kernel
+        oldest, total = time - kernel.taps + 1, CompensatedSum(code.constant(0, "float64"))
         group, is_open = code.variable(oldest & -(WIDTH * SEGMENT)), code.flag(True)
         with code.loop(lambda: (group.value <= time) & is_open.value):
             peaks = (convolver.peaks + (group.value & self._mask) // SEGMENT * WORD).load("float64", WIDTH)
             loud = code.variable((peaks >= floor).packed().to("int64"))
             with code.loop(lambda: (loud.value != 0) & is_open.value):
                 first = group.value + loud.value.trailing_zeros() * SEGMENT
-                with code.when((first + SEGMENT > oldest) & (first <= time)):
+                is_within = (first + SEGMENT > oldest) & (first <= time)
+                tap = is_within.select(first + SEGMENT - oldest, 0)
+                with code.when(is_within & ((kernel.has_weights + tap // SEGMENT).load("uint16") != 0)):
                     samples = convolver.samples + (first & self._mask) * WORD
-                    total.add(self._segment(samples, self._kernel.backwards + (first - oldest) * WORD, term))
+                    total.add(self._segment(samples, kernel.backwards + tap * WORD, term))
                     is_open.value = goes_on(total.value)
                 loud.value &= loud.value - 1
             group.value += WIDTH * SEGMENT
