@@ -7,7 +7,8 @@ NVRTC ?= 12.0 12.8 13.0
 BIN := $(VENV)/bin
 NVRTC_TESTS := tests/gpu/test_compilation.py
 LONG_TESTS := tests/gpu/test_barriers.py tests/gpu/test_guard.py tests/gpu/test_whole_arrays.py \
-  tests/native/test_real_data.py tests/dropins/test_scipy_suites.py
+  tests/native/test_real_data.py tests/dropins/test_scipy_suites.py tests/dropins/test_fir_array_kinds.py \
+  tests/native/test_upsampling_sweep.py tests/streams/test_partitioned_sweep.py
 PYTEST := $(BIN)/python -m pytest -n auto --dist worksteal
 INSTALL := $(BIN)/python -m pip install --quiet
 NATIVE_SOURCES = $(shell find src tests examples -name '*.cuh' -o -name '*.cu' -o -name '*.h' -o -name '*.cpp')
@@ -22,7 +23,7 @@ test test-long: export OPENBLAS_NUM_THREADS = 1
 test: $(VENV)/.group-test $(VENV)/.extras-$(EXTRAS)
 	$(PYTEST) $(addprefix --ignore=,$(NVRTC_TESTS) $(LONG_TESTS)) $(PYTEST_FLAGS)
 
-# The FFT's guard on every kind of data, each barrier deleted in turn, and SciPy's own tests.
+# The sweeps over kinds of data, arrays and arguments; each barrier deleted in turn; and SciPy's own tests.
 test-long: $(VENV)/.group-test $(VENV)/.extras-$(EXTRAS)
 	$(PYTEST) $(LONG_TESTS) $(PYTEST_FLAGS)
 

@@ -15,7 +15,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung._arrays.numpy import address
 from faltung._core.axis import Axis, packed_steps, simplified
 from faltung._core.cache import cached_property
 from faltung._core.chain import Chain, Slab
@@ -23,9 +22,9 @@ from faltung._core.dtypes import ITEMSIZE
 from faltung._core.method import Addresses, Bid, Context, Program
 from faltung._core.problem import Problem, Values
 from faltung._cpu import direct, jit, parallel
-from faltung._cpu.builder import CACHE_LINE, WORD, Code, Value, Variable
+from faltung._cpu.builder import WORD, Code, Value, Variable
 from faltung._cpu.compensated import CompensatedSum
-from faltung._cpu.load_store import Memory, offsets
+from faltung._cpu.load_store import Memory, aligned, offsets
 from faltung._cpu.sums import TAPS_PER_RUN
 
 T = TypeVar("T")
@@ -180,7 +179,7 @@ class _Product:
         ).reshape(-1, self._kernels, self._taps)
         if missing := -self._kernels % self._panel_kernels:
             kernels = np.pad(kernels, ((0, 0), (0, missing), (0, 0)))
-        panels = _aligned(kernels.size, self._dtype).reshape(-1, self._taps, self._panel_kernels)
+        panels = aligned(kernels.size, self._dtype).reshape(-1, self._taps, self._panel_kernels)
         panels[...] = kernels.reshape(-1, self._panel_kernels, self._taps).transpose(0, 2, 1)
         return panels
 
@@ -193,12 +192,6 @@ def _staged(problem: Problem, axes: Sequence[Axis]) -> tuple[Problem, list[Axis]
         copying.append(Axis(axis.length, span, 1, axis.left, 1, 1, axis.boundary, 1, axis.x_step, step))
         inside.append(axis._replace(length=span, left=0, x_step=step))
     return problem._replace(axes=simplified(copying), finite_weights=True), inside
-
-
-def _aligned(count: int, dtype: str) -> NDArray[Any]:
-    """A vector that straddles two cache lines takes two loads."""
-    memory = np.empty(count * ITEMSIZE[dtype] + CACHE_LINE, np.uint8)
-    return memory[-address(memory) % CACHE_LINE :][: count * ITEMSIZE[dtype]].view(dtype)
 
 
 def emit_product(code: Code, dtype: str) -> None:

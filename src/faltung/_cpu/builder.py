@@ -266,6 +266,7 @@ class Code:
         self.name, self.vector_bytes, self.registers = name, vector_bytes, registers
         self.register_class = register_class
         self._functions: dict[str, ir.Function | str] = {}  # definitions, and declarations
+        self.cold: list[ir.Function] = []
 
     def __str__(self) -> str:
         """The module."""
@@ -278,6 +279,10 @@ class Code:
 
     def finish(self, result: Operand = 0) -> None:
         self.function.end_block(f"ret {self.matched(result)[0].to('int64')}", self.function.label())
+
+    def mark_cold(self) -> None:
+        """The function being written has no hot loop, and so may have code that is quick to generate."""
+        self.cold.append(self.function)
 
     def subroutine(self, name: str, body: Callable[..., "Operand | None"], *arguments: Value) -> Value:
         """Calls a function of this module, which `body` writes the first time that it is named."""

@@ -39,6 +39,7 @@ class Function:
     """Its instructions go in the order written, and it gives an i64."""
 
     def __init__(self, name: str, types: list[str], linkage: str = "") -> None:
+        self.name = name
         self.arguments = [f"%a{index}" for index in range(len(types))]
         arguments = ", ".join(map(" ".join, zip(types, self.arguments, strict=True)))
         self._entry = [f'define {linkage} i64 @"{name}"({arguments}) nounwind {{']

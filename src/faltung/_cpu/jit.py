@@ -110,6 +110,9 @@ def optimized(processor: Processor, name: str, emit: Emitter, *choices: Hashable
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    for function in code.cold:  # only now, since the passes would skip it too
+        for attribute in "noinline", "optnone":
+            module.get_function(function.name).add_function_attribute(attribute)
     return module
 
 
@@ -133,7 +136,9 @@ def _load(emit: Emitter, choices: tuple[Hashable, ...]) -> int:
 @cache
 def _digest(folder: Path) -> str:
     """Stands for all the source that an emitter in `folder` may draw on."""
-    files = {*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")}
+    home = Path(__file__).parent
+    folders = {home, folder, *(each for each in folder.parents if each.is_relative_to(home))}
+    files = {file for each in folders for file in each.glob("*.py")}
     files |= {Path(inspect.getfile(module)) for module in (dtypes, expression, guard, problem)}
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
 

@@ -97,7 +97,7 @@ class _Pipeline:
         results = self._pinned(target.shape, self._order, target.dtype)
         for place, source in part.copies():
             samples[place] = self._x[source]
-        with _own_stream(driver) as stream:
+        with own_stream(driver) as stream:
             adapter, card = driver.arrays, f"cuda:{driver.index}"
             x = adapter.allocator(samples.shape, self._x_order, samples.dtype.name, card)()
             out = adapter.allocator(results.shape, self._order, results.dtype.name, card)()
@@ -113,7 +113,7 @@ class _Pipeline:
 
 
 @contextmanager
-def _own_stream(driver: Driver) -> Iterator[int]:
+def own_stream(driver: Driver) -> Iterator[int]:
     """A stream that no other thread has. Its work is done on the way out, even after an error."""
     idle = _idle_streams.setdefault(driver, [])
     try:

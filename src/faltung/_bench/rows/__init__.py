@@ -15,6 +15,7 @@ GROUPS = (
     "shapes",
     "jobs",
     "signals",
+    "realtime",
     "neighbours",
     "dropins",
     "frameworks",

@@ -31,6 +31,7 @@ def emit_fast_path(code: Code, variant: Variant) -> None:
     It stops if Python says so, or if there is no memory.
     """
     address, x, out, worker = code.arguments(4)
+    code.mark_cold()
     call, place, extents = address.record(Call), code.stack(PLACE_BYTES), code.stack(EXTENTS_BYTES)
     callback = code.variable(call.callback)
     with code.when(worker != 0), code.when(parallel.worker_number(worker) != 0):

@@ -61,6 +61,7 @@ def emit_spectra(code: Code, weight_dtype: str, precision: str) -> None:
     def step(
         share: Slice, recipe: Value, callback: Value, weights: Value, records: Value, count: Value
     ) -> None:
+        code.mark_cold()
         kernel = _Kernel(recipe, weight_dtype, precision)
         for index in code.range(*share.of(0, count, 1)):
             first = weights + index * kernel.taps * ITEMSIZE[weight_dtype]

@@ -80,6 +80,7 @@ class Staging:
     def _load(self, share: Slice) -> None:
         """A circular row goes in two pieces, which need no boundary."""
         code, tile = self._code, self._tile(self._call.loader, share)
+        code.mark_cold()
         axes = inner_axes(tile)
         *outer, (begin, end) = box(self._dims, [self._extents.record(Extent, n) for n in range(RANK)], share)
         (across, span), column = axes[-1], code.variable(begin)

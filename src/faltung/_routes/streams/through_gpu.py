@@ -9,7 +9,7 @@ from typing import Any
 from faltung._arrays.numpy import numpy_dtype
 from faltung._call.filter import Filter
 from faltung._execute import devices
-from faltung._routes.pipeline import _own_stream
+from faltung._routes.pipeline import own_stream
 from faltung._routes.streams.blocks import most_due, part
 from faltung._routes.streams.buffered import Buffered
 from faltung._routes.streams.engine import Engine
@@ -21,18 +21,18 @@ class ThroughGpu(Engine):
         card: Any = devices.named(str(filter.spec.device))
         self._driver, self._card, spec = card.driver, card.name, filter.spec
         most = self._result_shape(most_due(self._window, self._longest))
-        with _own_stream(self._driver):
+        with own_stream(self._driver):
             self._pinned_block, self._block = self._on_both(self._like.shape, self._like.dtype)
             self._pinned_results, self._results = self._on_both(most, spec.dtype)
             self._inner = Buffered(filter, axis, self._block)
 
     @property
     def held(self) -> Any:
-        with _own_stream(self._driver):
+        with own_stream(self._driver):
             return self._driver.arrays.to_host(self._inner.held)
 
     def resume(self, held: Any, seen: int) -> None:
-        with _own_stream(self._driver):
+        with own_stream(self._driver):
             there = None if held is None else self._driver.arrays.from_host(held, self._card)
             self._inner.resume(there, seen)
         self.seen = seen
@@ -41,7 +41,7 @@ class ThroughGpu(Engine):
         driver, address = self._driver, self._driver.arrays.address
         length = block.shape[self._axis]
         part(self._pinned_block, self._axis, 0, length)[...] = block
-        with _own_stream(driver) as stream:
+        with own_stream(driver) as stream:
             driver.write(address(self._block), self._pinned_block, stream)
             self._inner.feed(part(self._block, self._axis, 0, length), self._results)
             driver.read(address(self._results), self._pinned_results, stream)
