@@ -95,3 +95,16 @@ def test_small_entries_do_not_evict_two_oversized_ones_that_take_turns():
     for turn, key in enumerate(["first", "second"] * 3):
         assert cache[key] == key
         cache.put(turn, "small", 1)
+
+
+def test_weights_that_stop_changing_are_soon_kept_again(rng, forget, monkeypatch):
+    monkeypatch.setattr(executor, "launches", LRUCache(1 << 26))
+    x, many = rng.standard_normal(50), rng.standard_normal((300, 5))
+    for weights in many:
+        np.testing.assert_allclose(
+            faltung.correlate(x, weights), np.correlate(x, weights, "same"), atol=1e-12
+        )
+    for _ in range(8):
+        faltung.correlate(x, many[-2])
+    monkeypatch.setattr(executor, "_new_launch", None)
+    np.testing.assert_allclose(faltung.correlate(x, many[-2]), np.correlate(x, many[-2], "same"), atol=1e-12)

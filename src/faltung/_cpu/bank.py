@@ -32,6 +32,7 @@ T = TypeVar("T")
 # Twelve sums, two vectors of weights and a sample fit sixteen registers.
 _BLOCK_WINDOWS, _PANEL_VECTORS = 6, 2
 _WINDOWS_PER_TASK = 8 * _BLOCK_WINDOWS
+_TAPS_PER_STRETCH = 2 * TAPS_PER_RUN
 _LEAST_KERNELS = 4
 _SLAB_BYTES = 8 << 20  # of sums that wait in the last-level cache for a second pass
 _MOST_TAPS = 1 << 22  # so that Ctrl-C need not wait long for a task
@@ -40,8 +41,6 @@ _MOST_TAPS = 1 << 22  # so that Ctrl-C need not wait long for a task
 _CALL = 20_000.0
 _BLOCK = 60.0
 _TAP = 1.15
-_TAP_UNCACHED = 1.5  # more, from a panel that the second-level cache does not hold
-_CACHED_TAPS = 4096
 
 
 class _Params(NamedTuple, Generic[T]):
@@ -116,7 +115,7 @@ class _Product:
         self._panels = -(-self._kernels // self._panel_kernels)
         rows_of_panels = prod(axis.outputs for axis in self._outer) * self._panels
         self._tasks = rows_of_panels * -(-self._row.outputs // _WINDOWS_PER_TASK)
-        block = _BLOCK + self._taps * (_TAP + _TAP_UNCACHED * (self._taps > _CACHED_TAPS))
+        block = _BLOCK + self._taps * _TAP
         self._seconds = (_CALL + rows_of_panels * -(-self._row.outputs // _BLOCK_WINDOWS) * block) * 1e-9
         self._seconds += direct.cached_bid(self._staging).seconds if self._staging else 0
 
@@ -198,41 +197,54 @@ def emit_product(code: Code, dtype: str) -> None:
     """A task is some of a row's windows under one panel. Adjacent tasks read the same samples."""
     params_address, x, out, worker = code.arguments(4)
     params = params_address.record(_Params)
-    block = _Block(code, params, dtype)
-    panels = (params.kernels + block.kernels - 1) // block.kernels
+    sums = _Sums(code, params, dtype)
+    panels = (params.kernels + sums.kernels - 1) // sums.kernels
     tasks_per_panel = (params.windows + _WINDOWS_PER_TASK - 1) // _WINDOWS_PER_TASK
     for task in parallel.tasks(worker, params.tasks):
         panel, begin = task % panels, task // panels % tasks_per_panel * _WINDOWS_PER_TASK
         row = params.rows.record(_Row, task // panels // tasks_per_panel)
-        weights = params.panels + row.panels + panel * params.taps * block.tap_bytes
-        for first in code.range(begin, (begin + _WINDOWS_PER_TASK).min(params.windows), _BLOCK_WINDOWS):
-            with code.when(block.sum(x + row.x, first, weights)):
-                block.repair(x + row.x, first, weights)
-            block.store(out + row.out, first, panel * block.kernels)
+        weights = params.panels + row.panels + panel * params.taps * sums.tap_bytes
+        end = (begin + _WINDOWS_PER_TASK).min(params.windows)
+        sums.clear()
+        # Every block takes a stretch of taps in turn, while the first-level cache holds their weights.
+        for first_tap in code.range(0, params.taps, _TAPS_PER_STRETCH):
+            for first in code.range(begin, end, _BLOCK_WINDOWS):
+                sums.add(x + row.x, first, weights, first_tap)
+        for first in code.range(begin, end, _BLOCK_WINDOWS):
+            with code.when(sums.any_spoiled(first)):
+                sums.repair(x + row.x, first, weights)
+            sums.store(out + row.out, first, panel * sums.kernels)
     code.finish()
 
 
-class _Block:
-    """The sums of some windows under one panel, on the stack. Past the row's end, its last window repeats."""
+class _Sums:
+    """Those of a task, on the stack, a block after another. Past the row's end, its last window repeats."""
 
     def __init__(self, code: Code, params: _Params[Value], dtype: str) -> None:
         self._code, self._params, self._dtype, self._lanes = code, params, dtype, code.lanes(dtype)
         self.kernels, self.tap_bytes = _PANEL_VECTORS * self._lanes, _PANEL_VECTORS * code.vector_bytes
-        self._sums = code.stack(_BLOCK_WINDOWS * self.tap_bytes)
+        self._bytes = _WINDOWS_PER_TASK * self.tap_bytes  # of the totals, which their remainders follow
+        self._memory = code.stack(2 * self._bytes)
 
     def _windows(self, first: Value) -> list[Value]:
         return [(first + each).min(self._params.windows - 1) for each in range(_BLOCK_WINDOWS)]
 
-    def sum(self, x: Value, first: Value, weights: Value) -> Value:
-        """Tells whether some sum is not finite."""
+    def _block(self, first: Value) -> Value:
+        return self._memory + first % _WINDOWS_PER_TASK * self.tap_bytes
+
+    def _totals(self, first: Value) -> list[Value]:
+        block, count = self._block(first), _BLOCK_WINDOWS * _PANEL_VECTORS
+        return [block + index * self._code.vector_bytes for index in range(count)]
+
+    def clear(self) -> None:
+        for offset in self._code.range(0, 2 * self._bytes, self._code.vector_bytes):
+            (self._memory + offset).store(self._code.constant(0, self._dtype, self._lanes))
+
+    def add(self, x: Value, first: Value, weights: Value, first_tap: Value) -> None:
         code, params, dtype, lanes = self._code, self._params, self._dtype, self._lanes
-        starts = [x + window * params.x_step for window in self._windows(first)]
-        zero, count = code.constant(0, dtype, lanes), _BLOCK_WINDOWS * _PANEL_VECTORS
-        runs = [Variable(zero) for _ in range(count)]
-        totals = [self._sums + index * code.vector_bytes for index in range(count)]
-        for total in totals:
-            total.store(zero)
-        for begin in code.range(0, params.taps, TAPS_PER_RUN):
+        starts, totals = [x + window * params.x_step for window in self._windows(first)], self._totals(first)
+        runs = [Variable((total + self._bytes).load(dtype, lanes)) for total in totals]
+        for begin in code.range(first_tap, (first_tap + _TAPS_PER_STRETCH).min(params.taps), TAPS_PER_RUN):
             for tap in code.range(begin, (begin + TAPS_PER_RUN).min(params.taps)):
                 offset, own = (params.tap_offsets + tap * WORD).load(), weights + tap * self.tap_bytes
                 vectors = [(own + n * code.vector_bytes).load(dtype, lanes) for n in range(_PANEL_VECTORS)]
@@ -245,13 +257,19 @@ class _Block:
                 before = total.load(dtype, lanes, volatile=True)
                 total.store(after := before + run.value)
                 run.value -= after - before
-        return (~reduce(Value.__add__, (run.value for run in runs)).is_finite()).any()
+        for run, total in zip(runs, totals, strict=True):
+            (total + self._bytes).store(run.value)
+
+    def any_spoiled(self, first: Value) -> Value:
+        """Whether some sum of a block is not finite."""
+        remainders = ((total + self._bytes).load(self._dtype, self._lanes) for total in self._totals(first))
+        return (~reduce(Value.__add__, remainders).is_finite()).any()
 
     def repair(self, x: Value, first: Value, weights: Value) -> None:
         """Sums those again in float64, where a weight of zero ignores its sample."""
         code, params, dtype, lanes = self._code, self._params, self._dtype, self._lanes
         for index in code.range(0, _BLOCK_WINDOWS * _PANEL_VECTORS):
-            place = self._sums + index * code.vector_bytes
+            place = self._block(first) + index * code.vector_bytes
             start = x + (first + index // _PANEL_VECTORS).min(params.windows - 1) * params.x_step
             own, sums = weights + index % _PANEL_VECTORS * code.vector_bytes, place.load(dtype, lanes)
             with code.when((~sums.is_finite()).any()):
@@ -269,5 +287,5 @@ class _Block:
             offset = (params.kernel_offsets + (first_kernel + kernel) * WORD).load()
             for window, target in enumerate(targets):
                 (target + offset).store(
-                    (self._sums + window * self.tap_bytes + kernel * size).load(self._dtype)
+                    (self._block(first) + window * self.tap_bytes + kernel * size).load(self._dtype)
                 )

@@ -37,6 +37,9 @@ BYTES_PER_LAUNCH = 1 << 18
 _BYTES_PER_WEIGHT = 256
 _BYTES_PER_BINDER = 1 << 14
 _MOST_WEIGHTS_KEPT = 1 << 21
+# Keeping a launch of a few weights costs a third as much as making it, and pushes others out. So once a call
+# has had more new values than the cache would hold, only some are kept.
+_FEW_WEIGHTS, _VALUES_BEFORE_CHURN, _CHURN_PER_KEPT = 64, 256, 8
 launches: LRUCache[Any] = LRUCache(1 << 26)
 
 # What captured CUDA graphs point into, where there is no plan to hold it. We cannot know how long they live.
@@ -98,6 +101,8 @@ def _new_launch(
         forms += name, form(operand)
     if binder := launches[forms]:
         launch, weights = binder.bind(filter), binder.weight_count
+        if binder.is_churning():
+            return launch
     else:
         launch, weights = _prepare(filter, adapter, x, out, forms), weight_count(filter)
     remember(key, launch, weights)
@@ -203,6 +208,13 @@ class _Binder:
         if out is None:
             self._allocate = adapter.allocator(spec.shape, self._classifier.order, spec.dtype, layout.device)
         self._choices: dict[tuple[Traits, int], Choice] = {}
+        self._new_values = 0
+
+    def is_churning(self) -> bool:
+        """Counts one more set of values, and tells whether its launch is not worth keeping."""
+        self._new_values = count = self._new_values + 1
+        is_skipped = count > _VALUES_BEFORE_CHURN and count % _CHURN_PER_KEPT > 0
+        return is_skipped and 0 < self.weight_count <= _FEW_WEIGHTS
 
     def bind(self, filter: Filter) -> Launch:
         classified = Classified(self._classifier, filter)
