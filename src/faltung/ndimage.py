@@ -1,10 +1,14 @@
-"""`scipy.ndimage`, with its linear filters computed by Faltung. Every other name is SciPy's own object.
+"""`scipy.ndimage`, with its linear, maximum and minimum filters computed by Faltung.
 
 The filters keep SciPy's signatures, shapes and dtypes, take NumPy, CuPy, PyTorch, JAX and Dask arrays, and
-are differentiable. The notes of each say how it differs.
+are differentiable. The notes of each say how it differs. Every other name is SciPy's own object.
 """
 
 from faltung._front.dropins import forwarding as _forwarding
+from faltung._front.dropins.extrema import maximum_filter as maximum_filter
+from faltung._front.dropins.extrema import maximum_filter1d as maximum_filter1d
+from faltung._front.dropins.extrema import minimum_filter as minimum_filter
+from faltung._front.dropins.extrema import minimum_filter1d as minimum_filter1d
 from faltung._front.dropins.ndimage import convolve as convolve
 from faltung._front.dropins.ndimage import convolve1d as convolve1d
 from faltung._front.dropins.ndimage import correlate as correlate

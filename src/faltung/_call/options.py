@@ -44,6 +44,7 @@ class Options(NamedTuple):
     crop: bool = False  # `pad` may be negative, and may leave no results
     wide: bool = False  # sum in double precision
     fade_exception: bool = False  # see `Problem.fade_exception`
+    reduction: str = "add"  # see `Problem.reduction`
 
     def frozen(self) -> "Options":
         pairs: Iterable[tuple[str, Any]] = zip(self._fields, self, strict=True)

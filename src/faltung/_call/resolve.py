@@ -151,6 +151,7 @@ def _spec(options: Options, x: Any, out: Any, factors: Sequence[Any], operands: 
         method=options.method,
         device=None if options.device is None else device_name(options.device),
         workers=None if options.workers is None else integer("workers", options.workers, 1),
+        reduction=options.reduction,
     )
     inputs = [each.dtype for each in (x, weights, *operands.values())]
     spec = spec._replace(dtype=_result_dtype(spec, inputs, out, options))

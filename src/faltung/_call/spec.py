@@ -27,6 +27,7 @@ class Spec(NamedTuple):
     method: str | BidName = "auto"
     device: str | None = None
     workers: int | None = None
+    reduction: str = "add"
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -60,7 +60,9 @@ def _split_values(problem: Problem, values: Values) -> tuple[Values, Values]:
     # Outside the other axes, the first pass would have seen nothing but cval. (Factors on a device come with
     # cval 0.)
     outside: complex = 0
-    if not isinstance(factor, int):
+    if problem.reduction != "add":
+        outside = values.cval
+    elif not isinstance(factor, int):
         with np.errstate(all="ignore"):
             wide = np.result_type(factor, np.float64) if problem.acc_dtype != "int64" else np.int64
             outside = (factor[factor != 0].astype(wide) * values.cval).sum().item()

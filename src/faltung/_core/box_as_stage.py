@@ -1,4 +1,4 @@
-"""A filter whose weights are all equal, as a `Stage`, which devices can do by box sums."""
+"""A filter whose weights are all equal, or an extremum, as a `Stage`, which devices can do by box sums."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -14,10 +14,11 @@ from faltung._core.stage import Array, Stage, Sum, word
 
 
 def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
-    if not _is_plain_box(problem):
+    is_extremum = problem.reduction != "add"
+    if not (is_extremum or _is_plain_box(problem)):
         return
     for bid in device.bids(_stage(problem)):
-        if bid.name.startswith("box"):
+        if is_extremum or bid.name.startswith("box"):
             family = "separable" if problem.separable else "direct"
             yield bid._replace(family=family, bind=partial(_bind, problem, bid))
 
@@ -32,8 +33,9 @@ def _is_plain_box(problem: Problem) -> bool:
 def _stage(problem: Problem) -> Stage:
     axes, dtype = problem.axes, problem.acc_dtype
     factors = sum(axis.taps > 1 for axis in axes) if problem.separable else 1
+    weights = tuple(range(factors)) if problem.reduction == "add" else ()
     source, taps = converted(Expression("x", problem.x_dtype), dtype), tuple([axis.taps for axis in axes])
-    sums = Sum("sum", source, "cval", (0,) * len(axes), taps, tuple(range(factors)), is_box=True)
+    sums = Sum("sum", source, "cval", (0,) * len(axes), taps, weights, True, problem.reduction)
     return Stage(
         tuple([Axis(a.length, a.outputs, a.taps, a.left, boundary=a.boundary) for a in axes]),
         dtype,
@@ -47,7 +49,8 @@ def _stage(problem: Problem) -> Stage:
 def _bind(problem: Problem, bid: Bid, values: Values) -> Program:
     program, number = bid.bind(values), np.dtype(problem.acc_dtype).type
     numbers = {name: word(number(np.asarray(each)[0])) for name, each in values.operands.items()}
-    numbers["cval"] = word(number(values.cval.real))
+    with np.errstate(over="ignore"):
+        numbers["cval"] = word(number(values.cval.real))
 
     def run(arrays: Addresses, context: Context) -> None:
         program({**arrays, **numbers}, context)

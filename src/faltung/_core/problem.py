@@ -57,6 +57,9 @@ class Problem(NamedTuple):
     finite_weights: bool = True  # as far as the host can tell
     zero_cval: bool = True
     box: bool = False  # the weights are on the host, finite, and all equal
+    # How a window's samples are combined: "add", "maximum" or "minimum". An extremum has weights of one, no
+    # prologue, epilogue, stride or pool, and any real `acc_dtype` but bool and the 16-bit floats.
+    reduction: str = "add"
 
     @property
     def operands(self) -> dict[str, str]:
@@ -77,7 +80,7 @@ class Problem(NamedTuple):
         """The epilogue and the rounding, of sums that have this name."""
         leaf = Expression("sum", self.acc_dtype)
         (result,) = substituted([self.epilogue or leaf], {leaf: Expression(sums, self.acc_dtype)})
-        if not is_integer(self.out_dtype) or self.out_dtype == "bool":
+        if not is_integer(self.out_dtype) or self.out_dtype == "bool" or self.reduction != "add":
             return converted(result, self.out_dtype)
         if self.rounding == "wrap" and self.exact_integer and not self.operands:  # there is nothing to snap
             return converted(converted(result, "int64"), self.out_dtype)

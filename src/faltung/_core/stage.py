@@ -27,7 +27,7 @@ class Array(NamedTuple):
 
 
 class Sum(NamedTuple):
-    """One filter's sums. Its weights are real, finite and on the host."""
+    """One filter's sums, or its extrema. Its weights are real, finite and on the host."""
 
     name: str  # as the results know them
     source: Expression  # of arrays and numbers, in the dtype of the sums
@@ -38,12 +38,21 @@ class Sum(NamedTuple):
     # name the same place can share a pass.
     weights: tuple[int, ...]
     is_box: bool = False  # all of its weights are equal
+    reduction: str = "add"  # see `Problem`; an extremum is a box without weights
 
     @property
     def factors(self) -> dict[int, int] | None:
         """The place of each filtered axis's factor; None if the weights are dense."""
         filtered = [axis for axis, taps in enumerate(self.taps) if taps > 1]
         return dict(zip(filtered, self.weights, strict=True)) if len(filtered) == len(self.weights) else None
+
+
+class Source(NamedTuple):
+    """What some of a stage's sums have in common."""
+
+    samples: Expression
+    cval: str
+    reduction: str
 
 
 class Stage(NamedTuple):
@@ -54,7 +63,7 @@ class Stage(NamedTuple):
     """
 
     axes: tuple[Axis, ...]  # outermost first; without steps, strides, dilation or pooling
-    acc_dtype: str  # float32 or float64
+    acc_dtype: str  # float32 or float64; for extrema alone, also an integer type
     inputs: tuple[Array, ...]
     sums: tuple[Sum, ...]
     results: tuple[Expression, ...]  # of the sums, arrays and numbers
@@ -65,9 +74,24 @@ class Stage(NamedTuple):
         return *self.inputs, *self.outputs
 
     @property
-    def sources(self) -> list[tuple[Expression, str]]:
-        """The different ones, each with its cval."""
-        return list(dict.fromkeys((each.source, each.cval) for each in self.sums))
+    def sources(self) -> list[Source]:
+        """The different ones."""
+        return list(dict.fromkeys(Source(each.source, each.cval, each.reduction) for each in self.sums))
+
+    def source_of(self, own: Sum) -> int:
+        return self.sources.index(Source(own.source, own.cval, own.reduction))
+
+    @property
+    def has_additions(self) -> bool:
+        return any(each.reduction == "add" for each in self.sums)
+
+    @property
+    def box_summary(self) -> str:
+        return " and ".join(["box sums"] * self.has_additions + ["extrema"] * self.has_extrema)
+
+    @property
+    def has_extrema(self) -> bool:
+        return any(each.reduction != "add" for each in self.sums)
 
     @property
     def numbers(self) -> dict[str, str]:
@@ -135,6 +159,8 @@ def box_gain(box: Sum, weights: Sequence[NDArray[Any]]) -> tuple[float, float]:
 
     A mean is divided by its count, so that of equal samples can be exact.
     """
+    if box.reduction != "add":
+        return 1.0, 1.0
     gain = prod(float(weights[place].mean(dtype=np.float64)) for place in box.weights)
     count, unit = np.rint(1 / gain), box_unit(box.taps)
     is_mean = abs(count * gain - 1) <= 2 * np.finfo(box.source.dtype).eps

@@ -111,7 +111,7 @@ def operand_dtype(spec: Spec, acc_dtype: str) -> str:
 
 
 def problems(structure: Structure) -> Iterator[Problem]:
-    """The dense form, then the separable one if there is one. Factors on a GPU have only the latter."""
+    """The dense form, then any separable one. Factors on a GPU, and an extremum's, have only the latter."""
     spec, x, traits = structure.spec, structure.x, structure.traits
     order = memory_order(spec, x)
     out = broadcast_steps(spec, structure.out) if structure.out else steps_in(order, spec.shape)
@@ -134,6 +134,7 @@ def problems(structure: Structure) -> Iterator[Problem]:
             epilogue=_epilogue(spec, traits.acc_dtype, bool(operands)),
             pool_op="mean" if spec.pools_by("mean") else "max",
             fade_exception=spec.fade_exception,
+            reduction=spec.reduction,
             x_aligned=structure.x_aligned,
             out_aligned=structure.out_aligned,
             device_weights=isinstance(structure.weights[0], Layout),
@@ -170,6 +171,7 @@ def _weight_steps(structure: Structure, order: Sequence[int]) -> Iterator[tuple[
     sizes = dict(
         zip(spec.weight_axes, (n for shape in structure.weights for n in cast(Shape, shape)), strict=True)
     )
-    yield False, steps_in(weight_order(spec, order), [sizes.get(axis, 1) for axis in axes])
+    if spec.reduction == "add" or not structure.traits.separable:
+        yield False, steps_in(weight_order(spec, order), [sizes.get(axis, 1) for axis in axes])
     if structure.traits.separable:
         yield True, [int(axis in spec.axes) for axis in axes]

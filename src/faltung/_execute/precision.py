@@ -21,6 +21,7 @@ class Accumulator:
 
     def __init__(self, spec: Spec, x_dtype: str, weights: Sequence[str], operands: Iterable[str]) -> None:
         self._spec, summed = spec, [x_dtype, *weights]
+        self._compared_as = None if spec.reduction == "add" else _compared_as(spec, x_dtype)
         inputs = [*summed, *operands]
         has_integer_sums = all(map(dtypes.is_integer, summed)) and not spec.is_complex(inputs)
         self._largest_sample = 0.0  # unless the sums are integers
@@ -33,6 +34,8 @@ class Accumulator:
 
     def choose(self, weights: Sequence[Operand], operands: Mapping[str, Operand]) -> tuple[str, bool]:
         """The real dtype of the sums, and whether they are integers that it holds exactly."""
+        if self._compared_as:
+            return self._compared_as, True
         largest_sum = self._largest_sample * _gain(self._spec, weights) if self._largest_sample else inf
 
         # Integers are summed as floats where that is exact: float32 is several times as fast as int64.
@@ -46,6 +49,16 @@ class Accumulator:
             values.append(np.array(extreme_products(weights)))
         real = "float32" if self._may_be_narrow and all(map(survives_float32, values)) else "float64"
         return real, largest_sum <= _EXACT_UP_TO[real]
+
+
+def _compared_as(spec: Spec, x_dtype: str) -> str:
+    """For an extremum: a dtype that holds every sample, and cval as nearly as the result can."""
+    cval = spec.cval.real
+    if dtypes.is_integer(x_dtype):
+        least, most = dtypes.limits(own := "uint8" if x_dtype == "bool" else x_dtype)
+        return own if least <= cval <= most and cval % 1 == 0 else "float64"
+    shows_more = cval != 0 and (spec.dtype == "float64" or dtypes.is_integer(spec.dtype))
+    return "float64" if x_dtype == "float64" or shows_more else "float32"
 
 
 def survives_float32(values: Operand) -> bool:

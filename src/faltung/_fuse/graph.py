@@ -41,6 +41,7 @@ class Sums(NamedTuple):
     cval: str
     is_box: bool
     result: Expression  # of the leaf `sums_of(name)`
+    reduction: str
 
     @property
     def shape(self) -> Shape:

@@ -112,9 +112,9 @@ class Lowering:
         spec, traits = filter.spec, classified.traits
         taps = [window.taps for window in spec.windows]
         is_plain = all(each.stride == each.dilation == each.pool == each.up == 1 for each in spec.windows)
-        is_plain &= (
-            traits.acc_dtype in _REAL_SUMS and not dtypes.is_complex(spec.dtype) and traits.finite_weights
-        )
+        is_extremum = spec.reduction != "add"
+        is_plain &= is_extremum or traits.acc_dtype in _REAL_SUMS
+        is_plain &= not dtypes.is_complex(spec.dtype) and traits.finite_weights
         is_plain &= spec.method in ("auto", "direct", "separable") and not any(map(on_device, filter.arrays))
         is_one_kernel = 1 < prod(filter.weight_shape) == prod(taps) and len(taps) == len(structure.x.shape)
         if not (is_plain and is_one_kernel and all(each.size == 1 for each in classified.operands.values())):  # type: ignore[union-attr]
@@ -122,7 +122,9 @@ class Lowering:
         *_, problem = problems(structure)
         values, order = classified.values(problem), axis_order(self._order, len(taps))
         given: list[Any] = list(values.weights)
-        if problem.separable:
+        if is_extremum:
+            given = []
+        elif problem.separable:
             factors = dict(zip([axis for axis, count in enumerate(taps) if count > 1], given, strict=True))
             given = balanced([factors[axis] for axis in order if axis in factors])
         else:
@@ -136,13 +138,15 @@ class Lowering:
         # Filters share their samples only if they share the name of their cval.
         cval = later = self._cvals.setdefault((traits.acc_dtype, repr(values.cval.real)), f"{name}_cval")
         outside = values.cval.real
-        for place in places:
-            self.numbers[later] = word(real(outside))
-            weights = self.weights[place].astype(float)
-            with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
+            self.numbers[cval] = word(real(outside))
+            for place in places[:-1]:
+                weights = self.weights[place].astype(float)
                 later, outside = cval_after(later, place), (weights[weights != 0] * outside).sum()
+                self.numbers[later] = word(real(outside))
         (result,) = substituted([problem.rounded_result(sums_of(name))], own)
-        return Sums(name, spec.windows, traits.acc_dtype, places, cval, traits.box, result)
+        is_box = traits.box or is_extremum
+        return Sums(name, spec.windows, traits.acc_dtype, places, cval, is_box, result, spec.reduction)
 
     def _place(self, weights: NDArray[Any]) -> int:
         for place, known in enumerate(self.weights):
@@ -159,6 +163,5 @@ def _only_converts(filter: Filter, dtype: str) -> bool:
         spec.axes or filter.operands or filter.weight_shape or spec.activation or on_device(filter.weights[0])
     )
     is_real = not (dtypes.is_complex(dtype) or dtypes.is_complex(spec.dtype))
-    return (
-        is_bare and is_real and spec.rounding == "wrap" and spec.nan == "propagate" and filter.weights[0] == 1
-    )
+    is_cast = spec.rounding == "wrap" and spec.nan == "propagate" and spec.reduction == "add"
+    return is_bare and is_real and is_cast and filter.weights[0] == 1

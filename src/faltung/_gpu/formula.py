@@ -22,6 +22,7 @@ from faltung._gpu.tile import chunk_of
 
 # A set of arrays is the bits of an int, and a kernel's arguments take 4 KB in all.
 _MOST_ARRAYS, _MOST_BYTES = 30, 1792
+_REDUCTIONS = "add", "maximum", "minimum"  # as `cuda/reduction.cuh` numbers them
 # Issue slots for an operation on float32. The others take about 20.
 _SLOTS = {
     **dict.fromkeys(
@@ -39,16 +40,17 @@ class Formula:
     """A stage whose axes end with depth, rows, columns and, if there are several, the channels."""
 
     def __init__(self, stage: Stage, channels: int) -> None:
-        self.stage, self.numbers = stage, stage.numbers
+        self.stage, self.numbers, self.size, self.traffic = stage, stage.numbers, stage.size, stage.traffic
         # The longest steps stand for every array's, so that the indices are wide enough for all.
         steps = [max(abs(array.steps[axis]) for array in stage.arrays) for axis in range(len(stage.axes))]
         axes = [
             axis._replace(x_step=step, out_step=step) for axis, step in zip(stage.axes, steps, strict=True)
         ]
-        dtype = stage.acc_dtype
+        # Narrow integers would take a register each all the same.
+        dtype = self.dtype = stage.acc_dtype if ITEMSIZE[stage.acc_dtype] >= 4 else "int32"
         self.frame = Frame(Problem(tuple(axes), dtype, dtype, dtype, dtype), channels)
         self.chunk = chunk_of(self.frame.problem)
-        self.sampled = self._read_by(source for source, _ in stage.sources)
+        self.sampled = self._read_by(each.samples for each in stage.sources)
         self.operands = self._read_by(stage.results)
 
     def _read_by(self, expressions: Iterable[Expression]) -> list[Array]:
@@ -75,14 +77,20 @@ class Formula:
         """Bytes that cross the cache for an element of each."""
         return sum(cost.moved(each.dtype, each.steps[-1]) for each in arrays if not self.is_constant(each))
 
+    def reducing(self, card: Card) -> float:
+        """Issue slots to take one more sample of each source into its sum or extremum."""
+        adding = card.limits.float64_slowdown if self.dtype == "float64" else 1
+        comparing = 2 if ITEMSIZE[self.dtype] == 4 else 4 + 2 * adding
+        return sum(adding if each.reduction == "add" else comparing for each in self.stage.sources)
+
     def config(self, threads_across: int, threads_down: int) -> Config:
         stage, frame = self.stage, self.frame
         inputs = (
             *from_words("elements", {array.name: array.dtype for array in stage.inputs}),
             *from_words("numbers", self.numbers),
-            *((each.name, f"sums[{index}]") for index, each in enumerate(stage.sums)),
+            *((each.name, f"{stage.acc_dtype}(sums[{index}])") for index, each in enumerate(stage.sums)),
         )
-        sources = tuple([source for source, _ in stage.sources])
+        sources = tuple([each.samples for each in stage.sources])
         to_output = f"elements[{len(stage.inputs)} + {{index}}] = elementwise::to_bits({{value}});"
 
         def set_of(arrays: Sequence[Array]) -> int:
@@ -104,7 +112,9 @@ class Formula:
             "array_axes": tuple([_bits(array.steps) for array in stage.arrays]),
             "number_count": len(self.numbers),
             "source_count": len(sources),
-            "source_cval": tuple([list(self.numbers).index(cval) for _, cval in stage.sources]),
+            "source_cval": tuple([list(self.numbers).index(each.cval) for each in stage.sources]),
+            "source_reduction": tuple([_REDUCTIONS.index(each.reduction) for each in stage.sources]),
+            "Cval": stage.acc_dtype,
             "sum_count": len(stage.sums),
             "sources": Function(
                 "const U* elements, const U* numbers, T* sources",
@@ -140,10 +150,14 @@ def _bits(flags: Iterable[object]) -> int:
     return sum(1 << place for place, flag in enumerate(flags) if flag)
 
 
+def fits_arguments(stage: Stage) -> bool:
+    size = 8 * (len(stage.arrays) * (len(stage.axes) + 3) + len(stage.numbers) + 24 * len(stage.axes))
+    return len(stage.arrays) <= _MOST_ARRAYS and size <= _MOST_BYTES
+
+
 def formulas(stage: Stage) -> Iterator[Formula]:
     """Every sensible frame. There is none if more than three axes are filtered."""
-    size = 8 * (len(stage.arrays) * (len(stage.axes) + 3) + len(stage.numbers) + 24 * len(stage.axes))
-    if len(stage.arrays) > _MOST_ARRAYS or size > _MOST_BYTES:
+    if not fits_arguments(stage):
         return
     *outer, last = range(len(stage.axes))
     channels = stage.axes[last].outputs

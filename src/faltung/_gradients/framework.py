@@ -23,7 +23,7 @@ class GradientSpec(NamedTuple):
 class Framework(Protocol):
     """Operations that the framework records, so that it can differentiate, batch and compile them."""
 
-    xp: Any  # the module with `where`, `exp`, `flip`, `moveaxis`, `concatenate` and `broadcast_to`
+    xp: Any  # the module with `where`, `exp`, `flip`, `maximum`, `concatenate` and their like
 
     def filter(self, filter: Filter, x: Any) -> Any: ...
 

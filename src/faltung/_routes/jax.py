@@ -16,7 +16,7 @@ from jax.interpreters.batching import primitive_batchers
 from faltung._call.filter import Filter
 from faltung._call.operands import fingerprint, is_number, to_host
 from faltung._execute import auxiliary, devices
-from faltung._gradients import batching, omission, rules
+from faltung._gradients import batching, extrema, omission, rules
 from faltung._gradients.epilogue import is_linear
 from faltung._gradients.framework import GradientSpec
 from faltung._routes import memory
@@ -27,6 +27,8 @@ _DLPACK_CPU = 1
 def apply(filter: Filter, x: Any, out: Any, dispatch: object = None) -> Any:
     if out is not None:
         raise TypeError("out is given, but JAX arrays cannot be written; with a JAX array as x it takes None")
+    if filter.spec.reduction != "add":
+        return extrema.in_steps(_JAX, filter.spec, x)
     call = _Call(filter.replace(dtype=_available(filter.spec.dtype)))
     operands = [each for each in filter.arrays if isinstance(each, jax.Array)]
     return _filter_p.bind(*_varying_alike(x, *operands), call=call)

@@ -45,7 +45,7 @@ class Frame(NamedTuple):
 
     def loading(self, positions: int) -> float:
         """Nanoseconds for a row."""
-        return self._row([source for source, _ in self.stage.sources], (), positions)
+        return self._row([each.samples for each in self.stage.sources], (), positions)
 
     def storing(self, positions: int) -> float:
         return self._row(self.stage.results, self.stage.outputs, positions)

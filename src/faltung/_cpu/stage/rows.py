@@ -12,6 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 from faltung._core.axis import BOUNDARIES
 from faltung._core.dtypes import ITEMSIZE
 from faltung._core.expression import Expression
+from faltung._core.stage import Source
 from faltung._cpu import parallel
 from faltung._cpu.builder import CACHE_LINE, WORD, Code, Value
 from faltung._cpu.driver import DONE, OUT_OF_MEMORY
@@ -32,7 +33,7 @@ class Formula(NamedTuple):
     inputs: tuple[str, ...]
     constants: tuple[str, ...]  # the inputs that have one element, which are read as numbers are
     numbers: tuple[str, ...]
-    sources: tuple[tuple[Expression, str], ...]
+    sources: tuple[Source, ...]
     sums: tuple[str, ...]
     results: tuple[Expression, ...]
 
@@ -124,7 +125,7 @@ class Rows:
                     name: row._replace(first=row.first + skipped * row.step) for name, row in rows.items()
                 }
                 evaluate_row(
-                    [source for source, _ in formula.sources], inputs, self._numbers, outputs, count, places
+                    [each.samples for each in formula.sources], inputs, self._numbers, outputs, count, places
                 )
 
     def store(self, first: Sequence[Value], results: Value, sums: Sequence[Value]) -> None:
@@ -149,7 +150,7 @@ class Rows:
 
     def _fill(self, rows: Sequence[Row], count: Value) -> None:
         code, dtype = self._code, self._formula.acc_dtype
-        cvals = [self._numbers[cval].load(dtype) for _, cval in self._formula.sources]
+        cvals = [self._numbers[each.cval].load(dtype) for each in self._formula.sources]
         for start, lanes in code.vectors(count, (code.lanes(dtype), 1)):
             for row, cval in zip(rows, cvals, strict=True):
                 (row.first + start * self._size).store(code.matched(cval, lanes=lanes)[0])

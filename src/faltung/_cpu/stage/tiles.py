@@ -71,8 +71,8 @@ class _Layout:
         self._spare: list[int] = []
         self.passes: list[tuple[Problem, int, int, int]] = []  # with its weights, source and target
         self._sums: dict[str, int] = {}
-        for number, source in enumerate(stage.sources):
-            paths = {own.name: _steps(own) for own in stage.sums if (own.source, own.cval) == source}
+        for number in range(len(stage.sources)):
+            paths = {own.name: _steps(own) for own in stage.sums if stage.source_of(own) == number}
             self._descend(paths, number, 0, self._patch)
 
     @property
@@ -178,6 +178,8 @@ class _Layout:
 
 
 def bids(frame: Frame) -> Iterator[Bid]:
+    if frame.stage.has_extrema:
+        return
     layout = _Layout(frame)
     work = sum(problem.sums * problem.taps for problem, *_ in layout.passes) * ITEMSIZE[frame.stage.acc_dtype]
     if layout.scratch_bytes <= _MOST_BYTES and work <= MOST_TILE_WORK:

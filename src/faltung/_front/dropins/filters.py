@@ -74,12 +74,7 @@ def _gaussian_pass(axis: int, sigma: float, order: int, mode: str, truncate: flo
         raise ValueError(f"Radius must be a nonnegative integer; it is {radius!r}, with sigma {sigma!r}")
     if order < 0:
         raise ValueError(f"order must be non-negative; it is {order!r}")
-    (bell,) = factors_of(kernels.gaussian([abs(sigma)], radius=radius))
-    # Each derivative of the bell, mirrored as a correlation needs it, follows from the two before (Hermite).
-    offsets = np.arange(-radius, radius + 1.0)
-    before, weights = 0, bell
-    for taken in range(order):
-        before, weights = weights, (offsets * weights - taken * before) * sigma**-2
+    (weights,) = factors_of(kernels.gaussian([abs(sigma)], radius=radius, order=operator.index(order)))
     return Pass(axis, weights, mode, averages=order == 0)
 
 

@@ -28,7 +28,7 @@ struct alignas(16) Arrays {
   }
 
   DEVICE Accumulator cval(int source) const {
-    return elementwise::from_bits<Accumulator>(numbers[Config::source_cval(source)]);
+    return elementwise::from_bits<Config::Cval>(numbers[Config::source_cval(source)]);
   }
 };
 

@@ -8,9 +8,10 @@
 // covers the patch's whole width, so the threads at its right end sit out the rest.
 //
 // The host has scaled the weights so that no sum can overflow, and says where zeros lie. So nothing needs
-// repair.
+// repair. Extrema go the same way, without weights. Over a low volume they may march along the depth instead, so
+// that each plane is loaded once.
 
-#include "formula.cuh"
+#include "reduction.cuh"
 #include "stencil.cuh"
 
 constexpr int rows_per_thread = Config::rows_per_thread, layer_count = Config::layer_count;
@@ -36,6 +37,15 @@ DEVICE int own_column(int i = 0) {
 }
 
 // ---- Loading ----
+
+// A layer takes in a sample of another plane.
+template <class T>
+DEVICE T with_plane(int source, T layer, T weight, T sample) {
+  if constexpr (!is_integer<T>) {
+    if (is_added(source)) return multiply_add(weight, sample, layer);
+  }
+  return combine(source, layer, sample);
+}
 
 // A thread takes the same columns of every `threads_down`-th row, `batch` rows at a time. No branch lies
 // between their loads and their uses, or the compiler would move each load there and wait for them in turn.
@@ -68,7 +78,10 @@ DEVICE void stage_layers(const Problem& problem, const Arrays& arrays, const Tap
 #pragma unroll
       for (int b = 0; b < batch; ++b) row_is_cval[b] = move_inside(rows[b], problem, row_axis);
     }
-    Accumulator layers[batch][greatest(layer_count, 1)][chunk] = {};
+    Accumulator layers[batch][greatest(layer_count, 1)][chunk];
+#pragma unroll
+    for (int n = 0; n < batch * chunk * layer_count; ++n)
+      layers[n / chunk % batch][n / chunk / batch][n % chunk] = neutral(Config::layer_source(n / chunk / batch));
 #pragma unroll 1
     for (int tap = 0; tap < depth_taps; ++tap) {
       Position plane = corner;
@@ -92,10 +105,10 @@ DEVICE void stage_layers(const Problem& problem, const Arrays& arrays, const Tap
             elements[b].sources(i, arrays, plane_is_cval | row_is_cval[b] | column_is_cval[i % places]);
 #pragma unroll
         for (int layer = 0; layer < layer_count; ++layer) {
-          const Accumulator sample = sources.at[Config::layer_source(layer)],
-                            weight = taps.weights[layer * depth_taps + tap];
+          const int source = Config::layer_source(layer);
+          const Accumulator sample = sources.at[source], weight = taps.weights[layer * depth_taps + tap];
           Accumulator& sum = layers[b][layer][i];
-          sum = depth_taps == 1 ? sample : weight == 0 ? sum : multiply_add(weight, sample, sum);
+          sum = depth_taps == 1 ? sample : weight == 0 ? sum : with_plane(source, sum, weight, sample);
         }
       }
     }
@@ -127,6 +140,33 @@ DEVICE void load(const Problem& problem, const Arrays& arrays, const Taps& taps,
 
 // ---- Summing ----
 
+// As `accumulate`, but each row's extrema serve all the rows of results that take it.
+template <class Down, class Across>
+DEVICE void compare(int source, Sums& extrema, const Accumulator* corner) {
+  constexpr int chunks = ceil_div(Across::span, chunk);
+#pragma unroll
+  for (int row = 0; row < Down::span; ++row) {
+    Packed<Accumulator, chunk> line[chunks];
+#pragma unroll
+    for (int i = 0; i < chunks; ++i) line[i] = packed<chunk>(corner + row * pitch + i * chunk);
+#pragma unroll
+    for (int column = 0; column < chunk; ++column) {
+      const auto sample = [&](int tap) {
+        const int place = Across::lead + column + tap * Across::dilation;
+        return line[place / chunk].at[place % chunk];
+      };
+      Accumulator across = sample(0);
+#pragma unroll
+      for (int tap = 1; tap < Across::taps; ++tap) across = combine(source, across, sample(tap));
+#pragma unroll
+      for (int own = 0; own < rows_per_thread; ++own) {
+        Accumulator& extremum = extrema.at[own][column];
+        if (own <= row && row < own + Down::taps) extremum = own == row ? across : combine(source, extremum, across);
+      }
+    }
+  }
+}
+
 template <int n>
 DEVICE Sums sweep(const Taps& taps) {
   constexpr int shift = Config::sweep_column(n);
@@ -134,9 +174,13 @@ DEVICE Sums sweep(const Taps& taps) {
   using Across = Sweep<chunk, Config::sweep_columns(n), 1, channels, shift % chunk>;
   const int corner = (own_row() + Config::sweep_row(n)) * pitch + own_column<true>() + shift / chunk * chunk;
   Sums sums = {};
+  if constexpr (is_added(Config::sweep_source(n))) {
   accumulate<Down, Across, pitch, bool(Config::sweep_has_zeros(n)), Config::sweep_zero_row(n),
              Config::sweep_zero_column(n)>(sums, buffer(Config::sweep_buffer(n)) + corner,
                                            taps.weights + Config::sweep_weights(n));
+  } else {
+    compare<Down, Across>(Config::sweep_source(n), sums, buffer(Config::sweep_buffer(n)) + corner);
+  }
   return sums;
 }
 
@@ -216,7 +260,7 @@ DEVICE void store(const Sums (&sums)[greatest(sum_count, 1)], const Problem& pro
       Accumulator own[greatest(sum_count, 1)];
 #pragma unroll
       for (int each = 0; each < sum_count; ++each)
-        own[each] = sums[each].at[first + n / chunk][n % chunk] * taps.gains[each];
+        own[each] = sums[each].at[first + n / chunk][n % chunk] * (is_added(Config::sweep_source(each)) ? taps.gains[each] : 1);
       elements[n / chunk].finish(n % chunk, arrays, own);
     }
     for_places(first, [&](int b, int i, const Position& at) {
@@ -229,16 +273,43 @@ DEVICE void store(const Sums (&sums)[greatest(sum_count, 1)], const Problem& pro
   }
 }
 
+// ---- Marching ----
+
+// Joins a plane's extrema to those of the planes before. `earlier[d]` holds those of the last d + 1.
+template <int count>
+DEVICE void join_planes(int source, Sums& extrema, Sums (&earlier)[count]) {
+  Sums::for_each([&](int row, int i) {
+    const Accumulator own = extrema.at[row][i];
+    extrema.at[row][i] = combine(source, earlier[count - 1].at[row][i], own);
+#pragma unroll
+    for (int d = count - 1; d > 0; --d) earlier[d].at[row][i] = combine(source, earlier[d - 1].at[row][i], own);
+    earlier[0].at[row][i] = own;
+  });
+}
+
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
     stage(const __grid_constant__ Problem problem, const __grid_constant__ Tiling tiling,
           const __grid_constant__ Arrays arrays, const __grid_constant__ Taps taps) {
+  constexpr int halo = Config::marched_taps - 1;
   const Position origin = tiling.origin(blockIdx.x);
-  Sums sums[greatest(sum_count, 1)] = {};
-  if constexpr (sum_count > 0) {
-    load(problem, arrays, taps, origin);
-    __syncthreads();
-    sum(sums, taps);
-    if constexpr (!Config::stores_aligned) interleave(sums);
+  const int planes =
+      halo ? results_from(problem, depth_axis, origin.along[depth_axis], tiling.axes[depth_axis].advance.value) : 1;
+  Sums earlier[greatest(sum_count, 1)][greatest(halo, 1)] = {};
+#pragma unroll 1
+  for (int plane = 0; plane < planes + halo; ++plane) {
+    Position at = origin;
+    at.along[depth_axis] += plane;
+    Sums sums[greatest(sum_count, 1)] = {};
+    if constexpr (sum_count > 0) {
+      if (plane > 0) __syncthreads();  // this plane takes the last one's place
+      load(problem, arrays, taps, at);
+      __syncthreads();
+      sum(sums, taps);
+      if constexpr (!Config::stores_aligned) interleave(sums);
+    }
+#pragma unroll
+    for (int n = 0; n < sum_count * (halo > 0); ++n) join_planes(Config::sweep_source(n), sums[n], earlier[n]);
+    at.along[depth_axis] -= halo;
+    if (plane >= halo && own_column<Config::stores_aligned>() < tile_columns) store(sums, problem, arrays, taps, at);
   }
-  if (own_column<Config::stores_aligned>() < tile_columns) store(sums, problem, arrays, taps, origin);
 }

@@ -9,7 +9,7 @@ from faltung._arrays.torch import carries_derivative
 from faltung._call.filter import DEFAULT_OPERANDS, Filter
 from faltung._call.operands import Meta, dtype_of, is_number
 from faltung._execute import auxiliary
-from faltung._gradients import batching, omission, rules
+from faltung._gradients import batching, extrema, omission, rules
 from faltung._gradients.framework import GradientSpec, check_differentiable
 from faltung._routes.torch import eager, operators
 
@@ -21,6 +21,8 @@ def apply(filter: Filter, x: Any, out: Any, dispatch: object = None) -> Any:
     if out is not None:
         check_out(out, is_differentiated)
         return out.copy_(apply(filter, x, None))
+    if filter.spec.reduction != "add":
+        return extrema.in_steps(_TORCH, filter.spec, x)
     if not (is_differentiated or eager.is_transformed()):
         return operators.filter(filter, x)
     if filter.spec.nan == "omit":
