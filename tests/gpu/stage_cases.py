@@ -42,6 +42,10 @@ def _means(ndimage, x, y, *, size):
     )
 
 
+def _spread(ndimage, x, *, size):
+    return ndimage.maximum_filter(x, size) - ndimage.minimum_filter(x, size)
+
+
 def _folded(ndimage, x, y, *, method, taps):
     weights = np.random.default_rng(1).random(taps)
     return y / (
@@ -58,10 +62,13 @@ STAGE_CASES = {
     "stage-volume": StageCase(
         "stage", lambda ndimage, x: x - ndimage.gaussian_filter(x, 0.8), (9, 40, 132), 1, "float64"
     ),
-    "box-plane": StageCase("box.128.8", formulas.sauvola, (90, 263)),
+    "box-plane": StageCase("box.128.8.reread", formulas.sauvola, (90, 263)),
     "box-line": StageCase("box.128.8", partial(_means, size=37), (5000,), 2),
-    "box-colour": StageCase("box.256.8", partial(_means, size=(19, 17, 1)), (50, 100, 3), 2, "float64"),
+    "box-colour": StageCase("box.256.8.reread", partial(_means, size=(19, 17, 1)), (50, 100, 3), 2, "float64"),
     "box-columns": StageCase("box.64.8", partial(_means, size=(43, 1)), (130, 150), 2),
+    "box-kept": StageCase("box.128.16.kept", partial(_spread, size=(37, 21)), (90, 263)),
+    "box-strips": StageCase("box.strips.128.8", partial(_means, size=(43, 75)), (70, 400), 2),
+    "stage-marching": StageCase("stage.32x4.2.marching", partial(_spread, size=3), (12, 40, 264)),
     "merged-direct": StageCase(None, partial(_folded, method="direct", taps=(5, 4)), (130, 150), 2),
     "merged-fft": StageCase(
         None, partial(_folded, method="fft.one_kernel.float32.64x64", taps=(13, 12)), (130, 150), 2

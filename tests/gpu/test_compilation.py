@@ -17,6 +17,7 @@ ON_HOPPER = [
     *("volume-ragged", "volume-planes-apart", "factors", "factors-volume"),
     *("up-line", "up-plane"),
     *("stage-dense", "stage-ragged", "box-plane", "merged-fft:tile"),
+    *("box-kept", "box-strips", "stage-marching"),
     *("fft-plane:tile,spectrum,direct", "fft-plane-large:tile,levels,probe"),
     *(
         "fft-planes:planes,masks,settle,sparse",
@@ -33,6 +34,7 @@ ON_TURING = [
     "factors-holes",
     "fft-line-complex",
     "up-plane",
+    "box-kept",
 ]
 
 

@@ -40,7 +40,9 @@ def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
         result = reduce(partial(applied, problem.reduction), [Expression(name, dtype) for name in starts])
         out = Array("out", dtype, steps)
         if wider == long.taps:
-            out = Array("out", problem.out_dtype, tuple([a.out_step for a in problem.axes]), problem.out_aligned)
+            out = Array(
+                "out", problem.out_dtype, tuple([a.out_step for a in problem.axes]), problem.out_aligned
+            )
         stage = Stage(
             tuple([Axis(length, length) for length in shape(wider)]),
             "float64" if ITEMSIZE[dtype] == 8 else "float32",

@@ -3,7 +3,14 @@
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-from faltung._core import axis_by_axis, box_as_stage, by_phase, gradient_by_correlation, long_extremum, pool_after
+from faltung._core import (
+    axis_by_axis,
+    box_as_stage,
+    by_phase,
+    gradient_by_correlation,
+    long_extremum,
+    pool_after,
+)
 from faltung._core.method import Bid, Device
 from faltung._core.problem import AnyProblem, Problem, Upsampling, WeightGradient
 

@@ -63,7 +63,9 @@ class Stages:
         for own, source in members:
             firsts = tuple([axis.left - window.left for axis, window in zip(axes, own.windows, strict=True)])
             taps = tuple([window.taps for window in own.windows])
-            sums.append(Sum(sums_of(own.name), source, own.cval, firsts, taps, own.weights, own.is_box, own.reduction))
+            sums.append(
+                Sum(sums_of(own.name), source, own.cval, firsts, taps, own.weights, own.is_box, own.reduction)
+            )
         read = inputs_of([*(member.source for member in members), *results])
         inputs = [
             self._buffers[owner(leaf)].array(leaf, rank) for leaf in read if owner(leaf) in self._buffers

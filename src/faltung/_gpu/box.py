@@ -22,7 +22,7 @@ from faltung._gpu.source import Config, Kernel
 from faltung._gpu.tile import round_up
 
 _RUNS = 16, 8, 4
-# Under a narrow window, the odd sizes give tiles as wide as the others' blocks, which then divide a usual row.
+# Under a window of up to 33, the odd sizes give tiles a power of two wide, which divide a usual row.
 _THREADS = 64, 128, 160, 256, 288, 512, 544, 1024
 _STRIP_THREADS, _MIDDLE_THREADS = (128, 256, 512), 512
 # The whole runs in a window are a chain of additions along each of the two axes, in links of four.
@@ -139,7 +139,7 @@ class _Tiles(_Runs):
     def __init__(self, formula: Formula, run: int, threads: int, keeps: bool) -> None:
         frame = formula.frame
         super().__init__(formula, run, threads, 1 + (frame.rows.taps > 1 and not keeps))
-        self.name = f"box.{threads}.{run}" + ".kept" * keeps
+        self.name = f"box.{threads}.{run}" + (".kept" if keeps else ".reread") * self.sums_down
         self.folds = (
             frame.rows.length == frame.rows.outputs == 1 and frame.rows.is_batch and frame.depth.is_batch
         )
@@ -161,7 +161,13 @@ class _Tiles(_Runs):
         if self._tiling(rows).tiles <= cost.MOST_BLOCKS:
             own = {"ring_runs": self.ring_runs, "kept_runs": self.kept_runs, "folds": self.folds}
             summary = f"{self.formula.stage.box_summary}, tiles of {rows}x{self.width}"
-            yield Bid(seconds, "direct", self.name, summary, partial(self.program, "box", own, self._tiling(rows), card))
+            yield Bid(
+                seconds,
+                "direct",
+                self.name,
+                summary,
+                partial(self.program, "box", own, self._tiling(rows), card),
+            )
 
     def _tiling(self, rows: int) -> Tiling:
         return self.formula.frame.tiling(1, rows, self.width * (self.run if self.folds else 1))
@@ -190,7 +196,9 @@ class _Strips(_Runs):
     def __init__(self, formula: Formula, run: int, threads: int, middles: "_Middles | None") -> None:
         frame = formula.frame
         self.middles = middles
-        super().__init__(self.middles.formula if self.middles else formula, run, threads, 1 + bool(self.middles))
+        super().__init__(
+            self.middles.formula if self.middles else formula, run, threads, 1 + bool(self.middles)
+        )
         self._traffic = formula.traffic
         self.width = threads // self.unit * self.unit
         self.lag = round_up((frame.columns.taps - 1) * frame.channels, 2 * self.unit)
@@ -299,7 +307,9 @@ def bids(stage: Stage, card: Card) -> Iterator[Bid]:
         if formula.frame.depth.taps > 1:
             continue
         keeping = (False, True) if formula.frame.rows.taps > 1 else (False,)
-        launches: list[_Tiles | _Strips] = [_Tiles(formula, *each) for each in product(_RUNS, _THREADS, keeping)]
+        launches: list[_Tiles | _Strips] = [
+            _Tiles(formula, *each) for each in product(_RUNS, _THREADS, keeping)
+        ]
         for run in _RUNS if formula.frame.columns.taps >= _LEAST_STRIP_TAPS else ():
             middles = _Middles(formula, run) if formula.frame.rows.taps > 1 else None
             launches += [_Strips(formula, run, threads, middles) for threads in _STRIP_THREADS]

@@ -232,9 +232,7 @@ class _Weights:
             parts.append(np.outer(first, second).ravel())
             zeros.append(_zeros(parts[-1].reshape(sweep.rows, sweep.columns) == 0))
         gains = [prod(units[place] for place in own.weights) for own in stage.sums]
-        self.packed = struct(
-            np.concatenate([gains or [0], *(parts or [np.zeros(1)])]).astype(formula.dtype)
-        )
+        self.packed = struct(np.concatenate([gains or [0], *(parts or [np.zeros(1)])]).astype(formula.dtype))
         self.config: Config = {
             "weight_count": sum(map(len, parts)),
             "sweep_weights": tuple(starts),
@@ -297,4 +295,6 @@ def _launches(formula: Formula) -> Iterator[_Launch]:
 def _is_small(own: Sum, depth: int) -> bool:
     if own.reduction != "add":
         return max(own.taps) <= _MOST_TAPS_COMPARED
-    return sum(own.taps) <= _MOST_TAPS if own.factors else prod(own.taps) <= _MOST_TAPS and own.taps[depth] == 1
+    return (
+        sum(own.taps) <= _MOST_TAPS if own.factors else prod(own.taps) <= _MOST_TAPS and own.taps[depth] == 1
+    )

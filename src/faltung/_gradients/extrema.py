@@ -27,7 +27,10 @@ def in_steps(framework: Framework, spec: Spec, x: Any) -> Any:
         x = _padded(framework, x, axis, window, spec.cval.real)
         while covered < window.taps:
             shift, before = min(covered, window.taps - covered), (slice(None),) * axis
-            x, covered = combine(x[(*before, slice(-shift))], x[(*before, slice(shift, None))]), covered + shift
+            x, covered = (
+                combine(x[(*before, slice(-shift))], x[(*before, slice(shift, None))]),
+                covered + shift,
+            )
     return framework.cast(x, spec.dtype, x)
 
 
@@ -36,5 +39,7 @@ def _padded(framework: Framework, x: Any, axis: int, window: Axis, cval: float) 
         indices = np.pad(np.arange(window.length), window.beyond, _PAD_MODES[window.boundary])  # type: ignore[call-overload]
         return x[(*(slice(None),) * axis, indices)]
     xp, outside = framework.xp, framework.cast(cval, dtype_of(x), x)
-    left, right = (xp.broadcast_to(outside, (*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in window.beyond)
+    left, right = (
+        xp.broadcast_to(outside, (*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in window.beyond
+    )
     return xp.concatenate([left, x, right], axis)

@@ -78,7 +78,9 @@ class _Layout:
         self._size = ITEMSIZE[frame.stage.acc_dtype] * frame.channels
         lines = self._sources * (len(LINES) + down.taps)
         affordable = min(_RING_BYTES // down.taps, _LINE_BYTES) // (self._sources * self._size)
-        room = (_MOST_BYTES - lines * 2 * _SLACK) // (lines * self._size + frame.channels * WORD) - across.taps
+        room = (_MOST_BYTES - lines * 2 * _SLACK) // (
+            lines * self._size + frame.channels * WORD
+        ) - across.taps
         wanted = max(affordable, 8 * across.taps, 256 // frame.channels)
         self.width = _evened(across.outputs, max(min(wanted, room), across.taps // 2, 1))
         self._bands = prod(axis.outputs for axis in outer) * -(-across.outputs // self.width)
@@ -92,7 +94,9 @@ class _Layout:
     def height(self, workers: int = _MODELLED_WORKERS) -> int:
         """Of a tile. Blocks of rows start where they would in any other, so no result depends on it."""
         rows, halo = self._down.outputs, self._down.taps - 1
-        rounds = min(max(rows * self._bands // (workers * _WINDOWS_PER_TASK * halo + 1), 1), _TASKS_PER_WORKER)
+        rounds = min(
+            max(rows * self._bands // (workers * _WINDOWS_PER_TASK * halo + 1), 1), _TASKS_PER_WORKER
+        )
         share = min(-(-rows * self._bands // (rounds * workers)), _MOST_TASK_BYTES // self._table.pitch)
         return _evened(rows, max(share, halo // 2, 1))
 
@@ -165,14 +169,18 @@ def emit_boxes(code: Code, formula: Formula, source_of_sum: tuple[int, ...]) -> 
     taps, step = down.halo + 1, rows.params.channels * ITEMSIZE[formula.acc_dtype]
     for scratch, (*outer, top, left) in rows.tiles():
         height, width = (down.outputs - top).min(down.size), (across.outputs - left).min(across.size)
-        lines = [scratch + table.first + (taps + len(LINES)) * table.pitch * number for number in range(count)]
+        lines = [
+            scratch + table.first + (taps + len(LINES)) * table.pitch * number for number in range(count)
+        ]
         for first in lines:  # what lies past the ends is added up too, and might be slow to compute with
             for line in code.range(0, taps + len(LINES)):
                 (first + line * table.pitch + (width + across.halo) * step).fill(0, _SLACK)
         rows.begin_columns(left, width)
         slot = code.variable(top % taps)
         for row in code.range(0, height + down.halo):
-            rows.load([*outer, top + row], [first + (slot.value + len(LINES)) * table.pitch for first in lines])
+            rows.load(
+                [*outer, top + row], [first + (slot.value + len(LINES)) * table.pitch for first in lines]
+            )
             words = table.pitch, (width + across.halo) * step, slot.value, taps, across.halo + 1, step, row
             sums = [
                 code.subroutine(reduction, partial(take_row, formula.acc_dtype, reduction), first, *words)

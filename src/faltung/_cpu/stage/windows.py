@@ -99,7 +99,7 @@ class _Lines:
                     (self.at(_COLUMNS) + offset).store(self._joined(terms))
 
     def make_suffixes(self, rows: Value, count: Value) -> None:
-        """Of the last `count` rows of the ring, in place. A run of rows goes by with its sums in registers."""
+        """Of the last `count` rows of the ring, in place. The sums within a run stay in registers."""
         code, pitch = self._code, self._pitch
         for done in code.range(0, count, _RUN):
             last, reach = self.ring(rows - 1 - done), (count - done).min(_RUN) * pitch
@@ -138,9 +138,13 @@ class _Lines:
             for block in code.range(0, size, rest.value * span.value):
                 for first in code.range(block, (block + span.value).min(size), CACHE_LINE):
                     due = ((size - first - 1) // span.value + 1).min(rest.value)
-                    self._slide(sums + first, head.value + first, start.value + first, span.value, rest.value, due)
+                    self._slide(
+                        sums + first, head.value + first, start.value + first, span.value, rest.value, due
+                    )
 
-    def _slide(self, sums: Value, heads: Value, terms: Value, span: Value, window: Value, count: Value) -> None:
+    def _slide(
+        self, sums: Value, heads: Value, terms: Value, span: Value, window: Value, count: Value
+    ) -> None:
         """Joins a `window` of terms to each of `count` heads, which are no more. All lie `span` apart."""
         code, end = self._code, (window - 1) * span
         suffix = code.variable(self._load(terms + end))
@@ -174,9 +178,11 @@ class _Lines:
         extremum = reduce(Value.max if self._reduction == "maximum" else Value.min, terms)
         if not extremum.is_float:
             return extremum
-        # The processor's own extremum drops a NaN. One comparison finds any in two terms, and its mask is NaN.
+        # The processor's extremum drops a NaN. One comparison finds any in two terms, and its mask is a NaN.
         pairs = zip(terms[::2], [*terms[1::2], terms[-1]], strict=False)
-        has_nan = reduce(or_, (self._code.value(f"fcmp uno {a}, {b.name}", "bool", a.lanes) for a, b in pairs))
+        has_nan = reduce(
+            or_, (self._code.value(f"fcmp uno {a}, {b.name}", "bool", a.lanes) for a, b in pairs)
+        )
         bits = f"int{8 * ITEMSIZE[self._dtype]}"
         return (extremum.view(bits) | -has_nan.to(bits)).view(self._dtype)
 

@@ -191,7 +191,9 @@ def _along_each(
     axes = several_axes(axes, rank)
     sizes, modes = each("size", size, len(axes)), each("mode", mode, len(axes))
     origins = each("origin", origin, len(axes))
-    windows = [_Window(axis, int(sizes[i]), modes[i], origins[i]) for i, axis in enumerate(axes) if sizes[i] > 1]
+    windows = [
+        _Window(axis, int(sizes[i]), modes[i], origins[i]) for i, axis in enumerate(axes) if sizes[i] > 1
+    ]
     return _steps(reduction, windows, cval, x_dtype, result)
 
 
@@ -215,7 +217,9 @@ def _steps(reduction: str, windows: Sequence[_Window], cval: Any, x_dtype: str, 
     def call(windows: Sequence[_Window], source: str, target: str) -> Call:
         pads = [padding("correlate", window.size, window.origin) for window in windows]
         outside = _as_sample(cval, reduction, source, target) if is_padded else 0
-        placed = options("correlate", [w.axis for w in windows], pads, [w.mode for w in windows], outside, target)
+        placed = options(
+            "correlate", [w.axis for w in windows], pads, [w.mode for w in windows], outside, target
+        )
         ones = [np.ones(window.size, bool) for window in windows] or [np.ones((), bool)]
         return Call(placed._replace(dtype=target, reduction=reduction), from_factors(ones))
 
@@ -223,7 +227,9 @@ def _steps(reduction: str, windows: Sequence[_Window], cval: Any, x_dtype: str, 
     if not (windows and dtypes.is_integer(result)):
         return (whole,)
     least, most = dtypes.limits(result)
-    if dtypes.is_integer(x_dtype) and all(least <= v <= most for v in (*dtypes.limits(x_dtype), whole.options.cval)):
+    if dtypes.is_integer(x_dtype) and all(
+        least <= v <= most for v in (*dtypes.limits(x_dtype), whole.options.cval)
+    ):
         return (whole,)
     stored = "uint8" if result == "bool" else result
     calls = [call([window], stored if index else x_dtype, stored) for index, window in enumerate(windows)]
