@@ -27,7 +27,7 @@ def drawn_window(rng, shape, sizes):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_drawn_extrema(place, rng, dtype):
-    shapes = [(3000,), (70, 333), (1, 5), (30, 70, 3), (9, 20, 40), (3, 4, 5, 6)]
+    shapes = [(3000,), (70, 333), (1, 5), (30, 70, 3), (9, 20, 40), (3, 4, 5, 6), (400, 2)]
     for index in rng.permutation(len(shapes))[: None if place.name != "twin" else 1]:
         size, keywords = drawn_window(rng, shapes[index], [1, 1, 2, 3, 6, 16, 19, 70])
         x = samples(rng, shapes[index], dtype)
@@ -44,7 +44,9 @@ def test_extreme_windows(place, rng, shape, size):
     np.testing.assert_array_equal(actual, scipy.ndimage.minimum_filter(x, size), strict=True)
 
 
-@pytest.mark.parametrize("bid", ["box.128.8.reread", "box.128.16.kept", "box.strips.128.16", "box.strips.256.8"])
+@pytest.mark.parametrize(
+    "bid", ["box.128.8.reread", "box.128.16.kept", "box.strips.128.16", "box.strips.256.8"]
+)
 @pytest.mark.parametrize(
     ("shape", "sizes"),
     [((2, 150, 700), [(1, 32, 48), (1, 47, 97), (1, 50, 65)]), ((90, 150, 2), [(33, 49, 1)])],

@@ -64,7 +64,9 @@ STAGE_CASES = {
     ),
     "box-plane": StageCase("box.128.8.reread", formulas.sauvola, (90, 263)),
     "box-line": StageCase("box.128.8", partial(_means, size=37), (5000,), 2),
-    "box-colour": StageCase("box.256.8.reread", partial(_means, size=(19, 17, 1)), (50, 100, 3), 2, "float64"),
+    "box-colour": StageCase(
+        "box.256.8.reread", partial(_means, size=(19, 17, 1)), (50, 100, 3), 2, "float64"
+    ),
     "box-columns": StageCase("box.64.8", partial(_means, size=(43, 1)), (130, 150), 2),
     "box-kept": StageCase("box.128.16.kept", partial(_spread, size=(37, 21)), (90, 263)),
     "box-strips": StageCase("box.strips.128.8", partial(_means, size=(43, 75)), (70, 400), 2),

@@ -1,7 +1,7 @@
 """An extremum along one axis, over a window longer than a device's kernels hold.
 
 The first pass takes a short window. Each further one is element-wise, and joins a few windows of the last,
-which may overlap. It takes two buffers of the padded array's size, so the planner asks it last.
+which may overlap. It takes two buffers of the padded array's size.
 """
 
 from collections.abc import Iterator

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from math import inf
 
 from faltung._core import (
     axis_by_axis,
@@ -18,6 +19,8 @@ from faltung._core.problem import AnyProblem, Problem, Upsampling, WeightGradien
 _COMPOSITES = (axis_by_axis.bids, box_as_stage.bids, pool_after.bids)
 _UPSAMPLING_COMPOSITES = (axis_by_axis.bids, by_phase.bids, pool_after.bids)
 _WORTH_A_BOX_SECONDS = 3e-4
+# A method whose buffers grow with the array has to be so many times as quick as any other.
+_WORTH_THE_MEMORY = 2
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,8 @@ def _extremum_bids(device: Device, problem: Problem) -> list[Bid]:
         return []
     arguments = problem, device, partial(solve, device)
     found = [*box_as_stage.bids(*arguments), *axis_by_axis.bids(*arguments)]
-    return found or list(long_extremum.bids(*arguments))
+    best = min((bid.seconds for bid in found), default=inf)
+    return found + [bid for bid in long_extremum.bids(*arguments) if bid.seconds * _WORTH_THE_MEMORY < best]
 
 
 @lru_cache(maxsize=1024)

@@ -35,8 +35,10 @@ _TASKS_PER_WORKER, _WINDOWS_PER_TASK = 8, 12
 # Ctrl-C is heard between tasks.
 _MOST_TASK_BYTES = 64 << 20
 _MODELLED_WORKERS = 2
-# Nanoseconds on two cores: for a vector that is read or written, and for a loop over a row.
-_VECTOR, _LOOP = 0.13, 3.0
+# A shorter row may cost more than gathering one along another axis.
+_SHORT_ROW = 32
+# Nanoseconds on two cores: for a vector that is read or written, for a loop over a row, and for its margins.
+_VECTOR, _LOOP, _MARGINS = 0.11, 3.0, 25.0
 
 
 class _Table(NamedTuple, Generic[T]):
@@ -105,7 +107,7 @@ class _Layout:
         accesses, loops = accesses_across(self._across.taps, self._size)
         vectors = positions * self._size / jit.host().vector_bytes
         down = (self._down.taps > 1) * (10 * vectors * _VECTOR + 2 * _LOOP)
-        taking = frame.loading(positions) + self._sources * down
+        taking = frame.loading(positions) + _MARGINS * bool(self._across.overhang) + self._sources * down
         across = self._sources * (accesses * vectors * _VECTOR + loops * _LOOP)
         each = (height + self._down.taps - 1) * taking + height * (across + frame.storing(self.width))
         return frame.seconds(self._bands * -(-self._down.outputs // height), each)
@@ -148,12 +150,22 @@ def _evened(length: int, most: int) -> int:
 
 
 def bids(frame: Frame) -> Iterator[Bid]:
-    stage = frame.stage
-    *outer, across = range(len(stage.axes))
-    filtered = [axis for axis in outer if stage.axes[axis].taps > 1]
-    if not stage.is_boxes or len(filtered) > 1:
+    axes = frame.stage.axes
+    if not frame.stage.is_boxes:
         return
-    if stage.has_additions and any(stage.axes[axis].taps > _MOST_ROWS for axis in filtered):
+    yield from _bids_along(frame, len(axes) - 1)
+    longest = max(range(len(axes)), key=lambda axis: axes[axis].outputs)
+    if frame.channels == 1 and axes[-1].outputs < min(_SHORT_ROW, axes[longest].outputs):
+        yield from _bids_along(frame, longest)
+
+
+def _bids_along(frame: Frame, across: int) -> Iterator[Bid]:
+    """With rows along that axis."""
+    stage = frame.stage
+    outer = [axis for axis in range(len(stage.axes)) if axis != across]
+    filtered = [axis for axis in outer if stage.axes[axis].taps > 1]
+    is_too_high = stage.has_additions and any(stage.axes[axis].taps > _MOST_ROWS for axis in filtered)
+    if len(filtered) > 1 or is_too_high:
         return
     layout = _Layout(
         frame._replace(stage=stage.along([*(a for a in outer if a not in filtered), *filtered, across]))

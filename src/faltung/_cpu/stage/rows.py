@@ -96,7 +96,15 @@ class Rows:
         begin = (-self._start).max(0).min(positions)
         end = (across.length - self._start).max(begin).min(positions)
         self._begin, self._end, self._count = begin * channels, end * channels, positions * channels
-        for number in code.range(0, positions - (end - begin)):
+        # Whether each margin is empty, or whole vectors of the samples beside it, backwards.
+        self._skipped = (across.boundary == BOUNDARIES.index("mirror")).to("int64")
+        self._is_reflected = (channels == 1) & (
+            (self._skipped == 1) | (across.boundary == BOUNDARIES.index("reflect"))
+        )
+        for margin in begin, positions - end:
+            is_long = margin >= code.lanes(self._formula.acc_dtype)
+            self._is_reflected &= (margin == 0) | (is_long & (margin + self._skipped <= end - begin))
+        for number in code.range(0, self._is_reflected.select(0, positions - (end - begin))):
             position = number + (number < begin).select(0, end - begin)
             index = sample_index(across, self._start + position)  # type: ignore[arg-type]
             for channel in code.range(0, channels):
@@ -109,24 +117,27 @@ class Rows:
         indices = [sample_index(axis, result - axis.left) for axis, result in pairs]  # type: ignore[arg-type]
         is_outside = reduce(lambda a, b: a | b, (index < 0 for index in indices))
         rows = {name: self._row(number, indices) for number, name in enumerate(formula.inputs)}
-        # The left margin, what lies inside, and the right margin.
-        for part in code.range(0, 3):
-            low = (part == 0).select(0, (part == 1).select(self._begin, self._end))
-            count = (part == 0).select(self._begin, (part == 1).select(self._end, self._count)) - low
-            places = (part == 1).select(0, self._places + low * WORD)
+        # What lies inside, the left margin, and the right margin.
+        for part in code.range(0, self._is_reflected.select(1, 3)):
+            low = (part == 0).select(self._begin, (part == 1).select(0, self._end))
+            count = (part == 0).select(self._end, (part == 1).select(self._begin, self._count)) - low
+            places = (part == 0).select(0, self._places + low * WORD)
             outputs = [Row(target + low * self._size, code.constant(self._size)) for target in targets]
-            is_cval = is_outside | ((part != 1) & (self.axes[-1].boundary == BOUNDARIES.index("constant")))
+            is_cval = is_outside | ((part != 0) & (self.axes[-1].boundary == BOUNDARIES.index("constant")))
             for fills in code.branches(is_cval):
                 if fills:
                     self._fill(outputs, count)
                     continue
-                skipped = (part == 1).select(self._start * self.params.channels + low, 0)
+                skipped = (part == 0).select(self._start * self.params.channels + low, 0)
                 inputs = {
                     name: row._replace(first=row.first + skipped * row.step) for name, row in rows.items()
                 }
                 evaluate_row(
                     [each.samples for each in formula.sources], inputs, self._numbers, outputs, count, places
                 )
+        with code.when(self._is_reflected):
+            for target in targets:
+                self._reflect(target)
 
     def store(self, first: Sequence[Value], results: Value, sums: Sequence[Value]) -> None:
         """So many results from `first` on, from each sum's row."""
@@ -147,6 +158,17 @@ class Rows:
         return Row(
             reduce(add, offsets, (self._words + array * WORD).load()), steps[-1], steps[-2] * _ROWS_AHEAD
         )
+
+    def _reflect(self, row: Value) -> None:
+        code, dtype = self._code, self._formula.acc_dtype
+        lanes = code.lanes(dtype)
+        for first, count, edge in (
+            (0, self._begin, 2 * self._begin + self._skipped),
+            (self._end, self._count - self._end, 2 * self._end - self._skipped),
+        ):
+            for start in code.covering(count, lanes):
+                samples = (row + (edge - (start + first) - lanes) * self._size).load(dtype, lanes)
+                (row + (start + first) * self._size).store(samples.shuffled(reversed(range(lanes))))
 
     def _fill(self, rows: Sequence[Row], count: Value) -> None:
         code, dtype = self._code, self._formula.acc_dtype

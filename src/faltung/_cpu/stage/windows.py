@@ -18,7 +18,7 @@ from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu.builder import CACHE_LINE, Value
 
 # Each source's lines of scratch, before its ring.
-LINES = _PARTIAL, _BASE, _COLUMNS, _SUMS = range(4)
+LINES = _PARTIAL, _BASE, _SUMS = range(3)
 
 _RADIX = 4
 # So many terms along a row go as a suffix and a prefix. Fewer are quicker in one go, and more a long chain.
@@ -56,11 +56,12 @@ def take_row(
     lines = _Lines(dtype, reduction, first, pitch, size)
     code, sums, is_due = first.code, first.code.variable(lines.ring(slot)), taken >= rows - 1
     with code.when(rows > 1):
+        # The columns' sums take the place of the suffix that they use up, which is in the cache by then.
+        sums.value = lines.ring((slot + 1 < rows).select(slot + 1, 0))
         with code.when(taken >= slot):  # no window takes a prefix of the block that a tile starts within
-            lines.add_to_prefix(slot, rows, is_due)
+            lines.add_to_prefix(slot, sums.value, is_due & (slot < rows - 1))
         with code.when(slot == rows - 1):
             lines.make_suffixes(rows, (rows - 1).min(taken + 1))
-        sums.value = lines.at(_COLUMNS)
     with code.when((columns > 1) & is_due):
         lines.sum_across(sums.value, columns, step)
         sums.value = lines.at(_SUMS)
@@ -80,23 +81,24 @@ class _Lines:
     def ring(self, slot: Value) -> Value:
         return self.at(slot + len(LINES))
 
-    def add_to_prefix(self, slot: Value, rows: Value, is_due: Value) -> None:
-        """That is `base`, of the whole runs, and `partial`. With the old block's suffix, it is a window."""
+    def add_to_prefix(self, slot: Value, columns: Value, has_suffix: Value) -> None:
+        """That is `base`, of the whole runs, and `partial`. It joins any suffix that `columns` holds."""
         code, partial, base, row = self._code, self.at(_PARTIAL), self.at(_BASE), self.ring(slot)
         with code.when((slot % _RUN == 0) & (slot > 0)):
             for is_first in code.branches(slot == _RUN):
                 self._put(base, [partial] if is_first else [base, partial], self._size)
-        others = code.variable(base), code.variable(self.ring(slot + 1))
-        has_base, has_suffix = slot >= _RUN, is_due & (slot < rows - 1)
-        others[0].value = has_base.select(base, others[1].value)
-        count = has_base.to("int64") + has_suffix.to("int64")
+        has_base = slot >= _RUN
+        others, count = (
+            (has_base.select(base, columns), columns),
+            has_base.to("int64") + has_suffix.to("int64"),
+        )
         for starts in code.branches(slot % _RUN == 0):
             for used in self._cases(count, range(3)):
                 for offset in code.range(0, self._size, CACHE_LINE):
                     total = self._total([row] if starts else [partial, row], offset)
                     (partial + offset).store(total)
-                    terms = [total, *(self._load(each.value + offset) for each in others[:used])]
-                    (self.at(_COLUMNS) + offset).store(self._joined(terms))
+                    terms = [total, *(self._load(each + offset) for each in others[:used])]
+                    (columns + offset).store(self._joined(terms))
 
     def make_suffixes(self, rows: Value, count: Value) -> None:
         """Of the last `count` rows of the ring, in place. The sums within a run stay in registers."""

@@ -37,7 +37,7 @@ result : array
 
 Notes
 -----
-The time does not depend on the window's size. Unlike in SciPy, a NaN in the window always gives NaN, 64-bit
+The time hardly depends on the window's size. Unlike in SciPy, a NaN in the window always gives NaN, 64-bit
 integers are exact, and float16 is taken.
 """
 )

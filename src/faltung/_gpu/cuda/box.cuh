@@ -16,7 +16,8 @@ struct alignas(16) Shared {
   Accumulator lines[source_count][sums_across ? run * pitch : 1];
   Accumulator totals[source_count][sums_across ? threads_per_tile : 1];
   // For each column, the totals of the last few whole runs, and then any samples that are kept.
-  Accumulator rings[source_count][Config::ring_runs + Config::kept_runs * run][sums_down ? threads_per_tile : 1];
+  Accumulator rings[source_count][Config::ring_runs + Config::kept_runs * run]
+                   [sums_down ? threads_per_tile : 1];
 };
 
 // What a thread holds of its column's windows. A run that enters ends one whole run, and begins the next with
@@ -41,7 +42,8 @@ class Windows {
     oldest = following(oldest, runs - 1);
   }
 
-  // Keeps the entering samples in the places of those that leave. The rest stay a step longer than the others.
+  // Keeps the entering samples in the places of those that leave. The rest stay a step longer than the
+  // others.
   DEVICE void exchange(Runs& leaving, const Runs& entering) {
     for_runs([&](int n, int i) {
       Accumulator& place = ring(n, Config::ring_runs + (i < ending ? early : late) * run + i);
@@ -107,7 +109,8 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   int row = keeps_samples ? -round_up(taps, run) : -round_up(taps / run, 2) * run;
   const auto fetch = [&] {
     const bool only_enter = keeps_samples || row < 0;
-    return column.fetch<fetched_runs>(problem, arrays, only_enter ? row + taps : row, only_enter ? run : taps);
+    return column.fetch<fetched_runs>(problem, arrays, only_enter ? row + taps : row,
+                                      only_enter ? run : taps);
   };
   Fetched fetched = fetch();
 #pragma unroll 1

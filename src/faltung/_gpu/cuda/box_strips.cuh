@@ -119,6 +119,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
     const Results results = {problem, arrays, origin, 0, first + done};
     Elements<run> elements = results.operands();
     ring.advance(sums, done + width > 0);
-    if (threadIdx.x < width && is_inside(done + int(threadIdx.x), columns)) results.store(sums, elements, gains);
+    if (threadIdx.x < width && is_inside(done + int(threadIdx.x), columns))
+      results.store(sums, elements, gains);
   }
 }

@@ -1,5 +1,5 @@
-// What the kernels for box sums and extrema share. They cost the same at any width, and nothing is subtracted,
-// so a NaN or an outlier stays in its windows.
+// What the kernels for box sums and extrema share. They cost the same at any width, and nothing is
+// subtracted, so a NaN or an outlier stays in its windows.
 //
 // The windows of a run of results share their middle, which is made of whole runs whose totals are known:
 //
@@ -85,7 +85,8 @@ struct Fetched {
     for (int i = 0; i < run; ++i) {
       const auto sources = elements.sources(which * run + i, arrays, are_cval >> (which * run + i) & 1);
 #pragma unroll
-      for (int n = 0; n < source_count; ++n) samples[n][i] = sources.at[n] * (is_added(n) ? gains.per_unit : 1);
+      for (int n = 0; n < source_count; ++n)
+        samples[n][i] = sources.at[n] * (is_added(n) ? gains.per_unit : 1);
     }
   }
 };

@@ -8,8 +8,8 @@
 // covers the patch's whole width, so the threads at its right end sit out the rest.
 //
 // The host has scaled the weights so that no sum can overflow, and says where zeros lie. So nothing needs
-// repair. Extrema go the same way, without weights. Over a low volume they may march along the depth instead, so
-// that each plane is loaded once.
+// repair. Extrema go the same way, without weights. Over a low volume they may march along the depth instead,
+// so that each plane is loaded once.
 
 #include "reduction.cuh"
 #include "stencil.cuh"
@@ -81,7 +81,8 @@ DEVICE void stage_layers(const Problem& problem, const Arrays& arrays, const Tap
     Accumulator layers[batch][greatest(layer_count, 1)][chunk];
 #pragma unroll
     for (int n = 0; n < batch * chunk * layer_count; ++n)
-      layers[n / chunk % batch][n / chunk / batch][n % chunk] = neutral(Config::layer_source(n / chunk / batch));
+      layers[n / chunk % batch][n / chunk / batch][n % chunk] =
+          neutral(Config::layer_source(n / chunk / batch));
 #pragma unroll 1
     for (int tap = 0; tap < depth_taps; ++tap) {
       Position plane = corner;
@@ -161,7 +162,8 @@ DEVICE void compare(int source, Sums& extrema, const Accumulator* corner) {
 #pragma unroll
       for (int own = 0; own < rows_per_thread; ++own) {
         Accumulator& extremum = extrema.at[own][column];
-        if (own <= row && row < own + Down::taps) extremum = own == row ? across : combine(source, extremum, across);
+        if (own <= row && row < own + Down::taps)
+          extremum = own == row ? across : combine(source, extremum, across);
       }
     }
   }
@@ -175,9 +177,9 @@ DEVICE Sums sweep(const Taps& taps) {
   const int corner = (own_row() + Config::sweep_row(n)) * pitch + own_column<true>() + shift / chunk * chunk;
   Sums sums = {};
   if constexpr (is_added(Config::sweep_source(n))) {
-  accumulate<Down, Across, pitch, bool(Config::sweep_has_zeros(n)), Config::sweep_zero_row(n),
-             Config::sweep_zero_column(n)>(sums, buffer(Config::sweep_buffer(n)) + corner,
-                                           taps.weights + Config::sweep_weights(n));
+    accumulate<Down, Across, pitch, bool(Config::sweep_has_zeros(n)), Config::sweep_zero_row(n),
+               Config::sweep_zero_column(n)>(sums, buffer(Config::sweep_buffer(n)) + corner,
+                                             taps.weights + Config::sweep_weights(n));
   } else {
     compare<Down, Across>(Config::sweep_source(n), sums, buffer(Config::sweep_buffer(n)) + corner);
   }
@@ -260,7 +262,8 @@ DEVICE void store(const Sums (&sums)[greatest(sum_count, 1)], const Problem& pro
       Accumulator own[greatest(sum_count, 1)];
 #pragma unroll
       for (int each = 0; each < sum_count; ++each)
-        own[each] = sums[each].at[first + n / chunk][n % chunk] * (is_added(Config::sweep_source(each)) ? taps.gains[each] : 1);
+        own[each] = sums[each].at[first + n / chunk][n % chunk] *
+                    (is_added(Config::sweep_source(each)) ? taps.gains[each] : 1);
       elements[n / chunk].finish(n % chunk, arrays, own);
     }
     for_places(first, [&](int b, int i, const Position& at) {
@@ -282,7 +285,8 @@ DEVICE void join_planes(int source, Sums& extrema, Sums (&earlier)[count]) {
     const Accumulator own = extrema.at[row][i];
     extrema.at[row][i] = combine(source, earlier[count - 1].at[row][i], own);
 #pragma unroll
-    for (int d = count - 1; d > 0; --d) earlier[d].at[row][i] = combine(source, earlier[d - 1].at[row][i], own);
+    for (int d = count - 1; d > 0; --d)
+      earlier[d].at[row][i] = combine(source, earlier[d - 1].at[row][i], own);
     earlier[0].at[row][i] = own;
   });
 }
@@ -292,8 +296,9 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
           const __grid_constant__ Arrays arrays, const __grid_constant__ Taps taps) {
   constexpr int halo = Config::marched_taps - 1;
   const Position origin = tiling.origin(blockIdx.x);
-  const int planes =
-      halo ? results_from(problem, depth_axis, origin.along[depth_axis], tiling.axes[depth_axis].advance.value) : 1;
+  const int planes = halo ? results_from(problem, depth_axis, origin.along[depth_axis],
+                                         tiling.axes[depth_axis].advance.value)
+                          : 1;
   Sums earlier[greatest(sum_count, 1)][greatest(halo, 1)] = {};
 #pragma unroll 1
   for (int plane = 0; plane < planes + halo; ++plane) {
@@ -308,8 +313,10 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
       if constexpr (!Config::stores_aligned) interleave(sums);
     }
 #pragma unroll
-    for (int n = 0; n < sum_count * (halo > 0); ++n) join_planes(Config::sweep_source(n), sums[n], earlier[n]);
+    for (int n = 0; n < sum_count * (halo > 0); ++n)
+      join_planes(Config::sweep_source(n), sums[n], earlier[n]);
     at.along[depth_axis] -= halo;
-    if (plane >= halo && own_column<Config::stores_aligned>() < tile_columns) store(sums, problem, arrays, taps, at);
+    if (plane >= halo && own_column<Config::stores_aligned>() < tile_columns)
+      store(sums, problem, arrays, taps, at);
   }
 }
