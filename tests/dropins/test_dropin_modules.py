@@ -15,7 +15,7 @@ import faltung
 from faltung import ndimage, signal
 from faltung._front import entry
 
-MODULES = [(signal, scipy.signal, 12), (ndimage, scipy.ndimage, 13), (faltung.numpy, np, 2)]
+MODULES = [(signal, scipy.signal, 12), (ndimage, scipy.ndimage, 17), (faltung.numpy, np, 2)]
 X = np.arange(12.0).reshape(3, 4)
 
 

@@ -69,7 +69,7 @@ STAGE_CASES = {
     ),
     "box-columns": StageCase("box.64.8", partial(_means, size=(43, 1)), (130, 150), 2),
     "box-kept": StageCase("box.128.16.kept", partial(_spread, size=(37, 21)), (90, 263)),
-    "box-strips": StageCase("box.strips.128.8", partial(_means, size=(43, 75)), (70, 400), 2),
+    "box_strips-wide": StageCase("box.strips.128.8", partial(_means, size=(43, 75)), (70, 400), 2),
     "stage-marching": StageCase("stage.32x4.2.marching", partial(_spread, size=3), (12, 40, 264)),
     "merged-direct": StageCase(None, partial(_folded, method="direct", taps=(5, 4)), (130, 150), 2),
     "merged-fft": StageCase(

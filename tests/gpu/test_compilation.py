@@ -17,7 +17,7 @@ ON_HOPPER = [
     *("volume-ragged", "volume-planes-apart", "factors", "factors-volume"),
     *("up-line", "up-plane"),
     *("stage-dense", "stage-ragged", "box-plane", "merged-fft:tile"),
-    *("box-kept", "box-strips", "stage-marching"),
+    *("box-kept", "box_strips-wide", "stage-marching"),
     *("fft-plane:tile,spectrum,direct", "fft-plane-large:tile,levels,probe"),
     *(
         "fft-planes:planes,masks,settle,sparse",
