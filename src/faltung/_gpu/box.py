@@ -196,9 +196,7 @@ class _Strips(_Runs):
     def __init__(self, formula: Formula, run: int, threads: int, middles: "_Middles | None") -> None:
         frame = formula.frame
         self.middles = middles
-        super().__init__(
-            self.middles.formula if self.middles else formula, run, threads, 1 + bool(self.middles)
-        )
+        super().__init__(middles.formula if middles else formula, run, threads, 1 + bool(middles))
         self._traffic = formula.traffic
         self.width = threads // self.unit * self.unit
         self.lag = round_up((frame.columns.taps - 1) * frame.channels, 2 * self.unit)
@@ -298,7 +296,7 @@ class _Middles(_Runs):
 
 
 def _coarse(count: int) -> int:
-    """Rounded up to 2 or 3 times a power of two, so that a few kernels serve every size."""
+    """Rounded up to 3 or 4 times a power of two, so that a few kernels serve every size."""
     return round_up(count, max(1 << (count - 1).bit_length() >> 2, cost.WARP))
 
 
