@@ -16,6 +16,7 @@ GROUPS = (
     "jobs",
     "signals",
     "realtime",
+    "windows",
     "neighbours",
     "dropins",
     "frameworks",
