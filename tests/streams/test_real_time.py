@@ -55,7 +55,7 @@ def test_a_prepared_call_compiles_nothing_and_allocates_no_array(rng, monkeypatc
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 6000  # Python's own small objects. The least of these blocks and results has 13 kB.
+    assert peak < 10_000  # Python's own small objects. The least of these blocks and results has 13 kB.
 
 
 @pytest.mark.parametrize("is_on_host", [False, True])

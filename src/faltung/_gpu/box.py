@@ -36,6 +36,8 @@ _MIDDLE_SHARED_BYTES, _LONGEST_STRIP = 96 << 10, 1 << 20
 _BASE_REGISTERS, _MOST_RUN_REGISTERS = 32, 32
 # On an H200: instructions for each one counted here, and the share of a lone block's time at barriers.
 _OVERHEAD, _IDLE = 1.35, 0.2
+# On an H100: for each column of the ring to a thread, whose shared memory keeps other threads out.
+_RING_COST = 0.1
 
 
 class _Element(NamedTuple):
@@ -231,7 +233,8 @@ class _Strips(_Runs):
         # The strip that a row leaves runs at about the same time as the one that it enters.
         traffic = self._traffic + self.sums_down * formula.size * _element(formula, card).loaded / 2
         loads = steps * (self.fetched * run + self.sums_down)
-        return self.modelled(card, tiles, steps, loads, self.shared_across() + run, run * columns, traffic)
+        seconds = self.modelled(card, tiles, steps, loads, self.shared_across() + run, run * columns, traffic)
+        return seconds * (1 + _RING_COST * self.lag / self.threads)
 
     def _bind(self, tiling: Tiling, card: Card, values: Values) -> Program:
         second = self.program("box_strips", {"ring_columns": self.ring_columns}, tiling, card, values)

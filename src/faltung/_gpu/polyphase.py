@@ -28,7 +28,8 @@ _THREADS = (256, 224, 192, 160, 128, 64)
 # The share of a multiprocessor's shared memory that its blocks fill with tiles. The rest is the L1 cache.
 _SHARED_SHARE = 0.6
 # One wave of blocks loads the weights least often, but is only even if each march can be cut into so many.
-_PARTS_FOR_ONE_WAVE, _WAVES_OTHERWISE = 8, 4
+# With few weights, shorter marches are quicker: they stay close together in memory.
+_PARTS_FOR_ONE_WAVE, _WAVES_OTHERWISE, _FEW_WEIGHT_REGISTERS = 8, 4, 32
 _REGISTERS_BESIDE_WEIGHTS, _LEAST_REGISTERS = 32, 64
 _LEAST_STEPS = 4  # a block of fewer would spend most of its time on its weights
 
@@ -191,7 +192,8 @@ class _Block:
 
     def _steps_per_block(self, marches: int, resident: int) -> int:
         wave = resident * self._card.limits.multiprocessors
-        if (parts := wave // marches) < _PARTS_FOR_ONE_WAVE:
+        parts = wave // marches
+        if parts < _PARTS_FOR_ONE_WAVE or self._weight_registers <= _FEW_WEIGHT_REGISTERS:
             parts = -(-_WAVES_OTHERWISE * wave // marches)
         return max(-(-self._steps // parts), min(self._steps, _LEAST_STEPS))
 

@@ -16,7 +16,7 @@ GROUPS = (
     "jobs",
     "signals",
     "realtime",
-    "windows",
+    "wide",
     "neighbours",
     "dropins",
     "frameworks",

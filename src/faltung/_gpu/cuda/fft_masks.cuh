@@ -44,12 +44,12 @@ DEVICE uint32 ballots(int count, Test test) {
 // those words, by kind.
 template <bool is_one_run>
 DEVICE void classify(uint32 (&bits)[kinds], const Span& span, const Input* row, int column, uint32 existing) {
-  constexpr int in_flight = is_one_run ? 16 : 8;
+  constexpr int in_flight = is_one_run ? least<int>(128 / sizeof(Accumulator), warp_size) : 8;
   const int lane = threadIdx.x % warp_size;
   const Real least_loud = span.census.tally.loud;
 #pragma unroll 1
   for (int base = 0; base < warp_size; base += in_flight) {
-    if (!(existing >> base & (1 << in_flight) - 1)) continue;
+    if (!(existing >> base & ~0u >> 32 - in_flight)) continue;
     Accumulator samples[in_flight];
 #pragma unroll
     for (int i = 0; i < in_flight; ++i) {

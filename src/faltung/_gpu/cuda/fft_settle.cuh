@@ -59,6 +59,15 @@ DEVICE void write_verdicts(const Dilation& windows, const Verdict& verdict, Poin
   const uint32 writers = __ballot_sync(full_warp_mask, written != 0);
   const Index row_offset = offset_of<&Axis::out_step>(problem, span.result(windows.plane, windows.row, 0));
   const int index = index_of(windows.plane, windows.row, windows.column);
+  const bool is_in_line =
+      patch_rows * side_stride(2) == 1 && windows.column == from_lane(windows.column, 0) + 32 * lane;
+  if (!__any_sync(full_warp_mask, !is_in_line || verdict.zeros != ~0u)) {  // a long silence
+    Output* first = out + row_offset + (windows.column - 31 * lane) * out_column_step(problem);
+#pragma unroll 8
+    for (int word = 0; word < warp_size; ++word)
+      put(problem, first + 32 * word * out_column_step(problem), epilogue(Accumulator{}));
+    return;
+  }
 #pragma unroll 1
   for (int base = 0; base < warp_size; base += in_flight) {
     if (!(writers >> base & (1 << in_flight) - 1)) continue;

@@ -117,7 +117,7 @@ class Span {
     return start(2) + column >= 0 && start(2) + column + 32 <= axis(2).length;
   }
   DEVICE Accumulator sample_inside(const Input* row, int column) const {
-    return loaded(problem, row[(start(2) + column) * x_column_step(problem)]);
+    return loaded(problem, opaque(row)[(start(2) + column) * x_column_step(problem)]);
   }
 
   // The results that are kept, in the word that starts at this column.

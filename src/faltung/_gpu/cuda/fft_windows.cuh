@@ -24,11 +24,36 @@ struct Sum {
 
 using Sums = Sum[patch_rows];
 
-// Along a line, a word of samples and the 64 weights that can meet them wait here, where one load serves
-// several products.
+// Along a line: a word of samples, and the 64 weights that can meet them in a word of results.
 struct alignas(16) Meeting {
   Accumulator samples[warp_size];
   Weight weights[2 * warp_size];
+
+  struct Products {
+    Accumulator sum;
+    Real magnitude;
+  };
+
+  // Those of this lane's result. Shared memory is the limit, so four lanes share their four results, and each
+  // takes a quarter of the samples: then a load serves four products.
+  DEVICE Products products(int lane) const {
+    const int first_sample = lane % 4 * 8, first_weight = warp_size + first_sample - lane / 4 * 4 - 4;
+    Products own[4] = {};
+#pragma unroll
+    for (int n = 0; n < 8 * 4; ++n) {
+      const int i = n / 4, result = n % 4, tap = 4 + i - result;
+      const Accumulator sample = packed<4>(samples + first_sample + i / 4 * 4).at[i % 4];
+      const Weight weight = packed<4>(weights + first_weight + tap / 4 * 4).at[tap % 4];
+      own[result].sum = multiply_add(weight, sample, own[result].sum);
+      own[result].magnitude += size_of(weight) * size_of(sample);
+    }
+    const auto joined = [&](Products lower, Products upper, int distance) {
+      const Products kept = lane & distance ? upper : lower, given = lane & distance ? lower : upper;
+      return Products{kept.sum + exchange(given.sum, distance),
+                      kept.magnitude + exchange(given.magnitude, distance)};
+    };
+    return joined(joined(own[0], own[2], 2), joined(own[1], own[3], 2), 1);
+  }
 };
 
 using Shared = Meeting[threads_per_tile / warp_size];
@@ -139,25 +164,15 @@ class Windows {
     shared.samples[lane] = own;
     shared.weights[lane] = word.before, shared.weights[warp_size + lane] = word.after;
     __syncwarp();
-    const Weight* weights = shared.weights + warp_size - lane;
     // A short sum needs no wider type, unless it is not finite.
     if (__popc(picked) > few_samples && !__any_sync(full_warp_mask, size_of(own) >= excusing)) {
-      constexpr int together = 16 / sizeof(Accumulator);
-      Accumulator products[2] = {};
-      Real terms[2] = {};
-#pragma unroll
-      for (int i = 0; i < warp_size; ++i) {
-        const Accumulator sample =
-            packed<together>(shared.samples + i / together * together).at[i % together];
-        products[i % 2] = multiply_add(weights[i], sample, products[i % 2]);
-        terms[i % 2] += size_of(weights[i]) * size_of(sample);
-      }
-      const Accumulator both = products[0] + products[1];
-      if (!__any_sync(full_warp_mask, !is_finite(both))) {
-        if (is_open) sum = {sum.value + convert<Wide>(both), sum.margin - (terms[0] + terms[1])};
+      const auto [value, magnitude] = shared.products(lane);
+      if (!__any_sync(full_warp_mask, !is_finite(value))) {
+        if (is_open) sum = {sum.value + convert<Wide>(value), sum.margin - magnitude};
         return warp_size;
       }
     }
+    const Weight* weights = shared.weights + warp_size - lane;
     for (uint32 rest = picked; rest; rest &= rest - 1)
       sum.add(is_open ? weights[__ffs(rest) - 1] : Weight{}, shared.samples[__ffs(rest) - 1], excusing);
     return __popc(picked);

@@ -43,7 +43,8 @@ def _kernels(transform: Transform) -> list[Kernel]:
     if transform.has_census:
         weight = dtypes.ITEMSIZE[dtypes.real_of(problem.acc_dtype)] << dtypes.is_complex(problem.weight_dtype)
         meetings = _THREADS * (dtypes.ITEMSIZE[problem.acc_dtype] + 2 * weight)
-        sparse = kernel("fft_sparse", 3 if transform.frame.rows.taps == 1 else 2, meetings)
+        is_light = transform.frame.rows.taps == 1 and problem.acc_dtype == "float32"
+        sparse = kernel("fft_sparse", 2 + is_light, meetings)
         found += kernel("fft_masks", 4), kernel("fft_settle", 3), sparse
     if transform.has_scatter:
         found.append(kernel("fft_scatter", 6))
