@@ -209,3 +209,33 @@ void call(void (*kernel)(Parameters...)) {
   }(Indices<__integer_pack(sizeof...(Parameters))...>{});
 }
 }  // namespace twin
+
+// ---- Tensor cores, of cuda/hardware.cuh ----
+
+template <bool is_bfloat>
+unsigned round_to_pair(float first, float second) {
+  const auto rounded = [](float value) -> unsigned {
+    const unsigned bits = __float_as_uint(value);
+    return !is_bfloat ? float_to_half(value) : value != value ? 0x7fff : bits + 0x7fff + (bits >> 16 & 1) >> 16;
+  };
+  return rounded(first) | rounded(second) << 16;
+}
+
+inline unsigned subtract_pairs(unsigned a, unsigned b) {
+  return round_to_pair<false>(half_to_float(a) - half_to_float(b), half_to_float(a >> 16) - half_to_float(b >> 16));
+}
+
+template <int count>
+void load_matrices(unsigned* pairs, const unsigned short* row) {
+  const unsigned long long* rows = twin::warp_exchange(reinterpret_cast<unsigned long long>(row));
+  for (int matrix = 0; matrix < count; ++matrix) {
+    const unsigned long long address = rows[8 * matrix + twin::lane() / 4];
+    if (address % 16) twin::fail("a misaligned row of a matrix");
+    pairs[matrix] = reinterpret_cast<const unsigned*>(address)[twin::lane() % 4];
+  }
+}
+
+template <bool is_bfloat, int inner>
+void multiply_matrices(float* c, const unsigned* a, const unsigned* b) {
+  for (int k = 0; k < inner / 8; ++k) twin::multiply_matrices(c, a + 2 * k, b[k], is_bfloat);
+}

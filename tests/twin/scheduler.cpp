@@ -18,6 +18,8 @@
 #include <cstring>
 #include <vector>
 
+#include "tensor_cores.h"
+
 Dimensions threadIdx, blockIdx, blockDim, gridDim;
 
 namespace twin {
@@ -176,6 +178,8 @@ const unsigned long long* warp_exchange(unsigned long long value) {
   suspend(State::at_warp_barrier);
   return values;
 }
+
+int exchanges_so_far() { return fibers[current].exchanges; }
 
 unsigned ballot(bool vote) {
   unsigned& bits = ballots[current / warp_size][fibers[current].exchanges++ % 2];

@@ -5,6 +5,7 @@ from functools import cache
 from faltung._core.problem import Problem, Unpool, Upsampling, WeightGradient
 from faltung._core.stage import Stage
 from faltung._gpu import (
+    banded,
     box,
     direct,
     fft,
@@ -27,6 +28,7 @@ METHODS: Methods = {
         unstaged.bids,
         volume.bids,
         separable.bids,
+        banded.bids,
         Shortlisting(fft.bids, fft.shortlist),
     ],
     Upsampling: [Shortlisting(polyphase.bids, polyphase.shortlist)],

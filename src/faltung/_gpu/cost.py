@@ -22,6 +22,9 @@ _COPY_RATE, _CACHE_RATE = 0.89, 1.7
 _SUSTAINED = 0.85
 # Cycles between one warp's instructions, when nothing else hides their latency.
 _CYCLES_ALONE = 2.5
+# A multiprocessor's cycles for a product of 16x16 by 16x8 with float32 sums, by architecture. Of the others
+# only the professional cards are faster than the default, and nothing here tells those apart.
+_MATRIX_CYCLES, _SLOWEST_MATRIX_CYCLES = {80: 2.1, 90: 1.6, 100: 1.6}, 8
 
 
 class Work(NamedTuple):
@@ -36,6 +39,7 @@ class Work(NamedTuple):
     memory_traffic: float = 0  # bytes to and from DRAM, for the whole launch
     registers: int = 64
     waits: float = 1  # round trips to memory that a block sits through
+    matrix_products: float = 0  # on the tensor cores, of 16x16 by 16x8
 
 
 def resident_blocks(work: Work, limits: Limits) -> int:
@@ -57,15 +61,22 @@ def seconds(work: Work, limits: Limits) -> float:
     cycle = 1 / (limits.clock * _SUSTAINED)
     blocks_per_multiprocessor = -(-work.blocks // limits.multiprocessors)
     waves = -(-blocks_per_multiprocessor // max(resident_blocks(work, limits), 1))
+    matrix_cycles = _MATRIX_CYCLES.get(limits.architecture, _SLOWEST_MATRIX_CYCLES)
     bounds = (
         streaming(work.memory_traffic, limits),
         work.blocks * work.cache_traffic / (limits.bandwidth * _CACHE_RATE),
         blocks_per_multiprocessor * work.instructions * work.threads / (WARP * _SCHEDULERS) * cycle,
         blocks_per_multiprocessor * work.shared_traffic / 128 * cycle,
+        blocks_per_multiprocessor * work.matrix_products * matrix_cycles * cycle,
         waves * (work.waits * _MEMORY_LATENCY_SECONDS + work.instructions * _CYCLES_ALONE * cycle),
     )
     # The units work side by side, but never overlap perfectly: a soft maximum.
     return _LAUNCH_SECONDS + sum(bound**6 for bound in bounds) ** (1 / 6)
+
+
+def has_tensor_cores(dtype: str, limits: Limits) -> bool:
+    """For operands of float16 or bfloat16. Turing's GTX cards only emulate the instruction."""
+    return limits.architecture >= (80 if dtype == "bfloat16" else 75) and "GTX" not in limits.model
 
 
 def slowdown(real_dtype: str, limits: Limits) -> int:

@@ -27,6 +27,7 @@ class LaunchConfig(NamedTuple):
     waits: float
     summary: str
     extra: tuple[int, ...] = ()
+    matrix_products: float = 0  # of one tile
 
     @property
     def blocks(self) -> int:
@@ -47,6 +48,7 @@ class LaunchConfig(NamedTuple):
             cost.compulsory_traffic(self.frame.problem),
             self.registers,
             self.waits,
+            self.matrix_products * tiles_per_block,
         )
         return cost.seconds(work, card.limits)
 

@@ -111,4 +111,73 @@ DEVICE unsigned short float_to_half(float value) {
   return bits;
 }
 
+// ---- Tensor cores. A pair is two 16-bit floats in one register, the first in its low half. ----
+
+template <bool is_bfloat>
+DEVICE unsigned round_to_pair(float first, float second) {
+#if __CUDA_ARCH__ >= 800
+  unsigned pair;
+  if constexpr (is_bfloat) asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  if constexpr (!is_bfloat) asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  return pair;
+#else
+  static_assert(!is_bfloat);
+  return __byte_perm(float_to_half(first), float_to_half(second), 0x5410);
+#endif
+}
+
+// Of float16.
+DEVICE unsigned subtract_pairs(unsigned a, unsigned b) {
+  asm("sub.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+// Reads 2 or 4 matrices of 8x8 from shared memory. Lane 8m + r points to row r of matrix m, and lane 4r + c
+// receives pair c of row r of each. The whole warp must come here.
+template <int count>
+DEVICE void load_matrices(unsigned* pairs, const unsigned short* row) {
+  const unsigned address = __cvta_generic_to_shared(row);
+  if constexpr (count == 4) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+                 : "r"(address));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(pairs[0]), "=r"(pairs[1])
+                 : "r"(address));
+  }
+}
+
+// c += a b, where c is 16x8 and the inner dimension is 8 or 16. The whole warp must come here. Lane 4r + p
+// holds
+//
+//     a[2k + h]   pair 4k + p of row 8h + r
+//     b[k]        pair 4k + p of column r
+//     c[2h + i]   element 2p + i of row 8h + r
+//
+// Products are exact. They and c are cut to 25 or 26 bits of the largest, and their sum is truncated too.
+template <bool is_bfloat, int inner>
+DEVICE void multiply_matrices(float* c, const unsigned* a, const unsigned* b) {
+#define FALTUNG_MMA(shape, type, operands, ...)                                                        \
+  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, " operands \
+               ", {%0, %1, %2, %3};"                                                                   \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                        \
+               : __VA_ARGS__)
+#define FALTUNG_MMA_8(type) FALTUNG_MMA("m16n8k8", type, "{%4, %5}, {%6}", "r"(a[0]), "r"(a[1]), "r"(b[0]))
+#define FALTUNG_MMA_16(type) \
+  FALTUNG_MMA("m16n8k16", type, "{%4, %5, %6, %7}, {%8, %9}", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (inner == 8) {
+    if constexpr (is_bfloat) FALTUNG_MMA_8("bf16");
+    if constexpr (!is_bfloat) FALTUNG_MMA_8("f16");
+  } else {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (is_bfloat) FALTUNG_MMA_16("bf16");
+    if constexpr (!is_bfloat) FALTUNG_MMA_16("f16");
+#else
+    multiply_matrices<is_bfloat, 8>(c, a, b);
+    multiply_matrices<is_bfloat, 8>(c, a + 2, b + 1);
+#endif
+  }
+}
+
 #endif

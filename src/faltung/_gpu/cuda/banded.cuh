@@ -1,0 +1,213 @@
+// Dense weights on 8- and 16-bit samples, by tensor cores: a row of the kernel is a banded matrix.
+//
+//     x --stage--> patch of halves --times a band for each row of weights--> fragments --store--> out
+//
+// A warp's fragments interleave their rows, so samples that are read once serve each of them in turn. The
+// tensor cores truncate, so they add up one row of a window only, smallest part first.
+
+#include "band.cuh"
+#include "half_patch.cuh"
+#include "store_fragments.cuh"
+#include "taps.cuh"
+
+constexpr int row_taps = Config::row_taps, column_taps = Config::column_taps, taps = row_taps * column_taps;
+constexpr int blocks = (HalfPatch::columns - tile_columns) / 8 + 1;  // of 8 samples, under 8 sums
+
+using Taps = TapsArgument<taps>;
+using RowBand = Band<8, 8 * blocks>;
+
+struct Shared {
+  union {
+    HalfPatch::Buffer patch;
+    StoreBuffer store_buffer;
+  };
+  RowBand bands[planes][row_taps];
+  alignas(16) float peaks[planes][warps_across];
+};
+
+// ---- The weights ----
+
+DEVICE void clear_bands(Shared& shared) {
+  auto* vectors = reinterpret_cast<Packed<uint32, 4>*>(shared.bands);
+#pragma unroll
+  for (int first = 0; first < sizeof shared.bands / 16; first += threads_per_tile) {
+    if (first + threadIdx.x < sizeof shared.bands / 16) vectors[first + threadIdx.x] = {};
+  }
+}
+
+// float16 holds too narrow a range for all weights at once. A round puts those that it can into the bands,
+// from the largest that is left down, and calls visit(what to multiply their products by). One is usual.
+template <class Visit>
+DEVICE void for_each_round(const Problem& problem, const Weights& weights, const Position& origin, Shared& shared, Visit visit) {
+  constexpr int count = ceil_div(taps, threads_across);
+  float ceiling = infinity<float>();
+  for (bool more = true; more;) {
+    float own[count], peak = 0;
+#pragma unroll
+    for (int n = 0; n < count; ++n) {
+      const uint32 tap = opaque(thread_across()) + n * threads_across;
+      own[n] = weight_at(problem, weights, in_own_plane(origin), 0, tap / column_taps, tap % column_taps);
+      if (!is_finite(own[n])) continue;
+      if (fabs(own[n]) >= ceiling) own[n] = 0;
+      peak = fmax(peak, fabs(own[n]));
+    }
+    if constexpr (!is_bfloat) shared.peaks[own_plane()][thread_across() / warp_size] = max_lanes(peak);
+    __syncthreads();
+    if constexpr (!is_bfloat) {
+#pragma unroll
+      for (int warp = 0; warp < warps_across; ++warp) peak = fmax(peak, shared.peaks[own_plane()][warp]);
+    }
+    const Scale scale(peak);
+    ceiling = is_bfloat ? 0 : scale.floor();
+    more = false;
+#pragma unroll
+    for (int n = 0; n < count; ++n) {
+      const uint32 tap = opaque(thread_across()) + n * threads_across;
+      if (tap >= taps) break;
+      const bool waits = own[n] != 0 && fabs(own[n]) < ceiling;
+      more |= waits;
+      shared.bands[own_plane()][tap / column_taps].put<true>(Config::lead + tap % column_taps * channels,
+                                                             waits ? 0 : own[n] * (is_bfloat ? 1 : scale.factor()));
+    }
+    await_copies();
+    more = __syncthreads_or(more) && !is_bfloat;
+    visit(is_bfloat ? 1 : scale.inverse() * sample_unit);
+  }
+}
+
+// ---- The products ----
+
+// Adds `factor` times the sums of `count` strips, from the warp's `first` on. Pairs of samples and of weights
+// go through a function each.
+template <int count, int used_parts, class OfSamples, class OfWeights>
+DEVICE void accumulate(Strip* strips, int first, float factor, const Shared& shared, OfSamples of_samples, OfWeights of_weights) {
+  using Patch = HalfPatch::Buffer;
+  const uint16* corner = shared.patch.at[own_plane()] + Patch::offset(lane() % 16 * row_spacing) + warp_column() + 8 * first + lane() / 16 * 8;
+  uint32 bands[fragments_down][used_parts][blocks];  // a ring, of the rows of weights that are in use
+#pragma unroll
+  for (int row = 0; row < row_taps + fragments_down - 1; ++row) {
+#pragma unroll
+    for (int n = 0; n < used_parts * blocks; ++n) {
+      if (row < row_taps)
+        bands[row % fragments_down][n / blocks][n % blocks] = of_weights(shared.bands[own_plane()][row].block(n / blocks, n % blocks * 8));
+    }
+#pragma unroll
+    for (int strip = 0; strip < count; ++strip) {
+      uint32 samples[2 * blocks];
+      repeat<ceil_div(blocks, 2)>([&](auto n) {
+        constexpr int block = 2 * n.value;
+        load_matrices<2 * least(blocks - block, 2)>(samples + 2 * block, corner + Patch::offset(row) + 8 * (strip + block));
+      });
+#pragma unroll
+      for (uint32& pair : samples) pair = of_samples(pair);
+#pragma unroll
+      for (int fragment = 0; fragment < fragments_down; ++fragment) {
+        const int tap = row - fragment;
+        if (tap < 0 || tap >= row_taps) continue;
+        Fragment line = {};
+#pragma unroll
+        for (int part = used_parts - 1; part >= 0; --part) {
+          repeat<ceil_div(blocks, 2)>([&](auto n) {
+            constexpr int block = 2 * n.value;
+            multiply_matrices<is_bfloat, 8 * least(blocks - block, 2)>(line.at, samples + 2 * block, bands[tap % fragments_down][part] + block);
+          });
+        }
+        strips[strip].at[fragment].add(factor, line);
+      }
+    }
+  }
+}
+
+constexpr auto unchanged = [](uint32 pair) { return pair; };
+
+// ---- Repair ----
+//
+// A band's zeros spread a NaN or an infinity beyond its windows. So the finite samples are summed again
+// alone, and two more products say what else each window holds: how many other samples lie under weights
+// that are not zero, and by how many their products of +inf outnumber those of -inf.
+
+constexpr uint32 half_one = is_bfloat ? 0x3f80 : 0x3c00, half_infinity = is_bfloat ? 0x7f80 : 0x7c00;
+constexpr uint32 both = 0x10001, signs = 0x8000 * both;
+constexpr float balance_unit = 0x1p-12f;  // a float holds the count, and the balance as its fraction
+static_assert(taps * balance_unit < 0.5f);
+
+// 1 in each half of a pair whose size has at least these bits.
+DEVICE uint32 at_least(uint32 pair, uint32 bits) { return (pair & ~signs) + (0x8000 - bits) * both >> 15 & both; }
+
+DEVICE void tally_non_finite(Strip& tallies, int strip, const Shared& shared) {
+  const auto non_finite = [](uint32 pair) { return at_least(pair, half_infinity); };
+  const auto infinite = [=](uint32 pair) { return non_finite(pair) - at_least(pair, half_infinity + 1); };
+  const auto non_zero = [](uint32 pair) { return at_least(pair, 1) * half_one; };
+  uint32 infinities = 0;
+  const auto count = [&](uint32 pair) {
+    infinities |= infinite(pair);
+    return non_finite(pair) * half_one;
+  };
+  accumulate<1, 1>(&tallies, strip, 1, shared, count, non_zero);
+  if (!__any_sync(full_warp_mask, infinities)) return;
+  accumulate<1, 1>(
+      &tallies, strip, balance_unit, shared, [=](uint32 pair) { return infinite(pair) * half_one | pair & signs; },
+      [=](uint32 pair) { return non_zero(pair) | pair & signs; });
+}
+
+DEVICE float with_non_finite(float sum, float tally) {
+  const float count = rint(tally), balance = (tally - count) / balance_unit;
+  return count == 0 ? sum : infinity<float>() * (fabs(balance) == count ? balance : 0);
+}
+
+// The whole block must come here.
+OUT_OF_LINE void repair(Sums& sums, const Problem& problem, Weights weights, Position origin) {
+  Shared& shared = shared_memory<Shared>();
+#pragma unroll 1
+  for (int strip = 0; strip < fragments_across; ++strip) {
+    const bool is_spoiled = __any_sync(full_warp_mask, !sums.strips[strip].is_finite());
+    Strip finite = {}, tallies = {};
+    for_each_round(problem, weights, origin, shared, [&](float factor) {
+      if (!is_spoiled) return;
+      const auto if_finite = [](uint32 pair) { return pair & ~(at_least(pair, half_infinity) * 0xffff); };
+      accumulate<1, parts>(&finite, strip, factor, shared, if_finite, unchanged);
+      tally_non_finite(tallies, strip, shared);
+    });
+    if (!is_spoiled) continue;
+    uint32 doubtful = 0;  // a partial sum overflowed, or a weight is not finite
+#pragma unroll
+    for (int n = 0; n < 4 * fragments_down; ++n) {
+      const float sum = finite.at[n / 4].at[n % 4];
+      doubtful |= uint32(!is_finite(sum)) << n;
+      sums.strips[strip].at[n / 4].at[n % 4] = with_non_finite(sum, tallies.at[n / 4].at[n % 4]);
+    }
+    for (; doubtful; doubtful &= doubtful - 1) {
+      const int n = __ffs(doubtful) - 1;
+      sums.strips[strip].at[n / 4].at[n % 4] = careful_sum(shared.patch, strip, n / 4, n % 4, [&](int row, int column) {
+        return weight_at(problem, weights, in_own_plane(origin), 0, row, column);
+      });
+    }
+  }
+  __syncthreads();  // the store buffer takes the patch's place
+}
+
+extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
+    banded(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
+           const __grid_constant__ Tiling tiling, const __grid_constant__ Taps weights) {
+  Shared& shared = shared_memory<Shared>();
+  const Position origin = tiling.origin(blockIdx.x);
+  HalfPatch(x, problem, origin).stage(shared.patch);
+  clear_bands(shared);
+
+  Sums sums = {};
+  for_each_round(problem, locate(weights), origin, shared, [&](float factor) {
+    accumulate<fragments_across, parts>(sums.strips, 0, factor, shared, unchanged, unchanged);
+  });
+
+  bool is_right = true;
+  if (sizeof(Input) > 1 || !problem.weights_are_safe) {
+#pragma unroll
+    for (const Strip& strip : sums.strips) is_right &= strip.is_finite();
+  }
+  if (__syncthreads_or(!is_right)) {
+    Sums copy = sums;  // only this goes to local memory
+    repair(copy, problem, locate(weights), origin);
+    sums = copy;
+  }
+  store(sums, out, problem, origin, shared.store_buffer);
+}

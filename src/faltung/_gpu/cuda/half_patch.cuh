@@ -1,0 +1,193 @@
+// The load step for the tensor cores: a tile's samples, staged in shared memory as 16-bit floats.
+//
+// What lies inside x comes in aligned groups, and all else is zero. Only a tile at an edge whose boundary is
+// not constant then fetches its margin, sample by sample.
+
+#pragma once
+
+#include "fragments.cuh"
+#include "plane.cuh"
+
+// A byte is staged as this many times less, the least that keeps it a normal float16. Sums of bytes under
+// scaled weights then fit float16 too.
+constexpr float sample_unit = sizeof(Input) == 1 ? 0x1p14f : 1;
+
+// Two of a word's bytes, as a pair. Set into the last bits of 2^-4, they count in units of 2^-14.
+template <int first>
+DEVICE uint32 widened(uint32 bytes) {
+  return subtract_pairs(__byte_perm(bytes, 0x2c2c2c2c, 0x4140 + first * 0x0101), 0x2c002c00);
+}
+
+class HalfPatch {
+ public:
+  static constexpr int rows = Config::patch_rows, columns = Config::patch_columns;
+  using Buffer = Skewed<uint16, rows, columns>;
+
+  // The patch begins `Config::lead` columns before the first window, on a whole group.
+  DEVICE HalfPatch(const Input* x, const Problem& problem, const Position& origin)
+      : down(problem.axes[row_axis]),
+        across(problem.axes[column_axis]),
+        samples(x + offset_of<&Axis::x_step, row_axis>(problem, origin)),
+        first_row(origin.along[row_axis] - down.left),
+        first_column(origin.along[column_axis] - across.left * channels - Config::lead) {}
+
+  // The samples have arrived after `await_copies` and a barrier.
+  DEVICE void stage(Buffer& buffer) const {
+    if constexpr (planes > 1) {
+      stage_pixels(buffer);
+    } else {
+      stage_rows(buffer.at[0]);
+    }
+    commit_copies();
+    const bool rows_inside = first_row >= 0 && first_row + rows <= down.length;
+    const bool columns_inside = first_column >= 0 && first_column + columns <= width();
+    if ((rows_inside || down.boundary == constant) && (columns_inside || across.boundary == constant)) return;
+    __syncthreads();  // the margin overwrites other threads' zeros
+    stage_margin(buffer);
+  }
+
+  // Under a tap of the window of one of this thread's sums.
+  DEVICE static float sample(const Buffer& buffer, int row, int column) {
+    return sample_unit * first_of(buffer.at[own_plane()][Buffer::offset(row) + column + Config::lead]);
+  }
+
+ private:
+  static constexpr int group = Config::x_group;  // it divides every step of x, and the length of a row
+  static constexpr int registers_in_flight = 24;
+
+  const Axis &down, &across;
+  const Input* const samples;
+  const Index first_row, first_column;
+
+  using Raw = Packed<Unsigned<least<int>(group * sizeof(Input), 4)>, ceil_div(group * sizeof(Input), 4)>;
+  using Halves = Packed<Unsigned<least(2 * group, 4)>, ceil_div(group, 2)>;
+
+  DEVICE Index width() const { return across.length * channels; }
+
+  DEVICE static Halves converted(const Raw& raw) {
+    Halves halves;
+    repeat<ceil_div(group, 2)>([&](auto n) {
+      halves.at[n.value] = sizeof(Input) == 1 ? widened<n.value % 2 * 2>(raw.at[n.value / 2])
+                                              : raw.at[n.value / (3 - sizeof(Input))];
+    });
+    return halves;
+  }
+
+  DEVICE void stage_rows(uint16* plane) const {
+    using Rows = Sweeps<rows, columns / group>;
+    constexpr bool is_verbatim = sizeof(Input) == 2 && group > 1;
+    constexpr int batch = is_verbatim ? Rows::count : registers_in_flight / ceil_div(sizeof(Raw), 4);
+    Rows::for_each([&](int row, int item, bool exists) {
+      const int column = item * group;
+      const Index length = exists && is_inside(first_column + column, width()) ? down.length : 0;
+      const Input* top = opaque(samples + ((first_row + row) * down.x_step + first_column + column));
+      uint16* corner = plane + Buffer::offset(row) + column;
+#pragma unroll
+      for (int first = 0; first < Rows::count; first += batch) {
+        Raw raw[batch] = {};
+        const auto target = [&](int n) { return reinterpret_cast<Halves*>(corner + Buffer::offset(n * Rows::down)); };
+#pragma unroll
+        for (int n = first; n < least(first + batch, Rows::count); ++n) {
+          const auto* source = reinterpret_cast<const Raw*>(top + n * Rows::down * down.x_step);
+          const bool inside = Rows::has_row(row, n) & is_inside(first_row + row + n * Rows::down, length);
+          if constexpr (is_verbatim) {
+            copy_async<true>(reinterpret_cast<Raw*>(target(n)), source, inside);
+            if (exists & Rows::has_row(row, n) & !inside) *target(n) = {};
+          } else if (inside) {
+            raw[n - first] = *source;
+          }
+        }
+        if constexpr (!is_verbatim) {
+          issue_loads();
+#pragma unroll
+          for (int n = first; n < least(first + batch, Rows::count); ++n) {
+            if (exists & Rows::has_row(row, n)) *target(n) = converted(raw[n - first]);
+          }
+        }
+      }
+    });
+  }
+
+  // Eight channels of two adjacent pixels become a pair in each of eight planes.
+  DEVICE void stage_pixels(Buffer& buffer) const {
+    constexpr int vectors = ceil_div(planes, 8), batch = 4;
+    using Rows = Sweeps<rows, columns / 2 * vectors>;
+    Rows::for_each([&](int row, int item, bool exists) {
+      const int plane = item % vectors * 8, column = item / vectors * 2;
+      const Input* top = samples + ((first_row + row) * down.x_step + (first_column + column) * across.x_step + plane);
+#pragma unroll
+      for (int first = 0; first < Rows::count; first += batch) {
+        Pixel pixels[batch][2] = {};
+#pragma unroll
+        for (int n = first; n < least(first + batch, Rows::count); ++n) {
+          const bool inside = exists & Rows::has_row(row, n) & is_inside(first_row + row + n * Rows::down, down.length);
+#pragma unroll
+          for (int i = 0; i < 2; ++i) {
+            const Input* source = top + (n * Rows::down * down.x_step + i * across.x_step);
+            if (inside & is_inside(first_column + column + i, width()))
+              pixels[n - first][i] = *reinterpret_cast<const Pixel*>(source);
+          }
+        }
+#pragma unroll
+        for (int n = first; n < least(first + batch, Rows::count); ++n) {
+          if (!exists || !Rows::has_row(row, n)) continue;
+          const auto& [left, right] = pixels[n - first];
+          const int offset = Buffer::offset(row) + Buffer::offset(n * Rows::down) + column;
+#pragma unroll
+          for (int i = 0; i < 8; ++i) {
+            *reinterpret_cast<uint32*>(buffer.at[plane + i] + offset) =
+                (i % 2 ? high_halves : low_halves)(left.at[i / 2], right.at[i / 2]);
+          }
+        }
+      }
+    });
+  }
+
+  // Along one axis, the part of the patch that some result reads, and the part of that which is inside x.
+  struct Span {
+    int size, begin, end;
+
+    DEVICE Span(Index first, Index length, Index needed, int most)
+        : size(least<Index>(needed - first, most)),
+          begin(clamp<Index>(-first, 0, size)),
+          end(clamp<Index>(length - first, begin, size)) {}
+
+    DEVICE int inside() const { return end - begin; }
+    DEVICE int beyond() const { return size - inside(); }
+    DEVICE int nth_beyond(int n) const { return n < begin ? n : n + inside(); }
+  };
+
+  DEVICE void stage_margin(Buffer& buffer) const {
+    const auto reach = [](const Axis& axis) { return axis.outputs + axis.taps - 1 - axis.left; };
+    const Span high(first_row, down.length, reach(down), rows);
+    const Span wide(first_column, width(), reach(across) * channels, columns);
+    const int in_whole_rows = high.beyond() * wide.size, all = in_whole_rows + high.inside() * wide.beyond();
+#pragma unroll 1
+    for (int item = threadIdx.x; item < all * planes; item += threads_per_tile) {
+      const int plane = item % planes, n = item / planes, side = n - in_whole_rows;
+      const int row = side < 0 ? high.nth_beyond(n / wide.size) : high.begin + side / wide.beyond();
+      const int column = side < 0 ? n % wide.size : wide.nth_beyond(side % wide.beyond());
+      const Index source = resolve(down, first_row + row);
+      const RowPlace place(across, first_column + column);
+      if (source == outside || place.blank) continue;
+      const uint32 bits = reinterpret_cast<const Unsigned<sizeof(Input)>&>(samples[source * down.x_step + place.offset + plane]);
+      buffer.at[plane][Buffer::offset(row) + column] = sizeof(Input) == 1 ? widened<0>(bits) : bits;
+    }
+  }
+};
+
+// One of this thread's sums, in float64 and with zero weights skipped, for what the tensor cores cannot do.
+template <class WeightAt>
+DEVICE float careful_sum(const HalfPatch::Buffer& patch, int strip, int fragment, int n, WeightAt weight_at) {
+  const int row = lane_row() + rows_below_lane(fragment, n / 2), column = lane_column() + 8 * strip + n % 2;
+  double sum = 0;
+#pragma unroll 1
+  for (int down = 0; down < Config::row_taps && !is_nan(sum); ++down) {
+#pragma unroll 1
+    for (int across = 0; across < Config::column_taps; ++across) {
+      const double weight = weight_at(down, across);
+      if (weight != 0) sum = fma(weight, double(HalfPatch::sample(patch, row + down, column + across * channels)), sum);
+    }
+  }
+  return sum;
+}
