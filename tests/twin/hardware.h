@@ -210,7 +210,13 @@ void call(void (*kernel)(Parameters...)) {
 }
 }  // namespace twin
 
-// ---- Tensor cores, of cuda/hardware.cuh ----
+// ---- cuda/hardware.cuh, for the tensor cores ----
+
+template <class T>
+void copy_async_or_zero(T* shared, const T* global, bool wanted) {
+  static constexpr T zero = {};
+  copy_async(shared, wanted ? global : &zero);
+}
 
 template <bool is_bfloat>
 unsigned round_to_pair(float first, float second) {

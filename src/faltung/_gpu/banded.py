@@ -23,8 +23,8 @@ _FLOAT32_BITS = 24
 _MOST_PARTS = {"float16": 2, "bfloat16": 3}
 # The blocks of a band are one chain of truncating additions, and their errors add up.
 _MOST_BLOCKS = 6
-# Every row of weights is unrolled.
-_MOST_ROW_TAPS = 41
+# The rows' sums are one chain too, which rounds to nearest.
+_MOST_ROW_TAPS = 48
 _MATRIX_BYTES = 8 * 8 * HALF_BYTES
 
 
@@ -78,7 +78,7 @@ def _warps(frame: Frame) -> Iterator[Warps]:
         if frame.problem.separable:
             shapes = [(tall, 2, 4), (tall, 2, 8), (2 * tall, 2, 4), (2 * tall, 2, 8)]
         else:
-            shapes = [(tall, 1, 8), (tall, 2, 4), (tall, 2, 8), (tall, 4, 4), (2 * tall, 2, 4)]
+            shapes = [(tall, 1, 8), (tall, 2, 4), (tall, 2, 8), (tall, 4, 4)]
         yield from dict.fromkeys(
             Warps(down, across, side_by_side(across, most)) for down, across, most in shapes
         )
@@ -122,18 +122,20 @@ def _launch(tile: FragmentTile, weight_bits: int) -> LaunchConfig:
 def _dense_launch(tile: FragmentTile, parts: int) -> LaunchConfig:
     frame, warps, blocks = tile.frame, tile.warps, tile.blocks_across
     problem, rows, all_warps = frame.problem, frame.rows.taps, warps.threads // cost.WARP
-    registers = 36 + 4 * warps.fragments + blocks * (2 + parts * min(warps.fragments_down, rows))
+    strips = min(warps.fragments_across, 2)  # at a time
+    loaded = blocks + (strips - 1) * (1 if blocks % 2 else blocks)
+    registers = 32 + 4 * warps.fragments + 2 * loaded * warps.fragments_down + 2 * parts * blocks
     config = tile.config(parts, travels_by_value(problem, problem.taps), registers)
     band_bytes = warps.planes * rows * parts * (8 + 8 * blocks) * 4
     shared_bytes = tile.buffer_bytes + band_bytes + round_up(4 * all_warps, VECTOR_BYTES)
 
     lines, steps = warps.fragments * rows, -(-blocks // 2)
-    sample_loads = (rows + warps.fragments_down - 1) * warps.fragments_across
-    band_loads = rows * parts * blocks
+    passes = warps.fragments_across // strips
+    sample_loads, band_loads = passes * (rows + warps.fragments_down - 1) * loaded, passes * rows * parts * blocks * strips ** (blocks % 2)
     splitting = 40 + -(-problem.taps // (warps.count * cost.WARP)) * (25 + 6 * parts)
     own = OpCounts(
-        splitting + band_loads + sample_loads * steps + lines * (4 + parts * steps) + 4 * warps.fragments,
-        band_bytes + all_warps * (band_loads + sample_loads * 2 * blocks) * _MATRIX_BYTES,
+        splitting + band_loads + sample_loads / 2 + lines * (4 + parts * steps) + 4 * warps.fragments,
+        band_bytes + all_warps * (band_loads + 2 * sample_loads) * _MATRIX_BYTES,
     )
     return LaunchConfig(
         frame,

@@ -12,17 +12,18 @@
 
 constexpr int parts = Config::parts;
 
-// The power of two that brings weights into float16's range, with the largest just under 2^15.
+// The power of two that brings weights into float16's range, with the largest just under 2^15. bfloat16 has
+// float32's range, and needs none.
 class Scale {
  public:
   DEVICE explicit Scale(float peak) : exponent(greatest<int>(__float_as_uint(peak) >> 23, least_exponent)) {}
 
-  DEVICE float factor() const { return __uint_as_float(2 * 127 + 14 - exponent << 23); }
-  DEVICE float inverse() const { return __uint_as_float(exponent - 14 << 23); }
+  DEVICE float factor() const { return is_bfloat ? 1 : __uint_as_float(2 * 127 + 14 - exponent << 23); }
+  DEVICE float inverse() const { return is_bfloat ? 1 : __uint_as_float(exponent - 14 << 23); }
 
   // Below this, a weight's last part would lose bits to underflow.
   DEVICE float floor() const {
-    return exponent == least_exponent ? 0 : inverse() * (parts == 1 ? 0x1p-14f : 0x1p-3f);
+    return is_bfloat || exponent == least_exponent ? 0 : inverse() * (parts == 1 ? 0x1p-14f : 0x1p-3f);
   }
 
  private:
@@ -39,7 +40,7 @@ struct alignas(16) Band {
   template <bool truncated>
   DEVICE void put(int distance, float weight) {
     constexpr uint32 kept_bits = is_bfloat ? 0xffff0000 : 0xffffe000;
-    // bfloat16 is not scaled. Where its parts would underflow, a NaN asks for the careful sum.
+    // Where parts of bfloat16 would underflow, a NaN asks for the careful sum.
     if (is_bfloat && !is_same<StoredWeight, Half> && weight != 0 && fabs(weight) < 0x1p-103f) weight = infinity<float>() * 0;
 #pragma unroll
     for (int part = 0; part < parts; ++part) {
@@ -51,8 +52,9 @@ struct alignas(16) Band {
     }
   }
 
-  // This lane's pair of the 8x8 block whose first sample lies that far after its first sum.
+  // This lane's pair of the 8x8 block whose first sample lies that far after its first sum. Operands need
+  // adjacent registers, so one that is read twice must stay two: else it is moved about for every product.
   DEVICE uint32 block(int part, int distance) const {
-    return pairs[part][sums + distance + lane() % 4 * 2 - lane() / 4];
+    return static_cast<const volatile uint32&>(pairs[part][sums + distance + lane() % 4 * 2 - lane() / 4]);
   }
 };

@@ -36,89 +36,133 @@ DEVICE void clear_bands(Shared& shared) {
 }
 
 // float16 holds too narrow a range for all weights at once. A round puts those that it can into the bands,
-// from the largest that is left down, and calls visit(what to multiply their products by). One is usual.
-template <class Visit>
-DEVICE void for_each_round(const Problem& problem, const Weights& weights, const Position& origin, Shared& shared, Visit visit) {
+// from the largest under the last round's floor down. One is usual.
+struct Round {
+  float unit = 0, floor = infinity<float>();  // of this plane's weights
+  bool is_last = false;                       // for the whole block
+};
+
+// The whole block must come here. The bands and the patch can then be read.
+DEVICE Round next_round(const Round& last, const Problem& problem, const Weights& weights, const Position& origin, Shared& shared) {
   constexpr int count = ceil_div(taps, threads_across);
-  float ceiling = infinity<float>();
-  for (bool more = true; more;) {
-    float own[count], peak = 0;
+  float own[count], peak = 0;
 #pragma unroll
-    for (int n = 0; n < count; ++n) {
-      const uint32 tap = opaque(thread_across()) + n * threads_across;
-      own[n] = weight_at(problem, weights, in_own_plane(origin), 0, tap / column_taps, tap % column_taps);
-      if (!is_finite(own[n])) continue;
-      if (fabs(own[n]) >= ceiling) own[n] = 0;
-      peak = fmax(peak, fabs(own[n]));
-    }
-    if constexpr (!is_bfloat) shared.peaks[own_plane()][thread_across() / warp_size] = max_lanes(peak);
-    __syncthreads();
-    if constexpr (!is_bfloat) {
-#pragma unroll
-      for (int warp = 0; warp < warps_across; ++warp) peak = fmax(peak, shared.peaks[own_plane()][warp]);
-    }
-    const Scale scale(peak);
-    ceiling = is_bfloat ? 0 : scale.floor();
-    more = false;
-#pragma unroll
-    for (int n = 0; n < count; ++n) {
-      const uint32 tap = opaque(thread_across()) + n * threads_across;
-      if (tap >= taps) break;
-      const bool waits = own[n] != 0 && fabs(own[n]) < ceiling;
-      more |= waits;
-      shared.bands[own_plane()][tap / column_taps].put<true>(Config::lead + tap % column_taps * channels,
-                                                             waits ? 0 : own[n] * (is_bfloat ? 1 : scale.factor()));
-    }
-    await_copies();
-    more = __syncthreads_or(more) && !is_bfloat;
-    visit(is_bfloat ? 1 : scale.inverse() * sample_unit);
+  for (int n = 0; n < count; ++n) {
+    const uint32 tap = thread_across() + n * threads_across;
+    own[n] = weight_at(problem, weights, in_own_plane(origin), 0, tap / column_taps, tap % column_taps);
+    if (is_bfloat || !is_finite(own[n])) continue;
+    if (fabs(own[n]) >= last.floor) own[n] = 0;
+    peak = fmax(peak, fabs(own[n]));
   }
+  if constexpr (!is_bfloat) {
+    peak = max_lanes(peak);
+    if (lane() == 0) shared.peaks[own_plane()][thread_across() / warp_size] = peak;
+  }
+  __syncthreads();
+  if constexpr (!is_bfloat) {
+#pragma unroll
+    for (int warp = 0; warp < warps_across; ++warp) peak = fmax(peak, shared.peaks[own_plane()][warp]);
+  }
+  const Scale scale(peak);
+  bool any_waits = false;
+#pragma unroll
+  for (int n = 0; n < count; ++n) {
+    const uint32 tap = thread_across() + n * threads_across;
+    if (tap >= taps) break;
+    const bool waits = own[n] != 0 && fabs(own[n]) < scale.floor();
+    any_waits |= waits;
+    RowBand& band = shared.bands[own_plane()][tap / column_taps];
+    band.put<true>(Config::lead + tap % column_taps * channels, waits ? 0 : own[n] * scale.factor());
+  }
+  await_copies();
+  return {scale.inverse() * sample_unit, scale.floor(), !__syncthreads_or(any_waits) || is_bfloat};
 }
 
 // ---- The products ----
 
-// Adds `factor` times the sums of `count` strips, from the warp's `first` on. Pairs of samples and of weights
-// go through a function each.
+// The samples under one fragment of each of one or two adjacent strips, for one row of weights.
+//
+// A product takes two blocks from four adjacent registers. Under an odd number of blocks both strips can use
+// the same fours, if the block that goes alone is the first strip's last and the second strip's first.
+template <int strips>
+class SampleRow {
+ public:
+  template <class Map>
+  DEVICE void load(const uint16* first, Map map) {
+    repeat<ceil_div(loaded, 2)>([&](auto n) {
+      constexpr int block = 2 * n.value, column = 8 * (block < second || is_shared ? block : block - second + 1);
+      load_matrices<2 * least(loaded - block, 2)>(pairs + 2 * block, first + column);
+    });
+#pragma unroll
+    for (uint32& pair : pairs) pair = map(pair);
+  }
+
+  DEVICE void multiply(Fragment& sums, int strip, const uint32 (&band)[blocks]) const {
+    const uint32* own = pairs + 2 * second * strip;
+    const int odd = is_shared ? (blocks - 1) * (1 - strip) : blocks;
+    if (is_shared) multiply_matrices<is_bfloat, 8>(sums.at, own + 2 * odd, band + odd);
+#pragma unroll
+    for (int block = odd == 0; block + 1 < blocks; block += 2) multiply_matrices<is_bfloat, 16>(sums.at, own + 2 * block, band + block);
+  }
+
+ private:
+  static constexpr bool is_shared = blocks % 2;
+  static constexpr int second = is_shared ? 1 : blocks;  // where the second strip's blocks begin
+  static constexpr int loaded = blocks + (strips - 1) * second;
+
+  uint32 pairs[2 * loaded];
+};
+
+// Adds `factor` times the sums of one or two strips, from the warp's `first` on. Pairs of samples and of
+// weights go through a function each.
 template <int count, int used_parts, class OfSamples, class OfWeights>
 DEVICE void accumulate(Strip* strips, int first, float factor, const Shared& shared, OfSamples of_samples, OfWeights of_weights) {
   using Patch = HalfPatch::Buffer;
+  constexpr int ring = fragments_down;
   const uint16* corner = shared.patch.at[own_plane()] + Patch::offset(lane() % 16 * row_spacing) + warp_column() + 8 * first + lane() / 16 * 8;
-  uint32 bands[fragments_down][used_parts][blocks];  // a ring, of the rows of weights that are in use
+  const RowBand* bands = shared.bands[own_plane()];
+  SampleRow<count> samples[ring];
 #pragma unroll
-  for (int row = 0; row < row_taps + fragments_down - 1; ++row) {
-#pragma unroll
-    for (int n = 0; n < used_parts * blocks; ++n) {
-      if (row < row_taps)
-        bands[row % fragments_down][n / blocks][n % blocks] = of_weights(shared.bands[own_plane()][row].block(n / blocks, n % blocks * 8));
-    }
+  for (int row = 0; row < ring - 1; ++row) samples[row].load(corner + Patch::offset(row), of_samples);
+
+  const auto add_row = [&](auto row) {
+    samples[(row.value + ring - 1) % ring].load(corner + Patch::offset(row.value + ring - 1), of_samples);
+    uint32 band[used_parts][blocks];
 #pragma unroll
     for (int strip = 0; strip < count; ++strip) {
-      uint32 samples[2 * blocks];
-      repeat<ceil_div(blocks, 2)>([&](auto n) {
-        constexpr int block = 2 * n.value;
-        load_matrices<2 * least(blocks - block, 2)>(samples + 2 * block, corner + Patch::offset(row) + 8 * (strip + block));
-      });
 #pragma unroll
-      for (uint32& pair : samples) pair = of_samples(pair);
+      for (int n = 0; n < used_parts * blocks; ++n) {
+        if (strip == 0 || blocks % 2) band[n / blocks][n % blocks] = of_weights(bands[row.value].block(n / blocks, n % blocks * 8));
+      }
 #pragma unroll
-      for (int fragment = 0; fragment < fragments_down; ++fragment) {
-        const int tap = row - fragment;
-        if (tap < 0 || tap >= row_taps) continue;
+      for (int fragment = 0; fragment < ring; ++fragment) {
         Fragment line = {};
 #pragma unroll
-        for (int part = used_parts - 1; part >= 0; --part) {
-          repeat<ceil_div(blocks, 2)>([&](auto n) {
-            constexpr int block = 2 * n.value;
-            multiply_matrices<is_bfloat, 8 * least(blocks - block, 2)>(line.at, samples + 2 * block, bands[tap % fragments_down][part] + block);
-          });
-        }
+        for (int part = used_parts - 1; part >= 0; --part) samples[(row.value + fragment) % ring].multiply(line, strip, band[part]);
         strips[strip].at[fragment].add(factor, line);
       }
     }
-  }
+  };
+#pragma unroll 1
+  for (int turn = 0; turn < row_taps / ring; ++turn, corner += Patch::offset(ring), bands += ring) repeat<ring>(add_row);
+  repeat<row_taps % ring>(add_row);
 }
 
 constexpr auto unchanged = [](uint32 pair) { return pair; };
+
+// The whole block must come here.
+OUT_OF_LINE void add_later_rounds(Sums& sums, Round round, const Problem& problem, Weights weights, Position origin) {
+  Shared& shared = shared_memory<Shared>();
+  while (!round.is_last) {
+    round = next_round(round, problem, weights, origin, shared);
+#pragma unroll 1
+    for (int strip = 0; strip < fragments_across; ++strip) {
+      Strip own = sums.strips[strip];
+      accumulate<1, parts>(&own, strip, round.unit, shared, unchanged, unchanged);
+      sums.strips[strip] = own;
+    }
+  }
+}
 
 // ---- Repair ----
 //
@@ -162,12 +206,13 @@ OUT_OF_LINE void repair(Sums& sums, const Problem& problem, Weights weights, Pos
   for (int strip = 0; strip < fragments_across; ++strip) {
     const bool is_spoiled = __any_sync(full_warp_mask, !sums.strips[strip].is_finite());
     Strip finite = {}, tallies = {};
-    for_each_round(problem, weights, origin, shared, [&](float factor) {
-      if (!is_spoiled) return;
+    for (Round round; !round.is_last;) {
+      round = next_round(round, problem, weights, origin, shared);
+      if (!is_spoiled) continue;
       const auto if_finite = [](uint32 pair) { return pair & ~(at_least(pair, half_infinity) * 0xffff); };
-      accumulate<1, parts>(&finite, strip, factor, shared, if_finite, unchanged);
+      accumulate<1, parts>(&finite, strip, round.unit, shared, if_finite, unchanged);
       tally_non_finite(tallies, strip, shared);
-    });
+    }
     if (!is_spoiled) continue;
     uint32 doubtful = 0;  // a partial sum overflowed, or a weight is not finite
 #pragma unroll
@@ -194,19 +239,18 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   HalfPatch(x, problem, origin).stage(shared.patch);
   clear_bands(shared);
 
+  const Round round = next_round({}, problem, locate(weights), origin, shared);
   Sums sums = {};
-  for_each_round(problem, locate(weights), origin, shared, [&](float factor) {
-    accumulate<fragments_across, parts>(sums.strips, 0, factor, shared, unchanged, unchanged);
-  });
-
-  bool is_right = true;
-  if (sizeof(Input) > 1 || !problem.weights_are_safe) {
 #pragma unroll
-    for (const Strip& strip : sums.strips) is_right &= strip.is_finite();
-  }
-  if (__syncthreads_or(!is_right)) {
+  for (int strip = 0; strip < fragments_across; strip += 2)
+    accumulate<least(fragments_across, 2), parts>(sums.strips + strip, strip, round.unit, shared, unchanged, unchanged);
+
+  // This barrier also lets the store buffer take the patch's place.
+  const bool may_be_spoiled = sizeof(Input) > 1 || !problem.weights_are_safe;
+  if (__syncthreads_or(!round.is_last || (may_be_spoiled && !sums.is_finite()))) {
     Sums copy = sums;  // only this goes to local memory
-    repair(copy, problem, locate(weights), origin);
+    if constexpr (!is_bfloat) add_later_rounds(copy, round, problem, locate(weights), origin);
+    if (__syncthreads_or(!copy.is_finite())) repair(copy, problem, locate(weights), origin);
     sums = copy;
   }
   store(sums, out, problem, origin, shared.store_buffer);

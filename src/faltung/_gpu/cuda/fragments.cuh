@@ -57,6 +57,13 @@ struct Strip {
 
 struct Sums {
   Strip strips[fragments_across];
+
+  DEVICE bool is_finite() const {
+    bool all = true;
+#pragma unroll
+    for (const Strip& strip : strips) all &= strip.is_finite();
+    return all;
+  }
 };
 
 // The rows of a fragment are read or written together. So after every `row_spacing` rows comes a gap, which
@@ -65,8 +72,12 @@ template <class T, int rows, int columns>
 struct alignas(16) Skewed {
   static constexpr int vector = 16 / sizeof(T), pitch = round_up(columns, vector << (row_spacing == 1));
 
-  // Offsets add up if either is of a multiple of `row_spacing`, or their sum stays within one.
   DEVICE static constexpr int offset(uint32 row) { return row * pitch + row / row_spacing * vector; }
+
+  // Of the row so many `below` another. Where that is a constant, few of these take any instruction.
+  DEVICE static int offset(uint32 row, uint32 below) {
+    return offset(row + below % row_spacing) + offset(below - below % row_spacing);
+  }
 
   T at[planes][rows * pitch + ceil_div(rows, row_spacing) * vector];
 };
@@ -75,9 +86,7 @@ struct alignas(16) Skewed {
 // addresses in shared memory differ by constants.
 template <int rows, int across>
 struct Sweeps {
-  static constexpr int fit = threads_per_tile / across;
-  static constexpr int down = fit >= row_spacing ? fit / row_spacing * row_spacing : fit >= 4 ? 4 : fit >= 2 ? 2 : 1;
-  static constexpr int count = ceil_div(rows, down);
+  static constexpr int down = clamp(threads_per_tile / across, 1, rows), count = ceil_div(rows, down);
 
   // Calls visit(first row, item in the row, whether there is one) in whole warps.
   template <class Visit>

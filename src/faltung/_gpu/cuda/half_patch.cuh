@@ -42,6 +42,7 @@ class HalfPatch {
     const bool rows_inside = first_row >= 0 && first_row + rows <= down.length;
     const bool columns_inside = first_column >= 0 && first_column + columns <= width();
     if ((rows_inside || down.boundary == constant) && (columns_inside || across.boundary == constant)) return;
+    await_copies();
     __syncthreads();  // the margin overwrites other threads' zeros
     stage_margin(buffer);
   }
@@ -53,7 +54,7 @@ class HalfPatch {
 
  private:
   static constexpr int group = Config::x_group;  // it divides every step of x, and the length of a row
-  static constexpr int registers_in_flight = 24;
+  static constexpr int registers_in_flight = 48;
 
   const Axis &down, &across;
   const Input* const samples;
@@ -75,33 +76,32 @@ class HalfPatch {
 
   DEVICE void stage_rows(uint16* plane) const {
     using Rows = Sweeps<rows, columns / group>;
-    constexpr bool is_verbatim = sizeof(Input) == 2 && group > 1;
-    constexpr int batch = is_verbatim ? Rows::count : registers_in_flight / ceil_div(sizeof(Raw), 4);
     Rows::for_each([&](int row, int item, bool exists) {
       const int column = item * group;
-      const Index length = exists && is_inside(first_column + column, width()) ? down.length : 0;
+      const Index height = exists & is_inside(first_column + column, width()) ? down.length : 0;
       const Input* top = opaque(samples + ((first_row + row) * down.x_step + first_column + column));
-      uint16* corner = plane + Buffer::offset(row) + column;
+      const auto source = [&](int n) { return reinterpret_cast<const Raw*>(top + n * Rows::down * down.x_step); };
+      const auto target = [&](int n) { return plane + column + Buffer::offset(row, n * Rows::down); };
+      const auto inside = [&](int n) { return is_inside(first_row + row + n * Rows::down, height); };
+      if constexpr (sizeof(Input) == 2 && group > 1) {
+        if (!exists) return;
 #pragma unroll
-      for (int first = 0; first < Rows::count; first += batch) {
-        Raw raw[batch] = {};
-        const auto target = [&](int n) { return reinterpret_cast<Halves*>(corner + Buffer::offset(n * Rows::down)); };
-#pragma unroll
-        for (int n = first; n < least(first + batch, Rows::count); ++n) {
-          const auto* source = reinterpret_cast<const Raw*>(top + n * Rows::down * down.x_step);
-          const bool inside = Rows::has_row(row, n) & is_inside(first_row + row + n * Rows::down, length);
-          if constexpr (is_verbatim) {
-            copy_async<true>(reinterpret_cast<Raw*>(target(n)), source, inside);
-            if (exists & Rows::has_row(row, n) & !inside) *target(n) = {};
-          } else if (inside) {
-            raw[n - first] = *source;
-          }
+        for (int n = 0; n < Rows::count; ++n) {
+          if (Rows::has_row(row, n)) copy_async_or_zero(reinterpret_cast<Raw*>(target(n)), source(n), inside(n));
         }
-        if constexpr (!is_verbatim) {
+      } else {
+        constexpr int batch = registers_in_flight / ceil_div(sizeof(Raw), 4);
+#pragma unroll
+        for (int first = 0; first < Rows::count; first += batch) {
+          Raw raw[batch] = {};
+#pragma unroll
+          for (int n = first; n < least(first + batch, Rows::count); ++n) {
+            if (Rows::has_row(row, n) & inside(n)) raw[n - first] = *source(n);
+          }
           issue_loads();
 #pragma unroll
           for (int n = first; n < least(first + batch, Rows::count); ++n) {
-            if (exists & Rows::has_row(row, n)) *target(n) = converted(raw[n - first]);
+            if (exists & Rows::has_row(row, n)) *reinterpret_cast<Halves*>(target(n)) = converted(raw[n - first]);
           }
         }
       }
@@ -132,7 +132,7 @@ class HalfPatch {
         for (int n = first; n < least(first + batch, Rows::count); ++n) {
           if (!exists || !Rows::has_row(row, n)) continue;
           const auto& [left, right] = pixels[n - first];
-          const int offset = Buffer::offset(row) + Buffer::offset(n * Rows::down) + column;
+          const int offset = Buffer::offset(row, n * Rows::down) + column;
 #pragma unroll
           for (int i = 0; i < 8; ++i) {
             *reinterpret_cast<uint32*>(buffer.at[plane + i] + offset) =

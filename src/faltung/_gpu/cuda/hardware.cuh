@@ -111,6 +111,21 @@ DEVICE unsigned short float_to_half(float value) {
   return bits;
 }
 
+// As `copy_async`, but what is not `wanted` becomes zero, and its address is not read.
+template <class T>
+DEVICE void copy_async_or_zero(T* shared, const T* global, bool wanted) {
+#if __CUDA_ARCH__ >= 800
+  const unsigned target = __cvta_generic_to_shared(shared), bytes = wanted ? sizeof(T) : 0;
+  if constexpr (sizeof(T) == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" : : "r"(target), "l"(global), "r"(bytes));
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" : : "r"(target), "l"(global), "r"(bytes), "n"(sizeof(T)));
+  }
+#else
+  *shared = wanted ? *global : T{};
+#endif
+}
+
 // ---- Tensor cores. A pair is two 16-bit floats in one register, the first in its low half. ----
 
 template <bool is_bfloat>

@@ -44,12 +44,11 @@ class ResultTile {
     Rows::for_each([&](int row, int item, bool exists) {
       const int column = item * group;
       if (!exists || column >= columns) return;
-      const Output* source = buffer.at[0] + StoreBuffer::offset(row) + column;
       Output* top = opaque(corner + (row * row_step + column));
 #pragma unroll
       for (int below = 0; below < tile_rows; below += Rows::down) {
         if (below < rows - row)
-          *reinterpret_cast<Group*>(top + below * row_step) = *reinterpret_cast<const Group*>(source + StoreBuffer::offset(below));
+          *reinterpret_cast<Group*>(top + below * row_step) = *reinterpret_cast<const Group*>(buffer.at[0] + column + StoreBuffer::offset(row, below));
       }
     });
   }
@@ -66,7 +65,7 @@ class ResultTile {
       for (int below = 0; below < tile_rows; below += Rows::down) {
         if (below >= rows - row) break;
         const auto pair = [&](int n) {
-          return *reinterpret_cast<const uint32*>(buffer.at[plane + n] + StoreBuffer::offset(row) + StoreBuffer::offset(below) + column);
+          return *reinterpret_cast<const uint32*>(buffer.at[plane + n] + column + StoreBuffer::offset(row, below));
         };
         Pixel left, right;
 #pragma unroll
