@@ -85,7 +85,7 @@ def _warps(frame: Frame) -> Iterator[Warps]:
     elif _has_channels_last(frame):
         for planes in (CHANNELS_PER_VECTOR, 2 * CHANNELS_PER_VECTOR):
             if frame.depth.length % planes == 0:
-                shapes = [(tall, 1, 1), (tall, 2, 1), (-(-tall // 2), 4, 1)]
+                shapes = [(tall, 1, 1), (tall, 2, 1), (-(-tall // 2), 2, 1), (-(-tall // 2), 4, 1)]
                 yield from (Warps(*shape, planes) for shape in shapes)
 
 

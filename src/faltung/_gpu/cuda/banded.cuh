@@ -151,8 +151,7 @@ DEVICE void accumulate(Strip* strips, int first, float factor, const Shared& sha
 constexpr auto unchanged = [](uint32 pair) { return pair; };
 
 // The whole block must come here.
-OUT_OF_LINE void add_later_rounds(Sums& sums, Round round, const Problem& problem, Weights weights, Position origin) {
-  Shared& shared = shared_memory<Shared>();
+DEVICE void add_later_rounds(Sums& sums, Round round, const Problem& problem, const Weights& weights, const Position& origin, Shared& shared) {
   while (!round.is_last) {
     round = next_round(round, problem, weights, origin, shared);
 #pragma unroll 1
@@ -200,8 +199,7 @@ DEVICE float with_non_finite(float sum, float tally) {
 }
 
 // The whole block must come here.
-OUT_OF_LINE void repair(Sums& sums, const Problem& problem, Weights weights, Position origin) {
-  Shared& shared = shared_memory<Shared>();
+DEVICE void repair(Sums& sums, const Problem& problem, const Weights& weights, const Position& origin, Shared& shared) {
 #pragma unroll 1
   for (int strip = 0; strip < fragments_across; ++strip) {
     const bool is_spoiled = __any_sync(full_warp_mask, !sums.strips[strip].is_finite());
@@ -231,6 +229,14 @@ OUT_OF_LINE void repair(Sums& sums, const Problem& problem, Weights weights, Pos
   __syncthreads();  // the store buffer takes the patch's place
 }
 
+// It stores the sums too, so that the caller keeps nothing across the call. `sums` are in local memory.
+OUT_OF_LINE void finish_slowly(Sums& sums, Round round, Output* out, const Problem& problem, Weights weights, Position origin) {
+  Shared& shared = shared_memory<Shared>();
+  if constexpr (!is_bfloat) add_later_rounds(sums, round, problem, weights, origin, shared);
+  if (__syncthreads_or(!sums.is_finite())) repair(sums, problem, weights, origin, shared);
+  store(sums, out, problem, origin, shared.store_buffer);
+}
+
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
     banded(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
            const __grid_constant__ Tiling tiling, const __grid_constant__ Taps weights) {
@@ -248,10 +254,8 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   // This barrier also lets the store buffer take the patch's place.
   const bool may_be_spoiled = sizeof(Input) > 1 || !problem.weights_are_safe;
   if (__syncthreads_or(!round.is_last || (may_be_spoiled && !sums.is_finite()))) {
-    Sums copy = sums;  // only this goes to local memory
-    if constexpr (!is_bfloat) add_later_rounds(copy, round, problem, locate(weights), origin);
-    if (__syncthreads_or(!copy.is_finite())) repair(copy, problem, locate(weights), origin);
-    sums = copy;
+    Sums copy = sums;
+    return finish_slowly(copy, round, out, problem, locate(weights), origin);
   }
   store(sums, out, problem, origin, shared.store_buffer);
 }

@@ -134,14 +134,18 @@ DEVICE Sums filter(const Shared& shared, float unit) {
   return sums;
 }
 
-OUT_OF_LINE void filter_carefully(Sums& sums, const Problem& problem, Weights weights) {
+OUT_OF_LINE void filter_carefully(Output* out, const Problem& problem, Weights weights, Position origin) {
+  Shared& shared = shared_memory<Shared>();
+  Sums sums;
 #pragma unroll 1
   for (int n = 0; n < 8 * fragments_down; ++n) {
     const int strip = n % 2, fragment = n / 8, sum = n / 2 % 4;
-    sums.strips[strip].at[fragment].at[sum] = careful_sum(shared_memory<Shared>().patch, strip, fragment, sum, [&](int row, int column) {
+    sums.strips[strip].at[fragment].at[sum] = careful_sum(shared.patch, strip, fragment, sum, [&](int row, int column) {
       return double(factor_at(problem, weights, row_axis, row)) * factor_at(problem, weights, column_axis, column);
     });
   }
+  __syncthreads();  // the store buffer takes the patch's place
+  store(sums, out, problem, origin, shared.store_buffer);
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
@@ -160,14 +164,8 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   // Results are integers. What faint taps lose is far under the last bit of a 1, unless others amplify.
   const float unit = shared.down.unit * sample_unit * shared.across.unit, gain = unit * 0x1p14f;
   const bool has_faint_taps = shared.down.has_faint_taps || shared.across.has_faint_taps;
-  Sums sums;
-  if (gain <= (has_faint_taps ? 1 : 0x1p100f)) {
-    sums = filter(shared, unit);
-  } else {
-    Sums copy;  // only this goes to local memory
-    filter_carefully(copy, problem, weights);
-    sums = copy;
-  }
+  if (!(gain <= (has_faint_taps ? 1 : 0x1p100f))) return filter_carefully(out, problem, weights, origin);
+  const Sums sums = filter(shared, unit);
   __syncthreads();  // the store buffer takes the patch's place
   store(sums, out, problem, origin, shared.store_buffer);
 }
