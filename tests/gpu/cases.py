@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import ml_dtypes  # noqa: F401  (gives NumPy bfloat16)
 import numpy as np
 from gpu.watch import watching
 
@@ -121,6 +122,39 @@ CASES = {
     "factors-volume": Case("separable", (24, 70, 68), (9, 5, 7), REFLECT, separable=True),
     "factors-volume-ragged": Case(
         "separable", (12, 33, 67), (3, 4, 5), {"device_weights": True}, separable=True
+    ),
+    "banded": Case("banded.dense.4x2x4x1", (70, 128), (7, 7), REFLECT, "float16"),
+    "banded-wide": Case("banded.dense.4x2x4x1", (66, 56), (15, 15), {"activation": "relu"}, "float16"),
+    "banded-ragged": Case(
+        "banded", (35, 67), (2, 4), {"mode": "full", "boundary": "wrap", "bias": 1.0}, "float16"
+    ),
+    "banded-colour": Case("banded", (70, 48, 3), (5, 5), {**COLOUR, "dtype": "uint8"}, "uint8"),
+    "banded-exact": Case("banded", (70, 132), (3, 3), {"dtype": "int32"}, "uint8", weight_dtype="int64"),
+    "banded-own-kernels": Case(
+        "banded.dense.4x2x4x1",
+        (2, 40, 56),
+        (2, 31, 31),
+        {"axes": (1, 2), "device_weights": True, "op": "convolve"},
+        "bfloat16",
+        weight_dtype="bfloat16",
+    ),
+    "banded-channels-last": Case(
+        "banded.dense.2x2x1x16",
+        (35, 19, 32),
+        (5, 3, 32),
+        {**COLOUR, "bias": np.arange(32.0)[None, None], "device_weights": True},
+        "float16",
+    ),
+    "banded-factors": Case(
+        "banded.factors.4x2x4x1", (70, 128), (17, 17), {**REFLECT, "dtype": "int16"}, "uint8", separable=True
+    ),
+    "banded-factors-colour": Case(
+        "banded.factors",
+        (70, 45, 3),
+        (35, 8),
+        {"axes": (0, 1), "dtype": "uint8", "device_weights": True},
+        "uint8",
+        separable=True,
     ),
     "fft-line": Case("fft", (20000,), (300,), {"mode": "valid"}),
     "fft-line-long": Case(

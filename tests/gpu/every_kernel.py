@@ -11,6 +11,7 @@ from places import Place
 from twin.driver import H100, Driver, Module
 
 from faltung._core.dtypes import ITEMSIZE
+from faltung._gpu import cost
 from faltung.ladder import _job, _stages
 
 # The commands' windows; blocks of 1024 threads leave each the fewest registers, and need the largest tile.
@@ -59,7 +60,8 @@ def _filters(driver, rng):
         return kernels
 
     for name, case in CASES.items():
-        if name != "factors-padded-wide" or driver.limits.shared_per_block > 128 << 10:  # its patch is large
+        has_room = name != "factors-padded-wide" or driver.limits.shared_per_block > 128 << 10
+        if has_room and (case.dtype != "bfloat16" or cost.has_tensor_cores(case.dtype, driver.limits)):
             yield from kernels_of(case)
     for dtype in ITEMSIZE:
         yield from kernels_of(CASES["plane"]._replace(dtype=dtype, keywords={"dtype": dtype}))

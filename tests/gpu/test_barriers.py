@@ -11,6 +11,7 @@ import weight_gradient_oracle
 from gpu import real_data
 from gpu.cases import CASES
 from gpu.stage_cases import STAGE_CASES
+from gpu.test_banded import check_loud_factors
 from gpu.watch import watching
 
 from faltung._gpu import source
@@ -31,6 +32,10 @@ NEEDED_BY = {
         "plane-ragged",
         "!fft-plane-float64",
     ],
+    "banded.cuh": ["banded", "banded-wide", "!banded"],
+    "banded_separable.cuh": ["loud-factors", "banded-factors", "banded-factors"],
+    "half_patch.cuh": ["banded", "banded"],
+    "store_fragments.cuh": ["banded"],
     "finish.cuh": ["plane-ragged"],
     "marching.cuh": ["volume", "volume"],
     "separable.cuh": ["factors", "factors", "factors", "factors", "factors-ragged"],
@@ -55,7 +60,7 @@ NEEDED_BY = {
 GRADIENT_CASES = {"gradient-plane": ((40, 264), (3, 5)), "gradient-four-axes": ((4, 5, 6, 7), (2, 3, 2, 3))}
 
 
-GUARD_CASES = {"levels": real_data.check_levels}
+GUARD_CASES = {"levels": real_data.check_levels, "loud-factors": check_loud_factors}
 
 
 def check_gradient(name, spoiled, gpu, rng, driver):

@@ -16,6 +16,7 @@ ON_HOPPER = [
     *("plane", "plane-ragged", "plane-tall-blocks", "plane-device_weights", "plane-float64"),
     *("volume-ragged", "volume-planes-apart", "factors", "factors-volume"),
     *("up-line", "up-plane"),
+    *("banded", "banded-own-kernels", "banded-channels-last", "banded-factors"),
     *("stage-dense", "stage-ragged", "box-plane", "merged-fft:tile"),
     *("fft-plane:tile,spectrum,direct", "fft-plane-large:tile,levels,probe"),
     *(
@@ -33,6 +34,7 @@ ON_TURING = [
     "factors-holes",
     "fft-line-complex",
     "up-plane",
+    "banded",
 ]
 
 

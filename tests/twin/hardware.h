@@ -222,13 +222,16 @@ template <bool is_bfloat>
 unsigned round_to_pair(float first, float second) {
   const auto rounded = [](float value) -> unsigned {
     const unsigned bits = __float_as_uint(value);
-    return !is_bfloat ? float_to_half(value) : value != value ? 0x7fff : bits + 0x7fff + (bits >> 16 & 1) >> 16;
+    return !is_bfloat       ? float_to_half(value)
+           : value != value ? 0x7fff
+                            : bits + 0x7fff + (bits >> 16 & 1) >> 16;
   };
   return rounded(first) | rounded(second) << 16;
 }
 
 inline unsigned subtract_pairs(unsigned a, unsigned b) {
-  return round_to_pair<false>(half_to_float(a) - half_to_float(b), half_to_float(a >> 16) - half_to_float(b >> 16));
+  return round_to_pair<false>(half_to_float(a) - half_to_float(b),
+                              half_to_float(a >> 16) - half_to_float(b >> 16));
 }
 
 template <int count>

@@ -1,6 +1,7 @@
 // The tensor cores' product, as Fasi, Higham, Mikaitis and Pranesh measured it on an A100 (PeerJ Computer
 // Science 7:e330, 2021). Eight exact products and the sum so far are cut off 24 bits below the largest
-// exponent among them, and their total is truncated to float32. An H100 cuts one bit lower, and half as often.
+// exponent among them, and their total is truncated to float32. An H100 cuts one bit lower, and half as
+// often.
 //
 // It is part of scheduler.cpp, which is optimised, as kernels are not.
 
@@ -22,7 +23,8 @@ Number decoded(unsigned short bits, bool is_bfloat) {
 
 float truncated(double value) {
   const float nearest = value;
-  return std::abs(nearest) > std::abs(value) && std::abs(value) < 0x1p128 ? std::nextafter(nearest, 0.f) : nearest;
+  return std::abs(nearest) > std::abs(value) && std::abs(value) < 0x1p128 ? std::nextafter(nearest, 0.f)
+                                                                          : nearest;
 }
 
 float add_products(float sum, const Number* a, const Number* b) {
@@ -45,10 +47,12 @@ void multiply_matrices(float* c, const unsigned* a, unsigned b, bool is_bfloat) 
   static Number left[2][16][8], right[2][8][8];
   const int set = exchanges_so_far() % 2, row = lane() / 4, pair = lane() % 4;
   for (int i = 0; i < 2; ++i) {
-    for (int half = 0; half < 2; ++half) left[set][8 * half + row][2 * pair + i] = decoded(a[half] >> 16 * i, is_bfloat);
+    for (int half = 0; half < 2; ++half)
+      left[set][8 * half + row][2 * pair + i] = decoded(a[half] >> 16 * i, is_bfloat);
     right[set][row][2 * pair + i] = decoded(b >> 16 * i, is_bfloat);
   }
   warp_exchange(0);
-  for (int n = 0; n < 4; ++n) c[n] = add_products(c[n], left[set][n / 2 * 8 + row], right[set][2 * pair + n % 2]);
+  for (int n = 0; n < 4; ++n)
+    c[n] = add_products(c[n], left[set][n / 2 * 8 + row], right[set][2 * pair + n % 2]);
 }
 }  // namespace twin

@@ -63,9 +63,13 @@ class Reference:
         tolerance = _PROMISED[np.finfo(case.float_dtype).bits] * (_PEER_ALLOWANCE if of_peer else 1)
         if case.is_integer:
             error = errors.max()
-            allowed = (len(case.passes) if of_peer else 0.5) + tolerance * magnitudes.max()
+            rounding = len(case.passes) if of_peer else 1 if case.dropin else 0.5  # drop-ins truncate
+            allowed = rounding + tolerance * magnitudes.max()
         else:
             error, allowed = np.linalg.norm(errors), tolerance * np.linalg.norm(magnitudes)
+            if case.dtype == "float16":  # the result's own rounding; a peer may round its weights too
+                rounded = magnitudes if of_peer else self._values[known]
+                allowed += 2.0**-11 * np.linalg.norm(rounded)
         if error > allowed:
             raise WrongResult(f"off by {error:.3g} where {allowed:.3g} is allowed")
 

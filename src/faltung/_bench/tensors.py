@@ -23,6 +23,7 @@ Step: TypeAlias = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
 
 # Relative, in the L2 norm. A rounding may hand a window's whole gradient to another of its sums.
 _RESULT_ERROR, _GRADIENT_ERROR = 1e-5, 5e-3
+_BFLOAT_ERROR = 2.0**-9  # rounding a result alone makes four fifths of this
 _CHECKED_CHANNELS = 13
 _SSIM_WINDOW = faltung.kernels.gaussian(1.5, ndim=2, radius=5)
 _SSIM_FLOORS = 0.01**2, 0.03**2
@@ -81,6 +82,37 @@ def layer(harness: Harness, shape: tuple[int, ...], trains: bool) -> Result:
     *leaves, g = _random(harness, [shape, (channels, 7, 7), (1, channels, 1, 1), pooled])
     inputs = *(leaf.requires_grad_(trains) for leaf in leaves), g
     return _race(harness, partial(step, fused), partial(step, eager), inputs)
+
+
+def depthwise(harness: Harness, shape: tuple[int, ...], taps: int, channels_last: bool) -> Result:
+    """A kernel for each channel, all in bfloat16."""
+    channels = shape[1]
+
+    def ours(x: Any, weights: Any) -> Any:
+        return faltung.correlate(x, weights, axes=(2, 3))
+
+    def by_conv2d(x: Any, weights: Any) -> Any:
+        return functional.conv2d(x, weights[:, None], padding=taps // 2, groups=channels)
+
+    x, weights = (each.bfloat16() for each in _random(harness, [shape, (channels, taps, taps)]))
+    x = x.contiguous(memory_format=torch.channels_last) if channels_last else x
+    pytorch.version(harness)  # gives cuDNN its best case
+    ends = [0, -1]
+    expected = by_conv2d(x[ends].double().contiguous(), weights.double())
+
+    def contender(name: str, forward: Callable[[Any, Any], Any], allowed: float) -> Contender:
+        def check(y: torch.Tensor) -> None:
+            if not (error := float((y[ends] - expected).norm() / expected.norm())) <= allowed:
+                raise WrongResult(f"the result is off by {error:.1e}")
+
+        return Contender(name, lambda x: forward(x, weights), [x], check)
+
+    return race(
+        harness,
+        contender("faltung", ours, _BFLOAT_ERROR),
+        [Contender(COPY, torch.clone, [x])],
+        [contender("PyTorch conv2d", by_conv2d, 10 * _BFLOAT_ERROR)],
+    )
 
 
 def long_layer(harness: Harness, shape: tuple[int, int, int]) -> Result:

@@ -25,6 +25,8 @@ _MOST_PARTS = {"float16": 2, "bfloat16": 3}
 _MOST_BLOCKS = 6
 # The rows' sums are one chain too, which rounds to nearest.
 _MOST_ROW_TAPS = 48
+# For the samples, and then for the weights and the barriers around them.
+_WAITS = 1.5
 _MATRIX_BYTES = 8 * 8 * HALF_BYTES
 
 
@@ -62,7 +64,7 @@ def _is_plain(frame: Frame) -> bool:
     return (
         frame.depth.is_batch
         and all(axis.stride == axis.dilation == 1 for axis in axes)
-        and (problem.zero_cval or all(axis.boundary != "constant" for axis in axes))
+        and (problem.zero_cval or all(axis.boundary != "constant" or not axis.overhang for axis in axes))
         and (all(axis.taps > 1 for axis in axes) if problem.separable else frame.rows.taps <= _MOST_ROW_TAPS)
     )
 
@@ -124,14 +126,18 @@ def _dense_launch(tile: FragmentTile, parts: int) -> LaunchConfig:
     problem, rows, all_warps = frame.problem, frame.rows.taps, warps.threads // cost.WARP
     strips = min(warps.fragments_across, 2)  # at a time
     loaded = blocks + (strips - 1) * (1 if blocks % 2 else blocks)
-    registers = 32 + 4 * warps.fragments + 2 * loaded * warps.fragments_down + 2 * parts * blocks
+    ring = warps.fragments_down if rows > warps.fragments_down else -(-warps.fragments_down // 2)
+    registers = 22 + 4 * warps.fragments + 2 * loaded * ring + parts * blocks * strips
     config = tile.config(parts, travels_by_value(problem, problem.taps), registers)
     band_bytes = warps.planes * rows * parts * (8 + 8 * blocks) * 4
     shared_bytes = tile.buffer_bytes + band_bytes + round_up(4 * all_warps, VECTOR_BYTES)
 
     lines, steps = warps.fragments * rows, -(-blocks // 2)
     passes = warps.fragments_across // strips
-    sample_loads, band_loads = passes * (rows + warps.fragments_down - 1) * loaded, passes * rows * parts * blocks * strips ** (blocks % 2)
+    sample_loads, band_loads = (
+        passes * (rows + warps.fragments_down - 1) * loaded,
+        passes * rows * parts * blocks * strips ** (blocks % 2),
+    )
     splitting = 40 + -(-problem.taps // (warps.count * cost.WARP)) * (25 + 6 * parts)
     own = OpCounts(
         splitting + band_loads + sample_loads / 2 + lines * (4 + parts * steps) + 4 * warps.fragments,
@@ -143,7 +149,7 @@ def _dense_launch(tile: FragmentTile, parts: int) -> LaunchConfig:
         frame.tiling(warps.planes, tile.rows, tile.columns),
         OpCounts.total((1, tile.loading_and_storing()), (1, own)),
         min(registers, cost.REGISTERS // warps.threads),
-        waits=1,
+        waits=_WAITS,
         summary=f"tensor cores, tiles of {tile.rows}x{tile.columns}",
         # A last block on its own takes two thirds of the time of two.
         matrix_products=all_warps * lines * parts * (blocks // 2 + blocks % 2 * 2 / 3),
@@ -152,7 +158,7 @@ def _dense_launch(tile: FragmentTile, parts: int) -> LaunchConfig:
 
 def _separable_launch(tile: FragmentTile) -> LaunchConfig:
     frame, warps, down, across = tile.frame, tile.warps, tile.blocks_down, tile.blocks_across
-    registers = 24 + 4 * warps.fragments + 8 * down + 10 * across
+    registers = 36 + 4 * warps.fragments + 8 * down + 10 * across
     config = tile.config(2, not frame.problem.device_weights, registers)
     band_bytes = sum(2 * (16 + 16 * blocks) * 4 + VECTOR_BYTES for blocks in (down, across))
 
@@ -168,7 +174,7 @@ def _separable_launch(tile: FragmentTile) -> LaunchConfig:
         frame.tiling(1, tile.rows, tile.columns),
         OpCounts.total((1, tile.loading_and_storing()), (1, own)),
         registers,
-        waits=1,
+        waits=_WAITS,
         summary=f"both factors on tensor cores, tiles of {tile.rows}x{tile.columns}",
         matrix_products=warps.count * products,
     )

@@ -55,9 +55,7 @@ class FragmentTile:
         steps = [frame.columns.length * frame.channels, *(axis.x_step for axis in frame.outer_axes)]
         widest = gcd(8, *steps) if problem.x_aligned and warps.planes == 1 else 1
         # A patch starts on a whole group. Narrower groups are worth it where that saves the band a block.
-        self.x_group = min(
-            (widest, min(widest, 4)), key=lambda group: round_up(-left % group + halo, block)
-        )
+        self.x_group = min((widest, min(widest, 4)), key=lambda group: round_up(-left % group + halo, block))
         self.lead = -left % self.x_group
         self.patch_columns = self.columns + round_up(self.lead + halo, block)
         self.patch_rows = self.rows + round_up(frame.rows.taps - 1, 16 if problem.separable else 1)

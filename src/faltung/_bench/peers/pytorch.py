@@ -52,7 +52,7 @@ def offers(case: Case, harness: Harness) -> Iterator[Offer]:
             y = convolve(y, weights, None, strides, pads, 1, y.shape[1])
         y = max_pool(y[crop], case.pool) if case.pool else y[crop]
         y = y.reshape(*batch, *y.shape[2:]).permute(back)
-        return y.round_().to(dtype) if case.is_integer else y
+        return (y.round_() if case.is_integer else y).to(dtype)
 
     def call_on_image(x: Any) -> Any:
         """The same where nothing needs arranging, since each step above costs microseconds."""

@@ -15,6 +15,7 @@ GROUPS = (
     "shapes",
     "jobs",
     "signals",
+    "narrow",
     "neighbours",
     "dropins",
     "frameworks",

@@ -41,11 +41,13 @@ struct alignas(16) Band {
   DEVICE void put(int distance, float weight) {
     constexpr uint32 kept_bits = is_bfloat ? 0xffff0000 : 0xffffe000;
     // Where parts of bfloat16 would underflow, a NaN asks for the careful sum.
-    if (is_bfloat && !is_same<StoredWeight, Half> && weight != 0 && fabs(weight) < 0x1p-103f) weight = infinity<float>() * 0;
+    if (is_bfloat && !is_same<StoredWeight, Half> && weight != 0 && fabs(weight) < 0x1p-103f)
+      weight = infinity<float>() * 0;
 #pragma unroll
     for (int part = 0; part < parts; ++part) {
       const bool cuts = truncated && part < parts - 1;
-      const uint32 pair = round_to_pair<is_bfloat>(cuts ? __uint_as_float(__float_as_uint(weight) & kept_bits) : weight, 0);
+      const uint32 pair =
+          round_to_pair<is_bfloat>(cuts ? __uint_as_float(__float_as_uint(weight) & kept_bits) : weight, 0);
       uint16* first = reinterpret_cast<uint16*>(pairs[part] + sums + distance);
       first[0] = first[-1] = pair;
       weight -= first_of(pair);

@@ -28,7 +28,7 @@ struct Shared {
 // ---- The weights ----
 
 DEVICE void clear_bands(Shared& shared) {
-  auto* vectors = reinterpret_cast<Packed<uint32, 4>*>(shared.bands);
+  auto* vectors = reinterpret_cast<Words<16>*>(shared.bands);
 #pragma unroll
   for (int first = 0; first < sizeof shared.bands / 16; first += threads_per_tile) {
     if (first + threadIdx.x < sizeof shared.bands / 16) vectors[first + threadIdx.x] = {};
@@ -43,7 +43,8 @@ struct Round {
 };
 
 // The whole block must come here. The bands and the patch can then be read.
-DEVICE Round next_round(const Round& last, const Problem& problem, const Weights& weights, const Position& origin, Shared& shared) {
+DEVICE Round next_round(const Round& last, const Problem& problem, const Weights& weights,
+                        const Position& origin, Shared& shared) {
   constexpr int count = ceil_div(taps, threads_across);
   float own[count], peak = 0;
 #pragma unroll
@@ -90,7 +91,8 @@ class SampleRow {
   template <class Map>
   DEVICE void load(const uint16* first, Map map) {
     repeat<ceil_div(loaded, 2)>([&](auto n) {
-      constexpr int block = 2 * n.value, column = 8 * (block < second || is_shared ? block : block - second + 1);
+      constexpr int block = 2 * n.value,
+                    column = 8 * (block < second || is_shared ? block : block - second + 1);
       load_matrices<2 * least(loaded - block, 2)>(pairs + 2 * block, first + column);
     });
 #pragma unroll
@@ -102,7 +104,8 @@ class SampleRow {
     const int odd = is_shared ? (blocks - 1) * (1 - strip) : blocks;
     if (is_shared) multiply_matrices<is_bfloat, 8>(sums.at, own + 2 * odd, band + odd);
 #pragma unroll
-    for (int block = odd == 0; block + 1 < blocks; block += 2) multiply_matrices<is_bfloat, 16>(sums.at, own + 2 * block, band + block);
+    for (int block = odd == 0; block + 1 < blocks; block += 2)
+      multiply_matrices<is_bfloat, 16>(sums.at, own + 2 * block, band + block);
   }
 
  private:
@@ -116,48 +119,60 @@ class SampleRow {
 // Adds `factor` times the sums of one or two strips, from the warp's `first` on. Pairs of samples and of
 // weights go through a function each.
 template <int count, int used_parts, class OfSamples, class OfWeights>
-DEVICE void accumulate(Strip* strips, int first, float factor, const Shared& shared, OfSamples of_samples, OfWeights of_weights) {
+DEVICE void accumulate(Strip* strips, int first, float factor, const Problem& problem, const Shared& shared,
+                       OfSamples of_samples, OfWeights of_weights) {
   using Patch = HalfPatch::Buffer;
   constexpr int ring = fragments_down;
-  const uint16* corner = shared.patch.at[own_plane()] + Patch::offset(lane() % 16 * row_spacing) + warp_column() + 8 * first + lane() / 16 * 8;
+  const uint16* corner = shared.patch.at[own_plane()] + Patch::offset(lane() % 16 * row_spacing) +
+                         warp_column() + 8 * first + lane() / 16 * 8;
   const RowBand* bands = shared.bands[own_plane()];
   SampleRow<count> samples[ring];
 #pragma unroll
   for (int row = 0; row < ring - 1; ++row) samples[row].load(corner + Patch::offset(row), of_samples);
 
-  const auto add_row = [&](auto row) {
-    samples[(row.value + ring - 1) % ring].load(corner + Patch::offset(row.value + ring - 1), of_samples);
-    uint32 band[used_parts][blocks];
+  const auto add_row = [&](int row) {
+    samples[(row + ring - 1) % ring].load(corner + Patch::offset(row + ring - 1), of_samples);
+    uint32 band[used_parts][blocks];  // read again where the second strip pairs its blocks differently
 #pragma unroll
     for (int strip = 0; strip < count; ++strip) {
 #pragma unroll
       for (int n = 0; n < used_parts * blocks; ++n) {
-        if (strip == 0 || blocks % 2) band[n / blocks][n % blocks] = of_weights(bands[row.value].block(n / blocks, n % blocks * 8));
+        if (strip == 0 || blocks % 2)
+          band[n / blocks][n % blocks] = of_weights(bands[row].block(n / blocks, n % blocks * 8));
       }
 #pragma unroll
       for (int fragment = 0; fragment < ring; ++fragment) {
         Fragment line = {};
 #pragma unroll
-        for (int part = used_parts - 1; part >= 0; --part) samples[(row.value + fragment) % ring].multiply(line, strip, band[part]);
+        for (int part = used_parts - 1; part >= 0; --part)
+          samples[(row + fragment) % ring].multiply(line, strip, band[part]);
         strips[strip].at[fragment].add(factor, line);
       }
     }
   };
+  // Rows are counted at run time. Without a branch between them, ptxas overlaps so many that it spills sums.
+  int left = row_taps <= ring ? row_taps : problem.axes[row_axis].taps;
 #pragma unroll 1
-  for (int turn = 0; turn < row_taps / ring; ++turn, corner += Patch::offset(ring), bands += ring) repeat<ring>(add_row);
-  repeat<row_taps % ring>(add_row);
+  for (;; corner += Patch::offset(ring), bands += ring) {
+#pragma unroll
+    for (int row = 0; row < ring; ++row) {
+      add_row(row);
+      if (--left == 0) return;
+    }
+  }
 }
 
 constexpr auto unchanged = [](uint32 pair) { return pair; };
 
 // The whole block must come here.
-DEVICE void add_later_rounds(Sums& sums, Round round, const Problem& problem, const Weights& weights, const Position& origin, Shared& shared) {
+DEVICE void add_later_rounds(Sums& sums, Round round, const Problem& problem, const Weights& weights,
+                             const Position& origin, Shared& shared) {
   while (!round.is_last) {
     round = next_round(round, problem, weights, origin, shared);
 #pragma unroll 1
     for (int strip = 0; strip < fragments_across; ++strip) {
       Strip own = sums.strips[strip];
-      accumulate<1, parts>(&own, strip, round.unit, shared, unchanged, unchanged);
+      accumulate<1, parts>(&own, strip, round.unit, problem, shared, unchanged, unchanged);
       sums.strips[strip] = own;
     }
   }
@@ -175,9 +190,11 @@ constexpr float balance_unit = 0x1p-12f;  // a float holds the count, and the ba
 static_assert(taps * balance_unit < 0.5f);
 
 // 1 in each half of a pair whose size has at least these bits.
-DEVICE uint32 at_least(uint32 pair, uint32 bits) { return (pair & ~signs) + (0x8000 - bits) * both >> 15 & both; }
+DEVICE uint32 at_least(uint32 pair, uint32 bits) {
+  return (pair & ~signs) + (0x8000 - bits) * both >> 15 & both;
+}
 
-DEVICE void tally_non_finite(Strip& tallies, int strip, const Shared& shared) {
+DEVICE void tally_non_finite(Strip& tallies, int strip, const Problem& problem, const Shared& shared) {
   const auto non_finite = [](uint32 pair) { return at_least(pair, half_infinity); };
   const auto infinite = [=](uint32 pair) { return non_finite(pair) - at_least(pair, half_infinity + 1); };
   const auto non_zero = [](uint32 pair) { return at_least(pair, 1) * half_one; };
@@ -186,10 +203,11 @@ DEVICE void tally_non_finite(Strip& tallies, int strip, const Shared& shared) {
     infinities |= infinite(pair);
     return non_finite(pair) * half_one;
   };
-  accumulate<1, 1>(&tallies, strip, 1, shared, count, non_zero);
+  accumulate<1, 1>(&tallies, strip, 1, problem, shared, count, non_zero);
   if (!__any_sync(full_warp_mask, infinities)) return;
   accumulate<1, 1>(
-      &tallies, strip, balance_unit, shared, [=](uint32 pair) { return infinite(pair) * half_one | pair & signs; },
+      &tallies, strip, balance_unit, problem, shared,
+      [=](uint32 pair) { return infinite(pair) * half_one | pair & signs; },
       [=](uint32 pair) { return non_zero(pair) | pair & signs; });
 }
 
@@ -199,7 +217,8 @@ DEVICE float with_non_finite(float sum, float tally) {
 }
 
 // The whole block must come here.
-DEVICE void repair(Sums& sums, const Problem& problem, const Weights& weights, const Position& origin, Shared& shared) {
+DEVICE void repair(Sums& sums, const Problem& problem, const Weights& weights, const Position& origin,
+                   Shared& shared) {
 #pragma unroll 1
   for (int strip = 0; strip < fragments_across; ++strip) {
     const bool is_spoiled = __any_sync(full_warp_mask, !sums.strips[strip].is_finite());
@@ -208,8 +227,8 @@ DEVICE void repair(Sums& sums, const Problem& problem, const Weights& weights, c
       round = next_round(round, problem, weights, origin, shared);
       if (!is_spoiled) continue;
       const auto if_finite = [](uint32 pair) { return pair & ~(at_least(pair, half_infinity) * 0xffff); };
-      accumulate<1, parts>(&finite, strip, round.unit, shared, if_finite, unchanged);
-      tally_non_finite(tallies, strip, shared);
+      accumulate<1, parts>(&finite, strip, round.unit, problem, shared, if_finite, unchanged);
+      tally_non_finite(tallies, strip, problem, shared);
     }
     if (!is_spoiled) continue;
     uint32 doubtful = 0;  // a partial sum overflowed, or a weight is not finite
@@ -221,16 +240,18 @@ DEVICE void repair(Sums& sums, const Problem& problem, const Weights& weights, c
     }
     for (; doubtful; doubtful &= doubtful - 1) {
       const int n = __ffs(doubtful) - 1;
-      sums.strips[strip].at[n / 4].at[n % 4] = careful_sum(shared.patch, strip, n / 4, n % 4, [&](int row, int column) {
-        return weight_at(problem, weights, in_own_plane(origin), 0, row, column);
-      });
+      sums.strips[strip].at[n / 4].at[n % 4] =
+          careful_sum(shared.patch, strip, n / 4, n % 4, [&](int row, int column) {
+            return weight_at(problem, weights, in_own_plane(origin), 0, row, column);
+          });
     }
   }
   __syncthreads();  // the store buffer takes the patch's place
 }
 
 // It stores the sums too, so that the caller keeps nothing across the call. `sums` are in local memory.
-OUT_OF_LINE void finish_slowly(Sums& sums, Round round, Output* out, const Problem& problem, Weights weights, Position origin) {
+OUT_OF_LINE void finish_slowly(Sums& sums, Round round, Output* out, const Problem& problem, Weights weights,
+                               Position origin) {
   Shared& shared = shared_memory<Shared>();
   if constexpr (!is_bfloat) add_later_rounds(sums, round, problem, weights, origin, shared);
   if (__syncthreads_or(!sums.is_finite())) repair(sums, problem, weights, origin, shared);
@@ -249,7 +270,8 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   Sums sums = {};
 #pragma unroll
   for (int strip = 0; strip < fragments_across; strip += 2)
-    accumulate<least(fragments_across, 2), parts>(sums.strips + strip, strip, round.unit, shared, unchanged, unchanged);
+    accumulate<least(fragments_across, 2), parts>(sums.strips + strip, strip, round.unit, problem, shared,
+                                                  unchanged, unchanged);
 
   // This barrier also lets the store buffer take the patch's place.
   const bool may_be_spoiled = sizeof(Input) > 1 || !problem.weights_are_safe;

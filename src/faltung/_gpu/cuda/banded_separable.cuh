@@ -1,6 +1,7 @@
 // A separable filter of bytes, by tensor cores: the patch between two banded matrices.
 //
-//     x --stage--> patch of halves --along the rows--> registers --down the columns--> fragments --store--> out
+//     x --stage--> patch of halves --along the rows--> registers --down the columns--> fragments --store-->
+//     out
 //
 // A warp takes 16 columns, 16 rows at a time. The first product comes out transposed, which is just how the
 // second takes its samples, so they are split into two halves and never leave their registers.
@@ -25,7 +26,7 @@ DEVICE float factor_at(const Problem& problem, const Weights& weights, int axis,
 template <int blocks>
 struct Factor {
   Band<16, 16 * blocks> band;
-  float unit;           // of the band's weights; NaN unless they are finite
+  float unit;            // of the band's weights; NaN unless they are finite
   int32 has_faint_taps;  // which keep less than their full precision
 
   // By one warp. The first tap lies at distance `lead`, and the others `spacing` apart.
@@ -36,7 +37,9 @@ struct Factor {
 #pragma unroll
     for (int n = 0; n < count; ++n) {
       const uint32 reach = n * warp_size + lane() - 15 - lead;
-      own[n] = reach < taps * spacing && reach % spacing == 0 ? factor_at(problem, weights, axis, reach / spacing) : 0;
+      own[n] = reach < taps * spacing && reach % spacing == 0
+                   ? factor_at(problem, weights, axis, reach / spacing)
+                   : 0;
       peak = fmax(peak, fabs(own[n]));
       poison += own[n] * 0;
     }
@@ -89,7 +92,8 @@ struct Split {
   }
 };
 
-DEVICE void filter_rows(Split (&strips)[2], const uint16* corner, const Factor<blocks_across>::Operand& band) {
+DEVICE void filter_rows(Split (&strips)[2], const uint16* corner,
+                        const Factor<blocks_across>::Operand& band) {
   uint32 samples[blocks_across][4];
 #pragma unroll
   for (int block = 0; block < blocks_across; ++block) load_matrices<4>(samples[block], corner + 16 * block);
@@ -109,7 +113,8 @@ DEVICE void filter_rows(Split (&strips)[2], const uint16* corner, const Factor<b
 
 DEVICE Sums filter(const Shared& shared, float unit) {
   using Patch = HalfPatch::Buffer;
-  const uint16* corner = shared.patch.at[0] + Patch::offset(lane() % 8 + lane() / 16 * 8) + warp_column() + lane() / 8 % 2 * 8;
+  const uint16* corner =
+      shared.patch.at[0] + Patch::offset(lane() % 8 + lane() / 16 * 8) + warp_column() + lane() / 8 % 2 * 8;
   const auto across = shared.across.operand();
   const auto down = shared.down.operand();
   Sums sums = {};
@@ -140,24 +145,28 @@ OUT_OF_LINE void filter_carefully(Output* out, const Problem& problem, Weights w
 #pragma unroll 1
   for (int n = 0; n < 8 * fragments_down; ++n) {
     const int strip = n % 2, fragment = n / 8, sum = n / 2 % 4;
-    sums.strips[strip].at[fragment].at[sum] = careful_sum(shared.patch, strip, fragment, sum, [&](int row, int column) {
-      return double(factor_at(problem, weights, row_axis, row)) * factor_at(problem, weights, column_axis, column);
-    });
+    sums.strips[strip].at[fragment].at[sum] =
+        careful_sum(shared.patch, strip, fragment, sum, [&](int row, int column) {
+          return double(factor_at(problem, weights, row_axis, row)) *
+                 factor_at(problem, weights, column_axis, column);
+        });
   }
   __syncthreads();  // the store buffer takes the patch's place
   store(sums, out, problem, origin, shared.store_buffer);
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
-    banded_separable(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
-                     const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps) {
+    banded_separable(const Input* __restrict__ x, Output* __restrict__ out,
+                     const __grid_constant__ Problem problem, const __grid_constant__ Tiling tiling,
+                     const __grid_constant__ Taps taps) {
   Shared& shared = shared_memory<Shared>();
   const Position origin = tiling.origin(blockIdx.x);
   const Weights weights = locate_factors(taps);
   // The last warps have the fewest samples to fetch.
   const int warps_after = warps_across - 1 - threadIdx.x / warp_size;
   if (warps_after == 0) shared.down.stage<row_axis, Config::row_taps, 0, 1>(problem, weights);
-  if (warps_after == 1 % warps_across) shared.across.stage<column_axis, Config::column_taps, Config::lead, channels>(problem, weights);
+  if (warps_after == 1 % warps_across)
+    shared.across.stage<column_axis, Config::column_taps, Config::lead, channels>(problem, weights);
   HalfPatch(x, problem, origin).stage(shared.patch);
   __syncthreads();
 

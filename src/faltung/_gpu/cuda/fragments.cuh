@@ -103,8 +103,12 @@ struct Sweeps {
   }
 };
 
-// Eight channels of a pixel, which move as one vector where channels come last.
-using Pixel = Packed<uint32, 4>;
+// So many bytes that move in one instruction, and stay in whole registers.
+template <int bytes>
+using Words = Packed<Unsigned<least(bytes, 4)>, ceil_div(bytes, 4)>;
+
+// Eight channels of a pixel, where channels come last.
+using Pixel = Words<16>;
 
 DEVICE uint32 low_halves(uint32 a, uint32 b) { return __byte_perm(a, b, 0x5410); }
 DEVICE uint32 high_halves(uint32 a, uint32 b) { return __byte_perm(a, b, 0x7632); }

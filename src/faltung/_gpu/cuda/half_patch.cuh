@@ -8,8 +8,8 @@
 #include "fragments.cuh"
 #include "plane.cuh"
 
-// A byte is staged as this many times less, the least that keeps it a normal float16. Sums of bytes under
-// scaled weights then fit float16 too.
+// Bytes are staged divided by this, the most that leaves them normal in float16. Their sums under scaled
+// weights then fit float16 too.
 constexpr float sample_unit = sizeof(Input) == 1 ? 0x1p14f : 1;
 
 // Two of a word's bytes, as a pair. Set into the last bits of 2^-4, they count in units of 2^-14.
@@ -60,16 +60,22 @@ class HalfPatch {
   const Input* const samples;
   const Index first_row, first_column;
 
-  using Raw = Packed<Unsigned<least<int>(group * sizeof(Input), 4)>, ceil_div(group * sizeof(Input), 4)>;
-  using Halves = Packed<Unsigned<least(2 * group, 4)>, ceil_div(group, 2)>;
+  using Raw = Words<group * sizeof(Input)>;
+  using Halves = Words<group * sizeof(Half)>;
 
   DEVICE Index width() const { return across.length * channels; }
+
+  // A row beyond x may be out of an `Index`'s reach, and others are found from it.
+  DEVICE const Input* line(Index row) const { return samples + int64(row) * down.x_step; }
 
   DEVICE static Halves converted(const Raw& raw) {
     Halves halves;
     repeat<ceil_div(group, 2)>([&](auto n) {
-      halves.at[n.value] = sizeof(Input) == 1 ? widened<n.value % 2 * 2>(raw.at[n.value / 2])
-                                              : raw.at[n.value / (3 - sizeof(Input))];
+      if constexpr (sizeof(Input) == 1) {
+        halves.at[n.value] = widened<n.value % 2 * 2>(raw.at[n.value / 2]);
+      } else {
+        halves.at[n.value] = raw.at[n.value];
+      }
     });
     return halves;
   }
@@ -79,15 +85,18 @@ class HalfPatch {
     Rows::for_each([&](int row, int item, bool exists) {
       const int column = item * group;
       const Index height = exists & is_inside(first_column + column, width()) ? down.length : 0;
-      const Input* top = opaque(samples + ((first_row + row) * down.x_step + first_column + column));
-      const auto source = [&](int n) { return reinterpret_cast<const Raw*>(top + n * Rows::down * down.x_step); };
+      const Input* top = opaque(line(first_row + row) + (first_column + column));
+      const auto source = [&](int n) {
+        return reinterpret_cast<const Raw*>(top + int64(n * Rows::down) * down.x_step);
+      };
       const auto target = [&](int n) { return plane + column + Buffer::offset(row, n * Rows::down); };
       const auto inside = [&](int n) { return is_inside(first_row + row + n * Rows::down, height); };
       if constexpr (sizeof(Input) == 2 && group > 1) {
         if (!exists) return;
 #pragma unroll
         for (int n = 0; n < Rows::count; ++n) {
-          if (Rows::has_row(row, n)) copy_async_or_zero(reinterpret_cast<Raw*>(target(n)), source(n), inside(n));
+          if (Rows::has_row(row, n))
+            copy_async_or_zero(reinterpret_cast<Raw*>(target(n)), source(n), inside(n));
         }
       } else {
         constexpr int batch = registers_in_flight / ceil_div(sizeof(Raw), 4);
@@ -101,7 +110,8 @@ class HalfPatch {
           issue_loads();
 #pragma unroll
           for (int n = first; n < least(first + batch, Rows::count); ++n) {
-            if (exists & Rows::has_row(row, n)) *reinterpret_cast<Halves*>(target(n)) = converted(raw[n - first]);
+            if (exists & Rows::has_row(row, n))
+              *reinterpret_cast<Halves*>(target(n)) = converted(raw[n - first]);
           }
         }
       }
@@ -114,16 +124,17 @@ class HalfPatch {
     using Rows = Sweeps<rows, columns / 2 * vectors>;
     Rows::for_each([&](int row, int item, bool exists) {
       const int plane = item % vectors * 8, column = item / vectors * 2;
-      const Input* top = samples + ((first_row + row) * down.x_step + (first_column + column) * across.x_step + plane);
+      const Input* top = line(first_row + row) + int64(first_column + column) * across.x_step + plane;
 #pragma unroll
       for (int first = 0; first < Rows::count; first += batch) {
         Pixel pixels[batch][2] = {};
 #pragma unroll
         for (int n = first; n < least(first + batch, Rows::count); ++n) {
-          const bool inside = exists & Rows::has_row(row, n) & is_inside(first_row + row + n * Rows::down, down.length);
+          const bool inside =
+              exists & Rows::has_row(row, n) & is_inside(first_row + row + n * Rows::down, down.length);
 #pragma unroll
           for (int i = 0; i < 2; ++i) {
-            const Input* source = top + (n * Rows::down * down.x_step + i * across.x_step);
+            const Input* source = top + int64(n * Rows::down) * down.x_step + i * across.x_step;
             if (inside & is_inside(first_column + column + i, width()))
               pixels[n - first][i] = *reinterpret_cast<const Pixel*>(source);
           }
@@ -170,7 +181,8 @@ class HalfPatch {
       const Index source = resolve(down, first_row + row);
       const RowPlace place(across, first_column + column);
       if (source == outside || place.blank) continue;
-      const uint32 bits = reinterpret_cast<const Unsigned<sizeof(Input)>&>(samples[source * down.x_step + place.offset + plane]);
+      const uint32 bits =
+          reinterpret_cast<const Unsigned<sizeof(Input)>&>(line(source)[place.offset + plane]);
       buffer.at[plane][Buffer::offset(row) + column] = sizeof(Input) == 1 ? widened<0>(bits) : bits;
     }
   }
@@ -186,7 +198,8 @@ DEVICE float careful_sum(const HalfPatch::Buffer& patch, int strip, int fragment
 #pragma unroll 1
     for (int across = 0; across < Config::column_taps; ++across) {
       const double weight = weight_at(down, across);
-      if (weight != 0) sum = fma(weight, double(HalfPatch::sample(patch, row + down, column + across * channels)), sum);
+      if (weight != 0)
+        sum = fma(weight, double(HalfPatch::sample(patch, row + down, column + across * channels)), sum);
     }
   }
   return sum;

@@ -119,7 +119,9 @@ DEVICE void copy_async_or_zero(T* shared, const T* global, bool wanted) {
   if constexpr (sizeof(T) == 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" : : "r"(target), "l"(global), "r"(bytes));
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" : : "r"(target), "l"(global), "r"(bytes), "n"(sizeof(T)));
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;"
+                 :
+                 : "r"(target), "l"(global), "r"(bytes), "n"(sizeof(T)));
   }
 #else
   *shared = wanted ? *global : T{};
@@ -173,14 +175,15 @@ DEVICE void load_matrices(unsigned* pairs, const unsigned short* row) {
 // Products are exact. They and c are cut to 25 or 26 bits of the largest, and their sum is truncated too.
 template <bool is_bfloat, int inner>
 DEVICE void multiply_matrices(float* c, const unsigned* a, const unsigned* b) {
-#define FALTUNG_MMA(shape, type, operands, ...)                                                        \
+#define FALTUNG_MMA(shape, type, operands, ...)                                                           \
   asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, " operands \
-               ", {%0, %1, %2, %3};"                                                                   \
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                        \
+               ", {%0, %1, %2, %3};"                                                                      \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                           \
                : __VA_ARGS__)
 #define FALTUNG_MMA_8(type) FALTUNG_MMA("m16n8k8", type, "{%4, %5}, {%6}", "r"(a[0]), "r"(a[1]), "r"(b[0]))
-#define FALTUNG_MMA_16(type) \
-  FALTUNG_MMA("m16n8k16", type, "{%4, %5, %6, %7}, {%8, %9}", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+#define FALTUNG_MMA_16(type)                                                                              \
+  FALTUNG_MMA("m16n8k16", type, "{%4, %5, %6, %7}, {%8, %9}", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), \
+              "r"(b[0]), "r"(b[1]))
   if constexpr (inner == 8) {
     if constexpr (is_bfloat) FALTUNG_MMA_8("bf16");
     if constexpr (!is_bfloat) FALTUNG_MMA_8("f16");

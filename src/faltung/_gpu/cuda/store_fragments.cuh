@@ -14,7 +14,8 @@ DEVICE void stage_results(const Sums& sums, const Epilogue& epilogue, StoreBuffe
   for (int strip = 0; strip < fragments_across; ++strip) {
     Packed<Result, 4 * fragments_down> results;
 #pragma unroll
-    for (int n = 0; n < 4 * fragments_down; ++n) results.at[n] = epilogue(sums.strips[strip].at[n / 4].at[n % 4]);
+    for (int n = 0; n < 4 * fragments_down; ++n)
+      results.at[n] = epilogue(sums.strips[strip].at[n / 4].at[n % 4]);
     const auto values = rounded(results);
 #pragma unroll
     for (int n = 0; n < 4 * fragments_down; n += 2) {
@@ -33,13 +34,14 @@ class ResultTile {
   DEVICE ResultTile(Output* out, const Problem& problem, const Position& origin)
       : row_step(problem.axes[row_axis].out_step),
         column_step(out_column_step(problem)),
-        corner(out + (offset_of<&Axis::out_step, column_axis>(problem, origin) + origin.along[column_axis] * column_step)),
+        corner(out + (offset_of<&Axis::out_step, column_axis>(problem, origin) +
+                      origin.along[column_axis] * column_step)),
         rows(results_from(problem, row_axis, origin.along[row_axis], tile_rows)),
         columns(results_from(problem, column_axis, origin.along[column_axis], tile_columns)) {}
 
   DEVICE void write_rows(const StoreBuffer& buffer) const {
     constexpr int group = Config::out_group;  // it divides every step of out, and the length of a row
-    using Group = Packed<Unsigned<least<int>(group * sizeof(Output), 4)>, ceil_div(group * sizeof(Output), 4)>;
+    using Group = Words<group * sizeof(Output)>;
     using Rows = Sweeps<tile_rows, tile_columns / group>;
     Rows::for_each([&](int row, int item, bool exists) {
       const int column = item * group;
@@ -48,7 +50,8 @@ class ResultTile {
 #pragma unroll
       for (int below = 0; below < tile_rows; below += Rows::down) {
         if (below < rows - row)
-          *reinterpret_cast<Group*>(top + below * row_step) = *reinterpret_cast<const Group*>(buffer.at[0] + column + StoreBuffer::offset(row, below));
+          *reinterpret_cast<Group*>(top + below * row_step) =
+              *reinterpret_cast<const Group*>(buffer.at[0] + column + StoreBuffer::offset(row, below));
       }
     });
   }
@@ -65,7 +68,8 @@ class ResultTile {
       for (int below = 0; below < tile_rows; below += Rows::down) {
         if (below >= rows - row) break;
         const auto pair = [&](int n) {
-          return *reinterpret_cast<const uint32*>(buffer.at[plane + n] + column + StoreBuffer::offset(row, below));
+          return *reinterpret_cast<const uint32*>(buffer.at[plane + n] + column +
+                                                  StoreBuffer::offset(row, below));
         };
         Pixel left, right;
 #pragma unroll
@@ -86,7 +90,8 @@ class ResultTile {
 };
 
 // No thread may still be reading what `buffer` held before.
-DEVICE void store(const Sums& sums, Output* out, const Problem& problem, const Position& origin, StoreBuffer& buffer) {
+DEVICE void store(const Sums& sums, Output* out, const Problem& problem, const Position& origin,
+                  StoreBuffer& buffer) {
   stage_results(sums, Epilogue(problem, in_own_plane(origin)), buffer);
   __syncthreads();
   const ResultTile tile(out, problem, origin);
