@@ -25,8 +25,8 @@ _MOST_PARTS = {"float16": 2, "bfloat16": 3}
 _MOST_BLOCKS = 6
 # The rows' sums are one chain too, which rounds to nearest.
 _MOST_ROW_TAPS = 48
-# For the samples, and then for the weights and the barriers around them.
-_WAITS = 1.5
+# With fewer, a kernel would ask for more threads than a multiprocessor of Turing holds.
+_LEAST_REGISTERS = 64
 _MATRIX_BYTES = 8 * 8 * HALF_BYTES
 
 
@@ -126,8 +126,9 @@ def _dense_launch(tile: FragmentTile, parts: int) -> LaunchConfig:
     problem, rows, all_warps = frame.problem, frame.rows.taps, warps.threads // cost.WARP
     strips = min(warps.fragments_across, 2)  # at a time
     loaded = blocks + (strips - 1) * (1 if blocks % 2 else blocks)
+    # A kernel of few rows never has the whole ring of samples in use.
     ring = warps.fragments_down if rows > warps.fragments_down else -(-warps.fragments_down // 2)
-    registers = 22 + 4 * warps.fragments + 2 * loaded * ring + parts * blocks * strips
+    registers = max(22 + 4 * warps.fragments + 2 * loaded * ring + parts * blocks * strips, _LEAST_REGISTERS)
     config = tile.config(parts, travels_by_value(problem, problem.taps), registers)
     band_bytes = warps.planes * rows * parts * (8 + 8 * blocks) * 4
     shared_bytes = tile.buffer_bytes + band_bytes + round_up(4 * all_warps, VECTOR_BYTES)
@@ -149,7 +150,7 @@ def _dense_launch(tile: FragmentTile, parts: int) -> LaunchConfig:
         frame.tiling(warps.planes, tile.rows, tile.columns),
         OpCounts.total((1, tile.loading_and_storing()), (1, own)),
         min(registers, cost.REGISTERS // warps.threads),
-        waits=_WAITS,
+        waits=tile.waits,
         summary=f"tensor cores, tiles of {tile.rows}x{tile.columns}",
         # A last block on its own takes two thirds of the time of two.
         matrix_products=all_warps * lines * parts * (blocks // 2 + blocks % 2 * 2 / 3),
@@ -174,7 +175,7 @@ def _separable_launch(tile: FragmentTile) -> LaunchConfig:
         frame.tiling(1, tile.rows, tile.columns),
         OpCounts.total((1, tile.loading_and_storing()), (1, own)),
         registers,
-        waits=_WAITS,
+        waits=tile.waits,
         summary=f"both factors on tensor cores, tiles of {tile.rows}x{tile.columns}",
         matrix_products=warps.count * products,
     )

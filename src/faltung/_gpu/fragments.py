@@ -16,6 +16,11 @@ from faltung._gpu.tile import VECTOR_BYTES, OpCounts, round_up
 HALF_BYTES = 2
 # Where channels come last, so many of them fill a vector.
 CHANNELS_PER_VECTOR = VECTOR_BYTES // HALF_BYTES
+_LINE_BYTES = 128
+# Instructions of a thread, counted in the machine code.
+_SETTING_UP, _PER_MARGIN_SAMPLE = 130, 100
+# For the samples, and then for the weights and the barriers around them.
+_WAITS = 1.5
 
 
 def half_of(x_dtype: str) -> str:
@@ -103,6 +108,19 @@ class FragmentTile:
             "blocks_per_multiprocessor": min(max(cost.REGISTERS // (registers * warps.threads), 1), 16),
         }
 
+    @property
+    def _margin_trips(self) -> float:
+        """The samples beyond x that a thread fetches one by one, on average over the tiles."""
+        frame, rows, columns = self.frame, self.frame.rows, self.frame.columns
+        above, beside = (axis.overhang * (axis.boundary != "constant") for axis in (rows, columns))
+        down, across = -(-rows.sums // self.rows), -(-frame.width // self.columns)
+        samples = above * self.patch_columns / down + beside * frame.channels * self.patch_rows / across
+        return samples / (self.warps.count * cost.WARP)
+
+    @property
+    def waits(self) -> float:
+        return _WAITS + self._margin_trips
+
     def loading_and_storing(self) -> OpCounts:
         problem, warps = self.frame.problem, self.warps
         samples = warps.planes * self.patch_rows * self.patch_columns
@@ -111,14 +129,16 @@ class FragmentTile:
         if warps.planes > 1:
             per_sample, per_result = 2.5, 3.5
             # Each pixel is a cache line of its own, and at least a sector.
-            lines = (samples + results) / warps.planes * 128
+            lines = (samples + results) / warps.planes * _LINE_BYTES
             waste = max(2 * CHANNELS_PER_VECTOR // warps.planes, 1)
         else:
             per_sample = 6 / self.x_group + (x_size == 1)
             per_result = 1.5 + 2 * dtypes.is_integer(problem.out_dtype) + 5 / self.out_group
             lines, waste = samples * x_size + results * self._out_size, 1
         return OpCounts(
-            130 + (samples * per_sample + results * per_result) / warps.threads,
+            _SETTING_UP
+            + _PER_MARGIN_SAMPLE * self._margin_trips
+            + (samples * per_sample + results * per_result) / warps.threads,
             samples * HALF_BYTES + 2 * results * max(self._out_size, HALF_BYTES) + lines,
             (samples * x_size + results * self._out_size) * waste,
         )
