@@ -23,7 +23,7 @@ Step: TypeAlias = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
 
 # Relative, in the L2 norm. A rounding may hand a window's whole gradient to another of its sums.
 _RESULT_ERROR, _GRADIENT_ERROR = 1e-5, 5e-3
-_BFLOAT_ERROR = 2.0**-9  # rounding a result alone makes four fifths of this
+_BFLOAT_ERROR = 2.0**-9  # rounding a result alone makes most of this
 _CHECKED_CHANNELS = 13
 _SSIM_WINDOW = faltung.kernels.gaussian(1.5, ndim=2, radius=5)
 _SSIM_FLOORS = 0.01**2, 0.03**2

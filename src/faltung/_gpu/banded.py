@@ -135,11 +135,9 @@ def _dense_launch(tile: FragmentTile, parts: int) -> LaunchConfig:
 
     lines, steps = warps.fragments * rows, -(-blocks // 2)
     passes = warps.fragments_across // strips
-    sample_loads, band_loads = (
-        passes * (rows + warps.fragments_down - 1) * loaded,
-        passes * rows * parts * blocks * strips ** (blocks % 2),
-    )
-    splitting = 40 + -(-problem.taps // (warps.count * cost.WARP)) * (25 + 6 * parts)
+    sample_loads = passes * (rows + warps.fragments_down - 1) * loaded
+    band_loads = passes * rows * parts * blocks * (strips if blocks % 2 else 1)
+    splitting = 40 + -(-problem.taps // (warps.abreast * cost.WARP)) * (25 + 6 * parts)
     own = OpCounts(
         splitting + band_loads + sample_loads / 2 + lines * (4 + parts * steps) + 4 * warps.fragments,
         band_bytes + all_warps * (band_loads + 2 * sample_loads) * _MATRIX_BYTES,
@@ -167,7 +165,7 @@ def _separable_launch(tile: FragmentTile) -> LaunchConfig:
     products = first_passes * 4 * across + warps.fragments * 3 * down
     own = OpCounts(
         40 + band_loads + products + first_passes * (across + 24) + warps.fragments * 4 * down,
-        warps.count * (band_loads + first_passes * 4 * across) * _MATRIX_BYTES,
+        warps.abreast * (band_loads + first_passes * 4 * across) * _MATRIX_BYTES,
     )
     return LaunchConfig(
         frame,
@@ -177,5 +175,5 @@ def _separable_launch(tile: FragmentTile) -> LaunchConfig:
         registers,
         waits=tile.waits,
         summary=f"both factors on tensor cores, tiles of {tile.rows}x{tile.columns}",
-        matrix_products=warps.count * products,
+        matrix_products=warps.abreast * products,
     )

@@ -29,16 +29,16 @@ def half_of(x_dtype: str) -> str:
 
 
 class Warps(NamedTuple):
-    """Each warp has that many fragments of 16x8 sums. `count` of them lie side by side in each plane."""
+    """Each warp has that many fragments of 16x8 sums. So many warps lie `abreast` in each plane."""
 
     fragments_down: int
     fragments_across: int
-    count: int
+    abreast: int
     planes: int = 1
 
     @property
     def threads(self) -> int:
-        return self.count * self.planes * cost.WARP
+        return self.abreast * self.planes * cost.WARP
 
     @property
     def fragments(self) -> int:
@@ -52,7 +52,7 @@ class FragmentTile:
     def __init__(self, frame: Frame, warps: Warps) -> None:
         problem = frame.problem
         self.frame, self.warps = frame, warps
-        self.rows, self.columns = 16 * warps.fragments_down, 8 * warps.fragments_across * warps.count
+        self.rows, self.columns = 16 * warps.fragments_down, 8 * warps.fragments_across * warps.abreast
         block = 16 if problem.separable else 8
         self._row_spacing = 1 if problem.separable else warps.fragments_down
 
@@ -92,7 +92,7 @@ class FragmentTile:
             "channels": frame.channels,
             "x_dense": warps.planes == 1,
             "out_dense": warps.planes == 1,
-            "threads_across": warps.count * cost.WARP,
+            "threads_across": warps.abreast * cost.WARP,
             "threads_down": warps.planes,
             "fragments_down": warps.fragments_down,
             "fragments_across": warps.fragments_across,
@@ -115,7 +115,7 @@ class FragmentTile:
         above, beside = (axis.overhang * (axis.boundary != "constant") for axis in (rows, columns))
         down, across = -(-rows.sums // self.rows), -(-frame.width // self.columns)
         samples = above * self.patch_columns / down + beside * frame.channels * self.patch_rows / across
-        return samples / (self.warps.count * cost.WARP)
+        return samples / (self.warps.abreast * cost.WARP)
 
     @property
     def waits(self) -> float:
