@@ -42,8 +42,10 @@ NEEDED_BY = {
     "separable.cuh": ["factors", "factors", "factors", "factors", "factors-ragged"],
     "separable_volume.cuh": ["factors-volume"],
     "polyphase.cuh": ["up-plane"] * 2,
-    "stage.cuh": ["stage-factors"] * 2 + ["stage-ragged"] * 2 + ["stage-dense"],
+    "stage.cuh": ["stage-factors"] * 2 + ["stage-ragged"] * 2 + ["stage-marching", "stage-dense"],
     "box.cuh": ["box-plane"] * 4,
+    "box_middles.cuh": ["box_strips-wide"],
+    "box_strips.cuh": ["box_strips-wide"] * 4,
     "fft_block.cuh": ["fft-line", "fft-line", "levels", "fft-plane-holes"],
     "fft_dilate.cuh": ["levels"] * 2,
     "fft_levels.cuh": ["levels", "!fft-line-long"],
@@ -53,6 +55,7 @@ NEEDED_BY = {
     "fft_store.cuh": ["fft-plane", "fft-plane-float64"],
     "fft_survey.cuh": [None],  # it would see fewer samples, which costs only time
     "fft_tile.cuh": ["fft-line-pooled"],
+    "fft_windows.cuh": [None, "speech"],  # on the twin, a vote between two words does for the first
     "weight_gradient_general.cuh": ["gradient-four-axes"],
     "weight_gradient_tiled.cuh": ["gradient-plane", "!gradient-plane", "gradient-plane", "gradient-plane"],
 }
@@ -61,7 +64,11 @@ NEEDED_BY = {
 GRADIENT_CASES = {"gradient-plane": ((40, 264), (3, 5)), "gradient-four-axes": ((4, 5, 6, 7), (2, 3, 2, 3))}
 
 
-GUARD_CASES = {"levels": real_data.check_levels, "loud-factors": check_loud_factors}
+GUARD_CASES = {
+    "levels": real_data.check_levels,
+    "speech": real_data.check_speech,
+    "loud-factors": check_loud_factors,
+}
 
 
 def check_gradient(name, spoiled, gpu, rng, driver):

@@ -18,6 +18,7 @@ ON_HOPPER = [
     *("up-line", "up-plane"),
     *("banded", "banded-own-kernels", "banded-channels-last", "banded-factors"),
     *("stage-dense", "stage-ragged", "box-plane", "merged-fft:tile"),
+    *("box-kept", "box_strips-wide", "stage-marching"),
     *("fft-plane:tile,spectrum,direct", "fft-plane-large:tile,levels,probe"),
     *(
         "fft-planes:planes,masks,settle,sparse",
@@ -35,6 +36,7 @@ ON_TURING = [
     "fft-line-complex",
     "up-plane",
     "banded",
+    "box-kept",
 ]
 
 

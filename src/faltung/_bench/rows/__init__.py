@@ -16,6 +16,8 @@ GROUPS = (
     "jobs",
     "signals",
     "narrow",
+    "realtime",
+    "windows",
     "neighbours",
     "dropins",
     "frameworks",

@@ -36,6 +36,7 @@ class Frame(NamedTuple):
             len(stage.axes),
             stage.acc_dtype,
             tuple([array.name for array in stage.inputs]),
+            tuple([array.name for array in stage.inputs if not any(array.steps)]),
             tuple(stage.numbers),
             tuple(stage.sources),
             tuple([each.name for each in stage.sums]),
@@ -44,7 +45,7 @@ class Frame(NamedTuple):
 
     def loading(self, positions: int) -> float:
         """Nanoseconds for a row."""
-        return self._row([source for source, _ in self.stage.sources], (), positions)
+        return self._row([each.samples for each in self.stage.sources], (), positions)
 
     def storing(self, positions: int) -> float:
         return self._row(self.stage.results, self.stage.outputs, positions)
