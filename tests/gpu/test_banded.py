@@ -72,8 +72,12 @@ def test_truncation_does_not_bias_a_mean(gpu, rng, dtype, taps):
 @pytest.mark.parametrize("sigma", [1.3, 2, 8])
 def test_a_flat_image_keeps_its_level_where_results_are_truncated(gpu, sigma):
     x = np.broadcast_to(np.arange(1, 256, 23, np.uint8)[:, None, None], (12, 16, 16)).copy()
+
+    def by_factors(problem, card):
+        return banded.bids(problem, card) if problem.separable else []
+
     with (
-        mock.patch.dict(faltung._gpu.METHODS, {Problem: [banded.bids]}),
+        mock.patch.dict(faltung._gpu.METHODS, {Problem: [by_factors]}),
         mock.patch("faltung._core.planner._COMPOSITES", ()),
         watching() as kernels,
     ):
