@@ -8,7 +8,7 @@ import pytest
 from faltung import ndimage
 from faltung._bench import peers, run, table
 from faltung._bench.harness import Harness
-from faltung._bench.rows import windows
+from faltung._bench.rows import wide
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def harness():
 
 @pytest.fixture
 def rows(harness):
-    return {row.name: replace(row, shape=(200, 210)) for row in windows.rows(harness) if row.size < 500}
+    return {row.name: replace(row, shape=(200, 210)) for row in wide.rows(harness) if row.size < 500}
 
 
 def test_the_rows_are_right_and_race_opencv(harness, rows):

@@ -58,6 +58,9 @@ Real quotient(Real a, Real b) {
   return a / b;
 }
 
+inline float maximum_or_nan(float a, float b) { return a > b || a != a ? a : b; }
+inline float minimum_or_nan(float a, float b) { return a < b || a != a ? a : b; }
+
 inline float rough_reciprocal(float value) { return 1 / value * (1 - 0x1p-24f); }
 
 template <class Real>

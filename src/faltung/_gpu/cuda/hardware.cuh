@@ -97,6 +97,25 @@ DEVICE float rough_reciprocal(float value) {
   return value;
 }
 
+// NaN if either is. From Ampere on, that is one instruction, where comparing and selecting take three.
+DEVICE float maximum_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a > b || a != a ? a : b;
+#endif
+}
+
+DEVICE float minimum_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a < b || a != a ? a : b;
+#endif
+}
+
 // A square root good enough for a threshold; for float, one instruction.
 DEVICE float rough_sqrt(float value) {
   asm("sqrt.approx.f32 %0, %0;" : "+f"(value));

@@ -14,13 +14,7 @@ template <class T>
 DEVICE T combine(int source, T a, T b) {
   const bool is_maximum = reduction_of(source) == Reduction::maximum;
   if (is_added(source)) return a + b;
-#if __CUDA_ARCH__ >= 800
-  if constexpr (is_same<T, float>) {  // one instruction, where comparing and selecting take three
-    if (is_maximum) asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    if (!is_maximum) asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
-  }
-#endif
+  if constexpr (is_same<T, float>) return is_maximum ? maximum_or_nan(a, b) : minimum_or_nan(a, b);
   return is_maximum ? elementwise::maximum(a, b) : elementwise::minimum(a, b);
 }
 
