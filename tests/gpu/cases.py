@@ -126,7 +126,11 @@ CASES = {
     "banded": Case("banded.dense.4x2x4x1", (70, 128), (7, 7), REFLECT, "float16"),
     "banded-wide": Case("banded.dense.4x2x4x1", (66, 56), (15, 15), {"activation": "relu"}, "float16"),
     "banded-ragged": Case(
-        "banded", (35, 67), (2, 4), {"mode": "full", "boundary": "wrap", "bias": 1.0}, "float16"
+        "banded.dense.4x4x4x1",
+        (67, 251),
+        (5, 5),
+        {"mode": "full", "boundary": "wrap", "bias": 1.0},
+        "float16",
     ),
     "banded-colour": Case("banded", (70, 48, 3), (5, 5), {**COLOUR, "dtype": "uint8"}, "uint8"),
     "banded-exact": Case("banded", (70, 132), (3, 3), {"dtype": "int32"}, "uint8", weight_dtype="int64"),

@@ -132,6 +132,16 @@ def test_short_weights_take_fewer_parts(gpu, rng, bits, parts):
     assert [kernel.config["parts"] for kernel in kernels] == [parts]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "result"), [("uint8", "uint8"), ("uint8", "int32"), ("float16", "float16")]
+)
+@pytest.mark.parametrize("width", [3, 63])
+def test_rows_of_every_alignment_are_read_and_written_whole(gpu, rng, dtype, result, width):
+    x, weights = rng.integers(0, 8, (17, width)).astype(dtype), rng.integers(1, 4, (3, 3))
+    answer = gpu.run(x, weights, method=DENSE, dtype=result)
+    np.testing.assert_array_equal(answer, oracle.reference(x, weights))
+
+
 def test_faint_factors_beside_loud_ones(gpu):
     check_loud_factors(gpu)
 

@@ -16,7 +16,7 @@ ON_HOPPER = [
     *("plane", "plane-ragged", "plane-tall-blocks", "plane-device_weights", "plane-float64"),
     *("volume-ragged", "volume-planes-apart", "factors", "factors-volume"),
     *("up-line", "up-plane"),
-    *("banded", "banded-own-kernels", "banded-channels-last", "banded-factors"),
+    *("banded", "banded-ragged", "banded-own-kernels", "banded-channels-last", "banded-factors"),
     *("stage-dense", "stage-ragged", "box-plane", "merged-fft:tile"),
     *("box-kept", "box_strips-wide", "stage-marching"),
     *("fft-plane:tile,spectrum,direct", "fft-plane-large:tile,levels,probe"),

@@ -27,7 +27,12 @@ _MOST_BLOCKS = 6
 _MOST_ROW_TAPS = 48
 # With fewer, a kernel would ask for more threads than a multiprocessor of Turing holds.
 _LEAST_REGISTERS = 64
+# Of those that a kernel would take, it can do without so many before its sums spill.
+_SPARED_REGISTERS = 14
 _MATRIX_BYTES = 8 * 8 * HALF_BYTES
+# On an H100, the work counted here takes 1.4 times its share of the units. The direct kernels' bids for these
+# types are low too, by a factor of 1.1 to 1.7, so the least of that is left in, to compare fairly.
+_OVERHEAD = 1.4 / 1.1
 
 
 def bids(problem: Problem, card: Card) -> Iterator[Bid]:
@@ -39,7 +44,7 @@ def bids(problem: Problem, card: Card) -> Iterator[Bid]:
             if max(tile.blocks_across, tile.blocks_down) > _MOST_BLOCKS:
                 continue
             launch = _launch(tile, _SIGNIFICANT_BITS.get(problem.weight_dtype, _FLOAT32_BITS))
-            if (seconds := launch.seconds(card)) < np.inf:
+            if (seconds := launch.seconds(card) + tile.tail_seconds) < np.inf:
                 family = "separable" if problem.separable else "direct"
                 name = f"banded.{'factors' if problem.separable else 'dense'}.{'x'.join(map(str, warps))}"
                 yield Bid(seconds, family, name, launch.summary, partial(_bind, tile, launch, card))
@@ -78,7 +83,7 @@ def _warps(frame: Frame) -> Iterator[Warps]:
     tall = next(count for count in (1, 2, 4) if count == 4 or 16 * count >= frame.rows.sums)
     if frame.x_step == frame.out_step == 1:
         if frame.problem.separable:
-            shapes = [(tall, 2, 4), (tall, 2, 8), (2 * tall, 2, 4), (2 * tall, 2, 8)]
+            shapes = [(tall, 2, 4), (tall, 2, 8), (2 * tall, 2, 4)]
         else:
             shapes = [(tall, 1, 8), (tall, 2, 4), (tall, 2, 8), (tall, 4, 4)]
         yield from dict.fromkeys(
@@ -121,14 +126,22 @@ def _launch(tile: FragmentTile, weight_bits: int) -> LaunchConfig:
     return _dense_launch(tile, min(-(-weight_bits // _SIGNIFICANT_BITS[half]), _MOST_PARTS[half]))
 
 
+def _with_overhead(tile: FragmentTile, own: OpCounts) -> OpCounts:
+    moving = tile.loading_and_storing()
+    return OpCounts.total((_OVERHEAD, moving), (_OVERHEAD, own))._replace(cache_traffic=moving.cache_traffic)
+
+
 def _dense_launch(tile: FragmentTile, parts: int) -> LaunchConfig:
     frame, warps, blocks = tile.frame, tile.warps, tile.blocks_across
     problem, rows, all_warps = frame.problem, frame.rows.taps, warps.threads // cost.WARP
     strips = min(warps.fragments_across, 2)  # at a time
     loaded = blocks + (strips - 1) * (1 if blocks % 2 else blocks)
-    # A kernel of few rows never has the whole ring of samples in use.
-    ring = warps.fragments_down if rows > warps.fragments_down else -(-warps.fragments_down // 2)
+    # Under fewer rows than the ring holds, sums begin as the samples are done with, and take their registers.
+    ring = warps.fragments_down if rows >= warps.fragments_down else 1
     registers = max(22 + 4 * warps.fragments + 2 * loaded * ring + parts * blocks * strips, _LEAST_REGISTERS)
+    # Nothing runs while a lone block loads, so a second is worth a few spilled registers.
+    if (half := cost.REGISTERS // 2 // warps.threads) < registers <= half + _SPARED_REGISTERS:
+        registers = max(half, _LEAST_REGISTERS)
     config = tile.config(parts, travels_by_value(problem, problem.taps), registers)
     band_bytes = warps.planes * rows * parts * (8 + 8 * blocks) * 4
     shared_bytes = tile.buffer_bytes + band_bytes + round_up(4 * all_warps, VECTOR_BYTES)
@@ -146,18 +159,18 @@ def _dense_launch(tile: FragmentTile, parts: int) -> LaunchConfig:
         frame,
         Kernel("banded", config, (warps.threads,), shared_bytes),
         frame.tiling(warps.planes, tile.rows, tile.columns),
-        OpCounts.total((1, tile.loading_and_storing()), (1, own)),
-        min(registers, cost.REGISTERS // warps.threads),
+        _with_overhead(tile, own),
+        tile.allowed_registers(registers),
         waits=tile.waits,
         summary=f"tensor cores, tiles of {tile.rows}x{tile.columns}",
         # A last block on its own takes two thirds of the time of two.
-        matrix_products=all_warps * lines * parts * (blocks // 2 + blocks % 2 * 2 / 3),
+        matrix_products=_OVERHEAD * all_warps * lines * parts * (blocks // 2 + blocks % 2 * 2 / 3),
     )
 
 
 def _separable_launch(tile: FragmentTile) -> LaunchConfig:
     frame, warps, down, across = tile.frame, tile.warps, tile.blocks_down, tile.blocks_across
-    registers = 36 + 4 * warps.fragments + 8 * down + 10 * across
+    registers = max(4 * warps.fragments + 16 * down + 8 * across, _LEAST_REGISTERS)
     config = tile.config(2, not frame.problem.device_weights, registers)
     band_bytes = sum(2 * (16 + 16 * blocks) * 4 + VECTOR_BYTES for blocks in (down, across))
 
@@ -171,9 +184,9 @@ def _separable_launch(tile: FragmentTile) -> LaunchConfig:
         frame,
         Kernel("banded_separable", config, (warps.threads,), tile.buffer_bytes + band_bytes),
         frame.tiling(1, tile.rows, tile.columns),
-        OpCounts.total((1, tile.loading_and_storing()), (1, own)),
-        registers,
+        _with_overhead(tile, own),
+        tile.allowed_registers(registers),
         waits=tile.waits,
         summary=f"both factors on tensor cores, tiles of {tile.rows}x{tile.columns}",
-        matrix_products=warps.abreast * products,
+        matrix_products=_OVERHEAD * warps.abreast * products,
     )

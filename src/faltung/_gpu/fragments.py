@@ -17,10 +17,17 @@ HALF_BYTES = 2
 # Where channels come last, so many of them fill a vector.
 CHANNELS_PER_VECTOR = VECTOR_BYTES // HALF_BYTES
 _LINE_BYTES = 128
+# Samples that move together. Where rows are aligned to fewer than the least, whole groups are shifted.
+_GROUP, _LEAST_GROUP = 8, 4
 # Instructions of a thread, counted in the machine code.
-_SETTING_UP, _PER_MARGIN_SAMPLE = 130, 100
-# For the samples, and then for the weights and the barriers around them.
-_WAITS = 1.5
+_SETTING_UP, _PER_EDGE_TRIP, _PER_SHIFTED_SAMPLE, _PER_SHIFTED_RESULT = 130, 100, 4, 5
+# Of an unaligned row, so many groups are read sample by sample.
+_END_GROUPS = 3
+# On an H100: for the samples, and then for the weights and the barriers around them. Transposed samples wait
+# in registers, so the weights are asked for only afterwards, and each from a sector of its own.
+_WAITS, _WAITS_TRANSPOSING = 2, 4
+# A trip finds its samples in the cache.
+_TRIP_SECONDS = 0.5e-6
 
 
 def half_of(x_dtype: str) -> str:
@@ -58,18 +65,23 @@ class FragmentTile:
 
         halo, left = (frame.columns.taps - 1) * frame.channels, frame.columns.left * frame.channels
         steps = [frame.columns.length * frame.channels, *(axis.x_step for axis in frame.outer_axes)]
-        widest = gcd(8, *steps) if problem.x_aligned and warps.planes == 1 else 1
+        widest = gcd(_GROUP, *steps) if problem.x_aligned and warps.planes == 1 else 1
+        self.x_aligned = widest >= _LEAST_GROUP
         # A patch starts on a whole group. Narrower groups are worth it where that saves the band a block.
-        self.x_group = min((widest, min(widest, 4)), key=lambda group: round_up(-left % group + halo, block))
-        self.lead = -left % self.x_group
+        groups = (widest, _LEAST_GROUP) if self.x_aligned else (_GROUP,)
+        self.x_group = min(groups, key=lambda group: round_up(-left % group + halo, block))
+        self.lead = -left % self.x_group if self.x_aligned else 0
         self.patch_columns = self.columns + round_up(self.lead + halo, block)
         self.patch_rows = self.rows + round_up(frame.rows.taps - 1, 16 if problem.separable else 1)
         self.blocks_across = (self.patch_columns - self.columns) // block + 1
         self.blocks_down = (self.patch_rows - self.rows) // block + 1 if problem.separable else 1
 
         self._out_size = dtypes.ITEMSIZE[problem.out_dtype]
-        steps = [self.columns, frame.width, *(axis.out_step for axis in frame.outer_axes)]
-        self.out_group = gcd(VECTOR_BYTES // self._out_size, *steps) if problem.out_aligned else 1
+        whole = gcd(VECTOR_BYTES // self._out_size, self.columns)
+        steps = [frame.width, *(axis.out_step for axis in frame.outer_axes)]
+        widest = gcd(whole, *steps) if problem.out_aligned else 1
+        self.out_aligned = widest >= min(_LEAST_GROUP, 8 // self._out_size)
+        self.out_group = widest if self.out_aligned else whole
 
     def _skewed_bytes(self, rows: int, row_bytes: int) -> int:
         pitch = round_up(row_bytes, VECTOR_BYTES << (self._row_spacing == 1))
@@ -103,23 +115,47 @@ class FragmentTile:
             "patch_rows": self.patch_rows,
             "patch_columns": self.patch_columns,
             "x_group": self.x_group,
+            "x_aligned": self.x_aligned,
             "out_group": self.out_group,
+            "out_aligned": self.out_aligned,
             "weights_by_value": by_value,
-            "blocks_per_multiprocessor": min(max(cost.REGISTERS // (registers * warps.threads), 1), 16),
+            "blocks_per_multiprocessor": self._resident_blocks(registers),
         }
 
-    @property
-    def _margin_trips(self) -> float:
-        """The samples beyond x that a thread fetches one by one, on average over the tiles."""
+    def _resident_blocks(self, registers: int) -> int:
+        return min(max(cost.REGISTERS // (registers * self.warps.threads), 1), 16)
+
+    def allowed_registers(self, needed: int) -> int:
+        """The compiler takes all that the launch bounds leave it."""
+        return cost.REGISTERS // (self._resident_blocks(needed) * self.warps.threads)
+
+    def _edge_trips(self, down: int, across: int) -> float:
+        """A thread's trips for margins and unaligned ends, one after another, if so many tiles share them."""
         frame, rows, columns = self.frame, self.frame.rows, self.frame.columns
         above, beside = (axis.overhang * (axis.boundary != "constant") for axis in (rows, columns))
-        down, across = -(-rows.sums // self.rows), -(-frame.width // self.columns)
-        samples = above * self.patch_columns / down + beside * frame.channels * self.patch_rows / across
-        return samples / (self.warps.abreast * cost.WARP)
+        ends = _END_GROUPS * (self.warps.planes == 1 and not self.x_aligned)
+        items = (
+            above * self.patch_columns / down + (beside * frame.channels + ends) * self.patch_rows / across
+        )
+        return items / (self.warps.abreast * cost.WARP)
+
+    @property
+    def _tiles(self) -> tuple[int, int]:
+        """Down and across a plane."""
+        return -(-self.frame.rows.sums // self.rows), -(-self.frame.width // self.columns)
 
     @property
     def waits(self) -> float:
-        return _WAITS + self._margin_trips
+        is_transposed = self.warps.planes > 1
+        return (_WAITS_TRANSPOSING if is_transposed else _WAITS) + self._edge_trips(*self._tiles)
+
+    @property
+    def tail_seconds(self) -> float:
+        """The last tile is a corner, and the launch lasts until it has its margins."""
+        down, across = self._tiles
+        return (
+            self._edge_trips(min(down, 2), min(across, 2)) - self._edge_trips(down, across)
+        ) * _TRIP_SECONDS
 
     def loading_and_storing(self) -> OpCounts:
         problem, warps = self.frame.problem, self.warps
@@ -134,10 +170,15 @@ class FragmentTile:
         else:
             per_sample = 6 / self.x_group + (x_size == 1)
             per_result = 1.5 + 2 * dtypes.is_integer(problem.out_dtype) + 5 / self.out_group
-            lines, waste = samples * x_size + results * self._out_size, 1
+            per_sample += _PER_SHIFTED_SAMPLE * (not self.x_aligned)
+            per_result += _PER_SHIFTED_RESULT * (not self.out_aligned)
+            # What is shifted is read as several words, each of which passes over all of its cache lines.
+            lines = samples * (x_size if self.x_aligned else x_size * (x_size + 1))
+            lines += results * self._out_size * (1 if self.out_aligned else 4)
+            waste = 1
         return OpCounts(
             _SETTING_UP
-            + _PER_MARGIN_SAMPLE * self._margin_trips
+            + _PER_EDGE_TRIP * self._edge_trips(*self._tiles)
             + (samples * per_sample + results * per_result) / warps.threads,
             samples * HALF_BYTES + 2 * results * max(self._out_size, HALF_BYTES) + lines,
             (samples * x_size + results * self._out_size) * waste,

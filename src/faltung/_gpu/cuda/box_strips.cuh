@@ -102,10 +102,23 @@ class Ring {
   DEVICE int wrapped(int column) const { return column < lag + width ? column : column - lag - width; }
 };
 
+// The rows that enter one strip's windows leave those of the strip a window further down. Such strips run
+// side by side, so that the cache serves the second reading. Under a low window, neighbours do that anyway.
+DEVICE Position in_chains(Position origin, const Axis& down) {
+  const Index strips = (down.outputs - 1) / run + 1, chains = down.taps / run;
+  if (!sums_down || strips / chains >= chains) return origin;
+  // The first chains have a strip more than the others.
+  const Index length = strips / chains, longer = strips % chains, strip = origin.along[row_axis] / run;
+  const bool in_longer = strip < longer * (length + 1);
+  const Index place = in_longer ? strip : strip - longer, own_length = length + in_longer;
+  origin.along[row_axis] = (place / own_length + place % own_length * chains) * run;
+  return origin;
+}
+
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
     box_strips(const __grid_constant__ Problem problem, const __grid_constant__ Tiling tiling,
                const __grid_constant__ Arrays arrays, const __grid_constant__ Gains gains) {
-  const Position origin = tiling.origin(blockIdx.x);
+  const Position origin = in_chains(tiling.origin(blockIdx.x), problem.axes[row_axis]);
   const int columns =
       results_from(problem, column_axis, origin.along[column_axis], tiling.axes[column_axis].advance.value);
   const Index first = origin.along[column_axis] + threadIdx.x;

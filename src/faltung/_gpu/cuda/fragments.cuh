@@ -107,6 +107,42 @@ struct Sweeps {
 template <int bytes>
 using Words = Packed<Unsigned<least(bytes, 4)>, ceil_div(bytes, 4)>;
 
+// So many bytes on their way from an address that is a multiple of that.
+template <int bytes>
+struct Aligned {
+  Words<bytes> own;
+
+  DEVICE void load(const void* first) { own = *static_cast<const Words<bytes>*>(first); }
+  DEVICE Words<bytes> words(const void*) const { return own; }
+};
+
+// The same from any address, read as the aligned 8-byte words around them. Those reach up to 8 bytes
+// further either way.
+template <int bytes>
+struct Unaligned {
+  static constexpr int count = ceil_div(bytes, 8) + 1;
+  Words<8> around[count];
+
+  DEVICE void load(const void* first) {
+    const char* aligned = static_cast<const char*>(first) - uint64(first) % 8;
+#pragma unroll
+    for (int n = 0; n < count; ++n) around[n] = reinterpret_cast<const Words<8>*>(aligned)[n];
+  }
+
+  DEVICE Words<bytes> words(const void* first) const {
+    const uint32 address = uint64(first);
+    const auto word = [&](int n) {
+      const uint32 near = around[n / 2].at[n % 2], far = around[(n + 1) / 2].at[(n + 1) % 2];
+      return address & 4 ? far : near;
+    };
+    Words<bytes> shifted;
+#pragma unroll
+    for (int n = 0; n < bytes / 4; ++n)
+      shifted.at[n] = __funnelshift_r(word(n), word(n + 1), address % 4 * 8);
+    return shifted;
+  }
+};
+
 // Eight channels of a pixel, where channels come last.
 using Pixel = Words<16>;
 

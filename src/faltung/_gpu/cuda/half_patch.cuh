@@ -1,7 +1,8 @@
 // The load step for the tensor cores: a tile's samples, staged in shared memory as 16-bit floats.
 //
-// What lies inside x comes in aligned groups, and all else is zero. Only a tile at an edge whose boundary is
-// not constant then fetches its margin, sample by sample.
+// What lies inside x comes in groups, and all else is zero. Where rows are not aligned, each group is shifted
+// into place. Only a tile at an edge whose boundary is not constant then fetches its margin, sample by
+// sample.
 
 #pragma once
 
@@ -37,6 +38,7 @@ class HalfPatch {
       stage_pixels(buffer);
     } else {
       stage_rows(buffer.at[0]);
+      if constexpr (!aligned) stage_row_ends(buffer.at[0]);
     }
     commit_copies();
     const bool rows_inside = first_row >= 0 && first_row + rows <= down.length;
@@ -53,8 +55,10 @@ class HalfPatch {
   }
 
  private:
-  static constexpr int group = Config::x_group;  // it divides every step of x, and the length of a row
-  static constexpr int registers_in_flight = 48;
+  static constexpr int group = Config::x_group, groups = columns / group;
+  static constexpr bool aligned = Config::x_aligned;  // a group divides every step of x, and a row's length
+  static constexpr int registers_in_flight =
+      clamp(65536 / (Config::blocks_per_multiprocessor * threads_per_tile) - 32, 32, 64);
 
   const Axis &down, &across;
   const Input* const samples;
@@ -62,6 +66,20 @@ class HalfPatch {
 
   using Raw = Words<group * sizeof(Input)>;
   using Halves = Words<group * sizeof(Half)>;
+
+  // Along one axis, a part of the patch, and the part of that which is inside x.
+  struct Span {
+    int size, begin, end;
+
+    DEVICE Span(int size, Index first_inside, Index end_inside)
+        : size(size),
+          begin(clamp<Index>(first_inside, 0, size)),
+          end(clamp<Index>(end_inside, begin, size)) {}
+
+    DEVICE int inside() const { return end - begin; }
+    DEVICE int beyond() const { return size - inside(); }
+    DEVICE int nth_beyond(int n) const { return n < begin ? n : n + inside(); }
+  };
 
   DEVICE Index width() const { return across.length * channels; }
 
@@ -80,42 +98,70 @@ class HalfPatch {
     return halves;
   }
 
+  // The unaligned groups that lie so far from a row's ends that the words around them are inside it.
+  DEVICE Span whole_groups() const {
+    constexpr int slack = 8 / sizeof(Input);
+    return {groups, (slack - first_column + group - 1) / group, (width() - slack - first_column) / group};
+  }
+
   DEVICE void stage_rows(uint16* plane) const {
-    using Rows = Sweeps<rows, columns / group>;
+    using Rows = Sweeps<rows, groups>;
     Rows::for_each([&](int row, int item, bool exists) {
       const int column = item * group;
+      if constexpr (!aligned) exists &= item >= whole_groups().begin && item < whole_groups().end;
       const Index height = exists & is_inside(first_column + column, width()) ? down.length : 0;
       const Input* top = opaque(line(first_row + row) + (first_column + column));
-      const auto source = [&](int n) {
-        return reinterpret_cast<const Raw*>(top + int64(n * Rows::down) * down.x_step);
-      };
+      const auto source = [&](int n) { return top + int64(n * Rows::down) * down.x_step; };
       const auto target = [&](int n) { return plane + column + Buffer::offset(row, n * Rows::down); };
       const auto inside = [&](int n) { return is_inside(first_row + row + n * Rows::down, height); };
-      if constexpr (sizeof(Input) == 2 && group > 1) {
+      if constexpr (sizeof(Input) == 2 && aligned) {
         if (!exists) return;
 #pragma unroll
         for (int n = 0; n < Rows::count; ++n) {
           if (Rows::has_row(row, n))
-            copy_async_or_zero(reinterpret_cast<Raw*>(target(n)), source(n), inside(n));
+            copy_async_or_zero(reinterpret_cast<Raw*>(target(n)), reinterpret_cast<const Raw*>(source(n)),
+                               inside(n));
         }
       } else {
-        constexpr int batch = registers_in_flight / ceil_div(sizeof(Raw), 4);
+        using Loaded = Either<aligned, Aligned<sizeof(Raw)>, Unaligned<sizeof(Raw)>>;
+        constexpr int batches = ceil_div(Rows::count, registers_in_flight * 4 / sizeof(Loaded));
+        constexpr int batch = ceil_div(Rows::count, batches);
+        // Loops with bounds that vary would not be unrolled, and the loads would go through local memory.
+        repeat<batches>([&](auto number) {
+          constexpr int first = decltype(number)::value * batch, count = least(batch, Rows::count - first);
+          Loaded loaded[count] = {};
 #pragma unroll
-        for (int first = 0; first < Rows::count; first += batch) {
-          Raw raw[batch] = {};
-#pragma unroll
-          for (int n = first; n < least(first + batch, Rows::count); ++n) {
-            if (Rows::has_row(row, n) & inside(n)) raw[n - first] = *source(n);
+          for (int n = first; n < first + count; ++n) {
+            if (Rows::has_row(row, n) & inside(n)) loaded[n - first].load(source(n));
           }
           issue_loads();
 #pragma unroll
-          for (int n = first; n < least(first + batch, Rows::count); ++n) {
+          for (int n = first; n < first + count; ++n) {
             if (exists & Rows::has_row(row, n))
-              *reinterpret_cast<Halves*>(target(n)) = converted(raw[n - first]);
+              *reinterpret_cast<Halves*>(target(n)) = converted(loaded[n - first].words(source(n)));
           }
-        }
+        });
       }
     });
+  }
+
+  // The groups that `stage_rows` leaves out, sample by sample.
+  DEVICE void stage_row_ends(uint16* plane) const {
+    const Span whole = whole_groups();
+#pragma unroll 1
+    for (uint32 item = threadIdx.x; item < rows * whole.beyond(); item += threads_per_tile) {
+      const int row = item % rows, column = whole.nth_beyond(item / rows) * group;
+      const Index length = is_inside(first_row + row, down.length) ? width() : 0,
+                  first = first_column + column;
+      const auto* source = reinterpret_cast<const Unsigned<sizeof(Input)>*>(line(first_row + row) + first);
+      uint32 bits[group];
+#pragma unroll
+      for (int i = 0; i < group; ++i) bits[i] = is_inside(first + i, length) ? source[i] : 0;
+      Raw raw = {};
+#pragma unroll
+      for (int i = 0; i < group; ++i) raw.at[i * sizeof(Input) / 4] |= bits[i] << i * sizeof(Input) % 4 * 8;
+      *reinterpret_cast<Halves*>(plane + column + Buffer::offset(row)) = converted(raw);
+    }
   }
 
   // Eight channels of two adjacent pixels become a pair in each of eight planes.
@@ -154,24 +200,12 @@ class HalfPatch {
     });
   }
 
-  // Along one axis, the part of the patch that some result reads, and the part of that which is inside x.
-  struct Span {
-    int size, begin, end;
-
-    DEVICE Span(Index first, Index length, Index needed, int most)
-        : size(least<Index>(needed - first, most)),
-          begin(clamp<Index>(-first, 0, size)),
-          end(clamp<Index>(length - first, begin, size)) {}
-
-    DEVICE int inside() const { return end - begin; }
-    DEVICE int beyond() const { return size - inside(); }
-    DEVICE int nth_beyond(int n) const { return n < begin ? n : n + inside(); }
-  };
-
   DEVICE void stage_margin(Buffer& buffer) const {
+    // Only as far as some result reads.
     const auto reach = [](const Axis& axis) { return axis.outputs + axis.taps - 1 - axis.left; };
-    const Span high(first_row, down.length, reach(down), rows);
-    const Span wide(first_column, width(), reach(across) * channels, columns);
+    const Span high(least<Index>(reach(down) - first_row, rows), -first_row, down.length - first_row);
+    const Span wide(least<Index>(reach(across) * channels - first_column, columns), -first_column,
+                    width() - first_column);
     const int in_whole_rows = high.beyond() * wide.size, all = in_whole_rows + high.inside() * wide.beyond();
 #pragma unroll 1
     for (int item = threadIdx.x; item < all * planes; item += threads_per_tile) {

@@ -40,8 +40,6 @@ class ResultTile {
         columns(results_from(problem, column_axis, origin.along[column_axis], tile_columns)) {}
 
   DEVICE void write_rows(const StoreBuffer& buffer) const {
-    constexpr int group = Config::out_group;  // it divides every step of out, and the length of a row
-    using Group = Words<group * sizeof(Output)>;
     using Rows = Sweeps<tile_rows, tile_columns / group>;
     Rows::for_each([&](int row, int item, bool exists) {
       const int column = item * group;
@@ -53,6 +51,27 @@ class ResultTile {
           *reinterpret_cast<Group*>(top + below * row_step) =
               *reinterpret_cast<const Group*>(buffer.at[0] + column + StoreBuffer::offset(row, below));
       }
+    });
+  }
+
+  // Each row's groups start where they are aligned in out. What lies before and after them goes singly.
+  DEVICE void write_unaligned_rows(const StoreBuffer& buffer) const {
+    const auto head_of = [](const Output* line) -> int {
+      return -uint32(uint64(line)) / sizeof(Output) % group;
+    };
+    for_rows<tile_columns / group>(buffer, [&](Output* line, const Output* results, int item, int length) {
+      const int column = head_of(line) + item * group;
+      const Output* first = results + least(column, tile_columns - group);
+      Unaligned<sizeof(Group)> loaded;
+      loaded.load(first);
+      const Group words = loaded.words(first);
+      if (column + group <= length) *reinterpret_cast<Group*>(line + column) = words;
+    });
+    for_rows<group>(buffer, [&](Output* line, const Output* results, int item, int length) {
+      const int head = least(head_of(line), length), late = length - uint32(length - head) % group + item;
+      const Output first = results[item], last = results[least(late, tile_columns - 1)];
+      if (item < head) line[item] = first;
+      if (late < length) line[late] = last;
     });
   }
 
@@ -84,9 +103,30 @@ class ResultTile {
   }
 
  private:
+  // Where out is aligned, it divides every step of out, and the length of a row.
+  static constexpr int group = Config::out_group;
+  using Group = Words<group * sizeof(Output)>;
+
   const Index row_step, column_step;
   Output* const corner;
   const int rows, columns;  // that exist
+
+  // Calls visit(a row of out, its results, item, how many results exist) for so many items of each row.
+  template <int items, class Visit>
+  DEVICE void for_rows(const StoreBuffer& buffer, Visit visit) const {
+    using Rows = Sweeps<tile_rows, items>;
+    Rows::for_each([&](int row, int item, bool exists) {
+      if (!exists) return;
+      Output* top = opaque(corner + int64(row) * row_step);
+#pragma unroll
+      for (int n = 0; n < Rows::count; ++n) {
+        const int below = n * Rows::down;
+        if (Rows::has_row(row, n))
+          visit(top + int64(below) * row_step, buffer.at[0] + StoreBuffer::offset(row, below), item,
+                below < rows - row ? columns : 0);
+      }
+    });
+  }
 };
 
 // No thread may still be reading what `buffer` held before.
@@ -97,7 +137,9 @@ DEVICE void store(const Sums& sums, Output* out, const Problem& problem, const P
   const ResultTile tile(out, problem, origin);
   if constexpr (planes > 1) {
     tile.write_pixels(buffer);
-  } else {
+  } else if constexpr (Config::out_aligned) {
     tile.write_rows(buffer);
+  } else {
+    tile.write_unaligned_rows(buffer);
   }
 }
