@@ -131,6 +131,25 @@ def test_two_spike_trains_are_scattered_and_not_searched(gpu, whole, loudest):
         expected.assert_keeps_every_tail(result)
 
 
+@pytest.mark.parametrize("whole", [LINE, PLANE], ids=lambda whole: whole.tile)
+def test_a_few_taps_are_visited_where_the_samples_are_many(gpu, whole):
+    x, weights = data(whole.shape, kinds.holed), data(whole.taps, partial(kinds.sparse, share=5e-3))
+    weights.flat[np.flatnonzero(weights)[0]] = 1e-9
+    x.flat[: x.size // 2 : 3] = 0
+    with counting_marks() as shares:
+        result = gpu.run(x, weights, mode=whole.mode, method=whole.method, device_weights=True)
+    Expected(x, weights, whole.mode).assert_keeps_every_tail(result)
+    assert shares == [0]
+
+
+def test_results_near_underflow_need_no_direct_kernel(gpu):
+    x, weights = data(LINE.shape, kinds.blobs) * np.float32(1e-19), 1e-16 * data(LINE.taps)
+    with counting_marks() as shares:
+        result = with_fade_exception(gpu, x, weights, LINE)
+    Expected(x, weights, "full").assert_fade_exception(result, is_full=True)
+    assert shares == [0]
+
+
 def test_a_later_round_does_not_search_the_loud_samples_again(gpu):
     x, weights = (data(shape, kinds.mask, kinds.fading) for shape in (LINE.shape, LINE.taps))
     x[np.flatnonzero(x)[-9]] = 1e-6

@@ -53,6 +53,8 @@ class Reference:
             raise WrongResult(f"{result.dtype} {result.shape} in place of {case.dtype} {case.result_shape}")
         actual = np.concatenate([self._harness.to_host(result[box]).ravel() for box in self._boxes])
         known = ~np.isnan(self._values)
+        if not case.is_integer:  # a sum beyond the type's range is rightly infinite
+            known = np.abs(self._values) <= np.finfo(case.dtype).max
         if (np.isfinite(actual) != known).any():
             raise WrongResult("NaN or infinity in the wrong places")
         self._judge(actual, known, of_peer)

@@ -20,7 +20,7 @@ struct alignas(16) Overlap {
 // For transforms that go through memory. A word is 32 adjacent columns, or a bit for each.
 struct alignas(16) Rounds {
   int64 tallies_at, flags_at, particulars_at, masks_at, segments_at, chores_at, list_at;  // in `Notes`
-  int64 spots_at, reached_at;
+  int64 hard_at, spots_at, reached_at;
   uint32 number, count, batch_size;
   uint32 words;          // in a transform
   uint32 most_nonzeros;  // with so few samples, a transform is not worth making

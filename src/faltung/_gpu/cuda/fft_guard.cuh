@@ -56,10 +56,10 @@ DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak
   const Real weights_unit = unit_of_weights(weight_energy);
   if (weights_unit != 1) weight_energy = weight_energy / weights_unit / weights_unit;
   const Scale scale = scale_of(spectral, weight_energy, peak);
-  // Where the product of the units leaves the type's range, so do the results, or their noise.
+  // Where the product of the units leaves the type's range, so do the results, or their noise. A subnormal
+  // one is still exact.
   const Real both = unit * weights_unit, noise = scale.noise * both;
-  const bool in_range =
-      weights_unit == 1 || (both > Real(Config::least_square) && is_finite(noise * (1 << tile_bits / 2 + 2)));
+  const bool in_range = weights_unit == 1 || (both > 0 && is_finite(noise * (1 << tile_bits / 2 + 2)));
   return {in_range ? noise : infinity<Real>(), scale.results * both, scale.samples * unit,
           scale.weights * weights_unit, scale.crest};
 }

@@ -140,9 +140,12 @@ DEVICE void measure_segment(const Span& span, const Rounds& rounds, const Weight
   const int low = from_lane(32 * lane + __ffs(support) - 1, __ffs(occupied | 1u << 31) - 1),
             high = from_lane(32 * lane + 32 - __clz(support), 31 - __clz(occupied | 1));
   const int count = occupied ? high - low : 0;
-  const bool is_ragged = sum_lanes(__popc(support)) < count;
+  const int nonzero_taps = sum_lanes(__popc(support));
+  const bool is_ragged = nonzero_taps < count;
   if (lane == 0) span.segment(number) = {uint16(low), uint16(count), is_ragged ? occupied : 0};
   if (!occupied) return;
+  if (lane == 0 && span.census.tally.nonzero_taps <= rounds.most_products)
+    atomicAdd(&span.census.tally.nonzero_taps, uint32(nonzero_taps));
   span.census.tally.taps.include(0, {plane, plane + 1});
   span.census.tally.taps.include(1, {row, row + 1});
   span.census.tally.taps.include(2, {first + low, first + high});

@@ -5,28 +5,38 @@
 //     only zeros                is zero
 //     the loudest group         stands, under the fade exception
 //     another excluded sample   is listed for `fft_sparse`, like any that still lacks a witness
+//
+// Most walks end at once. But at the rim of a blob some windows are empty, and to show that takes every line
+// of the kernel. Such *hard* words are left to a second launch, in which several lanes share each.
 
 #include "fft_span_dilate.cuh"
 #include "store.cuh"
 
 struct Verdict {
   uint32 nans = 0, zeros = 0, raw = 0;  // results to write
-  uint32 faint = 0;
+  uint32 suspects = 0, faint = 0;
   Chore chore = {};
 };
 
-DEVICE Verdict judge(const Dilation& windows) {
+// Of the 32 words that a warp takes together, a bit for each that is hard.
+struct alignas(8) HardRun {
+  uint32 number, words;
+};
+
+constexpr int steps_before_hard = 12;
+
+// Of the results that are `due`. The whole warp must call it.
+DEVICE Verdict judge(Dilation& windows, uint32 due) {
   const Span& span = windows.span;
   const Census& census = span.census;
   const int index = index_of(windows.plane, windows.row, windows.column);
-  uint32 due = span.kept(windows.plane, windows.row, windows.column);
   if (due && !census.is_first()) due = census.earlier().pending(index, span.which);
   Verdict verdict;
-  if (!due) return verdict;
-  const uint32 suspects = census.is_sparse() ? due : census.pending(index, span.which);
-  uint32& pending = verdict.chore.pending = suspects;
+  uint32& pending = verdict.chore.pending =
+      census.is_sparse() || !due ? due : census.pending(index, span.which);
   // Many rows of windows are quicker to search together for a few samples.
   if (census.is_sparse() && patch_rows > 1) return verdict;
+  if (!census.is_sparse()) verdict.suspects = pending;
 
   if (census.tally.any_spoiled && census.is_first()) verdict.nans = windows.holding(not_a_number, due);
   pending &= ~verdict.nans;
@@ -39,12 +49,11 @@ DEVICE Verdict judge(const Dilation& windows) {
     verdict.chore.touched = windows.holding(excluded, open);
     verdict.raw = open & ~verdict.chore.touched;
   }
-  if (pending && census.may_excuse()) pending &= ~windows.holding(loud, pending);
-  if (suspects && census.has_later()) {
-    census.particulars(index).pending[span.which] = pending;
-    const uint32 crowded = pending ? pending & windows.crowded() : 0;
-    verdict.faint = crowded && !census.may_excuse() ? crowded & ~windows.holding(loud, crowded) : crowded;
-  }
+  // Loud samples excuse a result, or else keep it from the next round.
+  const uint32 crowded = pending && census.has_later() ? pending & windows.crowded() : 0;
+  const uint32 under_loud = windows.holding(loud, census.may_excuse() ? pending : crowded);
+  if (census.may_excuse()) pending &= ~under_loud;
+  verdict.faint = crowded & ~under_loud;
   return verdict;
 }
 
@@ -88,35 +97,71 @@ DEVICE void write_verdicts(const Dilation& windows, const Verdict& verdict, Poin
   }
 }
 
+// Notes what the verdicts leave to the next round, and to `fft_sparse`. The whole warp must call it.
+DEVICE void pass_on(const Dilation& windows, const Verdict& verdict) {
+  const Census& census = windows.span.census;
+  if (verdict.suspects && census.has_later()) {
+    Particulars& own = census.particulars(index_of(windows.plane, windows.row, windows.column));
+    own.pending[windows.span.which] = verdict.chore.pending;
+  }
+  const uint32 faint = sum_lanes(__popc(verdict.faint)), enough = windows.rounds.least_faint;
+  if (faint && threadIdx.x % warp_size == 0 && census.tally.faint < enough) {
+    if (atomicAdd(&census.tally.faint, faint) + faint >= enough) census.agenda().any_passed_on = true;
+  }
+}
+
+// Lists the patches that have a chore or a hard word, and the hard words. The whole warp must call it.
+DEVICE void list(uint32 word, const Chore& chore, bool is_hard, const Rounds& rounds, Agenda& agenda,
+                 Notes* notes) {
+  const int lane = threadIdx.x % warp_size;
+  const bool is_listed = sum_lanes<patch_rows>(int(chore.touched || chore.pending || is_hard));
+  if (is_listed) notes->at<Chore>(rounds.chores_at)[word] = chore;
+  const uint32 listing = __ballot_sync(full_warp_mask, is_listed && lane % patch_rows == 0);
+  uint32 place = listing && lane == 0 ? atomicAdd(&agenda.listed, uint32(__popc(listing))) : 0;
+  place = from_lane(place, 0) + __popc(listing & bits_between(0, lane));
+  if (listing >> lane & 1) notes->at<uint32>(rounds.list_at)[place] = word / patch_rows;
+
+  const uint32 hard = __ballot_sync(full_warp_mask, is_hard);
+  if (!hard || lane > 0) return;
+  notes->at<HardRun>(rounds.hard_at)[atomicAdd(&agenda.hard_runs, 1u)] = {word / warp_size, hard};
+  atomicAdd(&agenda.hard_words, uint32(__popc(hard)));
+}
+
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
     fft_settle(const __grid_constant__ Problem problem, const __grid_constant__ Tiling tiling,
                const __grid_constant__ Overlap overlap, const __grid_constant__ Guard guard,
-               Point* __restrict__ scratch, int64 first_transform, int64 transforms, Notes* notes) {
+               Point* __restrict__ scratch, int64 first_transform, int64 transforms, int64 takes_hard,
+               Notes* notes) {
   const auto [x, out, weights] = Addresses(notes);
   Agenda& agenda = Round(notes, guard, 0).agenda();
   if (!agenda.any_unsettled) return;
   const Rounds& rounds = guard.rounds;
-  const int lane = threadIdx.x % warp_size;
-  // A tile's words fill whole warps.
-  const uint32 words = transforms * tiles_per_transform * rounds.patches.value * patch_rows;
-  for (uint32 word = warp_in_grid() * warp_size + lane; word < words; word += warps_in_grid() * warp_size) {
+  // As many lanes to a hard word as keep the card busy. A tile's words fill whole warps.
+  const uint32 spare = takes_hard ? 4 * warps_in_grid() * warp_size / greatest(agenda.hard_words, 1u) : 1;
+  const uint32 lane = threadIdx.x % warp_size, lane_bits = least(31 - __clz(spare | 1), 5),
+               lanes = 1 << lane_bits;
+  const uint32 runs = takes_hard
+                          ? agenda.hard_runs
+                          : transforms * tiles_per_transform * rounds.patches.value * patch_rows / warp_size;
+  for (uint32 item = warp_in_grid(); item < runs << lane_bits; item += warps_in_grid()) {
+    const HardRun run =
+        takes_hard ? notes->at<HardRun>(rounds.hard_at)[item >> lane_bits] : HardRun{item, ~0u};
+    const uint32 member = (item * warp_size + lane >> lane_bits) % warp_size,
+                 word = run.number * warp_size + member;
+    const bool is_due = run.words >> member & 1;
+    if (!__any_sync(full_warp_mask, is_due)) continue;
     const Patch patch(rounds, word / patch_rows);
     const Span span(x, problem, tiling, overlap, guard, first_transform, notes, patch.tile);
     if (!span.census.is_unsettled() || span.tile.kept[0] == 0) continue;
-    const Dilation windows = {span, rounds, patch.plane, patch.row + lane % patch_rows, patch.column};
-    const Verdict verdict = judge(windows);
+    const int row = patch.row + word % patch_rows;
+    Dilation windows = {
+        span, rounds, patch.plane, row, patch.column, int(lanes), takes_hard ? 1 << 30 : steps_before_hard};
+    Verdict verdict = judge(windows, is_due ? span.kept(patch.plane, row, patch.column) : 0);
+    const bool is_hard = windows.steps_left < 0, delivers = is_due && !is_hard && lane % lanes == 0;
+    if (!delivers) verdict = {};
     write_verdicts(windows, verdict, scratch, out, problem);
-
-    const uint32 faint = sum_lanes(__popc(verdict.faint));
-    if (faint && lane == 0 && span.census.tally.faint < rounds.least_faint) {
-      if (atomicAdd(&span.census.tally.faint, faint) + faint >= rounds.least_faint)
-        agenda.any_passed_on = true;
-    }
-    const bool is_listed = sum_lanes<patch_rows>(int(verdict.chore.touched || verdict.chore.pending));
-    if (is_listed) notes->at<Chore>(rounds.chores_at)[word] = verdict.chore;
-    const uint32 listing = __ballot_sync(full_warp_mask, is_listed && lane % patch_rows == 0);
-    uint32 place = listing && lane == 0 ? atomicAdd(&agenda.listed, uint32(__popc(listing))) : 0;
-    place = from_lane(place, 0) + __popc(listing & bits_between(0, lane));
-    if (listing >> lane & 1) notes->at<uint32>(rounds.list_at)[place] = word / patch_rows;
+    pass_on(windows, verdict);
+    if (!takes_hard) list(word, verdict.chore, is_hard, rounds, agenda, notes);
+    if (takes_hard && delivers) notes->at<Chore>(rounds.chores_at)[word] = verdict.chore;
   }
 }

@@ -96,6 +96,15 @@ class Span {
     return notes->at<uint32>(start) + of_batch(n) * words;
   }
 
+  // A segment's first tap from this one on that is not zero, or else `end`.
+  DEVICE int next_tap(int n, int tap, int end) const {
+#pragma unroll 1
+    for (; tap < end; tap = (tap | 31) + 1) {
+      if (const uint32 rest = support(n)[tap / 32] >> tap % 32) return tap + __ffs(rest) - 1;
+    }
+    return end;
+  }
+
   DEVICE const StoredWeight* kernel(const Weights& weights) const {
     return weights.arrays[0] + offset_of<&Axis::kernel_step>(problem, tile.origin);
   }

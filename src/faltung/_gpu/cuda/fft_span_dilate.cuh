@@ -56,40 +56,65 @@ struct MaskRow {
   }
 };
 
-// The windows of one word of results.
+// The windows of one word of results, as one of so many adjacent lanes that share its lines out sees them.
 struct Dilation {
   const Span& span;
   const Rounds& rounds;
   int plane, row, column;
+  int lanes;
+  int steps_left;  // of all its walks; below zero, they were cut short and tell nothing
 
-  // Those of `wanted` that hold a sample of this kind, under a weight other than zero.
-  DEVICE uint32 holding(Kind kind, uint32 wanted) const {
+  // Those of `wanted` that hold a sample of this kind, under a weight other than zero. The whole warp must
+  // call it.
+  DEVICE uint32 holding(Kind kind, uint32 wanted) {
+    uint32 found = wanted ? search(kind, wanted) : 0;
+#pragma unroll 1
+    for (int distance = 1; distance < lanes; distance *= 2) found |= exchange(found, distance);
+    return found;
+  }
+
+  DEVICE uint32 search(Kind kind, uint32 wanted) {
     if ((kind == nonzero || kind == loud) && span.census.is_scattered()) {
       const Reached reached = span.census.reached(span.which, Patch::word_of(rounds, plane, row, column));
       return wanted & (kind == loud ? reached.by_loud : reached.by_loud | reached.by_quiet);
     }
-    const Range planes = span.reach(kind, 0, plane), rows = span.reach(kind, 1, row),
-                columns = span.reach(kind, 2, column, 32);
+    Range box[3] = {span.reach(kind, 0, plane), span.reach(kind, 1, row), span.reach(kind, 2, column, 32)};
+    if (lanes > 1) take_share(box);
+    const Range planes = box[0], rows = box[1], columns = box[2];
+    if (rows.end <= rows.first || columns.end <= columns.first) return 0;
     // A window that misses the samples' box would have the others walk every line with it.
     wanted &= span.near_box(kind, column);
-    if (columns.end <= columns.first) return 0;
     const Mask mask = span.mask(kind);
     uint32 missed = wanted;
 #pragma unroll 1
-    for (int depth = planes.first; depth < planes.end && missed; ++depth) {
+    for (int depth = planes.first; depth < planes.end && missed && steps_left >= 0; ++depth) {
       const int top = span.line(depth, 0), stop = span.line(depth, rows.end - 1) + rounds.extent[2];
       const int line_of_top = (depth - plane) * span.axis(1).taps - row;
 #pragma unroll 1
-      for (int down = rows.first; missed; ++down) {
+      for (int down = rows.first; missed && --steps_left >= 0; ++down) {
         const int word = mask.next(span.line(depth, down), stop);
         down = word < stop ? word - top >> rounds.pitch_bits : rows.end;
-        while (down < rows.end && falls_short(line_of_top + down, columns)) ++down;
         if (down >= rows.end) break;
+        if (falls_short(line_of_top + down, columns)) continue;
         missed &= ~under_line({mask, span.line(depth, down), rounds.extent[2]}, line_of_top + down, columns,
                               missed);
       }
     }
     return wanted & ~missed;
+  }
+
+  // Cuts the box down to this lane's part, along the outermost sides that are long enough.
+  DEVICE void take_share(Range (&box)[3]) const {
+    int rest = lanes, own = threadIdx.x % lanes;
+#pragma unroll
+    for (int side = 0; side < 3; ++side) {
+      const int size = greatest<int>(box[side].end - box[side].first, 0);
+      const int parts = side == 2 ? rest : least(rest, 1 << 31 - __clz(size | 1)),
+                each = ceil_div(size, parts);
+      box[side].first += own % parts * each;
+      box[side].end = least<Index>(box[side].first + each, box[side].end);
+      own /= parts, rest /= parts;
+    }
   }
 
   // A quick test for the many lines of a round kernel that pass by a corner of the samples.
@@ -101,13 +126,14 @@ struct Dilation {
   }
 
   // The same under one line of the kernel. Its segments that lie over no sample are passed over.
-  DEVICE uint32 under_line(const MaskRow& samples, int line, Range columns, uint32 wanted) const {
+  DEVICE uint32 under_line(const MaskRow& samples, int line, Range columns, uint32 wanted) {
     const int per_row = span.segments_per_row(), start = column - 32 * rounds.first[2];
     if (per_row == 1) return under_segment(samples, start, line, wanted);
     const int end = ceil_div(columns.end, 32) - rounds.first[2];
     uint32 missed = wanted;
 #pragma unroll 1
-    for (int n = greatest<int>(columns.first - column - 31, 0) / segment_taps; missed; ++n) {
+    for (int n = greatest<int>(columns.first - column - 31, 0) / segment_taps; missed && --steps_left >= 0;
+         ++n) {
       const int word = samples.next(start + n * segment_taps >> 5, end);
       n = greatest(n, (32 * word - start - 31) / segment_taps);
       if (word >= end || n >= per_row) break;
@@ -116,14 +142,14 @@ struct Dilation {
     return wanted & ~missed;
   }
 
-  DEVICE uint32 under_segment(const MaskRow& samples, int start, int number, uint32 wanted) const {
+  DEVICE uint32 under_segment(const MaskRow& samples, int start, int number, uint32 wanted) {
     const Segment segment = span.segment(number);
     const bool is_sparse = segment.ragged && __popc(segment.ragged) <= 2;  // and quicker than its hull
     const uint32 in_hull =
         is_sparse ? wanted : wanted & samples.reached(start + segment.first, segment.count);
     uint32 missed = segment.ragged ? in_hull : 0;
 #pragma unroll 1
-    for (uint32 words = segment.ragged; words && missed; words &= words - 1) {
+    for (uint32 words = segment.ragged; words && missed && --steps_left >= 0; words &= words - 1) {
       const int word = __ffs(words) - 1;
       missed &= ~samples.reached_by(start + 32 * word, span.support(number)[word]);
     }

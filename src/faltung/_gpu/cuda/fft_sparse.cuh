@@ -71,8 +71,13 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   const uint32 listed = agenda.listed, warps = warps_in_grid(), lane = threadIdx.x % warp_size;
   const Chore* chores = notes->at<Chore>(guard.rounds.chores_at);
   const auto is_due = [&](uint32 number) {
-    bool found = !Round(notes, guard, Patch(guard.rounds, number).tile / tiles_per_transform).passes_on();
-    for_each_row(~0u, [&](int row) { found |= chores[number * patch_rows + row].touched != 0; });
+    const bool passes_on =
+        Round(notes, guard, Patch(guard.rounds, number).tile / tiles_per_transform).passes_on();
+    bool found = false;
+    for_each_row(~0u, [&](int row) {
+      const Chore chore = chores[number * patch_rows + row];
+      found |= chore.touched || (chore.pending && !passes_on);
+    });
     return found;
   };
   // Costs differ, so warps take turns as they finish. Work comes in runs, so a turn's patches lie far apart.

@@ -60,7 +60,8 @@ class Bounds {
 // zero.
 struct Agenda {
   uint32 any_unsettled, any_passed_on;
-  uint32 listed, turns_taken;  // patches for `fft_sparse`, and how far it has got
+  uint32 hard_runs, hard_words;  // for the second launch of `fft_settle`
+  uint32 listed, turns_taken;    // patches for `fft_sparse`, and how far it has got
 };
 
 // A sample or a tap that is not zero, by its place in its tile's span or in the kernel.
@@ -93,6 +94,7 @@ struct Tally {
   // From `fft_masks`:
   Bounds samples[2][kinds], taps;  // the first for each tile
   uint32 spot_counts[2];
+  uint32 nonzero_taps;
 };
 
 class Round {

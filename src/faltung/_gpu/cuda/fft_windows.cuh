@@ -66,6 +66,10 @@ class Windows {
   // Adds the products of one kind of sample to the sums that are `open`, a bit for each row. Returns those
   // for which there were too many.
   DEVICE uint32 add(Kind kind, Sums& sums, uint32 open, Real excusing) const {
+    if (kind == nonzero && has_few_taps()) {
+      add_by_taps(sums, open, excusing);
+      return 0;
+    }
     const Mask mask = span.mask(kind);
     const Range planes = span.reach(kind, 0, patch.plane), rows = span.reach(kind, 1, patch.row, patch_rows),
                 columns = span.reach(kind, 2, patch.column, 32);
@@ -94,7 +98,7 @@ class Windows {
   }
 
  private:
-  static constexpr int cost_of_a_word = 3, few_samples = 8;
+  static constexpr int cost_of_a_word = 3, few_samples = 8, taps_per_few = 64;
 
   // A lane's share of a word of samples. Along a line, also of the 64 weights that can meet them.
   struct Loaded {
@@ -107,6 +111,53 @@ class Windows {
   const Patch& patch;
   const StoredWeight* const kernel;
   const int lane = threadIdx.x % warp_size;
+
+  DEVICE bool has_few_taps() const {
+    const uint32 taps = span.census.tally.nonzero_taps;
+    return !span.census.is_sparse() && taps <= rounds.most_products &&
+           taps <= span.axis(0).taps * span.axis(1).taps * span.axis(2).taps / taps_per_few;
+  }
+
+  // Under sparse weights, most samples meet only zeros, so it is the taps that are visited.
+  DEVICE void add_by_taps(Sums& sums, uint32 open, Real excusing) const {
+    const int per_row = span.segments_per_row();
+#pragma unroll 1
+    for (int base = 0; base < rounds.segments && __any_sync(full_warp_mask, open); base += warp_size) {
+      // Each lane reads the taps of one segment, and hands them round.
+      const int number = base + lane, line = number / per_row, first = number % per_row * segment_taps;
+      const Segment hull = number < rounds.segments ? span.segment(number) : Segment{};
+      const int plane = line / span.axis(1).taps, row = line % span.axis(1).taps,
+                end = hull.first + hull.count;
+      int tap = hull.count ? hull.first : end;
+      while (const uint32 busy = __ballot_sync(full_warp_mask, tap < end)) {
+        const Index offset = plane * span.axis(0).tap_step + row * span.axis(1).tap_step +
+                             (first + tap) * span.axis(2).tap_step;
+        const Weight own = tap < end ? convert<Weight>(kernel[offset]) : Weight{};
+        for (uint32 rest = busy; rest; rest &= rest - 1) {
+          const int from = __ffs(rest) - 1, depth = patch.plane + from_lane(plane, from);
+          const int down = patch.row + from_lane(row, from),
+                    across = patch.column + lane + from_lane(first + tap, from);
+          const Weight weight = from_lane(own, from);
+          Accumulator samples[patch_rows];
+#pragma unroll
+          for (int slot = 0; slot < patch_rows; ++slot)
+            samples[slot] =
+                open >> slot & 1 ? span.sample(span.samples(depth, down + slot), across) : Accumulator{};
+#pragma unroll
+          for (int slot = 0; slot < patch_rows; ++slot) sums[slot].add(weight, samples[slot], excusing);
+        }
+        if (tap < end) tap = span.next_tap(number, tap + 1, end);
+      }
+      close(sums, open);
+    }
+  }
+
+  DEVICE static void close(const Sums& sums, uint32& open) {
+#pragma unroll
+    for (int slot = 0; slot < patch_rows; ++slot) {
+      if (!sums[slot].is_open()) open &= ~(1u << slot);
+    }
+  }
 
   // Up to 32 words, from `first` on. Each one's samples load a turn ahead.
   DEVICE void add_words(const Mask& mask, int plane, int first, int stop, Sums& sums, uint32& open,
@@ -138,10 +189,7 @@ class Windows {
                                                plane - patch.plane, from_lane(row, next) - patch.row,
                                                from_lane(column, next) - patch.column, excusing);
       }
-#pragma unroll
-      for (int slot = 0; slot < patch_rows; ++slot) {
-        if (!sums[slot].is_open()) open &= ~(1u << slot);
-      }
+      close(sums, open);
     }
   }
 

@@ -15,8 +15,8 @@ from faltung._gpu.tile import round_up
 # Smaller batches leave too few waves of blocks between launches.
 SCRATCH_BYTES = 192 << 20
 
-_TALLY_BYTES, _SEGMENT_BYTES, _CHORE_BYTES, _SPOT_BYTES, _REACHED_BYTES = 400, 8, 8, 16, 8
-_KINDS, _SEGMENT_TAPS = 4, 1024
+_TALLY_BYTES, _SEGMENT_BYTES, _CHORE_BYTES, _SPOT_BYTES, _REACHED_BYTES = 416, 8, 8, 16, 8
+_HARD_RUN_BYTES, _KINDS, _SEGMENT_TAPS = 8, 4, 1024
 # `fft_sparse` may add a product for every so many taps, before the direct kernel would be cheaper. One
 # warp adds them in turn, so their number has a limit too.
 _TAPS_PER_PRODUCT, _FEWEST_PRODUCTS, _MOST_PRODUCTS = 8, 256, 4096
@@ -81,6 +81,7 @@ class Census:
             self._segments * (_SEGMENT_BYTES + 4 * self._segment_words),
             tiles * self._patches * self.patch_rows * _CHORE_BYTES,
             tiles * self._patches * 4,
+            tiles * self._patches * self.patch_rows // cost.WARP * _HARD_RUN_BYTES,
             sum(self._most_spots) * _SPOT_BYTES,
             tiles * self._patches * self.patch_rows * _REACHED_BYTES * transform.has_scatter,
         )
@@ -133,4 +134,4 @@ class Census:
 
 
 # For a transform that one block holds.
-NO_ROUNDS = np.zeros(1, "V192")
+NO_ROUNDS = np.zeros(1, "V208")

@@ -95,16 +95,17 @@ class Rounds:
         return steps + rest
 
     def _settling(self, number: int, points: Address, count: int) -> list[Step]:
-        first, fixed = self.first, self.guard.rounds[number]
-        given: dict[str, tuple[Any, ...]] = {
-            "fft_masks": (*fixed, first, count),
-            "fft_scatter": (fixed.guard, count),
-            "fft_settle": (*fixed, points, first, count),
-            "fft_sparse": (*fixed, points, first),
-        }
-        steps = []
-        for name, warps in self.census.warps.items():
-            if name != "fft_scatter" or (number == 0 and self._transform.has_scatter):
-                blocks = min(-(-warps * cost.WARP // _THREADS), self.guard.wave(name))
-                steps += self.guard.launch(name, blocks, *given[name])
-        return steps
+        first, fixed, warps = self.first, self.guard.rounds[number], self.census.warps
+
+        def launch(name: str, *given: Any, lanes: int = 1) -> list[Step]:
+            blocks = min(-(-warps[name] * lanes * cost.WARP // _THREADS), self.guard.wave(name))
+            return self.guard.launch(name, blocks, *given)
+
+        scatters = number == 0 and self._transform.has_scatter
+        return [
+            *launch("fft_masks", *fixed, first, count),
+            *(launch("fft_scatter", fixed.guard, count) if scatters else []),
+            *launch("fft_settle", *fixed, points, first, count, 0),
+            *launch("fft_settle", *fixed, points, first, count, 1, lanes=cost.WARP),  # the hard words
+            *launch("fft_sparse", *fixed, points, first),
+        ]
