@@ -96,9 +96,18 @@ def test_filtfilt(rng, padtype):
 
 @pytest.mark.parametrize("irlen", [None, 2, 5, 40])
 def test_filtfilt_by_gustafssons_method(rng, irlen):
-    for length in (7, 20, 21, 500):
+    for length in (7, 9, 10, 11, 500):
         x, axis = drawn(rng, length)
         assert_as_scipys("filtfilt", B, 2, x, axis, method="gust", irlen=irlen)
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+@pytest.mark.parametrize("length", [7, 200])
+@pytest.mark.parametrize(
+    "b", [B * np.exp(0.4j * np.arange(6)), np.ones(9), [1, -1]], ids=["complex", "singular", "one state"]
+)
+def test_gustafssons_method_with_other_taps(rng, b, length):
+    assert_as_scipys("filtfilt", b, 1, rng.standard_normal(length), method="gust")
 
 
 @pytest.mark.parametrize("mode", ["interp", "mirror", "constant", "nearest", "wrap"])
@@ -245,6 +254,7 @@ X = np.ones((2, 30))
         (lambda s: s.filtfilt(B, 1, X, padlen=30), "padlen, which is 30"),
         (lambda s: s.filtfilt(B, 1, X, padtype="edge"), "'edge'"),
         (lambda s: s.filtfilt(B, 1, X, method="other"), "'other'"),
+        (lambda s: s.filtfilt(B, 1, X, method="gust", irlen=0), "irlen is 0"),
         (lambda s: s.savgol_filter(X, 31, 2), "31 and 30"),
         (lambda s: s.savgol_filter(X, 3, 3), "3 and 3"),
         (lambda s: s.savgol_filter(X, 3, 1, mode="reflect"), "'reflect'"),

@@ -76,6 +76,26 @@ def polynomial_fit(taps: int, degree: int, derivative: int, spacing: Any) -> Pol
 
 
 @_remembered
-def gustafsson(b: tuple[complex, ...], length: int, irlen: int | None) -> NDArray[Any]:
-    """The matrix of `filtfilt(method="gust")` on a line of this length, whose states SciPy solves for."""
+def gustafsson_ends(b: tuple[complex, ...], irlen: int | None) -> tuple[NDArray[Any], NDArray[Any]]:
+    """What Gustafsson's method takes off the results that zero padding gives, at the start and at the end.
+
+    Each is a matrix on the `len(b) - 1` samples there. The line must be long enough for them not to overlap.
+    """
+    taps, order = np.array(b), len(b) - 1
+    # Each pass rings on beyond one end. `lost` is what the next pass would have made of that, were it not cut
+    # off. So it is how the two sequences of the passes differ, counted inwards from an end.
+    lost = np.outer(taps[1:], taps[1:])
+    for row in reversed(range(order - 1)):
+        lost[row, :-1] += lost[row + 1, 1:]
+    # A state adds itself to the results of its own pass, and the other pass then filters it.
+    count = order if irlen is None else min(irlen, order)
+    filtered = np.triu(taps[np.arange(count) - np.arange(count)[:, None]])
+    states = np.linalg.lstsq(filtered - np.eye(count), lost[:count], rcond=None)[0]
+    lost[:count] += states
+    return filtered @ states, lost[::-1, ::-1].copy()
+
+
+@_remembered
+def gustafsson_line(b: tuple[complex, ...], length: int, irlen: int | None) -> NDArray[Any]:
+    """The matrix of `filtfilt(method="gust")` on a line whose ends overlap. SciPy solves for its states."""
     return original("scipy.signal", "filtfilt")(b, 1.0, np.eye(length), 0, method="gust", irlen=irlen)

@@ -140,16 +140,19 @@ def filtfilt(
 
 
 def _from_gustafssons_states(fir: Fir, b: Any, x: Any, irlen: int | None) -> Any:
-    """The states reach only `order` results at each end, which are linear in twice as many samples."""
+    """The states reach only `order` results at each end, and depend only on the samples there."""
     axis, order, length = fir.axis, b.shape[0] - 1, x.shape[fir.axis]
     if order == 0:
         return fir(x, length)
-    matrix = design.gustafsson(tuple(to_host("b", b).tolist()), min(length, 4 * order), irlen)
-    if length <= 4 * order:
-        return times(matrix, x, axis, fir.dtype)
-    head = times(matrix[:order, : 2 * order], cut(x, axis, 0, 2 * order), axis, fir.dtype)
-    tail = times(matrix[-order:, -2 * order :], cut(x, axis, -2 * order, None), axis, fir.dtype)
-    return with_ends(fir(x, length), axis, head, tail)
+    if irlen is not None and irlen < 1:
+        raise ValueError(f"irlen is {irlen}; it takes None, or an integer of at least 1")
+    taps = tuple(to_host("b", b).tolist())
+    if length < 2 * order:
+        return times(design.gustafsson_line(taps, length, irlen), x, axis, fir.dtype)
+    y, (first, last) = fir(x, length), design.gustafsson_ends(taps, irlen)
+    head = cut(y, axis, 0, len(first)) - times(first, cut(x, axis, 0, order), axis, fir.dtype)
+    tail = cut(y, axis, -order, None) - times(last, cut(x, axis, -order, None), axis, fir.dtype)
+    return with_ends(y, axis, head, tail)
 
 
 def _taken(x: Any, b: Any, a: Any, zi: Any) -> tuple[Any, Any, Any, Any]:

@@ -46,7 +46,8 @@ def joined(parts: list[Any], axis: int) -> Any:
 def times(matrix: NDArray[Any], x: Any, axis: int, dtype: str) -> Any:
     """`matrix @ line` for each line of x. Its rows are a bank of kernels, so they stay on x's device."""
     before = (slice(None),) * axis
-    bank = matrix.reshape(matrix.shape + (1,) * (len(x.shape) - axis - 1))
+    # A correlation conjugates its weights.
+    bank = matrix.conj().reshape(matrix.shape + (1,) * (len(x.shape) - axis - 1))
     products = run(x[(*before, None)], None, Options(axes=axis + 1, mode="valid", dtype=dtype), bank)
     return products[(*before, slice(None), 0)]
 
