@@ -70,7 +70,10 @@ def _bell(offsets: _NDArray[_Any], sigma: float, order: int) -> _NDArray[_np.flo
     bell = _np.exp(-0.5 * (offsets / sigma) ** 2)
     before, weights = 0, bell / bell.sum()
     for taken in range(order):
-        before, weights = weights, (offsets * weights - taken * before) * sigma**-2
+        with _np.errstate(over="ignore", invalid="ignore"):
+            before, weights = weights, (offsets * weights - taken * before) * sigma**-2
+        if not _np.isfinite(weights).all():
+            raise ValueError(f"order is {order}; with a sigma of {sigma} the weights overflow beyond {taken}")
     return weights
 
 

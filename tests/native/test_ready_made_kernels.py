@@ -90,6 +90,7 @@ def test_laplace(ndim):
         ("gaussian", [1], {"ndim": 1, "order": -1}, ValueError, "order is -1"),
         ("gaussian", [1], {"ndim": 1, "order": 1.5}, TypeError, "order is 1.5"),
         ("gaussian", [1], {"ndim": 2, "order": (1, 0, 0)}, ValueError, r"order is \(1, 0, 0\)"),
+        ("gaussian", [2], {"ndim": 1, "order": 10**9}, ValueError, "order is 1000000000"),
         ("gabor", [0], {}, ValueError, "frequency is 0"),
         ("gabor", [1e-9], {}, ValueError, "frequency or bandwidth"),
         ("gabor", [1e-200], {"bandwidth": 1e-200}, ValueError, "frequency or bandwidth"),

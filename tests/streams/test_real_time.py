@@ -9,6 +9,7 @@ import numpy as np
 import oracle
 import places
 import pytest
+import scipy.signal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from streams import live
@@ -42,7 +43,6 @@ def test_a_prepared_call_compiles_nothing_and_allocates_no_array(rng, monkeypatc
         x[9000, 0], x[30_000] = 1e30, (np.nan, np.inf)
     blocks = cut(x.astype(dtype), [4000, 4000, 3999, 1])
     stream = prepared(weights, blocks[0], axis=0, up=up, stride=stride)
-    blocks = blocks if stride == 1 else blocks[:2] * 7  # a shorter one would start other phases
     outs = [
         np.empty((2, -(-len(b) * up // stride)), "int64" if dtype == "int16" else dtype).T for b in blocks
     ]
@@ -119,6 +119,20 @@ def test_a_stride_longer_than_the_blocks(rng, monkeypatch, stride):
         patch.setattr(executor, "_prepare", refuse)
         results = list(map(stream, cut(x, [60])))
     assert_full(np.concatenate([*results, stream.flush()]), x, weights, stride=stride)
+
+
+@pytest.mark.parametrize(
+    ("taps", "up", "stride"), [(801, 160, 147), (3, 7, 50), (5, 1, 37), (900, 481, 4801)]
+)
+def test_a_resampler_plans_a_few_launches_for_blocks_of_any_length(place, rng, monkeypatch, taps, up, stride):
+    weights, x = rng.standard_normal(taps), rng.standard_normal(5000, np.float32)
+    stream = prepared(weights, place.put(x[:128]), up=up, stride=stride)
+    assert len(stream._engine._launches) <= 16
+    with monkeypatch.context() as patch:
+        patch.setattr(executor, "_prepare", refuse)
+        results = [stream(place.put(block)) for block in cut(x, [128, 127, 1, 0, 100, 128])]
+    joined = np.concatenate(list(map(place.get, [*results, stream.flush()])))
+    assert np.allclose(joined, scipy.signal.upfirdn(weights, x, up, stride), atol=1e-5)
 
 
 def test_a_long_kernel_resamples(rng):

@@ -4,34 +4,44 @@
                           their end --copy--> held
 
 Kernels thus see the same addresses and steps every time, wherever the caller's arrays lie.
+
+Under a stride the windows lie differently on each block, until they come round after a *period* of samples.
+A launch is planned for each of a few *anchors* in the period. A block that starts some samples past its
+anchor goes as far into the buffer, and the results before its own are dropped.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from math import gcd
 from typing import Any
 
 from faltung._call.filter import Filter, Launches
 from faltung._execute.executor import Launch, launch_for
-from faltung._routes.streams.blocks import due, held_back, most_due, part, with_length
+from faltung._routes.streams.blocks import due, most_due, part, with_length
 from faltung._routes.streams.engine import Engine
 
 # A GPU makes a graph of a program's launches once it has seen them a few times.
 _REHEARSALS = 4
+# So many share a period, unless they would then be further apart than so many samples.
+_ANCHORS, _WIDEST_SPACING = 16, 4096
 
 
 class Buffered(Engine):
     def __init__(self, filter: Filter, axis: int, block: Any) -> None:
         super().__init__(filter.replace(device=None), axis, block)
-        (shape, _, dtype, _), halo, spec = self._like, self._halo, filter.spec
+        (shape, _, dtype, _), halo, spec, window = self._like, self._halo, filter.spec, self._window
+        self._period = window.stride // gcd(window.up, window.stride)
+        self._spacing = min(-(-self._period // _ANCHORS), _WIDEST_SPACING)
+        self._room = room = self._spacing - 1 + self._longest
         self._held = self._zeros(with_length(shape, axis, halo), dtype)
-        self._samples = samples = self._zeros(with_length(shape, axis, halo + self._longest), dtype)
-        self._old, self._new = part(samples, axis, 0, halo), part(samples, axis, halo, None)
-        self._end, self._address = part(samples, axis, self._longest, None), self._adapter.address(samples)
-        most = self._result_shape(most_due(self._window, self._longest))
-        self._results, self._scratch = self._zeros(most, spec.dtype), _Scratch()
-        self._launches: dict[int, tuple[Filter, Launch]] = {}
-        # A library may compile its copies too.
-        out = self._empty(most, spec.dtype)
+        self._samples = self._zeros(with_length(shape, axis, halo + room), dtype)
+        self._address, self._usual_places = self._adapter.address(self._samples), self._places(0, room)
+        self._results = self._zeros(self._result_shape(most_due(window, room)), spec.dtype)
+        self._scratch = _Scratch()
+        self._launches = {anchor: self._launch(anchor) for anchor in self._anchors()}
+        # A library may compile its copies too. A signal's first block may have fewer results than the rest.
+        self.seen = self._period
+        out = self._empty(self._result_shape(most_due(window, self._longest)), spec.dtype)
         for target in out, part(out, self._out_axis, 0, -1):
             self._run(block, target)
         self.resume(None, 0)
@@ -44,43 +54,51 @@ class Buffered(Engine):
         self._held[...], self.seen = 0, seen
         if kept := 0 if held is None else min(held.shape[self._axis], self._halo):
             part(self._held, self._axis, -kept, None)[...] = part(held, self._axis, -kept, None)
-        # Under a stride each block's windows start at another phase, until they come round.
-        phases = set()
-        while self._longest:
-            empty_blocks = (self._phase(seen) + held_back(self._window)) // (self._longest * self._window.up)
-            seen += empty_blocks * self._longest
-            if (phase := self._phase(seen)) in phases:
-                break
-            phases.add(phase)
-            self._launch(seen)
-            seen += self._longest
 
     def _run(self, block: Any, out: Any) -> None:
-        axis, new, end, results = self._axis, self._new, self._end, self._results
-        if (length := block.shape[axis]) < self._longest:  # zeros follow it, whose results are dropped
-            new[...] = 0
-            new, end = part(new, axis, 0, length), part(self._samples, axis, length, length + self._halo)
-        self._old[...], new[...] = self._held, block
+        length, results = block.shape[self._axis], self._results
+        lead = self.seen % self._period % self._spacing
+        if length == self._room:
+            old, new, end = self._usual_places
+        else:  # zeros surround it, whose results are dropped
+            self._samples[...] = 0
+            old, new, end = self._places(lead, length)
+        old[...], new[...] = self._held, block
         if count := out.shape[self._out_axis]:
-            self._filter_samples(*self._launch(self.seen))
-            out[...] = results if results.shape == out.shape else part(results, self._out_axis, 0, count)
+            self._filter_samples(*self._launches[(self.seen - lead) % self._period])
+            if results.shape != out.shape:
+                skipped = due(self._window, self.seen) - self._first_result(self.seen - lead)
+                results = part(results, self._out_axis, skipped, skipped + count)
+            out[...] = results
         self._held[...] = end
 
-    def _phase(self, seen: int) -> int:
-        return due(self._window, seen) * self._window.stride - seen * self._window.up
+    def _places(self, lead: int, length: int) -> list[Any]:
+        """In the buffer: of the held samples, of the block, and of those to hold next."""
+        runs = (lead, self._halo), (lead + self._halo, length), (lead + length, self._halo)
+        return [part(self._samples, self._axis, start, start + count) for start, count in runs]
 
-    def _launch(self, seen: int) -> tuple[Filter, Launch]:
-        if (phase := self._phase(seen)) not in self._launches:
-            windows, first = list(self._filter.spec.windows), due(self._window, seen)
-            window = self._window.slice(first, first + self._results.shape[self._out_axis])
-            windows[self._out_axis] = window.over(seen - self._halo, seen + self._longest)
-            filter = self._filter.replace(windows=tuple(windows))
-            filter.launches = Launches(lambda x: None)
-            launch = launch_for(filter, self._adapter, self._samples, self._address, self._results)
-            for _ in range(1 if self._like.device == "cpu" else _REHEARSALS):
-                self._filter_samples(filter, launch)
-            self._launches[phase] = filter, launch
-        return self._launches[phase]
+    def _anchors(self) -> Iterator[int]:
+        """All but those from which no block reaches a result."""
+        anchor, window, spacing = 0, self._window, self._spacing
+        while self._longest and anchor < self._period:
+            yield anchor
+            next_result_at = self._first_result(anchor + spacing) * window.stride // window.up
+            anchor = max(anchor + spacing, (next_result_at - self._longest) // spacing * spacing)
+
+    def _first_result(self, anchor: int) -> int:
+        """As `due`, had the signal started a period earlier."""
+        return due(self._window, anchor + self._period) - self._window.period
+
+    def _launch(self, anchor: int) -> tuple[Filter, Launch]:
+        windows, first = list(self._filter.spec.windows), self._first_result(anchor)
+        window = self._window.slice(first, first + self._results.shape[self._out_axis])
+        windows[self._out_axis] = window.over(anchor - self._halo, anchor + self._room)
+        filter = self._filter.replace(windows=tuple(windows))
+        filter.launches = Launches(lambda x: None)
+        launch = launch_for(filter, self._adapter, self._samples, self._address, self._results)
+        for _ in range(1 if self._like.device == "cpu" else _REHEARSALS):
+            self._filter_samples(filter, launch)
+        return filter, launch
 
     def _filter_samples(self, filter: Filter, launch: Launch) -> None:
         context = launch.context()
