@@ -208,6 +208,18 @@ def test_ghosts_of_spikes_of_many_sizes_stay_under_one_percent(gpu, shape, taps,
     gpu.check(x, weights, method=BidName("fft.one_kernel.float32"))
 
 
+@pytest.mark.parametrize(
+    ("tile", "length"), [("one_kernel.float32.16384", 32_000), ("in_passes.float32.32768", 64_000)]
+)
+@pytest.mark.parametrize("taps", ["echoes", "flat"])
+def test_a_loud_plateau_leaves_a_faint_background_within_one_percent(gpu, tile, length, taps):
+    weights = flat((300,)) * (np.isin(np.arange(300), [39, 51, 202]) | (taps == "flat"))
+    for background in 2 ** np.arange(-15, -12.5, 0.4):
+        x = np.float32((np.arange(length) < 0.06 * length) + background)
+        result = gpu.run(x, weights, mode="valid", method=BidName(f"fft.{tile}"))
+        np.testing.assert_allclose(result, np.correlate(x.astype(float), weights), rtol=0.01)
+
+
 @pytest.mark.parametrize("variant", ["one_kernel", "by_planes", "in_passes"])
 @pytest.mark.parametrize(("size", "gain"), [(1, 1e30), (1, 1e-20), (1e-12, 1e25), (1e20, 1e-25)])
 def test_weights_of_any_size_leave_nothing_to_the_direct_kernel(gpu, variant, size, gain):

@@ -72,6 +72,9 @@ def largest_exact_scale(precision: str) -> float:
 
 # As a share of the scale.
 _GPU_NOISE_PEAK = {"float32": 1e-6, "float64": 2e-15}
+# A twiddle errs alike on the way in and on the way back. Where part of a tile is smooth and loud, those
+# errors add up to so many times that: in one block, and in passes through memory.
+_COHERENCE = {False: 1.5, True: 3.0}
 # By the transform's type and the sums':
 # the share of the scale at which a sum meets `SHARE_OF_A_SUM`, and an rms `SHARE_OF_THE_MAGNITUDE`.
 _SUSPECT = {("float32", "float32"): 2**-13, ("float64", "float32"): 2**-41, ("float64", "float64"): 2**-25}
@@ -83,12 +86,12 @@ _LEAST_SAMPLE = {"float32": 2.0**-149, "float64": 2.0**-1074}
 LEAST_ENERGY_AT_AN_EDGE = 1 / 4
 
 
-def gpu_thresholds(precision: str, real: str) -> dict[str, float]:
+def gpu_thresholds(precision: str, real: str, in_passes: bool) -> dict[str, float]:
     """Members of an FFT kernel's `Config`, for the types of its transform and its sums."""
-    quiet = _QUIET[precision, real]
+    quiet, coherence = _QUIET[precision, real], _COHERENCE[in_passes]
     return {
         # Shares of the scale:
-        "suspect": _SUSPECT[precision, real],  # a result below this
+        "suspect": _SUSPECT[precision, real] * coherence,  # a result below this
         "few_weights": quiet / 2,  # where NaN is omitted, a sum of the weights used below this
         "quiet": quiet,  # results whose rms is below this, where an outlier may have no result of its own
         # A mean square outside this and its inverse may have overflowed or underflowed.
@@ -104,7 +107,7 @@ def gpu_thresholds(precision: str, real: str) -> dict[str, float]:
         # In a transform through memory, one this many times the background, which would make suspects of it.
         "excluded_ratio": 1 / (4 * _SUSPECT[real, real]),
         # Under the fade exception, the share of the scale that the bound on a result's error must stand on.
-        "fade_suspect": _GPU_NOISE_PEAK[precision] / _SHARE_OF_A_GROUP[real],
+        "fade_suspect": _GPU_NOISE_PEAK[precision] * coherence / _SHARE_OF_A_GROUP[real],
         **gpu_groups(real),
         # Samples below this share of a level's largest make the next level.
         "level_ratio": _SUSPECT[precision, real] ** 0.75,

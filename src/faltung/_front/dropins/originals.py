@@ -74,6 +74,8 @@ def _on_the_host(
 
 def taken(x: Any, *others: Any) -> list[Any]:
     """The arguments as arrays, with x in the kind that the result is to have. None stays None."""
+    if x is None:
+        raise TypeError("x is None; it takes an array")
     given = x, *others
     leader = next((each for each in given if _keeps_its_kind(each)), None)
     if leader is None:

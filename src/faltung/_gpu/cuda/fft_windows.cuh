@@ -232,7 +232,8 @@ class Windows {
     const Axis &depth = span.axis(0), &down = span.axis(1), &across = span.axis(2);
     const int first_tap = column - lane;
     const uint32 under = open & bits_between(row + 1 - down.taps, row + 1);
-    uint32 rest = under ? picked & bits_between(-first_tap, across.taps - first_tap) : 0;
+    // Whatever is `open`: timing has a say in that, and must have none in the cost at which others give up.
+    uint32 rest = picked & bits_between(-first_tap, across.taps - first_tap);
     int cost = 0;
     for (; __any_sync(full_warp_mask, rest); ++cost, rest &= rest - 1) {
       const int from = __ffs(rest | 1u << 31) - 1;

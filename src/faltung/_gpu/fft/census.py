@@ -15,6 +15,7 @@ from faltung._gpu.tile import round_up
 # Smaller batches leave too few waves of blocks between launches.
 SCRATCH_BYTES = 192 << 20
 
+# Of the kernels' structs. The twin checks the size of each argument, and every access.
 _TALLY_BYTES, _SEGMENT_BYTES, _CHORE_BYTES, _SPOT_BYTES, _REACHED_BYTES = 416, 8, 8, 16, 8
 _HARD_RUN_BYTES, _KINDS, _SEGMENT_TAPS = 8, 4, 1024
 # `fft_sparse` may add a product for every so many taps, before the direct kernel would be cheaper. One
@@ -119,18 +120,24 @@ class Census:
         """The kernels' `Rounds`, in the round of that number."""
         transform, taps = self._transform, self._transform.problem.taps
         samples, scatters = self._samples, number == 0 and transform.has_scatter
-        fields = [
-            *(number, transform.rounds, self.batch_size, self._words),
-            min(_PRODUCTS_PER_POINT * samples // taps, samples - 1),
-            max(_HOLES_PER_WINDOW * samples // taps, 1),
-            32 * self._words // _POINTS_PER_FAINT if taps < _TAPS_WORTH_ANY_ROUND else 1,
-            min(max(int(taps / _TAPS_PER_PRODUCT), _FEWEST_PRODUCTS), _MOST_PRODUCTS),
-            number == 0 and taps >= _TAPS_BEYOND_PRODUCTS,
-            *(most * scatters for most in (*self._most_spots, min(_PAIRS_PER_RESULT * samples, 2**31))),
-            *(*self._first, *self._extent, self._pitch_bits, self._mask_words, self._segments),
-            *(*divisor(self._patches), *divisor(self._across), *divisor(self._down)),
-        ]
-        return struct(np.array(self.offsets(start)[:-1], np.int64), np.array(fields, np.uint32))
+        scattered = *self._most_spots, min(_PAIRS_PER_RESULT * samples, 2**31)
+        fields: dict[str, Any] = {
+            "number": number,
+            "count": transform.rounds,
+            "batch_size": self.batch_size,
+            "words": self._words,
+            "most_nonzeros": min(_PRODUCTS_PER_POINT * samples // taps, samples - 1),
+            "least_holed": max(_HOLES_PER_WINDOW * samples // taps, 1),
+            "least_faint": 32 * self._words // _POINTS_PER_FAINT if taps < _TAPS_WORTH_ANY_ROUND else 1,
+            "most_products": min(max(int(taps / _TAPS_PER_PRODUCT), _FEWEST_PRODUCTS), _MOST_PRODUCTS),
+            "keeps_outliers": number == 0 and taps >= _TAPS_BEYOND_PRODUCTS,
+            "most_spots, most_scattered": [most * scatters for most in scattered],
+            "first, extent": [*self._first, *self._extent],
+            "pitch_bits, mask_words, segments": [self._pitch_bits, self._mask_words, self._segments],
+            "patches, across, down": [*divisor(self._patches), *divisor(self._across), *divisor(self._down)],
+        }
+        numbers = np.hstack(list(fields.values())).astype(np.uint32)
+        return struct(np.array(self.offsets(start)[:-1], np.int64), numbers)
 
 
 # For a transform that one block holds.

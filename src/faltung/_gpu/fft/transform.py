@@ -95,9 +95,8 @@ class Transform:
     @cached_property
     def thresholds(self) -> dict[str, float]:
         """The guard's. Integer sums have no suspects, so any will do for them."""
-        return gpu_thresholds(
-            self.real, self.real if self.problem.exact_integer else dtypes.real_of(self.problem.acc_dtype)
-        )
+        sums = self.real if self.problem.exact_integer else dtypes.real_of(self.problem.acc_dtype)
+        return gpu_thresholds(self.real, sums, bool(self.digits))
 
     @cached_property
     def nan_hides_results(self) -> bool:
