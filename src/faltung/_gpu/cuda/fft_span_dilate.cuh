@@ -163,7 +163,9 @@ struct Dilation {
     const Range planes = span.reach(nonzero, 0, plane), rows = span.reach(nonzero, 1, row),
                 columns = span.reach(nonzero, 2, column, 32);
     const auto size = [](Range range) { return int64(greatest<Index>(range.end - range.first, 0)); };
-    if (size(planes) * size(rows) * size(columns) <= rounds.most_products) return 0;
+    // `fft_sparse` would walk the whole patch's rows, and whole words of each.
+    const int64 products = size(planes) * (size(rows) + patch_rows - 1) * (size(columns) + warp_size);
+    if (size(rows) * size(columns) == 0 || products <= rounds.most_products) return 0;
     uint32 fraction = Patch::word_of(rounds, plane, row, column) * golden_ratio;
     const auto pick = [&](Range range) {
       const int at = range.first + __umulhi(fraction, size(range));
