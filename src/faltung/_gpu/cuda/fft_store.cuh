@@ -67,9 +67,7 @@ DEVICE void deliver(Held&& points, const Inspection& inspection, int thread, Pla
 template <class Held, class PlacesOf>
 DEVICE void deliver_merged(Held&& points, const Inspection& inspection, int thread, PlacesOf places,
                            Output* out, const Problem& problem, const Epilogue& epilogue) {
-  // Only a thread of 32 points has the registers to load for them all, and only from one narrow array.
-  constexpr bool has_room = points_per_thread == 32 && Inputs::array_bytes() + sizeof(Point) <= 12;
-  constexpr int room = Config::stages_points ? 4 : has_room ? 32 : greatest(points_per_thread / 2, 1);
+  constexpr int room = Config::stages_points ? 4 : Inputs::array_bytes() + sizeof(Point) <= 12 ? 32 : 16;
   constexpr int in_flight = least(room, live_slots);
 #pragma unroll
   for (int which = 0; which < tiles_per_transform; ++which) {

@@ -69,6 +69,8 @@ class Transform:
         self.is_hermitian = is_hermitian
         self.tiles_per_transform = 1 if is_hermitian or dtypes.is_complex(self.problem.acc_dtype) else 2
         self.thread_bits, self._most_blocks = BLOCKS[real][block_bits]
+        if self.problem.merge and self._most_blocks > 2:  # its inputs need registers too
+            self._most_blocks = self._most_blocks * 3 // 4
         self.block_threads = 1 << block_bits - self.thread_bits
         sides = zip(self.problem.axes[-3:], lengths, strict=True)
         self.kept = [kept_sums(axis, length, self.problem, is_large) for axis, length in sides]
