@@ -150,6 +150,19 @@ def test_results_near_underflow_need_no_direct_kernel(gpu):
     assert shares == [0]
 
 
+@pytest.mark.parametrize("gain", [1, 1e9])
+def test_sums_of_a_fill_value_overflow_in_their_own_windows_alone(gpu, gain):
+    x, weights = data(LINE.shape), np.float32(gain) * (2 + data(LINE.taps))
+    x[6000:9000] = 9.97e36 / gain
+    with counting_marks() as shares:
+        result = with_fade_exception(gpu, x, weights, LINE)
+    sums, sizes = (np.correlate(np.float64(each), np.float64(weights), "full") for each in (x, np.abs(x)))
+    overflows = sums > np.finfo("float32").max
+    assert shares == [0] and (result[overflows] == np.inf).all()
+    allowed = 2e-6 * weights.sum() * np.where(sizes > 1e30, x.max(), 1).astype(float)
+    assert (np.abs(result - sums) <= allowed)[~overflows].all()
+
+
 def test_a_later_round_does_not_search_the_loud_samples_again(gpu):
     x, weights = (data(shape, kinds.mask, kinds.fading) for shape in (LINE.shape, LINE.taps))
     x[np.flatnonzero(x)[-9]] = 1e-6

@@ -63,7 +63,7 @@ class Sequence:
         self._scratch_bytes = 0
         self._calls: dict[Hashable, int] = {}
         self._portable: slice | None = None
-        self._calls_before_a_graph = _CALLS_BEFORE_A_GRAPH
+        self._calls_before_a_graph, self._more_for_the_next = _CALLS_BEFORE_A_GRAPH, 2
         self._lock = threading.Lock()
 
     def scratch(self, size: int) -> Scratch:
@@ -92,7 +92,9 @@ class Sequence:
         return lambda stream: target.fill(value)
 
     def replay_only(self, portable: slice, after_calls: int) -> None:
-        self._portable, self._calls_before_a_graph = portable, after_calls
+        """A second graph is needed only if the scratch memory moves, and waits until it would have paid."""
+        self._portable = portable
+        self._calls_before_a_graph, self._more_for_the_next = after_calls, 8 * after_calls
 
     def __call__(self, arrays: Addresses, context: Context) -> None:
         scratch, _owner = context.scratch(self._scratch_bytes) if self._scratch_bytes else (0, None)
@@ -124,5 +126,5 @@ class Sequence:
         if count < self._calls_before_a_graph:
             return False
         del self._calls[key]
-        self._calls_before_a_graph += 2
+        self._calls_before_a_graph += self._more_for_the_next
         return True

@@ -51,10 +51,13 @@ DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak
           fmin(Real(peak) / rough_sqrt(Real(greatest(samples, faintest))), Real(2 << tile_bits / 2))};
 }
 
-// For a transform whose samples were divided by `unit`, and whose spectrum by `unit_of_weights`.
-DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak, Real unit) {
-  const Real weights_unit = unit_of_weights(weight_energy);
+// For a transform whose samples were divided by `unit`, and whose spectrum by `unit_of_weights`. It is as
+// if the weights were smaller by the `headroom`.
+DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak, Real unit,
+                      Real headroom = 1) {
+  Real weights_unit = unit_of_weights(weight_energy);
   if (weights_unit != 1) weight_energy = weight_energy / weights_unit / weights_unit;
+  weights_unit /= headroom;
   const Scale scale = scale_of(spectral, weight_energy, peak);
   // Where the product of the units leaves the type's range, so do the results, or their noise. A subnormal
   // one is still exact.

@@ -136,8 +136,15 @@ template <class Raw>
 DEVICE void store_or_defer(Points& points, Inspection inspection, Energy<double> energy, double weight_energy,
                            Real unit, const Census& census, int thread, const Input* x, Output* out,
                            const Problem& problem, const Weights& weights, Raw raw) {
-  Scale scale = scale_of(energy, weight_energy, census.peak() * (1 / unit), unit);
-  if (const Real both = unit * unit_of_weights(weight_energy); both != 1) scale_points(points, both, both);
+  // Results that may overflow, as under a fill value, are inspected before they do. But an excluded sample
+  // could yet bring one back.
+  const bool may_overflow =
+      Config::has_census && !census.any_excluded() && unit > 1 &&
+      !is_finite(Real(sqrt(energy.output)) * unit * unit_of_weights(weight_energy) * 0x1p16f);
+  const Real headroom = may_overflow ? 0x1p40f : 1;
+  Scale scale = scale_of(energy, weight_energy, census.peak() * (1 / unit), unit, headroom);
+  if (const Real both = unit * (unit_of_weights(weight_energy) / headroom); both != 1)
+    scale_points(points, both, both);
   // With a unit, squares underflow only where the results do. All planes must agree on what is loud.
   scale.samples = census.peak();
   if constexpr (Config::has_census && Config::fade_exception) scale.least_of_group = census.least_of_group();
@@ -148,7 +155,11 @@ DEVICE void store_or_defer(Points& points, Inspection inspection, Energy<double>
       });
   }
   if (!census.is_first()) inspection.kept &= census.earlier().deferred(thread);
-  const Findings found = inspection.inspect(points, scale, Config::has_census && census.tally.any_spoiled);
+  Findings found = inspection.inspect(points, scale, Config::has_census && census.tally.any_spoiled);
+  if (may_overflow) {
+    scale_points(points, headroom, headroom);
+    found.threshold *= headroom, found.sure *= headroom, found.shortfall *= headroom;
+  }
   if (census.any_excluded()) {
     for_each_slot([&](int slot, int which) { raw(slot, which) = part(points[slot], which); });
   } else {

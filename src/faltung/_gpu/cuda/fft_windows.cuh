@@ -98,7 +98,7 @@ class Windows {
   }
 
  private:
-  static constexpr int cost_of_a_word = 3, few_samples = 8, taps_per_few = 64;
+  static constexpr int cost_of_a_word = 3, cost_of_a_meeting = 12, few_samples = 8, taps_per_few = 64;
 
   // A lane's share of a word of samples. Along a line, also of the 64 weights that can meet them.
   struct Loaded {
@@ -217,7 +217,7 @@ class Windows {
       const auto [value, magnitude] = shared.products(lane);
       if (!__any_sync(full_warp_mask, !is_finite(value))) {
         if (is_open) sum = {sum.value + convert<Wide>(value), sum.margin - magnitude};
-        return warp_size;
+        return cost_of_a_meeting;
       }
     }
     const Weight* weights = shared.weights + warp_size - lane;
