@@ -17,12 +17,14 @@ PUBLIC = {
     "faltung": "Plan Separable Stream convolve correlate fuse kernels ladder ndimage numpy plan "
     "signal skimage",
     "faltung.skimage": "match_template richardson_lucy structural_similarity",
-    "faltung.kernels": "box disk gaussian laplace sobel",
+    "faltung.kernels": "box disk gabor gaussian laplace sobel",
     "faltung.ladder": "run stages",
     "faltung.ndimage": "convolve convolve1d correlate correlate1d gaussian_filter gaussian_filter1d "
-    "gaussian_gradient_magnitude gaussian_laplace laplace prewitt sobel uniform_filter uniform_filter1d",
+    "gaussian_gradient_magnitude gaussian_laplace laplace prewitt sobel uniform_filter uniform_filter1d "
+    "maximum_filter maximum_filter1d minimum_filter minimum_filter1d",
     "faltung.numpy": "convolve correlate",
-    "faltung.signal": "convolve convolve2d correlate correlate2d fftconvolve oaconvolve",
+    "faltung.signal": "convolve convolve2d correlate correlate2d fftconvolve oaconvolve "
+    "decimate filtfilt lfilter resample_poly savgol_filter upfirdn",
 }
 
 
@@ -70,5 +72,5 @@ def test_classes_show_only_their_documented_attributes():
         return {name for name in dir(value) if not name.startswith("_")}
 
     assert public(faltung.Separable([1])) == {"shape"}
-    assert public(faltung.Stream([1])) == {"flush"}
+    assert public(faltung.Stream([1])) == {"flush", "prepare"}
     assert public(faltung.plan([1.0], [1.0])) == set()

@@ -17,6 +17,7 @@ __all__ = ["box", "disk", "gabor", "gaussian", "laplace", "sobel"]
 _TRUNCATE = 4.0
 # And scikit-image a Gabor filter at this many.
 _GABOR_TRUNCATE = 3.0
+_LOG_OF_THE_LARGEST = 709  # float64
 _MOST_WEIGHTS = 2**28
 
 
@@ -67,13 +68,12 @@ def gaussian(
 
 def _bell(offsets: _NDArray[_Any], sigma: float, order: int) -> _NDArray[_np.float64]:
     """Each derivative, mirrored as a correlation needs it, follows from the two before (Hermite)."""
+    if _math.lgamma(order + 1) / 2 - order * _math.log(sigma) > _LOG_OF_THE_LARGEST:  # Cramér's bound
+        raise ValueError(f"order is {order}; with a sigma of {sigma} the weights would overflow")
     bell = _np.exp(-0.5 * (offsets / sigma) ** 2)
     before, weights = 0, bell / bell.sum()
     for taken in range(order):
-        with _np.errstate(over="ignore", invalid="ignore"):
-            before, weights = weights, (offsets * weights - taken * before) * sigma**-2
-        if not _np.isfinite(weights).all():
-            raise ValueError(f"order is {order}; with a sigma of {sigma} the weights overflow beyond {taken}")
+        before, weights = weights, (offsets * weights - taken * before) * sigma**-2
     return weights
 
 
