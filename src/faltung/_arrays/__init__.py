@@ -18,6 +18,7 @@ class Library(NamedTuple):
     wrapper: str | None = (
         None  # the module here whose `unwrap` gives the array to filter, and `wrap` the result
     )
+    labels: str | None = None  # the module here whose `Labels` serve a call that names its axes
 
 
 # By the start of a class's full name.
@@ -35,6 +36,8 @@ _LIBRARIES = {
     "faltung._fuse.tracer.Tracer": Library("traced", route="traced"),
     "astropy.utils.masked": Library("astropy", "numpy", wrapper="astropy"),
     "astropy.nddata": Library("astropy", wrapper="astropy"),
+    # To a call that names no axis, it is just one more thing that NumPy can read.
+    "xarray.core.dataarray": Library("other", labels="xarray"),
 }
 _OTHER = Library("other")
 
@@ -67,6 +70,12 @@ def adapter_of(array: Any) -> ArrayAdapter | None:
     return adapters[cls]
 
 
+def labels_of(array: Any) -> Callable[..., Any] | None:
+    """The class that looks after the labels of such an array, if it has any."""
+    name = library_of(array).labels
+    return import_module(f"{__name__}.{name}").Labels if name else None
+
+
 def as_array(argument: str, value: Any) -> Any:
     """What a route can take: an array of a known library, or with a NumPy dtype; else as NumPy reads it."""
     if type(value) in plain_classes:
@@ -74,8 +83,9 @@ def as_array(argument: str, value: Any) -> Any:
     library, dtype = library_of(value), getattr(value, "dtype", None)
     if library.wrapper:
         return import_module(f"{__name__}.{library.wrapper}").unwrap(value)
-    is_array = isinstance(dtype, np.dtype | str) or (library is not _OTHER and dtype is not None)
-    if is_array and library is not _OTHER:
+    is_known = library.name != _OTHER.name
+    is_array = isinstance(dtype, np.dtype | str) or (is_known and dtype is not None)
+    if is_array and is_known:
         plain_classes.add(type(value))
     return value if is_array else as_numpy(argument, value)
 

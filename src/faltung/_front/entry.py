@@ -6,6 +6,7 @@ from typing import Any
 
 from faltung._arrays import on_arrays, plain_classes
 from faltung._call.resolve import resolve
+from faltung._front.labelled import by_position
 from faltung._routes.dispatch import dispatch
 
 
@@ -16,6 +17,9 @@ def run(x: Any, out: Any, options: tuple[Any, ...], weights: Any, scale: Any = 1
         return compiling.run(run, x, out, options, weights, scale, bias)
     if type(x) in plain_classes and (out is None or type(out) is type(x)):
         return dispatch(resolve(x, out, options, weights, scale, bias), x, out)
+    if named := by_position(x, options, weights, scale, bias):
+        naming, call = named
+        return naming.applied(partial(on_arrays, partial(_resolved, *call)), call, x, out)
     return on_arrays(partial(_resolved, options, weights, scale, bias), x, out)
 
 

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from faltung._arrays import adapter_of, as_array, library_of, on_arrays
+from faltung._arrays import adapter_of, as_array, labels_of, library_of, on_arrays
 from faltung._call.filter import Filter, Launches
 from faltung._call.operands import Meta, dtype_of
 from faltung._call.options import dtype_name
@@ -12,6 +12,7 @@ from faltung._call.separable import from_factors
 from faltung._execute import executor
 from faltung._execute.choice import Choice
 from faltung._front.entry import is_compiling, run
+from faltung._front.labelled import Naming, by_position
 from faltung._routes import memory
 from faltung._routes.dispatch import dispatch
 
@@ -31,9 +32,22 @@ class Plan:
     array([2., 4., 7., 2., 3.])
     """
 
-    __slots__ = ("_call", "_choice", "_filter", "_last_signatures", "_text", "_unrouted_class", "_x")
+    __slots__ = (
+        "_call",
+        "_choice",
+        "_filter",
+        "_last_signatures",
+        "_naming",
+        "_text",
+        "_unrouted_class",
+        "_x",
+    )
 
     def __init__(self, x: Any, out: Any, call: Call) -> None:
+        self._naming: Naming | None = None
+        if named := by_position(x, *call):
+            self._naming, call = named
+            x, out = self._naming.labels.unwrap(x, out)
         x = as_array("x", x)
         filter = resolve(x, out, *call).snapshot()
         spec, source = filter.spec, Meta(tuple(x.shape), dtype_of(x))
@@ -67,7 +81,8 @@ class Plan:
         Returns
         -------
         y : array
-            `out`, or a new array of x's library.
+            `out`, or a new array of x's library. If the plan's axes were named, a DataArray's has the
+            coordinates of this `x`.
         """
         if is_compiling():
             _check(self._x, x)
@@ -76,16 +91,18 @@ class Plan:
             return executor.execute(self._filter, x, out)  # which checks them once for each layout
         if (_signature(x), out is None or _signature(out)) == self._last_signatures:
             return dispatch(self._filter, x, out)
+        if self._naming and labels_of(x):
+            return self._naming.applied(self, self._call, x, out)
         return on_arrays(self._apply, x, out)
 
     def __repr__(self) -> str:
         return self._text
 
-    def __getstate__(self) -> tuple[Call, Meta, str]:
-        return self._call, self._x, self._text
+    def __getstate__(self) -> tuple[Call, Meta, str, Naming | None]:
+        return self._call, self._x, self._text, self._naming
 
-    def __setstate__(self, state: tuple[Call, Meta, str]) -> None:
-        self._call, self._x, self._text = state
+    def __setstate__(self, state: tuple[Call, Meta, str, Naming | None]) -> None:
+        self._call, self._x, self._text, self._naming = state
         self._hold(resolve(self._x, None, *self._call))
 
     def _hold(self, filter: Filter) -> None:
