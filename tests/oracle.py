@@ -100,12 +100,13 @@ def reference(x, weights, *, nan="propagate", scale=1, bias=0, activation=None, 
               dtype=None, method=None, workers=None, device=None, **window):  # fmt: skip
     """The result of `faltung.correlate`, or of `convolve` by `op`, before it is rounded to its type."""
     with np.errstate(all="ignore"):
-        if nan == "omit":
+        if nan != "propagate":
             x, cval = np.asarray(x).astype(np.longdouble), window.pop("cval", 0)
             known = ~np.isnan(x)
             y, axes = sums(np.where(known, x, 0), weights, cval=np.nan_to_num(cval), **window)
             used, _ = sums(known * 1.0, weights, cval=0.0 if np.isnan(cval) else 1.0, between=1, **window)
             y = y / used * sums(np.ones(x.shape), weights, cval=1.0, between=1, **window)[0]
+            y = np.where((used != 0) & (known if nan == "keep" else True), y, np.nan)
         else:
             y, axes = sums(x, weights, **window)
         if not (np.ndim(scale) == np.ndim(bias) == 0 and scale == 1 and bias == 0):
@@ -141,10 +142,24 @@ def magnitude(x, weights, **keywords):
     keywords = keywords | {name: size(keywords[name]) for name in ("scale", "bias") if name in keywords}
     if keywords.get("activation") == "silu":  # whose slope is at most 1.1
         keywords["activation"] = None
-    if keywords.get("nan") == "omit":
-        sizes = np.where(np.isnan(x), np.nan, size(x))
-        return reference(sizes, size(weights), **keywords | {"cval": abs(keywords.get("cval", 0))})
+    if keywords.get("nan", "propagate") != "propagate":
+        sizes, keywords["cval"] = np.where(np.isnan(x), np.nan, size(x)), abs(keywords.get("cval", 0))
+        return reference(sizes, size(weights), **keywords) * _cancellation(sizes, weights, keywords)
     return reference(size(x), size(weights), **keywords | {"cval": float(size(keywords.get("cval", 0)))})
+
+
+def _cancellation(x, weights, keywords):
+    """How many times signed weights magnify a quotient's rounding: that of its sum, and of its divisor."""
+    if (weights >= 0).all():
+        return 1
+    window = {name: keywords[name] for name in keywords.keys() & sums.__kwdefaults__.keys()}
+    window |= {"cval": 1.0 - np.isnan(window["cval"]), "between": 1}
+    used, sizes = (sums(~np.isnan(x) * 1.0, each, **window)[0] for each in (weights, abs(weights)))
+    total, gain = (
+        sums(np.ones(x.shape), each, **window | {"cval": 1.0})[0] for each in (weights, abs(weights))
+    )
+    with np.errstate(all="ignore"):
+        return abs(total / gain * sizes / used) * (1 + sizes / abs(used))
 
 
 # By the size of the result's real type: the promised L2 error, or the rounding of a 16-bit result.

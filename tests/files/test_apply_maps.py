@@ -48,7 +48,7 @@ def test_missing_samples_count_as_nan_and_stay_missing(apply, rng, dtype, text, 
     write(np.nan_to_num(heights, nan=float(text)).astype(dtype), {NODATA: text}, compression=compression)
     known = box(np.isfinite(heights) * 1.0)
     filled = box(np.nan_to_num(heights)) / np.where(known > 0, known, np.nan)
-    for rule, exact in {"propagate": box(heights), "omit": filled}.items():
+    for rule, exact in {"propagate": box(heights), "omit": filled, "keep": filled + 0 * heights}.items():
         apply(f"in.tif out.tif --kernel box:3 --nan {rule} --force")
         samples, tags = read()
         values = np.where(samples == np.array(float(tags[NODATA]), dtype), np.nan, samples)

@@ -100,7 +100,7 @@ def test_wide_integers_are_exact_and_nan_counts_as_clipped(apply):
         ("in.npy out.npy --kernel sobel --boundary edge", "boundary is 'edge'"),
         ("in.npy out.npy --kernel sobel --dtype int24", "int24"),
         ("in.npy out.npy --kernel sobel --pad 99999999", "the limit is 2**40"),
-        ("in.npy out.npy --kernel sobel --nan omit", "negative"),
+        ("in.npy out.npy --kernel sobel --nan omit", "sums to 0"),
     ],
 )
 def test_bad_arguments_get_one_line(apply, image, arguments, cause):

@@ -63,6 +63,20 @@ def test_omitting_nan():
     check_grads(jax.jit(call), arrays("cval"), order=1, modes=["rev"])
 
 
+def test_keeping_nan_under_signed_weights(rng):
+    x, weights = rng.standard_normal(12), np.array([0.1, -0.1, 0.3])
+    holes = np.where(np.isin(np.arange(12), [3, 7, 8]), np.nan, 0)
+    finite = np.isfinite(oracle.reference(holes, weights, nan="keep"))
+
+    def call(x, weights):
+        return faltung.correlate(x + holes, weights, nan="keep")
+
+    oracle.assert_matches(np.asarray(jax.jit(call)(x, weights)), x + holes, weights, nan="keep")
+    check_grads(jax.jit(lambda *each: call(*each)[finite]), (x, weights), order=1, eps=1e-6)
+    with pytest.raises(ValueError, match="sums to 0"):
+        call(jnp.asarray(x), [1, -1])
+
+
 @pytest.mark.parametrize(
     "mapped", [(1, None, None, None), (None, 2, None, None), (None, None, 0, None), (0,) * 4]
 )

@@ -135,6 +135,25 @@ def test_omitting_nan(device, rng, up):
     assert torch.autograd.gradcheck(call, inputs, fast_mode=True)
 
 
+@pytest.mark.parametrize("nan", ["omit", "keep"])
+@pytest.mark.parametrize("learned", [False, True])
+def test_signed_weights_over_holes(device, rng, nan, learned):
+    holes = torch.tensor([[0, 0, 0, 1, 0, 0, 0, 1, 1, 1, 0, 0]] * 2, device=device) > 0
+    bank = np.array([[0.1, -0.1, 0.3], [-0.5, -1, -0.25]])  # the first cancels before a hole
+    inputs = leaves([rng.standard_normal((2, 12)), bank, np.array([[2.0], [3.0]])], device)
+
+    def call(x, weights, scale):
+        keywords = {"scale": scale} if nan == "keep" else {}  # a NaN that is scaled spoils that gradient
+        own = weights if learned else bank
+        return faltung.correlate(x.masked_fill(holes, np.nan), own, axes=1, nan=nan, **keywords)
+
+    result = call(*inputs)
+    with torch.no_grad():
+        torch.testing.assert_close(result, call(*inputs), equal_nan=True)
+    assert result[0, 2].isnan() and result[:, 3].isnan().all() == (nan == "keep")
+    assert torch.autograd.gradcheck(lambda *each: call(*each)[~result.isnan()], inputs, fast_mode=True)
+
+
 DROP_INS = {
     "convolve": lambda a, b: faltung.signal.convolve(a, b, "same"),
     "swapped": lambda a, b: faltung.signal.correlate(b, a),

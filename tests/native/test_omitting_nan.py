@@ -1,10 +1,12 @@
-"""`nan="omit"`: missing samples get no weight, and each result makes up for the weight it lost."""
+"""`nan="omit"` and "keep": missing samples get no weight, and each result makes up for the weight it lost."""
 
 import numpy as np
+import oracle
 import pytest
 from native.samples import SHAPES, TAPS, noise, sprinkled
 from numpy.testing import assert_allclose
 
+import faltung
 from faltung import kernels
 
 
@@ -54,3 +56,44 @@ def test_a_kernel_for_each_channel_and_the_later_steps(place, rng, device_weight
 def test_integers_can_omit_the_outside(place):
     result = place.run(np.full((9, 11), 200, np.uint8), kernels.disk(1), nan="omit", cval=np.nan)
     assert_allclose(result, 200, 1e-6)
+
+
+def test_signed_weights_and_kept_nan_worked_by_hand(place):
+    x, weights = np.float32([1, 2, 4, np.nan, 3, 5]), np.float32([1, -1, 2])
+    keywords = {"boundary": "nearest", "device_weights": True}
+    assert_allclose(place.run(x, weights, nan="omit", **keywords), [4, 7, np.nan, 20 / 3, 14, 8], 1e-6)
+    assert_allclose(place.run(x, weights, nan="keep", **keywords), [4, 7, np.nan, np.nan, 14, 8], 1e-6)
+
+
+@pytest.mark.parametrize("method", ["direct", "fft"])
+def test_weights_used_that_cancel_give_nan(place, rng, method):
+    """Sums of tenths are rounded, so most that cancel leave a residue."""
+    x, weights = (
+        with_holes(rng, SHAPES[2], "float64"),
+        0.1 * rng.permutation([1] * 7 + [-1] * 5).reshape(3, 4),
+    )
+    result = place.check(x, weights, nan="omit", method=method)
+    assert np.isnan(result[12:]).sum() > 50
+
+
+def test_the_faintest_signed_weights_still_fill_holes(place, rng):
+    weights = np.float64([1e-30, 1, -4, 2, -3e-20, -1e-40])
+    x = sprinkled(rng, noise(rng, SHAPES[1], "float64"), [np.nan], 3000)
+    result = place.check(x, weights, nan="omit", method="direct")
+    assert np.isfinite(result).sum() > 5000
+
+
+@pytest.mark.parametrize("step", [1, 2], ids=["merged", "pass after"])
+def test_kept_nan_stay_where_they_were(place, rng, step):
+    x = with_holes(rng, (69, 139 * step))[:, ::step]
+    for op in ("correlate", "convolve"):
+        result = place.check(x, 0.1 + rng.random(TAPS[2]), op=op, nan="keep", cval=2)
+        np.testing.assert_array_equal(np.isnan(result), np.isnan(x))
+
+
+def test_nan_is_kept_in_place_and_in_a_plan(place, rng):
+    x, weights = with_holes(rng, SHAPES[2]), 0.1 + rng.random(TAPS[2])
+    own = place.put(x.copy())
+    plan = faltung.plan(own, weights, nan="keep")
+    assert "passes over memory: 1" in str(plan)
+    oracle.assert_matches(place.get(plan(own, out=own)), x, weights, nan="keep")

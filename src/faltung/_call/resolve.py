@@ -162,7 +162,7 @@ def _spec(options: Options, x: Any, out: Any, factors: Sequence[Any], operands: 
 
 def _check_choices(options: Options) -> None:
     choice("op", options.op, ("correlate", "convolve"))
-    choice("nan", options.nan, ("propagate", "omit"))
+    choice("nan", options.nan, ("propagate", "omit", "keep"))
     choice("activation", options.activation, (None, "relu", "abs", "silu"))
     choice("pool_op", options.pool_op, ("max", "mean"))
     if not isinstance(options.method, BidName):
@@ -182,7 +182,10 @@ def _place_weights(
                 "equal it takes the axes to filter, so that channels are not mixed"
             )
         axes = tuple(range(len(x)))
-    given = [integer("axes", axis) for axis in (axes if isinstance(axes, tuple) else (axes,))]
+    listed = axes if isinstance(axes, tuple) else (axes,)
+    if any(isinstance(axis, str) for axis in listed):
+        raise TypeError(f"axes is {axes!r}; it takes integers, or names where x is an xarray.DataArray")
+    given = [integer("axes", axis) for axis in listed]
     if any(not -len(x) <= axis < len(x) for axis in given) or len({a % len(x) for a in given}) < len(given):
         raise ValueError(f"axes is {axes!r}; it takes distinct axes of x, which has {len(x)}")
     rank = max(len(x), len(weights))
@@ -213,6 +216,9 @@ def _windows(lengths: Sequence[int], sizes: Sequence[int], options: Options) -> 
     for index, (length, taps, up) in enumerate(zip(lengths, sizes, ups, strict=True)):
         halo = (taps - 1) * dilations[index]
         left, right = pads[index] if pads else _padding(modes[index], options.op, halo, up)
+        if options.nan == "keep":
+            is_same = modes[index] == "same" and (left, right) == _padding("same", options.op, halo, up)
+            _check_own_samples(options, is_same, stride=strides[index], up=up, pool=pools[index])
         own = (length - 1) * up + 1
         positions = own + left + right - halo
         cause = f"pad is {options.pad!r}" if pads else f"mode is {modes[index]!r}"
@@ -233,6 +239,18 @@ def _windows(lengths: Sequence[int], sizes: Sequence[int], options: Options) -> 
         window = Axis(length, 0, taps, left, stride, dilations[index], boundaries[index], pools[index], up=up)
         windows.append(window.padded(right))
     return windows
+
+
+def _check_own_samples(options: Options, is_same: bool, **steps: int) -> None:
+    """That along one axis each result has a sample of its own, whose NaN it can keep."""
+    faults = [name for name, step in steps.items() if step > 1]
+    if not is_same:
+        faults.insert(0, "mode" if options.pad is None else "pad")
+    if faults:
+        raise ValueError(
+            f'{faults[0]} is {getattr(options, faults[0])!r}; nan="keep" takes mode "same" with no stride, '
+            'up or pool, so that each result has a sample of its own. nan="omit" takes any'
+        )
 
 
 def _padding(mode: str, op: str, halo: int, up: int) -> tuple[int, int]:
@@ -285,6 +303,8 @@ def _result_dtype(spec: Spec, inputs: Sequence[str], out: Meta | None, options: 
         return x_dtype
     if complex_result and not dtypes.is_complex(dtype):
         raise TypeError(f"{argument} is {dtype}; a complex result takes complex64 or complex128")
-    if options.nan == "omit" and dtypes.is_integer(dtype):
-        raise TypeError(f'{argument} is {dtype}; nan="omit" takes a floating result, which can hold NaN')
+    if spec.omits_nan and dtypes.is_integer(dtype):
+        raise TypeError(
+            f'{argument} is {dtype}; nan="{spec.nan}" takes a floating result, which can hold NaN'
+        )
     return dtype

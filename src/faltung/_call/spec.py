@@ -18,7 +18,7 @@ class Spec(NamedTuple):
     flip: bool = False  # the weights are read backwards
     conjugate: bool = True  # the weights are
     cval: complex = 0  # 0 where no boundary uses it
-    nan: str = "propagate"  # or "omit"; or "mean", which is "omit" divided by the sum of the weights
+    nan: str = "propagate"  # or "omit", or "keep"
     activation: str | None = None
     pool_op: str = "max"
     rounding: str = "saturate"
@@ -28,6 +28,7 @@ class Spec(NamedTuple):
     device: str | None = None
     workers: int | None = None
     reduction: str = "add"
+    is_mean: bool = False  # NaN is omitted, and the results are divided by the sum of the weights
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -43,6 +44,15 @@ class Spec(NamedTuple):
         return "convolve" if self.flip else "correlate"
 
     @property
+    def omits_nan(self) -> bool:
+        return self.nan != "propagate"
+
+    @property
+    def centres(self) -> list[int]:
+        """By axis, where in its window a result lies: on its own sample, in mode "same"."""
+        return [(window.extent - self.flip) // 2 for window in self.windows]
+
+    @property
     def upsamples(self) -> bool:
         return any(window.up > 1 for window in self.windows)
 
@@ -55,7 +65,7 @@ class Spec(NamedTuple):
 
     def is_integral(self, inputs: Iterable[str]) -> bool:
         """Whether every step keeps to integers, for arrays of these dtypes."""
-        is_exact = self.nan == "propagate" and self.activation != "silu" and not self.pools_by("mean")
+        is_exact = not self.omits_nan and self.activation != "silu" and not self.pools_by("mean")
         return is_exact and self.cval.imag == self.cval.real % 1 == 0 and all(map(dtypes.is_integer, inputs))
 
     def check_out(self, shape: tuple[int, ...], dtype: str) -> None:

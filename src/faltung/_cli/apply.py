@@ -61,7 +61,7 @@ def apply(
     up: Annotated[str | None, _window("Up-sample by this factor first, with zeros.", "N")] = None,
     stride: Annotated[str | None, _window("The distance between windows.", "N")] = None,
     dilation: Annotated[str | None, _window("The distance between taps.", "N")] = None,
-    nan: Annotated[str | None, _window("propagate, or omit.", "RULE")] = None,
+    nan: Annotated[str | None, _window("propagate, omit or keep.", "RULE")] = None,
     scale: Annotated[str | None, _finish("A factor, or one for each channel.", "X")] = None,
     bias: Annotated[str | None, _finish("A term to add, or one for each channel.", "X")] = None,
     activation: Annotated[str | None, _finish("relu, abs or silu.", "NAME")] = None,

@@ -125,9 +125,12 @@ def _component(problem: Problem, phase: _Phase) -> Problem:
 
 def _counting_zeros(problem: Problem) -> Expression:
     assert problem.epilogue
-    (mean,) = (node for node in nodes([problem.epilogue]) if node.name == "renormalize")
-    counting = applied("renormalize", *mean.arguments, Expression(_ON_ZEROS, mean.dtype))
-    return substituted([problem.epilogue], {mean: counting})[0]
+    counting = {
+        node: applied(node.name, *node.arguments, Expression(_ON_ZEROS, node.dtype))
+        for node in nodes([problem.epilogue])
+        if node.name in ("renormalize", "weight_used")
+    }
+    return substituted([problem.epilogue], counting)[0]
 
 
 def weight_on_zeros(problem: Problem, values: Values) -> NDArray[Any]:

@@ -34,9 +34,10 @@ _RESULT_DTYPES: dict[str, Callable[..., str]] = {
     "multiply_add": lambda factor, value, term: value,
     # To omit NaN, a sample carries its share of the weight: it becomes x + 1j, or 0 if it is missing. Under
     # real weights, a sum's real part over its imaginary part is then the mean of the samples present.
-    # A second argument of "renormalize" is the weight of any further samples, which are zeros.
+    # A second argument of the last two is the weight of any further samples, which are zeros.
     "mask_nan": complex_of,
     "renormalize": lambda sums, *on_zeros: real_of(sums),
+    "weight_used": lambda sums, *on_zeros: real_of(sums),  # what "renormalize" divides by
 }
 _LITERAL = "="
 

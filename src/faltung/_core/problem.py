@@ -142,6 +142,11 @@ class Problem(NamedTuple):
     def omits_nan(self) -> bool:
         return self.mask_nan or self.renormalize
 
+    @property
+    def weights_may_cancel(self) -> bool:
+        """Whether NaN is omitted under weights that may have both signs."""
+        return uses(self.epilogue, "weight_used")
+
 
 @dataclass(frozen=True)
 class Upsampling:

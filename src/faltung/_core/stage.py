@@ -59,7 +59,7 @@ class Stage(NamedTuple):
     """Its program takes each array's address by name, and each number's bits.
 
     A source reads arrays where the samples lie, and a result where it lies itself. No output overlaps
-    an input.
+    an input, unless it is that input in an element-wise pass which would change nothing if it ran again.
     """
 
     axes: tuple[Axis, ...]  # outermost first; without steps, strides, dilation or pooling

@@ -25,7 +25,7 @@ class _Cpu:
         if isinstance(problem, Problem) and problem.device_weights:
             return device_weights.bids(problem, self.bids)
         if isinstance(problem, Problem) and problem.is_fused:
-            merges_in_place = not problem.merge or problem.out_dtype == problem.acc_dtype
+            merges_in_place = not problem.merge or problem.out_dtype == problem.epilogue_dtype
             return chain(direct.bids(problem), fft.bids(problem)) if merges_in_place else iter(())
         return (bid for method in METHODS.get(type(problem), ()) for bid in method(problem))
 

@@ -127,6 +127,7 @@ _ON_PARTS: dict[str, Callable[..., Parts]] = {
     "multiply_add": multiply_add,
     "mask_nan": _mask_nan,
     "renormalize": lambda sums, on_zeros=(): [sums[0] / sum(on_zeros, sums[1])],
+    "weight_used": lambda sums, on_zeros=(): [sum(on_zeros, sums[1])],
     "where": lambda condition, value, other: [condition[0].select(value[0], other[0])],
 }
 # NumPy's own loops do the rest.

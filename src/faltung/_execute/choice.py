@@ -7,6 +7,7 @@ from typing import NamedTuple
 from faltung._core import planner
 from faltung._core.method import Bid, Device
 from faltung._core.problem import Problem
+from faltung._execute import kept_nan
 from faltung._execute.lowering import Structure, problems
 
 _NEEDS = {
@@ -50,12 +51,15 @@ def choose(device: Device, structure: Structure) -> Choice:
 def _offers(device: Device, structure: Structure, hasty: bool) -> list[tuple[Bid, Problem]]:
     """Cheapest first. For a new shape, asking every method about every form can take longer than the call."""
     method = structure.spec.method
+
+    def find(problem: Problem) -> Sequence[Bid]:
+        if isinstance(method, planner.BidName):
+            return [bid for bid in planner.bids(device, problem) if method.covers(bid)]
+        return planner.solve(device, problem, hasty)
+
     offers: list[tuple[Bid, Problem]] = []
     for form in reversed(list(problems(structure))):
-        if isinstance(method, planner.BidName):
-            found: Sequence[Bid] = [bid for bid in planner.bids(device, form) if method.covers(bid)]
-        else:
-            found = planner.solve(device, form, hasty)
+        found = kept_nan.bids(device, structure, form, find) if kept_nan.applies(structure) else find(form)
         offers[:0] = [(bid, form) for bid in found]
         is_settled = hasty and found and found[0].is_unrivalled
         if is_settled and form.taps > _TAPS_BEYOND_HOPE * sum(axis.taps for axis in form.axes):

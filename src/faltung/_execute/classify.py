@@ -55,7 +55,7 @@ class Classifier:
         """For values of which this much is known; and cval, as the prologue leaves it."""
         if known := self._traits.get(key := (real, exact, separable, finite, box)):
             return known
-        spec, omits = self.spec, self.spec.nan != "propagate"
+        spec, omits = self.spec, self.spec.omits_nan
         acc_dtype = dtypes.complex_of(real) if omits or spec.is_complex(self._inputs) else real
         host_dtype = acc_dtype if any(map(dtypes.is_complex, self._weight_dtypes)) else real
         cval = _loaded_cval(spec.cval, acc_dtype, omits)
@@ -88,8 +88,8 @@ class Classified:
         given = filter.operands and {name: as_operand(name, each) for name, each in filter.operands.items()}
         real, self._exact = classifier.accumulator.choose(self.weights, given)
         # Kernels take all of the operands or none, which keeps their number down.
-        if given and not all(_is_constant(each, DEFAULT_OPERANDS[name]) for name, each in given.items()):
-            self.operands = {name: given.get(name, default) for name, default in _DEFAULTS.items()}
+        if given and not all(_is_constant(each, DEFAULT_OPERANDS.get(name)) for name, each in given.items()):
+            self.operands = {**_DEFAULTS, **given}
         self._factors = self._found_factors(real) if classifier.may_factor else None
         finite = not classifier.on_host or precision.is_finite(self.weights)
         box = classifier.may_be_box and finite and self._is_box()
@@ -203,7 +203,7 @@ def _placement(operand: Operand) -> Placement:
     return operand.layout if isinstance(operand, DeviceArray) else operand.shape
 
 
-def _is_constant(operand: Operand, value: int) -> bool:
+def _is_constant(operand: Operand, value: int | None) -> bool:
     return not isinstance(operand, DeviceArray) and operand.size == 1 and operand.item() == value
 
 

@@ -1,4 +1,4 @@
-"""`nan="omit"` on complex data. Kernels omit NaN from real data only, so each part is summed by itself."""
+"""Omitting NaN from complex data. Kernels omit NaN from real data only, so each part is summed by itself."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from faltung._core import dtypes
 
 
 def applies(filter: Filter, x: Layout) -> bool:
-    omits = filter.spec.nan == "omit" and dtypes.is_complex(x.dtype)
+    omits = filter.spec.omits_nan and dtypes.is_complex(x.dtype)
     return omits and not any(dtypes.is_complex(dtype_of(factor)) for factor in filter.weights)
 
 

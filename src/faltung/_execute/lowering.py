@@ -1,6 +1,6 @@
 """From a call's structure to the canonical problem, in dense and in separable form. No value is read here."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from math import nan
 from typing import NamedTuple, TypeAlias, cast
 
@@ -107,7 +107,7 @@ def lowered_axes(
 
 
 def operand_dtype(spec: Spec, acc_dtype: str) -> str:
-    return acc_dtype if spec.nan == "propagate" else dtypes.real_of(acc_dtype)
+    return dtypes.real_of(acc_dtype) if spec.omits_nan else acc_dtype
 
 
 def problems(structure: Structure) -> Iterator[Problem]:
@@ -122,7 +122,7 @@ def problems(structure: Structure) -> Iterator[Problem]:
     sample = Expression("x", dtypes.real_of(traits.acc_dtype))
     if structure.is_masked:
         sample = applied("where", Expression("mask", "bool"), literal(nan, sample.dtype), sample)
-    if spec.nan != "propagate":
+    if spec.omits_nan:
         sample = applied("mask_nan", sample)
     is_box = traits.box and not structure.is_masked
     for separable, weights in _weight_steps(structure, order):
@@ -131,7 +131,7 @@ def problems(structure: Structure) -> Iterator[Problem]:
             x.dtype,
             out_dtype=spec.dtype,
             prologue=sample if sample.arguments else None,
-            epilogue=_epilogue(spec, traits.acc_dtype, bool(operands)),
+            epilogue=_epilogue(spec, traits.acc_dtype, operands),
             pool_op="mean" if spec.pools_by("mean") else "max",
             fade_exception=spec.fade_exception,
             reduction=spec.reduction,
@@ -145,11 +145,15 @@ def problems(structure: Structure) -> Iterator[Problem]:
         yield problem
 
 
-def _epilogue(spec: Spec, acc_dtype: str, has_operands: bool) -> Expression | None:
-    value = Expression("sum", acc_dtype)
-    if spec.nan != "propagate":
-        value = applied("renormalize", value)
-    if has_operands:
+def _epilogue(spec: Spec, acc_dtype: str, operands: Collection[str]) -> Expression | None:
+    value = sums = Expression("sum", acc_dtype)
+    if spec.omits_nan:
+        value = applied("renormalize", sums)
+    if "cutoff" in operands:
+        used = applied("absolute", applied("weight_used", sums))
+        cancels = applied("less_equal", used, Expression("cutoff", value.dtype))
+        value = applied("where", cancels, literal(nan, value.dtype), value)
+    if operands:
         scale, bias = (Expression(name, operand_dtype(spec, acc_dtype)) for name in ("scale", "bias"))
         value = applied("multiply_add", scale, value, bias)
     if spec.activation == "silu":

@@ -1,17 +1,19 @@
 """Changes to weights and operands that have to be made with array operations before a call is lowered."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
+from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from faltung._arrays import library_of
 from faltung._arrays.adapter import ArrayAdapter, Layout
 from faltung._call.filter import Filter
 from faltung._call.operands import common_dtype, device_adapter, dtype_of, on_device, to_host
 from faltung._call.separable import outer
 from faltung._core import dtypes
+from faltung._execute import weight_sums
 from faltung._execute.classify import Classified, Classifier
 from faltung._execute.lowering import operand_dtype
 
@@ -56,13 +58,13 @@ def _for_device_weights(filter: Filter, x: Layout, upload: Upload) -> Rewrite | 
     factors, spec = filter.weights, filter.spec
     if not any(map(on_device, factors)):
         return None
-    if spec.nan == "omit" and spec.upsamples:  # the host adds up the weight on the zeros, phase by phase
+    if spec.omits_nan and spec.upsamples:  # the host adds up the weight on the zeros, phase by phase
         return lambda f: Filter(spec, tuple(to_host("weights", factor) for factor in f.weights), f.operands)
     common = common_dtype(map(dtype_of, factors))
     if any(not on_device(factor) or dtype_of(factor) != common for factor in factors):
         return lambda f: Filter(spec, tuple(upload(factor, common) for factor in f.weights), f.operands)
     # Factors cannot be folded into each other, nor cval into a later pass, without reading them.
-    dense_only = spec.cval != 0 or spec.nan != "propagate" or 1 in filter.weight_shape
+    dense_only = spec.cval != 0 or spec.omits_nan or 1 in filter.weight_shape
     dense_only |= len(factors) > len(spec.axes)  # one lies along a bank
     if len(factors) > 1 and (dense_only or spec.method in ("direct", "fft")):
         dtype = _product_dtype(filter, common, x)
@@ -77,38 +79,40 @@ def _for_device_weights(filter: Filter, x: Layout, upload: Upload) -> Rewrite | 
 def _for_omission(filter: Filter, x: Layout, upload: Upload) -> Rewrite | None:
     """Kernels divide by the sum of the weights they used; the sum of all weights goes into the scale."""
     spec = filter.spec
-    if spec.nan != "omit":
+    if not spec.omits_nan or spec.is_mean:
         return None
     if spec.is_complex(filter.dtypes(x)):
         raise TypeError(
-            'nan is "omit", with complex values; it takes real weights, and a real scale, bias and cval '
-            "unless x is complex"
+            f'nan is "{spec.nan}", with complex values; it takes real weights, and a real scale, bias and '
+            "cval unless x is complex"
         )
-    factors = filter.weights
-    if not on_device(factors[0]) and _has_negative_product([to_host("weights", f) for f in factors]):
-        raise ValueError('weights has negative values or NaN; nan="omit" takes weights of at least zero')
+    on_host = not on_device(filter.weights[0])
+    may_cancel = not on_host or weight_sums.are_signed(filter)
+    # A sum that nearly cancels keeps more digits in float64. But narrow weights factor only to their own.
+    must_factor = spec.method == "separable" and len(filter.weights) == 1
+    means = spec._replace(is_mean=True, wide=spec.wide or (on_host and may_cancel and not must_factor))
+    real = "float64" if means.wide else dtypes.float_for(x.dtype, spec.dtype)
+    xp = np if on_host else import_module(library_of(filter.weights[0]).namespace)
 
-    def total(weights: Any, axes: tuple[int, ...]) -> Any:
-        """The sum of each kernel's weights, where their dimensions lie along `axes`."""
-        weights = (
-            upload(weights, "float64") if on_device(weights) else to_host("weights", weights).astype(float)
-        )
-        kernels = {axis: n for axis, n in zip(axes, weights.shape, strict=True) if axis not in spec.axes}
-        if not kernels:
-            return weights.sum()
-        taps = tuple(index for index, axis in enumerate(axes) if axis in spec.axes)
-        return weights.sum(taps).reshape([kernels.get(axis, 1) for axis in range(len(spec.windows))])
-
-    def times(a: Any, b: Any) -> Any:
-        if on_device(a) or on_device(b):
-            return upload(a, "float64") * upload(b, "float64")
-        return to_host("scale", a) * to_host("scale", b)
+    def factors(f: Filter, dtype: str) -> list[Any]:
+        return weight_sums.host_factors(f) if on_host else [upload(each, dtype) for each in f.weights]
 
     def rescale(f: Filter) -> Filter:
-        scale = reduce(times, map(total, f.weights, f.factor_axes), f.operands.get("scale", 1))
-        return Filter(spec._replace(nan="mean"), f.weights, {**f.operands, "scale": scale})
+        total = weight_sums.total(xp, f, factors(f, "float64"))
+        added = {"scale": _product(total, f.operands["scale"], upload) if "scale" in f.operands else total}
+        if may_cancel:
+            added["cutoff"] = weight_sums.cutoff(xp, f, factors(f, real), real)
+        return Filter(means, f.weights, {**f.operands, **added})
 
     return rescale
+
+
+def _product(a: Any, b: Any, upload: Upload) -> Any:
+    if not (on_device(a) or on_device(b)):
+        return to_host("scale", a) * to_host("scale", b)
+    # A single number needs no copy to the device, which might wait for the stream.
+    a, b = (upload(each, "float64") if on_device(each) or np.ndim(each) else float(each) for each in (a, b))
+    return a * b
 
 
 def _for_device_operands(filter: Filter, x: Layout, upload: Upload) -> Rewrite | None:
@@ -122,12 +126,6 @@ def _for_device_operands(filter: Filter, x: Layout, upload: Upload) -> Rewrite |
     return lambda f: Filter(
         f.spec, f.weights, {**f.operands, **{n: upload(f.operands[n], dtype) for n in off}}
     )
-
-
-def _has_negative_product(factors: list[NDArray[Any]]) -> bool:
-    """Whether a factor has both signs or a NaN, or an odd number of them are negative."""
-    signs = [np.unique(np.sign(factor[factor != 0] * 1.0)) for factor in factors]
-    return any(len(found) > 1 for found in signs) or not np.prod([found.sum() for found in signs]) >= 0
 
 
 def _uploaded(adapter: ArrayAdapter, device: str, value: Any, dtype: str) -> Any:

@@ -17,7 +17,7 @@ def correlate(
     x: Any,
     weights: Any,
     *,
-    axes: Integers | None = None,
+    axes: Integers | Words | None = None,
     mode: Words = "same",
     pad: Any = None,
     boundary: Words = "constant",
@@ -48,8 +48,9 @@ def correlate(
     weights : array_like or Separable
         On the host or on x's device. With one dimension for each of `axes`, they match them in the order
         given. With more, they align with `x` from the right and broadcast: a kernel per channel, or a bank.
-    axes : int or sequence of int, optional
-        The axes to filter; the others are batch axes. Required unless ``weights.ndim == x.ndim``.
+    axes : int, str, or a sequence of either, optional
+        The axes to filter; the others are batch axes. Required unless ``weights.ndim == x.ndim``. Names are
+        dimensions of an `xarray.DataArray`; weights, scale and bias that are DataArrays then align by name.
     mode : {"same", "valid", "full", "causal"}, or one for each axis, optional
         N, N-K+1, N+K-1 or N results before `stride`, for weights that span K samples. A "causal" result
         depends on no later sample than its own.
@@ -64,8 +65,11 @@ def correlate(
     up : int or sequence of int, optional
         Up-samples: once `x` is extended, ``up - 1`` zeros go between its samples, and the other keywords
         count them too. "same" and "causal" then give ``N*up`` results. The zeros take no memory or time.
-    nan : {"propagate", "omit"}, optional
-        "omit" gives NaN samples no weight, and rescales each result by the share of the weights it used.
+    nan : {"propagate", "omit", "keep"}, optional
+        "omit" gives NaN samples no weight, and multiplies each result by the sum of the weights over the sum
+        of those it used; where those sum to zero it is NaN. "keep" also leaves a result NaN where its own
+        sample was, and takes mode "same" with no stride, `up` or pool. Both take real weights of any sign,
+        unless they cancel.
     scale, bias : scalar, or array of x's rank with length 1 on the filtered axes, optional
         Each sum becomes ``sum * scale + bias``.
     activation : {None, "relu", "abs", "silu"}, optional
@@ -89,7 +93,8 @@ def correlate(
     Returns
     -------
     y : array
-        `out`, or a new array of x's library, on x's device.
+        `out`, or a new array of x's library, on x's device. A DataArray gives one only if `axes` are names:
+        with x's name and attributes, and its coordinates on the new grid.
 
     Notes
     -----
@@ -116,7 +121,7 @@ def convolve(
     x: Any,
     weights: Any,
     *,
-    axes: Integers | None = None,
+    axes: Integers | Words | None = None,
     mode: Words = "same",
     pad: Any = None,
     boundary: Words = "constant",

@@ -163,5 +163,5 @@ def _only_converts(filter: Filter, dtype: str) -> bool:
         spec.axes or filter.operands or filter.weight_shape or spec.activation or on_device(filter.weights[0])
     )
     is_real = not (dtypes.is_complex(dtype) or dtypes.is_complex(spec.dtype))
-    is_cast = spec.rounding == "wrap" and spec.nan == "propagate" and spec.reduction == "add"
+    is_cast = spec.rounding == "wrap" and not spec.omits_nan and spec.reduction == "add"
     return is_bare and is_real and is_cast and filter.weights[0] == 1

@@ -43,8 +43,10 @@ class Framework(Protocol):
 
 
 def check_differentiable(spec: Spec) -> None:
-    if spec.nan == "omit":
-        raise TypeError('nan is "omit", but the call was recorded without gradients; record it with them')
+    if spec.omits_nan:
+        raise TypeError(
+            f'nan is "{spec.nan}", but the call was recorded without gradients; record it with them'
+        )
     if dtypes.is_integer(spec.dtype):
         raise TypeError(f"the result has type {spec.dtype}; a gradient takes a floating or complex dtype")
 

@@ -1,21 +1,25 @@
-"""`nan="omit"` as a quotient of plain sums, which a framework can then differentiate step by step."""
+"""Omitting NaN as a quotient of plain sums, which a framework can then differentiate step by step."""
 
 from typing import Any
 
 import numpy as np
 
+from faltung._arrays import library_of
 from faltung._call.filter import Filter
+from faltung._call.operands import dtype_of, on_device
 from faltung._core import dtypes
 from faltung._core.axis import Axis
+from faltung._execute import weight_sums
 from faltung._gradients.framework import Framework, of_rank, operands_of_rank, sums_of, with_unit_weight
 
 
 def in_steps(framework: Framework, filter: Filter, x: Any) -> Any:
-    """What the call gives. A window with no sample left is NaN, and passes no gradient on."""
+    """What the call gives. A result that is NaN for want of weight, or kept so, passes no gradient on."""
     spec, where = filter.spec, framework.xp.where
     if 0 in spec.shape:
         return framework.filter(filter.replace(nan="propagate"), x)
     rank, cval, sums = len(spec.windows), spec.cval, sums_of(filter, x)
+    sums, cutoff = _with_cutoff(framework, filter, sums, x)
     x = of_rank(x, rank)
     known, real = x == x, dtypes.real_of(sums.spec.dtype)
     weighted = framework.filter(sums.replace(cval=cval if cval == cval else 0), where(known, x, 0))
@@ -32,8 +36,30 @@ def in_steps(framework: Framework, filter: Filter, x: Any) -> Any:
     one = framework.cast(1, real, x).reshape((1,) * rank)
     total = framework.filter(sums.replace(windows=tuple(windows), cval=0, dtype=real), one)
 
-    rescaled = where(used > 0, weighted * (total / where(used > 0, used, 1)), np.nan)
-    return with_unit_weight(framework, spec.after_sums(), rescaled, **operands_of_rank(filter))
+    def finished(values: Any) -> Any:
+        return with_unit_weight(framework, spec.after_sums(), values, **operands_of_rank(filter))
+
+    stands = used > 0 if cutoff is None else abs(used) > cutoff
+    rescaled = weighted * (total / where(stands, used, 1))
+    if spec.nan == "keep":  # NaN goes in last, or the gradient of the scale would never be without it
+        return where(stands & known, finished(rescaled), np.nan)
+    return finished(where(stands, rescaled, np.nan))
+
+
+def _with_cutoff(framework: Framework, filter: Filter, sums: Filter, x: Any) -> tuple[Filter, Any]:
+    """The sums, as wide as their weights call for; and the cutoff, or None if no weight is negative."""
+    real = dtypes.real_of(sums.spec.dtype)
+    if any(dtypes.is_complex(dtype_of(factor)) for factor in filter.weights):
+        raise TypeError(f'nan is "{filter.spec.nan}", with complex values; it takes real weights')
+    own = [factor for factor in filter.weights if library_of(factor) == library_of(x)]
+    if own or any(map(on_device, filter.weights)):  # their values may not be there to be read
+        factors = [framework.cast(factor, real, own[0] if own else x) for factor in filter.weights]
+        cutoff = weight_sums.cutoff(framework.xp, filter, factors, real)
+        return sums, framework.cast(cutoff, real, x) if cutoff.ndim else cutoff
+    if not weight_sums.are_signed(filter):
+        return sums, None
+    cutoff = weight_sums.cutoff(np, filter, weight_sums.host_factors(filter), "float64")
+    return sums.replace(wide=True), framework.cast(cutoff, real, x) if cutoff.ndim else float(cutoff)
 
 
 def _weight_on_zeros(framework: Framework, sums: Filter, beside: Any) -> Any:

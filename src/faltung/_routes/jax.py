@@ -15,7 +15,7 @@ from jax.interpreters.batching import primitive_batchers
 
 from faltung._call.filter import Filter
 from faltung._call.operands import fingerprint, is_number, to_host
-from faltung._execute import auxiliary, devices
+from faltung._execute import auxiliary, devices, weight_sums
 from faltung._gradients import batching, extrema, omission, rules
 from faltung._gradients.epilogue import is_linear
 from faltung._gradients.framework import GradientSpec
@@ -29,6 +29,7 @@ def apply(filter: Filter, x: Any, out: Any, dispatch: object = None) -> Any:
         raise TypeError("out is given, but JAX arrays cannot be written; with a JAX array as x it takes None")
     if filter.spec.reduction != "add":
         return extrema.in_steps(_JAX, filter.spec, x)
+    weight_sums.check_now(filter)
     call = _Call(filter.replace(dtype=_available(filter.spec.dtype)))
     operands = [each for each in filter.arrays if isinstance(each, jax.Array)]
     return _filter_p.bind(*_varying_alike(x, *operands), call=call)
@@ -182,7 +183,7 @@ def _filter_jvp(operands: Sequence[Any], tangents: Sequence[Any], call: _Call) -
     result, tangents = _filter_p.bind(*operands, call=call), _nonzero(tangents)
     if all(each is None for each in tangents):
         return result, ad.Zero(jax.typeof(result).to_tangent_aval())
-    if call.spec.nan == "propagate":
+    if not call.spec.omits_nan:
         return result, rules.jvp(_JAX, call.filter(operands), operands[0], call.by_input(tangents))
 
     varied = {index: each for index, each in enumerate(tangents) if each is not None}
@@ -208,9 +209,9 @@ def _transposing(vjp: Callable[..., Sequence[Any]]) -> Callable[..., Any]:
 
 
 def _filter_vjp(call: _Call, operands: Sequence[Any], g: Any, wanted: Sequence[bool]) -> list[Any]:
-    if not is_linear(call.spec) or call.spec.nan == "omit":
+    if not is_linear(call.spec) or call.spec.omits_nan:
         raise TypeError(
-            'a filter with an activation, a max pool or nan="omit" is not linear; it has no transpose'
+            "a filter with an activation, a max pool or omitted NaN is not linear; it has no transpose"
         )
     return call.by_operand(rules.vjp(_JAX, call.filter(operands), operands[0], g, call.by_input(wanted)))
 

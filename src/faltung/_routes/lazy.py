@@ -23,6 +23,7 @@ from faltung._arrays.numpy import numpy_dtype
 from faltung._call.filter import Filter
 from faltung._call.operands import to_host
 from faltung._core.axis import Axis
+from faltung._execute import weight_sums
 from faltung._routes import Dispatch, aliasing, slabs, stored
 from faltung._routes.boxes import Box, Shape, boxes, subproblem
 
@@ -66,6 +67,7 @@ class _Job:
 
 
 def _filtered(filter: Filter, x: Any, dispatch: Dispatch) -> Any:
+    weight_sums.check_now(filter)
     spec = filter.spec
     meta = np.zeros_like(meta_from_array(x, len(spec.shape)), dtype=numpy_dtype(spec.dtype))
     if 0 in spec.shape:

@@ -37,6 +37,7 @@ def apply(filter: Filter, x: Any, out: Any, dispatch: Dispatch) -> Any:
             data = data.astype(dtypes.float_for(name))
         on_the_cpu = spec.device is None and not any(map(on_device, filter.arrays))
         is_usual = out is None and spec.dtype in ("float32", "float64") and 0 not in spec.shape
+        is_usual &= spec.nan != "keep"  # which looks for NaN in the samples themselves
         if is_usual and on_the_cpu and not np.iscomplexobj(data) and _in_step(data, x.mask):
             values, mask = execute_masked(filter, np.ma.MaskedArray(data, x.mask))
         else:

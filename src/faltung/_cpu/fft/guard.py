@@ -167,6 +167,11 @@ class _Guard(Judge, Check):
             self.fill_with_samples(work, precision, spectrum)
             self.set_thresholds(self.noise_of(work, self.variant.planes, precision, spectrum), spectrum)
             self.put_estimates(precision, pending, -inf)
+        if self.variant.weights_may_cancel:
+            # The weight used, the one part that owes no norm, is a divisor: no witness excuses its noise.
+            with code.when(state.owes_norm.value == 0):
+                self._settle_empty_windows(code.constant(-1))
+                self.sum_small(precision)
         helps, left = code.flag(True), code.variable(0)
 
         @contextmanager

@@ -45,6 +45,7 @@ class Layout:
             planes=1 + is_complex(problem.weight_dtype),
             exact_integer=problem.exact_integer,
             omits_nan=problem.omits_nan,
+            weights_may_cancel=problem.weights_may_cancel,
             is_strided=fft_dims[-1].axis.stride > 1,
             fade_exception=problem.fade_exception and not problem.omits_nan,
             writes_in_place=problem.stores_sums and is_packed,

@@ -38,6 +38,7 @@ class Variant(NamedTuple):
     planes: int  # of one transform: 2 for complex weights. Real ones take complex samples part by part.
     exact_integer: bool
     omits_nan: bool
+    weights_may_cancel: bool
     is_strided: bool  # along the last axis
     fade_exception: bool
     writes_in_place: bool  # the sums are the results, and a row of them is packed

@@ -58,6 +58,19 @@ class Judge(Sums):
             self._keep_pending(window, known < least)
         return [energy.total]
 
+    def sum_small(self, precision: str) -> None:
+        """Sums the pending windows directly whose own values are small beside the noise."""
+        self.combine("copy", self.memory.hits, self.memory.pending)
+        self._keep_small(precision, self.memory.hits)
+        with self.code.when(self.price(self.memory.hits) != 0):
+            self.sum_windows(self.memory.hits)
+
+    @sliced
+    def _keep_small(self, share: Slice, precision: str, mask: Value) -> None:
+        least = self.state.least.value.to(precision)
+        for window, point, *_ in self.vectors(mask, share):
+            self._keep(mask, window, size(self.estimates(precision, point)) < least)
+
     def judge_by_segments(self, mask: Value) -> None:
         """By the terms of the segment that served the last block, or else of the one that promises most."""
         with self.entry("segments", Segments) as segments:
@@ -161,6 +174,7 @@ class Judge(Sums):
         return witness
 
     def _keep_pending(self, window: Value, kept: Value) -> None:
-        (self.memory.pending + (window >> 3)).store(
-            bits(self.memory.pending, window, kept.lanes) & kept.packed()
-        )
+        self._keep(self.memory.pending, window, kept)
+
+    def _keep(self, mask: Value, window: Value, kept: Value) -> None:
+        (mask + (window >> 3)).store(bits(mask, window, kept.lanes) & kept.packed())

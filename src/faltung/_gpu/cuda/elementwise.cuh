@@ -96,6 +96,11 @@ DEVICE Real renormalize(Complex<Real> sum, Real on_zeros) {
   return quotient(sum.re, sum.im + on_zeros);
 }
 
+template <class Real>
+DEVICE Real weight_used(Complex<Real> sum, Real on_zeros = 0) {
+  return sum.im + on_zeros;
+}
+
 // ---- NumPy's functions ----
 
 // Integers wrap round, so they are computed without a sign.

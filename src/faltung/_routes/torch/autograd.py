@@ -25,7 +25,7 @@ def apply(filter: Filter, x: Any, out: Any, dispatch: object = None) -> Any:
         return extrema.in_steps(_TORCH, filter.spec, x)
     if not (is_differentiated or eager.is_transformed()):
         return operators.filter(filter, x)
-    if filter.spec.nan == "omit":
+    if filter.spec.omits_nan:
         return omission.in_steps(_TORCH, filter, x)
     function = _TransformedFilter if eager.is_transformed() else _Filter
     return function.apply(_without_arrays(filter), x, *map(operators.as_input, filter.arrays))
