@@ -54,7 +54,7 @@ class Census : public Round {
       Real cut = -max_lanes(peak > 0 ? -peak : -infinity<Real>()) * Real(Config::excluded_ratio);
       if (Config::fade_exception && guard.rounds.keeps_outliers) cut = infinity<Real>();
       if (__any_sync(full_warp_mask, peak > cut || !is_finite(total) || peeled))
-        peak = exclude(points, thread, cut, peeled);
+        peak = exclude(points, thread, peak, cut, peeled);
     }
     peak = max_lanes(peak);
     if constexpr (Config::has_census && Config::fade_exception) fill_bins(points, peak);
@@ -149,8 +149,11 @@ class Census : public Round {
   }
 
   // Returns the size of this thread's largest sample that is left.
-  DEVICE Real exclude(Points& points, int thread, Real cut, Slots peeled) const {
+  DEVICE Real exclude(Points& points, int thread, Real peak, Real cut, Slots peeled) const {
     const auto sample = [&](int slot, int which) -> Sample& { return part(points[slot], which); };
+    // The top of a steep fade is far above the warp's least peak too, but not above its neighbours'.
+    const Real of_neighbours = reduce_lanes<8>(peak, [](Real a, Real b) { return fmin(a, b); });
+    cut = fmax(cut, max_lanes(of_neighbours) * Real(Config::excluded_ratio));
     const Slots loud = slots_where([&](int slot, int which) { return size_of(sample(slot, which)) > cut; });
     const Slots spoiled = slots_where([&](int slot, int which) { return !is_finite(sample(slot, which)); });
     const Slots excluded = (sum_lanes(__popcll(loud)) <= most_excluded ? loud : 0) | spoiled | peeled;
@@ -165,7 +168,7 @@ class Census : public Round {
       flags(own_index(thread)) = has_excluded;
       raise(tally.any_excluded), unsettle();
     }
-    Real peak = 0;
+    peak = 0;
     for_each_slot([&](int slot, int which) {
       if (holds(excluded, slot, which)) sample(slot, which) = {};
       peak = fmax(peak, size_of(sample(slot, which)));

@@ -91,6 +91,7 @@ DEVICE void mask_samples(const Span& span, const Rounds& rounds, int first_word)
 #pragma unroll
   for (int kind = 0; kind < excluded; ++kind)
     own[kind] = __any_sync(full_warp_mask, own[kind] != 0) ? transposed(own[kind]) : 0;
+  if (own[nonzero] != own[loud]) raise(span.census.tally.any_quiet);
   if (exists && span.census.any_excluded()) {
     const auto wrapped = [](int at, int side) {
       return at < side_length(side) ? at : at - side_length(side);

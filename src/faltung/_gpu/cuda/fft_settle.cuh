@@ -51,7 +51,8 @@ DEVICE Verdict judge(Dilation& windows, uint32 due) {
   }
   // Loud samples excuse a result, or else keep it from the next round.
   const uint32 crowded = pending && census.has_later() ? pending & windows.crowded() : 0;
-  const uint32 under_loud = windows.holding(loud, census.may_excuse() ? pending : crowded);
+  const uint32 asked = census.may_excuse() ? pending : crowded;
+  const uint32 under_loud = census.tally.any_quiet ? windows.holding(loud, asked) : asked;
   if (census.may_excuse()) pending &= ~under_loud;
   verdict.faint = crowded & ~under_loud;
   return verdict;

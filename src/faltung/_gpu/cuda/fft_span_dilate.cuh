@@ -95,9 +95,12 @@ struct Dilation {
         const int word = mask.next(span.line(depth, down), stop);
         down = word < stop ? word - top >> rounds.pitch_bits : rows.end;
         if (down >= rows.end) break;
-        if (falls_short(line_of_top + down, columns)) continue;
-        missed &= ~under_line({mask, span.line(depth, down), rounds.extent[2]}, line_of_top + down, columns,
-                              missed);
+        const int line = line_of_top + down;
+        if (falls_short(line, columns, missed)) {
+          down += falling_short(line + 1, line_of_top + rows.end, columns, missed);
+        } else {
+          missed &= ~under_line({mask, span.line(depth, down), rounds.extent[2]}, line, columns, missed);
+        }
       }
     }
     return wanted & ~missed;
@@ -118,14 +121,26 @@ struct Dilation {
   }
 
   // A quick test for the many lines of a round kernel that pass by a corner of the samples.
-  DEVICE bool falls_short(int line, Range columns) const {
+  DEVICE bool falls_short(int line, Range columns, uint32 wanted) const {
     if (span.axis(2).taps > segment_taps) return false;
     const Segment hull = span.segment(line);
-    return hull.count == 0 || column + hull.first >= columns.end ||
-           column + hull.first + hull.count + 31 <= columns.first;
+    const int start = column + hull.first;
+    return hull.count == 0 ||
+           !(wanted & bits_between(columns.first - start - hull.count + 1, columns.end - start));
   }
 
-  // The same under one line of the kernel. Its segments that lie over no sample are passed over.
+  // How many of the next few lines do, before the `end`. Their hulls load together.
+  DEVICE int falling_short(int first, int end, Range columns, uint32 wanted) const {
+    constexpr int few = 12;
+    uint32 reaching = 1u << few;
+#pragma unroll
+    for (int n = 0; n < few; ++n)
+      reaching |= uint32(!falls_short(least(first + n, end - 1), columns, wanted)) << n;
+    return __ffs(reaching) - 1;
+  }
+
+  // Those of `wanted` with a sample under one line of the kernel. Its segments that lie over no sample are
+  // passed over.
   DEVICE uint32 under_line(const MaskRow& samples, int line, Range columns, uint32 wanted) {
     const int per_row = span.segments_per_row(), start = column - 32 * rounds.first[2];
     if (per_row == 1) return under_segment(samples, start, line, wanted);

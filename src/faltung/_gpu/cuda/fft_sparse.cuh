@@ -16,9 +16,23 @@ DEVICE void for_each_row(uint32 rows, Visit visit) {
   }
 }
 
-DEVICE void finish_patch(const Span& span, const Patch& patch, const Chore* chores, Point* scratch,
-                         Output* out, const Problem& problem, const Guard& guard, const Weights& weights,
-                         Notes* notes) {
+// While warps are to spare, several share the results of a patch: by rows first, and then by columns.
+struct Portion {
+  uint32 number, count;
+
+  // A bit for each row in which this lane's result is one of them.
+  DEVICE uint32 rows() const {
+    uint32 found = 0;
+    for_each_row(~0u, [&](int row) {
+      found |= ((threadIdx.x % warp_size * patch_rows + row & count - 1) == number) << row;
+    });
+    return found;
+  }
+};
+
+DEVICE void finish_patch(const Span& span, const Patch& patch, const Chore* chores, Portion portion,
+                         Point* scratch, Output* out, const Problem& problem, const Guard& guard,
+                         const Weights& weights, Notes* notes) {
   const int lane = threadIdx.x % warp_size;
   const Census& census = span.census;
   const Windows windows(span, guard.rounds, weights, patch);
@@ -33,6 +47,11 @@ DEVICE void finish_patch(const Span& span, const Patch& patch, const Chore* chor
     touched |= (chore.touched >> lane & 1) << row, pending |= (chore.pending >> lane & 1) << row;
   });
 
+  const uint32 own = portion.rows();
+  touched &= own, pending &= own;
+  if (!__any_sync(full_warp_mask, touched | pending)) return;
+  const bool are_few = windows.are_few(pending);
+
   // First the excluded samples, then all.
 #pragma unroll 1
   for (Kind kind = excluded;; kind = nonzero) {
@@ -46,7 +65,12 @@ DEVICE void finish_patch(const Span& span, const Patch& patch, const Chore* chor
         if (kind == excluded) sums[row].value = convert<Wide>(span.raw(scratch, index(row) + lane));
         if (has_value) sums[row].margin = valued.floor(index(row));
       });
-      const uint32 given_up = windows.add(kind, sums, rows, has_value ? valued.excusing() : infinity<Real>());
+      uint32 given_up = 0;
+      if (kind == nonzero && are_few) {
+        windows.sum_by_results(sums, rows);
+      } else {
+        given_up = windows.add(kind, sums, rows, has_value ? valued.excusing() : infinity<Real>());
+      }
       const Epilogue epilogue(problem, span.tile.origin);
       for_each_row(rows, [&](int row) {
         if (!sums[row].is_open()) pending &= ~(1u << row);
@@ -68,7 +92,10 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
                Point* __restrict__ scratch, int64 first_transform, Notes* notes) {
   const auto [x, out, weights] = Addresses(notes);
   Agenda& agenda = Round(notes, guard, 0).agenda();
-  const uint32 listed = agenda.listed, warps = warps_in_grid(), lane = threadIdx.x % warp_size;
+  const uint32 warps = warps_in_grid(), lane = threadIdx.x % warp_size;
+  const uint32 portion_bits =
+                   patch_rows == 1 ? 0 : least(31 - __clz(warps / greatest(agenda.listed, 1u) | 1), 6),
+               portions = 1 << portion_bits, listed = agenda.listed << portion_bits;
   const Chore* chores = notes->at<Chore>(guard.rounds.chores_at);
   const auto is_due = [&](uint32 number) {
     const bool passes_on =
@@ -88,12 +115,13 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   };
   for (uint32 turn = warp_in_grid(); turn < turns; turn = next_turn()) {
     const uint32 place = turn + lane * turns;
-    const uint32 own = place < listed ? notes->at<uint32>(guard.rounds.list_at)[place] : 0;
+    const uint32 own = place < listed ? notes->at<uint32>(guard.rounds.list_at)[place >> portion_bits] : 0;
     for (uint32 due = __ballot_sync(full_warp_mask, place < listed && is_due(own)); due; due &= due - 1) {
       const uint32 number = from_lane(own, __ffs(due) - 1);
       const Patch patch(guard.rounds, number);
+      const Portion portion = {from_lane(place, __ffs(due) - 1) & portions - 1, portions};
       finish_patch({x, problem, tiling, overlap, guard, first_transform, notes, patch.tile}, patch,
-                   chores + number * patch_rows, scratch, out, problem, guard, weights, notes);
+                   chores + number * patch_rows, portion, scratch, out, problem, guard, weights, notes);
     }
   }
 }

@@ -95,6 +95,7 @@ struct Tally {
   Bounds samples[2][kinds], taps;  // the first for each tile
   uint32 spot_counts[2];
   uint32 nonzero_taps;
+  bool any_quiet;  // a sample is neither zero nor loud
 };
 
 class Round {

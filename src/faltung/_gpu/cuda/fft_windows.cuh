@@ -58,10 +58,51 @@ struct alignas(16) Meeting {
 
 using Shared = Meeting[threads_per_tile / warp_size];
 
+// The box in which one result of a patch may have samples other than zero.
+struct Window {
+  int first[3];
+  uint32 lengths[3];
+
+  DEVICE Window(const Span& span, const Patch& patch, int row, int column) {
+    const int corner[3] = {patch.plane, patch.row + row, patch.column + column};
+#pragma unroll
+    for (int side = 0; side < 3; ++side) {
+      const Range reach = span.reach(nonzero, side, corner[side]);
+      first[side] = reach.first, lengths[side] = greatest<Index>(reach.end - reach.first, 0);
+    }
+  }
+
+  DEVICE uint32 size() const { return lengths[0] * lengths[1] * lengths[2]; }
+};
+
 class Windows {
  public:
   DEVICE Windows(const Span& span, const Rounds& rounds, const Weights& weights, const Patch& patch)
       : span(span), rounds(rounds), patch(patch), kernel(span.kernel(weights)) {}
+
+  // Whether these results are so few, or their windows so cut by the edge of the samples, that it is quicker
+  // to sum each by itself. The whole warp must call it.
+  DEVICE bool are_few(uint32 rows) const {
+    if (patch_rows == 1 || span.census.is_sparse() || has_few_taps()) return false;
+    float steps = 0;
+    for (; rows; rows &= rows - 1)
+      steps += cost_of_a_result + Window(span, patch, __ffs(rows) - 1, lane).size() / warp_size;
+    return sum_lanes(steps) <= rounds.most_products;
+  }
+
+  // Sums such results whole. The whole warp shares each one's taps out.
+  DEVICE void sum_by_results(Sums& sums, uint32 open) const {
+#pragma unroll 1
+    for (int row = 0; row < patch_rows; ++row) {
+      for (uint32 due = __ballot_sync(full_warp_mask, open >> row & 1); due; due &= due - 1) {
+        const Wide sum = sum_of(row, __ffs(due) - 1);
+#pragma unroll
+        for (int slot = 0; slot < patch_rows; ++slot) {
+          if (slot == row && lane == __ffs(due) - 1) sums[slot] = {sum};
+        }
+      }
+    }
+  }
 
   // Adds the products of one kind of sample to the sums that are `open`, a bit for each row. Returns those
   // for which there were too many.
@@ -98,7 +139,8 @@ class Windows {
   }
 
  private:
-  static constexpr int cost_of_a_word = 3, cost_of_a_meeting = 12, few_samples = 8, taps_per_few = 64;
+  static constexpr int cost_of_a_word = 3, cost_of_a_meeting = 12, cost_of_a_result = 3, few_samples = 8,
+                       taps_per_few = 64;
 
   // A lane's share of a word of samples. Along a line, also of the 64 weights that can meet them.
   struct Loaded {
@@ -116,6 +158,24 @@ class Windows {
     const uint32 taps = span.census.tally.nonzero_taps;
     return !span.census.is_sparse() && taps <= rounds.most_products &&
            taps <= span.axis(0).taps * span.axis(1).taps * span.axis(2).taps / taps_per_few;
+  }
+
+  DEVICE Wide sum_of(int row, int column) const {
+    const Window window(span, patch, row, column);
+    const uint32 count = window.size();
+    Sum own;
+#pragma unroll 2
+    for (uint32 n = lane; n < count; n += warp_size) {
+      const uint32 line = n / window.lengths[2];
+      const int depth = window.first[0] + line / window.lengths[1],
+                down = window.first[1] + line % window.lengths[1],
+                across = window.first[2] + n % window.lengths[2];
+      const Index tap = (depth - patch.plane) * span.axis(0).tap_step +
+                        (down - patch.row - row) * span.axis(1).tap_step +
+                        (across - patch.column - column) * span.axis(2).tap_step;
+      own.add(convert<Weight>(kernel[tap]), span.sample(span.samples(depth, down), across), infinity<Real>());
+    }
+    return sum_lanes(own.value);
   }
 
   // Under sparse weights, most samples meet only zeros, so it is the taps that are visited.

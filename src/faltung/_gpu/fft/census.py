@@ -113,7 +113,7 @@ class Census:
             "fft_masks": tiles * self._mask_words // 32 + self.batch_size * self._segments,
             "fft_scatter": self.batch_size * self._most_spots[0] // cost.WARP * 8 + 1,
             "fft_settle": tiles * self._patches * self.patch_rows // cost.WARP,
-            "fft_sparse": tiles * self._patches,
+            "fft_sparse": tiles * self._patches * self.patch_rows,
         }
 
     def packed(self, start: int, number: int) -> NDArray[Any]:
