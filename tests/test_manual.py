@@ -19,7 +19,7 @@ def test_examples_run(page, gpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     for example in EXAMPLES[page]:
-        for library in re.findall(r"^import (torch|jax|dask|zarr)\b", example, re.MULTILINE):
+        for library in re.findall(r"^import (torch|jax|dask|xarray|zarr)\b", example, re.MULTILINE):
             pytest.importorskip(library)
         exec(compile(example, page.name, "exec"), names)
 

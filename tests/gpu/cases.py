@@ -54,7 +54,7 @@ class Case(NamedTuple):
             return (values + 1j * rng.standard_normal(shape) if "complex" in dtype else values).astype(dtype)
 
         x = random(self.shape, self.dtype)
-        if self.keywords.get("nan") == "omit":
+        if self.keywords.get("nan") in ("omit", "keep"):
             x[rng.random(self.shape) < 0.05] = np.nan
             factors = [rng.random(taps) for taps in self.taps] if self.separable else [rng.random(self.taps)]
         elif self.separable:
@@ -89,6 +89,7 @@ CASES = {
     "plane-odd-pool": Case("direct", (70, 264), (3, 3), {"pool": (3, 5)}),
     "plane-strided": Case("direct", (140, 300), (3, 4), {"stride": (2, 3), "dilation": (3, 2)}),
     "plane-holes": Case("direct", (70, 132), (5, 5), {"nan": "omit"}),
+    "plane-holes-kept": Case("direct", (70, 132), (5, 5), {"nan": "keep", "device_weights": True}),
     "colour": Case("direct", (70, 100, 3), (5, 5), {**COLOUR, "dtype": "uint8", "scale": 0.1}, "uint8"),
     "colour-pooled": Case("direct", (70, 101, 3), (3, 3), {**COLOUR, "pool": 2}),
     "colour-own-kernels": Case("direct", (70, 140, 3), (3, 3, 3), COLOUR),

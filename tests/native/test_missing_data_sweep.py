@@ -47,6 +47,20 @@ def test_cancelling_weights(place, rng, taps, method, dtype, device_weights):
     oracle.assert_matches(result, x, weights, nan="omit", **keywords)
 
 
+@pytest.mark.parametrize("device_weights", [False, True])
+def test_transforms_through_memory(gpu, rng, device_weights):
+    x, weights = holed(rng, (40_000,), share=0.05), signs(rng, (1101,), "float32")
+    gpu.check(x, weights, nan="keep", method=BidName("fft.in_passes"), device_weights=device_weights)
+
+
+def test_threads_that_share_a_transform_give_the_same_bits(rng):
+    x, weights = holed(rng, (300_000,), "float64", 0.05), signs(rng, (50_001,), "float64")
+    one, two = (faltung.correlate(x, weights, nan="keep", cval=np.nan, workers=n) for n in (1, 2))
+    assert_array_equal(one, two)
+    counts = faltung.correlate(np.isfinite(x), np.sign(weights).astype(int))
+    assert_array_equal(np.isnan(one), (counts == 0) | np.isnan(x))
+
+
 @pytest.mark.parametrize("method", ["direct", "fft"])
 def test_a_sum_that_nearly_cancels_keeps_its_digits(place, rng, method):
     """The faintest weight leaves no room for an FFT's noise: only a sum of exactly zero counts as zero."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +21,9 @@ from faltung._execute.lowering import operand_dtype
 Rewrite: TypeAlias = Callable[[Filter], Filter]
 # Gives an array or a number in a dtype, on the device of x.
 Upload: TypeAlias = Callable[[Any, str], Any]
+
+# With NaN omitted, a GPU has an FFT for float64 sums only where one block holds several windows.
+_WIDE_SPAN_ON_A_GPU = 1024
 
 
 def needed(filter: Filter, adapter: ArrayAdapter, x: Layout) -> Rewrite | None:
@@ -88,9 +92,8 @@ def _for_omission(filter: Filter, x: Layout, upload: Upload) -> Rewrite | None:
         )
     on_host = not on_device(filter.weights[0])
     may_cancel = not on_host or weight_sums.are_signed(filter)
-    # A sum that nearly cancels keeps more digits in float64. But narrow weights factor only to their own.
-    must_factor = spec.method == "separable" and len(filter.weights) == 1
-    means = spec._replace(is_mean=True, wide=spec.wide or (on_host and may_cancel and not must_factor))
+    # A sum that nearly cancels keeps more digits in float64.
+    means = spec._replace(is_mean=True, wide=spec.wide or (on_host and may_cancel and _may_widen(filter, x)))
     real = "float64" if means.wide else dtypes.float_for(x.dtype, spec.dtype)
     xp = np if on_host else import_module(library_of(filter.weights[0]).namespace)
 
@@ -105,6 +108,14 @@ def _for_omission(filter: Filter, x: Layout, upload: Upload) -> Rewrite | None:
         return Filter(means, f.weights, {**f.operands, **added})
 
     return rescale
+
+
+def _may_widen(filter: Filter, x: Layout) -> bool:
+    """Whether sums in float64 leave the call its methods. Narrow weights factor only to their own digits."""
+    spec = filter.spec
+    must_factor = spec.method == "separable" and len(filter.weights) == 1
+    fits = x.device == "cpu" or prod(window.extent for window in spec.windows) <= _WIDE_SPAN_ON_A_GPU
+    return fits and not must_factor
 
 
 def _product(a: Any, b: Any, upload: Upload) -> Any:
