@@ -113,8 +113,10 @@ def test_a_bad_call_leaves_out_as_it_was(store, image, weights):
         faltung.correlate(image, weights, out=opened("r"))
     with pytest.raises(ValueError, match="out has shape"):
         faltung.correlate(image, weights, mode="full", out=opened())
-    with pytest.raises(ValueError, match="negative"):
-        faltung.correlate(image, weights, nan="omit", out=opened())
+    with pytest.raises(ValueError, match="sums to 0"):  # only the last row's kernel does
+        faltung.correlate(
+            image, np.arange(len(image))[::-1, None] * [1, 0] + [1, -1], axes=1, nan="omit", out=opened()
+        )
     np.testing.assert_array_equal(opened()[...], image)
 
 

@@ -58,7 +58,7 @@ def are_signed(filter: Filter) -> bool:
 
 
 def check_now(filter: Filter) -> None:
-    """For a call that runs later: refuses the weights on the host that it would refuse then."""
+    """For a call that runs later, or in parts: refuses the weights on the host that it would refuse then."""
     if filter.spec.omits_nan and all(type(w) is np.ndarray and w.dtype.kind != "c" for w in filter.weights):
         are_signed(filter)
 

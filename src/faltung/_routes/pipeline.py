@@ -19,7 +19,7 @@ from faltung._arrays import adapter_of, as_numpy, numpy
 from faltung._arrays.adapter import ArrayAdapter, strided
 from faltung._call.filter import Filter
 from faltung._core.threads import run_on, worker_count
-from faltung._execute import devices
+from faltung._execute import devices, weight_sums
 from faltung._execute.executor import check_out, execute
 from faltung._execute.lowering import memory_order
 from faltung._gpu.driver import Driver
@@ -37,6 +37,7 @@ def run(filter: Filter, x: Any, out: Any) -> Any:
     adapter = adapter_of(x)
     if adapter is None:
         return run(filter, as_numpy("x", x), out)
+    weight_sums.check_now(filter)
     spec, layout = filter.spec, adapter.layout(x)
     card: Any = devices.named(str(filter.spec.device))
     order = memory_order(spec, layout)

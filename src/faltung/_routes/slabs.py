@@ -16,6 +16,7 @@ from faltung._arrays.numpy import numpy_dtype
 from faltung._call.filter import Filter
 from faltung._call.operands import to_host
 from faltung._call.spec import Spec
+from faltung._execute import weight_sums
 from faltung._routes import Dispatch, aliasing, stored
 from faltung._routes.boxes import Box, Shape, Subproblem, box_shape, boxes, samples_under, subproblem
 
@@ -40,6 +41,7 @@ def fill(filter: Filter, x: Any, out: Any, dispatch: Dispatch) -> None:
     spec = filter.spec
     if 0 in spec.shape:
         return
+    weight_sums.check_now(filter)
     size, rolling = _slab(spec, x, stored.write_unit(out))
     read = partial(Subproblem.read, x=x) if rolling is None else _RollingReader(spec, x, size, rolling).read
     # Memory that is used again costs no page faults, which would take as long as the sums.
