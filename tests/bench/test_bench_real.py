@@ -9,16 +9,8 @@ import pytest
 from faltung._bench import kinds, peers, random_real, run, table
 from faltung._bench.case import Case
 from faltung._bench.check import reference_for
-from faltung._bench.harness import Harness
 from faltung._bench.result import WrongResult
 from faltung._bench.rows import real
-
-
-@pytest.fixture
-def harness():
-    harness = Harness()
-    harness.cache_bytes, harness.seconds = 1, 0
-    return harness
 
 
 def cut_down(case):

@@ -15,13 +15,6 @@ from faltung._bench.row import Timed
 from faltung._bench.rows import shapes
 
 
-@pytest.fixture
-def harness():
-    harness = Harness()
-    harness.cache_bytes, harness.seconds = 1, 0
-    return harness
-
-
 def cut_down(row):
     case = row.case
     side = {1: 300, 2: 20, 3: 6}[len(case.shape)]

@@ -6,15 +6,7 @@ import pytest
 
 import faltung
 from faltung._bench import peers, run, table
-from faltung._bench.harness import Harness
 from faltung._bench.rows import signals
-
-
-@pytest.fixture
-def harness():
-    harness = Harness()
-    harness.cache_bytes, harness.seconds = 1, 0
-    return harness
 
 
 @pytest.fixture
