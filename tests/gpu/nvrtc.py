@@ -21,6 +21,12 @@ def _library():
     return ctypes.CDLL(str(found[-1]))
 
 
+def _version():
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    _library().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return major.value, minor.value
+
+
 def _read(program, what):
     size = ctypes.c_size_t()
     getattr(_library(), f"nvrtcGet{what}Size")(program, ctypes.byref(size))
@@ -33,6 +39,8 @@ def compile_for(architecture, text):
     """The cubin, and the compiler's log with the assembler's report on registers and spills."""
     added_by_cupy = f"-arch=sm_{architecture}", "--device-as-default-execution-space"
     options = [*source.OPTIONS, f"-I{source.FOLDER}", *added_by_cupy, "--ptxas-options=-v"]
+    if _version() >= (12, 9):  # it shares the driver's cache, and a hit skips the assembler and its report
+        options.append("--no-cache")
     program = ctypes.c_void_p()
     _library().nvrtcCreateProgram(ctypes.byref(program), text.encode(), b"kernel.cu", 0, None, None)
     encoded = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))
