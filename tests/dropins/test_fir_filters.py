@@ -110,6 +110,15 @@ def test_gustafssons_method_with_other_taps(rng, b, length):
     assert_as_scipys("filtfilt", b, 1, rng.standard_normal(length), method="gust")
 
 
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+@pytest.mark.parametrize("length", [3, 50])
+def test_real_taps_do_not_get_the_states_of_equal_complex_ones(rng, length):
+    for dtype in complex, float:
+        assert_as_scipys(
+            "filtfilt", np.array([1, 2, 7], dtype), 1, rng.standard_normal(length), method="gust"
+        )
+
+
 @pytest.mark.parametrize("mode", ["interp", "mirror", "constant", "nearest", "wrap"])
 def test_savgol_filter(rng, mode):
     for taps, degree, deriv in (1, 0, 0), (2, 1, 1), (5, 2, 0), (8, 3, 2), (11, 2, 3), (31, 3, 1):

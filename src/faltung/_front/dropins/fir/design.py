@@ -26,7 +26,7 @@ def _remembered(design: Design) -> Design:
 
     @wraps(design)
     def recall(*arguments: Any) -> Any:
-        key = design, arguments
+        key = design, arguments, *map(_kind, arguments)
         if (found := _designs[key]) is None:
             found = design(*arguments)
             arrays = found if isinstance(found, tuple) else [found]
@@ -34,6 +34,11 @@ def _remembered(design: Design) -> Design:
         return found
 
     return cast(Design, recall)
+
+
+def _kind(constant: Any) -> type:
+    """Of a number, or of taps. A real number equals a complex one, whose design has another dtype."""
+    return type(constant[0] if isinstance(constant, tuple) and constant else constant)
 
 
 @_remembered
