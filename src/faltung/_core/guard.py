@@ -10,6 +10,10 @@ from typing import Any, NamedTuple
 SHARE_OF_A_SUM = {"float32": 1e-2, "float64": 1e-7}
 # and, in the L2 norm, this share of |weights| applied to |samples|.
 SHARE_OF_THE_MAGNITUDE = {"float32": 1.5e-6, "float64": 8e-15}
+# Under the fade exception, two groups of samples lie at least so many exponents apart.
+GAP_EXPONENTS = {"float32": 12, "float64": 24}
+# A histogram with such bins has two empty ones in every gap.
+EXPONENTS_PER_BIN = {real: gap // 3 for real, gap in GAP_EXPONENTS.items()}
 
 # On the CPU:
 
@@ -26,8 +30,6 @@ NORM_PER_GAIN = 1 / 16
 LEAST_WEIGHT_USED = 0.2
 # Samples above this share of a tile's largest are outliers, if they are few.
 OUTLIER_SHARE = 2.0**-8
-# A third of the exponents in a gap between groups of samples, under the fade exception.
-EXPONENTS_PER_BIN = {"float32": 4, "float64": 8}
 # Between the inverse of this and this, the squares of a tile's samples add up without overflow or underflow.
 LARGEST_SAMPLE = {"float32": 2.0**45, "float64": 2.0**450}
 # Multiplying a subnormal number takes some processors a hundred times as long. So the guard raises samples
@@ -115,6 +117,9 @@ def gpu_thresholds(precision: str, real: str, in_passes: bool) -> dict[str, floa
 
 
 def gpu_groups(real: str) -> dict[str, float]:
-    """Those that the survey needs. A gap between two groups always leaves two bins empty."""
-    bits = {"float32": 12, "float64": 24}[real]
-    return {"gap": 2.0**bits, "exponents_per_bin": bits // 3, "least_sample": _LEAST_SAMPLE[real]}
+    """Those that the survey needs."""
+    return {
+        "gap": 2.0 ** GAP_EXPONENTS[real],
+        "exponents_per_bin": EXPONENTS_PER_BIN[real],
+        "least_sample": _LEAST_SAMPLE[real],
+    }

@@ -23,7 +23,7 @@ from faltung._core.method import Addresses, Bid, Context, Program
 from faltung._core.problem import Problem, Values
 from faltung._cpu import direct, jit, parallel
 from faltung._cpu.builder import WORD, Code, Value, Variable
-from faltung._cpu.compensated import CompensatedSum
+from faltung._cpu.compensated import CompensatedSum, end_run
 from faltung._cpu.load_store import Memory, aligned, offsets
 from faltung._cpu.sums import TAPS_PER_RUN
 
@@ -178,8 +178,9 @@ class _Product:
         ).reshape(-1, self._kernels, self._taps)
         if missing := -self._kernels % self._panel_kernels:
             kernels = np.pad(kernels, ((0, 0), (0, missing), (0, 0)))
-        panels = aligned(kernels.size, self._dtype).reshape(-1, self._taps, self._panel_kernels)
-        panels[...] = kernels.reshape(-1, self._panel_kernels, self._taps).transpose(0, 2, 1)
+        by_tap = kernels.reshape(-1, self._panel_kernels, self._taps).transpose(0, 2, 1)
+        panels = aligned(by_tap.shape, self._dtype)
+        panels[...] = by_tap
         return panels
 
 
@@ -252,11 +253,8 @@ class _Sums:
                     sample = (start + offset).load(dtype)
                     for run, vector in zip(runs[window * _PANEL_VECTORS :], vectors, strict=False):
                         run.value = run.value.plus_product(sample, vector)
-            # What the addition rounds away stays behind and starts the next run, as in Kahan's sum.
             for run, total in zip(runs, totals, strict=True):
-                before = total.load(dtype, lanes, volatile=True)
-                total.store(after := before + run.value)
-                run.value -= after - before
+                end_run(run, total)
         for run, total in zip(runs, totals, strict=True):
             (total + self._bytes).store(run.value)
 

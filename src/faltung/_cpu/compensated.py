@@ -29,3 +29,13 @@ class CompensatedSum:
     @property
     def value(self) -> Value:
         return self.wide.to(self._dtype)
+
+
+def end_run(run: Variable, total: Value) -> None:
+    """Moves a run's sums into the totals at that address, which stay in memory to leave the registers free.
+
+    What the addition rounds away stays behind and starts the next run, as in Kahan's sum.
+    """
+    before = total.load(run.value.dtype, run.value.lanes, volatile=True)
+    total.store(after := before + run.value)
+    run.value -= after - before

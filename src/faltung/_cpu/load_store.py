@@ -35,10 +35,10 @@ class Memory(list[NDArray[Any]]):
         return address(array)
 
 
-def aligned(count: int, dtype: str) -> NDArray[Any]:
-    """A vector that straddles two cache lines takes two loads."""
-    memory = np.empty(count * ITEMSIZE[dtype] + CACHE_LINE, np.uint8)
-    return memory[-address(memory) % CACHE_LINE :][: count * ITEMSIZE[dtype]].view(dtype)
+def aligned(shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+    """New memory that starts on a cache line. A vector that straddles two takes twice as long."""
+    memory = np.empty(prod(shape) * ITEMSIZE[dtype] + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address(memory) % CACHE_LINE)
 
 
 def offsets(axes: Iterable[tuple[int, int]]) -> NDArray[np.int64]:

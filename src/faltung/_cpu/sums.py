@@ -25,6 +25,7 @@ from typing import NamedTuple, TypeAlias
 
 from faltung._core.dtypes import ITEMSIZE, is_integer
 from faltung._cpu.builder import CACHE_LINE, WORD, Code, Value, Variable
+from faltung._cpu.compensated import end_run
 from faltung._cpu.records import Column, Plane
 
 BLOCK_ROWS = 4
@@ -170,11 +171,8 @@ class _Sums:
         for run in code.range(plane.columns, end, run_bytes):
             yield from code.range(run, (run + run_bytes).min(end), _COLUMN_BYTES)
             with code.when(run + run_bytes < end):
-                # What the addition rounds away stays behind and starts the next run, as in Kahan's sum.
                 for each, total in totals:
-                    before = total.load(self._zero.dtype, self._zero.lanes, volatile=True)
-                    total.store(after := before + each.value)
-                    each.value -= after - before
+                    end_run(each, total)
         with code.when(has_runs):
             for each, total in totals:
                 each.value += total.load(self._zero.dtype, self._zero.lanes, volatile=True)

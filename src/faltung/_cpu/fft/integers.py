@@ -10,8 +10,9 @@ from faltung._core.guard import largest_exact_scale
 from faltung._cpu import jit
 from faltung._cpu.builder import WORD, Code
 from faltung._cpu.fft.layout import Layout
-from faltung._cpu.fft.reductions import Array, aligned
+from faltung._cpu.fft.reductions import Array
 from faltung._cpu.fft.spectra import Spectra
+from faltung._cpu.load_store import aligned
 from faltung._cpu.tile import Tile
 
 _WORD_BITS = 64

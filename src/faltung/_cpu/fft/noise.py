@@ -9,7 +9,7 @@ from faltung._core.guard import EXPONENTS_PER_BIN, Noise
 from faltung._cpu.builder import WORD, Value
 from faltung._cpu.elements import part_count, separated
 from faltung._cpu.expression import modulus
-from faltung._cpu.fft.part import Cell, Part, size, sliced, two_to
+from faltung._cpu.fft.part import Cell, Part, size, sliced, two_to_in_halves
 from faltung._cpu.fft.records import Spectrum
 from faltung._cpu.fft.reductions import across, peak_and_energy
 from faltung._cpu.fft.team import Slice
@@ -91,9 +91,8 @@ class Thresholds(Part):
         return [across(or_, occupied.value)]
 
     def units(self, precision: str) -> tuple[Value, Value]:
-        """Two factors that bring a transform's sums to the samples' units. One might be out of range."""
-        exponent = self.state.exponent.value
-        return two_to(exponent >> 1, precision), two_to(exponent - (exponent >> 1), precision)
+        """Two factors that bring a transform's sums to the samples' units."""
+        return two_to_in_halves(self.state.exponent.value, precision)
 
     def energy_needed(self, sums: Value) -> Value:
         least = self.state.least_rms.value

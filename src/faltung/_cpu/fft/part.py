@@ -117,6 +117,11 @@ def two_to(exponent: Value, real: str = "float64") -> Value:
     return (biased << _MANTISSA_BITS).view("float64").to(real)
 
 
+def two_to_in_halves(exponent: Value, real: str = "float64") -> tuple[Value, Value]:
+    """Two factors whose product is that power of two, which may itself be out of range."""
+    return two_to(exponent >> 1, real), two_to(exponent - (exponent >> 1), real)
+
+
 def product(a: Parts, b: Parts) -> Parts:
     return [a[0] * b[0]] if len(a) == 1 else [a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]]
 

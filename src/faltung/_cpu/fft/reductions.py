@@ -1,29 +1,19 @@
 """Compiled reductions over tiles: through NumPy they would cost several times as much as the transforms."""
 
 from collections.abc import Callable
-from math import prod
 from operator import add
 from typing import Any, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
-from faltung._arrays.numpy import address
 from faltung._core.dtypes import ITEMSIZE
-from faltung._cpu.builder import CACHE_LINE, Code, Value
+from faltung._cpu.builder import Code, Value
 from faltung._cpu.fft.team import Slice, Team
 
 Array: TypeAlias = NDArray[Any]
 
 # Several registers' worth at a time, so that additions do not wait for each other.
 LANES = 16
-
-
-def aligned(shape: tuple[int, ...], dtype: str) -> Array:
-    """New memory that starts on a cache line. A vector that straddles two takes twice as long."""
-    size = prod(shape) * ITEMSIZE[dtype]
-    memory = np.empty(size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -address(memory) % CACHE_LINE)
 
 
 class Energy:

@@ -5,7 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from faltung._cpu.fft.reductions import Array, aligned
+from faltung._cpu.fft.reductions import Array
+from faltung._cpu.load_store import aligned
 
 _MOST_KEPT_BYTES = 128 << 20
 _kept: list[Array] = []

@@ -11,13 +11,14 @@ from faltung._cpu import jit
 from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.elements import part_count, separated
 from faltung._cpu.fft.layout import Layout
-from faltung._cpu.fft.part import box, exponent_of, flushed, taps_of, two_to
+from faltung._cpu.fft.part import box, exponent_of, flushed, taps_of, two_to_in_halves
 from faltung._cpu.fft.records import RANK, DimSteps, Recipe, Spectrum
-from faltung._cpu.fft.reductions import Array, Energy, aligned, peak_and_energy
+from faltung._cpu.fft.reductions import Array, Energy, peak_and_energy
 from faltung._cpu.fft.requests import Requests
 from faltung._cpu.fft.team import MOST_SLICES, Slice, Team, give_help
 from faltung._cpu.fft.tiling import row_unit
 from faltung._cpu.fft.transform import correlate, transform
+from faltung._cpu.load_store import aligned
 
 
 class SpectrumMaker:
@@ -100,8 +101,7 @@ class _Kernel:
         """Puts the taps' conjugates in a tile of zeros, and gives their energy."""
         code, precision, (depth, down, row) = planes.code, self._precision, self._dims
         parts, size, lanes = part_count(self._dtype), ITEMSIZE[precision], row_unit(code.vector_bytes)
-        # One power of two might be out of range.
-        scales = [two_to(-each, precision) for each in (exponent >> 1, exponent - (exponent >> 1))]
+        scales = two_to_in_halves(-exponent, precision)
         gain, plane_bytes = self._recipe.gain.to(precision), self._recipe.values // 2 * size
         energy = Energy(code, precision, lanes)
         outers, inners, (begin, end) = box(self._dims, [(0, dim.taps) for dim in self._dims], share)

@@ -103,7 +103,7 @@ class Bands(list[Band]):
 
         results = places.shape[-1]
         shape = len(kernels), self.groups, 1 + self.window, results, self.variant.weight_lanes // results
-        table = aligned(prod(shape), self.variant.dtype).reshape(shape)
+        table = aligned(shape, self.variant.dtype)
         table[:, :, 0], table[:, :, 1:] = 0, weights[..., None]
         if self.problem.renormalize:  # the imaginary parts add up the weight that is present
             table[:, :, 0, :, 1::2] = self._weight_on_zeros(values).reshape(-1, self.groups, results, 1)

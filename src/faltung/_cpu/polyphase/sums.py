@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 from faltung._core.dtypes import ITEMSIZE, is_integer
 from faltung._cpu import parallel
 from faltung._cpu.builder import CACHE_LINE, WORD, Code, Value, Variable
-from faltung._cpu.compensated import CompensatedSum
+from faltung._cpu.compensated import CompensatedSum, end_run
 from faltung._cpu.driver import DONE, OUT_OF_MEMORY
 from faltung._cpu.records import UNBOUND
 from faltung._cpu.sums import TAPS_PER_RUN
@@ -157,11 +157,8 @@ class _Block:
             total.store(code.constant(0, self._dtype, self._lanes))
         for begin in code.range(0, window, TAPS_PER_RUN):
             add(begin, (begin + TAPS_PER_RUN).min(window))
-            # What the addition rounds away stays behind and starts the next run, as in Kahan's sum.
             for run, total in zip(runs, totals, strict=True):
-                before = total.load(self._dtype, self._lanes, volatile=True)
-                total.store(after := before + run.value)
-                run.value -= after - before
+                end_run(run, total)
         return [total.load(self._dtype, self._lanes) for total in totals]
 
     def repair(self, source: Value, target: Value, weights: Value) -> None:

@@ -18,9 +18,9 @@ from faltung._cpu.fft.partitioned.partitions import PartitionedKernel
 from faltung._cpu.fft.partitioned.records import SEGMENT, TICK, WIDTH, Convolver, Dim, Params
 from faltung._cpu.fft.partitioned.sums import emit_sums
 from faltung._cpu.fft.partitioned.terms import Types, terms
-from faltung._cpu.fft.reductions import Array, aligned
+from faltung._cpu.fft.reductions import Array
 from faltung._cpu.fft.transform import emit_inverse
-from faltung._cpu.load_store import Memory
+from faltung._cpu.load_store import Memory, aligned
 
 _feeder = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)
 

@@ -10,7 +10,7 @@ from math import inf
 
 from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.fft.butterflies import Complex
-from faltung._cpu.fft.part import exponent_of, flushed, two_to
+from faltung._cpu.fft.part import exponent_of, flushed, two_to, two_to_in_halves
 from faltung._cpu.fft.partitioned.records import (
     HEADER_BYTES,
     Convolver,
@@ -155,9 +155,6 @@ class _Job:
         with code.when(header.peak > 0):
             self._params.inverse.call(self._level.plan, self._params.joins, values)
             floor = (is_non_negative & (header.is_signed == 0)).select(code.constant(0, "float64"), -inf)
-            # One power of two might be out of range.
-            units = [
-                two_to(each) for each in (header.exponent >> 1, header.exponent - (header.exponent >> 1))
-            ]
+            units = two_to_in_halves(header.exponent)
             for at in code.range(values + self._half_bytes, values + 2 * self._half_bytes, LANES * WORD):
                 at.store(at.load("float64", LANES).max(floor) * units[0] * units[1])

@@ -10,13 +10,13 @@ from math import log2
 import numpy as np
 
 from faltung._arrays.numpy import address
-from faltung._core.guard import SHARE_OF_A_SUM, SHARE_OF_THE_MAGNITUDE, Noise, gpu_groups
+from faltung._core.guard import GAP_EXPONENTS, SHARE_OF_A_SUM, SHARE_OF_THE_MAGNITUDE, Noise
 from faltung._cpu.builder import CACHE_LINE
 from faltung._cpu.fft.partitioned.levels import FAINT
 from faltung._cpu.fft.partitioned.records import SEGMENT, TICK, Kernel, Level, Line, Partition, tile_bytes
-from faltung._cpu.fft.reductions import Array, aligned
+from faltung._cpu.fft.reductions import Array
 from faltung._cpu.fft.transform import Shape, Transform, transform
-from faltung._cpu.load_store import Memory
+from faltung._cpu.load_store import Memory, aligned
 
 _GROWTH = 4  # from one level's size to the next
 _FIRST = 2  # one partition's time goes to collecting a level's samples, and another to its job
@@ -134,4 +134,4 @@ def _risk_share(real: str, fade_exception: bool) -> float:
     if not fade_exception:
         return noise / SHARE_OF_A_SUM[real]
     # A sample this large is in the peak's group, or has a bound that allows the peak's noise anyway.
-    return min(2 / gpu_groups(real)["gap"], noise / SHARE_OF_THE_MAGNITUDE[real])
+    return min(2 / 2 ** GAP_EXPONENTS[real], noise / SHARE_OF_THE_MAGNITUDE[real])
