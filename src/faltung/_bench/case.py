@@ -179,16 +179,16 @@ class Case:
         return _Deferred(cut(first)[0], lambda: cut(harness.repeated(first, count * step)))
 
     def __str__(self) -> str:
-        words = [shape_text(self.shape), self.dtype, self.view, "*", shape_text(self.weights.shape)]
-        words = ["masked"] * self.masked + [word for word in words if word not in (Case.dtype, Case.view)]
-        words += ["separable"] * isinstance(self.weights, faltung.Separable)
-        words += ["changing"] * self.changing
+        parts = [shape_text(self.shape), self.dtype, self.view, "*", shape_text(self.weights.shape)]
+        parts = ["masked"] * self.masked + [part for part in parts if part not in (Case.dtype, Case.view)]
+        parts += ["separable"] * isinstance(self.weights, faltung.Separable)
+        parts += ["changing"] * self.changing
         for name, value in self.keywords.items():
             if name == "axes":
-                words.append(f"axes={','.join(map(str, value))}")
+                parts.append(f"axes={','.join(map(str, value))}")
             elif name != "dtype":
-                words.append(value if name in ("mode", "boundary") else f"{name}={value}")
-        return " ".join(words)
+                parts.append(value if name in ("mode", "boundary") else f"{name}={value}")
+        return " ".join(parts)
 
 
 class _Deferred(Sequence[Any]):

@@ -13,7 +13,7 @@ from matplotlib.ticker import NullLocator
 
 from faltung._bench.result import BEST_PEER, COPY, Cell, Result
 from faltung._bench.run import Run
-from faltung._bench.style import FAINT, INK, OURS
+from faltung._bench.style import GREY, INK, OURS
 from faltung._bench.sweep import by_series
 from faltung._bench.table import library_cell
 
@@ -37,7 +37,7 @@ def draw(run: Run, path: Path) -> None:
         entries |= {line.get_label(): line for line in axes.lines}
     figure.text(0.012, 0.945, "Time of one convolution, by kernel size", size=15, weight="bold", color=INK)
     note = f"{run.hardware}. float32; lower is better. An arrow marks the widest lead over the fastest peer."
-    figure.text(0.012, 0.9, note, size=10, color=FAINT)
+    figure.text(0.012, 0.9, note, size=10, color=GREY)
     labels = sorted(entries, key=lambda label: (not label.startswith("Faltung"), label == "a copy"))
     figure.legend(
         [entries[label] for label in labels],
@@ -94,7 +94,7 @@ def _label_axes(axes: Any, rank: int, points: Mapping[int, Result]) -> None:
     shape = f"{int(base) ** int(power):,} samples" if power else shape
     axes.set_title(f"{rank}-D, {shape}", loc="left", size=11, color=INK)
     axes.set(xscale="log", yscale="log")
-    axes.set_xlabel("taps" if rank == 1 else "taps along each axis", color=FAINT)
+    axes.set_xlabel("taps" if rank == 1 else "taps along each axis", color=GREY)
     ticks = list(points)[:: -(-len(points) // _MOST_TICKS)]
     axes.set_xticks(ticks, map(str, ticks))
     low, high = axes.get_ylim()
@@ -105,5 +105,5 @@ def _label_axes(axes: Any, rank: int, points: Mapping[int, Result]) -> None:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_minor_locator(NullLocator())
     axes.grid(color="#e9ecef", linewidth=0.8)
-    axes.tick_params(length=0, labelsize=9, labelcolor=FAINT)
+    axes.tick_params(length=0, labelsize=9, labelcolor=GREY)
     axes.spines[:].set_visible(False)

@@ -2,7 +2,7 @@
 
 from faltung._bench.result import Cell
 
-INK, FAINT, OURS = "#1f2933", "#7b8794", "#d6336c"
+INK, GREY, OURS = "#1f2933", "#7b8794", "#d6336c"
 _UNITS = {"seconds": (("s", 1), ("ms", 1e-3), ("us", 1e-6)), "bytes": (("GB", 1e9), ("MB", 1e6))}
 
 

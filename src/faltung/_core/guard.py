@@ -1,6 +1,7 @@
 """The thresholds of the FFT's guard on every device: how large the rounding noise is, and how much may pass.
 
 Noise follows a tile's *scale*: the larger of rms(samples) * norm(weights) and the rms of the circular sums.
+Samples are *loud* or *quiet* beside the others in their tile, and weights *faint* beside a kernel's peak.
 """
 
 from collections.abc import Callable
@@ -34,7 +35,7 @@ OUTLIER_SHARE = 2.0**-8
 LARGEST_SAMPLE = {"float32": 2.0**45, "float64": 2.0**450}
 # Multiplying a subnormal number takes some processors a hundred times as long. So the guard raises samples
 # that peak below this halfway to 1, and a transform takes those below this share of its peak as zero.
-FAINT = {"float32": 2.0**-80, "float64": 2.0**-600}
+NEAR_UNDERFLOW = {"float32": 2.0**-80, "float64": 2.0**-600}
 
 
 class Noise(NamedTuple):

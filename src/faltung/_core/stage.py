@@ -150,7 +150,7 @@ class Stage(NamedTuple):
 
 
 def word(number: Any) -> int:
-    """The bits of one of NumPy's scalars."""
+    """The bits of one of NumPy's scalars, as the unsigned integer that programs take."""
     return int(number.view(f"u{number.itemsize}"))
 
 

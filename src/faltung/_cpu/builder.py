@@ -222,8 +222,8 @@ class Value:
 
     def call(self, *arguments: Operand) -> "Value":
         """Calls the routine at this address."""
-        words = ", ".join(map(str, self.code.matched(*arguments)))
-        return self._like(f"call i64 {self.code.function.compute(f'inttoptr {self} to ptr')}({words})")
+        listed = ", ".join(map(str, self.code.matched(*arguments)))
+        return self._like(f"call i64 {self.code.function.compute(f'inttoptr {self} to ptr')}({listed})")
 
     def _like(self, instruction: str) -> "Value":
         return self.code.value(instruction, self.dtype, self.lanes)
@@ -296,7 +296,7 @@ class Code:
         return self.c_call(name, *arguments)
 
     def value(self, instruction: str, dtype: str, lanes: int = 0) -> Value:
-        """The result of an instruction in LLVM's own words."""
+        """The result of an instruction written in LLVM's IR."""
         return Value(self, self.function.compute(instruction), dtype, lanes)
 
     def address_of(self, subroutine: str) -> Value:
@@ -352,7 +352,7 @@ class Code:
         return f'call {result_type} @"{name}"({", ".join(map(str, arguments))})'
 
     def c_call(self, name: str, *arguments: Value) -> Value:
-        """Calls a function of the C library that takes and gives words."""
+        """Calls a function of the C library that takes and gives 64-bit integers."""
         return self.value(self.call_of(name, "i64", *arguments), "int64")
 
     def pause(self, architecture: str) -> None:

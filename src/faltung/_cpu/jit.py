@@ -86,15 +86,15 @@ def routine(emit: Emitter, *choices: Hashable) -> int:
     return _addresses[emit, choices]
 
 
-def call(entry: int, *words: int) -> int:
+def call(entry: int, *arguments: int) -> int:
     """Runs the routine at this address, without the GIL."""
     check_cancelled()
-    return _callable(entry, len(words))(*words)
+    return _callable(entry, len(arguments))(*arguments)
 
 
 @cache
-def _callable(entry: int, arguments: int) -> Callable[..., int]:
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arguments)(entry)
+def _callable(entry: int, count: int) -> Callable[..., int]:
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * count)(entry)
 
 
 def optimized(processor: Processor, name: str, emit: Emitter, *choices: Hashable) -> Any:

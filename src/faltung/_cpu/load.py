@@ -213,7 +213,7 @@ class _Loader:
             for index, (name, dtype, _) in enumerate(load.inputs, 1):
                 if name in load.prologue.inputs:
                     inputs[name] = broadcast(
-                        self._code, (self._params.words + index * WORD).load(), dtype, samples
+                        self._code, (self._params.addresses + index * WORD).load(), dtype, samples
                     )
             if uses(load.prologue, "mask"):
                 inputs["mask"] = [read(list(map(self._mask_of, addresses)), "bool") != 0]

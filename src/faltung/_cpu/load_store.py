@@ -128,10 +128,11 @@ def for_call(params: int, problem: Problem, arrays: Addresses, memory: Memory) -
             memory.hold([arrays[name]], "uint64") if kind == "number" else arrays[name]
             for name, _, kind in problem.inputs
         ]
-        copy = copy._replace(words=memory.hold([arrays["out"], *inputs]))
+        copy = copy._replace(addresses=memory.hold([arrays["out"], *inputs]))
     if problem.merge:
         copy = copy._replace(
-            finish_row=jit.routine(emit_merge_row, problem.merge, problem.inputs), finish_argument=copy.words
+            finish_row=jit.routine(emit_merge_row, problem.merge, problem.inputs),
+            finish_argument=copy.addresses,
         )
     return memory.hold(copy)
 

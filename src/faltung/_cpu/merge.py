@@ -9,14 +9,14 @@ from faltung._cpu.tile import ROWS_AHEAD
 
 
 def emit_merge_row(code: Code, merge: Expression, inputs: tuple[Input, ...]) -> None:
-    """`words` has out's address, and then an address for each input: for a number, that of its bits."""
-    first, count, step, words, row_step = code.arguments(5)
+    """`addresses` has out's address, and then an address for each input: for a number, that of its bits."""
+    first, count, step, addresses, row_step = code.arguments(5)
     size, rows, numbers = ITEMSIZE[merge.dtype], {"result": Row(first, step)}, {}
     for index, (name, dtype, kind) in enumerate(inputs, 1):
-        address = (words + index * WORD).load()
+        address = (addresses + index * WORD).load()
         if kind == "array":
             offset, own_step, ahead = (
-                each // size * ITEMSIZE[dtype] for each in (first - words.load(), step, row_step)
+                each // size * ITEMSIZE[dtype] for each in (first - addresses.load(), step, row_step)
             )
             rows[name] = Row(address + offset, own_step, ahead * ROWS_AHEAD)
         else:

@@ -29,7 +29,7 @@ _WAKING_FACTOR = 2
 # The caller listens for Ctrl-C this often. Tiles that need repair throughout take some thirty times as long.
 _SECONDS_PER_POLL = 0.01
 
-_Words = ctypes.c_int64 * len(Job._fields)
+_JobRecord = ctypes.c_int64 * len(Job._fields)
 
 
 def tasks(worker: Value, count: Value) -> Iterator[Value]:
@@ -85,7 +85,7 @@ class Parallel:
             workers = min(workers, self._worth_waking)
         _helpers.start(workers - 1)
         settings = workers, self.tasks_per_poll, next_task, poll, id(check_cancelled), _FIRST_MAILBOX
-        status = lead(_Words(self._routine, params, x, out, *settings))
+        status = lead(_JobRecord(self._routine, params, x, out, *settings))
         _last_end = perf_counter()
         return status
 

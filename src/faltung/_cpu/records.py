@@ -43,7 +43,7 @@ class Params(NamedTuple, Generic[T]):
     operands: T = UNBOUND  # -> the address of each of the epilogue's
     # Given with the arrays:
     mask_origin: T = UNBOUND  # a sample's mask lies this far beyond its address over its size
-    words: T = UNBOUND  # -> the address of out, and of each of a fused problem's inputs
+    addresses: T = UNBOUND  # -> the address of out, and of each of a fused problem's inputs
     finish_row: T = UNBOUND  # -> a routine that masks or merges results once they are in out; or null
     finish_argument: T = UNBOUND
 

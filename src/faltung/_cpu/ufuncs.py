@@ -57,8 +57,8 @@ def call(name: str, *arguments: Value) -> Value:
     buffers = [code.stack(lanes * ITEMSIZE[dtype] + 2 * code.vector_bytes) for _ in range(len(arguments) + 1)]
     for buffer, argument in zip(buffers, arguments, strict=False):
         buffer.store(argument)
-    words = code.stack((2 * len(buffers) + 1) * WORD)
-    words.put_record([*buffers, lanes, *[ITEMSIZE[dtype]] * len(buffers)])
-    entry, count = code.symbol(_SYMBOL) + _PLACES[name, dtype] * 2 * WORD, words + len(buffers) * WORD
-    entry.load().call(words, count, count + WORD, (entry + WORD).load())
+    record = code.stack((2 * len(buffers) + 1) * WORD)
+    record.put_record([*buffers, lanes, *[ITEMSIZE[dtype]] * len(buffers)])
+    entry, count = code.symbol(_SYMBOL) + _PLACES[name, dtype] * 2 * WORD, record + len(buffers) * WORD
+    entry.load().call(record, count, count + WORD, (entry + WORD).load())
     return buffers[-1].load(dtype, lanes)

@@ -160,8 +160,8 @@ class _Boxes:
         staged = prod(n * axis.stride for axis, n in zip(self.axes, self._positions, strict=True))
         products = prod(self.kernels) * self._length * self._offsets.size
         boxes = prod(-(-axis.outputs // n) for axis, n in zip(self.axes, self._sums, strict=True))
-        words = ITEMSIZE[self._lane_type] // 4 * (4 if self._is_complex else 1)
-        return (_CALL + max(boxes, 2) * words * (staged * _SAMPLE_STAGED + products * _PRODUCT)) * 1e-9
+        slowdown = ITEMSIZE[self._lane_type] // 4 * (4 if self._is_complex else 1)
+        return (_CALL + max(boxes, 2) * slowdown * (staged * _SAMPLE_STAGED + products * _PRODUCT)) * 1e-9
 
     def corners(self) -> Iterator[tuple[int, ...]]:
         return product(*(range(0, axis.outputs, n) for axis, n in zip(self.axes, self._sums, strict=True)))

@@ -18,7 +18,7 @@ from faltung._fuse.splitter import Schedule
 from faltung._fuse.stages import FilterPass, StagePass
 from faltung._routes.dispatch import dispatch
 
-# Of the arrays and the words by name, the call's filters, and the context.
+# Of the arrays by name, their addresses and the numbers' bits by name, the call's filters, and the context.
 _Run: TypeAlias = Callable[[Mapping[str, Any], Mapping[str, int], Sequence[Filter], Context], object]
 
 
@@ -67,22 +67,22 @@ class Launch:
         self, arrays: dict[str, Any], numbers: Mapping[str, int], filters: Sequence[Filter], context: Context
     ) -> list[Any]:
         """`arrays` may have targets too."""
-        words = {**self._numbers, **numbers}
+        arguments = {**self._numbers, **numbers}
         for name, array in arrays.items():
-            self._enter(words, name, array)
+            self._enter(arguments, name, array)
         for new, run, dead in self._passes:
             for name, allocate in new:
                 if name not in arrays:
-                    self._enter(words, name, arrays.setdefault(name, allocate()))
-            run(arrays, words, filters, context)
+                    self._enter(arguments, name, arrays.setdefault(name, allocate()))
+            run(arrays, arguments, filters, context)
             for name in dead:
                 del arrays[name]
         return [arrays[name] for name in self._targets]
 
-    def _enter(self, words: dict[str, int], name: str, array: Any) -> None:
-        words[name] = address = self._adapter.address(array)
+    def _enter(self, arguments: dict[str, int], name: str, array: Any) -> None:
+        arguments[name] = address = self._adapter.address(array)
         for leaf, offset in self._leaves[name]:
-            words[leaf] = address + offset
+            arguments[leaf] = address + offset
 
     def _allocator(self, name: str) -> Callable[[], Any]:
         shape, _, dtype, _ = self._schedule.buffers[name]
@@ -90,19 +90,19 @@ class Launch:
 
     def _stage(self, own: StagePass) -> _Run:
         program = own.bid.bind(self._values)
-        return lambda arrays, words, filters, context: program(words, context)
+        return lambda arrays, arguments, filters, context: program(arguments, context)
 
     def _filter(self, own: FilterPass, filter: Filter) -> _Run:
         node, x, out, choice = own
         if choice is None:
-            return lambda arrays, words, filters, context: dispatch(
+            return lambda arrays, arguments, filters, context: dispatch(
                 filters[node.number], arrays[x], arrays[out]
             )
         layout = Layout(*self._schedule.buffers[x][:2], node.source_dtype, self._device)
         program = choice.winner.bind(Classified(Classifier(filter, layout), filter).values(choice.problem))
         names = {"x": x, "out": out, **{each.name: each.name for each in choice.problem.inputs}}
-        return lambda arrays, words, filters, context: program(
-            {key: words[name] for key, name in names.items()}, context
+        return lambda arrays, arguments, filters, context: program(
+            {key: arguments[name] for key, name in names.items()}, context
         )
 
     def __str__(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from faltung._bench.style import FAINT, INK, OURS, figure
+from faltung._bench.style import GREY, INK, OURS, figure
 from faltung.ladder._report import Json
 from faltung.ladder._stages import STAGES, Library
 
@@ -32,7 +32,7 @@ def _panel(axes: Any, ladder: Json) -> None:
     colours = [OURS if isinstance(STAGES[name], Library) else _TEXTBOOK for name in names]
     labels = list(map(_label, stages))
     axes.bar_label(axes.barh(names, seconds, 0.72, color=colours), labels, padding=5, size=9, color=INK)
-    axes.set_title(ladder["problem"], loc="left", size=10, color=FAINT)
+    axes.set_title(ladder["problem"], loc="left", size=10, color=GREY)
     axes.set(xlim=(0, 1.22 * max(seconds)), ylim=(len(stages) - 0.4, -0.6), xticks=[])
     axes.tick_params(length=0, labelsize=9, labelcolor=INK)
     axes.spines[:].set_visible(False)

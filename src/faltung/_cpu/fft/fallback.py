@@ -48,7 +48,7 @@ fallback_of = lru_cache(maxsize=64)(DirectFallback)
 
 
 def emit_direct_tile(code: Code, variant: Variant) -> None:
-    """Takes a `DirectSums`, a team's callback and the words of a `Staging`. Gives 0 if there is no memory."""
+    """Takes a `DirectSums`, a team's callback and a `Staging`'s arguments. Gives 0 without memory."""
     address, callback, call, scratch, *where = code.arguments(8)
     direct, params = address.record(DirectSums), call.record(Call).params.record(FftParams)
     staging, team = Staging(variant, call, scratch, *where), Team(callback, params.slices)

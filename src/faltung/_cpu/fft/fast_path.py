@@ -43,24 +43,24 @@ def emit_fast_path(code: Code, variant: Variant) -> None:
     for task in parallel.tasks(worker, (call.length - 1) // call.tiles_per_task + 1):
         first = task * call.tiles_per_task
         for index in code.range(first, (first + call.tiles_per_task).min(call.length)):
-            words = extents, x, out, (call.numbers + index * WORD).load()
+            arguments = extents, x, out, (call.numbers + index * WORD).load()
             with code.when(scratch.value == 0):
                 part = _FastPart(variant, place)
                 scratch.value = part.allocate(part.params.scratch_bytes)
-                Staging(variant, address, scratch.value, *words).forget()
+                Staging(variant, address, scratch.value, *arguments).forget()
             with code.when(state.is_stopped.value == 0):
-                is_done = _FastPath(variant, place, address, scratch.value, *words).run()
-                (call.numbers + index * WORD).store(is_done.select(-1, words[-1]))
+                is_done = _FastPath(variant, place, address, scratch.value, *arguments).run()
+                (call.numbers + index * WORD).store(is_done.select(-1, arguments[-1]))
     for block in state.first_block, state.second_block:
         code.c_call("free", block.value)
     code.finish((state.is_stopped.value == 0).select(DONE, STOPPED))
 
 
 class _FastPath:
-    def __init__(self, variant: Variant, place: Value, *words: Value) -> None:
-        self._code, self._variant, self._place, self._words = place.code, variant, place, words
-        call, self._scratch, self._extents, x, out, self._number = words
-        self._call, self._staging = call.record(Call), Staging(variant, *words)
+    def __init__(self, variant: Variant, place: Value, *arguments: Value) -> None:
+        self._code, self._variant, self._place, self._arguments = place.code, variant, place, arguments
+        call, self._scratch, self._extents, x, out, self._number = arguments
+        self._call, self._staging = call.record(Call), Staging(variant, *arguments)
         self._params = self._call.params.record(FftParams)
         self._target = Tile(
             self._call.storer, self._scratch + self._params.storer_tables, x, out, self._number
@@ -112,7 +112,7 @@ class _FastPath:
                 entry.value = part.ask("direct sums", slot)
             with code.when(entry.value > 0):
                 routine = entry.value.record(DirectSums).routine
-                is_done.value = routine.call(entry.value, part.team.callback, *self._words) != 0
+                is_done.value = routine.call(entry.value, part.team.callback, *self._arguments) != 0
                 ledger.fill(0, variant.parts * 2 * WORD)
         return is_done.value
 

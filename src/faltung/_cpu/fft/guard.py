@@ -14,7 +14,7 @@ from math import inf, nan
 import numpy as np
 
 from faltung._core.dtypes import ITEMSIZE
-from faltung._core.guard import FAINT, OUTLIER_SHARE
+from faltung._core.guard import NEAR_UNDERFLOW, OUTLIER_SHARE
 from faltung._cpu.builder import Code, Value
 from faltung._cpu.fft.part import subroutine
 from faltung._cpu.fft.records import Spectrum, Variant, Witnesses
@@ -52,7 +52,7 @@ class _Guard(Judge, Check):
             with code.when(~is_estimated.value):
                 with code.when(state.peak.value == 0):
                     left.value = self.settle(pending, 0.0, 0.0)
-                with code.when((state.peak.value < self._faint) & (left.value != 0)):
+                with code.when((state.peak.value < self._least_peak) & (left.value != 0)):
                     self._raise()
                 goes_on.value = left.value.min(self.memory.direct_price) > price + spent.value // 2
             with code.when(goes_on.value):
@@ -73,9 +73,9 @@ class _Guard(Judge, Check):
         self.measure()
 
     @property
-    def _faint(self) -> Value:
+    def _least_peak(self) -> Value:
         """Samples that peak below this are to be raised."""
-        return (self.state.worth.value == 1).to("float64") * FAINT[self.variant.real]
+        return (self.state.worth.value == 1).to("float64") * NEAR_UNDERFLOW[self.variant.real]
 
     def _raise(self) -> None:
         code, state, real = self.code, self.state, self.variant.real
@@ -83,8 +83,8 @@ class _Guard(Judge, Check):
             self.variant.planes * self.params.sample_count, (code.lanes(real), 1)
         ):
             at = self.place.samples + start * ITEMSIZE[real]
-            at.store(at.load(real, lanes) * FAINT[real] ** -0.5)
-        state.worth.value = FAINT[real] ** 0.5
+            at.store(at.load(real, lanes) * NEAR_UNDERFLOW[real] ** -0.5)
+        state.worth.value = NEAR_UNDERFLOW[real] ** 0.5
         self._measure()
         self.find_levels()
 
@@ -103,7 +103,7 @@ class _Guard(Judge, Check):
         listed = code.variable(0)
         with self.loop(lambda: goes_on.value):
             cut = self._no_less_than_any(state.peak.value * OUTLIER_SHARE)
-            listed.value += self.mark("loud", cut).max(most // _STEPS_PER_ROUND // 2 + 1)
+            listed.value += self.mark("at_least", cut).max(most // _STEPS_PER_ROUND // 2 + 1)
             goes_on.value = (2 * listed.value <= most) & (state.peak.value != 0)  # a transform follows
             with code.when(goes_on.value):
                 self.list_marks()
@@ -112,7 +112,7 @@ class _Guard(Judge, Check):
     def _sum_edges(self) -> None:
         """Under a large kernel, holes spare only windows that lie mostly over padding. Those are cheap."""
         code, pending = self.code, self.memory.pending
-        rounds = self.memory.round_price + self.memory.wide_round_price  # they are faint, and would take both
+        rounds = self.memory.round_price + self.memory.wide_round_price  # they are small, so they take both
         budget = code.variable(rounds.min(self.memory.direct_price) * VALUES_PER_RUN)
         for is_summing in (False, True):
             for word, first in self.words(pending):
@@ -127,7 +127,7 @@ class _Guard(Judge, Check):
             self.clear(pending)
 
     def _no_less_than_any(self, level: Value) -> Value:
-        """A level at which zeros are not loud."""
+        """A level that no zero reaches."""
         return level.max(float(np.finfo(self.variant.real).smallest_subnormal))
 
     def _take_out_non_finite(self) -> Value:
@@ -191,7 +191,7 @@ class _Guard(Judge, Check):
             lowest = self._no_less_than_any(lowest.min(peak / 4))
             with step(small):
                 self.find_levels()
-                self.mark("loud", lowest)
+                self.mark("at_least", lowest)
                 self.near_marks()
                 self.judge_by_segments(self.memory.hits)
             halfway = lowest.intrinsic("sqrt") * peak.intrinsic("sqrt")
@@ -232,7 +232,7 @@ class _Guard(Judge, Check):
             with code.when(is_done.value):
                 for lists in code.branches(listing < summing):
                     if lists:
-                        self.mark("loud", cut.value)
+                        self.mark("at_least", cut.value)
                         self.list_marks()
                     else:
                         self.sum_windows(self.memory.hits)
@@ -250,18 +250,18 @@ class _Guard(Judge, Check):
             lower = self._no_less_than_any(deepest.value * (lowest / self.state.peak.value))
             _, price = self._peeling_prices(lower)
             goes_on.value = (price != 0) & (price <= 2 * self.memory.round_price)  # with its steps
-            goes_on.value &= deepest.value >= self._faint
+            goes_on.value &= deepest.value >= self._least_peak
             with code.when(goes_on.value):
                 self.sum_windows(self.memory.hits)
                 deepest.value = lower
         return deepest.value
 
     def _peeling_prices(self, cut: Value) -> tuple[Value, Value]:
-        listing = self.mark("loud", cut) * self.params.run_count
+        listing = self.mark("at_least", cut) * self.params.run_count
         self.near_marks()
         self.spend(self.memory.round_price // _STEPS_PER_ROUND)
         return listing, self.price(self.memory.hits)
 
     def _drop_loud(self, cut: Value) -> None:
-        self.drop("loud", cut)
+        self.drop("at_least", cut)
         self._measure()

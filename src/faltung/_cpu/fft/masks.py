@@ -35,7 +35,7 @@ _TESTS: dict[str, Callable[[Parts, Value], Value]] = {
     "infinite": lambda value, _: reduce(or_, (abs(each) == inf for each in value)),
     "equal": lambda value, level: value[0] == level,
     "below": lambda value, level: value[0] < level,
-    "loud": lambda value, level: size(value) >= level,
+    "at_least": lambda value, level: size(value) >= level,
     "nonzero": lambda value, _: size(value) != 0,
 }
 
@@ -181,9 +181,9 @@ class Masks(Thresholds):
                 (self.place.samples + (count * plane + start) * ITEMSIZE[real]).store(passes.select(0, each))
 
     def _candidates(self, share: Slice, test: str, level: Value) -> Iterator[Value]:
-        """Blocks of samples, but for those in segments that are known not to be loud."""
+        """Blocks of samples, but for those in segments that are known to be below the level."""
         code, count, shift = self.code, self.params.sample_count, self.state.level_shift.value
-        skips = (shift != 0) & (test == "loud")
+        skips = (shift != 0) & (test == "at_least")
         length = skips.select(code.constant(1) << shift, BLOCK)
         begin, end = share.of(0, count, length)
         length = skips.select(length, count)

@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 import numpy as np
 
 from faltung._core.dtypes import ITEMSIZE
-from faltung._core.guard import FAINT
+from faltung._core.guard import NEAR_UNDERFLOW
 from faltung._cpu import parallel
 from faltung._cpu.builder import WORD, Operand, Value
 from faltung._cpu.expression import Parts
@@ -93,7 +93,7 @@ class State(NamedTuple):
     exponent: Cell  # of the last transform's sums
     peak: Cell  # of its samples; this and the rest are float64
     gain: Cell
-    worth: Cell  # what a sample of 1 stands for: less, once faint samples have been raised
+    worth: Cell  # what a sample of 1 stands for: less, once samples near underflow have been raised
     foot: Cell  # under the fade exception: no sample of their loudest group is smaller
     below: Cell  # and none of another is larger
     least: Cell  # a sum stands if its magnitude reaches this
@@ -206,12 +206,12 @@ class Part:
         copy.fields(Place).worker.store(self.place.worker | share.worker)  # one of them is null
         return type(self)(self.variant, copy)
 
-    def ask(self, request: str, word: Operand = 0) -> Value:
+    def ask(self, request: str, argument: Operand = 0) -> Value:
         """Python's answer, or null once it has said to stop."""
         self.listen()
         answer = self.code.variable(0)
         with self.code.when(self.state.is_stopped.value == 0):
-            answer.value = requests.ask(self.place.callback, request, word)
+            answer.value = requests.ask(self.place.callback, request, argument)
             self.state.is_stopped.value = (answer.value == 0).to("int64")
         return answer.value
 
@@ -303,7 +303,7 @@ class Part:
     @sliced
     def _fill_with_samples(self, share: Slice, work: Value, precision: str) -> None:
         gain = self.state.gain.value
-        floor, gain = (FAINT[precision] / gain).to(precision), gain.to(precision)
+        floor, gain = (NEAR_UNDERFLOW[precision] / gain).to(precision), gain.to(precision)
 
         def read(index: Value, lanes: int) -> Parts:
             return [flushed(each.to(precision), floor) * gain for each in self.samples(index, lanes)]

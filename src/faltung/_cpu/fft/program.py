@@ -144,14 +144,14 @@ class _Run:
         )
         blocks: list[Array] = []
 
-        def answer(request: str, words: list[int]) -> int:
+        def answer(request: str, arguments: list[int]) -> int:
             if request == "help":
-                return give_help(words, seconds, self.workers)
+                return give_help(arguments, seconds, self.workers)
             if request == "memory":
-                blocks.append(scratch.take(words[0]))
+                blocks.append(scratch.take(arguments[0]))
                 return address(blocks[-1])
             if request == "direct sums":
-                return kernels.direct_sums(words[0])
+                return kernels.direct_sums(arguments[0])
             return (
                 1 if request == "leave to go on" else kernels.table(request, self.workers if is_team else 1)
             )
@@ -160,12 +160,12 @@ class _Run:
             tiles = address(marks), len(marks), per_task, is_strict, is_final
             shared = address(self.report), address(self.ledger), requests.of_caller, requests.of_helpers
             call = memory.hold(Call(kernels.params, *stage.movers(self._arrays, memory), *tiles, *shared))
-            words = call, self._arrays["x"], self._arrays["out"]
+            arguments = call, self._arrays["x"], self._arrays["out"]
             if is_team:
-                status = jit.call(stage.routine, *words, 0)
+                status = jit.call(stage.routine, *arguments, 0)
             else:
                 job = Parallel(stage.routine, -(-len(marks) // per_task), seconds * len(marks))
-                status = job(*words, min(self.workers, affordable))
+                status = job(*arguments, min(self.workers, affordable))
         scratch.give_back(blocks)
         left: Array = marks[marks >= 0]
         if status == STOPPED or (len(left) and is_final and not layout.variant.exact_integer):

@@ -10,18 +10,18 @@ from faltung._cpu.builder import WORD, Operand, Value
 from faltung._cpu.fft.records import REQUESTS
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
-_MOST_WORDS = 3
-_Request = ctypes.c_int64 * (1 + _MOST_WORDS)
+_MOST_ARGUMENTS = 3
+_Request = ctypes.c_int64 * (1 + _MOST_ARGUMENTS)
 
-# Takes one of REQUESTS and its words. It must not give 0.
+# Takes one of REQUESTS and its arguments. It must not give 0.
 Answer = Callable[[str, list[int]], int]
 
 
-def ask(callback: Value, request: str, *words: Operand) -> Value:
+def ask(callback: Value, request: str, *arguments: Operand) -> Value:
     """Python's answer; or 0, after which the routine must return soon."""
-    record = callback.code.stack((1 + _MOST_WORDS) * WORD)
-    for index, word in enumerate((REQUESTS.index(request), *words)):
-        (record + index * WORD).store(word)
+    record = callback.code.stack((1 + _MOST_ARGUMENTS) * WORD)
+    for index, value in enumerate((REQUESTS.index(request), *arguments)):
+        (record + index * WORD).store(value)
     return callback.call(record)
 
 
@@ -52,9 +52,9 @@ def _replying(answer: Answer, errors: list[BaseException]) -> Callable[[int], in
             if errors:
                 return 0
             check_cancelled()
-            request, *words = _Request.from_address(address)
+            request, *arguments = _Request.from_address(address)
             with lock:
-                return answer(REQUESTS[request], words)
+                return answer(REQUESTS[request], arguments)
         except BaseException as error:
             errors.append(error)
             return 0

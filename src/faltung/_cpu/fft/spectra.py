@@ -6,7 +6,7 @@ import numpy as np
 
 from faltung._arrays.numpy import address
 from faltung._core.dtypes import ITEMSIZE, is_complex, name_of, real_of
-from faltung._core.guard import FAINT, NORM_PER_GAIN
+from faltung._core.guard import NEAR_UNDERFLOW, NORM_PER_GAIN
 from faltung._cpu import jit
 from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.elements import part_count, separated
@@ -38,7 +38,7 @@ class SpectrumMaker:
         if workers == 1 or self.shape.slices == len(weights) == 1:
             jit.call(self._routine, self.recipe, 0, *stack)
             return
-        with Requests(lambda _, words: give_help(words, seconds, workers)) as requests:
+        with Requests(lambda _, arguments: give_help(arguments, seconds, workers)) as requests:
             jit.call(self._routine, self.recipe, requests.of_caller, *stack)
 
 
@@ -94,8 +94,8 @@ class _Kernel:
         energy = team.share("place", place, self._address, weights, planes, exponent).total("float64")
         correlate(recipe.plan, callback, planes, 0)
         gain = peak_and_energy(team, planes, recipe.values, precision)[0] * recipe.gain.to("float64")
-        heard = energy.max(gain * gain * NORM_PER_GAIN**2)
-        record.put_record(Spectrum(recipe.plan, planes, heard.view("int64"), exponent))
+        bounded = energy.max(gain * gain * NORM_PER_GAIN**2)
+        record.put_record(Spectrum(recipe.plan, planes, bounded.view("int64"), exponent))
 
     def _place(self, share: Slice, weights: Value, planes: Value, exponent: Value) -> Value:
         """Puts the taps' conjugates in a tile of zeros, and gives their energy."""
@@ -117,7 +117,7 @@ class _Kernel:
                     )
                     target = planes + (point + (begin + start) * row.dilation) * size
                     for plane, each in enumerate(separated(stored.to(precision), parts)):
-                        scaled = flushed(each * scales[0] * scales[1], FAINT[precision])
+                        scaled = flushed(each * scales[0] * scales[1], NEAR_UNDERFLOW[precision])
                         energy.add(scaled * scaled)
                         (target + plane * plane_bytes).store((-scaled if plane else scaled) / gain)
         return energy.total

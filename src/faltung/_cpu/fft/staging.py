@@ -22,9 +22,9 @@ EXTENTS_BYTES = RANK * len(Extent._fields) * WORD
 class Staging:
     """`extents` is the address of the last tile's, until `load` makes them this one's."""
 
-    def __init__(self, variant: Variant, *words: Value) -> None:
-        self._variant, self._words, self._code = variant, words, words[0].code
-        call, self._scratch, self._extents, *self._where = words  # x, out, and the tile's number
+    def __init__(self, variant: Variant, *arguments: Value) -> None:
+        self._variant, self._arguments, self._code = variant, arguments, arguments[0].code
+        call, self._scratch, self._extents, *self._where = arguments  # x, out, and the tile's number
         self._call = call.record(Call)
         self._params = self._call.params.record(FftParams)
         self._dims = [self._params.dim_steps.record(DimSteps, index) for index in range(RANK)]
@@ -70,7 +70,9 @@ class Staging:
 
     def _share(self, team: Team, method: Callable[["Staging", Slice], None]) -> None:
         team.share(
-            method.__name__, lambda share, *words: method(Staging(self._variant, *words), share), *self._words
+            method.__name__,
+            lambda share, *arguments: method(Staging(self._variant, *arguments), share),
+            *self._arguments,
         )
 
     def _tile(self, mover: Value, share: Slice) -> Tile:

@@ -81,9 +81,9 @@ class Team(NamedTuple):
         self.share("clear", step, first, size)
 
 
-def give_help(words: Sequence[int], tile_seconds: float, workers: int | None) -> int:
+def give_help(arguments: Sequence[int], tile_seconds: float, workers: int | None) -> int:
     """Answers the request of that name."""
-    step, frame, slices = words
+    step, frame, slices = arguments
     parallel.Parallel(jit.routine(_emit_slices), slices, tile_seconds / _STEPS_PER_TILE)(
         step, frame, slices, workers
     )

@@ -102,7 +102,7 @@ class Judge(Sums):
 
     def allow_the_fade(self, precision: str, witnesses: Witnesses[Value]) -> Value:
         """The fade exception: windows that hold a sample of the loudest group stand. Counts those samples."""
-        loud = self.mark("loud", self.state.foot.value)
+        loud = self.mark("at_least", self.state.foot.value)
         self.near_marks()
         with self.code.when(witnesses.is_non_negative != 0), self.code.when(self.mark("below", 0.0) == 0):
             self.put_estimates(precision, self.memory.hits, 0.0)

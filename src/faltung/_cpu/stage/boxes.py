@@ -193,9 +193,10 @@ def emit_boxes(code: Code, formula: Formula, source_of_sum: tuple[int, ...]) -> 
             rows.load(
                 [*outer, top + row], [first + (slot.value + len(LINES)) * table.pitch for first in lines]
             )
-            words = table.pitch, (width + across.halo) * step, slot.value, taps, across.halo + 1, step, row
+            size = (width + across.halo) * step
+            given = table.pitch, size, slot.value, taps, across.halo + 1, step, row
             sums = [
-                code.subroutine(reduction, partial(take_row, formula.acc_dtype, reduction), first, *words)
+                code.subroutine(reduction, partial(take_row, formula.acc_dtype, reduction), first, *given)
                 for first, (_, _, reduction) in zip(lines, formula.sources, strict=True)
             ]
             with code.when(row >= down.halo):

@@ -94,11 +94,11 @@ class Frame(NamedTuple):
         parallel = Parallel(routine, prod(counts), seconds)
 
         def run(arrays: Addresses, context: Context, _owner: object = owner) -> None:
-            words = np.array([arrays[name] for name in names], np.uint64)
+            arguments = np.array([arrays[name] for name in names], np.uint64)
             if parallel.most_workers > 1:
-                status = parallel(address(table), address(words), 0, context.workers)
+                status = parallel(address(table), address(arguments), 0, context.workers)
             else:
-                status = jit.call(routine, address(table), address(words), 0, 0)
+                status = jit.call(routine, address(table), address(arguments), 0, 0)
             if status == OUT_OF_MEMORY:
                 raise MemoryError(f"there is no room for a tile's buffers, of {scratch_bytes:,} bytes")
 

@@ -1,7 +1,7 @@
 """The load and store steps of a stage, a row at a time, in a routine being written.
 
 A routine takes a table (`StageParams`, each `StageAxis`, each array's steps, and then the method's own), and
-the call's words: each array's address, and then each number.
+the call's arguments: each array's address, and then each number.
 """
 
 from collections.abc import Iterator, Sequence
@@ -57,17 +57,19 @@ class StageAxis(NamedTuple, Generic[T]):
 class Rows:
     def __init__(self, code: Code, formula: Formula) -> None:
         self._code, self._formula, self._size = code, formula, ITEMSIZE[formula.acc_dtype]
-        table, words, _, self._worker = code.arguments(4)
+        table, arguments, _, self._worker = code.arguments(4)
         rank, count = formula.rank, len(formula.inputs) + len(formula.results)
         self.params = table.record(StageParams)
         axes = table + len(StageParams._fields) * WORD
         self.axes: list[StageAxis[Value]] = [axes.record(StageAxis, index) for index in range(rank)]
         self._steps = axes + rank * len(StageAxis._fields) * WORD
         self.own = self._steps + count * rank * WORD
-        self._words = words
-        self._numbers = {name: words + (count + index) * WORD for index, name in enumerate(formula.numbers)}
+        self._arguments = arguments
+        self._numbers = {
+            name: arguments + (count + index) * WORD for index, name in enumerate(formula.numbers)
+        }
         for name in formula.constants:
-            self._numbers[name] = (words + formula.inputs.index(name) * WORD).load()
+            self._numbers[name] = (arguments + formula.inputs.index(name) * WORD).load()
 
     def tiles(self) -> Iterator[tuple[Value, list[Value]]]:
         """This worker's scratch memory, and the first result of each of its tiles. It ends the routine."""
@@ -156,7 +158,7 @@ class Rows:
         steps = [(self._steps + (array * rank + axis) * WORD).load() for axis in range(rank)]
         offsets = (index * step for index, step in zip(indices, steps, strict=False))
         return Row(
-            reduce(add, offsets, (self._words + array * WORD).load()), steps[-1], steps[-2] * _ROWS_AHEAD
+            reduce(add, offsets, (self._arguments + array * WORD).load()), steps[-1], steps[-2] * _ROWS_AHEAD
         )
 
     def _reflect(self, row: Value) -> None:

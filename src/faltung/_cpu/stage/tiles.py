@@ -190,8 +190,8 @@ def bids(frame: Frame) -> Iterator[Bid]:
 def emit_tiles(code: Code, formula: Formula) -> None:
     rows = Rows(code, formula)
     counts = formula.rank - 1, len(formula.sources), len(formula.sums), 2
-    words = iter([(rows.own + index * WORD).load() for index in range(sum(counts))])
-    steps, sources, sums, (driver, pass_count) = ([next(words) for _ in range(count)] for count in counts)
+    fields = iter([(rows.own + index * WORD).load() for index in range(sum(counts))])
+    steps, sources, sums, (driver, pass_count) = ([next(fields) for _ in range(count)] for count in counts)
     passes = rows.own + sum(counts) * WORD
 
     def each_row(

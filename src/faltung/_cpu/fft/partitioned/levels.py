@@ -27,8 +27,8 @@ from faltung._cpu.fft.transform import correlate
 
 # Values below this share of a tile's peak count as zero. They are far under its rounding, and three such
 # factors still make a normal number.
-_FAINT_EXPONENT = -200
-FAINT = 2.0**_FAINT_EXPONENT
+_FLUSHED_EXPONENT = -200
+FLUSHED_SHARE = 2.0**_FLUSHED_EXPONENT
 _LEAST_EXPONENT = -(1 << 12)
 
 
@@ -113,7 +113,9 @@ class _Job:
         _put_header(tile, Header(peak, peak, exponent, (lowest < 0).to("int64")))
         with code.when(peak > 0):
             for offset, values in self._samples(line):
-                (tile + HEADER_BYTES + offset).store(flushed(values, peak * FAINT) * two_to(-exponent))
+                (tile + HEADER_BYTES + offset).store(
+                    flushed(values, peak * FLUSHED_SHARE) * two_to(-exponent)
+                )
             correlate(self._level.plan, code.constant(0), tile + HEADER_BYTES, 0)
 
     def _open(self) -> None:
@@ -141,7 +143,7 @@ class _Job:
         def load(at: Value) -> Complex:
             return Complex(at.load("float64", lanes), (at + self._half_bytes).load("float64", lanes))
 
-        with code.when((met.peak > 0) & (exponent > _FAINT_EXPONENT)):
+        with code.when((met.peak > 0) & (exponent > _FLUSHED_EXPONENT)):
             (units,) = code.matched(two_to(exponent), lanes=lanes)
             for offset in code.range(0, self._half_bytes, code.vector_bytes):
                 product = load(slot + HEADER_BYTES + offset).times(*load(partition.spectrum + offset))

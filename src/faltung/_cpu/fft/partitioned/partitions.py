@@ -12,7 +12,7 @@ import numpy as np
 from faltung._arrays.numpy import address
 from faltung._core.guard import GAP_EXPONENTS, SHARE_OF_A_SUM, SHARE_OF_THE_MAGNITUDE, Noise
 from faltung._cpu.builder import CACHE_LINE
-from faltung._cpu.fft.partitioned.levels import FAINT
+from faltung._cpu.fft.partitioned.levels import FLUSHED_SHARE
 from faltung._cpu.fft.partitioned.records import SEGMENT, TICK, Kernel, Level, Line, Partition, tile_bytes
 from faltung._cpu.fft.reductions import Array
 from faltung._cpu.fft.transform import Shape, Transform, transform
@@ -72,7 +72,7 @@ class PartitionedKernel:
         self._memory.append(spectra := aligned((len(parts), 2 * size), "float64"))
         exponents = np.frexp(np.abs(parts).max(1))[1]
         scaled = np.ldexp(parts, -exponents[:, None])
-        spectra[:, :size], spectra[:, size:] = np.where(np.abs(scaled) < FAINT, 0, scaled) / size, 0
+        spectra[:, :size], spectra[:, size:] = np.where(np.abs(scaled) < FLUSHED_SHARE, 0, scaled) / size, 0
         for spectrum in spectra:
             made.run(address(spectrum), 0)
 

@@ -1,7 +1,7 @@
 """A convolver's results: the direct taps, the levels' sums, and a check of those that the FFT might show in.
 
 The transforms leave out NaN and infinities, whose products are put back here. Their rounding is harmless
-unless the loudest samples lie under zero weights, or, without the fade exception, under very faint ones.
+unless the loudest samples lie under zero weights, or, without the fade exception, under faint ones.
 So a result that is small beside the levels' *risk* needs a witness, or else is summed directly:
 
     under the fade exception    risk: the levels' peak     witness: a sample of `risk_share` of it
@@ -107,8 +107,8 @@ class _Sums:
                 found = self._total(time, _ANY_SIZE, lambda x, w: abs(x * w), lambda t: t < floor)
             with code.when(found < floor):
                 # A recursive filter before this one may leave subnormal samples where silence should be.
-                audible = self._kernel.negligible.view("float64").max(_ANY_SIZE)
-                place.store(self._total(time, audible, mul, lambda t: t == t))
+                smallest = self._kernel.negligible.view("float64").max(_ANY_SIZE)
+                place.store(self._total(time, smallest, mul, lambda t: t == t))
 
     def _total(
         self,
@@ -126,16 +126,16 @@ class _Sums:
         group, is_open = code.variable(oldest & -(WIDTH * SEGMENT)), code.flag(True)
         with code.loop(lambda: (group.value <= time) & is_open.value):
             peaks = (convolver.peaks + (group.value & self._mask) // SEGMENT * WORD).load("float64", WIDTH)
-            loud = code.variable((peaks >= floor).packed().to("int64"))
-            with code.loop(lambda: (loud.value != 0) & is_open.value):
-                first = group.value + loud.value.trailing_zeros() * SEGMENT
+            segments = code.variable((peaks >= floor).packed().to("int64"))  # a bit for each to visit
+            with code.loop(lambda: (segments.value != 0) & is_open.value):
+                first = group.value + segments.value.trailing_zeros() * SEGMENT
                 is_within = (first + SEGMENT > oldest) & (first <= time)
                 tap = is_within.select(first + SEGMENT - oldest, 0)
                 with code.when(is_within & ((kernel.has_weights + tap // SEGMENT).load("uint16") != 0)):
                     samples = convolver.samples + (first & self._mask) * WORD
                     total.add(self._segment(samples, kernel.backwards + tap * WORD, term))
                     is_open.value = goes_on(total.value)
-                loud.value &= loud.value - 1
+                segments.value &= segments.value - 1
             group.value += WIDTH * SEGMENT
         return total.value
 
