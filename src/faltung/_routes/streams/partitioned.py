@@ -8,7 +8,7 @@ import numpy as np
 from faltung._call.filter import Filter
 from faltung._call.separable import from_factors
 from faltung._core.dtypes import ITEMSIZE
-from faltung._cpu.fft.partitioned.bank import ConvolverBank, ring_length
+from faltung._cpu.fft.partitioned.convolvers import Convolvers, ring_length
 from faltung._cpu.fft.partitioned.terms import Types
 from faltung._routes.streams.blocks import joined, part, with_length
 from faltung._routes.streams.engine import Engine
@@ -25,7 +25,7 @@ class Partitioned(Engine):
         weights = np.asarray(from_factors(filter.weights))
         sizes = dict(zip(spec.weight_axes, weights.shape, strict=True))
         weights = weights.reshape([sizes.get(each, 1) for each in range(len(spec.shape))])
-        self._bank = ConvolverBank(
+        self._convolvers = Convolvers(
             np.moveaxis(weights, self._out_axis, -1),
             self._time_last(self._result_shape(self._ring)),
             (self._adapter.address(self._history), self._steps(self._history)),
@@ -34,7 +34,7 @@ class Partitioned(Engine):
             window.stride,
             spec.fade_exception,
         )
-        self._layouts: Any = None  # of the block and out whose steps the bank has
+        self._layouts: Any = None  # of the block and out whose steps the convolvers have
         self._fed = 0  # as `seen`, but ahead of it after Ctrl-C in a call
 
     @property
@@ -46,12 +46,12 @@ class Partitioned(Engine):
     def resume(self, held: Any, seen: int) -> None:
         """No transform reaches beyond the windows, so running those again gives the very same state."""
         if self._fed:
-            self._bank.clear()
+            self._convolvers.clear()
         self.seen, self._fed, self._layouts = seen, -1, None
         for start in range(-min(0 if held is None else held.shape[self._axis], self._halo), 0, self._longest):
             samples = part(held, self._axis, start, min(start + self._longest, 0) or None)
-            self._bank.set_steps(steps := self._steps(samples), steps)
-            self._bank.feed(self._adapter.address(samples), 0, seen + start, samples.shape[self._axis])
+            self._convolvers.set_steps(steps := self._steps(samples), steps)
+            self._convolvers.feed(self._adapter.address(samples), 0, seen + start, samples.shape[self._axis])
         self._fed = seen
 
     def _run(self, block: Any, out: Any) -> None:
@@ -59,10 +59,10 @@ class Partitioned(Engine):
             self.resume(self.held, self.seen)
         adapter, length = self._adapter, block.shape[self._axis]
         if (layouts := (adapter.key(block), adapter.key(out))) != self._layouts:
-            self._bank.set_steps(self._steps(block), self._steps(out))
+            self._convolvers.set_steps(self._steps(block), self._steps(out))
             self._layouts = layouts
         self._fed += length
-        self._bank.feed(adapter.address(block), adapter.address(out), self.seen, length)
+        self._convolvers.feed(adapter.address(block), adapter.address(out), self.seen, length)
         if self._is_tensor:  # so that a backward pass which saved the old values says so
             import_module("torch").autograd.graph.increment_version(out)
 

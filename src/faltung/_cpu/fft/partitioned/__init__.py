@@ -12,5 +12,5 @@ all the results it adds to. Silence, outliers and fades then need no guard, and 
 
 `partitions` cuts a kernel. A *convolver* takes one real signal through one: `levels` does its transforms, and
 `sums` adds them to the direct taps and checks the results. `terms` states channels of any type as
-convolvers, `feed` takes a block through all of them, and `bank` holds their memory. All sums are float64.
+convolvers, `feed` takes a block through all of them, and `convolvers` holds their memory. Sums are float64.
 """

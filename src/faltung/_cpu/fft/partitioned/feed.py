@@ -100,24 +100,23 @@ def emit_store(code: Code, types: Types) -> None:
     position = _results_before(params, start) * params.stride
     time, phase = code.variable(position // params.up), code.variable(position % params.up)
     target = code.variable(out + _offset(params, channel, "out_step"))
-    hop, turn, step = params.stride // params.up, params.stride % params.up, params.dims.record(Dim).out_step
+    time_step, phase_step = params.stride // params.up, params.stride % params.up
+    out_step = params.dims.record(Dim).out_step
     rounding = "wrap" if types.total == "int64" and dtypes.ITEMSIZE[types.out] == WORD else "saturate"
     with code.loop(lambda: time.value < stop):
         parts = [code.variable(code.constant(0, types.total, 1)) for _ in range(part_count(types.out))]
         first = (channel * params.up + phase.value) * params.term_count
         for number in code.range(0, params.term_count):
-            term, sums = (
-                params.terms.record(Term, number),
-                params.convolvers.record(Convolver, first + number).sums,
-            )
+            term = params.terms.record(Term, number)
+            sums = params.convolvers.record(Convolver, first + number).sums
             value = (sums + (time.value & TICK - 1) * WORD).load("float64", 1)
             value = value.intrinsic("rint").to(types.total) if types.is_exact else value
             for index, part in enumerate(parts):
                 with code.when(term.result_part == index):
                     part.value += value * term.factor.view(types.total)
         target.value.store(narrowed(interleaved([part.value for part in parts]), types.out, rounding))
-        target.value += step
-        carries = phase.value + turn >= params.up
-        time.value += hop + carries.to("int64")
-        phase.value += turn - carries.select(params.up, 0)
+        target.value += out_step
+        carries = phase.value + phase_step >= params.up
+        time.value += time_step + carries.to("int64")
+        phase.value += phase_step - carries.select(params.up, 0)
     code.finish()

@@ -14,10 +14,10 @@ from faltung._cpu.fft.part import exponent_of, flushed, two_to, two_to_in_halves
 from faltung._cpu.fft.partitioned.records import (
     HEADER_BYTES,
     Convolver,
+    DelayLine,
     Header,
     Kernel,
     Level,
-    Line,
     Params,
     Partition,
     tile_bytes,
@@ -78,7 +78,7 @@ class _Job:
         code, level = self._code, self._level
         partition = step - level.line_count
         with code.when(partition < 0):
-            self._transform(level.lines.record(Line, step))
+            self._transform(level.lines.record(DelayLine, step))
         with code.when(partition == 0):
             self._open()
         with code.when((partition >= 0) & (partition < level.partition_count)):
@@ -86,14 +86,14 @@ class _Job:
         with code.when(partition == level.partition_count):
             self._close(is_non_negative)
 
-    def _slot(self, line: Line[Value], age: Value | int) -> Value:
+    def _slot(self, line: DelayLine[Value], age: Value | int) -> Value:
         slot = (self.number + line.slots - age) % line.slots
         return self._convolver.levels + line.tiles + slot * tile_bytes(self._level.size)
 
     def _met_by(self, partition: Partition[Value]) -> Value:
-        return self._slot(self._level.lines.record(Line, partition.line), partition.age)
+        return self._slot(self._level.lines.record(DelayLine, partition.line), partition.age)
 
-    def _samples(self, line: Line[Value]) -> Iterator[tuple[Value, Value]]:
+    def _samples(self, line: DelayLine[Value]) -> Iterator[tuple[Value, Value]]:
         """The newest that a line needs, with their offsets in a tile. NaN and infinities are zero."""
         size, first = self._level.size, (self.number - line.first) * self._level.size
         for start in self._code.range(0, 2 * size, LANES):
@@ -101,7 +101,7 @@ class _Job:
             values = at.load("float64", LANES)
             yield start * WORD, values.is_finite().select(values, 0)
 
-    def _transform(self, line: Line[Value]) -> None:
+    def _transform(self, line: DelayLine[Value]) -> None:
         code, tile = self._code, self._slot(line, 0)
         zero = code.constant(0, "float64", LANES)
         most, least = code.variable(zero), code.variable(zero)

@@ -13,7 +13,16 @@ from faltung._arrays.numpy import address
 from faltung._core.guard import GAP_EXPONENTS, SHARE_OF_A_SUM, SHARE_OF_THE_MAGNITUDE, Noise
 from faltung._cpu.builder import CACHE_LINE
 from faltung._cpu.fft.partitioned.levels import FLUSHED_SHARE
-from faltung._cpu.fft.partitioned.records import SEGMENT, TICK, Kernel, Level, Line, Partition, tile_bytes
+from faltung._cpu.fft.partitioned.records import (
+    SEGMENT,
+    TICK,
+    DelayLine,
+    Kernel,
+    Level,
+    Partition,
+    float_field,
+    tile_bytes,
+)
 from faltung._cpu.fft.reductions import Array
 from faltung._cpu.fft.transform import Shape, Transform, transform
 from faltung._cpu.load_store import Memory, aligned
@@ -24,9 +33,8 @@ _LONG_GAP = 256  # zeros. The samples under a shorter run are left to the check.
 _LEAST_TAPS = 16  # that are worth a product of spectra
 # Fewer partitions do not pay for a level's transforms. A large level needs more, as its steps are long.
 _LEAST_PARTITIONS, _TAPS_PER_PARTITION_NEEDED = 8, 1024
-_MOST_IDLE_SLOTS = (
-    8  # in a delay line, between two partitions; beyond that, a new line's transform is worth it
-)
+# Between two partitions of one delay line. Across a wider gap, a second line's transform is worth it.
+_MOST_IDLE_SLOTS = 8
 _PRODUCTS_PER_DOUBLING = 0.4  # a transform takes as long as so many products, for each bit of its size
 
 
@@ -60,9 +68,9 @@ class PartitionedKernel:
             levels=hold(levels),
             level_count=len(levels),
             is_non_negative=int(weights.min() >= 0),
-            gain=bits_of(gain),
-            negligible=bits_of(float(np.finfo(real or "float64").tiny) / max(gain, 1)),
-            risk_share=bits_of(_risk_share(real, fade_exception) if real and is_checked else 0),
+            gain=float_field(gain),
+            negligible=float_field(float(np.finfo(real or "float64").tiny) / max(gain, 1)),
+            risk_share=float_field(_risk_share(real, fade_exception) if real and is_checked else 0),
         )
         self.address = hold(kernel)
 
@@ -76,12 +84,12 @@ class PartitionedKernel:
         for spectrum in spectra:
             made.run(address(spectrum), 0)
 
-        lines, partitions = list[Line[int]](), list[Partition[int]]()
-        facts = zip(map(address, spectra), exponents.tolist(), map(bits_of, _gains(parts)), strict=True)
+        lines, partitions = list[DelayLine[int]](), list[Partition[int]]()
+        facts = zip(map(address, spectra), exponents.tolist(), map(float_field, _gains(parts)), strict=True)
         for run in np.split(numbers, np.flatnonzero(np.diff(numbers) > _MOST_IDLE_SLOTS) + 1):
             ages = (run - run[0]).tolist()
             partitions += [Partition(len(lines), age, *next(facts)) for age in ages]
-            lines.append(Line(int(run[0]), ages[-1] + 1, self._place((ages[-1] + 1) * tile_bytes(size))))
+            lines.append(DelayLine(int(run[0]), ages[-1] + 1, self._place((ages[-1] + 1) * tile_bytes(size))))
         return Level(
             size=size,
             shift=size.bit_length() - 1,
@@ -98,10 +106,6 @@ class PartitionedKernel:
     def _place(self, size: int) -> int:
         self.level_bytes += size
         return self.level_bytes - size
-
-
-def bits_of(number: float | Array) -> int:
-    return np.array(number, np.float64).view(np.int64).item()
 
 
 def _gains(weights: Array) -> Array:

@@ -1,6 +1,8 @@
 """The tables that the routines read, and the state that they keep. Times count samples from the first."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
 
 from faltung._cpu.builder import CACHE_LINE, WORD, Value
 
@@ -88,7 +90,7 @@ class Level(NamedTuple, Generic[T]):
     size: T
     shift: T  # its logarithm
     plan: T  # -> that of a `Transform`
-    lines: T  # -> Line for each
+    lines: T  # -> DelayLine for each
     line_count: T
     partitions: T  # -> Partition for each
     partition_count: T
@@ -97,8 +99,8 @@ class Level(NamedTuple, Generic[T]):
     jobs: T  # the offset of two tiles, which the jobs take in turns
 
 
-class Line(NamedTuple, Generic[T]):
-    """A delay line, for a run of partitions."""
+class DelayLine(NamedTuple, Generic[T]):
+    """The signal's last spectra, for a run of partitions."""
 
     first: T  # the number of its first partition, counted from tap 0
     slots: T
@@ -123,6 +125,11 @@ class Header(NamedTuple, Generic[T]):
 
 
 HEADER_BYTES = CACHE_LINE
+
+
+def float_field(number: Any) -> int:
+    """A float64 as a record holds it."""
+    return np.array(number, np.float64).view(np.int64).item()
 
 
 def tile_bytes(size: Size) -> Size:

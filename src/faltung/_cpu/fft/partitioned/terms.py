@@ -10,8 +10,7 @@ import numpy as np
 from faltung._core import dtypes
 from faltung._core.guard import largest_exact_scale
 from faltung._cpu.elements import part_count
-from faltung._cpu.fft.partitioned.partitions import bits_of
-from faltung._cpu.fft.partitioned.records import Term
+from faltung._cpu.fft.partitioned.records import Term, float_field
 from faltung._cpu.fft.reductions import Array
 
 _WORD_BITS = 64
@@ -36,7 +35,7 @@ def terms(types: Types, kernels: Array) -> tuple[list[Array], list[tuple[Term[in
 def _by_parts(types: Types, kernels: Array) -> tuple[list[Array], list[tuple[Term[int], int]]]:
     parts = [kernels.real, kernels.imag] if kernels.dtype.kind == "c" else [kernels]
     pairs, size = product(range(part_count(types.x)), range(len(parts))), dtypes.ITEMSIZE[types.x] // 2
-    found = [(Term(a * size, 0, 0, a ^ b, bits_of(-1 if a & b else 1)), b) for a, b in pairs]
+    found = [(Term(a * size, 0, 0, a ^ b, float_field(-1 if a & b else 1)), b) for a, b in pairs]
     return [part.astype(np.float64) for part in parts], found
 
 
@@ -66,5 +65,5 @@ def _by_limbs(types: Types, kernels: Array) -> tuple[list[Array], list[tuple[Ter
 def _factor(types: Types, shift: int) -> int:
     """2^shift, as a word. An integer's is modulo 2^64."""
     if types.total == "float64":
-        return bits_of(2.0**shift)
+        return float_field(2.0**shift)
     return (2**shift + 2 ** (_WORD_BITS - 1)) % 2**_WORD_BITS - 2 ** (_WORD_BITS - 1)

@@ -30,7 +30,7 @@ def ring_length(samples: int) -> int:
     return 1 << (max(samples + SEGMENT, WIDTH * SEGMENT) - 1).bit_length()
 
 
-class ConvolverBank:
+class Convolvers:
     """`feed(x, out, start, count)` takes two addresses, the samples so far, and how many more there are.
 
     Time is the last axis of `weights`, of `shape` and of all steps, which are in bytes. The last length in
