@@ -60,7 +60,7 @@ def _split_values(problem: Problem, values: Values) -> tuple[Values, Values]:
     # Outside the other axes, the first pass would have seen nothing but cval. (Factors on a device come with
     # cval 0.)
     outside: complex = 0
-    if problem.reduction != "add":
+    if problem.is_extremum:
         outside = values.cval
     elif not isinstance(factor, int):
         with np.errstate(all="ignore"):

@@ -14,11 +14,10 @@ from faltung._core.stage import Array, Stage, Sum, word
 
 
 def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
-    is_extremum = problem.reduction != "add"
-    if not (is_extremum or _is_plain_box(problem)):
+    if not (problem.is_extremum or _is_plain_box(problem)):
         return
     for bid in device.bids(_stage(problem)):
-        if is_extremum or bid.name.startswith("box"):
+        if problem.is_extremum or bid.name.startswith("box"):
             family = "separable" if problem.separable else "direct"
             yield bid._replace(family=family, bind=partial(_bind, problem, bid))
 
@@ -33,9 +32,11 @@ def _is_plain_box(problem: Problem) -> bool:
 def _stage(problem: Problem) -> Stage:
     axes, dtype = problem.axes, problem.acc_dtype
     factors = sum(axis.taps > 1 for axis in axes) if problem.separable else 1
-    weights = tuple(range(factors)) if problem.reduction == "add" else ()
+    weights = () if problem.is_extremum else tuple(range(factors))
     source, taps = converted(Expression("x", problem.x_dtype), dtype), tuple([axis.taps for axis in axes])
-    sums = Sum("sum", source, "cval", (0,) * len(axes), taps, weights, True, problem.reduction)
+    sums = Sum(
+        "sum", source, "cval", (0,) * len(axes), taps, weights, is_box=True, reduction=problem.reduction
+    )
     return Stage(
         tuple([Axis(a.length, a.outputs, a.taps, a.left, boundary=a.boundary) for a in axes]),
         dtype,

@@ -1,73 +1,26 @@
 """An up-sampling filter as its polyphase components: an ordinary problem for each phase of the results.
 
-    up 3, taps a b c d e      results 0, 3, 6... meet samples with taps a d
-                              results 1, 4, 7...                   with c
-                              results 2, 5, 8...                   with b e
-
 Each component reads x as it is, and writes every few results. Any method may solve it, so long kernels get
-FFTs. Weight gradients split the same way, since no two phases share a tap.
+FFTs.
 """
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial, reduce
-from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung._core.axis import Axis, packed_steps, simplified, with_packed_weights
+from faltung._core.axis import Axis, packed_steps, simplified
 from faltung._core.dtypes import ITEMSIZE, real_of
 from faltung._core.expression import Expression, applied, nodes, substituted
 from faltung._core.method import Addresses, Bid, Context, Device, Program, Solve, cheapest
-from faltung._core.problem import ALIGNMENT, Buffer, Problem, Values, WeightGradient
+from faltung._core.phases import Phase, fullest_phase, is_aligned, phases_of
+from faltung._core.problem import Buffer, Problem, Values
 
 # The operand that tells `renormalize` of the weight that falls between the samples.
 _ON_ZEROS = "on_zeros"
-_PHASES_COMPARED = 16  # along each axis, in search of the one with most taps
-
-
-class _Phase(NamedTuple):
-    """The results from `first` on, a period apart along each axis."""
-
-    first: tuple[int, ...]
-    axes: tuple[Axis, ...]  # the steps of their weights are still those of the whole kernel
-    taps: tuple[range, ...]
-    out_skip: int  # elements before its first result
-    weight_skip: int
-
-    @property
-    def is_empty(self) -> bool:
-        """Whether all of its taps fall between the samples."""
-        return not all(self.taps)
-
-
-def _phase(problem: Problem, first: Sequence[int]) -> _Phase:
-    axes, taps = zip(*(axis.phase(n) for axis, n in zip(problem.axes, first, strict=True)), strict=True)
-    out_skip = sum(n * axis.out_step for axis, n in zip(problem.axes, first, strict=True))
-    weight_skip = sum(own.start * axis.tap_step for axis, own in zip(problem.axes, taps, strict=True))
-    return _Phase(tuple(first), axes, taps, out_skip, weight_skip)
-
-
-def _phases(problem: Problem) -> list[_Phase]:
-    return [_phase(problem, first) for first in product(*(range(axis.phases) for axis in problem.axes))]
-
-
-def _fullest(problem: Problem) -> _Phase:
-    """The phase that a bid is priced by. The others are planned only if it wins."""
-
-    def most_taps(axis: Axis) -> int:
-        return max(range(min(axis.phases, _PHASES_COMPARED)), key=lambda first: len(axis.taps_of(first)))
-
-    return _phase(problem, list(map(most_taps, problem.axes)))
-
-
-def _is_aligned(problem: Problem, phase: _Phase) -> bool:
-    return problem.out_aligned and phase.out_skip * ITEMSIZE[problem.out_dtype] % ALIGNMENT == 0
-
-
-# ---- The filter ----
 
 
 def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
@@ -77,13 +30,13 @@ def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
     count = problem.phases
 
     @cache
-    def planned(family: str) -> list[tuple[_Phase, Bid]]:
-        return [(phase, cheapest(solve(_component(problem, phase)), family)) for phase in _phases(problem)]
+    def planned(family: str) -> list[tuple[Phase, Bid]]:
+        return [(phase, cheapest(solve(_component(problem, phase)), family)) for phase in phases_of(problem)]
 
     def bind(family: str, values: Values) -> Program:
         return _bind(problem, planned(family), values)
 
-    for bid in solve(_component(problem, _fullest(problem)))[: 1 if problem.separable else None]:
+    for bid in solve(_component(problem, fullest_phase(problem)))[: 1 if problem.separable else None]:
         yield Bid(
             bid.seconds * count,
             "separable" if problem.separable else bid.family,
@@ -94,7 +47,7 @@ def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
         )
 
 
-def _component(problem: Problem, phase: _Phase) -> Problem:
+def _component(problem: Problem, phase: Phase) -> Problem:
     axes = list(phase.axes)
     if problem.renormalize:
         problem = problem._replace(epilogue=_counting_zeros(problem))
@@ -117,7 +70,7 @@ def _component(problem: Problem, phase: _Phase) -> Problem:
         ]
     return problem._replace(
         axes=simplified(axes),
-        out_aligned=_is_aligned(problem, phase),
+        out_aligned=is_aligned(problem, phase),
         separable=problem.separable and sum(axis.taps > 1 for axis in axes) > 1,
         box=False,
     )
@@ -160,7 +113,7 @@ def host_kernels(problem: Problem, values: Values) -> NDArray[Any]:
     return kernels
 
 
-def _weights(problem: Problem, phase: _Phase, values: Values) -> tuple[Buffer, ...]:
+def _weights(problem: Problem, phase: Phase, values: Values) -> tuple[Buffer, ...]:
     given: Any = values.weights
     if phase.is_empty:
         return (np.zeros(1, real_of(problem.acc_dtype)),)
@@ -175,10 +128,10 @@ def _weights(problem: Problem, phase: _Phase, values: Values) -> tuple[Buffer, .
     return *kept, last * prod(factor for factor in factors if factor.size == 1)
 
 
-def _bind(problem: Problem, planned: Sequence[tuple[_Phase, Bid]], values: Values) -> Program:
+def _bind(problem: Problem, planned: Sequence[tuple[Phase, Bid]], values: Values) -> Program:
     on_zeros = weight_on_zeros(problem, values) if problem.renormalize else None
 
-    def bound(phase: _Phase, bid: Bid) -> Program:
+    def bound(phase: Phase, bid: Bid) -> Program:
         operands = dict(values.operands)
         if on_zeros is not None:
             operands[_ON_ZEROS] = np.moveaxis(on_zeros, 0, -1)[phase.first].copy()
@@ -192,71 +145,5 @@ def _bind(problem: Problem, planned: Sequence[tuple[_Phase, Bid]], values: Value
             if "out_mask" in arrays:
                 own["out_mask"] += skip
             program(own, context)
-
-    return run
-
-
-# ---- The weight gradient ----
-
-
-def gradient_bids(gradient: WeightGradient, solve: Solve) -> Iterator[Bid]:
-    """Each component's gradient is packed in a buffer, and copied from there to its taps."""
-    problem = gradient.correlation
-    count, fullest = problem.phases, _fullest(problem)
-    clearing = _copy(problem, problem.axes)
-    for bid in solve(clearing)[:1] if fullest.is_empty else solve(_component_gradient(problem, fullest)):
-        yield Bid(
-            (bid.seconds + solve(clearing)[0].seconds) * count,
-            bid.family,
-            f"by_phase.{bid.family}",
-            f"{count} phases in turn: {bid.summary}",
-            partial(_bind_gradient, problem, bid.family, solve),
-            bid.passes * count,
-        )
-
-
-def _component_gradient(problem: Problem, phase: _Phase) -> WeightGradient:
-    axes = simplified(with_packed_weights(phase.axes))
-    return WeightGradient(problem._replace(axes=axes, out_aligned=_is_aligned(problem, phase)))
-
-
-def _copy(problem: Problem, targets: Sequence[Axis], sources: Sequence[Axis] = ()) -> Problem:
-    """From weights with the steps of `sources` to those of `targets`. Without sources, of one number."""
-
-    def side(axis: Axis) -> tuple[int, int]:
-        return (axis.outputs, axis.kernel_step) if axis.kernel_step else (axis.taps, axis.tap_step)
-
-    x_steps = [side(axis)[1] for axis in sources] or [0] * len(targets)
-    pairs = zip(map(side, targets), x_steps, strict=True)
-    axes = [Axis(length, length, x_step=x_step, out_step=step) for (length, step), x_step in pairs]
-    dtype, ordered = problem.acc_dtype, simplified(sorted(axes, key=lambda axis: -axis.x_step))
-    return Problem(ordered, dtype, real_of(dtype), dtype, dtype, out_aligned=False)
-
-
-def _bind_gradient(problem: Problem, family: str, solve: Solve, values: Values) -> Program:
-    size, phases = ITEMSIZE[problem.acc_dtype], [each for each in _phases(problem) if not each.is_empty]
-
-    def copying(copy: Problem, weight: int) -> Program:
-        return cheapest(solve(copy), "direct").bind(Values((np.full(1, weight, copy.weight_dtype),)))
-
-    has_unused_taps = sum(prod(map(len, phase.taps)) for phase in phases) < problem.taps
-    clear = copying(_copy(problem, problem.axes), 0) if has_unused_taps else None
-    work = [
-        (
-            phase,
-            cheapest(solve(_component_gradient(problem, phase)), family).bind(values),
-            copying(_copy(problem, phase.axes, with_packed_weights(phase.axes)), 1),
-        )
-        for phase in phases
-    ]
-
-    def run(arrays: Addresses, context: Context) -> None:
-        packed, _owner = context.scratch(problem.kernels * problem.taps * size)
-        if clear:
-            clear({"x": packed, "out": arrays["out"]}, context)
-        for phase, reduce_phase, copy in work:
-            g = arrays["g"] + phase.out_skip * ITEMSIZE[problem.out_dtype]
-            reduce_phase({"x": arrays["x"], "g": g, "out": packed}, context)
-            copy({"x": packed, "out": arrays["out"] + phase.weight_skip * size}, context)
 
     return run

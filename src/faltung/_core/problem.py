@@ -80,7 +80,7 @@ class Problem(NamedTuple):
         """The epilogue and the rounding, of sums that have this name."""
         leaf = Expression("sum", self.acc_dtype)
         (result,) = substituted([self.epilogue or leaf], {leaf: Expression(sums, self.acc_dtype)})
-        if not is_integer(self.out_dtype) or self.out_dtype == "bool" or self.reduction != "add":
+        if not is_integer(self.out_dtype) or self.out_dtype == "bool" or self.is_extremum:
             return converted(result, self.out_dtype)
         if self.rounding == "wrap" and self.exact_integer and not self.operands:  # there is nothing to snap
             return converted(converted(result, "int64"), self.out_dtype)
@@ -111,6 +111,10 @@ class Problem(NamedTuple):
     def pool(self) -> int:
         """Sums in one pooling window."""
         return prod(axis.pool for axis in self.axes)
+
+    @property
+    def is_extremum(self) -> bool:
+        return self.reduction != "add"
 
     @property
     def upsamples(self) -> bool:

@@ -41,6 +41,10 @@ class Sum(NamedTuple):
     reduction: str = "add"  # see `Problem`; an extremum is a box without weights
 
     @property
+    def is_extremum(self) -> bool:
+        return self.reduction != "add"
+
+    @property
     def factors(self) -> dict[int, int] | None:
         """The place of each filtered axis's factor; None if the weights are dense."""
         filtered = [axis for axis, taps in enumerate(self.taps) if taps > 1]
@@ -83,15 +87,16 @@ class Stage(NamedTuple):
 
     @property
     def has_additions(self) -> bool:
-        return any(each.reduction == "add" for each in self.sums)
-
-    @property
-    def box_summary(self) -> str:
-        return " and ".join(["box sums"] * self.has_additions + ["extrema"] * self.has_extrema)
+        return not all(each.is_extremum for each in self.sums)
 
     @property
     def has_extrema(self) -> bool:
-        return any(each.reduction != "add" for each in self.sums)
+        return any(each.is_extremum for each in self.sums)
+
+    @property
+    def box_summary(self) -> str:
+        """For a bid's summary."""
+        return " and ".join(["box sums"] * self.has_additions + ["extrema"] * self.has_extrema)
 
     @property
     def numbers(self) -> dict[str, str]:
@@ -159,7 +164,7 @@ def box_gain(box: Sum, weights: Sequence[NDArray[Any]]) -> tuple[float, float]:
 
     A mean is divided by its count, so that of equal samples can be exact.
     """
-    if box.reduction != "add":
+    if box.is_extremum:
         return 1.0, 1.0
     gain = prod(float(weights[place].mean(dtype=np.float64)) for place in box.weights)
     count, unit = np.rint(1 / gain), box_unit(box.taps)
