@@ -26,7 +26,7 @@ def bids(upsampling: Upsampling) -> Iterator[Bid]:
     if problem.separable or problem.device_weights or problem.pool > 1 or not merges_in_place:
         return
     layouts = ((name, Tiles(bands)) for name, bands in _layouts(problem))
-    offers = (tiles.bid(f"polyphase.{name}") for name, tiles in layouts if tiles.fit)
+    offers = (tiles.bid(f"polyphase.{name}") for name, tiles in layouts if tiles.fits)
     yield from sorted(offers, key=lambda bid: bid.seconds)
 
 

@@ -79,7 +79,7 @@ class Tiles:
         return cycles
 
     @property
-    def fit(self) -> bool:
+    def fits(self) -> bool:
         problem, bands, kernels = self._problem, self._bands, self._problem.kernels_spanned
         weight_bytes = kernels * problem.taps * ITEMSIZE[problem.acc_dtype]
         largest = max(self._bytes(self._cycles), kernels * bands.groups * bands.group_bytes)

@@ -54,9 +54,11 @@ def _scaled(frame: Frame, means: Container[str] = ()) -> Frame:
         return Expression(name, stage.acc_dtype)
 
     sums = [
-        own._replace(source=applied("multiply", own.source, number("per_unit")), cval=f"{own.cval}.scaled")
-        if own.reduction == "add"
-        else own
+        own
+        if own.is_extremum
+        else own._replace(
+            source=applied("multiply", own.source, number("per_unit")), cval=f"{own.cval}.scaled"
+        )
         for own in stage.sums
     ]
     # A mean is divided by its count, and any other sum multiplied by its weight.
@@ -65,7 +67,7 @@ def _scaled(frame: Frame, means: Container[str] = ()) -> Frame:
             "divide" if own.name in means else "multiply", number(own.name), number(f"{own.name}.gain")
         )
         for own in sums
-        if own.reduction == "add"
+        if not own.is_extremum
     }
     return frame._replace(
         stage=stage._replace(sums=tuple(sums), results=tuple(substituted(stage.results, finished)))
@@ -80,9 +82,8 @@ class _Layout:
         self._size = ITEMSIZE[frame.stage.acc_dtype] * frame.channels
         lines = self._sources * (len(LINES) + down.taps)
         affordable = min(_RING_BYTES // down.taps, _LINE_BYTES) // (self._sources * self._size)
-        room = (_MOST_BYTES - lines * 2 * _SLACK) // (
-            lines * self._size + frame.channels * WORD
-        ) - across.taps
+        column_bytes = lines * self._size + frame.channels * WORD
+        room = (_MOST_BYTES - lines * 2 * _SLACK) // column_bytes - across.taps
         wanted = max(affordable, 8 * across.taps, 256 // frame.channels)
         self.width = _evened(across.outputs, max(min(wanted, room), across.taps // 2, 1))
         self._bands = prod(axis.outputs for axis in outer) * -(-across.outputs // self.width)
@@ -96,10 +97,9 @@ class _Layout:
     def height(self, workers: int = _MODELLED_WORKERS) -> int:
         """Of a tile. Blocks of rows start where they would in any other, so no result depends on it."""
         rows, halo = self._down.outputs, self._down.taps - 1
-        rounds = min(
-            max(rows * self._bands // (workers * _WINDOWS_PER_TASK * halo + 1), 1), _TASKS_PER_WORKER
-        )
-        share = min(-(-rows * self._bands // (rounds * workers)), _MOST_TASK_BYTES // self._table.pitch)
+        affordable = rows * self._bands // (workers * _WINDOWS_PER_TASK * halo + 1)
+        tasks = workers * min(max(affordable, 1), _TASKS_PER_WORKER)
+        share = min(-(-rows * self._bands // tasks), _MOST_TASK_BYTES // self._table.pitch)
         return _evened(rows, max(share, halo // 2, 1))
 
     def seconds(self) -> float:
@@ -114,7 +114,7 @@ class _Layout:
 
     def bind(self, seconds: float, values: Values) -> Program:
         stage = self._given.stage
-        added = [own for own in stage.sums if own.reduction == "add"]
+        added = [own for own in stage.sums if not own.is_extremum]
         gains = {own.name: box_gain(own, values.weights) for own in added}  # type: ignore[arg-type]
         # A power of two has an exact inverse, and multiplying is far quicker.
         means = [name for name, (_, over) in gains.items() if frexp(abs(over))[0] != 0.5]

@@ -31,7 +31,7 @@ class Formula(NamedTuple):
     rank: int
     acc_dtype: str
     inputs: tuple[str, ...]
-    constants: tuple[str, ...]  # the inputs that have one element, which are read as numbers are
+    constants: tuple[str, ...]  # the inputs that have a single element, which is broadcast like a number
     numbers: tuple[str, ...]
     sources: tuple[Source, ...]
     sums: tuple[str, ...]
@@ -98,14 +98,13 @@ class Rows:
         begin = (-self._start).max(0).min(positions)
         end = (across.length - self._start).max(begin).min(positions)
         self._begin, self._end, self._count = begin * channels, end * channels, positions * channels
-        # Whether each margin is empty, or whole vectors of the samples beside it, backwards.
-        self._skipped = (across.boundary == BOUNDARIES.index("mirror")).to("int64")
-        self._is_reflected = (channels == 1) & (
-            (self._skipped == 1) | (across.boundary == BOUNDARIES.index("reflect"))
-        )
+        is_mirror, is_reflect = (across.boundary == BOUNDARIES.index(each) for each in ("mirror", "reflect"))
+        self._unrepeated = is_mirror.to("int64")  # "mirror" leaves out the sample at the edge
+        # Whether each margin is empty, or can be copied backwards from the loaded row, in whole vectors.
+        self._is_reflected = (channels == 1) & (is_mirror | is_reflect)
         for margin in begin, positions - end:
             is_long = margin >= code.lanes(self._formula.acc_dtype)
-            self._is_reflected &= (margin == 0) | (is_long & (margin + self._skipped <= end - begin))
+            self._is_reflected &= (margin == 0) | (is_long & (margin + self._unrepeated <= end - begin))
         for number in code.range(0, self._is_reflected.select(0, positions - (end - begin))):
             position = number + (number < begin).select(0, end - begin)
             index = sample_index(across, self._start + position)  # type: ignore[arg-type]
@@ -165,8 +164,8 @@ class Rows:
         code, dtype = self._code, self._formula.acc_dtype
         lanes = code.lanes(dtype)
         for first, count, edge in (
-            (0, self._begin, 2 * self._begin + self._skipped),
-            (self._end, self._count - self._end, 2 * self._end - self._skipped),
+            (0, self._begin, 2 * self._begin + self._unrepeated),
+            (self._end, self._count - self._end, 2 * self._end - self._unrepeated),
         ):
             for start in code.covering(count, lanes):
                 samples = (row + (edge - (start + first) - lanes) * self._size).load(dtype, lanes)

@@ -82,16 +82,17 @@ class _Lines:
         return self.at(slot + len(LINES))
 
     def add_to_prefix(self, slot: Value, columns: Value, has_suffix: Value) -> None:
-        """That is `base`, of the whole runs, and `partial`. It joins any suffix that `columns` holds."""
+        """Takes in the row at `slot`, and leaves the prefix in `columns`, joined to any suffix there.
+
+        The prefix is kept in two lines: `base` has its whole runs, and `partial` the rows since.
+        """
         code, partial, base, row = self._code, self.at(_PARTIAL), self.at(_BASE), self.ring(slot)
         with code.when((slot % _RUN == 0) & (slot > 0)):
             for is_first in code.branches(slot == _RUN):
                 self._put(base, [partial] if is_first else [base, partial], self._size)
         has_base = slot >= _RUN
-        others, count = (
-            (has_base.select(base, columns), columns),
-            has_base.to("int64") + has_suffix.to("int64"),
-        )
+        others = has_base.select(base, columns), columns
+        count = has_base.to("int64") + has_suffix.to("int64")
         for starts in code.branches(slot % _RUN == 0):
             for used in self._cases(count, range(3)):
                 for offset in code.range(0, self._size, CACHE_LINE):
@@ -147,7 +148,7 @@ class _Lines:
     def _slide(
         self, sums: Value, heads: Value, terms: Value, span: Value, window: Value, count: Value
     ) -> None:
-        """Joins a `window` of terms to each of `count` heads, which are no more. All lie `span` apart."""
+        """Joins a `window` of terms to each of `count` heads, at most `window`. All lie `span` apart."""
         code, end = self._code, (window - 1) * span
         suffix = code.variable(self._load(terms + end))
         for back in code.range(0, window * span, span):
