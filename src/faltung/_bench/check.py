@@ -26,7 +26,7 @@ _PRODUCTS_PER_BOX = 1 << 17
 _PRODUCTS_IN_ALL = 1 << 23
 _FEWEST_BOXES = 5
 # The promised L2 error, as a share of |weights| applied to |x|, by the bits of the real type.
-_PROMISED = {32: 2e-6, 64: 1e-14}
+PROMISED_ERROR = {32: 2e-6, 64: 1e-14}
 # Peers promise less: they may be this much further off, and may truncate to an integer after every pass.
 _PEER_ALLOWANCE = 20
 # By the same bits: each result's promised error as a share of its own magnitude, and the ratio between
@@ -62,7 +62,7 @@ class Reference:
     def _judge(self, actual: NDArray[Any], known: NDArray[Any], of_peer: bool) -> None:
         case = self._case
         errors, magnitudes = np.abs(actual - self._values)[known], self._magnitudes[known]
-        tolerance = _PROMISED[np.finfo(case.float_dtype).bits] * (_PEER_ALLOWANCE if of_peer else 1)
+        tolerance = PROMISED_ERROR[np.finfo(case.float_dtype).bits] * (_PEER_ALLOWANCE if of_peer else 1)
         if case.is_integer:
             error = errors.max()
             rounding = len(case.passes) if of_peer else 1 if case.dropin else 0.5  # drop-ins truncate
@@ -90,12 +90,14 @@ class _EachResult(Reference):
         super().__init__(host, case, x, list(_boxes(case, _INNER_BOXES_IF_UNEVEN, landmarks)))
         self._harness = harness
         limits, gain = np.finfo(case.float_dtype), float(np.abs(case.kernel).sum(case.filtered).max())
-        rounding, underflow = _PROMISED[limits.bits] * gain, float(limits.tiny) * max(gain, 1)
+        rounding, underflow = PROMISED_ERROR[limits.bits] * gain, float(limits.tiny) * max(gain, 1)
         peaks = np.concatenate([_peaks(host, case, sizes, box).ravel() for box in self._boxes])
         self._at_the_loudest = rounding * float(sizes.max())
         if case.promise == "fade" and case.taps > prod(x.shape[axis] for axis in case.filtered):
             # The exception goes by the larger input, so here x's samples count as the weights.
-            allowed = _PROMISED[limits.bits] * sizes.sum(case.filtered, float).max() * abs(case.kernel).max()
+            allowed = (
+                PROMISED_ERROR[limits.bits] * sizes.sum(case.filtered, float).max() * abs(case.kernel).max()
+            )
         elif case.promise == "fade":
             allowed = rounding * _tops_of_groups(sizes, peaks)
         else:

@@ -9,7 +9,7 @@ Strides, dilations, pads and spans count positions of u. Where `up` is 1, those 
 
 from collections.abc import Iterable, Sequence
 from math import gcd
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -189,6 +189,11 @@ def simplified(axes: Iterable[Axis]) -> tuple[Axis, ...]:
                 axis = axis._replace(length=merged, outputs=merged)
         kept.append(axis)
     return tuple(kept) or (Axis(1, 1, x_step=1, out_step=1),)
+
+
+def index_along(axis: int, index: Any) -> tuple[Any, ...]:
+    """Indexes one axis of an array, counted from the first, and takes all of the others."""
+    return (slice(None),) * axis + (index,)
 
 
 def packed_steps(shape: Iterable[int]) -> list[int]:

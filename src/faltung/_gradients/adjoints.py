@@ -11,7 +11,7 @@ from faltung._call.filter import Filter
 from faltung._call.operands import dtype_of
 from faltung._call.spec import Spec
 from faltung._core import dtypes
-from faltung._core.axis import Axis
+from faltung._core.axis import Axis, index_along
 from faltung._core.runs import runs
 from faltung._gradients import polyphase
 from faltung._gradients.framework import Framework, GradientSpec, memoized, summed_to
@@ -52,7 +52,7 @@ def _widened(spec: Spec) -> Spec:
 
 @memoized
 def _backwards(spec: Spec) -> tuple[Spec, polyphase.Reaches, list[int]]:
-    """The adjoint, whose stride and `up` trade places; the samples it gives; the axes where they pass x."""
+    """The adjoint, whose stride and `up` trade places; its samples; and the axes where they lie beyond x."""
     reaches, windows = {axis: _reach(spec.windows[axis]) for axis in spec.axes}, list(spec.windows)
     folded = [axis for axis, reach in reaches.items() if reach != (0, windows[axis].length)]
     for axis, (begin, end) in reaches.items():
@@ -73,7 +73,7 @@ def _reach(window: Axis) -> tuple[int, int]:
 
 def _folded(framework: Framework, padded: Any, axis: int, window: Axis, begin: int, end: int) -> Any:
     def positions(start: int, stop: int) -> tuple[slice, ...]:
-        return *[slice(None)] * axis, slice(start - begin, stop - begin)
+        return index_along(axis, slice(start - begin, stop - begin))
 
     for run in (*runs(window, begin, 0), *runs(window, window.length, end)):
         values = padded[positions(run.start, run.stop)]

@@ -10,7 +10,7 @@ import numpy as np
 from faltung._call.operands import dtype_of
 from faltung._call.spec import Spec
 from faltung._core import dtypes
-from faltung._core.axis import Axis
+from faltung._core.axis import Axis, index_along
 from faltung._gradients.framework import Framework
 
 _PAD_MODES = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap"}
@@ -26,18 +26,16 @@ def in_steps(framework: Framework, spec: Spec, x: Any) -> Any:
         window, covered = spec.windows[axis], 1
         x = _padded(framework, x, axis, window, spec.cval.real)
         while covered < window.taps:
-            shift, before = min(covered, window.taps - covered), (slice(None),) * axis
-            x, covered = (
-                combine(x[(*before, slice(-shift))], x[(*before, slice(shift, None))]),
-                covered + shift,
-            )
+            shift = min(covered, window.taps - covered)
+            x = combine(x[index_along(axis, slice(-shift))], x[index_along(axis, slice(shift, None))])
+            covered += shift
     return framework.cast(x, spec.dtype, x)
 
 
 def _padded(framework: Framework, x: Any, axis: int, window: Axis, cval: float) -> Any:
     if window.boundary != "constant":
         indices = np.pad(np.arange(window.length), window.beyond, _PAD_MODES[window.boundary])  # type: ignore[call-overload]
-        return x[(*(slice(None),) * axis, indices)]
+        return x[index_along(axis, indices)]
     xp, outside = framework.xp, framework.cast(cval, dtype_of(x), x)
     left, right = (
         xp.broadcast_to(outside, (*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in window.beyond

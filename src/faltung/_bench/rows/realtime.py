@@ -10,6 +10,7 @@ from scipy.signal import fftconvolve
 
 import faltung
 from faltung._bench import kinds
+from faltung._bench.check import PROMISED_ERROR
 from faltung._bench.harness import Harness
 from faltung._bench.result import Result, Target, WrongResult
 from faltung._bench.row import Measured, Row
@@ -18,7 +19,6 @@ _RATE = 48_000
 _SECONDS = 10  # of sound
 _DEADLINE = "deadline"
 _LATE = 0.995  # the quantile of the blocks' times
-_ERROR = {"float32": 2e-6, "float64": 1e-14}
 
 
 class _Live(NamedTuple):
@@ -95,5 +95,5 @@ def _check(results: kinds.Array, x: kinds.Array, weights: kinds.Array) -> None:
     x = x.astype(np.float64)
     error = np.linalg.norm(results - fftconvolve(x, weights, axes=0)[: len(x)])
     share = error / np.linalg.norm(fftconvolve(np.abs(x), np.abs(weights), axes=0))
-    if not share <= _ERROR[results.dtype.name]:
+    if not share <= PROMISED_ERROR[np.finfo(results.dtype).bits]:
         raise WrongResult(f"the error is {share:.2g} of the magnitudes")

@@ -11,6 +11,7 @@ import scipy.signal
 
 import faltung
 from faltung._bench.case import Case, shape_text
+from faltung._bench.check import PROMISED_ERROR
 from faltung._bench.harness import Harness
 from faltung._bench.peers import Peer
 from faltung._bench.peers.scipy_like import package_of
@@ -19,7 +20,7 @@ from faltung._bench.result import COPY, Result, Target, WrongResult, copies, fas
 from faltung._bench.row import Row
 
 # Of the largest result. A peer's float32 sums may be longer than ours, and its fits less well conditioned.
-_ERROR, _PEERS_ERROR = 2e-6, 1e-4
+_ERROR, _PEERS_ERROR = PROMISED_ERROR[32], 1e-4
 
 
 @dataclass(frozen=True)

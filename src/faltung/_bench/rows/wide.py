@@ -12,6 +12,7 @@ import scipy.ndimage
 
 from faltung import ndimage
 from faltung._bench.case import Call, shape_text
+from faltung._bench.check import PROMISED_ERROR
 from faltung._bench.harness import Harness
 from faltung._bench.peers import Peer
 from faltung._bench.peers.scipy_like import package_of
@@ -22,7 +23,7 @@ from faltung._bench.row import Row
 _FUNCTIONS = {"box": "uniform_filter", "max": "maximum_filter", "min": "minimum_filter"}
 _CPU_SIZES = 15, 101, 501
 # Results are checked in three boxes of about this many. A mean of floats may be off by this much.
-_CHECKED, _ERROR = 1 << 14, 2e-6
+_CHECKED, _ERROR = 1 << 14, PROMISED_ERROR[32]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from faltung._arrays.numpy import address
-from faltung._core.axis import packed_steps
+from faltung._core.axis import index_along, packed_steps
 from faltung._core.cache import cached_property
 from faltung._core.dtypes import complex_of
 from faltung._core.guard import LARGEST_SAMPLE, largest_exact_scale
@@ -173,7 +173,7 @@ class Kernels:
         inside = supports
         for axis, step in enumerate(self._tap_steps, 1):
             first, end = _hull(inside, axis)
-            taps, inside = end - first, inside[(slice(None),) * axis + (slice(first, end),)]
+            taps, inside = end - first, inside[index_along(axis, slice(first, end))]
             box += [min(1 << power, taps - (1 << power)) * step for power in range((taps - 1).bit_length())]
             start += first * step
         is_box = inside.all(tuple(range(1, inside.ndim)))

@@ -1,25 +1,19 @@
-"""The maximum and minimum filters of `scipy.ndimage`, over rectangles."""
+"""The maximum and minimum filters of `scipy.ndimage`, over rectangles: its signatures."""
 
-import operator
 import warnings
-from collections.abc import Sequence
-from math import trunc
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from faltung._call.operands import on_device, to_host
-from faltung._call.options import number
-from faltung._call.resolve import Call
-from faltung._call.separable import from_factors
 from faltung._core import dtypes
 from faltung._front import entry
 from faltung._front.docstrings import NDIMAGE, completed_from
-from faltung._front.dropins.arguments import arrays, boundary, each, one_axis, padding, several_axes
-from faltung._front.dropins.common import remembered
+from faltung._front.dropins.arguments import arrays
+from faltung._front.dropins.extremum_steps import along_each, along_one
 from faltung._front.dropins.ndimage import Integers, Modes
 from faltung._front.dropins.originals import Declined, falls_back_on, taken, type_of
-from faltung._front.dropins.passes import Steps, options
+from faltung._front.dropins.passes import Steps
 from faltung._fuse.tracer import concrete
 
 _EXTREMA = (
@@ -43,8 +37,8 @@ integers are exact, and float16 is taken.
 )
 
 
-@completed_from(_EXTREMA)
 @falls_back_on("scipy.ndimage")
+@completed_from(_EXTREMA)
 def maximum_filter(
     input: Any,
     size: Integers | None = None,
@@ -66,8 +60,8 @@ def maximum_filter(
     return _filter("maximum", input, size, footprint, output, mode, cval, origin, axes)
 
 
-@completed_from(_EXTREMA)
 @falls_back_on("scipy.ndimage")
+@completed_from(_EXTREMA)
 def minimum_filter(
     input: Any,
     size: Integers | None = None,
@@ -89,8 +83,8 @@ def minimum_filter(
     return _filter("minimum", input, size, footprint, output, mode, cval, origin, axes)
 
 
-@completed_from(_EXTREMA)
 @falls_back_on("scipy.ndimage")
+@completed_from(_EXTREMA)
 def maximum_filter1d(
     input: Any,
     size: int,
@@ -108,11 +102,11 @@ def maximum_filter1d(
     array([nan, nan,  6.,  6.,  1.])
     """
     x, out, x_dtype, result = _arrays(input, output)
-    return _run(_along_one("maximum", x.ndim, x_dtype, result, size, mode, cval, origin, axis), x, out)
+    return _run(along_one("maximum", x.ndim, x_dtype, result, size, mode, cval, origin, axis), x, out)
 
 
-@completed_from(_EXTREMA)
 @falls_back_on("scipy.ndimage")
+@completed_from(_EXTREMA)
 def minimum_filter1d(
     input: Any,
     size: int,
@@ -130,7 +124,7 @@ def minimum_filter1d(
     array([4, 2, 2, 8, 7])
     """
     x, out, x_dtype, result = _arrays(input, output)
-    return _run(_along_one("minimum", x.ndim, x_dtype, result, size, mode, cval, origin, axis), x, out)
+    return _run(along_one("minimum", x.ndim, x_dtype, result, size, mode, cval, origin, axis), x, out)
 
 
 def _filter(
@@ -154,7 +148,7 @@ def _filter(
         if size is not None:
             warnings.warn("ignoring size because footprint is set", stacklevel=4)
         size = footprint.shape
-    return _run(_along_each(reduction, x.ndim, x_dtype, result, size, mode, cval, origin, axes), x, out)
+    return _run(along_each(reduction, x.ndim, x_dtype, result, size, mode, cval, origin, axes), x, out)
 
 
 def _arrays(input: Any, output: Any) -> tuple[Any, Any, str, str]:
@@ -174,73 +168,3 @@ def _run(calls: Steps, x: Any, out: Any) -> Any:
     for call in calls[:-1]:
         x = entry.run(x, None, *call)
     return entry.run(x, out, *calls[-1])
-
-
-class _Window(NamedTuple):
-    axis: int
-    size: int
-    mode: str
-    origin: int
-
-
-@remembered("size")
-def _along_each(
-    reduction: str, rank: int, x_dtype: str, result: str, size: Any, mode: Any, cval: Any, origin: Any,
-    axes: Any,
-) -> Steps:  # fmt: skip
-    axes = several_axes(axes, rank)
-    sizes, modes = each("size", size, len(axes)), each("mode", mode, len(axes))
-    origins = each("origin", origin, len(axes))
-    windows = [
-        _Window(axis, int(sizes[i]), modes[i], origins[i]) for i, axis in enumerate(axes) if sizes[i] > 1
-    ]
-    return _steps(reduction, windows, cval, x_dtype, result)
-
-
-@remembered("size")
-def _along_one(
-    reduction: str, rank: int, x_dtype: str, result: str, size: Any, mode: Any, cval: Any, origin: Any,
-    axis: Any,
-) -> Steps:  # fmt: skip
-    axis = one_axis(axis, rank)
-    if size < 1:
-        raise RuntimeError(f"incorrect filter size {size!r}; it takes an integer of at least 1")
-    return _steps(reduction, [_Window(axis, operator.index(size), mode, origin)], cval, x_dtype, result)
-
-
-def _steps(reduction: str, windows: Sequence[_Window], cval: Any, x_dtype: str, result: str) -> Steps:
-    """SciPy stores each axis's pass in the result's type. One pass does the same if that keeps the order."""
-    is_padded = any(boundary(window.mode) == "constant" for window in windows)
-    if isinstance(cval := number("cval", cval if windows else 0), complex):
-        raise TypeError(f"cval is {cval!r}; it takes a real number")
-
-    def call(windows: Sequence[_Window], source: str, target: str) -> Call:
-        pads = [padding("correlate", window.size, window.origin) for window in windows]
-        outside = _as_sample(cval, reduction, source, target) if is_padded else 0
-        placed = options(
-            "correlate", [w.axis for w in windows], pads, [w.mode for w in windows], outside, target
-        )
-        ones = [np.ones(window.size, bool) for window in windows] or [np.ones((), bool)]
-        return Call(placed._replace(dtype=target, reduction=reduction), from_factors(ones))
-
-    whole = call(windows, x_dtype, result)
-    if not (windows and dtypes.is_integer(result)):
-        return (whole,)
-    least, most = dtypes.limits(result)
-    if dtypes.is_integer(x_dtype) and all(
-        least <= v <= most for v in (*dtypes.limits(x_dtype), whole.options.cval)
-    ):
-        return (whole,)
-    stored = "uint8" if result == "bool" else result
-    calls = [call([window], stored if index else x_dtype, stored) for index, window in enumerate(windows)]
-    return *calls, *[call([], stored, result)] * (result != stored)
-
-
-def _as_sample(cval: float, reduction: str, x_dtype: str, result: str) -> float:
-    """An integer that gives the same results, if x is of integers and there is one."""
-    if not dtypes.is_integer(x_dtype):
-        return cval
-    least, most = dtypes.limits(x_dtype)
-    # Every window holds a sample, so a cval beyond the type's far end never shows.
-    cval = max(cval, least) if reduction == "maximum" else min(cval, most)
-    return trunc(cval) if least <= cval <= most and dtypes.is_integer(result) else cval

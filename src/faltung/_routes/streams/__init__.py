@@ -15,13 +15,13 @@ from faltung._routes import memory
 from faltung._routes.streams.buffered import Buffered
 from faltung._routes.streams.engine import Engine, is_addressable
 
-# In each phase of `up`, and for each step of the stride. With fewer, direct sums are quicker.
+# Direct sums are quicker under fewer taps than this times `up` times the stride.
 _LEAST_PARTITIONED_TAPS = 1024
 # A prepared engine takes blocks of up to so many samples too, since a sound card may vary their length.
 _LEAST_ROOM = 1 << 14
 # An ordinary call costs about as much for a short block as for one of the kernel's length, and it needs no
-# tables. So without `prepare`, only a longer kernel is partitioned, and only for blocks of this share of it.
-_LEAST_UNPREPARED_TAPS, _UNPREPARED_SHARE = 4096, 32
+# tables. So without `prepare`, only a longer kernel is partitioned, and only for blocks far shorter than it.
+_LEAST_UNPREPARED_TAPS, _LEAST_BLOCKS_PER_KERNEL = 4096, 32
 
 
 def prepared_engine(filter: Filter, axis: int, block: Any) -> Engine | None:
@@ -46,7 +46,7 @@ def unprepared_engine(filter: Filter, axis: int, block: Any) -> Engine | None:
     if not (type(block) is np.ndarray and is_addressable(block) and memory.runs_where_it_lies(filter, block)):
         return None
     window = filter.spec.windows[filter.spec.axes[0]]
-    longest = window.samples_among(window.taps) // _UNPREPARED_SHARE
+    longest = window.samples_among(window.taps) // _LEAST_BLOCKS_PER_KERNEL
     is_worth_it = block.shape[axis] <= longest and _is_long(filter, _LEAST_UNPREPARED_TAPS)
     return _partitioned(filter, axis, block, longest) if is_worth_it else None
 

@@ -7,7 +7,7 @@ from typing import Any
 from faltung._arrays import library_of
 from faltung._call.filter import Filter
 from faltung._call.operands import dtype_of
-from faltung._core.axis import Axis
+from faltung._core.axis import Axis, index_along
 from faltung._routes.dispatch import dispatch
 
 
@@ -65,21 +65,19 @@ class Blocks:
         filter = self._filter_for(samples.dtype)
         (axis,), windows = filter.spec.axes, list(filter.spec.windows)
         whole = windows[axis]
-        stop = (
-            whole._replace(length=seen).padded(whole.taps - 1).outputs
-            if is_last and seen
-            else due(whole, seen)
-        )
+        stop = due(whole, seen)
+        if is_last and seen:
+            stop = whole._replace(length=seen).padded(whole.taps - 1).outputs
         windows[axis] = whole.slice(due(whole, self.seen), stop).over(seen - samples.shape[self._axis], seen)
         return filter.replace(windows=tuple(windows))
 
 
 def due(window: Axis, seen: int) -> int:
     """The results that so many samples complete."""
-    return seen and -((held_back(window) - seen * window.up) // window.stride)
+    return seen and -((_unreached(window) - seen * window.up) // window.stride)
 
 
-def held_back(window: Axis) -> int:
+def _unreached(window: Axis) -> int:
     """Positions after a sample that no tap reaches. They give no results if the signal ends there."""
     return max(window.up - window.taps, 0)
 
@@ -94,7 +92,7 @@ def with_length(shape: Any, axis: int, length: Any) -> tuple[Any, ...]:
 
 
 def part(array: Any, axis: int, start: int, stop: int | None) -> Any:
-    return array[(*[slice(None)] * axis, slice(start, stop))]
+    return array[index_along(axis, slice(start, stop))]
 
 
 def joined(arrays: list[Any], axis: int) -> Any:

@@ -21,8 +21,8 @@ from faltung._routes.streams.blocks import due, most_due, part, with_length
 from faltung._routes.streams.engine import Engine
 
 # A GPU makes a graph of a program's launches once it has seen them a few times.
-_REHEARSALS = 4
-# So many share a period, unless they would then be further apart than so many samples.
+_WARM_UP_RUNS = 4
+# The anchors in a period, and the most samples from one to the next. A longer period gets more anchors.
 _ANCHORS, _WIDEST_SPACING = 16, 4096
 
 
@@ -96,7 +96,7 @@ class Buffered(Engine):
         filter = self._filter.replace(windows=tuple(windows))
         filter.launches = Launches(lambda x: None)
         launch = launch_for(filter, self._adapter, self._samples, self._address, self._results)
-        for _ in range(1 if self._like.device == "cpu" else _REHEARSALS):
+        for _ in range(1 if self._like.device == "cpu" else _WARM_UP_RUNS):
             self._filter_samples(filter, launch)
         return filter, launch
 

@@ -57,7 +57,7 @@ class Engine(ABC):
             return False
         signature = type(block), adapter.key(block), type(out), out is None or adapter.key(out)
         if signature != self._last:
-            if not (self.is_like(block) and block.shape[self._axis] <= self._longest and self._fills(out)):
+            if not (self.is_like(block) and block.shape[self._axis] <= self._longest and self._can_fill(out)):
                 return False
             self._last = signature
         if out is None:
@@ -84,7 +84,7 @@ class Engine(ABC):
     def _result_shape(self, count: int) -> tuple[int, ...]:
         return with_length(self._filter.spec.shape, self._out_axis, count)
 
-    def _fills(self, out: Any) -> bool:
+    def _can_fill(self, out: Any) -> bool:
         spec = self._filter.spec
         if out is None:
             return True

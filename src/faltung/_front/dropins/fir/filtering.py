@@ -11,7 +11,7 @@ from faltung._core import dtypes
 from faltung._front.docstrings import completed_from
 from faltung._front.dropins.fir import design
 from faltung._front.dropins.fir.arguments import DOCSTRING, check_taps, promoted, time_axis
-from faltung._front.dropins.fir.lines import as_type, cut, flipped, in_precision_of, times, with_ends
+from faltung._front.dropins.fir.lines import as_type, cut, flipped, in_precision_of, matmul, with_ends
 from faltung._front.dropins.fir.polyphase import Fir
 from faltung._front.dropins.originals import Declined, beside, falls_back_on, taken, type_of
 
@@ -111,8 +111,8 @@ def filtfilt(
         raise Declined("integer coefficients with integer samples")
     axis, order = time_axis(x, axis), b.shape[0] - 1
     length, b = x.shape[axis], _normalized(b, a, promoted(dtype, "float64"))
-    both = Fir(b, 0, type_of(b))(flipped(b, 0), 2 * order + 1)
-    fir = Fir(both, axis, dtype, order)
+    both_passes = Fir(b, 0, type_of(b))(flipped(b, 0), 2 * order + 1)
+    fir = Fir(both_passes, axis, dtype, order)
     if method == "gust":
         return _from_gustafssons_states(fir, b, x, None if irlen is None else operator.index(irlen))
 
@@ -148,10 +148,10 @@ def _from_gustafssons_states(fir: Fir, b: Any, x: Any, irlen: int | None) -> Any
         raise ValueError(f"irlen is {irlen}; it takes None, or an integer of at least 1")
     taps = tuple(to_host("b", b).tolist())
     if length < 2 * order:
-        return times(design.gustafsson_line(taps, length, irlen), x, axis, fir.dtype)
+        return matmul(design.gustafsson_line(taps, length, irlen), x, axis, fir.dtype)
     y, (first, last) = fir(x, length), design.gustafsson_ends(taps, irlen)
-    head = cut(y, axis, 0, len(first)) - times(first, cut(x, axis, 0, order), axis, fir.dtype)
-    tail = cut(y, axis, -order, None) - times(last, cut(x, axis, -order, None), axis, fir.dtype)
+    head = cut(y, axis, 0, len(first)) - matmul(first, cut(x, axis, 0, order), axis, fir.dtype)
+    tail = cut(y, axis, -order, None) - matmul(last, cut(x, axis, -order, None), axis, fir.dtype)
     return with_ends(y, axis, head, tail)
 
 

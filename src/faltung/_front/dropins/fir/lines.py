@@ -10,6 +10,7 @@ from faltung._arrays import adapter_of, library_of
 from faltung._call.operands import dtype_of
 from faltung._call.options import Options
 from faltung._core import dtypes
+from faltung._core.axis import index_along
 from faltung._front.dropins.common import converted
 from faltung._front.entry import run
 
@@ -30,30 +31,29 @@ def in_precision_of(dtype: str, x: Any) -> Any:
 
 
 def cut(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
-    return x[(slice(None),) * axis + (slice(start, stop),)]
+    return x[index_along(axis, slice(start, stop))]
 
 
 def flipped(x: Any, axis: int) -> Any:
     if hasattr(x, "flip"):  # PyTorch, which has no negative steps
         return x.flip(axis)
-    return x[(slice(None),) * axis + (slice(None, None, -1),)]
+    return x[index_along(axis, slice(None, None, -1))]
 
 
 def joined(parts: list[Any], axis: int) -> Any:
     return namespace(parts[0]).concatenate(parts, axis)
 
 
-def times(matrix: NDArray[Any], x: Any, axis: int, dtype: str) -> Any:
+def matmul(matrix: NDArray[Any], x: Any, axis: int, dtype: str) -> Any:
     """`matrix @ line` for each line of x. Its rows are a bank of kernels, so they stay on x's device."""
-    before = (slice(None),) * axis
     # A correlation conjugates its weights.
     bank = matrix.conj().reshape(matrix.shape + (1,) * (len(x.shape) - axis - 1))
-    products = run(x[(*before, None)], None, Options(axes=axis + 1, mode="valid", dtype=dtype), bank)
-    return products[(*before, slice(None), 0)]
+    products = run(x[index_along(axis, None)], None, Options(axes=axis + 1, mode="valid", dtype=dtype), bank)
+    return products[index_along(axis + 1, 0)]
 
 
 def with_ends(y: Any, axis: int, head: Any, tail: Any) -> Any:
-    """y, which is given up, with other first and last results. Either may be None."""
+    """y with its first and last results replaced, in place where it can be written. Either may be None."""
     length = y.shape[axis]
     start = 0 if head is None else head.shape[axis]
     stop = length - (0 if tail is None else tail.shape[axis])
@@ -61,5 +61,5 @@ def with_ends(y: Any, axis: int, head: Any, tail: Any) -> Any:
         return joined([each for each in (head, cut(y, axis, start, stop), tail) if each is not None], axis)
     for part, place in ((head, slice(start)), (tail, slice(stop, length))):
         if part is not None:
-            y[(slice(None),) * axis + (place,)] = part
+            y[index_along(axis, place)] = part
     return y

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from faltung._front.dropins.fir.lines import as_type, cut, flipped, joined, times
+from faltung._front.dropins.fir.lines import as_type, cut, flipped, joined, matmul
 
 BOUNDARIES = {
     "constant": "constant",
@@ -38,7 +38,7 @@ def extended(x: Any, axis: int, start: int, stop: int, mode: str, dtype: str) ->
             rise, distance = cut(line, axis, 1, 2) - first, 1
         else:
             rise, distance = inside(far, far + 1) - first, max(length - 1, 1)
-        return first + times(np.arange(-count, 0)[:, None] / distance, rise, axis, dtype)
+        return first + matmul(np.arange(-count, 0)[:, None] / distance, rise, axis, dtype)
 
     before, after = max(-start, 0), max(stop - length, 0)
     # A padding is made from one sample more than its own.

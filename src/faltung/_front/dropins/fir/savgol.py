@@ -7,7 +7,7 @@ from faltung._core import dtypes
 from faltung._front.docstrings import completed_from
 from faltung._front.dropins.fir import design
 from faltung._front.dropins.fir.arguments import DOCSTRING, time_axis
-from faltung._front.dropins.fir.lines import cut, times, with_ends
+from faltung._front.dropins.fir.lines import cut, matmul, with_ends
 from faltung._front.dropins.originals import Declined, falls_back_on, taken, type_of
 from faltung._front.entry import run
 
@@ -84,10 +84,10 @@ def savgol_filter(
     if mode != "interp" or taps == 1:
         return y
     first, last = (
-        times(fit.coefficients, cut(x, axis, *end), axis, dtype) for end in ((0, taps), (-taps, None))
+        matmul(fit.coefficients, cut(x, axis, *end), axis, dtype) for end in ((0, taps), (-taps, None))
     )
     return with_ends(
-        y, axis, times(fit.first_half, first, axis, dtype), times(fit.last_half, last, axis, dtype)
+        y, axis, matmul(fit.first_half, first, axis, dtype), matmul(fit.last_half, last, axis, dtype)
     )
 
 
