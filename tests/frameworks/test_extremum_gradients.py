@@ -27,6 +27,14 @@ def test_a_tensor_with_a_gradient_stays_one(rng, mode):
     assert_allclose(tensor.grad, slopes(x, g, **window), atol=1e-12)
 
 
+def test_a_window_of_one_sample_gives_a_copy():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    y = ndimage.maximum_filter(x, 1)
+    y.mul_(3).sum().backward()
+    assert (x.tolist(), y.tolist(), x.grad.tolist()) == ([1, 2], [3, 6], [3, 3])
+
+
 def test_other_tensors_give_numpy_unless_fused(rng):
     torch = pytest.importorskip("torch")
     x = torch.tensor(rng.standard_normal((6, 9)))

@@ -22,6 +22,8 @@ def in_steps(framework: Framework, spec: Spec, x: Any) -> Any:
     if spec.cval and dtype_of(x) != spec.dtype and not dtypes.is_integer(spec.dtype):
         x = framework.cast(x, spec.dtype, x)  # x's own type may not hold cval
     combine = getattr(framework.xp, spec.reduction)
+    if not spec.axes:  # the result must still be a new array
+        x = combine(x, x)
     for axis in spec.axes:
         window, covered = spec.windows[axis], 1
         x = _padded(framework, x, axis, window, spec.cval.real)
