@@ -257,17 +257,17 @@ def test_tensors(rng, taps):
 def test_a_call_that_is_interrupted_leaves_the_state_alone(rng):
     weights, x = rng.standard_normal(3000), rng.standard_normal(6000, np.float32)
     stream = prepared(weights, x[:2000])
-    first, bank = stream(x[:2000]), stream._engine._bank
-    feed = bank.feed
+    first, convolvers = stream(x[:2000]), stream._engine._convolvers
+    feed = convolvers.feed
 
     def interrupted(*arguments):
         feed(*arguments)
         raise KeyboardInterrupt
 
-    bank.feed = interrupted
+    convolvers.feed = interrupted
     with pytest.raises(KeyboardInterrupt):
         stream(x[:2000])
-    bank.feed = feed
+    convolvers.feed = feed
     assert_full(np.concatenate([first, streamed(stream, cut(x[2000:], [2000]))]), x, weights)
 
 
