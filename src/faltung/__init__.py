@@ -2,7 +2,7 @@
 
 `correlate` and `convolve` filter arrays of any rank, `plan` prepares one such call, and `Stream` takes a
 signal in blocks. `fuse` runs a formula of filters in one pass. `kernels` has ready-made weights. `ndimage`,
-`signal`, `numpy` and `skimage` stand in for those libraries' functions.
+`signal`, `numpy` and `skimage` stand in for those libraries' functions. `patch` puts them in SciPy's place.
 The examples in docstrings assume ``import faltung`` and ``import numpy as np``.
 """
 
@@ -16,8 +16,20 @@ from faltung._front.fuse import fuse
 from faltung._front.native import convolve, correlate, plan
 from faltung._front.plan import Plan
 from faltung._front.stream import Stream
+from faltung._patch.switch import patch, unpatch
 
-__all__ = ["Plan", "Separable", "Stream", "convolve", "correlate", "fuse", "kernels", "plan"]
+__all__ = [
+    "Plan",
+    "Separable",
+    "Stream",
+    "convolve",
+    "correlate",
+    "fuse",
+    "kernels",
+    "patch",
+    "plan",
+    "unpatch",
+]
 
 
 def __getattr__(name: str) -> _typing.Any:

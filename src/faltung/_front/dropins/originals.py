@@ -77,7 +77,7 @@ def taken(x: Any, *others: Any) -> list[Any]:
     if x is None:
         raise TypeError("x is None; it takes an array")
     given = x, *others
-    leader = next((each for each in given if _keeps_its_kind(each)), None)
+    leader = next((each for each in given if keeps_its_kind(each)), None)
     if leader is None:
         return [each if each is None else np.asarray(each) for each in given]
     kind = library_of(leader)
@@ -109,7 +109,8 @@ def _uses_array_api() -> bool:
     return bool(os.environ.get("SCIPY_ARRAY_API"))
 
 
-def _keeps_its_kind(value: Any) -> bool:
+def keeps_its_kind(value: Any) -> bool:
+    """Whether it is an array that SciPy would not turn into NumPy's."""
     if type(value) is np.ndarray:
         return False
     return _scipy_refuses(value) or (library_of(value).name in ("torch", "jax", "dask") and _uses_array_api())

@@ -1,0 +1,1 @@
+"""The drop-ins under SciPy's own names. `import faltung` loads only `switch`, and so not SciPy."""
