@@ -1,6 +1,7 @@
 """Checks contenders, then times the right ones in rounds, so that clock drift touches all alike."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import count, cycle, islice
 from math import ceil
 from statistics import median
@@ -20,6 +21,7 @@ class Contender(NamedTuple):
     check: Callable[[Any], object] | None = None  # of the first input's result; raises WrongResult
     convert: Callable[[Any], Any] | None = None  # makes each input into the contender's own kind, untimed
     renew: Callable[[Any], Any] | None = None  # makes each input anew before every timed call, untimed
+    within: Callable[[], AbstractContextManager[Any]] = nullcontext  # surrounds its calls, untimed
 
     def warm_up(self) -> None:
         self.call(self.convert(self.inputs[0]) if self.convert else self.inputs[0])
@@ -66,13 +68,14 @@ class _Timer:
     """One contender's batches of calls. A slow one gets as few as one."""
 
     def __init__(self, harness: Harness, contender: Contender) -> None:
-        self._harness, self._call = harness, contender.call
+        self._harness, self._call, self._within = harness, contender.call, contender.within
         self._seconds: list[float] = []  # for a call, in each batch
         self._calls, self._spent = 1, 0.0
         self._fault: str | None = None
         try:
             inputs = list(map(contender.convert, contender.inputs)) if contender.convert else contender.inputs
-            result = contender.call(inputs[0])
+            with self._within():
+                result = contender.call(inputs[0])
             harness.wait(result)
             if contender.check:
                 contender.check(result)
@@ -86,8 +89,9 @@ class _Timer:
 
     def run_until(self, seconds: float) -> None:
         try:
-            while not self._fault and (self._spent < seconds or not self._seconds):
-                self._batch()
+            with self._within():
+                while not self._fault and (self._spent < seconds or not self._seconds):
+                    self._batch()
         except Exception as error:
             self._fault = fault(error)
 

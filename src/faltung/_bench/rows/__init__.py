@@ -20,6 +20,7 @@ GROUPS = (
     "wide",
     "neighbours",
     "dropins",
+    "patched",
     "frameworks",
     "memory",
     "startup",
