@@ -42,6 +42,7 @@ def computed(monkeypatch):
 CALLS = {
     "gaussian_filter": lambda x: ndimage.gaussian_filter(x, 1),
     "by keyword": lambda x: ndimage.correlate1d(input=x, weights=TAPS, output=float),
+    "complex weights": lambda x: ndimage.convolve(x, 1j * KERNEL),
     "maximum_filter": lambda x: ndimage.maximum_filter(x, 3),
     "fftconvolve": lambda x: signal.fftconvolve(x, KERNEL),
     "swapped": lambda x: signal.correlate(KERNEL, in2=x, mode="same"),
@@ -110,6 +111,7 @@ LEFT_TO_SCIPY = {
     "empty": lambda: signal.convolve2d(np.ones((0, 2)), KERNEL),
     "IIR": lambda: signal.lfilter(TAPS, [1, 0.5], IMAGE, axis=0),
     "IIR, which SciPy hands on": lambda: signal.decimate(X.ravel(), 2),
+    "a derivative of a blank": lambda: ndimage.gaussian_filter(np.full((9, 9), 0.3), 1, (0, 1)),
     "footprint": lambda: ndimage.maximum_filter(IMAGE, footprint=np.eye(3)),
 }
 
@@ -122,13 +124,28 @@ def test_what_faltung_does_not_take_is_scipys_to_the_end(computed, name):
     assert not computed
 
 
+def test_only_a_derivative_of_a_wholly_blank_array_is_left_to_scipy(computed):
+    blank, dotted = np.ones((2, 9, 9))
+    dotted[4, 4] = 2
+    with faltung.patch():
+        for x, order in ((blank, (0, 0)), (0 * blank, 1), (dotted, 1)):
+            ndimage.gaussian_filter(x, 1, order)
+    assert len(computed) == 3
+
+
 def test_scalars_stay_scalars():
     assert_alike(*both(lambda: signal.convolve(2.0, 3.0)))
 
 
 @pytest.mark.parametrize(
     "call",
-    [lambda: signal.convolve(IMAGE, TAPS), lambda: ndimage.sobel(IMAGE, size=3), lambda: signal.lfilter()],
+    [
+        lambda: ndimage.sobel(IMAGE, 0, axis=1),
+        lambda: ndimage.laplace(IMAGE, None, "wrap", 0, 1),
+        lambda: signal.convolve(IMAGE, TAPS),
+        lambda: ndimage.sobel(IMAGE, size=3),
+        lambda: signal.lfilter(),
+    ],
 )
 def test_a_bad_call_raises_scipys_error(call):
     def error():

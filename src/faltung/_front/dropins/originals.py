@@ -19,6 +19,8 @@ from faltung._front.entry import is_compiling
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_EVERYDAY = frozenset({np.ndarray, int, float, str, list, tuple, type(None)})
+
 
 class Declined(Exception):
     """Its argument names the case, as in "an IIR filter"."""
@@ -111,7 +113,7 @@ def _uses_array_api() -> bool:
 
 def keeps_its_kind(value: Any) -> bool:
     """Whether it is an array that SciPy would not turn into NumPy's."""
-    if type(value) is np.ndarray:
+    if type(value) in _EVERYDAY:
         return False
     return _scipy_refuses(value) or (library_of(value).name in ("torch", "jax", "dask") and _uses_array_api())
 
