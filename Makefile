@@ -9,7 +9,8 @@ NVRTC_TESTS := tests/gpu/test_compilation.py
 LONG_TESTS := tests/gpu/test_barriers.py tests/gpu/test_guard.py tests/gpu/test_whole_arrays.py \
   tests/native/test_real_data.py tests/native/test_upsampling_sweep.py tests/native/test_drawn_calls.py \
   tests/dropins/test_scipy_suites.py tests/dropins/test_fir_array_kinds.py tests/dropins/test_windows_sweep.py \
-  tests/streams/test_partitioned_sweep.py tests/frameworks/test_gradient_kernels.py tests/fuse/test_fused_formulas.py
+  tests/streams/test_partitioned_sweep.py tests/frameworks/test_gradient_kernels.py tests/fuse/test_fused_formulas.py \
+  tests/bench/test_bench_patched.py
 PYTEST := $(BIN)/python -m pytest -n auto --dist worksteal
 INSTALL := $(BIN)/python -m pip install --quiet
 NATIVE_SOURCES = $(shell find src tests examples -name '*.cuh' -o -name '*.cu' -o -name '*.h' -o -name '*.cpp')
