@@ -1,7 +1,7 @@
 """The load and store steps of a stage, a row at a time, in a routine being written.
 
 A routine takes a table (`StageParams`, each `StageAxis`, each array's steps, and then the method's own), and
-the call's words: each array's address, and then each number.
+the call's arguments: each array's address, and then each number.
 """
 
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,7 @@ class Formula(NamedTuple):
     rank: int
     acc_dtype: str
     inputs: tuple[str, ...]
-    constants: tuple[str, ...]  # the inputs that have one element, which are read as numbers are
+    constants: tuple[str, ...]  # the inputs that have a single element, which is broadcast like a number
     numbers: tuple[str, ...]
     sources: tuple[Source, ...]
     sums: tuple[str, ...]
@@ -57,17 +57,19 @@ class StageAxis(NamedTuple, Generic[T]):
 class Rows:
     def __init__(self, code: Code, formula: Formula) -> None:
         self._code, self._formula, self._size = code, formula, ITEMSIZE[formula.acc_dtype]
-        table, words, _, self._worker = code.arguments(4)
+        table, arguments, _, self._worker = code.arguments(4)
         rank, count = formula.rank, len(formula.inputs) + len(formula.results)
         self.params = table.record(StageParams)
         axes = table + len(StageParams._fields) * WORD
         self.axes: list[StageAxis[Value]] = [axes.record(StageAxis, index) for index in range(rank)]
         self._steps = axes + rank * len(StageAxis._fields) * WORD
         self.own = self._steps + count * rank * WORD
-        self._words = words
-        self._numbers = {name: words + (count + index) * WORD for index, name in enumerate(formula.numbers)}
+        self._arguments = arguments
+        self._numbers = {
+            name: arguments + (count + index) * WORD for index, name in enumerate(formula.numbers)
+        }
         for name in formula.constants:
-            self._numbers[name] = (words + formula.inputs.index(name) * WORD).load()
+            self._numbers[name] = (arguments + formula.inputs.index(name) * WORD).load()
 
     def tiles(self) -> Iterator[tuple[Value, list[Value]]]:
         """This worker's scratch memory, and the first result of each of its tiles. It ends the routine."""
@@ -96,14 +98,13 @@ class Rows:
         begin = (-self._start).max(0).min(positions)
         end = (across.length - self._start).max(begin).min(positions)
         self._begin, self._end, self._count = begin * channels, end * channels, positions * channels
-        # Whether each margin is empty, or whole vectors of the samples beside it, backwards.
-        self._skipped = (across.boundary == BOUNDARIES.index("mirror")).to("int64")
-        self._is_reflected = (channels == 1) & (
-            (self._skipped == 1) | (across.boundary == BOUNDARIES.index("reflect"))
-        )
+        is_mirror, is_reflect = (across.boundary == BOUNDARIES.index(each) for each in ("mirror", "reflect"))
+        self._unrepeated = is_mirror.to("int64")  # "mirror" leaves out the sample at the edge
+        # Whether each margin is empty, or can be copied backwards from the loaded row, in whole vectors.
+        self._is_reflected = (channels == 1) & (is_mirror | is_reflect)
         for margin in begin, positions - end:
             is_long = margin >= code.lanes(self._formula.acc_dtype)
-            self._is_reflected &= (margin == 0) | (is_long & (margin + self._skipped <= end - begin))
+            self._is_reflected &= (margin == 0) | (is_long & (margin + self._unrepeated <= end - begin))
         for number in code.range(0, self._is_reflected.select(0, positions - (end - begin))):
             position = number + (number < begin).select(0, end - begin)
             index = sample_index(across, self._start + position)  # type: ignore[arg-type]
@@ -156,15 +157,15 @@ class Rows:
         steps = [(self._steps + (array * rank + axis) * WORD).load() for axis in range(rank)]
         offsets = (index * step for index, step in zip(indices, steps, strict=False))
         return Row(
-            reduce(add, offsets, (self._words + array * WORD).load()), steps[-1], steps[-2] * _ROWS_AHEAD
+            reduce(add, offsets, (self._arguments + array * WORD).load()), steps[-1], steps[-2] * _ROWS_AHEAD
         )
 
     def _reflect(self, row: Value) -> None:
         code, dtype = self._code, self._formula.acc_dtype
         lanes = code.lanes(dtype)
         for first, count, edge in (
-            (0, self._begin, 2 * self._begin + self._skipped),
-            (self._end, self._count - self._end, 2 * self._end - self._skipped),
+            (0, self._begin, 2 * self._begin + self._unrepeated),
+            (self._end, self._count - self._end, 2 * self._end - self._unrepeated),
         ):
             for start in code.covering(count, lanes):
                 samples = (row + (edge - (start + first) - lanes) * self._size).load(dtype, lanes)

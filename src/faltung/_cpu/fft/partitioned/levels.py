@@ -10,14 +10,14 @@ from math import inf
 
 from faltung._cpu.builder import WORD, Code, Value
 from faltung._cpu.fft.butterflies import Complex
-from faltung._cpu.fft.part import exponent_of, flushed, two_to
+from faltung._cpu.fft.part import exponent_of, flushed, two_to, two_to_in_halves
 from faltung._cpu.fft.partitioned.records import (
     HEADER_BYTES,
     Convolver,
+    DelayLine,
     Header,
     Kernel,
     Level,
-    Line,
     Params,
     Partition,
     tile_bytes,
@@ -27,8 +27,8 @@ from faltung._cpu.fft.transform import correlate
 
 # Values below this share of a tile's peak count as zero. They are far under its rounding, and three such
 # factors still make a normal number.
-_FAINT_EXPONENT = -200
-FAINT = 2.0**_FAINT_EXPONENT
+_FLUSHED_EXPONENT = -200
+FLUSHED_SHARE = 2.0**_FLUSHED_EXPONENT
 _LEAST_EXPONENT = -(1 << 12)
 
 
@@ -78,7 +78,7 @@ class _Job:
         code, level = self._code, self._level
         partition = step - level.line_count
         with code.when(partition < 0):
-            self._transform(level.lines.record(Line, step))
+            self._transform(level.lines.record(DelayLine, step))
         with code.when(partition == 0):
             self._open()
         with code.when((partition >= 0) & (partition < level.partition_count)):
@@ -86,14 +86,14 @@ class _Job:
         with code.when(partition == level.partition_count):
             self._close(is_non_negative)
 
-    def _slot(self, line: Line[Value], age: Value | int) -> Value:
+    def _slot(self, line: DelayLine[Value], age: Value | int) -> Value:
         slot = (self.number + line.slots - age) % line.slots
         return self._convolver.levels + line.tiles + slot * tile_bytes(self._level.size)
 
     def _met_by(self, partition: Partition[Value]) -> Value:
-        return self._slot(self._level.lines.record(Line, partition.line), partition.age)
+        return self._slot(self._level.lines.record(DelayLine, partition.line), partition.age)
 
-    def _samples(self, line: Line[Value]) -> Iterator[tuple[Value, Value]]:
+    def _samples(self, line: DelayLine[Value]) -> Iterator[tuple[Value, Value]]:
         """The newest that a line needs, with their offsets in a tile. NaN and infinities are zero."""
         size, first = self._level.size, (self.number - line.first) * self._level.size
         for start in self._code.range(0, 2 * size, LANES):
@@ -101,7 +101,7 @@ class _Job:
             values = at.load("float64", LANES)
             yield start * WORD, values.is_finite().select(values, 0)
 
-    def _transform(self, line: Line[Value]) -> None:
+    def _transform(self, line: DelayLine[Value]) -> None:
         code, tile = self._code, self._slot(line, 0)
         zero = code.constant(0, "float64", LANES)
         most, least = code.variable(zero), code.variable(zero)
@@ -113,7 +113,9 @@ class _Job:
         _put_header(tile, Header(peak, peak, exponent, (lowest < 0).to("int64")))
         with code.when(peak > 0):
             for offset, values in self._samples(line):
-                (tile + HEADER_BYTES + offset).store(flushed(values, peak * FAINT) * two_to(-exponent))
+                (tile + HEADER_BYTES + offset).store(
+                    flushed(values, peak * FLUSHED_SHARE) * two_to(-exponent)
+                )
             correlate(self._level.plan, code.constant(0), tile + HEADER_BYTES, 0)
 
     def _open(self) -> None:
@@ -141,7 +143,7 @@ class _Job:
         def load(at: Value) -> Complex:
             return Complex(at.load("float64", lanes), (at + self._half_bytes).load("float64", lanes))
 
-        with code.when((met.peak > 0) & (exponent > _FAINT_EXPONENT)):
+        with code.when((met.peak > 0) & (exponent > _FLUSHED_EXPONENT)):
             (units,) = code.matched(two_to(exponent), lanes=lanes)
             for offset in code.range(0, self._half_bytes, code.vector_bytes):
                 product = load(slot + HEADER_BYTES + offset).times(*load(partition.spectrum + offset))
@@ -155,9 +157,6 @@ class _Job:
         with code.when(header.peak > 0):
             self._params.inverse.call(self._level.plan, self._params.joins, values)
             floor = (is_non_negative & (header.is_signed == 0)).select(code.constant(0, "float64"), -inf)
-            # One power of two might be out of range.
-            units = [
-                two_to(each) for each in (header.exponent >> 1, header.exponent - (header.exponent >> 1))
-            ]
+            units = two_to_in_halves(header.exponent)
             for at in code.range(values + self._half_bytes, values + 2 * self._half_bytes, LANES * WORD):
                 at.store(at.load("float64", LANES).max(floor) * units[0] * units[1])

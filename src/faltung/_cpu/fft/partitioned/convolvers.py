@@ -18,9 +18,9 @@ from faltung._cpu.fft.partitioned.partitions import PartitionedKernel
 from faltung._cpu.fft.partitioned.records import SEGMENT, TICK, WIDTH, Convolver, Dim, Params
 from faltung._cpu.fft.partitioned.sums import emit_sums
 from faltung._cpu.fft.partitioned.terms import Types, terms
-from faltung._cpu.fft.reductions import Array, aligned
+from faltung._cpu.fft.reductions import Array
 from faltung._cpu.fft.transform import emit_inverse
-from faltung._cpu.load_store import Memory
+from faltung._cpu.load_store import Memory, aligned
 
 _feeder = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)
 
@@ -30,7 +30,7 @@ def ring_length(samples: int) -> int:
     return 1 << (max(samples + SEGMENT, WIDTH * SEGMENT) - 1).bit_length()
 
 
-class ConvolverBank:
+class Convolvers:
     """`feed(x, out, start, count)` takes two addresses, the samples so far, and how many more there are.
 
     Time is the last axis of `weights`, of `shape` and of all steps, which are in bytes. The last length in
