@@ -27,7 +27,7 @@ def call(dropin: Callable[..., Any], given: dict[str, Any]) -> Any:
             raise Declined("a derivative of a blank array")
         # Kernels store across the lines sooner than NumPy would transpose the result.
         if not x.flags.c_contiguous and given.get("output") is None:
-            is_widened = np.iscomplexobj(given.get("weights"))
+            is_widened = np.iscomplexobj(given.get("weights", 0))
             given["output"] = np.empty(x.shape, np.result_type(x, np.complex64 if is_widened else x))
     result = dropin(**given)
     if dropin.__name__ in _BY_LINES:
