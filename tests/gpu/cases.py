@@ -120,6 +120,13 @@ CASES = {
     "factors-holes": Case("separable", (70, 200), (7, 7), {"nan": "omit", "stride": 2}, separable=True),
     "factors-padded": Case("padded_separable", (70, 300), (7, 18), {"cval": 0.5}, separable=True),
     "factors-padded-wide": Case("padded_separable", (90, 150, 3), (71, 9), COLOUR, "float64", separable=True),
+    "strips": Case("strips", (150, 300), (33, 25), REFLECT, separable=True),
+    "strips-long": Case("strips", (110, 141), (70, 61), {"mode": "full", "cval": 0.5}, separable=True),
+    "strips-colour": Case("strips", (70, 100, 3), (23, 9), COLOUR, "uint8", separable=True),
+    "strips-pooled": Case(
+        "strips", (2, 71, 150), (14, 6), {"axes": (1, 2), "pool": 2}, "float64", separable=True
+    ),
+    "strips-holes": Case("strips", (70, 200), (11, 7), {"nan": "omit", "dilation": (1, 2)}, separable=True),
     "factors-volume": Case("separable", (24, 70, 68), (9, 5, 7), REFLECT, separable=True),
     "factors-volume-ragged": Case(
         "separable", (12, 33, 67), (3, 4, 5), {"device_weights": True}, separable=True

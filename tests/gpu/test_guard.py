@@ -16,7 +16,7 @@ from faltung._core.planner import BidName
 IN_ONE_KERNEL = {
     "offset": (PLANE, [kinds.offset], kinds.zero_sum),
     "stars": (PLANE, [kinds.sparse], kinds.skirt),
-    "stars on a faint sky": (PLANE, [HOT], kinds.skirt),
+    "stars on a quiet sky": (PLANE, [HOT], kinds.skirt),
     "hot pixels": (PLANE, [HOT], flat),
     "holes": (PLANE, [kinds.holed], flat),
     "few NaN": (PLANE, [FEW_NAN], notched),
@@ -212,7 +212,7 @@ def test_ghosts_of_spikes_of_many_sizes_stay_under_one_percent(gpu, shape, taps,
     ("tile", "length"), [("one_kernel.float32.16384", 32_000), ("in_passes.float32.32768", 64_000)]
 )
 @pytest.mark.parametrize("taps", ["echoes", "flat"])
-def test_a_loud_plateau_leaves_a_faint_background_within_one_percent(gpu, tile, length, taps):
+def test_a_loud_plateau_leaves_a_quiet_background_within_one_percent(gpu, tile, length, taps):
     weights = flat((300,)) * (np.isin(np.arange(300), [39, 51, 202]) | (taps == "flat"))
     for background in 2 ** np.arange(-15, -12.5, 0.4):
         x = np.float32((np.arange(length) < 0.06 * length) + background)

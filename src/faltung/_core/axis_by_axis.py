@@ -14,6 +14,8 @@ from faltung._core.chain import Chain
 from faltung._core.method import Bid, Device, Solve
 from faltung._core.problem import Problem, Values
 
+_SMALLER_SLABS = 0.85, 0.7
+
 
 def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
     if not problem.separable:
@@ -21,16 +23,23 @@ def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
     # What the first pass makes of cval, or of the weight on the zeros, would differ from phase to phase.
     if problem.upsamples and (problem.omits_nan or not problem.zero_cval):
         return
-    chain = Chain(*_split(problem), device.slab_bytes)
 
     def best(part: Problem) -> Bid:
         # The fade exception bounds an FFT's noise by the groups of sizes in x, which the first pass blurs.
         return next(bid for bid in solve(part) if bid.family != "fft" or not problem.fade_exception)
 
+    def seconds(chain: Chain) -> float:
+        return (best(chain.typical.first).seconds + best(chain.typical.second).seconds) * chain.slab_count
+
+    chain = Chain(*_split(problem), device.slab_bytes)
+    # An FFT's tiles are nearly as large as a slab, so a smaller slab may waste less of its last one.
+    if chain.slab_count > 1 and best(chain.typical.first).family == "fft":
+        smaller = (Chain(*_split(problem), int(device.slab_bytes * share)) for share in _SMALLER_SLABS)
+        chain = min(chain, *smaller, key=seconds)
     first, rest = best(chain.typical.first), best(chain.typical.second)
     by_slab = cache(lambda: [(best(slab.first), best(slab.second)) for slab in chain.slabs])
     yield Bid(
-        (first.seconds + rest.seconds) * chain.slab_count,
+        seconds(chain),
         "separable",
         "axis_by_axis",
         f"axis by axis: {first.summary}; then {rest.summary}",

@@ -103,7 +103,7 @@ def gpu_thresholds(precision: str, real: str, in_passes: bool) -> dict[str, floa
         "most_exact_energy": 2.0**95,
         # The ghosts of a spike: as a share of its result, and of the scale times the samples' crest factor.
         "strong_ghosts": 1 / 3,
-        "faint_ghosts": 1 / 4,
+        "weak_ghosts": 1 / 4,
         "noise_peak": _GPU_NOISE_PEAK[precision],
         # A sample this many times the background is an outlier, whose products are added directly.
         "outlier_ratio": 2.0**7,

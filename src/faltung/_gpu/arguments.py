@@ -113,6 +113,12 @@ def _is_safe(problem: Problem, values: Values, skips_zeros: bool) -> bool:
     return (skips_zeros or all(size.all() for size in sizes)) and all(gain <= 1 + 2**-20 for gain in gains)
 
 
+def _axis_fields(a: Axis) -> tuple[int, ...]:
+    """Of the kernels' `Axis`."""
+    window = a.taps, a.left, a.stride, a.dilation, BOUNDARIES.index(a.boundary), a.pool
+    return a.length, a.outputs, *window, a.x_step, a.out_step, a.tap_step, a.kernel_step
+
+
 class Arguments:
     """Packs one problem's values. It owns the uploads that they point to, so a program must keep it."""
 
@@ -120,7 +126,7 @@ class Arguments:
         self._values, self._card = values, card
         self._uploads: list[Constant] = []
         index = index_dtype(problem)
-        axes = np.array([(*a[:6], BOUNDARIES.index(a.boundary), *a[7:12]) for a in problem.axes], index)
+        axes = np.array([_axis_fields(axis) for axis in problem.axes], index)
         cval = np.array([values.cval]).astype(problem.acc_dtype)
         safe = np.array([_is_safe(problem, values, skips_zeros)], np.int32)
         members = [cval, safe, axes]

@@ -17,7 +17,7 @@ from faltung._core.stage import Array, Stage, box_gain, box_unit
 from faltung._gpu import cost
 from faltung._gpu.arguments import Tiling, struct
 from faltung._gpu.card import Card
-from faltung._gpu.formula import Formula, fits_arguments, formulas, slots, words
+from faltung._gpu.formula import Formula, fits_arguments, formulas, registers_for, slots
 from faltung._gpu.source import Config, Kernel
 from faltung._gpu.tile import round_up
 
@@ -74,7 +74,7 @@ class _Runs:
         self.sums_down, self.sums_across = frame.rows.taps > 1, frame.columns.taps > 1
         self.unit = run * frame.channels
         self.run_registers = run * self.sources * self.size // 4
-        in_flight = run * (fetched * words(formula.sampled) + words(formula.operands))
+        in_flight = run * (fetched * registers_for(formula.sampled) + registers_for(formula.operands))
         self.registers = _BASE_REGISTERS + self.run_registers + in_flight
         self.registers += self.sums_down * (self.run_registers + 8)
         self.shared_bytes = 0
@@ -88,9 +88,7 @@ class _Runs:
 
     @property
     def blocks_per_multiprocessor(self) -> int:
-        """As far as registers go. Each of the four schedulers has a quarter, and gives them out in eights."""
-        warps = 4 * (cost.REGISTERS // 4 // (round_up(self.registers, 8) * cost.WARP))
-        return min(warps * cost.WARP // self.threads, 16)
+        return min(cost.blocks_by_registers(round_up(self.registers, 8), self.threads), 16)
 
     def modelled(
         self, card: Card, tiles: int, steps: float, loads: float, shared: float, results: int, traffic: float
@@ -106,7 +104,7 @@ class _Runs:
             steps * shared * self.threads * self.sources * self.size,
             loads * self.threads * each.loaded + results * each.stored,
             traffic,
-            cost.REGISTERS // (self.blocks_per_multiprocessor * self.threads),
+            cost.registers_for_blocks(self.blocks_per_multiprocessor, self.threads),
             waits=loads / (self.fetched * run),
         )
         return cost.seconds(work, card.limits) * (1 + _IDLE / max(cost.resident_blocks(work, card.limits), 1))
@@ -266,7 +264,7 @@ class _Middles(_Runs):
         arrays = [Array(name, formula.dtype, tuple(steps)) for name in self.names]
         extended = Formula(stage._replace(inputs=(*stage.inputs, *arrays)), frame.channels)
         super().__init__(extended, run, _MIDDLE_THREADS, 2)
-        self.registers = _BASE_REGISTERS + 2 * run * words(formula.sampled) + self.run_registers - run
+        self.registers = _BASE_REGISTERS + 2 * run * registers_for(formula.sampled) + self.run_registers - run
         self.each_bytes = prod(outer) * runs * row * self.size
         total_bytes = self.sources * cost.WARP * self.size
         most = max(_MIDDLE_SHARED_BYTES // total_bytes - self.whole, 1)

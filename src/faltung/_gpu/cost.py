@@ -1,5 +1,6 @@
 """The model behind every bid: which of the GPU's units a kernel keeps busy, and for how long."""
 
+from math import prod
 from typing import NamedTuple
 
 from faltung._core import dtypes
@@ -42,13 +43,24 @@ class Work(NamedTuple):
     matrix_products: float = 0  # on the tensor cores, of 16x16 by 16x8
 
 
+def blocks_by_registers(registers: int, threads: int) -> int:
+    """How many a multiprocessor has room for. Each of its schedulers has an equal share of the registers."""
+    warps = _SCHEDULERS * (REGISTERS // (_SCHEDULERS * WARP * registers))
+    return warps // -(-threads // WARP)
+
+
+def registers_for_blocks(blocks: int, threads: int) -> int:
+    """The most that a thread may take, with room for so many blocks."""
+    return REGISTERS // (_SCHEDULERS * WARP * -(-blocks * -(-threads // WARP) // _SCHEDULERS))
+
+
 def resident_blocks(work: Work, limits: Limits) -> int:
     """How many blocks a multiprocessor holds at once."""
     return min(
         _RESIDENT_BLOCKS,
         limits.threads_per_multiprocessor // work.threads,
         limits.shared_per_multiprocessor // (work.shared_bytes + _RESERVED_SHARED_BYTES),
-        REGISTERS // (work.registers * work.threads),
+        blocks_by_registers(work.registers, work.threads),
     )
 
 
@@ -99,6 +111,8 @@ def moved(dtype: str, step: int) -> int:
 
 
 def compulsory_traffic(problem: Problem) -> int:
-    """Reading x once and writing the result once."""
-    read = min(problem.samples, problem.sums * problem.taps)
+    """Reading once the part of x that the windows reach, and writing the result once."""
+    read = prod(
+        min(axis.length, axis.span(axis.sums), axis.sums * axis.taps) for axis in problem.axes if axis.x_step
+    )
     return read * dtypes.ITEMSIZE[problem.x_dtype] + problem.outputs * dtypes.ITEMSIZE[problem.out_dtype]

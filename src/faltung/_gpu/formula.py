@@ -175,7 +175,7 @@ def _framed(stage: Stage, outer: list[int], inner: list[int], channels: int) -> 
         yield Formula(stage.along([*batch, *tiled, *inner]), channels)
 
 
-def words(arrays: Iterable[Array]) -> int:
+def registers_for(arrays: Iterable[Array]) -> int:
     """Registers for an element of each. One that is the same everywhere is loaded once."""
     return sum(-(-ITEMSIZE[array.dtype] // 4) for array in arrays if any(array.steps))
 

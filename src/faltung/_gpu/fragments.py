@@ -123,11 +123,11 @@ class FragmentTile:
         }
 
     def _resident_blocks(self, registers: int) -> int:
-        return min(max(cost.REGISTERS // (registers * self.warps.threads), 1), 16)
+        return min(max(cost.blocks_by_registers(registers, self.warps.threads), 1), 16)
 
     def allowed_registers(self, needed: int) -> int:
         """The compiler takes all that the launch bounds leave it."""
-        return cost.REGISTERS // (self._resident_blocks(needed) * self.warps.threads)
+        return cost.registers_for_blocks(self._resident_blocks(needed), self.warps.threads)
 
     def _edge_trips(self, down: int, across: int) -> float:
         """A thread's trips for margins and unaligned ends, one after another, if so many tiles share them."""

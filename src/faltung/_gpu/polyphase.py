@@ -153,9 +153,8 @@ class _Block:
         return max(round_up(self._weight_registers + others, 8), _LEAST_REGISTERS)
 
     def _resident_blocks(self, limits: Limits) -> int:
-        """As far as registers and threads allow. Each scheduler has a quarter of the registers."""
-        warps = 4 * (cost.REGISTERS // (4 * cost.WARP * self._registers))
-        return min(warps * cost.WARP, limits.threads_per_multiprocessor) // self._threads
+        by_threads = limits.threads_per_multiprocessor // self._threads
+        return min(cost.blocks_by_registers(self._registers, self._threads), by_threads)
 
     def _tile_elements(self, limits: Limits) -> int:
         """The block's share of the shared memory, or a multiple where most of that would be halo."""

@@ -25,7 +25,7 @@ from faltung._gpu.tile import (
 )
 
 # Each factor is one chain of float32 additions, and their errors add up.
-_MOST_TAPS = 132
+MOST_TAPS = 132
 
 # A compile takes longer than ten thousand calls that are this small and quick. So those have their factors
 # filled up with zeros to one of a few lengths, unless they are so short that there are few anyway.
@@ -38,7 +38,7 @@ def bids(problem: Problem, card: Card) -> Iterator[Bid]:
     if not problem.separable:
         return
     yield from _padded_bids(problem, card)
-    if sum(axis.taps for axis in problem.axes if axis.taps > 1) <= _MOST_TAPS:
+    if sum(axis.taps for axis in problem.axes if axis.taps > 1) <= MOST_TAPS:
         found = [launch for frame in frames(problem) for launch in _launches(frame, card)]
         yield from offer(problem, [each for each in found if each], card, "separable")
 
@@ -89,7 +89,7 @@ def _launches(frame: Frame, card: Card, pads_factors: bool = False) -> Iterator[
                     yield volume_launch(frame, marching.fitted(frame, rows_per_thread, across, 256), card)
 
 
-def _factor_weights(frame: Frame) -> int:
+def factor_weights(frame: Frame) -> int:
     per_vector = VECTOR_BYTES // weight_size(frame.problem)
     return sum(round_up(axis.taps, per_vector) for axis in (frame.depth, frame.rows, frame.columns))
 
@@ -99,7 +99,7 @@ def plane_launch(frame: Frame, shape: Shape, card: Card, pads_factors: bool) -> 
     tile = Tile(frame, shape, rows, columns, narrow=True)
     if not tile.is_possible:
         return None
-    weights = _factor_weights(frame)
+    weights = factor_weights(frame)
     by_value = travels_by_value(problem, weights)
     config = {
         **tile.config(by_value, 48 + 8 * tile.chunk + 48 * (not by_value or pads_factors)),
@@ -134,7 +134,7 @@ def volume_launch(frame: Frame, shape: Shape, card: Card) -> LaunchConfig | None
     tile = Tile(frame, shape, rows, columns)
     if not tile.is_possible:
         return None
-    weights = _factor_weights(frame)
+    weights = factor_weights(frame)
     by_value = travels_by_value(problem, weights)
     strip_bytes = tile.patch_rows * shape.threads_across * VECTOR_BYTES
     slots = cost.slots_per_tap(problem, card.limits)

@@ -16,7 +16,7 @@ from faltung._core.stage import Stage, Sum
 from faltung._gpu import cost
 from faltung._gpu.arguments import Tiling, struct
 from faltung._gpu.card import Card
-from faltung._gpu.formula import Formula, formulas, slots, words
+from faltung._gpu.formula import Formula, formulas, registers_for, slots
 from faltung._gpu.source import Config, Kernel
 from faltung._gpu.tile import MOST_BYTES_BY_VALUE, VECTOR_BYTES, Shape, threads_for
 
@@ -169,7 +169,7 @@ class _Launch:
     @property
     def _load_batch(self) -> int:
         formula, rounds = self.formula, self.rounds
-        each = words(formula.sampled) * formula.chunk
+        each = registers_for(formula.sampled) * formula.chunk
         each += 4 * len(self.passes.layers) * (self.passes.depth_taps > 1)
         return -(-rounds // -(-rounds * max(each, 4) // _LOADS_IN_FLIGHT))
 
@@ -177,10 +177,11 @@ class _Launch:
         formula, shape, passes = self.formula, self.shape, self.passes
         weights = _Weights(formula, passes, values)
         store_batch = 4 // max(len(formula.operands), 1) if formula.operands else 1
+        blocks = cost.blocks_by_registers(self.registers, shape.threads)
         config = {
             **formula.config(shape.threads_across, shape.threads_down),
             **weights.config,
-            "blocks_per_multiprocessor": min(max(cost.REGISTERS // (self.registers * shape.threads), 1), 16),
+            "blocks_per_multiprocessor": min(max(blocks, 1), 16),
             "rows_per_thread": shape.rows_per_thread,
             "patch_rows": self.patch_rows,
             "tile_columns": self.columns,

@@ -187,17 +187,19 @@ class Tile:
     def staged_bytes(self, weights: int, by_value: bool) -> int:
         return VECTOR_BYTES if by_value else round_up(weights * weight_size(self.frame.problem), VECTOR_BYTES)
 
-    def config(self, by_value: bool, registers: int = 255, threads: int = 0) -> Config:
+    def resident_blocks(self, registers: int, threads: int = 0) -> int:
         """`registers` is what the hot path needs. Uncapped, the repair routines would set the occupancy."""
-        frame, shape = self.frame, self.shape
         registers += 32 * self._needs_more_registers() + 16 * (self.chunk < 4)
-        blocks = cost.REGISTERS // (registers * round_up(threads or shape.threads, cost.WARP))
+        return min(max(cost.blocks_by_registers(registers, threads or self.shape.threads), 1), 16)
+
+    def config(self, by_value: bool, registers: int = 255, threads: int = 0) -> Config:
+        frame, shape = self.frame, self.shape
         return {
             **problem_config(frame.problem),
             **store_config(frame, self.rows, self.columns, shape.threads, self._stores_vectors(self.chunk)),
             **shape._asdict(),
             **({"ragged": True} if self._any_alignment else {}),
-            "blocks_per_multiprocessor": min(max(blocks, 1), 16),
+            "blocks_per_multiprocessor": self.resident_blocks(registers, threads),
             "x_aligned": self.x_aligned,
             "lead": self.lead,
             "patch_rows": self.patch_rows,

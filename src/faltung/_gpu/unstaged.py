@@ -110,7 +110,7 @@ def _bind(problem: Problem, run: int, card: Card, values: Values) -> Program:
     config = {
         **problem_config(problem),
         "threads": _THREADS,
-        "blocks_per_multiprocessor": cost.REGISTERS // (_registers(problem, run) * _THREADS),
+        "blocks_per_multiprocessor": cost.blocks_by_registers(_registers(problem, run), _THREADS),
         "meets_cval": _meets_cval(problem),
         "run": run,
         "run_taps": down.taps,

@@ -14,9 +14,10 @@ constexpr int parts = Config::parts;
 
 // The power of two that brings weights into float16's range, with the largest just under 2^15. bfloat16 has
 // float32's range, and needs none.
-class Scale {
+class WeightScale {
  public:
-  DEVICE explicit Scale(float peak) : exponent(greatest<int>(__float_as_uint(peak) >> 23, least_exponent)) {}
+  DEVICE explicit WeightScale(float peak)
+      : exponent(greatest<int>(__float_as_uint(peak) >> 23, least_exponent)) {}
 
   DEVICE float factor() const { return is_bfloat ? 1 : __uint_as_float(2 * 127 + 14 - exponent << 23); }
   DEVICE float inverse() const { return is_bfloat ? 1 : __uint_as_float(exponent - 14 << 23); }

@@ -59,7 +59,7 @@ DEVICE Round next_round(const Round& last, const Problem& problem, const Weights
 #pragma unroll
     for (int warp = 0; warp < warps_across; ++warp) peak = fmax(peak, shared.peaks[own_plane()][warp]);
   }
-  const Scale scale(peak);
+  const WeightScale scale(peak);
   bool any_waits = false;
 #pragma unroll
   for (int n = 0; n < count; ++n) {

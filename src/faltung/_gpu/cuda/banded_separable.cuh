@@ -43,7 +43,7 @@ struct Factor {
       peak = fmax(peak, fabs(own[n]));
       poison += own[n] * 0;
     }
-    const Scale scale(max_lanes(peak));
+    const WeightScale scale(max_lanes(peak));
     bool is_faint = false;
 #pragma unroll
     for (int n = 0; n < count; ++n) {

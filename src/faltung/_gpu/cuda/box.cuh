@@ -42,8 +42,8 @@ class Windows {
     oldest = following(oldest, runs - 1);
   }
 
-  // Keeps the entering samples in the places of those that leave. The rest stay a step longer than the
-  // others.
+  // Keeps the entering samples in the places of those that leave.
+  // The rest stay a step longer than the others.
   DEVICE void exchange(Runs& leaving, const Runs& entering) {
     for_runs([&](int n, int i) {
       Accumulator& place = ring(n, Config::ring_runs + (i < ending ? early : late) * run + i);

@@ -1,8 +1,8 @@
 // For `box_strips.cuh`: the middle of the windows down each column, for every run of results.
 //
 // A tile is a warp wide and many runs high. Its warps take turns at the runs, and leave their totals in
-// shared memory. A middle starts as the rest beyond its whole runs, and the thread that wrote that adds those
-// later.
+// shared memory. A middle starts as the rest beyond its whole runs,
+// and the thread that wrote that adds those later.
 
 #include "runs.cuh"
 

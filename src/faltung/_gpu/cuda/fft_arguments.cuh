@@ -25,7 +25,7 @@ struct alignas(16) Rounds {
   uint32 words;          // in a transform
   uint32 most_nonzeros;  // with so few samples, a transform is not worth making
   uint32 least_holed;    // with a NaN in so many words, hardly a window is without one
-  uint32 least_faint;    // so many suspects over faint samples are worth another round
+  uint32 least_quiet;    // so many suspects over quiet samples are worth another round
   int32 most_products;   // that `fft_sparse` adds for a patch
   int32 keeps_outliers;  // in the first round, as their products would cost more than another
   // For `fft_scatter`, the most spots in each list, and the most pairs of them:

@@ -35,8 +35,8 @@ class Census : public Round {
   }
   DEVICE Real floor(int index) const { return from_upper_half(least(particulars(index).floor, tally.floor)); }
 
-  // The load step. The whole warp must call it. Under weights that are not finite, a zero is no ordinary
-  // sample.
+  // The load step. The whole warp must call it. Under weights that are not finite,
+  // a zero is no ordinary sample.
   DEVICE void take(Points& points, int thread, double weight_energy) const {
     if constexpr (Config::exact_integer) return;
     Slots peeled = is_first() ? 0 : peel(points);
@@ -69,23 +69,23 @@ class Census : public Round {
     if (threadIdx.x % warp_size == 0) raise(tally.floor, highest);
     if (!__any_sync(full_warp_mask, results != 0)) return;
     const int own_floor = rounded_up(results ? floor : 0);
-    if (const Words words = transposed(results)) {
+    if (const LaneMasks words = transposed(results)) {
       Particulars& own = particulars(own_index(thread));
       own.floor = own_floor;
       split(words, own.pending);
       flags(own_index(thread)) |= has_pending;
     }
     if (threadIdx.x % warp_size > 0 || tally.any_pending) return;
-    tally.loud = loud, tally.any_pending = true;
+    tally.least_loud = loud, tally.any_pending = true;
     unsettle();
   }
 
   // Those that are still pending, in the next round. The whole warp must call it.
   DEVICE Slots deferred(int thread) const {
-    Words words = 0;
+    LaneMasks words = 0;
 #pragma unroll
     for (int which = 0; which < tiles_per_transform; ++which)
-      words |= Words(threadIdx.x % warp_size < live_slots ? pending(own_index(thread), which) : 0)
+      words |= LaneMasks(threadIdx.x % warp_size < live_slots ? pending(own_index(thread), which) : 0)
                << 32 * which;
     return transposed(words);
   }
@@ -104,7 +104,7 @@ class Census : public Round {
   // In the word that this lane gets from `transposed`.
   DEVICE static int own_index(int thread) { return 32 * own_word(thread); }
 
-  DEVICE static void split(Words words, uint32 (&by_tile)[tiles_per_transform]) {
+  DEVICE static void split(LaneMasks words, uint32 (&by_tile)[tiles_per_transform]) {
 #pragma unroll
     for (int which = 0; which < tiles_per_transform; ++which) by_tile[which] = words >> 32 * which;
   }
@@ -118,8 +118,8 @@ class Census : public Round {
     if (count && threadIdx.x % warp_size == 0) atomicAdd(&tally.nonzeros, uint32(count));
   }
 
-  // A word of bins at a time, from that of the warp's `peak` down. Zeros may fill the lowest, which joins
-  // nothing.
+  // A word of bins at a time, from that of the warp's `peak` down. Zeros may fill the lowest,
+  // which joins nothing.
   DEVICE void fill_bins(Points& points, Real peak) const {
 #pragma unroll 1
     while (peak > 0) {
@@ -139,7 +139,7 @@ class Census : public Round {
   }
 
   DEVICE Slots peel(Points& points) const {
-    const Real loud = earlier().tally.loud;
+    const Real loud = earlier().tally.least_loud;
     return slots_where([&](int slot, int which) {
       Sample& sample = part(points[slot], which);
       const bool is_loud = size_of(sample) >= loud && is_finite(sample);
@@ -163,7 +163,7 @@ class Census : public Round {
       raise(tally.any_spoiled);
       if (holed && tally.holed < guard.rounds.least_holed) atomicAdd(&tally.holed, uint32(__popcll(holed)));
     }
-    if (const Words words = transposed(excluded)) {
+    if (const LaneMasks words = transposed(excluded)) {
       split(words, particulars(own_index(thread)).excluded);
       flags(own_index(thread)) = has_excluded;
       raise(tally.any_excluded), unsettle();

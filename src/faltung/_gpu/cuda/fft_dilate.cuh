@@ -1,5 +1,5 @@
-// Which of a block's windows hold a flagged sample under a weight other than zero: the dilation of a bit
-// mask.
+// Which of a block's windows hold a flagged sample under a weight other than zero:
+// the dilation of a bit mask.
 //
 // In a tile's linear index the weights' support is a few runs, one for each row of a plain kernel. A table
 // whose bit i is the OR of 2^j adjacent flags from i on answers for any run up to twice that long, by two
@@ -13,18 +13,18 @@
 constexpr int words_per_tile = points_per_block / 32, most_runs = 256;
 
 struct alignas(16) BitTable {
-  Words words[padded(words_per_tile)];
+  LaneMasks words[padded(words_per_tile)];
 
-  DEVICE Words& at(uint32 word) { return words[padded(word % words_per_tile)]; }
+  DEVICE LaneMasks& at(uint32 word) { return words[padded(word % words_per_tile)]; }
 
-  DEVICE void put(Words own) {
+  DEVICE void put(LaneMasks own) {
     if (threadIdx.x % warp_size < points_per_thread) at(own_word(threadIdx.x)) = own;
   }
 
   // The flags from this point on.
-  DEVICE Words from(uint32 point) {
-    const Words low = at(point / 32), high = at(point / 32 + 1);
-    return __funnelshift_r(low, high, point) | Words(__funnelshift_r(low >> 32, high >> 32, point)) << 32;
+  DEVICE LaneMasks from(uint32 point) {
+    const LaneMasks low = at(point / 32), high = at(point / 32 + 1);
+    return __funnelshift_r(low, high, point) | LaneMasks(__funnelshift_r(low >> 32, high >> 32, point)) << 32;
   }
 };
 
@@ -58,7 +58,7 @@ DEVICE void find_support(uint32 nonzero, BitTable& table, Support& support) {
 // Those of `wanted` whose windows hold one of the block's `flagged` samples. The whole block must call it.
 OUT_OF_LINE Slots dilate(Slots flagged, Slots wanted, BitTable (&tables)[2], const Support& support) {
   if (!__syncthreads_or(flagged != 0)) return 0;
-  Words spans = transposed(flagged), missed = transposed(wanted);
+  LaneMasks spans = transposed(flagged), missed = transposed(wanted);
   const int point = 32 * own_word(threadIdx.x);
 #pragma unroll 1
   for (int reach = 1, step = 0; reach <= support.longest; reach *= 2, ++step) {

@@ -5,7 +5,7 @@
 //
 //     in one kernel     a few suspects without one are summed again (`fft_repair.cuh`). With more, or with
 //                       a NaN, the transform is left to `fft_levels`
-//     through memory    they are left to `fft_settle` and `fft_sparse`. If many lie over faint samples, they
+//     through memory    they are left to `fft_settle` and `fft_sparse`. If many lie over quiet samples, they
 //                       get a second round of transforms, without the loud ones
 //
 // What those cannot settle is marked, and the direct kernel filters it anew. Where a transform's squares
@@ -38,17 +38,17 @@ DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak
   const bool has_no_weights = weight_energy == 0 && is_finite(spectral.input) && !Config::mask_nan;
   if (has_no_weights || (spectral.input == 0 && is_finite(weight_energy))) return {0, 0, 0, 1, 0};
   // Squares below this may have underflowed, so they count as this much.
-  const double faintest = tiny / least(weight_energy, 1.0),
+  const double underflow_floor = tiny / least(weight_energy, 1.0),
                samples = spectral.input * (per_part / size / size);
   const double results = greatest(per_part * spectral.output, tiny);
-  const double square = greatest(greatest(samples, faintest) * weight_energy, results);
+  const double square = greatest(greatest(samples, underflow_floor) * weight_energy, results);
   const bool in_range = square < huge && weight_energy * huge > tiny && is_finite(samples + spectral.output);
   const bool roundable = !Config::exact_integer || square * size < Config::most_exact_energy;
-  // The bound leaves room for a whole gap, so that a fade is excused only well above the faintest.
-  const Real bound = fmax(Real(peak), rough_sqrt(Real(faintest * 0x1p48)));
+  // The bound leaves room for a whole gap, so that a fade is excused only well above it.
+  const Real bound = fmax(Real(peak), rough_sqrt(Real(underflow_floor * 0x1p48)));
   return {in_range && roundable ? rough_sqrt(Real(square)) : infinity<Real>(), rough_sqrt(Real(results)),
           bound, Real(sqrt(weight_energy)),
-          fmin(Real(peak) / rough_sqrt(Real(greatest(samples, faintest))), Real(2 << tile_bits / 2))};
+          fmin(Real(peak) / rough_sqrt(Real(greatest(samples, underflow_floor))), Real(2 << tile_bits / 2))};
 }
 
 // For a transform whose samples were divided by `unit`, and whose spectrum by `unit_of_weights`. It is as
@@ -68,17 +68,17 @@ DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak
 }
 
 // A spike's noise is not even: each pass leaves ghosts of it. The strongest land in the thread that holds the
-// spike's own results. Fainter ones land anywhere. A spike among the samples shows in their crest; one that
+// spike's own results. Weaker ones land anywhere. A spike among the samples shows in their crest; one that
 // the weights have gathered leaves the other threads quiet beside the rms, and is at most the `largest` sum.
 struct LocalNoise {
   Real seen, feared;
 };
 
 DEVICE LocalNoise local_noise(Scale scale, Real thread_peak, Real largest) {
-  const Real seen = fmax(scale.noise * fmax(scale.crest * Real(Config::faint_ghosts), Real(1)),
+  const Real seen = fmax(scale.noise * fmax(scale.crest * Real(Config::weak_ghosts), Real(1)),
                          thread_peak * Real(Config::strong_ghosts));
   const Real gathered = fmin(scale.noise * (1 << (tile_bits + 1) / 2), largest);
-  return {seen, thread_peak >= scale.results / 2 ? seen : fmax(seen, gathered * Real(Config::faint_ghosts))};
+  return {seen, thread_peak >= scale.results / 2 ? seen : fmax(seen, gathered * Real(Config::weak_ghosts))};
 }
 
 // What one thread's results show by themselves.
@@ -162,9 +162,9 @@ class Inspection {
   }
 
   // The results that do not stand. The whole warp must call it, once the points are no longer needed.
-  // Those over samples no larger than `faint` may be given up at once, and so may a warp's crowd.
-  DEVICE Slots without_witness(const Findings& found, const Input* x, const Weights& weights, Real faint = 0,
-                               int most_searched = every_suspect) const {
+  // Those over samples no larger than `most_quiet` may be given up at once, and so may a warp's crowd.
+  DEVICE Slots without_witness(const Findings& found, const Input* x, const Weights& weights,
+                               Real most_quiet = 0, int most_searched = every_suspect) const {
     if constexpr (Config::exact_integer) return found.faulty;
     const bool falls_short =
         found.shortfall > 0 &&
@@ -175,7 +175,7 @@ class Inspection {
     return found.faulty |
            Witnesses(x, problem, overlap, weights, origin, thread, found.least_loud)
                .lacking(suspects & ~found.faulty, fmax(found.threshold, falls_short ? found.shortfall : 0),
-                        guard.heaviest_tap, faint, most_searched);
+                        guard.heaviest_tap, most_quiet, most_searched);
   }
 
   // Leaves the whole transform to a later kernel.
@@ -270,8 +270,8 @@ class Inspection {
     return missing > 0 ? floor * rough_sqrt(sum_lanes(Real(__popcll(kept)))) : 0;
   }
 
-  // A lone small result has only cancelled. Where adjacent lanes all hold one, something louder set the
-  // noise.
+  // A lone small result has only cancelled. Where adjacent lanes all hold one,
+  // something louder set the noise.
   template <class Held>
   DEVICE Slots quiet_runs(Held& points, Real floor) const {
     const Slots small =
@@ -281,7 +281,7 @@ class Inspection {
 
   // The noise is now weighed against the sum of |weights| times the loudest group in the window. That is at
   // least the magnitude, and at least the weights' norm times any one sample. Any one of the tile's loudest
-  // group is enough, and a result that fainter samples could not reach shows one. That group takes in all
+  // group is enough, and a result that quieter samples could not reach shows one. That group takes in all
   // within a gap of the peak, all that a census shows, and the surveyed group if no sample is louder.
   DEVICE void excuse_fades(Scale scale, Real noise, Findings& found) const {
     const Real enough = noise * Real(Config::fade_suspect);

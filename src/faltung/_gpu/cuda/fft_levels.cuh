@@ -202,8 +202,8 @@ class Levels {
   }
 };
 
-// One wave of blocks is launched, and usually finds nothing to do. Costs differ, so they share the work as it
-// comes.
+// One wave of blocks is launched, and usually finds nothing to do. Costs differ,
+// so they share the work as it comes.
 extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_multiprocessor)
     fft_levels(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
                const __grid_constant__ Tiling tiling, const __grid_constant__ Overlap overlap,

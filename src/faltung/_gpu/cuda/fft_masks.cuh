@@ -46,7 +46,7 @@ template <bool is_one_run>
 DEVICE void classify(uint32 (&bits)[kinds], const Span& span, const Input* row, int column, uint32 existing) {
   constexpr int in_flight = is_one_run ? least<int>(128 / sizeof(Accumulator), warp_size) : 8;
   const int lane = threadIdx.x % warp_size;
-  const Real least_loud = span.census.tally.loud;
+  const Real least_loud = span.census.tally.least_loud;
 #pragma unroll 1
   for (int base = 0; base < warp_size; base += in_flight) {
     if (!(existing >> base & ~0u >> 32 - in_flight)) continue;

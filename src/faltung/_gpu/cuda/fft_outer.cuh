@@ -3,8 +3,8 @@
 //
 //     x --outer--> --middle...--> inner: forward, multiply, inverse --middle...--> --outer--> out
 //
-// A thread's points lie far apart but its neighbours' are adjacent, so every access coalesces and nothing is
-// exchanged.
+// A thread's points lie far apart but its neighbours' are adjacent,
+// so every access coalesces and nothing is exchanged.
 
 #include "fft_store.cuh"
 

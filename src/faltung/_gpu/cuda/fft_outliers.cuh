@@ -82,8 +82,8 @@ DEVICE void add_product(Sum& sum, Factor weight, Point sample) {
   }
 }
 
-// After a barrier: adds the listed samples' products to the `wanted` results. Returns those that may have
-// overflowed.
+// After a barrier: adds the listed samples' products to the `wanted` results.
+// Returns those that may have overflowed.
 DEVICE Slots add_outliers(StagedPoints staged, Slots wanted, const Outliers& outliers, const Problem& problem,
                           const StoredWeight* kernel) {
   constexpr int group = 8;  // of slots, whose weights are loaded together

@@ -137,8 +137,8 @@ DEVICE void for_each_twiddle(Real below, Visit visit) {
   }
 }
 
-// The pass over bits [low, high). A thread holds `groups` sets of `radix` points that differ in those bits
-// only.
+// The pass over bits [low, high). A thread holds `groups` sets of `radix` points that
+// differ in those bits only.
 template <int low, int high>
 struct Pass {
   static constexpr int radix = 1 << (high - low), groups = points_per_thread / radix;

@@ -14,7 +14,7 @@
 
 struct Verdict {
   uint32 nans = 0, zeros = 0, raw = 0;  // results to write
-  uint32 suspects = 0, faint = 0;
+  uint32 suspects = 0, over_quiet = 0;
   Chore chore = {};
 };
 
@@ -54,7 +54,7 @@ DEVICE Verdict judge(Dilation& windows, uint32 due) {
   const uint32 asked = census.may_excuse() ? pending : crowded;
   const uint32 under_loud = census.tally.any_quiet ? windows.holding(loud, asked) : asked;
   if (census.may_excuse()) pending &= ~under_loud;
-  verdict.faint = crowded & ~under_loud;
+  verdict.over_quiet = crowded & ~under_loud;
   return verdict;
 }
 
@@ -105,9 +105,9 @@ DEVICE void pass_on(const Dilation& windows, const Verdict& verdict) {
     Particulars& own = census.particulars(index_of(windows.plane, windows.row, windows.column));
     own.pending[windows.span.which] = verdict.chore.pending;
   }
-  const uint32 faint = sum_lanes(__popc(verdict.faint)), enough = windows.rounds.least_faint;
-  if (faint && threadIdx.x % warp_size == 0 && census.tally.faint < enough) {
-    if (atomicAdd(&census.tally.faint, faint) + faint >= enough) census.agenda().any_passed_on = true;
+  const uint32 count = sum_lanes(__popc(verdict.over_quiet)), enough = windows.rounds.least_quiet;
+  if (count && threadIdx.x % warp_size == 0 && census.tally.over_quiet < enough) {
+    if (atomicAdd(&census.tally.over_quiet, count) + count >= enough) census.agenda().any_passed_on = true;
   }
 }
 

@@ -68,8 +68,8 @@ DEVICE Slots common_to_lanes(Slots slots) {
   return reduce_lanes<lanes>(slots, [](Slots a, Slots b) { return a & b; });
 }
 
-// Points in registers need loops that are unrolled in full. Those in shared memory do not, and compile
-// sooner.
+// Points in registers need loops that are unrolled in full. Those in shared memory do not,
+// and compile sooner.
 constexpr int slots_unrolled = Config::stages_points ? 8 : points_per_thread;
 
 template <class Visit>
@@ -113,7 +113,7 @@ DEVICE uint32 slots_between(int thread, int side, Index low, Index high) {
 }
 
 // A bit for each of 32 adjacent points in the first tile, and above those the same in the second.
-using Words = uint64;
+using LaneMasks = uint64;
 
 // A warp's lanes hold adjacent points. Transposing its 32x32 bits gives each lane the words of one slot.
 DEVICE uint32 transposed(uint32 bits) {
@@ -126,7 +126,7 @@ DEVICE uint32 transposed(uint32 bits) {
   return bits;
 }
 
-// From `Slots` to `Words`, and back.
+// From `Slots` to `LaneMasks`, and back.
 DEVICE uint64 transposed(uint64 bits) {
   return transposed(uint32(bits)) |
          (tiles_per_transform == 2 ? uint64(transposed(uint32(bits >> 32))) << 32 : 0);

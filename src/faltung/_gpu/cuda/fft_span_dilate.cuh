@@ -64,6 +64,8 @@ struct Dilation {
   int lanes;
   int steps_left;  // of all its walks; below zero, they were cut short and tell nothing
 
+  static constexpr int lines_at_once = 16;
+
   // Those of `wanted` that hold a sample of this kind, under a weight other than zero. The whole warp must
   // call it.
   DEVICE uint32 holding(Kind kind, uint32 wanted) {
@@ -97,7 +99,7 @@ struct Dilation {
         if (down >= rows.end) break;
         const int line = line_of_top + down;
         if (falls_short(line, columns, missed)) {
-          down += falling_short(line + 1, line_of_top + rows.end, columns, missed);
+          if (down + 2 * lines_at_once < rows.end) down += falling_short(line + 1, columns, missed);
         } else {
           missed &= ~under_line({mask, span.line(depth, down), rounds.extent[2]}, line, columns, missed);
         }
@@ -129,13 +131,11 @@ struct Dilation {
            !(wanted & bits_between(columns.first - start - hull.count + 1, columns.end - start));
   }
 
-  // How many of the next few lines do, before the `end`. Their hulls load together.
-  DEVICE int falling_short(int first, int end, Range columns, uint32 wanted) const {
-    constexpr int few = 12;
-    uint32 reaching = 1u << few;
+  // How many of the next lines do, in a row. Their hulls load together.
+  DEVICE int falling_short(int first, Range columns, uint32 wanted) const {
+    uint32 reaching = 1u << lines_at_once;
 #pragma unroll
-    for (int n = 0; n < few; ++n)
-      reaching |= uint32(!falls_short(least(first + n, end - 1), columns, wanted)) << n;
+    for (int n = 0; n < lines_at_once; ++n) reaching |= uint32(!falls_short(first + n, columns, wanted)) << n;
     return __ffs(reaching) - 1;
   }
 
@@ -172,8 +172,8 @@ struct Dilation {
   }
 
   // Those that have a sample other than zero at some random place in what they reach. At the edge of a
-  // silence or of x few do, or they reach little, and the few samples there cost less to sum than to
-  // transform.
+  // silence or of x few do, or they reach little,
+  // and the few samples there cost less to sum than to transform.
   DEVICE uint32 crowded() const {
     const Range planes = span.reach(nonzero, 0, plane), rows = span.reach(nonzero, 1, row),
                 columns = span.reach(nonzero, 2, column, 32);

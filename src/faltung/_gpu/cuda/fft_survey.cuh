@@ -1,5 +1,5 @@
-// For the fade exception: the group of sizes that holds the median of some thousands of samples from all over
-// x.
+// For the fade exception: the group of sizes that holds the median of some thousands of
+// samples from all over x.
 //
 //     exponents, in bins:   . . # # . # # . . . # . # # # . .
 //                                               |-------|       no two empty bins in a row

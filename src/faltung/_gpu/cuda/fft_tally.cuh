@@ -1,8 +1,8 @@
 // What is known of a whole transform that goes through memory, in one round.
 //
 // NaN, infinities and outliers are excluded from a transform, and one that has hardly any samples is not made
-// at all. A later round also excludes the loud samples, and serves only the results that the one before left
-// pending.
+// at all. A later round also excludes the loud samples,
+// and serves only the results that the one before left pending.
 
 #pragma once
 
@@ -16,10 +16,11 @@ DEVICE int upper_half(double size) { return __double_as_longlong(size) >> 32; }
 DEVICE double from_upper_half(int half) { return __longlong_as_double(int64(half) << 32); }
 
 // Under the fade exception, sizes are sorted into bins. Twelve of those make a gap between two groups.
-constexpr int exponents_per_bin = sizeof(Real) / 4, bins_per_gap = 12, bin_words = sizeof(Real) == 4 ? 4 : 16;
+constexpr int census_bin_exponents = sizeof(Real) / 4, bins_per_gap = 12,
+              bin_words = sizeof(Real) == 4 ? 4 : 16;
 
 // A bin is a run of values of the upper 32 bits.
-constexpr uint32 bin_width = exponents_per_bin << (sizeof(Real) == 4 ? 23 : 20);
+constexpr uint32 bin_width = census_bin_exponents << (sizeof(Real) == 4 ? 23 : 20);
 
 // Counted from the `first`. A size below that wraps round, to beyond the last.
 DEVICE uint32 bin_of(Real size, uint32 first = 0) {
@@ -56,8 +57,8 @@ class Bounds {
   int from_far[3], ends[3];
 };
 
-// What a round leaves to do in the whole batch. A graph skips the launches that these call for if they are
-// zero.
+// What a round leaves to do in the whole batch.
+// A graph skips the launches that these call for if they are zero.
 struct Agenda {
   uint32 any_unsettled, any_passed_on;
   uint32 hard_runs, hard_words;  // for the second launch of `fft_settle`
@@ -85,12 +86,12 @@ enum Kind { nonzero, loud, not_a_number, excluded, kinds };  // of samples
 
 // Counts stop soon after their limits, for the reason that `raise` gives.
 struct Tally {
-  Agenda agenda;                  // in the batch's first transform only
-  uint32 nonzeros, holed, faint;  // samples; words with some NaN; suspects over faint samples
+  Agenda agenda;                       // in the batch's first transform only
+  uint32 nonzeros, holed, over_quiet;  // samples; words with some NaN; suspects over quiet samples
   int peak, floor;  // by their `upper_half`: the largest sample, and the most that a witness needs
   bool any_excluded, any_spoiled, any_pending, any_negative;
-  double loud;      // the next round excludes samples from this size up
-  uint64 bins[16];  // a bit for each that holds a sample
+  double least_loud;  // the next round excludes samples from this size up
+  uint64 bins[16];    // a bit for each that holds a sample
   // From `fft_masks`:
   Bounds samples[2][kinds], taps;  // the first for each tile
   uint32 spot_counts[2];
@@ -120,7 +121,7 @@ class Round {
   DEVICE bool has_later() const { return Config::has_census && number + 1 < guard.rounds.count; }
 
   // Whether the next round takes the results that are pending.
-  DEVICE bool passes_on() const { return has_later() && tally.faint >= guard.rounds.least_faint; }
+  DEVICE bool passes_on() const { return has_later() && tally.over_quiet >= guard.rounds.least_quiet; }
   DEVICE bool is_idle() const { return !is_first() && !Round(notes, guard, transform, 1).passes_on(); }
 
   // The rest hold once the samples have been loaded.
@@ -173,7 +174,7 @@ class Round {
   }
 
   // A window that holds a sample of this size is excused.
-  DEVICE Real excusing() const { return may_excuse() ? Real(tally.loud) : infinity<Real>(); }
+  DEVICE Real excusing() const { return may_excuse() ? Real(tally.least_loud) : infinity<Real>(); }
 
   DEVICE Spot* spots(SpotList list) const {
     const uint32(&most)[2] = guard.rounds.most_spots;

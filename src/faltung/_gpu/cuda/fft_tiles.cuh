@@ -89,8 +89,6 @@ class SampleLoader {
   DEVICE void operator()(Points& points, int which, int thread) const {
     if (inside) {
       load_inside(points, which, thread);
-    } else if constexpr (Config::pads_with_cval) {
-      load_beside_cval(points, which, thread);
     } else {
       load_at_edge(points, which, thread);
     }
@@ -146,26 +144,6 @@ class SampleLoader {
       part(points[slot], which) = loaded<Sample>(problem, own[slot_offset(problem, slot)]);
   }
 
-  DEVICE void load_beside_cval(Points& points, int which, int thread) const {
-    uint32 wanted = ~0u, stored = ~0u;
-#pragma unroll
-    for (int side = 0; side < 3; ++side) {
-      wanted &= slots_between(thread, side, 0, needed[side]);
-      stored &=
-          slots_between(thread, side, -first[side], problem.axes[depth_axis + side].length - first[side]);
-    }
-    const Input* own = opaque(first_sample<int64>(thread));
-    Input raw[live_slots];
-#pragma unroll
-    for (int slot = 0; slot < live_slots; ++slot)
-      raw[slot] = wanted & stored & 1u << slot ? own[slot_offset(problem, slot)] : Input{};
-#pragma unroll
-    for (int slot = 0; slot < live_slots; ++slot) {
-      const Sample padding = wanted & 1u << slot ? convert<Sample>(problem.cval) : Sample{};
-      part(points[slot], which) = wanted & stored & 1u << slot ? loaded<Sample>(problem, raw[slot]) : padding;
-    }
-  }
-
   // Where a point's sample lies, as far as some sides tell.
   struct Source {
     Index offset = 0;
@@ -186,24 +164,36 @@ class SampleLoader {
     return source;
   }
 
-  // A short loop finds the samples, and leaves the loads free to go out all together.
+  // A short loop finds the samples beyond x, and leaves the loads free to go out all together.
   DEVICE void load_at_edge(Points& points, int which, int thread) const {
-    const Source common = trace<false>({}, thread);
+    uint32 wanted = ~0u, stored = ~0u, folded = 0;
+#pragma unroll
+    for (int side = 0; side < 3; ++side) {
+      wanted &= slots_between(thread, side, 0, needed[side]);
+      stored &=
+          slots_between(thread, side, -first[side], problem.axes[depth_axis + side].length - first[side]);
+    }
     Index offsets[points_per_thread];
-    uint32 stored = 0, constant = 0;
-#pragma unroll 1
+    if constexpr (!Config::pads_with_cval) {
+      const Source common = trace<false>({}, thread);
+      for (uint32 rest = wanted & ~stored & ~0u >> 32 - live_slots; rest; rest &= rest - 1) {
+        const Source source = trace<true>(common, thread | slot_bits(__ffs(rest) - 1));
+        offsets[__ffs(rest) - 1] = source.offset;
+        if (!source.blank) folded |= rest & -rest;
+      }
+    }
+    const Input* own = opaque(first_sample<int64>(thread));
+    const uint32 read = wanted & stored | folded;
+    Input raw[live_slots];
+#pragma unroll
     for (int slot = 0; slot < live_slots; ++slot) {
-      const Source source = trace<true>(common, thread | slot_bits(slot));
-      offsets[slot] = source.offset;
-      stored |= uint32(source.wanted && !source.blank) << slot;
-      constant |= uint32(source.wanted && source.blank) << slot;
+      const Input* sample = folded & 1u << slot ? batch + offsets[slot] : own + slot_offset(problem, slot);
+      raw[slot] = read & 1u << slot ? *sample : Input{};
     }
 #pragma unroll
     for (int slot = 0; slot < live_slots; ++slot) {
-      const Input* sample = batch + offsets[slot];
-      Sample& value = part(points[slot], which);
-      value = constant >> slot & 1 ? convert<Sample>(problem.cval) : Sample{};
-      if (stored >> slot & 1) value = loaded<Sample>(problem, *sample);
+      const Sample padding = wanted & 1u << slot ? convert<Sample>(problem.cval) : Sample{};
+      part(points[slot], which) = read & 1u << slot ? loaded<Sample>(problem, raw[slot]) : padding;
     }
   }
 };

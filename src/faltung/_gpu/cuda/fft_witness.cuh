@@ -3,8 +3,8 @@
 //
 //     a thread's suspects --> all try the heaviest tap --> each that is left samples its own window
 //
-// So noise pays for a few loads, and a tone in a stop band, all of whose results are small, for one load
-// each.
+// So noise pays for a few loads, and a tone in a stop band, all of whose results are small,
+// for one load each.
 
 #pragma once
 
@@ -14,8 +14,8 @@ constexpr int every_suspect = 64 * warp_size;  // of a warp
 
 class Witnesses {
  public:
-  // Under the fade exception a sample of at least `least_loud` is a witness whatever its weight, but for
-  // zero.
+  // Under the fade exception a sample of at least `least_loud` is a witness whatever its weight,
+  // but for zero.
   DEVICE Witnesses(const Input* x, const Problem& problem, const Overlap& overlap, const Weights& weights,
                    const Position& origin, int thread, Real least_loud = infinity<Real>())
       : x(x), problem(problem), overlap(overlap), origin(origin), thread(thread), least_loud(least_loud) {
@@ -23,11 +23,11 @@ class Witnesses {
   }
 
   // Those of `suspects` whose magnitudes could not be shown to exceed `floor`. The whole warp must call it.
-  DEVICE Slots lacking(Slots suspects, Real floor, const int32 (&heaviest_tap)[3], Real faint,
+  DEVICE Slots lacking(Slots suspects, Real floor, const int32 (&heaviest_tap)[3], Real most_quiet,
                        int most_searched) const {
     Slots crowded = 0, failed = 0;
     if (__any_sync(full_warp_mask, __popcll(suspects) > 1)) {
-      const auto [convinced, below] = try_tap(suspects, heaviest_tap, floor, faint);
+      const auto [convinced, below] = try_tap(suspects, heaviest_tap, floor, most_quiet);
       suspects &= ~convinced;
       if (Config::has_levels && __popcll(suspects) > few_suspects) return suspects;
       if (most_searched < every_suspect && sum_lanes(__popcll(suspects)) > most_searched) return suspects;
@@ -74,8 +74,8 @@ class Witnesses {
   }
 
   // The `suspects` to which one tap gives more than `floor`, and those for which it lies on no more than
-  // `faint`.
-  DEVICE Tried try_tap(Slots suspects, const int32 (&tap)[3], Real floor, Real faint) const {
+  // `most_quiet`.
+  DEVICE Tried try_tap(Slots suspects, const int32 (&tap)[3], Real floor, Real most_quiet) const {
     Tried tried;
     const StoredWeight weight =
         kernel[tap[0] * axis(0).tap_step + tap[1] * axis(1).tap_step + tap[2] * axis(2).tap_step];
@@ -100,7 +100,7 @@ class Witnesses {
 #pragma unroll
       for (int slot = 0; slot < live_slots; ++slot) {
         if (term(weight, samples[slot]) > floor) convinced |= 1u << slot;
-        if (size_of(loaded<Sample>(problem, samples[slot])) <= faint) below |= 1u << slot;
+        if (size_of(loaded<Sample>(problem, samples[slot])) <= most_quiet) below |= 1u << slot;
       }
       tried.convinced |= Slots(convinced & own) << 32 * which;
       tried.below |= Slots(below & own) << 32 * which;

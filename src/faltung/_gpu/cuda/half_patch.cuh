@@ -1,8 +1,8 @@
 // The load step for the tensor cores: a tile's samples, staged in shared memory as 16-bit floats.
 //
 // What lies inside x comes in groups, and all else is zero. Where rows are not aligned, each group is shifted
-// into place. Only a tile at an edge whose boundary is not constant then fetches its margin, sample by
-// sample.
+// into place. Only a tile at an edge whose boundary is not constant then fetches its margin,
+// sample by sample.
 
 #pragma once
 

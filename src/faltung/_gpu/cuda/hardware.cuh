@@ -190,8 +190,8 @@ DEVICE void load_matrices(unsigned* pairs, const unsigned short* row) {
   }
 }
 
-// c += a b, where c is 16x8 and the inner dimension is 8 or 16. The whole warp must come here. Lane 4r + p
-// holds
+// c += a b, where c is 16x8 and the inner dimension is 8 or 16. The whole warp must come here.
+// Lane 4r + p holds
 //
 //     a[2k + h]   pair 4k + p of row 8h + r
 //     b[k]        pair 4k + p of column r

@@ -1,8 +1,6 @@
-// A separable filter of a volume, in one pass over memory: the march, with both passes over a plane inside
-// it.
+// A separable filter of a volume, in one pass over memory: the march, with two passes over each plane.
 //
 //     patch --along the rows--> strip in shared memory --down the columns--> registers --depth--> pending
-//     sums
 
 #include "factors.cuh"
 #include "marching.cuh"

@@ -144,21 +144,15 @@ DEVICE void load(const Problem& problem, const Arrays& arrays, const Taps& taps,
 // As `accumulate`, but each row's extrema serve all the rows of results that take it.
 template <class Down, class Across>
 DEVICE void compare(int source, Sums& extrema, const Accumulator* corner) {
-  constexpr int chunks = ceil_div(Across::span, chunk);
 #pragma unroll
   for (int row = 0; row < Down::span; ++row) {
-    Packed<Accumulator, chunk> line[chunks];
-#pragma unroll
-    for (int i = 0; i < chunks; ++i) line[i] = packed<chunk>(corner + row * pitch + i * chunk);
+    const ChunkedRow<Across> samples(corner + row * pitch);
 #pragma unroll
     for (int column = 0; column < chunk; ++column) {
-      const auto sample = [&](int tap) {
-        const int place = Across::lead + column + tap * Across::dilation;
-        return line[place / chunk].at[place % chunk];
-      };
-      Accumulator across = sample(0);
+      Accumulator across = samples.under(column, 0);
 #pragma unroll
-      for (int tap = 1; tap < Across::taps; ++tap) across = combine(source, across, sample(tap));
+      for (int tap = 1; tap < Across::taps; ++tap)
+        across = combine(source, across, samples.under(column, tap));
 #pragma unroll
       for (int own = 0; own < rows_per_thread; ++own) {
         Accumulator& extremum = extrema.at[own][column];

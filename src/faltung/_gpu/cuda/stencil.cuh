@@ -38,6 +38,16 @@ struct Block {
     return ::is_finite(poison);
   }
 
+  // From shared memory, whose rows lie `pitch` apart.
+  template <int pitch>
+  DEVICE static Block read(const T* corner) {
+    Block block;
+    for_each([&](int row, int column) {
+      block.at[row][column] = packed<chunk>(corner + row * pitch + column / chunk * chunk).at[column % chunk];
+    });
+    return block;
+  }
+
   // Copies the block into shared memory, whose rows lie `pitch` apart.
   template <int pitch>
   DEVICE void write(T* corner) const {
@@ -54,19 +64,32 @@ struct Block {
   }
 };
 
+// The samples of one row that a thread's sums read.
+template <class Across>
+struct ChunkedRow {
+  static constexpr int chunks = ceil_div(Across::span, chunk);
+  Packed<Accumulator, chunk> line[chunks];
+
+  DEVICE explicit ChunkedRow(const Accumulator* first) {
+#pragma unroll
+    for (int i = 0; i < chunks; ++i) line[i] = packed<chunk>(first + i * chunk);
+  }
+
+  DEVICE Accumulator under(int sum, int tap) const {
+    const int sample = Across::lead + sum * Across::stride + tap * Across::dilation;
+    return line[sample / chunk].at[sample % chunk];
+  }
+};
+
 // Adds `weights`, stored row by row, applied to the samples from `corner` on, whose rows lie `pitch` apart.
 // One row and one column of them may be known to be zero.
 template <class Down, class Across, int pitch, bool skip_zeros = false, int zero_row = -1,
           int zero_column = -1>
 DEVICE void accumulate(Block<Accumulator, Down::sums, Across::sums>& sums, const Accumulator* corner,
                        const Weight* weights) {
-  constexpr int chunks = ceil_div(Across::span, chunk);
 #pragma unroll
   for (int row = 0; row < Down::span; ++row) {
-    Packed<Accumulator, chunk> line[chunks];
-#pragma unroll
-    for (int i = 0; i < chunks; ++i) line[i] = packed<chunk>(corner + row * pitch + i * chunk);
-
+    const ChunkedRow<Across> samples(corner + row * pitch);
 #pragma unroll
     for (int sum_row = 0; sum_row < Down::sums; ++sum_row) {
       const int reach = row - sum_row * Down::stride, tap_row = reach / Down::dilation;
@@ -77,9 +100,8 @@ DEVICE void accumulate(Block<Accumulator, Down::sums, Across::sums>& sums, const
         if (tap_row == zero_row || tap == zero_column || (skip_zeros && is_zero(weight))) continue;
 #pragma unroll
         for (int column = 0; column < Across::sums; ++column) {
-          const int sample = Across::lead + column * Across::stride + tap * Across::dilation;
           Accumulator& sum = sums.at[sum_row][column];
-          sum = multiply_add(weight, line[sample / chunk].at[sample % chunk], sum);
+          sum = multiply_add(weight, samples.under(column, tap), sum);
         }
       }
     }

@@ -1,6 +1,6 @@
 // The gradient of a max pool, written over the sums that were pooled: ties for a window's maximum share its
-// gradient, and the other sums get none. A thread owns a window, which the cache keeps between its two
-// passes.
+// gradient, and the other sums get none. A thread owns a window,
+// which the cache keeps between its two passes.
 
 #include "problem.cuh"
 

@@ -30,8 +30,8 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
               patch + own_row() * Down::stride * pitch + own_column() * Across::stride;
 #pragma unroll
           for (int slot = 0; slot < depth_taps; ++slot) {
-            // The move up costs nothing: it is the addend of the first multiply-add. A long chain is broken
-            // here.
+            // The move up costs nothing: it is the addend of the first multiply-add.
+            // A long chain is broken here.
             const bool carries = slot + 1 < depth_taps;
             const int next = carries ? slot + 1 : slot;
             Sums sums = carries && !Config::sums_planes_apart ? pending[next] : Sums{};

@@ -23,8 +23,8 @@ _HARD_RUN_BYTES, _KINDS, _SEGMENT_TAPS = 8, 4, 1024
 _TAPS_PER_PRODUCT, _FEWEST_PRODUCTS, _MOST_PRODUCTS = 8, 256, 4096
 # A transform costs each of its points more than this many such products.
 _PRODUCTS_PER_POINT = 4
-# A few faint samples are not worth a second round, unless their windows have more taps than a warp can add.
-_POINTS_PER_FAINT, _TAPS_WORTH_ANY_ROUND = 512, 1 << 16
+# A few quiet samples are not worth a second round, unless their windows have more taps than a warp can add.
+_POINTS_PER_QUIET, _TAPS_WORTH_ANY_ROUND = 512, 1 << 16
 # Under this many taps, a few outliers' products cost more than the round that the fade exception allows.
 _TAPS_BEYOND_PRODUCTS = 1 << 19
 # With so many NaN to a window, hardly any window is without one.
@@ -128,7 +128,7 @@ class Census:
             "words": self._words,
             "most_nonzeros": min(_PRODUCTS_PER_POINT * samples // taps, samples - 1),
             "least_holed": max(_HOLES_PER_WINDOW * samples // taps, 1),
-            "least_faint": 32 * self._words // _POINTS_PER_FAINT if taps < _TAPS_WORTH_ANY_ROUND else 1,
+            "least_quiet": 32 * self._words // _POINTS_PER_QUIET if taps < _TAPS_WORTH_ANY_ROUND else 1,
             "most_products": min(max(int(taps / _TAPS_PER_PRODUCT), _FEWEST_PRODUCTS), _MOST_PRODUCTS),
             "keeps_outliers": number == 0 and taps >= _TAPS_BEYOND_PRODUCTS,
             "most_spots, most_scattered": [most * scatters for most in scattered],

@@ -108,7 +108,7 @@ def _pass_kernel(transform: Transform, which: range, inverse: bool) -> Kernel:
     config = {
         **transform.config(threads),
         **pass_config(*radices),
-        "blocks_per_multiprocessor": cost.REGISTERS // (threads * _registers(transform, max(radices))),
+        "blocks_per_multiprocessor": cost.blocks_by_registers(_registers(transform, max(radices)), threads),
         "digit": which.start,
         "takes_two": len(own) > 1,
         "is_inverse": inverse,

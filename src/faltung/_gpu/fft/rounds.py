@@ -2,7 +2,7 @@
 
     fft_begin --> each batch:  passes --> fft_masks, fft_scatter, fft_settle, fft_sparse  --> direct
                                  ^                                                |
-                                 +------------ a round for fainter samples <------+
+                                 +------------ a round for quieter samples <------+
 
 The host never looks, so it queues every round. An idle one ends at once, and a graph skips it.
 """

@@ -286,7 +286,7 @@ class Transform:
             shared_traffic=(4 * exchanges * share + 3) * (self.point_bytes << self.block_bits),
             cache_traffic=(sum(self.edge_traffic) + self.point_bytes) * (1 << self.block_bits),
             memory_traffic=traffic,
-            registers=cost.REGISTERS // (self.block_threads * self.blocks_per_multiprocessor),
+            registers=cost.registers_for_blocks(self.blocks_per_multiprocessor, self.block_threads),
             waits=3,
         )
         # A block loads, computes and stores in turn, so it takes other blocks to keep memory busy meanwhile.
