@@ -268,3 +268,11 @@ def test_integer_gaussian_derivatives_truncate_where_scipys_do(run, rng, dtype, 
     x = rng.integers(0, np.iinfo(dtype).max, PLANE, dtype)
     expected = scipy.ndimage.gaussian_filter(x, 0.6, order, np.int32)
     np.testing.assert_array_equal(run(ndimage.gaussian_filter, x, 0.6, order, np.int32), expected)
+
+
+@pytest.mark.parametrize("name", ["gaussian_filter", "gaussian_filter1d"])
+@pytest.mark.parametrize("order", [0, 1, 2])
+def test_a_vanishing_sigma_is_skipped_only_where_scipy_skips_it(name, order):
+    x = np.arange(5.0) ** 2
+    ours, theirs = (getattr(each, name)(x, 1e-16, order=order, radius=2) for each in (ndimage, scipy.ndimage))
+    assert_allclose(ours, theirs, rtol=1e-14)

@@ -73,6 +73,9 @@ class ArrayAdapter(ABC):
     def is_writable(self, array: Any) -> bool:
         return True
 
+    def note_written(self, array: Any) -> None:  # noqa: B027
+        """After a kernel has overwritten the caller's array, behind its library's back."""
+
     def graph_memory(self) -> AbstractContextManager[object]:
         """What is allocated within it goes to no one else while the object that it gives lives."""
         return nullcontext()

@@ -83,6 +83,10 @@ class PyTorch(ArrayAdapter):
     def is_plain(self, array: torch.Tensor) -> bool:
         return not (array.is_conj() or array.is_neg())
 
+    def note_written(self, array: torch.Tensor) -> None:
+        """So that a backward pass which saved the old values says so."""
+        torch.autograd.graph.increment_version(array)
+
     def check_constant(self, argument: str, array: torch.Tensor) -> None:
         if carries_derivative(array):
             raise TypeError(

@@ -48,6 +48,10 @@ class Spec(NamedTuple):
         return self.nan != "propagate"
 
     @property
+    def is_extremum(self) -> bool:
+        return self.reduction != "add"
+
+    @property
     def centres(self) -> list[int]:
         """By axis, where in its window a result lies: on its own sample, in mode "same"."""
         return [(window.extent - self.flip) // 2 for window in self.windows]

@@ -175,7 +175,7 @@ def _weight_steps(structure: Structure, order: Sequence[int]) -> Iterator[tuple[
     sizes = dict(
         zip(spec.weight_axes, (n for shape in structure.weights for n in cast(Shape, shape)), strict=True)
     )
-    if spec.reduction == "add" or not structure.traits.separable:
+    if not spec.is_extremum or not structure.traits.separable:
         yield False, steps_in(weight_order(spec, order), [sizes.get(axis, 1) for axis in axes])
     if structure.traits.separable:
         yield True, [int(axis in spec.axes) for axis in axes]

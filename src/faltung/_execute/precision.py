@@ -21,7 +21,7 @@ class Accumulator:
 
     def __init__(self, spec: Spec, x_dtype: str, weights: Sequence[str], operands: Iterable[str]) -> None:
         self._spec, summed = spec, [x_dtype, *weights]
-        self._compared_as = None if spec.reduction == "add" else _compared_as(spec, x_dtype)
+        self._compared_as = _compared_as(spec, x_dtype) if spec.is_extremum else None
         inputs = [*summed, *operands]
         has_integer_sums = all(map(dtypes.is_integer, summed)) and not spec.is_complex(inputs)
         self._largest_sample = 0.0  # unless the sums are integers

@@ -112,7 +112,7 @@ class Lowering:
         spec, traits = filter.spec, classified.traits
         taps = [window.taps for window in spec.windows]
         is_plain = all(each.stride == each.dilation == each.pool == each.up == 1 for each in spec.windows)
-        is_extremum = spec.reduction != "add"
+        is_extremum = spec.is_extremum
         is_plain &= is_extremum or traits.acc_dtype in _REAL_SUMS
         is_plain &= not dtypes.is_complex(spec.dtype) and traits.finite_weights
         is_plain &= spec.method in ("auto", "direct", "separable") and not any(map(on_device, filter.arrays))
@@ -163,5 +163,5 @@ def _only_converts(filter: Filter, dtype: str) -> bool:
         spec.axes or filter.operands or filter.weight_shape or spec.activation or on_device(filter.weights[0])
     )
     is_real = not (dtypes.is_complex(dtype) or dtypes.is_complex(spec.dtype))
-    is_cast = spec.rounding == "wrap" and not spec.omits_nan and spec.reduction == "add"
+    is_cast = spec.rounding == "wrap" and not spec.omits_nan and not spec.is_extremum
     return is_bare and is_real and is_cast and filter.weights[0] == 1

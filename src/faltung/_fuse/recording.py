@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
-from importlib import import_module
 from typing import Any
 
 from faltung._arrays import adapter_of, library_of
@@ -75,9 +74,9 @@ class Recording:
             named = {f"x{place}": each for place, each in given.items()}
             named |= {f"y{place}": each for place, each in enumerate(in_place) if each is not None}
             results = self._run(launch, adapter, named)
-            for each in in_place:  # a backward pass that saved the old values must say so
-                if library_of(each).name == "torch":
-                    import_module("torch").autograd.graph.increment_version(each)
+            for each in in_place:
+                if each is not None:
+                    adapter.note_written(each)
         else:
             results = self._step_by_step(arrays, outs)
         for place, each in enumerate(outs):

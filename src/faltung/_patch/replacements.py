@@ -9,7 +9,8 @@ from functools import update_wrapper
 from typing import Any
 
 from faltung import ndimage, signal
-from faltung._front.dropins.originals import Declined, keeps_its_kind, original
+from faltung._front.dropins.array_kinds import keeps_its_kind
+from faltung._front.dropins.originals import Declined, original
 from faltung._front.entry import is_compiling
 from faltung._patch import numpy_calls
 

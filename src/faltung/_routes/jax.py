@@ -27,7 +27,7 @@ _DLPACK_CPU = 1
 def apply(filter: Filter, x: Any, out: Any, dispatch: object = None) -> Any:
     if out is not None:
         raise TypeError("out is given, but JAX arrays cannot be written; with a JAX array as x it takes None")
-    if filter.spec.reduction != "add":
+    if filter.spec.is_extremum:
         return extrema.in_steps(_JAX, filter.spec, x)
     weight_sums.check_now(filter)
     call = _Call(filter.replace(dtype=_available(filter.spec.dtype)))

@@ -18,7 +18,7 @@ _LEAST_FOR_A_KERNEL = 1 << 18
 
 
 def apply(filter: Filter, x: Any, out: Any, dispatch: Dispatch) -> Any:
-    if isinstance(x, np.ma.MaskedArray) and filter.spec.reduction != "add":  # SciPy's extrema see no mask
+    if isinstance(x, np.ma.MaskedArray) and filter.spec.is_extremum:  # SciPy's extrema see no mask
         return dispatch(filter, x.data, out)
     if not isinstance(x, np.ma.MaskedArray):
         dispatch(filter, x, out.data)

@@ -10,9 +10,10 @@ from faltung._core import dtypes
 from faltung._front import entry
 from faltung._front.docstrings import NDIMAGE, completed_from
 from faltung._front.dropins.arguments import arrays
+from faltung._front.dropins.array_kinds import taken
 from faltung._front.dropins.extremum_steps import along_each, along_one
 from faltung._front.dropins.ndimage import Integers, Modes
-from faltung._front.dropins.originals import Declined, falls_back_on, taken, type_of
+from faltung._front.dropins.originals import Declined, falls_back_on, type_of
 from faltung._front.dropins.passes import Steps
 from faltung._fuse.tracer import concrete
 

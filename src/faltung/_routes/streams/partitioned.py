@@ -1,6 +1,5 @@
 """A long kernel on the CPU: hands the addresses of blocks to a partitioned convolution."""
 
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -63,8 +62,7 @@ class Partitioned(Engine):
             self._layouts = layouts
         self._fed += length
         self._convolvers.feed(adapter.address(block), adapter.address(out), self.seen, length)
-        if self._is_tensor:  # so that a backward pass which saved the old values says so
-            import_module("torch").autograd.graph.increment_version(out)
+        adapter.note_written(out)
 
     def _steps(self, array: Any) -> list[int]:
         """In bytes, along the result's axes. One that a bank of kernels adds or stretches has none."""

@@ -21,7 +21,7 @@ def apply(filter: Filter, x: Any, out: Any, dispatch: object = None) -> Any:
     if out is not None:
         check_out(out, is_differentiated)
         return out.copy_(apply(filter, x, None))
-    if filter.spec.reduction != "add":
+    if filter.spec.is_extremum:
         return extrema.in_steps(_TORCH, filter.spec, x)
     if not (is_differentiated or eager.is_transformed()):
         return operators.filter(filter, x)

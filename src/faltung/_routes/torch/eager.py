@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from faltung._arrays.torch import ADAPTER
 from faltung._call.filter import Filter
 from faltung._execute.executor import execute
 from faltung._routes import memory
@@ -28,6 +29,6 @@ def run(filter: Filter, x: torch.Tensor, out: Any = None) -> Any:
     if x.layout is not torch.strided:
         raise TypeError(f"x has layout {x.layout}; it takes a dense tensor, such as x.to_dense()")
     result = execute(filter, x, out) if filter.spec.device is None else memory.apply(filter, x, out)
-    if out is not None:  # so that a backward pass which saved the old values says so
-        torch.autograd.graph.increment_version(out)
+    if out is not None:
+        ADAPTER.note_written(out)
     return result

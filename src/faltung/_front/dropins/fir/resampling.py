@@ -11,13 +11,14 @@ from faltung._arrays import library_of
 from faltung._call.options import constant
 from faltung._core import dtypes
 from faltung._front.docstrings import completed_from
+from faltung._front.dropins.array_kinds import taken
 from faltung._front.dropins.common import converted
 from faltung._front.dropins.fir import design
 from faltung._front.dropins.fir.arguments import DOCSTRING, check_taps, promoted, time_axis
 from faltung._front.dropins.fir.lines import in_precision_of, namespace
 from faltung._front.dropins.fir.padding import MODES
 from faltung._front.dropins.fir.polyphase import Fir
-from faltung._front.dropins.originals import Declined, falls_back_on, taken, type_of
+from faltung._front.dropins.originals import Declined, falls_back_on, type_of
 
 _BACKGROUNDS = ("mean", "median", "minimum", "maximum")
 

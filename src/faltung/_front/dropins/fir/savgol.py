@@ -5,10 +5,11 @@ from typing import Any
 from faltung._call.options import Options, constant, number
 from faltung._core import dtypes
 from faltung._front.docstrings import completed_from
+from faltung._front.dropins.array_kinds import taken
 from faltung._front.dropins.fir import design
 from faltung._front.dropins.fir.arguments import DOCSTRING, time_axis
 from faltung._front.dropins.fir.lines import cut, matmul, with_ends
-from faltung._front.dropins.originals import Declined, falls_back_on, taken, type_of
+from faltung._front.dropins.originals import Declined, falls_back_on, type_of
 from faltung._front.entry import run
 
 _MODES = ("mirror", "constant", "nearest", "wrap", "interp")
