@@ -5,6 +5,7 @@ import pytest
 import typer.main
 
 from faltung._cli import main
+from faltung._files import sound_blocks
 
 # Typer builds its parser anew on each call, which takes as long as filtering a small file.
 _built_once = cache(typer.main.get_command)
@@ -44,6 +45,11 @@ def apply(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(typer.main, "get_command", _built_once)
     return Command(tmp_path, capfd)
+
+
+@pytest.fixture
+def short_blocks(monkeypatch):
+    monkeypatch.setattr(sound_blocks, "_BLOCK_SAMPLES", 3000)
 
 
 @pytest.fixture

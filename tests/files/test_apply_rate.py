@@ -9,14 +9,10 @@ import pytest
 from scipy import signal
 
 from faltung._cli import main
-from faltung._files import sound_blocks
 
 soundfile = pytest.importorskip("soundfile")
 
-
-@pytest.fixture(autouse=True)
-def short_blocks(monkeypatch):
-    monkeypatch.setattr(sound_blocks, "_BLOCK_SAMPLES", 3000)
+pytestmark = pytest.mark.usefixtures("short_blocks")
 
 
 @pytest.fixture

@@ -6,14 +6,11 @@ import numpy as np
 import pytest
 from scipy import ndimage, signal
 
-from faltung._files import formats, sound_blocks
+from faltung._files import formats
 
 soundfile = pytest.importorskip("soundfile")
 
-
-@pytest.fixture(autouse=True)
-def short_blocks(monkeypatch):
-    monkeypatch.setattr(sound_blocks, "_BLOCK_SAMPLES", 3000)
+pytestmark = pytest.mark.usefixtures("short_blocks")
 
 
 @pytest.fixture
