@@ -21,6 +21,7 @@ LIBRARIES = {
     ".tif": "tifffile",
 }
 LIBRARIES |= {".nii": "nibabel", ".nii.gz": "nibabel", ".npy": "numpy"}
+LIBRARIES |= {".fits": "astropy", ".fits.gz": "astropy", ".fz": "astropy", ".h5": "h5py"}
 
 
 @pytest.fixture
@@ -80,7 +81,7 @@ def test_wide_integers_are_exact_and_nan_counts_as_clipped(apply):
     ("arguments", "cause"),
     [
         ("none.npy out.npy --kernel sobel", "none.npy does not exist"),
-        ("in.npy out.bmp --kernel sobel", "out.bmp has no known format"),
+        ("none.bmp out.npy --kernel sobel", "none.bmp does not exist"),
         ("in.npy none/out.npy --kernel sobel", "there is no folder none"),
         ("in.npy out.npy --kernel gauss:3", "which is no file; it also takes numbers, sobel"),
         ("in.npy out.npy --kernel gaussian", "gaussian:SIGMA"),
@@ -174,10 +175,15 @@ def test_force_replaces_a_file_or_an_array_and_no_other_folder(apply, image):
     apply.refuses("in.npy group.zarr --kernel box:1 --force", "not a Zarr array")
 
 
-def test_a_missing_library_names_the_install_command(apply, image, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tifffile", None)
-    monkeypatch.delitem(sys.modules, "faltung._files.formats.tiff", raising=False)
-    apply.refuses("in.npy out.tif --kernel sobel", "pip install tifffile", 'pip install ".[all]"')
+@pytest.mark.parametrize(
+    ("library", "module", "ending"),
+    [("tifffile", "tiff", "tif"), ("astropy", "fits", "fits"), ("h5py", "hdf5", "h5")],
+)
+def test_a_missing_library_names_the_install_command(apply, image, monkeypatch, library, module, ending):
+    for name in {library, *(each for each in sys.modules if each.startswith(f"{library}."))}:
+        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.delitem(sys.modules, f"faltung._files.formats.{module}", raising=False)
+    apply.refuses(f"in.npy out.{ending} --kernel sobel", f"pip install {library}", 'pip install ".[all]"')
 
 
 def test_a_terminal_gets_a_progress_bar(apply, image, monkeypatch):

@@ -61,6 +61,15 @@ def test_the_command_joins_a_cluster(cluster, apply, rng, source, target):
     np.testing.assert_array_equal(result, exact.clip(0, 255))
 
 
+def test_the_samples_of_an_open_file_are_sent_to_the_workers(cluster, apply, image):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("a", data=image, chunks=(8, 10)).attrs["add_offset"] = 1.0
+    apply(f"in.h5 out.h5 --kernel box:1 --scale 2 --scheduler {cluster.scheduler_address}")
+    with h5py.File("out.h5") as file:
+        np.testing.assert_allclose(file["a"], 2 * image + 1, atol=1e-12)
+
+
 def test_losing_a_worker_midway_gives_the_right_array(cluster, rng, tmp_path):
     image, weights, gate = rng.standard_normal((60, 50)), rng.standard_normal((3, 4)), tmp_path / "gate"
 

@@ -1,8 +1,8 @@
 """`faltung apply`: its flags, and what it shows while it works. The work is in `faltung._files`."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,12 +21,23 @@ _compute = partial(_flag, panel="Where and how")
 
 
 def apply(
-    source: Annotated[
-        Path,
-        typer.Argument(metavar="IN", help="WAV, FLAC, PNG, JPEG, TIFF, NIfTI, .npy or Zarr.", readable=False),
+    sources: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="IN...",
+            help="WAV, FLAC, PNG, JPEG, TIFF, NIfTI, FITS, HDF5, .npy or Zarr, or a folder of them. "
+            "file.fits/NAME, file.h5/NAME and group.zarr/NAME choose an image.",
+            readable=False,
+        ),
     ],
     target: Annotated[
-        Path, typer.Argument(metavar="OUT", help="Its ending chooses the format.", readable=False)
+        Path,
+        typer.Argument(
+            metavar="OUT",
+            help="Its ending chooses the format. Without a known ending it is a folder, made if absent, "
+            "where each result takes the name of its input.",
+            readable=False,
+        ),
     ],
     kernel: Annotated[
         str | None,
@@ -47,7 +58,7 @@ def apply(
         ),
     ] = None,
     normalize: Annotated[bool, typer.Option("--normalize", help="Make the weights sum to 1.")] = False,
-    force: Annotated[bool, typer.Option("--force", "-f", help="Replace OUT if it exists.")] = False,
+    force: Annotated[bool, typer.Option("--force", "-f", help="Replace outputs that exist.")] = False,
     op: Annotated[str | None, _window("convolve, or correlate (the default for names).", "NAME")] = None,
     axes: Annotated[str | None, _window("By default those of space, or of time.", "N")] = None,
     mode: Annotated[
@@ -73,8 +84,8 @@ def apply(
     workers: Annotated[int | None, _compute("CPU threads.", "N")] = None,
     scheduler: Annotated[str | None, _compute("Run on this dask.distributed cluster.", "ADDRESS")] = None,
 ) -> None:
-    """Filter or resample a sound, picture, volume or array, along time or space and never across channels."""
-    from faltung._files import job, signals
+    """Filter or resample sounds, pictures, volumes or arrays, along time or space, never across channels."""
+    from faltung._files import batch, job, signals
 
     if kernel is None and rate is None:
         raise typer.BadParameter("it is missing, and only --rate needs none", param_hint="--kernel")
@@ -100,8 +111,17 @@ def apply(
         "workers": workers,
     }
     given = {name: value for name, value in keywords.items() if value is not None}
+    request_for = partial(
+        job.Request,
+        kernel=kernel,
+        keywords=given,
+        normalize=normalize,
+        scheduler=scheduler,
+        force=force,
+        rate=rate,
+    )
     with signals.unwinding():
-        job.run(job.Request(source, target, kernel, given, normalize, scheduler, force, rate), _Terminal())
+        batch.run(sources, target, request_for, _Terminal())
 
 
 def _values(flag: str, text: str | None, parse: Callable[[str], Any]) -> Any:
@@ -123,14 +143,45 @@ def _number(text: str | float) -> float:
 
 
 class _Terminal:
-    def warn(self, message: str) -> None:
-        print(f"faltung: warning: {message}", file=sys.stderr)
-
-    @contextmanager
-    def progress(self, results: int) -> Iterator[Callable[[int], None]]:
+    def __init__(self) -> None:
         from rich.console import Console
         from rich.progress import Progress
 
-        console = Console(stderr=True)
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-            yield partial(bar.advance, bar.add_task("Filtering", total=results))
+        console = Console(stderr=True, soft_wrap=True)
+        self._bars = Progress(console=console, transient=True, disable=not console.is_terminal)
+        self._subject = ""
+
+    def warn(self, message: str) -> None:
+        print(f"faltung: warning: {self._subject}{message}", file=sys.stderr)
+
+    def fail(self, error: Exception) -> None:
+        message = " ".join(str(error).split()) or type(error).__name__
+        print(f"faltung: {self._subject}{message}", file=sys.stderr)
+
+    def progress(self, results: int) -> AbstractContextManager[Callable[[int], None]]:
+        return self._bar("Filtering", results)
+
+    @contextmanager
+    def each(self, sources: Sequence[Path]) -> Iterator[Iterator[Path]]:
+        def in_turn(advance: Callable[[int], None]) -> Iterator[Path]:
+            for source in sources:
+                self._subject = f"{source}: "
+                yield source
+                advance(1)
+
+        try:
+            with self._bar(f"{len(sources):,} inputs", len(sources)) as advance:
+                yield in_turn(advance)
+        finally:
+            self._subject = ""
+
+    @contextmanager
+    def _bar(self, label: str, total: int) -> Iterator[Callable[[int], None]]:
+        """Below any other that is showing."""
+        with ExitStack() as stack:
+            is_first = not self._bars.tasks
+            task = self._bars.add_task(label, total=total)
+            stack.callback(self._bars.remove_task, task)
+            if is_first:
+                stack.enter_context(self._bars)
+            yield partial(self._bars.advance, task)

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,9 @@ from itertools import islice, repeat
 from pathlib import Path
 
 from faltung._files import permissions, signals
+
+if sys.platform != "win32":
+    import fcntl
 
 #: Given the finished draft, gives the new contents of the other files that describe it.
 Records = Callable[[Path], AbstractContextManager[Mapping[Path, bytes]]]
@@ -55,6 +59,40 @@ def replacing(path: Path, force: bool, records: Records | None = None) -> Iterat
         if not error.strerror:
             raise
         raise OSError(f"cannot write {path}: {error.strerror}") from error
+
+
+def unchanged(path: Path) -> Records:
+    """For a draft that starts as a copy of `path`, and would undo what others write there meanwhile."""
+    earlier = _version(path)
+
+    @contextmanager
+    def check(draft: Path) -> Iterator[Mapping[Path, bytes]]:
+        with locked(path.resolve().parent):
+            if _version(path) != earlier:
+                raise OSError(f"cannot write {path}: another program changed it meanwhile; run this again")
+            yield {}
+
+    return check
+
+
+def _version(path: Path) -> tuple[int, ...] | None:
+    status = path.stat() if path.exists() else None
+    return status and (status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Commands take turns, where the file system has locks for folders."""
+    if sys.platform == "win32":
+        yield
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

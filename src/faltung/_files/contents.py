@@ -107,6 +107,7 @@ class Wanted:
     asked_dtype: str | None  # None keeps the source's
     ratios: tuple[Fraction, ...]  # by axis, the source's samples from one result to the next
     origins: tuple[float, ...]  # by axis, where the first result lies among the source's samples
+    member: str = ""  # its name in a FITS or HDF5 file, whose other members then stay
 
     @property
     def dtype(self) -> str:
@@ -140,6 +141,31 @@ class Wanted:
             return None
         own = self.source.missing
         return coding.marker_for(dtype or self.dtype, float("nan") if own is None else own)
+
+    def storage(self, can_pack: bool) -> tuple[str, coding.Scaling | None, float | None]:
+        """The type, scaling and marker to store. Packed values stay so, unless floats are asked for."""
+        source, asked = self.source, self.asked_dtype
+        is_packed = source.scaling and can_pack and (not asked or np.dtype(asked).kind in "iu")
+        own = source.samples.dtype
+        dtype = np.dtype(asked or own.name if is_packed else self.dtype)
+        marker = self.missing(dtype.name)
+        if (
+            marker is not None
+            and dtype.kind in "fc"
+            and (own.kind not in "fc" or (source.scaling and not is_packed))
+        ):
+            marker = np.nan  # the source's marker is a value like any other here
+        return dtype.name, source.scaling if is_packed else None, marker
+
+    def moves(self, axis: int) -> bool:
+        """Whether the results lie elsewhere along it than the source's samples."""
+        return (
+            self.shape[axis] != self.source.shape[axis] or self.ratios[axis] != 1 or self.origins[axis] != 0
+        )
+
+    @property
+    def has_new_grid(self) -> bool:
+        return any(map(self.moves, range(len(self.shape))))
 
     def step_along(self, letter: str) -> float:
         return dict(zip(self.source.letters, self.steps, strict=True)).get(letter, 1)

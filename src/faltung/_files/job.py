@@ -1,6 +1,7 @@
 """One run of `faltung apply`: checks everything that it can, then filters a file into another."""
 
 import gc
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from faltung._call.spec import Spec
 from faltung._core import dtypes
 from faltung._files import atomic, formats, kernel, limits, rate, sound_blocks, transparency
 from faltung._files.contents import Contents, Wanted
-from faltung._files.formats.names import sidecars
+from faltung._files.formats.names import located, sidecars
 from faltung._files.formats.reading import library
 from faltung._files.kernel import Kernel
 from faltung._files.sink import Sink
@@ -52,7 +53,7 @@ class Reporter(Protocol):
 
 def run(request: Request, reporter: Reporter) -> None:
     writer = formats.module_for(request.target)
-    atomic.check_free(request.target, request.force)
+    _check_free(request, writer)
     with ExitStack() as until_renamed:
         # Windows renames no file that is mapped, and replaces none. The maps go with this call's variables.
         warnings = _write_draft(request, writer, reporter, until_renamed)
@@ -62,6 +63,25 @@ def run(request: Request, reporter: Reporter) -> None:
         reporter.warn(warning)
 
 
+def _check_free(request: Request, writer: Any) -> None:
+    """A new member may join a file without `--force`."""
+    file, member = located(request.target)
+    atomic.check_free(file, request.force or bool(member))
+    if member and file.exists() and not request.force:
+        if writer.holds(file, member):
+            raise FileExistsError(f"{request.target} exists; --force replaces it")
+        if not os.access(file, os.W_OK):
+            raise PermissionError(f"{file} is read-only; --force replaces it")
+
+
+def _replacing(request: Request, writer: Any, wanted: Wanted) -> AbstractContextManager[Path]:
+    if wanted.member:
+        file = located(request.target).file
+        return atomic.replacing(file, force=True, records=atomic.unchanged(file))
+    records = partial(writer.records, wanted) if hasattr(writer, "records") else None
+    return atomic.replacing(request.target, request.force, records)
+
+
 def _write_draft(request: Request, writer: Any, reporter: Reporter, until_renamed: ExitStack) -> list[str]:
     """Returns the warnings."""
     with formats.opened(request.source) as found:
@@ -69,11 +89,13 @@ def _write_draft(request: Request, writer: Any, reporter: Reporter, until_rename
         are_channels_guessed = source is not found and "axes" not in request.keywords
         if request.rate is not None:
             request, source = _resampling(request, source, request.rate)
+        if request.scheduler is not None:
+            source = _for_a_cluster(source)
         call = _call(request, source)
         filter = resolve(source.without_alpha, None, *call)
         wanted = _wanted(request, source, filter.spec)
-        records = partial(writer.records, wanted) if hasattr(writer, "records") else None
-        draft = until_renamed.enter_context(atomic.replacing(request.target, request.force, records))
+        draft = until_renamed.enter_context(_replacing(request, writer, wanted))
+        _check_free(request, writer)  # again, now that any later change will be noticed
         with writer.write(draft, wanted) as declared:
             sink = replace(declared, dtype=np.dtype(_working_dtype(filter, source, declared)))
             filter = resolve(source.without_alpha, Meta(filter.spec.shape, dtype_of(sink)), *call)
@@ -138,6 +160,16 @@ def _resampling(request: Request, source: Contents, new: int) -> tuple[Request, 
     return replace(request, kernel=resampler, keywords=keywords | factors, normalize=False), source
 
 
+def _for_a_cluster(source: Contents) -> Contents:
+    """Workers read Zarr themselves. Other samples are sent to them, which an open file cannot be."""
+    if source.rate is not None:
+        raise ValueError("--scheduler is given, and the input is a sound, which is filtered as a stream")
+    if "zarr" in source.details:
+        return source
+    limits.check_at_once("with --scheduler, an input other than Zarr", source.shape, source.samples.dtype)
+    return replace(source, samples=np.asarray(source.samples[...]))
+
+
 def _call(request: Request, source: Contents) -> Call:
     keywords = {name: value for name, value in request.keywords.items() if name != "dtype"}
     axes = _axes(source, keywords.pop("axes", None))
@@ -195,7 +227,8 @@ def _wanted(request: Request, source: Contents, spec: Spec) -> Wanted:
     if request.rate and source.rate:  # a lone result's window has lost its stride
         ratios = Fraction(source.rate, request.rate), *ratios[1:]
     asked = dtype if dtype is None or (dtype == "int24" and source.rate) else dtype_name(dtype, "--dtype")
-    wanted = Wanted(source, request.target.parent, tuple(shape), asked, ratios, tuple(origins))
+    file, member = located(request.target)
+    wanted = Wanted(source, file.parent, tuple(shape), asked, ratios, tuple(origins), member)
     if dtypes.is_complex(spec.dtype) and not dtypes.is_complex(wanted.dtype):
         raise ValueError(
             f"the result is complex, and {wanted.dtype} cannot hold it; "
@@ -248,14 +281,8 @@ def _parts(source: Contents, filter: Filter, sink: Sink) -> Iterator[tuple[Filte
 def _transfer(filter: Filter, x: Any, sink: Sink, source: Contents, scheduler: str | None) -> None:
     filter = filter.replace(dtype=dtype_of(sink))
     if source.rate is not None:
-        if scheduler is not None:
-            raise ValueError("--scheduler is given, and the input is a sound, which is filtered as a stream")
         sound_blocks.fill(filter, x, sink)
     elif scheduler is not None:
-        if isinstance(source.samples, np.ndarray):
-            limits.check_at_once(
-                "with --scheduler, an input other than Zarr", source.shape, source.samples.dtype
-            )
         library("distributed", "--scheduler")
         library("dask.array", "--scheduler")
         from faltung._files import cluster

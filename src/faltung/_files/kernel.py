@@ -11,7 +11,7 @@ from faltung import kernels
 from faltung._call.separable import Separable, factors_of
 from faltung._files import formats, limits, text
 from faltung._files.contents import Contents
-from faltung._files.formats.names import format_of
+from faltung._files.formats.names import format_of, located
 
 _USAGE = "sobel[:AXIS], laplace, gaussian:SIGMA[:ORDER], gabor:FREQUENCY[,THETA], box:SIZE or disk:RADIUS"
 # Of sigma or size. A separable kernel is never multiplied out, so the limit on weights does not bound it.
@@ -36,7 +36,7 @@ def load(given: str, source: Contents, axes: tuple[int, ...], up: Any = 1) -> Ke
     path = Path(given)
     if text.is_inline(given):
         return Kernel(_from_matrix(given, text.inline(given), axes))
-    if not path.exists():
+    if not located(path).file.exists():
         raise FileNotFoundError(f"--kernel is {given!r}, which is no file; it also takes numbers, {_USAGE}")
     if format_of(path) is None:
         return Kernel(_from_matrix(given, text.read(path), axes))

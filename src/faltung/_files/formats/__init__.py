@@ -6,6 +6,7 @@
 A reader says in Contents what its samples stand for (`scaling`, `missing`) and names what else the file holds
 (`metadata`). A writer says in its Sink what it declared of the first, and which of the second it `kept`.
 One whose files are also described in other files has `records(Wanted, draft)`: see `atomic.Records`.
+One whose files have members has `holds(file, member)`, and writes a whole file, with `Wanted.member` in it.
 
 A module, and so its library, is imported when a file of its format is first met.
 """
@@ -18,22 +19,21 @@ from types import ModuleType
 from faltung._call.options import dtype_name
 from faltung._files import limits
 from faltung._files.contents import Contents
-from faltung._files.formats.names import FORMATS, format_of
+from faltung._files.formats.names import ENDINGS, format_of, located
 from faltung._files.formats.reading import library, reading
 
 
 def module_for(path: Path) -> ModuleType:
     format = format_of(path)
     if format is None:
-        suffixes = ", ".join(suffix for format in FORMATS for suffix in format.suffixes)
-        raise ValueError(f"{path} has no known format; its name takes one of the endings {suffixes}")
+        raise ValueError(f"{path} has no known format; its name takes one of the endings {ENDINGS}")
     return library(f"{__name__}.{format.module}", str(path))
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Contents]:
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist")
+    if not (file := located(path).file).exists():
+        raise FileNotFoundError(f"{file} does not exist")
     module = module_for(path)
     with ExitStack() as stack:
         with reading(path):

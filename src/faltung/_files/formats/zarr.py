@@ -7,7 +7,6 @@ versions.check("zarr")  # first, since older ones fail in the imports below
 
 import asyncio
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,18 +19,10 @@ from zarr.storage import LocalStore
 
 from faltung._files import limits, signals
 from faltung._files.contents import Contents, Wanted
-from faltung._files.formats import zarr_cf, zarr_groups, zarr_ome
+from faltung._files.formats import cf, zarr_groups, zarr_ome
 from faltung._files.formats.reading import Lazy
 from faltung._files.formats.zarr_groups import NAMES
 from faltung._files.sink import Sink, sink_for
-
-# Attributes that name other arrays, which place the samples of the source's grid.
-_OF_THE_GRID = ("coordinates", "grid_mapping", "cell_measures", "ancillary_variables")
-_LETTERS = {
-    **{letter.lower(): letter for letter in "ZYXTC"},
-    **dict.fromkeys(("channel", "channels", "band", "bands", "color", "colour", "rgb"), "C"),
-    "time": "T",
-}
 
 
 class _Draft(LocalStore):
@@ -77,7 +68,7 @@ def read(path: Path) -> Iterator[Contents]:
     limits.check_at_once("a chunk", array.shards or array.chunks, array.dtype)
     attributes: dict[str, Any] = array.attrs.asdict()
     names, image = zarr_groups.axis_names(place), zarr_ome.image_of(place)
-    metadata = [f"attribute {name}" for name in attributes if name not in (NAMES, *zarr_cf.CODING)]
+    metadata = [f"attribute {name}" for name in attributes if name not in (NAMES, *cf.CODING)]
     if (level := zarr_ome.level(place)) and level.dataset.keys() - {"path"}:
         metadata.append("OME-Zarr scale and position")
     if (
@@ -87,23 +78,19 @@ def read(path: Path) -> Iterator[Contents]:
         and _fill_is_marker(place, array.fill_value)
     ):
         attributes["_FillValue"] = array.fill_value.real.item()
+    details = {"zarr": array, "zarr path": place, "attributes": attributes, "axis names": names}
     with _cancelling_on_failure():
         yield Contents(
-            letters=_letters(names or (zarr_ome.axis_names(image) if image else []), array.ndim),
-            details={"zarr": array, "zarr path": place},
+            letters=cf.letters(names or (zarr_ome.axis_names(image) if image else []), array.ndim),
+            details=details,
             metadata=metadata,
-            **zarr_cf.declared(Lazy(path, array), attributes),
+            **cf.declared(Lazy(path, array), attributes),
         )
 
 
 def _fill_is_marker(place: Path, fill: Any) -> bool:
     """In version 2 xarray takes it so. But 0 is also Zarr's default, and xarray writes only groups."""
     return fill is not None and not zarr_ome.image_of(place) and bool(fill != 0 or zarr_groups.around(place))
-
-
-def _letters(names: list[Any], rank: int) -> str:
-    stems = (re.sub(r"(_\d+)+$", "", str(name).lower()) for name in names)
-    return "".join(_LETTERS.get(stem, "Q") for stem in stems) if len(names) == rank else "Q" * rank
 
 
 @contextmanager
@@ -113,10 +100,10 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
     zarr_ome.moved(target, wanted)
     # A group lists only arrays of its own version.
     version = zarr_groups.version(target.parent) or (3 if like is None else like.metadata.zarr_format)
-    dtype, scaling, marker = zarr_cf.storage(wanted)
+    dtype, scaling, marker = cf.storage(wanted)
     names, warnings = _axis_names(target, wanted)
-    attributes = _attributes(like, wanted) | zarr_cf.attributes_for(dtype, scaling, marker, version)
-    if marker is not None and like is not None and "missing_value" in like.attrs:
+    attributes = cf.still_true(wanted) | cf.zarr_attributes(dtype, scaling, marker, version)
+    if marker is not None and "missing_value" in wanted.source.details.get("attributes", ()):
         attributes["missing_value"] = marker
     layout = {} if like is None else _layout(like, dtype, version)
     if names and (version == 2 or NAMES in attributes):
@@ -127,7 +114,7 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
         layout["fill_value"] = marker
     if version == 3:
         layout["dimension_names"] = names
-    kept = [f"attribute {name}" for name in attributes]
+    kept = [f"attribute {name}" for name in attributes] + ["axis names"]
     if level:
         kept.append("OME-Zarr scale and position")
         if level.others:
@@ -162,16 +149,9 @@ def _layout(like: Any, dtype: str, version: int) -> dict[str, Any]:
     }
 
 
-def _attributes(like: Any, wanted: Wanted) -> dict[str, Any]:
-    """Those of the source that are still true."""
-    stale = zarr_cf.CODING + zarr_cf.RANGES + _OF_THE_GRID * (wanted.shape != wanted.source.shape)
-    return {} if like is None else {name: value for name, value in like.attrs.items() if name not in stale}
-
-
 def _axis_names(target: Path, wanted: Wanted) -> tuple[list[Any] | None, list[str]]:
     """With warnings. xarray opens a group only if all its axes have names, and each name one length."""
-    source = wanted.source.details.get("zarr path")
-    names = source and zarr_groups.axis_names(source)
+    names = wanted.source.details.get("axis names")
     earlier = zarr_groups.axis_names(target)
     if zarr_ome.level(target):  # all levels have the image's names
         return earlier or names, []

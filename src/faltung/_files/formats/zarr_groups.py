@@ -4,17 +4,14 @@ Their JSON is edited here, since Zarr would write it in place, before or after t
 """
 
 import json
-import os
-import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-if sys.platform != "win32":
-    import fcntl
+from faltung._files import atomic
 
 #: The attribute in which xarray, in version 2, names an array's axes.
 NAMES = "_ARRAY_DIMENSIONS"
@@ -32,6 +29,13 @@ def version(folder: Path) -> int | None:
     if document(folder / "zarr.json").get("node_type") == "group":
         return 3
     return 2 if (folder / ".zgroup").is_file() else None
+
+
+def empty(like: Path) -> tuple[str, dict[str, Any]]:
+    """The name and the document that make a folder a group, of the same version as another."""
+    if version(like) == 2:
+        return ".zgroup", {"zarr_format": 2}
+    return "zarr.json", {"zarr_format": 3, "node_type": "group"}
 
 
 def around(path: Path) -> list[Path]:
@@ -98,16 +102,6 @@ def consolidated(array: Path, draft: Path, changed: dict[Path, Any]) -> dict[Pat
     return changed
 
 
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Commands that write into the same groups take turns, where the file system has locks for folders."""
-    if sys.platform == "win32" or not (groups := around(path)):
-        yield
-        return
-    descriptor = os.open(groups[-1], os.O_RDONLY)
-    try:
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
+def locked(path: Path) -> AbstractContextManager[None]:
+    """Commands that write into the same groups take turns."""
+    return atomic.locked(groups[-1]) if (groups := around(path)) else nullcontext()

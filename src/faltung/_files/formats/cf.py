@@ -1,8 +1,9 @@
-"""Missing data and packed values, in the attributes of the CF conventions, as xarray puts them in Zarr."""
+"""The CF conventions, in Zarr and HDF5: attributes for missing data and packed values, and names of axes."""
 
 import base64
+import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,13 @@ _PACKING = ("scale_factor", "add_offset")
 CODING = ("_FillValue", "missing_value", "_Unsigned", *_PACKING)
 #: These were true of the samples before they were filtered. Readers hide what lies outside a valid range.
 RANGES = ("valid_range", "valid_min", "valid_max", "actual_range")
+# Attributes that name other arrays, which place the samples of the source's grid.
+_OF_THE_GRID = ("coordinates", "grid_mapping", "cell_measures", "ancillary_variables")
+_LETTERS = {
+    **{letter.lower(): letter for letter in "ZYXTC"},
+    **dict.fromkeys(("channel", "channels", "band", "bands", "color", "colour", "rgb"), "C"),
+    "time": "T",
+}
 
 
 class _Unified:
@@ -98,26 +106,35 @@ def _number(given: Any) -> float:
     return given if isinstance(given, int) else float(given)
 
 
+def letters(names: Sequence[Any], rank: int) -> str:
+    """Of axes with these names."""
+    stems = (re.sub(r"(_\d+)+$", "", str(name).lower()) for name in names)
+    return "".join(_LETTERS.get(stem, "Q") for stem in stems) if len(names) == rank else "Q" * rank
+
+
 def storage(wanted: Wanted) -> tuple[str, coding.Scaling | None, float | None]:
-    """The result's type, scaling and marker. Packed values stay so, unless floats are asked for."""
-    source, asked = wanted.source, wanted.asked_dtype
-    is_packed = source.scaling and "zarr" in source.details and (not asked or np.dtype(asked).kind in "iu")
-    own = source.samples.dtype
-    dtype = np.dtype(asked or own.name if is_packed else wanted.dtype)
-    marker = wanted.missing(dtype.name)
-    if (
-        marker is not None
-        and dtype.kind in "fc"
-        and (own.kind not in "fc" or (source.scaling and not is_packed))
-    ):
-        marker = np.nan  # the source's marker is a value like any other here
-    return dtype.name, source.scaling if is_packed else None, marker
+    return wanted.storage(can_pack="attributes" in wanted.source.details)
 
 
-def attributes_for(
+def stale(wanted: Wanted) -> tuple[str, ...]:
+    """The names of the source's attributes that are not true of the result."""
+    return CODING + RANGES + _OF_THE_GRID * (wanted.shape != wanted.source.shape)
+
+
+def still_true(wanted: Wanted) -> dict[str, Any]:
+    attributes = wanted.source.details.get("attributes", {})
+    return {name: value for name, value in attributes.items() if name not in stale(wanted)}
+
+
+def packing(scaling: coding.Scaling | None) -> dict[str, Any]:
+    return dict(zip(_PACKING, map(float, scaling[:2]), strict=True)) if scaling else {}
+
+
+def zarr_attributes(
     dtype: str, scaling: coding.Scaling | None, marker: float | None, version: int
 ) -> dict[str, Any]:
-    attributes = dict(zip(_PACKING, map(float, scaling[:2]), strict=True)) if scaling else {}
+    """As xarray puts them in Zarr."""
+    attributes = packing(scaling)
     if marker is None:
         return attributes
     kind = np.dtype(dtype).kind

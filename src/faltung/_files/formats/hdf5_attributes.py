@@ -1,0 +1,63 @@
+"""HDF5's attributes: as the plain values that Zarr has, and copied with their own types."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any
+
+import h5py
+import numpy as np
+
+from faltung._files.formats import hdf5_links
+
+# netCDF's numbers for its dimensions. Without them it goes by the dimension scales.
+NETCDF = ("_Netcdf4Coordinates", "_Netcdf4Dimid")
+
+
+def own(dataset: Any) -> list[str]:
+    """The names of those that are not part of its dimension scales, or of being one."""
+    others = (*hdf5_links.OF_SCALES, *NETCDF, "DIMENSION_LABELS", *("CLASS", "NAME") * dataset.is_scale)
+    return [name for name in dataset.attrs if name not in others]
+
+
+def plain(dataset: Any) -> dict[str, Any]:
+    """Those that are text, numbers, or lists of them."""
+    found = {}
+    for name in own(dataset):
+        with suppress(TypeError, OSError, UnicodeError):  # h5py lacks some of HDF5's types
+            found[name] = _plain(np.asarray(dataset.attrs[name]).tolist())
+    return found
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    if not isinstance(value, bytes | str | int | float):
+        raise TypeError(type(value))
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def put(dataset: Any, attributes: Mapping[str, Any]) -> list[str]:
+    """Of plain values. Returns the names of those that HDF5 can hold."""
+    for name, value in attributes.items():
+        with suppress(TypeError, ValueError, OSError, RuntimeError):  # such as a mapping, or a very long list
+            dataset.attrs[name] = value
+    return [name for name in attributes if name in dataset.attrs]
+
+
+def copy(source: Any, target: Any, names: Collection[str], is_same_file: bool) -> list[str]:
+    """Returns the names of those copied. A reference means nothing in another file."""
+    copied = []
+    for name in names:
+        old = source.attrs.get_id(name)
+        kind, space = old.get_type(), old.get_space()
+        if hdf5_links.has_references(old) and not is_same_file:
+            continue
+        new = h5py.h5a.create(target.id, old.name, kind.copy(), space)
+        if old.shape is not None:
+            # Bytes go unconverted, since HDF5 would cut the last letter from text that fills its type.
+            as_stored = None if old.dtype.hasobject else kind
+            values = np.zeros(old.shape, old.dtype if as_stored is None else f"V{kind.get_size()}")
+            old.read(values, as_stored)
+            new.write(values, as_stored)
+        copied.append(name)
+    return copied
