@@ -37,6 +37,7 @@ def scan(apply, image):
         file["dark"] = -image
         file["dark"].dims[1].attach_scale(file["x"])
         file["note"] = "text"
+        file["y"].attrs["_Netcdf4Dimid"], file["x"].attrs["_Netcdf4Dimid"] = 0, 1
 
 
 @pytest.mark.parametrize("user_block", [0, 512])
@@ -45,8 +46,9 @@ def test_only_the_samples_change(apply, image, weights, monkeypatch, user_block)
     layout = {"chunks": (8, 16), "compression": "gzip", "compression_opts": 7, "shuffle": True}
     layout |= {"fletcher32": True, "maxshape": (None, 50), "fillvalue": 5, "dtype": np.dtype(">f8")}
     attributes = {"z": np.float32(2), "text": "µm", "bytes": np.bytes_("full"), "many": ["a", "bc"]}
+    attributes |= {"CLASS": np.bytes_("sixteen letters.")}
     attributes |= {"empty": h5py.Empty("f"), "record": np.array([(1, [2, 3])], "i2,2f4")}
-    with h5py.File("in.h5", "w", userblock_size=user_block) as file:
+    with h5py.File("in.h5", "w", userblock_size=user_block, track_order=True) as file:
         raw = file.create_dataset("g/raw", data=image, track_order=True, **layout)
         raw.attrs.update(attributes)
         raw.dims[0].label = "rows"
@@ -69,6 +71,7 @@ def test_only_the_samples_change(apply, image, weights, monkeypatch, user_block)
             assert file[link] == raw
         np.testing.assert_array_equal(raw[file.attrs["corner"]], raw[:2, :3])
         np.testing.assert_array_equal(file[raw.attrs["times"]], np.arange(9))
+        assert list(file["/"]) == ["g", "hard", "soft", "far", "table", "times"]
         assert file.get("far", getlink=True).filename == "none.h5"
     apply.refuses(f"in.h5 new.h5 {SAME} --stride 2", "refers to a region of g/raw")
 
@@ -116,6 +119,7 @@ def test_dimension_scales_follow_the_grid(apply, scan, flags, rows, columns):
         np.testing.assert_array_equal(y, rows, strict=True)
         np.testing.assert_array_equal(x, columns, strict=True)
         assert (y.name, x.attrs["units"], len(file["x"].attrs["REFERENCE_LIST"])) == ("/y", "m", 1)
+        assert [each.attrs["_Netcdf4Dimid"] for each in (y, file["x"], x)] == [0, 1, 2]
         np.testing.assert_array_equal(file["dark"].dims[1][0], np.arange(50.0) ** 2)
 
 

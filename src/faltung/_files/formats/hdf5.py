@@ -84,7 +84,7 @@ def _images(group: Any) -> dict[str, Any]:
     nodes = ((name, hdf5_links.followed(group, name)) for name in hdf5_links.names_in(group))
     firsts: dict[Any, str] = {}
     for name, node in nodes:
-        if _is_numeric(node) and not node.is_scale:
+        if _is_numeric(node) and not hdf5_links.is_scale(node):
             firsts.setdefault(node, name)
     found = {name: node for node, name in firsts.items()}
     return {name: node for name, node in found.items() if node.ndim > 1} or found
@@ -162,7 +162,7 @@ def _place(target: Path, wanted: Wanted, stack: ExitStack) -> _Place:
         if not (isinstance(group, h5py.Group) and _lies_in(group, file)):
             raise ValueError(f"cannot write {target / name}: {parent} is no group of that file")
     earlier = hdf5_links.followed(file, name)
-    if earlier is not None and (not isinstance(earlier, h5py.Dataset) or earlier.is_scale):
+    if earlier is not None and (not isinstance(earlier, h5py.Dataset) or hdf5_links.is_scale(earlier)):
         raise ValueError(f"{target / name} is a group or a dimension scale; --force does not replace those")
     return _Place(file, name, earlier if earlier is not None and _lies_in(earlier, file) else None)
 
@@ -227,7 +227,7 @@ def _declare(result: Any, wanted: Wanted, scaling: Any, marker: float | None) ->
     if like is None:
         result.attrs.update(cf.packing(scaling))
     else:  # their type tells a reader what to unpack to
-        hdf5_attributes.copy(like, result, [name for name in cf.packing(scaling) if name in had], True)
+        hdf5_attributes.copy(like, result, cf.packing(scaling), is_same_file=False)
     for name in ("_FillValue", "missing_value") if marker is not None else ():
         if name == "_FillValue" or name in had:
             result.attrs.create(

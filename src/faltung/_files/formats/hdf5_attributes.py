@@ -9,13 +9,15 @@ import numpy as np
 
 from faltung._files.formats import hdf5_links
 
-# netCDF's numbers for its dimensions. Without them it goes by the dimension scales.
-NETCDF = ("_Netcdf4Coordinates", "_Netcdf4Dimid")
+#: netCDF's number for a dimension, which no other in the file may have.
+DIMENSION_ID = "_Netcdf4Dimid"
+# Without its list of those numbers, netCDF goes by a dataset's dimension scales.
+_OF_AXES = (*hdf5_links.OF_SCALES, "DIMENSION_LABELS", DIMENSION_ID, "_Netcdf4Coordinates")
 
 
 def own(dataset: Any) -> list[str]:
     """The names of those that are not part of its dimension scales, or of being one."""
-    others = (*hdf5_links.OF_SCALES, *NETCDF, "DIMENSION_LABELS", *("CLASS", "NAME") * dataset.is_scale)
+    others = _OF_AXES + ("CLASS", "NAME") * hdf5_links.is_scale(dataset)
     return [name for name in dataset.attrs if name not in others]
 
 
@@ -47,7 +49,7 @@ def put(dataset: Any, attributes: Mapping[str, Any]) -> list[str]:
 def copy(source: Any, target: Any, names: Collection[str], is_same_file: bool) -> list[str]:
     """Returns the names of those copied. A reference means nothing in another file."""
     copied = []
-    for name in names:
+    for name in filter(source.attrs.__contains__, names):
         old = source.attrs.get_id(name)
         kind, space = old.get_type(), old.get_space()
         if hdf5_links.has_references(old) and not is_same_file:

@@ -4,6 +4,7 @@ It is a copy of the bytes, since HDF5's own copying breaks references and dimens
 of a write that fails, nor interrupted in one: it could then not close the file, and would crash at exit.
 """
 
+import errno
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,6 +48,8 @@ class Draft(io.FileIO):
         try:
             with signals.postponed():
                 yield
+        except (KeyError, RuntimeError, OSError) as error:
+            raise OSError(errno.EIO, f"the file that it is made from may be damaged: {error}") from error
         finally:
             if self._error:
                 raise self._error
@@ -54,8 +57,10 @@ class Draft(io.FileIO):
     def copy(self, path: Path, without: Any) -> None:
         """The samples of the dataset `without` become zeros, so that none survives its deletion."""
         size = path.stat().st_size
+        with self.editing():
+            extents = sorted(_extents(without))
         with path.open("rb") as file:
-            for start, length in [*sorted(_extents(without)), (size, 0)]:
+            for start, length in [*extents, (size, 0)]:
                 while (count := min(start - file.tell(), _BLOCK_BYTES)) > 0 and (block := file.read(count)):
                     with self.editing():
                         self.write(block)

@@ -1,8 +1,10 @@
 """Replacing an HDF5 dataset so that the links and references to it lead to the new one."""
 
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from uuid import uuid4
 
 import h5py
 import numpy as np
@@ -27,6 +29,11 @@ def names_in(group: Any) -> list[str]:
     return names
 
 
+def is_scale(node: Any) -> bool:
+    """HDF5's own test crashes on any other CLASS of the same length."""
+    return isinstance(node, h5py.Dataset) and np.array_equal(node.attrs.get("CLASS"), b"DIMENSION_SCALE")
+
+
 def has_references(stored: Any) -> bool:
     """Of the identifier of a dataset or an attribute."""
     return stored.get_type().detect_class(h5py.h5t.REFERENCE)
@@ -44,6 +51,7 @@ def replacing(file: Any, name: str) -> Iterator[str]:
         for attribute, values in _arrays_of_references(file[holder])
         if (found := [(*cell, _region(*cell, old)) for cell in _cells(values) if _leads_to(*cell, old)])
     ]
+    orders = {parent: list(file[parent]) for parent in (posixpath.dirname(each) or "/" for each in names)}
     del old
     for each in names:
         del file[each]
@@ -51,6 +59,8 @@ def replacing(file: Any, name: str) -> Iterator[str]:
     new = file[names[0]]
     for each in names[1:]:
         file[each] = new
+    for parent, order in orders.items():
+        _reorder(file[parent], order)
     for holder, attribute, values, found in holders:
         for array, index, region in found:
             if region is not None and new.shape != shape:
@@ -64,6 +74,14 @@ def replacing(file: Any, name: str) -> Iterator[str]:
             file[holder][...] = values
         elif attribute in file[holder].attrs:
             file[holder].attrs.modify(attribute, values)
+
+
+def _reorder(group: Any, order: list[str]) -> None:
+    """A group may list its links as they were made. One that is moved counts as new."""
+    aside = uuid4().hex
+    for name in order if list(group) != order else ():
+        group.move(name, aside)
+        group.move(aside, name)
 
 
 def _arrays_of_references(node: Any) -> Iterator[tuple[str | None, NDArray[Any]]]:

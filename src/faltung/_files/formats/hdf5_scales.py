@@ -4,12 +4,12 @@ import posixpath
 from contextlib import nullcontext, suppress
 from typing import Any
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from faltung._files.contents import Wanted
 from faltung._files.formats import cf, hdf5_attributes, hdf5_links
+from faltung._files.formats.hdf5_attributes import DIMENSION_ID
 
 
 def of(dataset: Any) -> list[tuple[int, Any]]:
@@ -19,7 +19,7 @@ def of(dataset: Any) -> list[tuple[int, Any]]:
         for axis, references in enumerate(dataset.attrs.get("DIMENSION_LIST", ()))
         for reference in references
     )
-    return [(axis, scale) for axis, scale in found if isinstance(scale, h5py.Dataset) and scale.is_scale]
+    return [(axis, scale) for axis, scale in found if hdf5_links.is_scale(scale)]
 
 
 def axis_names(dataset: Any) -> list[str | None] | None:
@@ -54,19 +54,30 @@ def attach(result: Any, wanted: Wanted, detached: list[str], is_same_file: bool)
             name += f"_{wanted.shape[axis]}"
         if not _has(file.get(name), values):
             stale = (*cf.RANGES, "_FillValue", "bounds") * wanted.moves(axis)
-            names = [each for each in hdf5_attributes.own(scale) if each not in stale]
-            names += [each for each in ("CLASS", "NAME") if each in scale.attrs]
-            with hdf5_links.replacing(file, name) if name in file else nullcontext(name) as free:
-                hdf5_attributes.copy(scale, file.create_dataset(free, data=values), names, is_same_file)
+            names = [each for each in (*hdf5_attributes.own(scale), "CLASS", "NAME") if each not in stale]
+            hdf5_attributes.copy(scale, _created(file, name, values), names, is_same_file)
         if name != own:
             warnings.append(f"the scale of axis {axis} is {name}: the file's {own} has other values")
         result.dims[axis].attach_scale(file[name])
     return warnings
 
 
+def _created(file: Any, name: str, values: NDArray[Any]) -> Any:
+    """In a netCDF file it takes the number of the dimension that it replaces, or else the next."""
+    nodes = (
+        hdf5_links.followed(file, each) for each in ([name] if name in file else hdf5_links.names_in(file))
+    )
+    taken = [node.attrs[DIMENSION_ID] for node in nodes if node and DIMENSION_ID in node.attrs]
+    number = np.int32(max(taken) + (name not in file)) if taken else None
+    with hdf5_links.replacing(file, name) if name in file else nullcontext(name) as free:
+        scale = file.create_dataset(free, data=values)
+    if number is not None:
+        scale.attrs[DIMENSION_ID] = number
+    return scale
+
+
 def _has(scale: Any, values: NDArray[Any]) -> bool:
-    is_scale = isinstance(scale, h5py.Dataset) and scale.is_scale
-    return is_scale and np.array_equal(
+    return hdf5_links.is_scale(scale) and np.array_equal(
         scale[...], values, equal_nan=scale.dtype.kind == values.dtype.kind == "f"
     )
 

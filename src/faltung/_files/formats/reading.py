@@ -7,6 +7,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from faltung._files.formats.names import format_of
 from faltung._routes import stored
 from faltung._routes.boxes import Box
@@ -44,7 +46,7 @@ class Lazy:
 
     def __init__(self, path: Path, array: Any) -> None:
         self._path, self._array = path, array
-        self.shape, self.dtype, self.ndim = array.shape, array.dtype, len(array.shape)
+        self.shape, self.dtype, self.ndim = array.shape, np.dtype(array.dtype), len(array.shape)
         self.chunks = getattr(array, "chunks", None)
 
     def __getitem__(self, index: Any) -> Any:
