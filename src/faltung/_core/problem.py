@@ -80,7 +80,7 @@ class Problem(NamedTuple):
         """The epilogue and the rounding, of sums that have this name."""
         leaf = Expression("sum", self.acc_dtype)
         (result,) = substituted([self.epilogue or leaf], {leaf: Expression(sums, self.acc_dtype)})
-        if not is_integer(self.out_dtype) or self.out_dtype == "bool" or self.reduction != "add":
+        if not is_integer(self.out_dtype) or self.out_dtype == "bool" or self.is_extremum:
             return converted(result, self.out_dtype)
         if self.rounding == "wrap" and self.exact_integer and not self.operands:  # there is nothing to snap
             return converted(converted(result, "int64"), self.out_dtype)
@@ -113,6 +113,10 @@ class Problem(NamedTuple):
         return prod(axis.pool for axis in self.axes)
 
     @property
+    def is_extremum(self) -> bool:
+        return self.reduction != "add"
+
+    @property
     def upsamples(self) -> bool:
         return any(axis.up > 1 for axis in self.axes)
 
@@ -141,6 +145,11 @@ class Problem(NamedTuple):
     @property
     def omits_nan(self) -> bool:
         return self.mask_nan or self.renormalize
+
+    @property
+    def weights_may_cancel(self) -> bool:
+        """Whether NaN is omitted under weights that may have both signs."""
+        return uses(self.epilogue, "weight_used")
 
 
 @dataclass(frozen=True)
