@@ -36,7 +36,7 @@ def hdu_bytes(name):
 @pytest.fixture
 def exposure(apply, image):
     hdus = [
-        fits.PrimaryHDU(header=fits.Header({"TELESCOP": "Hale"})),
+        fits.PrimaryHDU(header=fits.Header({"TELESCOP": "Hale", "NEXTEND": 4})),
         fits.ImageHDU(image, fits.Header({"BUNIT": "Jy", "HISTORY": "flat-fielded"}), "SCI", ver=1),
         fits.BinTableHDU.from_columns([fits.Column("runs", "PJ()", array=[[1], [2, 3]])], name="STARS"),
         fits.ImageHDU(-image, name="SCI", ver=2),
@@ -75,7 +75,9 @@ def test_the_other_hdus_are_kept_byte_for_byte(apply, exposure, image, member):
 def test_a_named_output_joins_its_file(apply, exposure, image):
     before = hdu_bytes("in.fits")
     apply(f"in.fits/SCI,2 in.fits/smooth {DOUBLE}")
-    assert hdu_bytes("in.fits")[:-1] == before
+    assert hdu_bytes("in.fits")[1:-1] == before[1:]
+    with fits.open("in.fits") as hdus:
+        assert (hdus[0].header["NEXTEND"], hdus[0].verify_checksum()) == (5, 1)
     np.testing.assert_array_equal(fits.getdata("in.fits", "SMOOTH"), -2 * image)
     apply.refuses(f"in.fits/1 in.fits/SMOOTH {SAME}", "in.fits/SMOOTH exists; --force")
     apply(f"in.fits/1 in.fits/SCI,2 {DOUBLE} --force")
@@ -114,8 +116,10 @@ def test_warnings_name_what_is_dropped_or_left_behind(apply, exposure, image):
     with fits.open("in.fits") as hdus:
         hdus[1].header["CRPIX1"] = 1
         hdus[:3].writeto("one.fits", checksum=True)
+    apply(f"one.fits new.fits/A {SAME}", warns="dropped from new.fits/A: the other HDUs\n")
     apply(f"one.fits out.npy {SAME}", warns="world coordinates, header keywords, the other HDUs")
     np.testing.assert_array_equal(np.load("out.npy"), image)
+    apply(f"one.fits one.fits/A {SAME}")
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "uint32", "uint64"])

@@ -85,10 +85,10 @@ def test_a_side_too_long_for_jpeg_is_refused(apply):
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="asks Linux what is open")
-@pytest.mark.parametrize("name", ["a.tif", "masked.tif", "a.nii", "a.png"])
+@pytest.mark.parametrize("name", ["a.tif", "masked.tif", "a.nii", "a.png", "a.fits", "a.fz", "a.h5"])
 def test_nothing_is_mapped_or_open_at_the_rename(apply, samples, monkeypatch, tmp_path, name):
     write_masked(samples)
-    apply(f"masked.tif {name} --kernel box:1 --force", warns="" if ".tif" in name else "missing data")
+    apply(f"masked.tif {name} --kernel box:1 --force", warns="missing data" * name.endswith(("nii", "png")))
     held, replace = [], os.replace
 
     def noted(*paths):

@@ -94,7 +94,10 @@ def test_ctrl_c_keeps_what_is_finished_and_starts_no_more(apply, inputs, monkeyp
     monkeypatch.setattr(Sink, "__setitem__", interrupted)
     np.save("c.npy", inputs["a.npy"])
     status, said = apply._run(f"a.npy b.npy c.npy out {DOUBLE}")
-    assert (status, said) == (130, "faltung: warning: stopped with 1 of 3 results written\n")
+    assert (status, said) == (
+        130,
+        "faltung: warning: stopped with 1 of 3 results written, the last of them out/a.npy\n",
+    )
     assert_doubled("out", {"a.npy": inputs["a.npy"]})
 
 
@@ -102,7 +105,7 @@ def test_a_terminal_shows_how_far_it_is(apply, inputs, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     status, said = apply._run(f"a.npy b.npy out {DOUBLE}")
-    assert status == 0 and "2 inputs" in said and "100%" in said
+    assert status == 0 and "Inputs (2)" in said and "100%" in said
 
 
 def test_members_of_one_file_go_into_one_file(apply, image):

@@ -24,7 +24,7 @@ def apply(
     sources: Annotated[
         list[Path],
         typer.Argument(
-            metavar="IN...",
+            metavar="IN",
             help="WAV, FLAC, PNG, JPEG, TIFF, NIfTI, FITS, HDF5, .npy or Zarr, or a folder of them. "
             "file.fits/NAME, file.h5/NAME and group.zarr/NAME choose an image.",
             readable=False,
@@ -170,7 +170,7 @@ class _Terminal:
                 advance(1)
 
         try:
-            with self._bar(f"{len(sources):,} inputs", len(sources)) as advance:
+            with self._bar(f"Inputs ({len(sources):,})", len(sources)) as advance:
                 yield in_turn(advance)
         finally:
             self._subject = ""

@@ -100,7 +100,8 @@ def _run_all(requests: dict[Path, job.Request], reporter: Reporter) -> None:
                     reporter.fail(error)
                     failed.append(source)
     except SystemExit:
-        reporter.warn(f"stopped with {len(written)} of {len(requests)} results written")
+        latest = f", the last of them {written[-1]}" if written else ""
+        reporter.warn(f"stopped with {len(written)} of {len(requests)} results written{latest}")
         raise
     if failed:
         raise RuntimeError(f"{len(failed)} of {len(requests)} inputs failed: {', '.join(map(str, failed))}")

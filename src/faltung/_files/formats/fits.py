@@ -47,6 +47,7 @@ class _Place(NamedTuple):
     after: list[Hdu]
     is_primary: bool
     identity: dict[str, Any] | None = None  # None keeps the source's
+    is_new: bool = False  # the file, which takes only the source's primary header
 
 
 @contextmanager
@@ -102,14 +103,16 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
         stack.enter_context(fits_hdus.quietly())
         place = _place(wanted.folder / path.name, wanted, stack)
         cards, warnings = _cards(wanted, storage, place)
-        kept = [each for each in wanted.source.metadata if image and not (wanted.member and each == _REST)]
+        has_the_rest = image and place.file and place.file.path.samefile(image.file.path) and not place.is_new
+        kept = [each for each in wanted.source.metadata if image and (each != _REST or has_the_rest)]
         sink = partial(
             sink_for, scaling=storage.scaling, missing=storage.marker, kept=kept, warnings=warnings
         )
         file = stack.enter_context(fits_hdus.created(path))
-        if place.file:
-            place.file.copy(place.before, file)
-        if not place.before and (tiling or not place.is_primary):
+        if place.file and place.before:
+            _copy_primary(place.file, file, extensions=len(place.before) + len(place.after))
+            place.file.copy(place.before[1:], file)
+        elif tiling or not place.is_primary:
             file.write(fits.PrimaryHDU().header.tostring().encode())
         if tiling:
             samples = limits.scratch(path.parent, wanted.shape, storage.stored_type.name)
@@ -127,6 +130,21 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
                 yield sink(storage.view(samples))
         if place.file:
             place.file.copy(place.after, file)
+
+
+def _copy_primary(source: File, file: IO[bytes], extensions: int) -> None:
+    """Its header may count the extensions."""
+    hdu = source.hdus[0]
+    if "NEXTEND" not in hdu.header or extensions == len(source.hdus) - 1:
+        source.copy([hdu], file)
+        return
+    with reading(source.path):
+        fits_checksums.check(source.plain, hdu)  # a new checksum would hide any damage
+    header = header_of(*map(copy, hdu.header.cards))
+    header["NEXTEND"] = extensions
+    fits_checksums.update(header, fits_hdus.blocks(source.plain, hdu.data, hdu.end))
+    file.write(header.tostring().encode())
+    file.writelines(fits_hdus.blocks(source.plain, hdu.data, hdu.end))
 
 
 def _tiling(path: Path, image: _Image | None) -> Tiling | None:
@@ -156,7 +174,7 @@ def _place(target: Path, wanted: Wanted, stack: ExitStack) -> _Place:
     elif member.upper() in ("0", "PRIMARY"):
         return _Place(None, [], [], is_primary=True, identity={})
     elif image and image.file.hdus[0].end == image.file.hdus[0].data:  # a header that speaks for all the HDUs
-        place = _Place(image.file, image.file.hdus[:1], [], is_primary=False)
+        place = _Place(image.file, image.file.hdus[:1], [], is_primary=False, is_new=True)
     else:
         place = _Place(None, [], [], is_primary=False)
     if not member.isdecimal():

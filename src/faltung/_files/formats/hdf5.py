@@ -138,8 +138,9 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
             _declare(result, wanted, scaling, marker)
             warnings = [] if source is None else hdf5_scales.attach(result, wanted, detached, is_same_file)
             array = Writable(draft, result)
-        if source is not None and not wanted.member:
+        if is_same_file or not wanted.member:
             kept.append(_REST)
+        if source is not None and not wanted.member:
             others = _images(place.file).items() if wanted.has_new_grid else ()
             alike = [name for name, other in others if other != source and other.shape == source.shape]
             warnings += members.left_on_the_old_grid(alike)
