@@ -75,7 +75,9 @@ def test_commands_keep_their_flags(command):
     released, now = RELEASED["commands"][command], interface.flags(command)
     # A flag that was required may since have become optional.
     for flag, was in released.items():
-        assert now.get(flag) in (was, was.replace("required", "default None")), flag
+        # An argument that comes to take several values still takes one.
+        repeated = was.replace("a value", "values") if flag.startswith("argument") else was
+        assert now.get(flag) in (was, was.replace("required", "default None"), repeated), flag
     assert not [flag for flag in now.keys() - released if now[flag].endswith("required")]
 
 
