@@ -15,7 +15,7 @@ ON_HOPPER = [
     *("line", "line-pooled", "line-in-panels", "unstaged", "unstaged-strided", "colour", "four-axes"),
     *("plane", "plane-ragged", "plane-tall-blocks", "plane-device_weights", "plane-float64"),
     *("plane-holes-kept", "volume-ragged", "volume-planes-apart", "factors", "factors-volume"),
-    *("up-line", "up-plane"),
+    *("strips", "up-line", "up-plane"),
     *("banded", "banded-ragged", "banded-own-kernels", "banded-channels-last", "banded-factors"),
     *("stage-dense", "stage-ragged", "box-plane", "merged-fft:tile"),
     *("box-kept", "box_strips-wide", "stage-marching"),

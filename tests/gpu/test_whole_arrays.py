@@ -233,3 +233,13 @@ def test_digits_and_their_box_make_up_each_side(lengths):
         radices = [digit.radix for digit in found if digit.side == side]
         assert np.prod(radices) * 2 ** box_bits[side] == length
         assert all(radix <= 32 for radix in radices) and all(radix.bit_count() == 1 for radix in radices[1:])
+
+
+@pytest.mark.parametrize("kind", [kinds.disc, kinds.low_pass])
+def test_the_rim_that_holes_spare_keeps_its_own_norm_without_the_direct_kernel(gpu, kind):
+    whole = WIDE_PLANE
+    x, weights = data(whole.shape, kinds.holed, dtype=whole.dtype), kind(whole.taps).astype(whole.dtype)
+    with counting_marks() as shares:
+        result = with_fade_exception(gpu, x, weights, whole)
+    Expected(x, weights, whole.mode).assert_fade_exception(result, is_full=whole.mode == "full")
+    assert shares == [0]

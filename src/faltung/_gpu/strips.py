@@ -12,8 +12,10 @@ from faltung._gpu.separable import MOST_TAPS, factor_weights
 from faltung._gpu.source import Kernel
 from faltung._gpu.tile import VECTOR_BYTES, OpCounts, Shape, Tile, chunk_of, travels_by_value
 
-# Of a thread's registers, so many may hold pending sums. Under fewer, tiles repeat little work.
-_REGISTERS, _FEWEST_PENDING, _MOST_PENDING = 128, 21, 72
+# A thread's registers for pending sums, and those that it needs besides. Under fewer, tiles do as well.
+_FEWEST_PENDING, _MOST_PENDING, _OTHER_REGISTERS = 21, 72, 56
+# More would spill, which costs more than they hide.
+_MOST_RESIDENT_THREADS = 512
 _ROWS_PER_THREAD = 4
 _THREADS = 128, 256
 
@@ -26,11 +28,15 @@ def bids(problem: Problem, card: Card) -> list[Bid]:
     return offer(problem, found, card, "separable")
 
 
+def _pending_registers(frame: Frame) -> int:
+    return frame.rows.taps * VECTOR_BYTES // 4 // chunk_of(frame.problem)
+
+
 def _tiles(frame: Frame) -> Iterator[Tile]:
     """Of one band, which has a column for each thread."""
     rows, columns, chunk = frame.rows, frame.columns, chunk_of(frame.problem)
     is_plain = frame.depth.taps == frame.depth.pool == rows.stride == rows.dilation == columns.stride == 1
-    pending = rows.taps * VECTOR_BYTES // 4 // chunk
+    pending = _pending_registers(frame)
     fits = _FEWEST_PENDING <= pending <= _MOST_PENDING and rows.taps + columns.taps <= MOST_TAPS
     if not (is_plain and fits and travels_by_value(frame.problem, factor_weights(frame))):
         return
@@ -47,7 +53,9 @@ def _launches(tile: Tile, card: Card) -> Iterator[LaunchConfig]:
     frame, threads, chunk = tile.frame, tile.shape.threads, tile.chunk
     rows, columns = frame.rows, frame.columns
     taps = {"depth_taps": 1, "row_taps": rows.taps, "column_taps": columns.taps}
-    config = {**tile.config(True, _REGISTERS), **taps}
+    blocks = tile.resident_blocks(_pending_registers(frame) + _OTHER_REGISTERS)
+    blocks = min(blocks, _MOST_RESIDENT_THREADS // threads)
+    config = {**tile.config(by_value=True), **taps, "blocks_per_multiprocessor": blocks}
     band_bytes = tile.rows * (threads + chunk) * VECTOR_BYTES // chunk
     kernel = Kernel("strips", config, (threads,), tile.patch_bytes + band_bytes + tile.store_buffer_bytes)
 
@@ -60,7 +68,7 @@ def _launches(tile: Tile, card: Card) -> Iterator[LaunchConfig]:
     run_up = -(-(rows.taps - 1) // tile.rows)
 
     abreast = frame.tiling(1, rows.sums, tile.columns).tiles
-    wave = card.limits.multiprocessors * tile.resident_blocks(_REGISTERS)
+    wave = card.limits.multiprocessors * blocks
     for count in sorted({max(waves * wave // abreast, 1) for waves in (1, 2, 4)}):
         bands = -(-rows.sums // (count * tile.rows))
         yield LaunchConfig(
@@ -68,7 +76,7 @@ def _launches(tile: Tile, card: Card) -> Iterator[LaunchConfig]:
             kernel,
             frame.tiling(1, bands * tile.rows, tile.columns),
             OpCounts.total((bands + run_up, per_band), (bands, finishing)),
-            _REGISTERS,
+            cost.registers_for_blocks(blocks, threads),
             waits=(bands + run_up) / 4,
             summary=f"both factors fused, strips of {bands * tile.rows}x{tile.columns}",
         )

@@ -109,9 +109,10 @@ class Inspection {
 
   DEVICE FftTile tile(int which) const { return {problem, overlap, origin, which}; }
 
-  // `hides_results` tells that an outlier's results may be lost to a NaN. The whole warp must call it.
+  // `hides_results` tells that an outlier's results may be lost to a NaN, and `hides_most` that nearly all of
+  // those `kept` will be. The whole warp must call it.
   template <class Held>
-  DEVICE Findings inspect(Held& points, Scale scale, bool hides_results = false) {
+  DEVICE Findings inspect(Held& points, Scale scale, bool hides_results = false, bool hides_most = false) {
     Findings found;
     if (!is_finite(scale.noise)) {
       notes.any_hopeless = true;
@@ -146,7 +147,7 @@ class Inspection {
           kept & slots_where([&](int slot, int which) { return size(slot, which) < found.threshold; });
     }
     if (hides_results) {
-      const Slots quiet = quiet_runs(points, scale.noise * Real(Config::quiet));
+      const Slots quiet = quiet_runs(points, scale.noise * Real(Config::quiet), hides_most);
       found.small |= quiet;
       if (quiet) {
         found.threshold = fmax(found.threshold, scale.noise * Real(Config::quiet));
@@ -271,12 +272,13 @@ class Inspection {
   }
 
   // A lone small result has only cancelled. Where adjacent lanes all hold one,
-  // something louder set the noise.
+  // something louder set the noise. Neighbours that are `hidden` vouch for nothing.
   template <class Held>
-  DEVICE Slots quiet_runs(Held& points, Real floor) const {
+  DEVICE Slots quiet_runs(Held& points, Real floor, bool hidden = false) const {
     const Slots small =
         slots_where([&](int slot, int which) { return size_of(part(points[slot], which)) < floor; });
-    return kept & common_to_lanes<8>(small | ~kept);
+    const Slots runs = common_to_lanes<8>(small | ~kept);
+    return kept & (hidden ? small : runs);
   }
 
   // The noise is now weighed against the sum of |weights| times the loudest group in the window. That is at

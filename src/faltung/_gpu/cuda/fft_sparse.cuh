@@ -50,7 +50,20 @@ DEVICE void finish_patch(const Span& span, const Patch& patch, const Chore* chor
   const uint32 own = portion.rows();
   touched &= own, pending &= own;
   if (!__any_sync(full_warp_mask, touched | pending)) return;
-  const bool are_few = windows.are_few(pending);
+  const auto write = [&](int row, Wide sum) {
+    put(problem, out + offset_of<&Axis::out_step>(problem, result(row)),
+        Epilogue(problem, span.tile.origin)(convert<Accumulator>(sum)));
+  };
+  if (!census.passes_on() && windows.are_few(pending)) {
+#pragma unroll 1
+    for (int row = 0; row < patch_rows; ++row) {
+      for (uint32 due = __ballot_sync(full_warp_mask, pending >> row & 1); due; due &= due - 1) {
+        const Wide sum = windows.sum_of(row, __ffs(due) - 1);
+        if (lane == __ffs(due) - 1) write(row, sum);
+      }
+    }
+    touched &= ~pending, pending = 0;
+  }
 
   // First the excluded samples, then all.
 #pragma unroll 1
@@ -65,18 +78,10 @@ DEVICE void finish_patch(const Span& span, const Patch& patch, const Chore* chor
         if (kind == excluded) sums[row].value = convert<Wide>(span.raw(scratch, index(row) + lane));
         if (has_value) sums[row].margin = valued.floor(index(row));
       });
-      uint32 given_up = 0;
-      if (kind == nonzero && are_few) {
-        windows.sum_by_results(sums, rows);
-      } else {
-        given_up = windows.add(kind, sums, rows, has_value ? valued.excusing() : infinity<Real>());
-      }
-      const Epilogue epilogue(problem, span.tile.origin);
+      const uint32 given_up = windows.add(kind, sums, rows, has_value ? valued.excusing() : infinity<Real>());
       for_each_row(rows, [&](int row) {
         if (!sums[row].is_open()) pending &= ~(1u << row);
-        if (sums[row].has_witness()) return;
-        put(problem, out + offset_of<&Axis::out_step>(problem, result(row)),
-            epilogue(convert<Accumulator>(sums[row].value)));
+        if (!sums[row].has_witness()) write(row, sums[row].value);
       });
       for (uint32 rest = given_up; rest; rest &= rest - 1) mark(__ffs(rest) - 1) = marked_with_finite_weights;
     }

@@ -155,7 +155,8 @@ DEVICE void store_or_defer(Points& points, Inspection inspection, Energy<double>
       });
   }
   if (!census.is_first()) inspection.kept &= census.earlier().deferred(thread);
-  Findings found = inspection.inspect(points, scale, Config::has_census && census.tally.any_spoiled);
+  Findings found =
+      inspection.inspect(points, scale, Config::has_census && census.tally.any_spoiled, census.is_holed());
   if (may_overflow) {
     scale_points(points, headroom, headroom);
     found.threshold *= headroom, found.sure *= headroom, found.shortfall *= headroom;

@@ -90,18 +90,22 @@ class Windows {
     return sum_lanes(steps) <= rounds.most_products;
   }
 
-  // Sums such results whole. The whole warp shares each one's taps out.
-  DEVICE void sum_by_results(Sums& sums, uint32 open) const {
-#pragma unroll 1
-    for (int row = 0; row < patch_rows; ++row) {
-      for (uint32 due = __ballot_sync(full_warp_mask, open >> row & 1); due; due &= due - 1) {
-        const Wide sum = sum_of(row, __ffs(due) - 1);
-#pragma unroll
-        for (int slot = 0; slot < patch_rows; ++slot) {
-          if (slot == row && lane == __ffs(due) - 1) sums[slot] = {sum};
-        }
-      }
+  // The sum of one such result. The whole warp shares its taps out.
+  DEVICE Wide sum_of(int row, int column) const {
+    const Window window(span, patch, row, column);
+    Sum own;
+#pragma unroll 2
+    for (uint32 n = lane; n < window.size(); n += warp_size) {
+      const uint32 line = n / window.lengths[2];
+      const int depth = window.first[0] + line / window.lengths[1],
+                down = window.first[1] + line % window.lengths[1],
+                across = window.first[2] + n % window.lengths[2];
+      const Index tap = (depth - patch.plane) * span.axis(0).tap_step +
+                        (down - patch.row - row) * span.axis(1).tap_step +
+                        (across - patch.column - column) * span.axis(2).tap_step;
+      own.add(convert<Weight>(kernel[tap]), span.sample(span.samples(depth, down), across), infinity<Real>());
     }
+    return sum_lanes(own.value);
   }
 
   // Adds the products of one kind of sample to the sums that are `open`, a bit for each row. Returns those
@@ -158,24 +162,6 @@ class Windows {
     const uint32 taps = span.census.tally.nonzero_taps;
     return !span.census.is_sparse() && taps <= rounds.most_products &&
            taps <= span.axis(0).taps * span.axis(1).taps * span.axis(2).taps / taps_per_few;
-  }
-
-  DEVICE Wide sum_of(int row, int column) const {
-    const Window window(span, patch, row, column);
-    const uint32 count = window.size();
-    Sum own;
-#pragma unroll 2
-    for (uint32 n = lane; n < count; n += warp_size) {
-      const uint32 line = n / window.lengths[2];
-      const int depth = window.first[0] + line / window.lengths[1],
-                down = window.first[1] + line % window.lengths[1],
-                across = window.first[2] + n % window.lengths[2];
-      const Index tap = (depth - patch.plane) * span.axis(0).tap_step +
-                        (down - patch.row - row) * span.axis(1).tap_step +
-                        (across - patch.column - column) * span.axis(2).tap_step;
-      own.add(convert<Weight>(kernel[tap]), span.sample(span.samples(depth, down), across), infinity<Real>());
-    }
-    return sum_lanes(own.value);
   }
 
   // Under sparse weights, most samples meet only zeros, so it is the taps that are visited.
