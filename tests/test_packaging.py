@@ -14,8 +14,8 @@ import faltung
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src" / "faltung"
 PUBLIC = {
-    "faltung": "Plan Separable Stream convolve correlate fuse kernels ladder ndimage numpy plan "
-    "signal skimage",
+    "faltung": "Plan Separable Stream convolve correlate fuse kernels ladder ndimage numpy patch plan "
+    "signal skimage unpatch",
     "faltung.skimage": "match_template richardson_lucy structural_similarity",
     "faltung.kernels": "box disk gabor gaussian laplace sobel",
     "faltung.ladder": "run stages",

@@ -64,9 +64,9 @@ def test_every_routine_compiles_without_calling_a_support_library(name):
         (emit_sums, "int64", 0, None),
         (emit_pass, "float32", 5, True),
         (emit_inner_pass, "float64"),
-        (emit_fast_path, Variant("int64", "float64", 3, 1, True, False, False, False, False)),
-        (emit_fast_path, Variant("complex64", "float32", 1, 2, False, False, True, True, False)),
-        (emit_guard, Variant("float64", "float64", 1, 1, False, False, False, True, True)),
+        (emit_fast_path, Variant("int64", "float64", 3, 1, True, False, False, False, False, False)),
+        (emit_fast_path, Variant("complex64", "float32", 1, 2, False, False, False, True, True, False)),
+        (emit_guard, Variant("float64", "float64", 1, 1, False, False, False, False, True, True)),
         (emit_load, Load("float16", "complex64", applied("mask_nan", Expression("x", "float32")), (), False)),
         (emit_load, Load("uint64", "complex128", None, (), True)),
         (
