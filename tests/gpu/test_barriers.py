@@ -40,7 +40,7 @@ NEEDED_BY = {
     "finish.cuh": ["plane-ragged"],
     "marching.cuh": ["volume", "volume"],
     "separable.cuh": ["factors", "factors", "factors", "factors", "factors-ragged"],
-    "strips.cuh": ["strips", "strips", "strips"],
+    "strips.cuh": ["strips"] * 4,
     "separable_volume.cuh": ["factors-volume"],
     "polyphase.cuh": ["up-plane"] * 2,
     "stage.cuh": ["stage-factors"] * 2 + ["stage-ragged"] * 2 + ["stage-marching", "stage-dense"],
