@@ -3,7 +3,9 @@
 from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
+from unittest import mock
 
+import extrema_oracle
 import numpy as np
 from fuse.fusing import check, staging
 from gpu.watch import watching
@@ -11,6 +13,7 @@ from gpu.watch import watching
 import faltung
 from faltung import ndimage
 from faltung._bench import formulas
+from faltung._core import planner
 from faltung._core.planner import BidName
 
 
@@ -34,6 +37,29 @@ class StageCase(NamedTuple):
 
     def _arrays(self):
         return np.random.default_rng(0).random((self.count, *self.shape)).astype(self.dtype)
+
+
+class ExtremumCase(NamedTuple):
+    """A lone maximum or minimum, which may not go as a stage."""
+
+    name: str
+    shape: tuple
+    size: object
+    mode: str
+    dtype: str = "float32"
+
+    def check(self, place, driver=None):
+        return self._run(driver, partial(extrema_oracle.check, place, self.name))
+
+    def kernels(self, place, driver=None):
+        function = getattr(ndimage, f"{self.name}_filter")
+        return self._run(driver, lambda x, size, **keywords: function(place.put(x), size, **keywords))
+
+    def _run(self, driver, call):
+        x = extrema_oracle.samples(np.random.default_rng(0), self.shape, self.dtype) - 3
+        with watching(driver) as kernels, mock.patch.object(planner, "_extremum_bids", return_value=[]):
+            call(x, self.size, mode=self.mode, cval=-2.5)
+        return kernels
 
 
 def _means(ndimage, x, y, *, size):
@@ -71,6 +97,10 @@ STAGE_CASES = {
     "box-kept": StageCase("box.128.16.kept", partial(_spread, size=(37, 21)), (90, 263)),
     "box_strips-wide": StageCase("box.strips.128.8", partial(_means, size=(43, 75)), (70, 400), 2),
     "stage-marching": StageCase("stage.32x4.2.marching", partial(_spread, size=3), (12, 40, 264)),
+    "volume_extremum": ExtremumCase("maximum", (37, 21, 264), 3, "constant"),
+    "volume_extremum-ragged": ExtremumCase("minimum", (21, 19, 131), (5, 4, 2), "reflect"),
+    "volume_extremum-stack": ExtremumCase("maximum", (2, 20, 17, 70), (1, 2, 3, 5), "wrap", "float64"),
+    "volume_extremum-colour": ExtremumCase("minimum", (12, 11, 50, 3), (3, 3, 3, 1), "mirror"),
     "merged-direct": StageCase(None, partial(_folded, method="direct", taps=(5, 4)), (130, 150), 2),
     "merged-fft": StageCase(
         None, partial(_folded, method="fft.one_kernel.float32.64x64", taps=(13, 12)), (130, 150), 2

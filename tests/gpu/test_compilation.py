@@ -18,7 +18,7 @@ ON_HOPPER = [
     *("strips", "up-line", "up-plane"),
     *("banded", "banded-ragged", "banded-own-kernels", "banded-channels-last", "banded-factors"),
     *("stage-dense", "stage-ragged", "box-plane", "merged-fft:tile"),
-    *("box-kept", "box_strips-wide", "stage-marching"),
+    *("box-kept", "box_strips-wide", "stage-marching", "volume_extremum"),
     *("fft-plane:tile,spectrum,direct", "fft-plane-large:tile,levels,probe"),
     *(
         "fft-planes:planes,masks,settle,sparse",

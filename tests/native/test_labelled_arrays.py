@@ -93,6 +93,7 @@ def test_the_same_grid_keeps_every_label_and_leaves_x_alone(field, weights):
 
 
 def test_numbers_or_no_axes_give_numpy_arrays(field, weights):
+    pytest.importorskip("dask")
     for x, axes in (field, (1, 2)), (field[0], None), (field.chunk(), (1, 2)):
         assert type(faltung.correlate(x, weights, axes=axes)) is np.ndarray
         assert type(faltung.plan(x, weights, axes=axes)(x)) is np.ndarray
@@ -206,6 +207,7 @@ def test_data_stays_on_its_device(place, field, weights):
 
 
 def test_out_receives_values_and_coordinates(field, weights):
+    pytest.importorskip("dask")
     expected = faltung.correlate(field, weights, axes=YX, mode="valid")
     out = xr.DataArray(np.zeros_like(expected), {"y": range(10), "stale": 1}, field.dims, "heat", field.attrs)
     for each in out, out.copy().chunk(), np.zeros_like(expected):

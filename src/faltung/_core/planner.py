@@ -15,7 +15,7 @@ from faltung._core import (
     pool_after,
 )
 from faltung._core.method import Bid, Device, Solve
-from faltung._core.problem import AnyProblem, Problem, Upsampling, WeightGradient
+from faltung._core.problem import AnyProblem, Extremum, Problem, Upsampling, WeightGradient
 
 # Methods that work on any device, by handing smaller problems back to the planner.
 _COMPOSITES = (axis_by_axis.bids, box_as_stage.bids, pool_after.bids)
@@ -48,10 +48,12 @@ def bids(device: Device, problem: AnyProblem, shortlist: bool = False, hasty: bo
 
 
 def _own_bids(device: Device, problem: AnyProblem, shortlist: bool) -> Iterable[Bid]:
-    """Devices take extrema only as stages, and a weight gradient with `up` only phase by phase."""
+    """Devices take a weight gradient with `up` only phase by phase."""
     match problem:
-        case Problem(is_extremum=True) | WeightGradient(correlation=Problem(upsamples=True)):
+        case WeightGradient(correlation=Problem(upsamples=True)):
             return ()
+        case Problem(is_extremum=True):
+            return device.bids(Extremum(problem), shortlist)
         case Problem(upsamples=True):
             return device.bids(Upsampling(problem), shortlist)
     return device.bids(problem, shortlist)

@@ -160,6 +160,13 @@ class Upsampling:
 
 
 @dataclass(frozen=True)
+class Extremum:
+    """The same for a maximum or minimum."""
+
+    window: Problem
+
+
+@dataclass(frozen=True)
 class WeightGradient:
     """Each tap's samples in "x", summed against "g", which is not conjugated.
 
@@ -176,7 +183,7 @@ class Unpool:
     pooling: Problem
 
 
-AnyProblem: TypeAlias = Problem | Upsampling | WeightGradient | Unpool | Stage
+AnyProblem: TypeAlias = Problem | Upsampling | Extremum | WeightGradient | Unpool | Stage
 
 # The relative error that "wrap" forgives, so that a sum of thirds does not truncate to the integer below.
 SNAP = {"float32": 2.0**-19, "float64": 2.0**-46}

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from faltung._core.problem import Problem, Unpool, Upsampling, WeightGradient
+from faltung._core.problem import Extremum, Problem, Unpool, Upsampling, WeightGradient
 from faltung._core.stage import Stage
 from faltung._gpu import (
     banded,
@@ -17,6 +17,7 @@ from faltung._gpu import (
     unpool,
     unstaged,
     volume,
+    volume_extremum,
     weight_gradient,
 )
 from faltung._gpu.card import Card, Methods, Shortlisting
@@ -34,6 +35,7 @@ METHODS: Methods = {
         Shortlisting(fft.bids, fft.shortlist),
     ],
     Upsampling: [Shortlisting(polyphase.bids, polyphase.shortlist)],
+    Extremum: [volume_extremum.bids],
     WeightGradient: [weight_gradient.bids],
     Unpool: [unpool.bids],
     Stage: [stage.bids, box.bids],

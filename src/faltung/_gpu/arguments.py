@@ -100,8 +100,8 @@ def struct(*members: NDArray[Any], alignment: int = 16) -> NDArray[Any]:
 
 def _is_safe(problem: Problem, values: Values, skips_zeros: bool) -> bool:
     """Whether a sum that is not finite is rightly so, and needs no repair."""
-    if problem.device_weights:
-        return False
+    if problem.device_weights or problem.is_extremum:
+        return problem.is_extremum
     sizes = [np.abs(weights) for weights in values.weights]
     gains = [float(size.sum(dtype=np.float64)) for size in sizes]
     if (

@@ -1,4 +1,4 @@
-"""What the two kernels that march through a volume share: the host's half of `cuda/marching.cuh`."""
+"""What the kernels that march through a volume share: the host's half of `cuda/marching.cuh`."""
 
 from faltung._gpu import cost
 from faltung._gpu.card import Card

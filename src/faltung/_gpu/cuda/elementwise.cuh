@@ -231,3 +231,10 @@ DEVICE T floor_divide(T a, T b) {
 }
 
 }  // namespace elementwise
+
+// The greater or the lesser, or NaN if either is.
+template <class T>
+DEVICE T extremum(bool is_maximum, T a, T b) {
+  if constexpr (is_same<T, float>) return is_maximum ? maximum_or_nan(a, b) : minimum_or_nan(a, b);
+  return is_maximum ? elementwise::maximum(a, b) : elementwise::minimum(a, b);
+}

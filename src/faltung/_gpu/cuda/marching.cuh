@@ -1,4 +1,4 @@
-// The march through a volume, shared by the direct and the separable 3-D kernel.
+// The march through a volume, shared by the direct, the separable and the extremum kernel.
 //
 // A block keeps its rows and columns and walks along the depth, so each plane is read once. A plane feeds as
 // many output planes as the kernel is deep; their unfinished sums wait in registers, and move up one place a

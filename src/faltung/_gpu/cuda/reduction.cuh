@@ -12,10 +12,7 @@ DEVICE constexpr bool is_added(int source) { return reduction_of(source) == Redu
 
 template <class T>
 DEVICE T combine(int source, T a, T b) {
-  const bool is_maximum = reduction_of(source) == Reduction::maximum;
-  if (is_added(source)) return a + b;
-  if constexpr (is_same<T, float>) return is_maximum ? maximum_or_nan(a, b) : minimum_or_nan(a, b);
-  return is_maximum ? elementwise::maximum(a, b) : elementwise::minimum(a, b);
+  return is_added(source) ? T(a + b) : extremum(reduction_of(source) == Reduction::maximum, a, b);
 }
 
 // What changes nothing that it is combined with.

@@ -141,28 +141,6 @@ DEVICE void load(const Problem& problem, const Arrays& arrays, const Taps& taps,
 
 // ---- Summing ----
 
-// As `accumulate`, but each row's extrema serve all the rows of results that take it.
-template <class Down, class Across>
-DEVICE void compare(int source, Sums& extrema, const Accumulator* corner) {
-#pragma unroll
-  for (int row = 0; row < Down::span; ++row) {
-    const ChunkedRow<Across> samples(corner + row * pitch);
-#pragma unroll
-    for (int column = 0; column < chunk; ++column) {
-      Accumulator across = samples.under(column, 0);
-#pragma unroll
-      for (int tap = 1; tap < Across::taps; ++tap)
-        across = combine(source, across, samples.under(column, tap));
-#pragma unroll
-      for (int own = 0; own < rows_per_thread; ++own) {
-        Accumulator& extremum = extrema.at[own][column];
-        if (own <= row && row < own + Down::taps)
-          extremum = own == row ? across : combine(source, extremum, across);
-      }
-    }
-  }
-}
-
 template <int n>
 DEVICE Sums sweep(const Taps& taps) {
   constexpr int shift = Config::sweep_column(n);
@@ -175,7 +153,9 @@ DEVICE Sums sweep(const Taps& taps) {
                Config::sweep_zero_column(n)>(sums, buffer(Config::sweep_buffer(n)) + corner,
                                              taps.weights + Config::sweep_weights(n));
   } else {
-    compare<Down, Across>(Config::sweep_source(n), sums, buffer(Config::sweep_buffer(n)) + corner);
+    sums = extrema<Down, Across, pitch>(buffer(Config::sweep_buffer(n)) + corner, [](auto a, auto b) {
+      return combine(Config::sweep_source(n), a, b);
+    });
   }
   return sums;
 }

@@ -107,3 +107,26 @@ DEVICE void accumulate(Block<Accumulator, Down::sums, Across::sums>& sums, const
     }
   }
 }
+
+// The same without weights, for a maximum or minimum. Each row's extrema serve all the rows of results that
+// take it.
+template <class Down, class Across, int pitch, class Join>
+DEVICE auto extrema(const Accumulator* corner, Join join) {
+  Block<Accumulator, Down::sums, Across::sums> found;
+#pragma unroll
+  for (int row = 0; row < Down::span; ++row) {
+    const ChunkedRow<Across> samples(corner + row * pitch);
+#pragma unroll
+    for (int column = 0; column < Across::sums; ++column) {
+      Accumulator across = samples.under(column, 0);
+#pragma unroll
+      for (int tap = 1; tap < Across::taps; ++tap) across = join(across, samples.under(column, tap));
+#pragma unroll
+      for (int own = 0; own < Down::sums; ++own) {
+        Accumulator& result = found.at[own][column];
+        if (own <= row && row < own + Down::taps) result = own == row ? across : join(result, across);
+      }
+    }
+  }
+  return found;
+}
