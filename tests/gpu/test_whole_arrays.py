@@ -132,8 +132,9 @@ def test_two_spike_trains_are_scattered_and_not_searched(gpu, whole, loudest):
 
 
 @pytest.mark.parametrize("whole", [LINE, PLANE], ids=lambda whole: whole.tile)
-def test_a_few_taps_are_visited_where_the_samples_are_many(gpu, whole):
-    x, weights = data(whole.shape, kinds.holed), data(whole.taps, partial(kinds.sparse, share=5e-3))
+@pytest.mark.parametrize("changes", [[], [spikes]], ids=["holes", "holes and spikes"])
+def test_a_few_taps_are_visited_where_the_samples_are_many(gpu, whole, changes):
+    x, weights = data(whole.shape, *changes, kinds.holed), data(whole.taps, partial(kinds.sparse, share=5e-3))
     weights.flat[np.flatnonzero(weights)[0]] = 1e-9
     x.flat[: x.size // 2 : 3] = 0
     with counting_marks() as shares:

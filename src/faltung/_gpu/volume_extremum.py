@@ -25,7 +25,7 @@ def bids(extremum: Extremum, card: Card) -> list[Bid]:
 
 
 def _launch(frame: Frame, card: Card) -> LaunchConfig | None:
-    shape = marching.fitted(frame, 2, cost.WARP, 128)
+    shape = marching.fitted(frame, 2, cost.WARP, 256)
     tile = Tile(frame, shape, frame.rows.taps, frame.columns.taps)
     if not tile.is_possible:
         return None

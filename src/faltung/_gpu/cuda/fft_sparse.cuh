@@ -75,7 +75,8 @@ DEVICE void finish_patch(const Span& span, const Patch& patch, const Chore* chor
       const bool has_value = kind == excluded ? !census.is_first() : !census.is_sparse();
       const Census valued = kind == excluded && has_value ? census.earlier() : census;
       for_each_row(rows, [&](int row) {
-        if (kind == excluded) sums[row].value = convert<Wide>(span.raw(scratch, index(row) + lane));
+        if (kind == excluded && !windows.has_few_taps())
+          sums[row].value = convert<Wide>(span.raw(scratch, index(row) + lane));
         if (has_value) sums[row].margin = valued.floor(index(row));
       });
       const uint32 given_up = windows.add(kind, sums, rows, has_value ? valued.excusing() : infinity<Real>());

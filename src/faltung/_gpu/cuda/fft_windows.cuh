@@ -80,6 +80,12 @@ class Windows {
   DEVICE Windows(const Span& span, const Rounds& rounds, const Weights& weights, const Patch& patch)
       : span(span), rounds(rounds), patch(patch), kernel(span.kernel(weights)) {}
 
+  DEVICE bool has_few_taps() const {
+    const uint32 taps = span.census.tally.nonzero_taps;
+    return !span.census.is_sparse() && taps <= rounds.most_products &&
+           taps <= span.axis(0).taps * span.axis(1).taps * span.axis(2).taps / taps_per_few;
+  }
+
   // Whether these results are so few, or their windows so cut by the edge of the samples, that it is quicker
   // to sum each by itself. The whole warp must call it.
   DEVICE bool are_few(uint32 rows) const {
@@ -108,10 +114,10 @@ class Windows {
     return sum_lanes(own.value);
   }
 
-  // Adds the products of one kind of sample to the sums that are `open`, a bit for each row. Returns those
-  // for which there were too many.
+  // Adds the products of one kind of sample, or under few taps of all kinds, to the sums that are `open`, a
+  // bit for each row. Returns those for which there were too many.
   DEVICE uint32 add(Kind kind, Sums& sums, uint32 open, Real excusing) const {
-    if (kind == nonzero && has_few_taps()) {
+    if (has_few_taps()) {
       add_by_taps(sums, open, excusing);
       return 0;
     }
@@ -157,12 +163,6 @@ class Windows {
   const Patch& patch;
   const StoredWeight* const kernel;
   const int lane = threadIdx.x % warp_size;
-
-  DEVICE bool has_few_taps() const {
-    const uint32 taps = span.census.tally.nonzero_taps;
-    return !span.census.is_sparse() && taps <= rounds.most_products &&
-           taps <= span.axis(0).taps * span.axis(1).taps * span.axis(2).taps / taps_per_few;
-  }
 
   // Under sparse weights, most samples meet only zeros, so it is the taps that are visited.
   DEVICE void add_by_taps(Sums& sums, uint32 open, Real excusing) const {

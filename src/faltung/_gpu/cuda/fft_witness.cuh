@@ -37,9 +37,12 @@ class Witnesses {
     }
     // It pays to try harder where the alternative is a direct sum.
     constexpr int most_terms = Config::has_levels ? 32 : Config::has_census ? 64 : 256;
+    // A term costs as much as some thirty taps of the direct kernel, which bounds what a crowd is worth.
+    int budget = 2 * least<Index>(axis(0).taps * axis(1).taps * axis(2).taps, 1 << 20);
 #pragma unroll 1
-    for (; suspects && __popcll(failed) < most_setbacks; suspects &= suspects - 1) {
-      if (!exceeds<1>(thread, __ffsll(suspects) - 1, floor, most_terms)) failed |= suspects & -suspects;
+    for (; suspects && budget > 0 && __popcll(failed) < most_setbacks; suspects &= suspects - 1) {
+      if (!exceeds<1>(thread, __ffsll(suspects) - 1, floor, most_terms, budget))
+        failed |= suspects & -suspects;
     }
     return crowded | failed | suspects;
   }
@@ -48,7 +51,8 @@ class Witnesses {
   DEVICE bool one_exceeds(Slots results, Real needed) const {
     const int lane = __ffs(__ballot_sync(full_warp_mask, results != 0)) - 1;
     const int bit = __shfl_sync(full_warp_mask, __ffsll(results) - 1, lane);
-    return exceeds<warp_size>(thread - threadIdx.x % warp_size + lane, bit, needed, 8192);
+    int budget = 8192;
+    return exceeds<warp_size>(thread - threadIdx.x % warp_size + lane, bit, needed, budget, budget);
   }
 
  private:
@@ -108,9 +112,10 @@ class Witnesses {
     return tried;
   }
 
-  // Whether at most `most` terms of one result exceed `needed`. A group of `lanes` shares them out.
+  // Whether at most `most` terms of one result exceed `needed`. A group of `lanes` shares them out, and
+  // each takes its own from its `budget`.
   template <int lanes>
-  DEVICE bool exceeds(int owner, int bit, Real needed, int most) const {
+  DEVICE bool exceeds(int owner, int bit, Real needed, int most, int& budget) const {
     const Position position =
         FftTile(problem, overlap, origin, bit / 32).position(owner | slot_bits(bit % 32));
     // The box of taps that lie over x.
@@ -153,7 +158,7 @@ class Witnesses {
         const Real size = term(weights[weight], samples[sample]);
         terms += number < count && size > 0 ? size : 0;
       }
-      magnitude += sum_lanes<lanes>(terms);
+      magnitude += sum_lanes<lanes>(terms), budget -= terms_in_flight;
       if (magnitude > needed) return true;
       const bool is_far_off = 4 * count * magnitude <= done * needed;  // even if all the rest were as large
       if (is_far_off && !takes_all && done >= 2 * terms_in_flight) break;

@@ -29,10 +29,10 @@ DEVICE void filter_rows(const Accumulator* patch, const Weight* factor, Accumula
   }
 }
 
+// x is not `__restrict__`, or ptxas would put off the loads of the next plane until after the step's barrier.
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
-    separable_volume(const Input* __restrict__ x, Output* __restrict__ out,
-                     const __grid_constant__ Problem problem, const __grid_constant__ Tiling tiling,
-                     const __grid_constant__ Taps taps) {
+    separable_volume(const Input* x, Output* __restrict__ out, const __grid_constant__ Problem problem,
+                     const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps) {
   Shared& shared = shared_memory<Shared>();
   const Position origin = tiling.origin(blockIdx.x);
   const Weight* factors = factor_taps(problem, taps, shared.taps.at);
