@@ -53,6 +53,18 @@ def short_blocks(monkeypatch):
 
 
 @pytest.fixture
+def sample_rate():
+    return 8000
+
+
+@pytest.fixture
+def stereo(apply, rng, sample_rate):
+    soundfile = pytest.importorskip("soundfile")
+    soundfile.write("in.wav", rng.uniform(-0.5, 0.5, (9001, 2)), sample_rate, "PCM_16")
+    return soundfile.read("in.wav")[0]
+
+
+@pytest.fixture
 def image(rng):
     return rng.standard_normal((40, 50))
 

@@ -16,9 +16,8 @@ pytestmark = pytest.mark.usefixtures("short_blocks")
 
 
 @pytest.fixture
-def stereo(apply, rng):
-    soundfile.write("in.wav", rng.uniform(-0.3, 0.3, (9001, 2)), 44100, "PCM_16")
-    return soundfile.read("in.wav")[0]
+def sample_rate():
+    return 44100
 
 
 def assert_holds(path, rate, exact, error=0.51 / 2**15):

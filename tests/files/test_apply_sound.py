@@ -13,12 +13,6 @@ soundfile = pytest.importorskip("soundfile")
 pytestmark = pytest.mark.usefixtures("short_blocks")
 
 
-@pytest.fixture
-def stereo(apply, rng):
-    soundfile.write("in.wav", rng.uniform(-0.5, 0.5, (8000, 2)), 8000, "PCM_16")
-    return soundfile.read("in.wav")[0]
-
-
 @pytest.mark.parametrize(
     ("name", "subtype"),
     [("in.wav", each) for each in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW")]
@@ -58,7 +52,7 @@ def test_clipping_is_counted(apply, stereo):
     loud = stereo * 3
     apply(
         "in.wav out.wav --kernel 0,3,0",
-        warns=f"clipped {np.count_nonzero((loud < -1) | (loud >= 1)):,} of 16,000",
+        warns=f"clipped {np.count_nonzero((loud < -1) | (loud >= 1)):,} of {stereo.size:,}",
     )
     np.testing.assert_array_equal(soundfile.read("out.wav")[0], np.clip(loud, -1, 1 - 2.0**-15))
 

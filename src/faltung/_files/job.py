@@ -143,21 +143,15 @@ def _with_channels_guessed(source: Contents, axes: Any) -> Contents:
 
 def _resampling(request: Request, source: Contents, new: int) -> tuple[Request, Contents]:
     """The request with the resampler as its kernel, and the sound as any kernel of its own leaves it."""
-    if source.rate is None:
-        raise ValueError(
-            "--rate resamples a sound, and the input has no sample rate; it takes a WAV or FLAC file. "
-            "For others, see --up and --stride"
-        )
-    old, keywords = source.rate, dict(request.keywords)
+    old, keywords = rate.of(source), request.keywords
     if request.kernel is None:
         rate.check_flags([*keywords, "normalize"] if request.normalize else keywords)
     else:
         filter = resolve(source.without_alpha, None, *_call(request, source))
         old = _wanted(replace(request, rate=None), source, filter.spec).rate
-        source = replace(source, samples=sound_blocks.Filtered(filter, source.without_alpha), rate=old)
-        keywords = {name: keywords[name] for name in keywords.keys() & {"dtype", "device", "workers"}}
+        source, keywords = rate.after(filter, source, old, keywords)
     resampler, factors = rate.resampler(old, new)
-    return replace(request, kernel=resampler, keywords=keywords | factors, normalize=False), source
+    return replace(request, kernel=resampler, keywords={**keywords, **factors}, normalize=False), source
 
 
 def _for_a_cluster(source: Contents) -> Contents:
@@ -221,7 +215,7 @@ def _wanted(request: Request, source: Contents, spec: Spec) -> Wanted:
     limits.check_samples("the result", shape)
     origins = (
         (centre - window.left + (window.pool - 1) * window.stride / 2) / window.up
-        for window, centre in zip(spec.windows, _centres(spec), strict=True)
+        for window, centre in zip(spec.windows, spec.centres, strict=True)
     )
     dtype, ratios = request.keywords.get("dtype"), tuple(Fraction(w.hop, w.up) for w in spec.windows)
     if request.rate and source.rate:  # a lone result's window has lost its stride
@@ -241,11 +235,6 @@ def _wanted(request: Request, source: Contents, spec: Spec) -> Wanted:
     if wanted.dtype == "bool" and source.has_missing:
         raise ValueError("the input declares missing data, and bool cannot mark it; it takes another --dtype")
     return wanted
-
-
-def _centres(spec: Spec) -> list[int]:
-    """By axis, where in its window a result lies."""
-    return [(window.extent - spec.flip) // 2 for window in spec.windows]
 
 
 def _working_dtype(filter: Filter, source: Contents, sink: Sink) -> str:
@@ -269,7 +258,7 @@ def _parts(source: Contents, filter: Filter, sink: Sink) -> Iterator[tuple[Filte
         window._replace(
             taps=window.up, dilation=1, left=window.left - centre + window.up // 2, boundary="nearest"
         )
-        for window, centre in zip(spec.windows, _centres(spec), strict=True)
+        for window, centre in zip(spec.windows, spec.centres, strict=True)
     )
     along = spec.along({i: each for i, each in enumerate(centred) if i in spec.axes}, source.opacity.shape)
     plain = along._replace(cval=0, nan="propagate", activation=None, pool_op="mean", method="auto")

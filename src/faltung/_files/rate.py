@@ -1,20 +1,41 @@
 """`--rate`: the filter of `scipy.signal.resample_poly`, as the kernel and the flags that would apply it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from math import gcd
 from typing import Any
 
-from faltung._files import limits
+from faltung._call.filter import Filter
+from faltung._files import limits, sound_blocks
+from faltung._files.contents import Contents
 from faltung._files.kernel import Kernel
 from faltung._front.dropins.fir import design
 
 _FLAGS_OF_A_KERNEL = ("op", "mode", "pad", "up", "stride", "dilation", "pool", "normalize")
+_FLAGS_OF_BOTH = ("dtype", "device", "workers")
+
+
+def of(source: Contents) -> int:
+    if source.rate is None:
+        raise ValueError(
+            "--rate resamples a sound, and the input has no sample rate; it takes a WAV or FLAC file. "
+            "For others, see --up and --stride"
+        )
+    return source.rate
 
 
 def check_flags(given: Collection[str]) -> None:
     for name in _FLAGS_OF_A_KERNEL:
         if name in given:
             raise ValueError(f"--{name} is given with --rate, whose filter sets its own; it needs --kernel")
+
+
+def after(
+    filter: Filter, source: Contents, rate: int, keywords: Mapping[str, Any]
+) -> tuple[Contents, dict[str, Any]]:
+    """The sound that a kernel leaves, at `rate`, and the flags that apply to its resampling too."""
+    filtered = replace(source, samples=sound_blocks.Filtered(filter, source.without_alpha), rate=rate)
+    return filtered, {name: keywords[name] for name in _FLAGS_OF_BOTH if name in keywords}
 
 
 def resampler(old: int, new: int) -> tuple[Kernel, dict[str, Any]]:

@@ -85,9 +85,7 @@ class _Passes:
     def weighted(self, linear: Filter, total: Any, x: Any, alpha: Any, opaque: int = 1) -> Derived:
         # A constant boundary is opaque. Alpha is missing wherever its colour is, so both sums omit the same.
         cover = linear.replace(cval=np.nan if np.isnan(linear.spec.cval) else 1)
-        if any(
-            window.up > 1 for window in linear.spec.windows
-        ):  # each result then has only some of the weights
+        if linear.spec.upsamples:  # each result then has only some of the weights
             total = self.run(cover, Derived(lambda c: np.where(np.isnan(c), c, 1), self.dtype, x))
         return Derived(
             lambda colour, cover, plain, total: np.where(cover > 0, colour / cover * total, plain),
