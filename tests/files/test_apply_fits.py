@@ -2,12 +2,14 @@
 
 import gzip
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import ndimage
 
+from faltung._files.sink import Sink
 from faltung._routes import slabs
 
 fits = pytest.importorskip("astropy.io.fits")
@@ -233,6 +235,54 @@ def test_what_cannot_follow_a_new_grid_is_refused_or_dropped(apply, image):
     assert not {"DATASEC", "CRPIX1"} & set(fits.getheader("out.fits"))
 
 
+def test_inherited_world_coordinates_follow_the_grid(apply, image):
+    primary = fits.PrimaryHDU(header=fits.Header(SKY | SIZES))
+    fits.HDUList([primary, fits.ImageHDU(image, fits.Header({"INHERIT": True}))]).writeto("in.fits")
+    apply(f"in.fits out.fits {SAME} --stride 2")
+    was, now = (wcs.WCS(fits.getheader("out.fits", number)) for number in (0, 1))
+    np.testing.assert_allclose(now.all_pix2world(3, 4, 0), was.all_pix2world(6, 8, 0), atol=1e-10)
+
+
+@pytest.mark.parametrize("cards", [{"CPDIS1": "Lookup"}, {"CTYPE1": "WAVE-TAB", "PS1_0": "WCSDVARR"}])
+def test_the_tables_of_world_coordinates_are_no_images_and_are_missed(apply, image, cards):
+    hdus = [fits.PrimaryHDU(image, fits.Header(cards)), fits.ImageHDU(np.ones((3, 3)), name="WCSDVARR")]
+    fits.HDUList(hdus).writeto("in.fits")
+    apply(f"in.fits out.fits {SAME}")
+    apply(f"in.fits/0 out.fits/MORE {SAME}")
+    apply(f"in.fits/0 new.fits/MORE {SAME}", warns="the HDUs with the tables of its world coordinates")
+
+
+def test_a_cube_with_one_stokes_plane_has_its_channels_along_the_spectrum(apply, rng):
+    cube, beams = rng.standard_normal((1, 6, 8, 9)), rng.standard_normal((1, 6, 3, 3))
+    for name, samples in (("cube.fits", cube), ("beams.fits", beams), ("point.fits", cube[..., :1, :1])):
+        write(name, samples, **SKY, CTYPE3="FREQ", CTYPE4="STOKES")
+    apply("cube.fits out.fits --kernel beams.fits --scale 1,2,3,4,5,6")
+    expected = [ndimage.convolve(cube[0, n], beams[0, n]) * (n + 1) for n in range(6)]
+    np.testing.assert_allclose(fits.getdata("out.fits")[0], expected, atol=1e-12)
+    apply("point.fits line.fits --kernel box:3", warns="for channels")
+    expected = ndimage.uniform_filter(cube[0, :, 0, 0], 3)
+    np.testing.assert_allclose(fits.getdata("line.fits").ravel(), expected, atol=1e-12)
+
+
+def test_several_hdus_go_into_one_copy_and_each_only_once(apply, exposure, image):
+    apply(f"in.fits/1 in.fits/SCI,2 in.fits/dq out {DOUBLE} --stride 2")
+    for name, before in ((("SCI", 1), image), (("SCI", 2), -image), ("DQ", np.ones(image.shape))):
+        np.testing.assert_array_equal(fits.getdata("out/in.fits", name), 2 * before[::2, ::2])
+    apply.refuses(f"in.fits/DQ in.fits/4 . {DOUBLE} --force", "would both be written")
+
+
+def test_a_change_to_a_file_being_filtered_in_place_is_not_undone(apply, exposure, image, monkeypatch):
+    def racing(sink, box, results, write=Sink.__setitem__):
+        os.replace(shutil.copy("theirs.fits", "new.fits"), "in.fits")
+        write(sink, box, results)
+
+    apply(f"in.fits/DQ theirs.fits {DOUBLE}")
+    monkeypatch.setattr(Sink, "__setitem__", racing)
+    status, said = apply._run(f"in.fits/1 in.fits {DOUBLE} --force")
+    assert status == 1 and "another program changed it meanwhile" in said
+    assert hdu_bytes("in.fits") == hdu_bytes("theirs.fits")
+
+
 def test_a_cube_is_filtered_plane_by_plane_and_a_spectrum_along_its_length(apply, rng):
     cube = rng.standard_normal((1, 6, 8, 9))
     write("cube.fits", cube, **SKY, CTYPE3="FREQ-LSR", CRPIX3=1.0, CDELT3=5.0)
@@ -274,7 +324,7 @@ def test_the_ending_packs_and_unpacks(apply, image):
     for source, target, kind in (
         ("a.fits", "b.fits.gz", fits.PrimaryHDU),
         ("b.fits.gz", "c.fits.fz", fits.CompImageHDU),
-        ("c.fits.fz", "d.FIT", fits.ImageHDU),
+        ("c.fits.fz", "d.FIT", fits.PrimaryHDU),
     ):
         apply(f"{source} {target} {SAME}")
         with fits.open(target) as hdus:
@@ -289,6 +339,7 @@ def test_damage_is_refused(apply, exposure):
     for name, damaged, cause in (
         ("a.fits", whole[:7000] + b"?" + whole[7001:], "DATASUM"),
         ("a.fits", whole.replace(b"'Jy ", b"'mJy"), "CHECKSUM"),
+        ("a.fits", whole[:second] + bytes(2880) + whole[second + 2880 :], "HDU 2 is truncated or damaged"),
         ("a.fits", whole[:-4000], "truncated"),
         ("a.fits", whole[: second + 500], "truncated"),
         ("a.fits", whole.replace(b"        40", b"9999999999"), "its header claims"),

@@ -11,6 +11,7 @@ from faltung._files.sink import Sink
 from faltung._routes import slabs
 
 h5py = pytest.importorskip("h5py")
+hdf5_filters = pytest.importorskip("faltung._files.formats.hdf5_filters")
 
 SAME, DOUBLE = "--kernel box:1", "--kernel box:1 --scale 2"
 
@@ -123,12 +124,57 @@ def test_dimension_scales_follow_the_grid(apply, scan, flags, rows, columns):
         np.testing.assert_array_equal(file["dark"].dims[1][0], np.arange(50.0) ** 2)
 
 
-def test_axes_named_for_time_or_channels_are_left_alone(apply, rng):
+@pytest.mark.parametrize(
+    ("name", "says"),
+    [("time", {}), ("valid_time", {"units": "days since 1970-01-01"}), ("step", {"axis": "T"})],
+)
+def test_an_axis_of_time_is_left_alone(apply, rng, name, says):
     movie = rng.standard_normal((6, 7, 8))
     with h5py.File("in.h5", "w") as file:
-        add_scale(file.create_dataset("a", data=movie), 0, "time", np.arange(6))
+        add_scale(file.create_dataset("a", data=movie), 0, name, np.arange(6))
+        file[name].attrs.update(says)
     apply("in.h5 out.h5 --kernel box:3")
     np.testing.assert_allclose(read("out.h5", "a"), ndimage.uniform_filter(movie, (1, 3, 3)), atol=1e-12)
+
+
+def test_a_climate_file_has_one_image_and_netcdfs_default_fill_is_missing(apply, image):
+    fill = np.float32(9.96921e36)
+    with h5py.File("in.h5", "w") as file:
+        tas = file.create_dataset("tas", data=image, dtype="f4", fillvalue=fill, maxshape=(None, 50))
+        tas[6, 6] = fill
+        file.create_dataset("y", data=np.arange(40), maxshape=(None,)).make_scale()
+        tas.dims[0].attach_scale(file["y"])
+        file.update({"y_bnds": np.ones((40, 2)), "lat": image})
+        file["y"].attrs["bounds"], tas.attrs["coordinates"] = np.bytes_("y_bnds"), "height lat"
+    apply("in.h5 out.h5 --kernel box:3 --nan keep")
+    found = read("out.h5", "tas")
+    assert np.argwhere(abs(found) > 9).tolist() == [[6, 6]] and found[6, 6] == fill
+    apply(f"in.h5/tas new.h5/tas {SAME} --stride 2", warns="attribute coordinates")
+    with h5py.File("new.h5") as file:
+        assert file["y"].maxshape == (None,)
+
+
+def test_large_attributes_are_kept_and_a_voxels_size_follows_the_grid(apply, image):
+    with h5py.File("in.h5", "w", libver="latest") as file:
+        file["a"] = image
+        file["a"].attrs.update({"element_size_um": np.float32([2, 0.5, 0.25]), "times": np.arange(9000.0)})
+    apply(f"in.h5 out.h5 {SAME} --stride 2,3")
+    with h5py.File("out.h5") as file:
+        found = file["a"].attrs
+        np.testing.assert_array_equal(found["element_size_um"], np.float32([2, 1, 0.75]), strict=True)
+        np.testing.assert_array_equal(found["times"], np.arange(9000))
+
+
+def test_images_chosen_by_their_groups_share_one_copy_and_its_scales(apply, scan, image):
+    with h5py.File("in.h5", "r+") as file:
+        file.create_group("calibration").move("/dark", "dark")
+        file["alias"] = h5py.SoftLink("/scan/raw")
+    status, said = apply._run(f"in.h5/scan in.h5/calibration out {DOUBLE} --stride 2")
+    assert status == 0 and "old grid" not in said
+    with h5py.File("out/in.h5") as file:
+        np.testing.assert_array_equal(file["calibration/dark"], -2 * image[::2, ::2])
+        assert file["calibration/dark"].dims[1][0] == file["scan/raw"].dims[1][0]
+    apply.refuses(f"in.h5/alias in.h5/scan/raw . {DOUBLE} --force", "would both be written")
 
 
 @pytest.fixture
@@ -194,6 +240,20 @@ def test_samples_that_lie_in_other_files_are_not_written_there(apply, scan, imag
     assert (Path("in.h5").read_bytes(), Path("bytes").read_bytes()) == before
 
 
+def test_the_files_that_a_file_leads_to_are_missed(apply, scan, image):
+    with h5py.File("top.h5", "w") as file:
+        layout = h5py.VirtualLayout(image.shape, float)
+        layout[...] = h5py.VirtualSource("in.h5", "scan/raw", image.shape)
+        file.create_virtual_dataset("virtual", layout)
+        file.update({"own": image, "link": h5py.ExternalLink("dark.h5", "dark")})
+    os.link("in.h5", "dark.h5")
+    apply(f"top.h5/own out {SAME}", warns="need these files beside it: dark.h5, in.h5")
+    for name in ("in.h5", "dark.h5"):
+        os.remove(name)
+    apply.refuses(f"top.h5/virtual top.h5 {SAME} --force", "its samples lie in absent files: in.h5")
+    apply.refuses(f"top.h5/link top.h5 {SAME} --force", "is a link to dark in dark.h5")
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -228,6 +288,17 @@ def test_a_lossy_filter_is_dropped(apply, image):
         file.create_dataset("a", data=image, scaleoffset=1)
     apply(f"in.h5 out.h5 {SAME} --scale 0.001", warns="scale-offset filter")
     np.testing.assert_allclose(read("out.h5", "a"), read("in.h5", "a") / 1000)
+
+
+def test_a_plugins_filter_is_kept_only_if_it_loses_nothing_and_as_it_was_set(apply):
+    """These plugins are absent, so only their settings are there: Bitshuffle's with LZ4, and ZFP's."""
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_filter(32008, h5py.h5z.FLAG_OPTIONAL, (0, 4, 2, 0, 2))
+    properties.set_filter(32013, h5py.h5z.FLAG_OPTIONAL, (1, 2))
+    with h5py.File("in.h5", "w") as file:
+        dataset = file.create_dataset("a", (9, 9), "u2", chunks=(3, 3), dcpl=properties)
+        assert hdf5_filters.lossless(dataset) == [(32008, h5py.h5z.FLAG_OPTIONAL, (0, 2))]
+        assert hdf5_filters.others(dataset) == ["filter 32013"]
 
 
 def test_what_another_program_adds_meanwhile_is_not_lost(apply, scan, image, monkeypatch):

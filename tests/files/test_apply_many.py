@@ -71,6 +71,8 @@ def test_a_warning_names_its_input(apply, inputs):
         (f"a.h5 a.h5/x out {DOUBLE}", "would both be written"),
         (f"a.npy link.npy sub {DOUBLE}", "the result of a.npy would replace the input link.npy"),
         ("a.npy b.npy . --kernel a.npy", "would replace the kernel a.npy"),
+        (f"absent out {DOUBLE}", "faltung: absent does not exist"),
+        (f"notes.txt out {DOUBLE}", "faltung: notes.txt has no known format"),
         (f"empty out {DOUBLE}", "the folder empty has no file"),
         (f"a.npy b.npy notes.txt/out {DOUBLE}", "cannot make the folder notes.txt/out"),
         ("a.npy new/out --kernel gauss:1", "which is no file"),

@@ -2,14 +2,15 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Protocol
 
-from faltung._files import job, signals
+from faltung._files import formats, job, signals
 from faltung._files.formats import zarr_groups
 from faltung._files.formats.names import ENDINGS, format_of, has_ending, located
 
@@ -35,11 +36,12 @@ def run(
     if last.exists() and not last.is_dir():
         raise NotADirectoryError(f"{last} is no folder, and has none of the endings {ENDINGS}")
     sources = [source for each in given for source in _files_in(each)]
+    images = _images(sources)
     requests = {source: request_for(source, last / _name(source)) for source in sources}
-    _check_apart([requests[source] for source in sources])
+    _check_apart([requests[source] for source in sources], images)
     is_like_a_file = len(sources) == 1 and last.suffix[1:2].isalpha() and not last.exists()
     with _folders_down_to(last):
-        _run_all(requests, reporter)
+        _run_all(requests, images, reporter)
     if is_like_a_file:
         reporter.warn(f"{last} has no known ending, so it is a folder")
 
@@ -61,9 +63,22 @@ def _name(source: Path) -> Path:
     return file.relative_to(top.parent) if format_of(file) else Path(file.name)
 
 
-def _check_apart(requests: Sequence[job.Request]) -> None:
+def _images(sources: Sequence[Path]) -> dict[Path, str]:
+    """For the inputs that share a file, the one name of the image that each chooses."""
+    places = {source: located(source) for source in sources}
+    counts = Counter(os.path.realpath(file) for file, _ in places.values())
+    images = {}
+    for source, (file, member) in places.items():
+        if member and counts[os.path.realpath(file)] > 1:
+            images[source] = member
+            with suppress(Exception):  # it fails in its turn, with the cause
+                images[source] = formats.module_for(source).name_of(file, member)
+    return images
+
+
+def _check_apart(requests: Sequence[job.Request], images: Mapping[Path, str]) -> None:
     """No output may take the place of another, or of what is still to be read."""
-    places = [(each, *located(each.source)) for each in requests]
+    places = [(each, located(each.source).file, images.get(each.source, "")) for each in requests]
     read = {os.path.realpath(file): str(file) for _, file, _ in places}
     kernel = requests[0].kernel
     weights = os.path.realpath(located(Path(kernel)).file) if isinstance(kernel, str) else None
@@ -80,16 +95,19 @@ def _check_apart(requests: Sequence[job.Request]) -> None:
             raise ValueError(f"the result of {source} would replace the kernel {kernel}")
 
 
-def _run_all(requests: dict[Path, job.Request], reporter: Reporter) -> None:
+def _run_all(requests: Mapping[Path, job.Request], images: Mapping[Path, str], reporter: Reporter) -> None:
     written: list[Path] = []
     failed: list[Path] = []
+    siblings: dict[Path, list[str]] = {}
+    for source, image in images.items():
+        siblings.setdefault(requests[source].target, []).append(image)
     try:
         with reporter.each(list(requests)) as sources:
             for source in sources:
-                request, member = requests[source], located(source).member
+                request = replace(requests[source], siblings=siblings.get(requests[source].target, ()))
                 folder = request.target.parent
-                if member and request.target in written:  # it holds the result of another member
-                    request = replace(request, target=request.target / member, force=True)
+                if request.siblings and request.target in written:  # it holds the result of another image
+                    request = replace(request, target=request.target / images[source], force=True)
                 try:
                     with _folders_down_to(folder, groups_like=source.parent):
                         job.run(request, reporter)

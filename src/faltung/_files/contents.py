@@ -15,7 +15,6 @@ from faltung._files import coding, limits
 # Axes go by tifffile's letters: Z, Y and X are space, T is time, C and S are channels (S where they are the
 # colours of one pixel), and Q and I are axes that the file does not explain.
 _SPACE = "ZYXQI"
-_CHANNELS = "SC"
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,9 @@ class Contents:
 
     @property
     def channel_axis(self) -> int | None:
-        return next((self.letters.index(letter) for letter in _CHANNELS if letter in self.letters), None)
+        """Of several, as a cube's Stokes and spectral axes, the first that has more than one."""
+        axes = self.axes_among("S") or self.axes_among("C")
+        return max(axes, key=lambda axis: self.shape[axis] > 1, default=None)
 
     def axes_among(self, letters: str) -> tuple[int, ...]:
         return tuple(axis for axis, letter in enumerate(self.letters) if letter in letters)

@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -21,7 +21,8 @@ from faltung._call.spec import Spec
 from faltung._core import dtypes
 from faltung._files import atomic, formats, kernel, limits, rate, sound_blocks, transparency
 from faltung._files.contents import Contents, Wanted
-from faltung._files.formats.names import located, sidecars
+from faltung._files.formats import members
+from faltung._files.formats.names import format_of, located, sidecars
 from faltung._files.formats.reading import library
 from faltung._files.kernel import Kernel
 from faltung._files.sink import Sink
@@ -42,6 +43,7 @@ class Request:
     scheduler: str | None = None
     force: bool = False
     rate: int | None = None
+    siblings: Collection[str] = ()  # the images of the source's file that the same command filters
 
 
 class Reporter(Protocol):
@@ -52,15 +54,24 @@ class Reporter(Protocol):
 
 
 def run(request: Request, reporter: Reporter) -> None:
+    formats.check_input(request.source)
     writer = formats.module_for(request.target)
+    records = _guard(request)
     _check_free(request, writer)
     with ExitStack() as until_renamed:
         # Windows renames no file that is mapped, and replaces none. The maps go with this call's variables.
-        warnings = _write_draft(request, writer, reporter, until_renamed)
+        warnings = _write_draft(request, writer, records, reporter, until_renamed)
         if request.scheduler is not None:
             gc.collect()  # Dask's graphs have cycles
     for warning in warnings:
         reporter.warn(warning)
+
+
+def _guard(request: Request) -> atomic.Records | None:
+    """For a result that goes among the other members of its file, which other commands may be changing."""
+    (file, member), format = located(request.target), format_of(request.target)
+    is_in_place = file.resolve() == located(request.source).file.resolve()
+    return atomic.unchanged(file) if member or (format and format.has_members and is_in_place) else None
 
 
 def _check_free(request: Request, writer: Any) -> None:
@@ -74,15 +85,13 @@ def _check_free(request: Request, writer: Any) -> None:
             raise PermissionError(f"{file} is read-only; --force replaces it")
 
 
-def _replacing(request: Request, writer: Any, wanted: Wanted) -> AbstractContextManager[Path]:
-    if wanted.member:
-        file = located(request.target).file
-        return atomic.replacing(file, force=True, records=atomic.unchanged(file))
-    records = partial(writer.records, wanted) if hasattr(writer, "records") else None
-    return atomic.replacing(request.target, request.force, records)
-
-
-def _write_draft(request: Request, writer: Any, reporter: Reporter, until_renamed: ExitStack) -> list[str]:
+def _write_draft(
+    request: Request,
+    writer: Any,
+    records: atomic.Records | None,
+    reporter: Reporter,
+    until_renamed: ExitStack,
+) -> list[str]:
     """Returns the warnings."""
     with formats.opened(request.source) as found:
         source = _with_channels_guessed(found, request.keywords.get("axes"))
@@ -94,8 +103,10 @@ def _write_draft(request: Request, writer: Any, reporter: Reporter, until_rename
         call = _call(request, source)
         filter = resolve(source.without_alpha, None, *call)
         wanted = _wanted(request, source, filter.spec)
-        draft = until_renamed.enter_context(_replacing(request, writer, wanted))
-        _check_free(request, writer)  # again, now that any later change will be noticed
+        if hasattr(writer, "records"):
+            records = partial(writer.records, wanted)
+        file, force = located(request.target).file, request.force or bool(wanted.member)
+        draft = until_renamed.enter_context(atomic.replacing(file, force, records))
         with writer.write(draft, wanted) as declared:
             sink = replace(declared, dtype=np.dtype(_working_dtype(filter, source, declared)))
             filter = resolve(source.without_alpha, Meta(filter.spec.shape, dtype_of(sink)), *call)
@@ -108,6 +119,8 @@ def _write_draft(request: Request, writer: Any, reporter: Reporter, until_rename
                 else:
                     transfer(filter, source.without_alpha, sink)
     warnings = list(sink.warnings)
+    if behind := [name for name in sink.left_behind if name not in request.siblings]:
+        warnings.append(f"left as they were, on the old grid: {members.listed(behind)}")
     if are_channels_guessed:
         taken = " and ".join(map(str, source.axes_among("CS")))
         warnings.append(f"took axis {taken} of shape {source.shape} for channels; see --axes")

@@ -39,6 +39,7 @@ class Sink:
     tally: Tally = field(default_factory=Tally)
     kept: Collection[str] = ()  # of the source's `metadata`
     warnings: Collection[str] = ()
+    left_behind: Collection[str] = ()  # the file's other images that lay on the source's grid, if that is new
     scaling: coding.Scaling | None = None  # as the file declares it
     missing: float | None = None  # what NaN is stored as
     valid: Any = None  # or an array of the same shape as `array`, which is told what is not NaN

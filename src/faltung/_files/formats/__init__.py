@@ -6,7 +6,8 @@
 A reader says in Contents what its samples stand for (`scaling`, `missing`) and names what else the file holds
 (`metadata`). A writer says in its Sink what it declared of the first, and which of the second it `kept`.
 One whose files are also described in other files has `records(Wanted, draft)`: see `atomic.Records`.
-One whose files have members has `holds(file, member)`, and writes a whole file, with `Wanted.member` in it.
+One whose files have members writes a whole file, with `Wanted.member` in it. It has `holds(file, member)`,
+and `name_of(file, member)`, which is the same for all the ways to choose one image.
 
 A module, and so its library, is imported when a file of its format is first met.
 """
@@ -30,14 +31,18 @@ def module_for(path: Path) -> ModuleType:
     return library(f"{__name__}.{format.module}", str(path))
 
 
-@contextmanager
-def opened(path: Path) -> Iterator[Contents]:
+def check_input(path: Path) -> None:
     if not (file := located(path).file).exists():
         raise FileNotFoundError(f"{file} does not exist")
-    module = module_for(path)
+    module_for(path)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Contents]:
+    check_input(path)
     with ExitStack() as stack:
         with reading(path):
-            contents = stack.enter_context(module.read(path))
+            contents = stack.enter_context(module_for(path).read(path))
         dtype_name(contents.samples.dtype, str(path))
         limits.check_samples(str(path), contents.shape)
         if not contents.shape or 0 in contents.shape:

@@ -23,6 +23,7 @@ from faltung._files.sink import Sink, sink_for
 
 _STRUCTURE = re.compile(r"SIMPLE|XTENSION|BITPIX|NAXIS\d*|EXTEND|BLOCKED|GROUPS|PCOUNT|GCOUNT")
 _REST = "the other HDUs"
+_TABLES = "the HDUs with the tables of its world coordinates"
 _IDENTITY = ("EXTNAME", "EXTVER")
 # These say nothing that another format would miss.
 _BOOKKEEPING = (*_IDENTITY, *fits_coding.KEYWORDS, "CHECKSUM", "DATASUM", "DATAMIN", "DATAMAX", "")
@@ -37,6 +38,11 @@ class _Image(NamedTuple):
     @property
     def hdu(self) -> Hdu:
         return self.file.hdus[self.number]
+
+    @property
+    def was_primary(self) -> bool:
+        """Before it was tile-compressed, which put an empty HDU in front of it."""
+        return self.number == 1 and "ZSIMPLE" in self.hdu.header and not _holds_anything(self.file.hdus[0])
 
 
 class _Place(NamedTuple):
@@ -54,10 +60,7 @@ class _Place(NamedTuple):
 def read(path: Path) -> Iterator[Contents]:
     name, member = located(path)
     with fits_hdus.opened(name) as file:
-        number = file.find(member or members.only(name, file.images))
-        if number is None or file.labels[number] not in file.images:
-            cause = f"it has no HDU {member}" if number is None else f"its HDU {member} holds no image"
-            raise members.no_choice(cause, name, file.images)
+        number = _chosen(file, member)
         hdu = file.hdus[number]
         fits_checksums.check(file.plain, hdu)
         if hdu.is_tiled:
@@ -68,6 +71,7 @@ def read(path: Path) -> Iterator[Contents]:
         others = [each for each in file.hdus if each is not hdu and _holds_anything(each)]
         metadata = {
             "world coordinates": fits_wcs.is_in(header),
+            _TABLES: _tables(file, header),
             "header keywords": _has_keywords(header),
             _REST: others and not member,
         }
@@ -79,12 +83,32 @@ def read(path: Path) -> Iterator[Contents]:
         )
 
 
+def _chosen(file: File, member: str) -> int:
+    images = [label for label in file.images if fits_hdus.parted(label)[0] not in fits_wcs.DISTORTIONS]
+    number = file.find(member or members.only(file.path, images))
+    if number is None or file.labels[number] not in file.images:
+        cause = f"it has no HDU {member}" if number is None else f"its HDU {member} holds no image"
+        raise members.no_choice(cause, file.path, images)
+    return number
+
+
+def _tables(file: File, header: Any) -> set[bytes]:
+    """The HDUs of the file that the header's world coordinates refer to."""
+    names = fits_wcs.tables(header)
+    return {file.bytes_of(hdu) for hdu in file.hdus if hdu.name in names}
+
+
 def _holds_anything(hdu: Hdu) -> bool:
     return hdu.end > hdu.data or _has_keywords(hdu.header)
 
 
 def _has_keywords(header: Any) -> bool:
     return any(not (key in _BOOKKEEPING or _STRUCTURE.fullmatch(key)) for key in header)
+
+
+def name_of(path: Path, member: str) -> str:
+    with fits_hdus.opened(path) as file:
+        return file.labels[_chosen(file, member)]
 
 
 def holds(path: Path, member: str) -> bool:
@@ -101,12 +125,15 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
     limits.check_room(path.parent, wanted.shape, storage.dtype)
     with ExitStack() as stack:
         stack.enter_context(fits_hdus.quietly())
-        place = _place(wanted.folder / path.name, wanted, stack)
+        place = _place(wanted.folder / path.name, wanted, stack, is_tiled=bool(tiling))
         cards, warnings = _cards(wanted, storage, place)
-        has_the_rest = image and place.file and place.file.path.samefile(image.file.path) and not place.is_new
-        kept = [each for each in wanted.source.metadata if image and (each != _REST or has_the_rest)]
         sink = partial(
-            sink_for, scaling=storage.scaling, missing=storage.marker, kept=kept, warnings=warnings
+            sink_for,
+            scaling=storage.scaling,
+            missing=storage.marker,
+            kept=_kept(wanted, image, place) if image else (),
+            left_behind=_alike(image) if image and wanted.has_new_grid and not wanted.member else (),
+            warnings=warnings,
         )
         file = stack.enter_context(fits_hdus.created(path))
         if place.file and place.before:
@@ -132,6 +159,23 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
             place.file.copy(place.after, file)
 
 
+def _kept(wanted: Wanted, image: _Image, place: _Place) -> list[str]:
+    file = None if place.is_new else place.file
+    is_there = {
+        _REST: file and file.path.samefile(image.file.path),
+        _TABLES: file and _tables(file, image.header) >= _tables(image.file, image.header),
+    }
+    return [each for each in wanted.source.metadata if is_there.get(each, True)]
+
+
+def _alike(image: _Image) -> list[str]:
+    """The file's other images of the same shape."""
+    others = (
+        pair for pair in zip(image.file.labels, image.file.hdus, strict=True) if pair[1] is not image.hdu
+    )
+    return [label for label, hdu in others if hdu.is_image and hdu.shape == image.hdu.shape]
+
+
 def _copy_primary(source: File, file: IO[bytes], extensions: int) -> None:
     """Its header may count the extensions."""
     hdu = source.hdus[0]
@@ -155,9 +199,11 @@ def _tiling(path: Path, image: _Image | None) -> Tiling | None:
     return None if image and image.file.path.suffix.lower() == ".fz" else own
 
 
-def _place(target: Path, wanted: Wanted, stack: ExitStack) -> _Place:
+def _place(target: Path, wanted: Wanted, stack: ExitStack, is_tiled: bool) -> _Place:
     """Without a name it takes the source's place among the source's HDUs."""
     image, member = wanted.source.details.get("fits"), wanted.member
+    if image and image.was_primary and not (member or is_tiled):
+        return _Place(image.file, [], image.file.hdus[2:], is_primary=True)
     if not member:
         return _instead_of(image.file, image.number) if image else _Place(None, [], [], is_primary=True)
     if target.exists():
@@ -201,13 +247,10 @@ def _cards(wanted: Wanted, storage: Storage, place: _Place) -> tuple[Any, list[s
             cards.remove(key, ignore_missing=True, remove_all=True)
         cards.update(place.identity)
     storage.declare(cards)
+    if image and wanted.has_new_grid:
+        fits_wcs.inherit(cards, image.file.hdus[0].header)
     if dropped := fits_wcs.move(cards, wanted):
         warnings.append(f"dropped the keywords that name pixels of the old grid: {', '.join(dropped)}")
-    if image and not wanted.member and wanted.has_new_grid:
-        others = zip(image.file.labels, image.file.hdus, strict=True)
-        alike = [label for label, hdu in others if hdu.is_image and hdu.shape == wanted.source.shape]
-        alike.remove(image.file.labels[image.number])
-        warnings += members.left_on_the_old_grid(alike)
     return cards, warnings
 
 

@@ -89,6 +89,9 @@ class File(NamedTuple):
             )
         return found[0] if found else None
 
+    def bytes_of(self, hdu: Hdu) -> bytes:
+        return b"".join(blocks(self.plain, hdu.start, hdu.end))
+
     def copy(self, hdus: list[Hdu], target: IO[bytes]) -> None:
         """Byte for byte, so that their checksums hold."""
         for hdu in hdus:
@@ -133,13 +136,24 @@ def opened(path: Path) -> Iterator[File]:
         stack.enter_context(quietly())
         if path.suffix.lower() == ".gz":
             unpacked = stack.enter_context(tempfile.TemporaryFile())
-            with gzip.open(path) as packed:
-                shutil.copyfileobj(packed, unpacked, _BLOCK_BYTES)
-            unpacked.flush()
+            _unpack(path, unpacked)
             plain = stack.enter_context(open(unpacked.fileno(), "rb", closefd=False))
         else:
             plain = stack.enter_context(path.open("rb"))
         yield File(path, plain, _hdus(plain))
+
+
+def _unpack(path: Path, temporary: IO[bytes]) -> None:
+    with gzip.open(path) as packed:
+        try:
+            shutil.copyfileobj(packed, temporary, _BLOCK_BYTES)
+            temporary.flush()
+        except OSError as error:
+            if not error.strerror:
+                raise
+            raise OSError(
+                f"unpacking it into {tempfile.gettempdir()} (see TMPDIR): {error.strerror}"
+            ) from error
 
 
 def _hdus(plain: IO[bytes]) -> list[Hdu]:
@@ -159,7 +173,9 @@ def _hdus(plain: IO[bytes]) -> list[Hdu]:
             limits.check_present(place["datLoc"] + hdu.size, size)
             hdus.append(Hdu(hdu.header, place["hdrLoc"], place["datLoc"], place["datLoc"] + place["datSpan"]))
             plain.seek(hdus[-1].end)
-            if not plain.read(RECORD).strip(b"\0 \r\n"):  # astropy would only warn of anything else
+            if plain.read(8) != b"XTENSION":  # astropy would skip it, or stop there with a warning
+                if any(block.strip(b"\0 \r\n") for block in blocks(plain, hdus[-1].end, size)):
+                    break
                 return hdus
     except (KeyError, TypeError, OSError) as error:
         raise ValueError(f"the header of HDU {len(hdus)} is truncated or damaged ({error})") from error

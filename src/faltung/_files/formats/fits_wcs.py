@@ -5,6 +5,7 @@ The cards are edited one by one. `astropy.wcs` would write them back in other un
 
 import re
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 from faltung._files.contents import Wanted
@@ -13,26 +14,19 @@ _DESCRIPTION = re.compile(r"(?:(?:CTYPE|CRPIX|CRVAL|CDELT)\d+|(?:PC|CD)(?:\d+_\d
 # An early draft of the standard wrote PC1_2 as PC001002.
 _MATRIX = re.compile(r"(PC|CD|LTM)(\d+(?=_)|\d{3})_?(\d+)([A-Z]?)")
 _IRAF = re.compile(r"LTV\d|LTM\d_\d|WAT0_001")
+#: The HDUs that hold tables of distortions, by the keywords that refer to them.
+DISTORTIONS = {
+    "WCSDVARR": re.compile(r"C[PQ]DIS\d+[A-Z]?"),
+    "D2IMARR": re.compile(r"D2IMDIS\d+[A-Z]?|AXISCORR"),
+}
 _FIXED_TO_PIXELS = {
-    "a table of distortions": re.compile(r"(CPDIS|CQDIS|D2IMDIS)\d+[A-Z]?|AXISCORR"),
+    "a table of distortions": re.compile("|".join(each.pattern for each in DISTORTIONS.values())),
     "a DSS plate solution": re.compile(r"AMDX1"),
 }
 _SECTIONS = ("DATASEC", "TRIMSEC", "BIASSEC")
-_CHANNELS = {
-    "STOKES",
-    "COMPLEX",
-    "RGB",
-    "FREQ",
-    "ENER",
-    "WAVN",
-    "VRAD",
-    "WAVE",
-    "VOPT",
-    "ZOPT",
-    "AWAV",
-    "VELO",
-}
-_CHANNELS |= {"BETA", "FELO", "FREQUENCY", "VELOCITY", "WAVELENGTH", "LAMBDA"}
+_SPECTRAL = {"FREQ", "ENER", "WAVN", "VRAD", "WAVE", "VOPT", "ZOPT", "AWAV", "VELO", "BETA"}
+_OLD_SPECTRAL = {"FELO", "FREQUENCY", "VELOCITY", "WAVELENGTH", "LAMBDA"}
+_CHANNELS = {"STOKES", "COMPLEX", "RGB", *_SPECTRAL, *_OLD_SPECTRAL}
 _TIMES = {"TIME", "UTC", "TAI", "TT", "TDB", "TCG", "TCB", "GPS", "UT1", "MJD"}
 
 
@@ -40,11 +34,27 @@ def is_in(header: Any) -> bool:
     return any(map(_DESCRIPTION.fullmatch, header))
 
 
+def tables(header: Any) -> set[str]:
+    """The names of the HDUs in which it looks up distortions or coordinates."""
+    names = {name for name, keywords in DISTORTIONS.items() if any(map(keywords.fullmatch, header))}
+    return names | {str(header[key]).upper() for key in header if re.fullmatch(r"PS\d+_0[A-Z]?", key)}
+
+
+def inherit(header: Any, primary: Any) -> None:
+    """Gives an extension the primary header's description as its own, where INHERIT says that it applies."""
+    if header.get("INHERIT") is True and not is_in(header):
+        for card in primary.cards:
+            is_part = _DESCRIPTION.fullmatch(card.keyword) or _change(card.keyword, lambda n: 1, lambda n: 0)
+            if is_part and card.keyword not in header:
+                header.append(copy(card))
+
+
 def letters(header: Any, shape: tuple[int, ...]) -> str:
     """The spectral axis of a cube holds channels. That of a spectrum is the one to filter along."""
     kinds = (str(header.get(f"CTYPE{n}")).upper().partition("-")[0] for n in range(len(shape), 0, -1))
     found = "".join("C" if kind in _CHANNELS else "T" if kind in _TIMES else "Q" for kind in kinds)
-    if found.count("Q") < 2:
+    lengths = [length for length, letter in zip(shape, found, strict=True) if letter == "Q"]
+    if len(lengths) < 2 or max(lengths) == 1:
         return "Q" * len(shape)
     # An axis of one sample only records a coordinate.
     return "".join("C" if shape[axis] == 1 and axis < len(shape) - 2 else it for axis, it in enumerate(found))

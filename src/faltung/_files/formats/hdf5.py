@@ -1,18 +1,26 @@
 """HDF5 datasets, through h5py. Their chunks, filters and attributes are kept, and the rest of the file."""
 
-import posixpath
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
-from h5py import h5d, h5p, h5z
+from h5py import h5d, h5p
 
 from faltung._files import limits
 from faltung._files.contents import Contents, Wanted
-from faltung._files.formats import cf, hdf5_attributes, hdf5_links, hdf5_scales, members
+from faltung._files.formats import (
+    cf,
+    hdf5_attributes,
+    hdf5_filters,
+    hdf5_images,
+    hdf5_links,
+    hdf5_other_files,
+    hdf5_scales,
+)
 from faltung._files.formats.hdf5_draft import Draft, Writable
 from faltung._files.formats.names import located
 from faltung._files.formats.reading import Lazy, reading
@@ -21,8 +29,10 @@ from faltung._files.sink import Sink, sink_for
 
 _DEFAULT_NAME = "data"
 _REST = "the file's other parts"
-# These round or cut samples to what the source needed.
-_LOSSY_FILTERS = {h5z.FILTER_SCALEOFFSET: "scale-offset filter", h5z.FILTER_NBIT: "N-bit filter"}
+# netCDF takes this for missing in floats that declare no marker, and tells HDF5 so as their fill value.
+_NETCDF_FILL = 9.969209968386869e36
+# The size of a voxel along Z, Y and X, as Fiji and ilastik write it.
+_VOXEL = "element_size_um"
 
 
 class _Place(NamedTuple):
@@ -37,14 +47,10 @@ class _Place(NamedTuple):
 def read(path: Path) -> Iterator[Contents]:
     name, member = located(path)
     with h5py.File(name, "r") as file:
-        chosen = _chosen(file, name, member)
+        chosen = hdf5_images.chosen(file, name, member)
         dataset = file[chosen]
-        for code, _, _, label in _filters(dataset):
-            if not h5z.filter_avail(code):
-                raise ValueError(
-                    f"it needs filter {code} ({label.decode(errors='replace')}); "
-                    "HDF5_PLUGIN_PATH names the folder of HDF5's plugins"
-                )
+        hdf5_filters.check(dataset)
+        hdf5_other_files.check_sources(dataset)
         limits.check_at_once("a chunk", dataset.chunks or (), dataset.dtype)
         attributes, names = hdf5_attributes.plain(dataset), hdf5_scales.axis_names(dataset)
         metadata = [f"attribute {each}" for each in hdf5_attributes.own(dataset) if each not in cf.CODING]
@@ -53,7 +59,7 @@ def read(path: Path) -> Iterator[Contents]:
             "axis names": names,
             "dimension scales": scales,
             _REST: not member and _has_more(file, [dataset, *(scale for _, scale in scales)]),
-            **{_LOSSY_FILTERS[code]: True for code, *_ in _filters(dataset) if code in _LOSSY_FILTERS},
+            **dict.fromkeys(hdf5_filters.others(dataset), True),
         }
         details = {
             "hdf5": dataset,
@@ -61,42 +67,19 @@ def read(path: Path) -> Iterator[Contents]:
             "attributes": attributes,
             "axis names": names,
         }
+        implied = {"_FillValue": _NETCDF_FILL} if _fill_value(dataset) == _NETCDF_FILL else {}
         yield Contents(
-            letters=cf.letters(names or [], dataset.ndim),
+            letters=hdf5_scales.letters(dataset),
             details=details,
             metadata=metadata + [what for what, is_there in found.items() if is_there],
-            **cf.declared(Lazy(path, dataset), attributes),
+            **cf.declared(Lazy(path, dataset), implied | attributes),
         )
 
 
-def _chosen(file: Any, path: Path, member: str) -> str:
-    node = hdf5_links.followed(file, member or "/")
-    if isinstance(node, h5py.Group):
-        return members.only(path, [posixpath.join(member, name) for name in _images(node)])
-    if not _is_numeric(node):
-        cause = f"it has no dataset {member}" if node is None else f"{member} is no array of numbers"
-        raise members.no_choice(cause, path, list(_images(file)))
-    return member
-
-
-def _images(group: Any) -> dict[str, Any]:
-    """Each under one of its names. Datasets of one axis count only where there are no others."""
-    nodes = ((name, hdf5_links.followed(group, name)) for name in hdf5_links.names_in(group))
-    firsts: dict[Any, str] = {}
-    for name, node in nodes:
-        if _is_numeric(node) and not hdf5_links.is_scale(node):
-            firsts.setdefault(node, name)
-    found = {name: node for node, name in firsts.items()}
-    return {name: node for name, node in found.items() if node.ndim > 1} or found
-
-
-def _is_numeric(node: Any) -> bool:
-    """The members of an enumeration are names, and their sums would mean nothing."""
-    try:
-        is_array = isinstance(node, h5py.Dataset) and bool(node.shape)
-        return is_array and node.dtype.kind in "biufc" and not h5py.check_enum_dtype(node.dtype)
-    except TypeError:  # h5py lacks some of HDF5's types
-        return False
+def _fill_value(dataset: Any) -> Any:
+    """None unless its maker set one."""
+    is_set = dataset.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+    return dataset.fillvalue.item() if is_set else None
 
 
 def _has_more(file: Any, known: list[Any]) -> bool:
@@ -104,9 +87,10 @@ def _has_more(file: Any, known: list[Any]) -> bool:
     return any(len(node.attrs) if isinstance(node, h5py.Group) else node not in known for node in nodes)
 
 
-def _filters(dataset: Any) -> list[Any]:
-    properties = dataset.id.get_create_plist()
-    return [properties.get_filter(n) for n in range(properties.get_nfilters())]
+def name_of(path: Path, member: str) -> str:
+    with h5py.File(path, "r") as file:
+        name = hdf5_images.chosen(file, path, member)
+        return hdf5_images.first_names(file).get(file[name], name)
 
 
 def holds(path: Path, member: str) -> bool:
@@ -118,7 +102,7 @@ def holds(path: Path, member: str) -> bool:
 def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
     dtype, scaling, marker = cf.storage(wanted)
     source = wanted.source.details.get("hdf5")
-    if source is None or not _filters(source):
+    if source is None or not hdf5_filters.lossless(source):
         limits.check_room(path.parent, wanted.shape, dtype)
     with ExitStack() as stack:
         place = _place(wanted.folder / path.name, wanted, stack)
@@ -137,14 +121,20 @@ def write(path: Path, wanted: Wanted) -> Iterator[Sink]:
                 kept = _describe(result, wanted, is_same_file)
             _declare(result, wanted, scaling, marker)
             warnings = [] if source is None else hdf5_scales.attach(result, wanted, detached, is_same_file)
+            if place.file is not None and not wanted.member:
+                warnings += hdf5_other_files.out_of_reach(
+                    file, Path(place.file.filename).parent, wanted.folder
+                )
             array = Writable(draft, result)
         if is_same_file or not wanted.member:
             kept.append(_REST)
-        if source is not None and not wanted.member:
-            others = _images(place.file).items() if wanted.has_new_grid else ()
+        alike = []
+        if source is not None and not wanted.member and wanted.has_new_grid:
+            others = hdf5_images.within(place.file).items()
             alike = [name for name, other in others if other != source and other.shape == source.shape]
-            warnings += members.left_on_the_old_grid(alike)
-        yield sink_for(array, scaling=scaling, missing=marker, kept=kept, warnings=warnings)
+        yield sink_for(
+            array, scaling=scaling, missing=marker, kept=kept, warnings=warnings, left_behind=alike
+        )
 
 
 def _place(target: Path, wanted: Wanted, stack: ExitStack) -> _Place:
@@ -178,33 +168,20 @@ def _created(file: Any, name: str, wanted: Wanted, dtype: str, marker: float | N
     like, properties = wanted.source.details.get("hdf5"), h5p.create(h5p.DATASET_CREATE)
     if like is None or not like.chunks:
         properties.set_fill_time(h5d.FILL_TIME_NEVER)  # or it would all be written twice
+    # Only a dataset that tracks the order of its attributes can have one of over 64 KiB.
+    create = partial(file.create_dataset, name, wanted.shape, track_order=True, dcpl=properties)
     if like is None:
-        return file.create_dataset(name, wanted.shape, dtype, fillvalue=marker, dcpl=properties)
+        return create(dtype, fillvalue=marker)
     layout = {}
     if like.chunks:
         ends = zip(like.maxshape, like.shape, wanted.shape, strict=True)
         most = [None if end is None else new if end == old else max(end, new) for end, old, new in ends]
         chunks = (min(side, end or side) for side, end in zip(like.chunks, most, strict=True))
         layout = {"maxshape": tuple(most), "chunks": tuple(chunks)}
-    for code, flags, values, _ in _filters(like):
-        if code not in _LOSSY_FILTERS:
-            properties.set_filter(code, flags, values)
-    own = like.id.get_create_plist()
-    if (
-        marker is None
-        and like.dtype.name == dtype
-        and own.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
-    ):
-        marker = like.fillvalue
-    return file.create_dataset(
-        name,
-        wanted.shape,
-        np.dtype(dtype).newbyteorder(like.dtype.byteorder),
-        fillvalue=marker,
-        track_order=bool(own.get_attr_creation_order()),
-        dcpl=properties,
-        **layout,
-    )
+    for each in hdf5_filters.lossless(like):
+        properties.set_filter(*each)
+    fill = _fill_value(like) if marker is None and like.dtype.name == dtype else marker
+    return create(np.dtype(dtype).newbyteorder(like.dtype.byteorder), fillvalue=fill, **layout)
 
 
 def _describe(result: Any, wanted: Wanted, is_same_file: bool) -> list[str]:
@@ -217,10 +194,19 @@ def _describe(result: Any, wanted: Wanted, is_same_file: bool) -> list[str]:
         still_true = [name for name in hdf5_attributes.own(like) if name not in cf.stale(wanted)]
         names = hdf5_attributes.copy(like, result, still_true, is_same_file)
         labels = [dimension.label for dimension in like.dims]
+    _resize_voxel(result, wanted)
     for dimension, label in zip(result.dims, labels, strict=False):
         if label:
             dimension.label = label
     return ["axis names", "dimension scales", *(f"attribute {name}" for name in names)]
+
+
+def _resize_voxel(result: Any, wanted: Wanted) -> None:
+    """Its last number goes with the last axis of space."""
+    sizes = np.asarray(result.attrs.get(_VOXEL))
+    steps = [1] * sizes.size + [wanted.steps[axis] for axis in wanted.source.natural_axes]
+    if sizes.ndim == 1 and sizes.dtype.kind in "iuf" and set(steps) != {1}:
+        result.attrs[_VOXEL] = sizes * np.array(steps[-sizes.size :], np.promote_types(sizes.dtype, "f4"))
 
 
 def _declare(result: Any, wanted: Wanted, scaling: Any, marker: float | None) -> None:

@@ -21,10 +21,10 @@ def own(dataset: Any) -> list[str]:
     return [name for name in dataset.attrs if name not in others]
 
 
-def plain(dataset: Any) -> dict[str, Any]:
+def plain(dataset: Any, among: Collection[str] | None = None) -> dict[str, Any]:
     """Those that are text, numbers, or lists of them."""
     found = {}
-    for name in own(dataset):
+    for name in own(dataset) if among is None else filter(dataset.attrs.__contains__, among):
         with suppress(TypeError, OSError, UnicodeError):  # h5py lacks some of HDF5's types
             found[name] = _plain(np.asarray(dataset.attrs[name]).tolist())
     return found

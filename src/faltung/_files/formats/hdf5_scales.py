@@ -29,6 +29,16 @@ def axis_names(dataset: Any) -> list[str | None] | None:
     return names if any(names) else None
 
 
+def letters(dataset: Any) -> str:
+    """By the CF conventions a scale says that it holds times, whatever its name."""
+    found = list(cf.letters(axis_names(dataset) or [], dataset.ndim))
+    for axis, scale in of(dataset):
+        says = hdf5_attributes.plain(scale, ("axis", "units"))
+        if says.get("axis") == "T" or " since " in str(says.get("units")):
+            found[axis] = "T"
+    return "".join(found)
+
+
 def detach(dataset: Any) -> list[str]:
     """Returns the names of the scales that it had."""
     scales = of(dataset)
@@ -47,7 +57,11 @@ def attach(result: Any, wanted: Wanted, detached: list[str], is_same_file: bool)
             warnings.append(f"dropped the dimension scale {scale.name}, which cannot follow a new grid")
             continue
         beside = posixpath.join(result.parent.name, posixpath.basename(scale.name))
-        name = own = scale.name if is_same_file else beside
+        # The file may be a copy of the source's, or hold an earlier result from it.
+        is_there = is_same_file or hdf5_links.is_scale(file.get(scale.name))
+        own = scale.name if is_there else beside
+        renamed = f"{own}_{wanted.shape[axis]}"
+        name = renamed if _has(file.get(renamed), values) and not _has(file.get(own), values) else own
         while name in file and not _has(file.get(name), values):
             if name in detached and not len(file[name].attrs.get("REFERENCE_LIST", ())):
                 break
@@ -55,14 +69,14 @@ def attach(result: Any, wanted: Wanted, detached: list[str], is_same_file: bool)
         if not _has(file.get(name), values):
             stale = (*cf.RANGES, "_FillValue", "bounds") * wanted.moves(axis)
             names = [each for each in (*hdf5_attributes.own(scale), "CLASS", "NAME") if each not in stale]
-            hdf5_attributes.copy(scale, _created(file, name, values), names, is_same_file)
+            hdf5_attributes.copy(scale, _created(file, name, values, scale), names, is_same_file)
         if name != own:
             warnings.append(f"the scale of axis {axis} is {name}: the file's {own} has other values")
         result.dims[axis].attach_scale(file[name])
     return warnings
 
 
-def _created(file: Any, name: str, values: NDArray[Any]) -> Any:
+def _created(file: Any, name: str, values: NDArray[Any], like: Any) -> Any:
     """In a netCDF file it takes the number of the dimension that it replaces, or else the next."""
     nodes = (
         hdf5_links.followed(file, each) for each in ([name] if name in file else hdf5_links.names_in(file))
@@ -70,7 +84,8 @@ def _created(file: Any, name: str, values: NDArray[Any]) -> Any:
     taken = [node.attrs[DIMENSION_ID] for node in nodes if node and DIMENSION_ID in node.attrs]
     number = np.int32(max(taken) + (name not in file)) if taken else None
     with hdf5_links.replacing(file, name) if name in file else nullcontext(name) as free:
-        scale = file.create_dataset(free, data=values)
+        most = (None,) if like.maxshape == (None,) else None
+        scale = file.create_dataset(free, data=values, maxshape=most, track_order=True)
     if number is not None:
         scale.attrs[DIMENSION_ID] = number
     return scale

@@ -21,8 +21,3 @@ def only(file: Path, images: Sequence[str]) -> str:
     if len(images) != 1:
         raise no_choice(f"it holds {len(images) or 'no'} images", file, images)
     return images[0]
-
-
-def left_on_the_old_grid(names: Sequence[str]) -> list[str]:
-    """A warning of the images that lay on the same grid as the one replaced."""
-    return [f"left as they were, on the old grid: {listed(names)}"] if names else []
