@@ -1,6 +1,6 @@
 import pytest
 
-from faltung._cpu import jit
+from faltung._cpu import cost, jit
 from faltung._cpu.fft import team, tiling
 
 
@@ -30,3 +30,9 @@ def in_slices(monkeypatch, forget):
         monkeypatch.setattr(team, "_STEPS_PER_TILE", 1e-3)  # so that each is worth the helpers
 
     return cut
+
+
+@pytest.fixture
+def no_direct_sums(monkeypatch, forget):
+    """Prices them out, both as the planner's choice and as a tile's fallback."""
+    monkeypatch.setattr(cost, "seconds", lambda tiling: 1.0)

@@ -8,15 +8,10 @@ from native.samples import noise
 
 import faltung
 from faltung._core.planner import BidName
-from faltung._cpu import cost
 
 SHAPES = [((9001,), (1201,)), ((70, 101), (23, 25)), ((14, 19, 27), (7, 7, 9))]
 
-
-@pytest.fixture(autouse=True)
-def no_direct_sums(monkeypatch, forget):
-    """Not as the planner's choice, nor as a tile's way out."""
-    monkeypatch.setattr(cost, "seconds", lambda tiling: 1.0)
+pytestmark = pytest.mark.usefixtures("no_direct_sums")
 
 
 def check(x, weights):

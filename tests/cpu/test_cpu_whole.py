@@ -11,14 +11,9 @@ from native.samples import assert_same_bits, noise, sprinkled
 from scipy.signal import correlate
 
 import faltung
-from faltung._cpu import cost
 from faltung._cpu.fft import kernels, program, scratch, team
 
-
-@pytest.fixture(autouse=True)
-def no_direct_sums(monkeypatch, forget):
-    """Not as the planner's choice, nor as a tile's way out."""
-    monkeypatch.setattr(cost, "seconds", lambda tiling: 1.0)
+pytestmark = pytest.mark.usefixtures("no_direct_sums")
 
 
 def ramp(x):

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._call.options import device_name
+from faltung._core.axis import cut
 from faltung._execute import devices
 
 NOISE_PEAK = 3**0.5  # of uniform noise with unit variance
@@ -122,8 +123,8 @@ class GpuHarness(Harness):
         span = int(reach.sum()) + array.itemsize
         if span > max(_LONGEST_SPAN, array.nbytes):
             axis = int(reach.argmax())
-            before, half = (slice(None),) * axis, array.shape[axis] // 2
-            halves = array[(*before, slice(half))], array[(*before, slice(half, None))]
+            half = array.shape[axis] // 2
+            halves = cut(array, axis, None, half), cut(array, axis, half, None)
             return np.concatenate([self.to_host(each) for each in halves], axis)
         memory = self.xp.ndarray(span, np.uint8, array.data).get()
         return np.ndarray(array.shape, array.dtype, memory, strides=array.strides)

@@ -96,7 +96,7 @@ def depthwise(harness: Harness, shape: tuple[int, ...], taps: int, channels_last
 
     x, weights = (each.bfloat16() for each in _random(harness, [shape, (channels, taps, taps)]))
     x = x.contiguous(memory_format=torch.channels_last) if channels_last else x
-    pytorch.version(harness)  # gives cuDNN its best case
+    pytorch.configure(harness)
     ends = [0, -1]
     expected = by_conv2d(x[ends].double().contiguous(), weights.double())
 
@@ -165,7 +165,7 @@ def _training(
         y = forward(*leaves)
         return y, *torch.autograd.grad(y, leaves, inputs[2])
 
-    pytorch.version(harness)  # gives cuDNN its best case
+    pytorch.configure(harness)
     expected = step(theirs, [part(each).double() for each in inputs])
 
     def contender(name: str, forward: Callable[[Any, Any], Any]) -> Contender:
@@ -184,7 +184,7 @@ def _random(harness: Harness, shapes: Sequence[tuple[int, ...]]) -> list[torch.T
 
 
 def _race(harness: Harness, ours: Step, theirs: Step, inputs: Sequence[torch.Tensor]) -> Result:
-    pytorch.version(harness)  # gives cuDNN its best case
+    pytorch.configure(harness)
     expected = theirs([each.detach().double().requires_grad_(each.requires_grad) for each in inputs])
     check = partial(_check, expected, _GRADIENT_ERROR)
     return race(

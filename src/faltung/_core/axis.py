@@ -15,6 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 BOUNDARIES = ("constant", "reflect", "mirror", "nearest", "wrap")
+# The same boundaries, by the names that `numpy.pad` has for them.
+BOUNDARY_OF_PAD_MODE = {
+    "constant": "constant",
+    "symmetric": "reflect",
+    "reflect": "mirror",
+    "edge": "nearest",
+    "wrap": "wrap",
+}
 
 Indices = TypeVar("Indices", int, NDArray[np.int64])
 
@@ -165,6 +173,11 @@ class Axis(NamedTuple):
         """Whether weights and operands are the same all along the axis."""
         return self.kernel_step == 0 and not self.operand_steps
 
+    @property
+    def weight_layout(self) -> tuple[int, int]:
+        """Its length and its step in the weights: of kernels if it has several, and else of taps."""
+        return (self.outputs, self.kernel_step) if self.kernel_step else (self.taps, self.tap_step)
+
     def operand_step(self, name: str) -> int:
         return dict(self.operand_steps).get(name, 0)
 
@@ -194,6 +207,11 @@ def simplified(axes: Iterable[Axis]) -> tuple[Axis, ...]:
 def index_along(axis: int, index: Any) -> tuple[Any, ...]:
     """Indexes one axis of an array, counted from the first, and takes all of the others."""
     return (slice(None),) * axis + (index,)
+
+
+def cut(array: Any, axis: int, start: int | None, stop: int | None) -> Any:
+    """`array[start:stop]` along one axis, for any library's array."""
+    return array[index_along(axis, slice(start, stop))]
 
 
 def packed_steps(shape: Iterable[int]) -> list[int]:

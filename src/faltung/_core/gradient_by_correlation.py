@@ -133,7 +133,7 @@ def _into_rows(axes: Sequence[Axis], row_step: int) -> list[Axis]:
 
 
 def _total(problem: Problem, rows: int) -> Problem:
-    sides = [(a.outputs, a.kernel_step) if a.kernel_step else (a.taps, a.tap_step) for a in problem.axes]
+    sides = [axis.weight_layout for axis in problem.axes]
     across = [Axis(length, length, x_step=abs(step), out_step=step) for length, step in sides]
     down = Axis(rows, 1, rows, x_step=problem.kernels * problem.taps, tap_step=1)
     axes, dtype = simplified([down, *sorted(across, key=lambda axis: -axis.x_step)]), problem.acc_dtype
@@ -144,7 +144,7 @@ def _offers(split: _Split, family: str, solve: Solve) -> Iterator[Bid]:
     main = split.parts[0].problem
     # The parts along the edges are planned only if this bid wins. They cost at least their share of the work.
     share = sum(part.problem.taps * part.problem.outputs for part in split.parts) / (main.taps * main.outputs)
-    total = _cheapest(solve, split.total, "direct") if split.total else None
+    total = _family_or_direct(solve, split.total, "direct") if split.total else None
     form = "whole" if not total else "items" if len(split.parts) == 1 else "blocks"
     for bid in solve(main):
         if bid.family == family:
@@ -158,13 +158,13 @@ def _offers(split: _Split, family: str, solve: Solve) -> Iterator[Bid]:
             )
 
 
-def _cheapest(solve: Solve, problem: Problem, family: str) -> Bid:
-    """Of that family, or of direct sums if those are cheaper, as they may be for a thin part."""
+def _family_or_direct(solve: Solve, problem: Problem, family: str) -> Bid:
+    """The bid of that family, or of direct sums if those are cheaper, as they may be for a thin part."""
     return next(bid for bid in solve(problem) if bid.family in (family, "direct"))
 
 
 def _bind(split: _Split, main: Bid, solve: Solve, values: Values) -> Program:
-    bids = [main, *(_cheapest(solve, part.problem, main.family) for part in split.parts[1:])]
+    bids = [main, *(_family_or_direct(solve, part.problem, main.family) for part in split.parts[1:])]
     recent: LRUCache[list[Program]] = LRUCache(_ADDRESSES_KEPT)
 
     def bound(g: int) -> list[Program]:
@@ -182,7 +182,7 @@ def _bind(split: _Split, main: Bid, solve: Solve, values: Values) -> Program:
     if split.total is None:
         return correlate
     ones = np.ones(split.total.taps, split.total.weight_dtype)
-    add_up = _cheapest(solve, split.total, "direct").bind(Values((ones,)))
+    add_up = _family_or_direct(solve, split.total, "direct").bind(Values((ones,)))
     scratch_bytes = split.total.samples * ITEMSIZE[split.total.x_dtype]
 
     def run(arrays: Addresses, context: Context) -> None:

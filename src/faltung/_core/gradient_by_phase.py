@@ -36,12 +36,8 @@ def _component(problem: Problem, phase: Phase) -> WeightGradient:
 
 def _copy(problem: Problem, targets: Sequence[Axis], sources: Sequence[Axis] = ()) -> Problem:
     """From weights with the steps of `sources` to those of `targets`. Without sources, of one number."""
-
-    def side(axis: Axis) -> tuple[int, int]:
-        return (axis.outputs, axis.kernel_step) if axis.kernel_step else (axis.taps, axis.tap_step)
-
-    x_steps = [side(axis)[1] for axis in sources] or [0] * len(targets)
-    pairs = zip(map(side, targets), x_steps, strict=True)
+    x_steps = [axis.weight_layout[1] for axis in sources] or [0] * len(targets)
+    pairs = zip([axis.weight_layout for axis in targets], x_steps, strict=True)
     axes = [Axis(length, length, x_step=x_step, out_step=step) for (length, step), x_step in pairs]
     dtype, ordered = problem.acc_dtype, simplified(sorted(axes, key=lambda axis: -axis.x_step))
     return Problem(ordered, dtype, real_of(dtype), dtype, dtype, out_aligned=False)

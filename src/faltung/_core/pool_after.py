@@ -21,7 +21,7 @@ _FITS_ANY_TILE = 4
 
 def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
     for early in early_pools(problem):
-        yield from _offers(problem, Chain(*_split(problem, early), device.slab_bytes), solve)
+        yield from _offers(Chain(*_split(problem, early), device.slab_bytes), solve)
 
 
 def early_pools(problem: Problem) -> list[tuple[int, ...]]:
@@ -40,7 +40,7 @@ def early_pools(problem: Problem) -> list[tuple[int, ...]]:
     ]
 
 
-def _offers(problem: Problem, chain: Chain, solve: Solve) -> Iterator[Bid]:
+def _offers(chain: Chain, solve: Solve) -> Iterator[Bid]:
     typical = chain.typical
     pooling = cheapest(solve(typical.second), "direct")
     identity = Values((np.ones(1, typical.second.weight_dtype),))

@@ -10,7 +10,7 @@ from faltung._core.pool_after import early_pools
 from faltung._core.problem import Problem, Values
 from faltung._cpu import cost, jit
 from faltung._cpu.direct_params import UnboundParams
-from faltung._cpu.driver import OUT_OF_MEMORY, emit_driver
+from faltung._cpu.driver import OUT_OF_MEMORY, emit_driver, no_room
 from faltung._cpu.load_store import Memory, for_call
 from faltung._cpu.parallel import Parallel
 from faltung._cpu.tiling import MOST_TILE_WORK, Tiling, tilings
@@ -80,5 +80,4 @@ class DirectProgram:
         else:
             status = self._drive(params, arrays["x"], arrays["out"], None)
         if status == OUT_OF_MEMORY:
-            size = self._unbound.params.scratch_bytes
-            raise MemoryError(f"there is no room for a tile's buffers, of {size:,} bytes")
+            raise no_room(self._unbound.params.scratch_bytes)

@@ -15,6 +15,11 @@ from faltung._cpu.tile import Tile
 DONE, OUT_OF_MEMORY = range(2)
 
 
+def no_room(scratch_bytes: int) -> MemoryError:
+    """What to raise for a routine that has given `OUT_OF_MEMORY`."""
+    return MemoryError(f"there is no room for a tile's buffers, of {scratch_bytes:,} bytes")
+
+
 def emit_driver(code: Code) -> None:
     """Works through a worker's share of the tiles; or through all, if the worker is null."""
     params_address, x, out, worker = code.arguments(4)

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from faltung._core.axis import Axis
 from faltung._core.expression import Expression, inputs_of
-from faltung._fuse.graph import Node, Shape, Sums, cval_after, sums_of
+from faltung._fuse.graph import Node, Shape, Sums, cval_after, owner, sums_of
 
 
 class Member(NamedTuple):
@@ -57,7 +57,7 @@ class Grouping:
         """In an order that can be run. Stages come late, as they can finish any formula."""
         levels: dict[str, int] = {}
         for node in nodes:
-            read = (name.partition(".")[0] for name in inputs_of(node.source))
+            read = map(owner, inputs_of(node.source))
             levels[node.name] = 1 + max((levels.get(name, 0) for name in read), default=0)
         found: list[Group] = []
         for level in sorted(set(levels.values())):

@@ -10,10 +10,10 @@ import numpy as np
 from faltung._call.operands import dtype_of
 from faltung._call.spec import Spec
 from faltung._core import dtypes
-from faltung._core.axis import Axis, index_along
+from faltung._core.axis import BOUNDARY_OF_PAD_MODE, Axis, cut, index_along
 from faltung._gradients.framework import Framework
 
-_PAD_MODES = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap"}
+_PAD_MODES = {boundary: mode for mode, boundary in BOUNDARY_OF_PAD_MODE.items()}
 
 
 def in_steps(framework: Framework, spec: Spec, x: Any) -> Any:
@@ -29,7 +29,7 @@ def in_steps(framework: Framework, spec: Spec, x: Any) -> Any:
         x = _padded(framework, x, axis, window, spec.cval.real)
         while covered < window.taps:
             shift = min(covered, window.taps - covered)
-            x = combine(x[index_along(axis, slice(-shift))], x[index_along(axis, slice(shift, None))])
+            x = combine(cut(x, axis, None, -shift), cut(x, axis, shift, None))
             covered += shift
     return framework.cast(x, spec.dtype, x)
 

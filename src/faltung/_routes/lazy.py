@@ -22,7 +22,7 @@ from dask.system import CPU_COUNT
 from faltung._arrays.numpy import numpy_dtype
 from faltung._call.filter import Filter
 from faltung._call.operands import to_host
-from faltung._core.axis import Axis
+from faltung._core.axis import Axis, cut
 from faltung._execute import weight_sums
 from faltung._routes import Dispatch, aliasing, slabs, stored
 from faltung._routes.boxes import Box, Shape, boxes, subproblem
@@ -48,7 +48,7 @@ def apply(filter: Filter, x: Any, out: Any, dispatch: Dispatch) -> Any:
     return out
 
 
-class _Cut(NamedTuple):
+class _Chunking(NamedTuple):
     """How one axis is divided."""
 
     edges: Shape  # where the chunks of x start, and the last one ends
@@ -63,7 +63,7 @@ class _Job:
     filter: Filter
     dispatch: Dispatch
     x_shape: Shape
-    cuts: tuple[_Cut, ...]  # for each axis of the result
+    chunkings: tuple[_Chunking, ...]  # for each axis of the result
 
 
 def _filtered(filter: Filter, x: Any, dispatch: Dispatch) -> Any:
@@ -73,23 +73,25 @@ def _filtered(filter: Filter, x: Any, dispatch: Dispatch) -> Any:
     if 0 in spec.shape:
         return da.from_array(np.empty_like(meta, shape=spec.shape), chunks=-1, asarray=False)
     added = len(spec.shape) - len(x.shape)
-    windows, cuts = list(spec.windows), []
+    windows, chunkings = list(spec.windows), []
     for axis, window in enumerate(spec.windows[added:]):
         anchor = min(max(window.left, 0), window.span(window.pool) - 1)
         x, windows[added + axis], edges = _unwrapped(x, axis, window)
-        cuts.append(_cut(windows[added + axis], anchor, edges))
-    x = x.rechunk(tuple(_lengths(cut.edges) for cut in cuts))
-    with_halos = overlap(x, {axis: cut.depth for axis, cut in enumerate(cuts)}, "none", allow_rechunk=False)
-    cuts[:0] = [_Cut((0, 1), (0, kernels)) for kernels in spec.shape[:added]]
+        chunkings.append(_chunking(windows[added + axis], anchor, edges))
+    x = x.rechunk(tuple(_lengths(chunking.edges) for chunking in chunkings))
+    with_halos = overlap(
+        x, {axis: chunking.depth for axis, chunking in enumerate(chunkings)}, "none", allow_rechunk=False
+    )
+    chunkings[:0] = [_Chunking((0, 1), (0, kernels)) for kernels in spec.shape[:added]]
 
     # Dask runs a task on each core. Threads within a task help only when there are too few tasks.
     workers = spec.workers or (1 if x.npartitions >= CPU_COUNT else None)
-    job = _Job(filter.replace(windows=tuple(windows), workers=workers), dispatch, x.shape, tuple(cuts))
+    job = _Job(filter.replace(windows=tuple(windows), workers=workers), dispatch, x.shape, tuple(chunkings))
     return da.map_blocks(
         _filter_chunk,
         with_halos,
         delayed(job, pure=True, traverse=False),
-        chunks=tuple(_lengths(cut.result_edges) for cut in cuts),
+        chunks=tuple(_lengths(chunking.result_edges) for chunking in chunkings),
         new_axis=list(range(added)),
         dtype=meta.dtype,
         meta=meta,
@@ -98,9 +100,12 @@ def _filtered(filter: Filter, x: Any, dispatch: Dispatch) -> Any:
 
 
 def _filter_chunk(samples: Any, job: _Job, block_id: Shape) -> Any:
-    places = list(zip(job.cuts, block_id, strict=True))
-    box = tuple(slice(*cut.result_edges[index : index + 2]) for cut, index in places)
-    origins = [max(cut.edges[index] - cut.depth[0], 0) for cut, index in places[len(box) - samples.ndim :]]
+    places = list(zip(job.chunkings, block_id, strict=True))
+    box = tuple(slice(*chunking.result_edges[index : index + 2]) for chunking, index in places)
+    origins = [
+        max(chunking.edges[index] - chunking.depth[0], 0)
+        for chunking, index in places[len(box) - samples.ndim :]
+    ]
     part = subproblem(job.filter, job.x_shape, box)
     within = tuple(
         tuple(slice(run.start - at, run.stop - at) for run in runs)
@@ -117,14 +122,13 @@ def _unwrapped(x: Any, axis: int, window: Axis) -> tuple[Any, Axis, Shape]:
         return x, window, edges
     if len(edges) == 2 or max(left, right) > window.length:
         return x, window, (0, window.length)
-    before = (slice(None),) * axis
-    ends = x[(*before, slice(window.length - left, None))], x[(*before, slice(right))]
+    ends = cut(x, axis, window.length - left, None), cut(x, axis, None, right)
     x = da.concatenate([ends[0], x, ends[1]], axis)
     inner = (edge + left for edge in edges[1:-1])
     return x, window.over(-left, window.length + right), (0, *inner, x.shape[axis])
 
 
-def _cut(window: Axis, anchor: int, edges: Shape) -> _Cut:
+def _chunking(window: Axis, anchor: int, edges: Shape) -> _Chunking:
     """Keeps the chunk edges that leave each chunk a result, and enough samples for its neighbour's halo."""
     depth = anchor // window.up, window.samples_among(window.span(window.pool) - 1 - anchor)
     reflected = max(window.beyond) + 1 if window.boundary in ("reflect", "mirror") else 1
@@ -135,7 +139,7 @@ def _cut(window: Axis, anchor: int, edges: Shape) -> _Cut:
         if kept[-1] + least <= edge <= edges[-1] - least and results[-1] < before < window.outputs:
             kept.append(edge)
             results.append(before)
-    return _Cut((*kept, edges[-1]), (*results, window.outputs), depth if len(kept) > 1 else (0, 0))
+    return _Chunking((*kept, edges[-1]), (*results, window.outputs), depth if len(kept) > 1 else (0, 0))
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from faltung._arrays.numpy import numpy_dtype
 from faltung._call.filter import Filter
 from faltung._call.operands import to_host
 from faltung._call.spec import Spec
+from faltung._core.axis import cut
 from faltung._execute import weight_sums
 from faltung._routes import Dispatch, aliasing, stored
 from faltung._routes.boxes import Box, Shape, Subproblem, box_shape, boxes, samples_under, subproblem
@@ -183,7 +184,7 @@ class _RollingReader:
         return kept
 
     def _layers(self, start: int, stop: int | None) -> Any:
-        return self._buffer[(*[slice(None)] * self._axis, slice(start, stop))]
+        return cut(self._buffer, self._axis, start, stop)
 
     def _reach(self, shape: Shape) -> Shape:
         return _with(shape, self._axis, min(shape[self._axis] + self._most_ahead, self._x.shape[self._axis]))

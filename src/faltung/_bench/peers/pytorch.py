@@ -15,12 +15,17 @@ from faltung._bench.peers.offer import Offer
 _MOST_PRODUCTS = 1e10
 
 
-def version(harness: Harness) -> str:
+def configure(harness: Harness) -> None:
+    """Gives cuDNN its best case in full float32."""
     if harness.is_gpu:
         if not torch.cuda.is_available():
             raise ImportError("this build of PyTorch cannot use the GPU")
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = False
+
+
+def version(harness: Harness) -> str:
+    configure(harness)
     return str(torch.__version__)
 
 

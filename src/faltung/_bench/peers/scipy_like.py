@@ -15,6 +15,8 @@ from faltung._bench.harness import Harness
 from faltung._bench.peers.offer import Offer
 from faltung._bench.peers.steps import centres, channels, finisher, sums_shape
 
+# The peers that this module serves, of which a device has one.
+LIBRARIES = {"SciPy", "cupyx"}
 # Each function is left out where the same library's other ones are several times faster.
 _FEWEST_FFT_TAPS = {"scipy": 26, "cupyx.scipy": 50}
 _LONG_LINE = 100_000

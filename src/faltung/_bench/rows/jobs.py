@@ -17,8 +17,7 @@ from faltung import ndimage, skimage
 from faltung._bench import formulas, kinds
 from faltung._bench.case import shape_text
 from faltung._bench.harness import NOISE_PEAK, Harness
-from faltung._bench.peers import Peer
-from faltung._bench.peers.scipy_like import package_of
+from faltung._bench.peers import Peer, scipy_like
 from faltung._bench.race import Contender, race
 from faltung._bench.result import COPY, Result, Target, WrongResult, copies, faster
 from faltung._bench.row import Row
@@ -100,9 +99,9 @@ def _formula(
     """A drop-in that `fuses` for itself needs no decorator."""
 
     def peers(harness: Harness, libraries: set[str]) -> Mapping[str, _Call]:
-        found = libraries & {"SciPy", "cupyx"}
+        found = libraries & scipy_like.LIBRARIES
         return {
-            f"{each} ndimage": partial(formula, import_module(f"{package_of(harness)}.ndimage"))
+            f"{each} ndimage": partial(formula, import_module(f"{scipy_like.package_of(harness)}.ndimage"))
             for each in found
         }
 
@@ -161,10 +160,10 @@ def _deconvolution(harness: Harness, shape: tuple[int, ...], target: Target | No
 
     def by_fft(harness: Harness, libraries: set[str]) -> Mapping[str, _Call]:
         def step(estimate: Any, image: Any, weights: Any = harness.xp.asarray(psf)) -> Any:  # noqa: B008
-            blur = partial(import_module(f"{package_of(harness)}.signal").fftconvolve, mode="same")
+            blur = partial(import_module(f"{scipy_like.package_of(harness)}.signal").fftconvolve, mode="same")
             return estimate * blur(image / (blur(estimate, weights) + 1e-12), weights[::-1, ::-1])
 
-        return {f"{each} fftconvolve": step for each in libraries & {"SciPy", "cupyx"}}
+        return {f"{each} fftconvolve": step for each in libraries & scipy_like.LIBRARIES}
 
     step = partial(formulas.lucy_step, psf=psf)
     yield _formula(
@@ -238,8 +237,8 @@ def _upsampling(harness: Harness, shape: tuple[int, ...], target: Target | None)
 
     def peers(harness: Harness, libraries: set[str]) -> Mapping[str, _Call]:
         beside, found = harness.xp.asarray(weights), {}
-        for each in libraries & {"SciPy", "cupyx"}:
-            theirs = import_module(f"{package_of(harness)}.ndimage")
+        for each in libraries & scipy_like.LIBRARIES:
+            theirs = import_module(f"{scipy_like.package_of(harness)}.ndimage")
             found[f"{each} ndimage"] = partial(with_zeros, harness.xp, theirs, beside)
         if "PyTorch" in libraries:
             torch = import_module("torch")

@@ -19,9 +19,8 @@ from faltung._bench.case import Case, by_plan, dense, placeholder, shape_text
 from faltung._bench.check import Reference, reference_for
 from faltung._bench.dropin_calls import by_dropin, dropin_call
 from faltung._bench.harness import Harness, harness_named
-from faltung._bench.peers import Peer
+from faltung._bench.peers import Peer, scipy_like
 from faltung._bench.peers.offer import Offer
-from faltung._bench.peers.scipy_like import package_of
 from faltung._bench.race import fault
 from faltung._bench.result import BEST_PEER, Cell, Result, Target, at_most, faster
 from faltung._bench.row import Contenders, Measured, Row, Timed
@@ -67,7 +66,7 @@ class _AgainstScipy:
 
 
 def _scipy(peers: Sequence[Peer]) -> list[Peer]:
-    return [peer for peer in peers if peer.library in ("SciPy", "cupyx")]
+    return [peer for peer in peers if peer.library in scipy_like.LIBRARIES]
 
 
 def _kept_spectrum(case: Case, harness: Harness) -> Iterator[Offer]:
@@ -78,7 +77,7 @@ def _kept_spectrum(case: Case, harness: Harness) -> Iterator[Offer]:
 
 
 def _original(case: Case, harness: Harness) -> Iterator[Offer]:
-    call = dropin_call(case, package_of(harness), harness.xp)
+    call = dropin_call(case, scipy_like.package_of(harness), harness.xp)
     call = _on_all_cores(harness, call) if case.dropin.startswith("signal") else call
     yield Offer(case.dropin, call, compiles=harness.is_gpu)
 
@@ -184,7 +183,9 @@ class _NewLengths:
         def measure() -> Result:
             result = Result(mean_seconds(signal.fftconvolve, False))
             for peer in _scipy(peers):
-                original = _on_all_cores(harness, import_module(f"{package_of(harness)}.signal").fftconvolve)
+                original = _on_all_cores(
+                    harness, import_module(f"{scipy_like.package_of(harness)}.signal").fftconvolve
+                )
                 result.peers[f"{peer.library} signal.fftconvolve"] = mean_seconds(original, True)
             return result
 

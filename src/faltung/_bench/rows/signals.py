@@ -13,8 +13,7 @@ import faltung
 from faltung._bench.case import Case, shape_text
 from faltung._bench.check import PROMISED_ERROR
 from faltung._bench.harness import Harness
-from faltung._bench.peers import Peer
-from faltung._bench.peers.scipy_like import package_of
+from faltung._bench.peers import Peer, scipy_like
 from faltung._bench.race import Contender, race
 from faltung._bench.result import COPY, Result, Target, WrongResult, copies, faster
 from faltung._bench.row import Row
@@ -38,7 +37,7 @@ class _Filtering:
     def prepare(self, harness: Harness, peers: Sequence[Peer]) -> Callable[[], Result]:
         inputs = Case(self.shape, None).inputs(harness)
         self.call(faltung.signal, np, inputs[0])  # compiles
-        return partial(self._race, harness, inputs, {peer.library for peer in peers} & {"SciPy", "cupyx"})
+        return partial(self._race, harness, inputs, {peer.library for peer in peers} & scipy_like.LIBRARIES)
 
     def _race(self, harness: Harness, inputs: Sequence[Any], libraries: set[str]) -> Result:
         expected = self.call(scipy.signal, np, harness.to_host(inputs[0]).astype(float))
@@ -51,7 +50,7 @@ class _Filtering:
                 raise WrongResult(f"it is off by {error:.1e} of its largest result")
 
         def original(library: str) -> Contender:
-            call = partial(self.call, import_module(f"{package_of(harness)}.signal"), harness.xp)
+            call = partial(self.call, import_module(f"{scipy_like.package_of(harness)}.signal"), harness.xp)
             return Contender(f"{library} signal", call, inputs, partial(check, _PEERS_ERROR))
 
         ours = Contender("faltung", partial(self.call, faltung.signal, np), inputs, partial(check, _ERROR))

@@ -14,8 +14,7 @@ from faltung import ndimage
 from faltung._bench.case import Call, shape_text
 from faltung._bench.check import PROMISED_ERROR
 from faltung._bench.harness import Harness
-from faltung._bench.peers import Peer
-from faltung._bench.peers.scipy_like import package_of
+from faltung._bench.peers import Peer, scipy_like
 from faltung._bench.race import Contender, race
 from faltung._bench.result import COPY, Result, Target, WrongResult, copies, faster
 from faltung._bench.row import Row
@@ -46,8 +45,8 @@ class _Window:
         ours = Contender("faltung", self._call(ndimage), [x], check)
         ours.warm_up()
         calls = {
-            f"{each} ndimage": self._call(import_module(f"{package_of(harness)}.ndimage"))
-            for each in libraries & {"SciPy", "cupyx"}
+            f"{each} ndimage": self._call(import_module(f"{scipy_like.package_of(harness)}.ndimage"))
+            for each in libraries & scipy_like.LIBRARIES
         }
         if "OpenCV" in libraries:
             calls |= self._by_opencv()

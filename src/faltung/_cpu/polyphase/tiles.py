@@ -15,7 +15,7 @@ from faltung._core.problem import Values
 from faltung._cpu import cost, jit, load_store
 from faltung._cpu.builder import CACHE_LINE
 from faltung._cpu.dims import TileDim, padded_pitch, rounded_up
-from faltung._cpu.driver import OUT_OF_MEMORY
+from faltung._cpu.driver import OUT_OF_MEMORY, no_room
 from faltung._cpu.load_store import Memory, for_call, offsets
 from faltung._cpu.parallel import Parallel
 from faltung._cpu.polyphase.bands import Band, Bands
@@ -183,7 +183,7 @@ class Tiles:
                 own = [for_call(each, problem, arrays, held) for each in (bound.loading, bound.storing)]
                 params = held.hold(bound._replace(loading=own[0], storing=own[1]))
             if parallel(params, arrays["x"], arrays["out"], context.workers) == OUT_OF_MEMORY:
-                raise MemoryError(f"there is no room for a tile's buffers, of {bound.scratch_bytes:,} bytes")
+                raise no_room(bound.scratch_bytes)
 
         return run
 

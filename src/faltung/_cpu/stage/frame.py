@@ -13,7 +13,7 @@ from faltung._core.expression import Expression, inputs_of, nodes
 from faltung._core.method import Addresses, Context, Program
 from faltung._core.stage import Array, Stage
 from faltung._cpu import cost, expression, jit
-from faltung._cpu.driver import OUT_OF_MEMORY
+from faltung._cpu.driver import OUT_OF_MEMORY, no_room
 from faltung._cpu.parallel import Parallel
 from faltung._cpu.stage.rows import Formula, StageAxis, StageParams
 
@@ -100,7 +100,7 @@ class Frame(NamedTuple):
             else:
                 status = jit.call(routine, address(table), address(arguments), 0, 0)
             if status == OUT_OF_MEMORY:
-                raise MemoryError(f"there is no room for a tile's buffers, of {scratch_bytes:,} bytes")
+                raise no_room(scratch_bytes)
 
         return run
 

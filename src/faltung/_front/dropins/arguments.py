@@ -96,6 +96,13 @@ def boundary(mode: Any) -> str:
     return _BOUNDARIES[mode]
 
 
+def filter_size(size: Any) -> int:
+    """The `size` of a filter along one axis."""
+    if size < 1:
+        raise RuntimeError(f"incorrect filter size {size!r}; it takes an integer of at least 1")
+    return operator.index(size)
+
+
 def padding(op: str, taps: int, origin: Any) -> tuple[int, int]:
     """The samples that a window reaches before and after the one it replaces."""
     shift = operator.index(origin)

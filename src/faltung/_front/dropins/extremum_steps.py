@@ -1,6 +1,5 @@
 """What each filter of `extrema` does, given the input's rank, its type and the result's."""
 
-import operator
 from collections.abc import Sequence
 from math import trunc
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from faltung._call.options import number
 from faltung._call.resolve import Call
 from faltung._call.separable import from_factors
 from faltung._core import dtypes
-from faltung._front.dropins.arguments import boundary, each, one_axis, padding, several_axes
+from faltung._front.dropins.arguments import boundary, each, filter_size, one_axis, padding, several_axes
 from faltung._front.dropins.common import remembered
 from faltung._front.dropins.passes import Steps, options
 
@@ -43,9 +42,7 @@ def along_one(
     axis: Any,
 ) -> Steps:  # fmt: skip
     axis = one_axis(axis, rank)
-    if size < 1:
-        raise RuntimeError(f"incorrect filter size {size!r}; it takes an integer of at least 1")
-    return _steps(reduction, [_Window(axis, operator.index(size), mode, origin)], cval, x_dtype, result)
+    return _steps(reduction, [_Window(axis, filter_size(size), mode, origin)], cval, x_dtype, result)
 
 
 def _steps(reduction: str, windows: Sequence[_Window], cval: Any, x_dtype: str, result: str) -> Steps:

@@ -9,7 +9,7 @@ from faltung import kernels
 from faltung._call.options import Options
 from faltung._call.resolve import Call
 from faltung._call.separable import factors_of
-from faltung._front.dropins.arguments import each, one_axis, padding, several_axes
+from faltung._front.dropins.arguments import each, filter_size, one_axis, padding, several_axes
 from faltung._front.dropins.common import remembered
 from faltung._front.dropins.passes import Pass, Steps, options, steps
 
@@ -115,9 +115,7 @@ def uniform1d(
     rank: int, x_dtype: str, result: str, size: Any, mode: Any, cval: Any, origin: Any, axis: Any
 ) -> Steps:
     axis = one_axis(axis, rank)
-    if size < 1:
-        raise RuntimeError(f"incorrect filter size {size!r}; it takes an integer of at least 1")
-    return steps([_mean(axis, operator.index(size), mode, origin)], cval, x_dtype, result)
+    return steps([_mean(axis, filter_size(size), mode, origin)], cval, x_dtype, result)
 
 
 def _mean(axis: int, size: int, mode: str, origin: int) -> Pass:

@@ -7,7 +7,7 @@ from typing import Any
 from faltung._arrays import library_of
 from faltung._call.filter import Filter
 from faltung._call.operands import dtype_of
-from faltung._core.axis import Axis, index_along
+from faltung._core.axis import Axis, cut
 from faltung._routes.dispatch import dispatch
 
 
@@ -34,12 +34,12 @@ class Blocks:
         if out is not None:
             most = most_due(window, block.shape[self._axis])
             if out.shape == with_length(filter.spec.shape, axis, most) and window.outputs < most:
-                out = part(out, axis, 0, window.outputs)
+                out = cut(out, axis, 0, window.outputs)
             filter.spec.check_out(tuple(out.shape), dtype_of(out, "out"))
         result = dispatch(filter, samples, out)
         # The last sample always stays: a call needs one, even where its windows hold only padding.
         spent = min(window.samples_among(-window.slice(window.outputs, window.outputs).left), length - 1)
-        self.held, self.seen = part(samples, self._axis, max(spent, 0), None), seen
+        self.held, self.seen = cut(samples, self._axis, max(spent, 0), None), seen
         return result
 
     def finish(self) -> Any:
@@ -58,7 +58,7 @@ class Blocks:
                 f"block is a {_library(block)} array; like the earlier ones it takes {_library(held)}"
             )
         # An empty list has no type of its own to widen the signal's with.
-        return block if block.shape[self._axis] else part(held, self._axis, 0, 0)
+        return block if block.shape[self._axis] else cut(held, self._axis, 0, 0)
 
     def _filter(self, samples: Any, seen: int, is_last: bool) -> Filter:
         """For the results that are due once the signal has `seen` samples, which end with these."""
@@ -89,10 +89,6 @@ def most_due(window: Axis, length: int) -> int:
 
 def with_length(shape: Any, axis: int, length: Any) -> tuple[Any, ...]:
     return *shape[:axis], length, *shape[axis + 1 :]
-
-
-def part(array: Any, axis: int, start: int, stop: int | None) -> Any:
-    return array[index_along(axis, slice(start, stop))]
 
 
 def joined(arrays: list[Any], axis: int) -> Any:

@@ -16,8 +16,9 @@ from math import gcd
 from typing import Any
 
 from faltung._call.filter import Filter, Launches
+from faltung._core.axis import cut
 from faltung._execute.executor import Launch, launch_for
-from faltung._routes.streams.blocks import due, most_due, part, with_length
+from faltung._routes.streams.blocks import due, most_due, with_length
 from faltung._routes.streams.engine import Engine
 
 # A GPU makes a graph of a program's launches once it has seen them a few times.
@@ -42,18 +43,18 @@ class Buffered(Engine):
         # A library may compile its copies too. A signal's first block may have fewer results than the rest.
         self.seen = self._period
         out = self._empty(self._result_shape(most_due(window, self._longest)), spec.dtype)
-        for target in out, part(out, self._out_axis, 0, -1):
+        for target in out, cut(out, self._out_axis, 0, -1):
             self._run(block, target)
         self.resume(None, 0)
 
     @property
     def held(self) -> Any:
-        return self._adapter.copy(part(self._held, self._axis, max(self._halo - self.seen, 0), None))
+        return self._adapter.copy(cut(self._held, self._axis, max(self._halo - self.seen, 0), None))
 
     def resume(self, held: Any, seen: int) -> None:
         self._held[...], self.seen = 0, seen
         if kept := 0 if held is None else min(held.shape[self._axis], self._halo):
-            part(self._held, self._axis, -kept, None)[...] = part(held, self._axis, -kept, None)
+            cut(self._held, self._axis, -kept, None)[...] = cut(held, self._axis, -kept, None)
 
     def _run(self, block: Any, out: Any) -> None:
         length, results = block.shape[self._axis], self._results
@@ -68,14 +69,14 @@ class Buffered(Engine):
             self._filter_samples(*self._launches[(self.seen - lead) % self._period])
             if results.shape != out.shape:
                 skipped = due(self._window, self.seen) - self._first_result(self.seen - lead)
-                results = part(results, self._out_axis, skipped, skipped + count)
+                results = cut(results, self._out_axis, skipped, skipped + count)
             out[...] = results
         self._held[...] = end
 
     def _places(self, lead: int, length: int) -> list[Any]:
         """In the buffer: of the held samples, of the block, and of those to hold next."""
         runs = (lead, self._halo), (lead + self._halo, length), (lead + length, self._halo)
-        return [part(self._samples, self._axis, start, start + count) for start, count in runs]
+        return [cut(self._samples, self._axis, start, start + count) for start, count in runs]
 
     def _anchors(self) -> Iterator[int]:
         """All but those from which no block reaches a result."""

@@ -7,7 +7,8 @@ from typing import Any
 
 from faltung._arrays import adapter_of, library_of
 from faltung._call.filter import Filter
-from faltung._routes.streams.blocks import due, most_due, part, with_length
+from faltung._core.axis import cut
+from faltung._routes.streams.blocks import due, most_due, with_length
 
 
 class Engine(ABC):
@@ -72,7 +73,7 @@ class Engine(ABC):
         if out is None:
             out = self._empty(self._result_shape(count), self._filter.spec.dtype)
         elif out.shape[self._out_axis] != count:
-            out = part(out, self._out_axis, 0, count)
+            out = cut(out, self._out_axis, 0, count)
         self._run(block, out)
         self.seen += length
         return out

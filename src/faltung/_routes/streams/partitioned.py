@@ -6,10 +6,11 @@ import numpy as np
 
 from faltung._call.filter import Filter
 from faltung._call.separable import from_factors
+from faltung._core.axis import cut
 from faltung._core.dtypes import ITEMSIZE
 from faltung._cpu.fft.partitioned.convolvers import Convolvers, ring_length
 from faltung._cpu.fft.partitioned.terms import Types
-from faltung._routes.streams.blocks import joined, part, with_length
+from faltung._routes.streams.blocks import joined, with_length
 from faltung._routes.streams.engine import Engine
 
 
@@ -39,8 +40,8 @@ class Partitioned(Engine):
     @property
     def held(self) -> Any:
         end, count = self.seen % self._ring, min(self.seen, self._halo)
-        wrapped = part(self._history, self._axis, self._ring - max(count - end, 0), None)
-        return joined([wrapped, part(self._history, self._axis, max(end - count, 0), end)], self._axis)
+        wrapped = cut(self._history, self._axis, self._ring - max(count - end, 0), None)
+        return joined([wrapped, cut(self._history, self._axis, max(end - count, 0), end)], self._axis)
 
     def resume(self, held: Any, seen: int) -> None:
         """No transform reaches beyond the windows, so running those again gives the very same state."""
@@ -48,7 +49,7 @@ class Partitioned(Engine):
             self._convolvers.clear()
         self.seen, self._fed, self._layouts = seen, -1, None
         for start in range(-min(0 if held is None else held.shape[self._axis], self._halo), 0, self._longest):
-            samples = part(held, self._axis, start, min(start + self._longest, 0) or None)
+            samples = cut(held, self._axis, start, min(start + self._longest, 0) or None)
             self._convolvers.set_steps(steps := self._steps(samples), steps)
             self._convolvers.feed(self._adapter.address(samples), 0, seen + start, samples.shape[self._axis])
         self._fed = seen

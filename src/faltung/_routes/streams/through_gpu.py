@@ -8,9 +8,10 @@ from typing import Any
 
 from faltung._arrays.numpy import numpy_dtype
 from faltung._call.filter import Filter
+from faltung._core.axis import cut
 from faltung._execute import devices
 from faltung._routes.pipeline import own_stream
-from faltung._routes.streams.blocks import most_due, part
+from faltung._routes.streams.blocks import most_due
 from faltung._routes.streams.buffered import Buffered
 from faltung._routes.streams.engine import Engine
 
@@ -40,12 +41,12 @@ class ThroughGpu(Engine):
     def _run(self, block: Any, out: Any) -> None:
         driver, address = self._driver, self._driver.arrays.address
         length = block.shape[self._axis]
-        part(self._pinned_block, self._axis, 0, length)[...] = block
+        cut(self._pinned_block, self._axis, 0, length)[...] = block
         with own_stream(driver) as stream:
             driver.write(address(self._block), self._pinned_block, stream)
-            self._inner.feed(part(self._block, self._axis, 0, length), self._results)
+            self._inner.feed(cut(self._block, self._axis, 0, length), self._results)
             driver.read(address(self._results), self._pinned_results, stream)
-        out[...] = part(self._pinned_results, self._out_axis, 0, out.shape[self._out_axis])
+        out[...] = cut(self._pinned_results, self._out_axis, 0, out.shape[self._out_axis])
 
     def _on_both(self, shape: tuple[int, ...], dtype: str) -> tuple[Any, Any]:
         element = numpy_dtype(dtype)

@@ -8,11 +8,12 @@ import numpy as np
 
 from faltung._call.operands import to_host
 from faltung._core import dtypes
+from faltung._core.axis import cut
 from faltung._front.docstrings import completed_from
 from faltung._front.dropins.array_kinds import beside, taken
 from faltung._front.dropins.fir import design
 from faltung._front.dropins.fir.arguments import DOCSTRING, check_taps, promoted, time_axis
-from faltung._front.dropins.fir.lines import as_type, cut, flipped, in_precision_of, matmul, with_ends
+from faltung._front.dropins.fir.lines import as_type, flipped, in_precision_of, matmul, with_ends
 from faltung._front.dropins.fir.polyphase import Fir
 from faltung._front.dropins.originals import Declined, falls_back_on, type_of
 

@@ -10,7 +10,7 @@ from faltung._arrays import adapter_of, library_of
 from faltung._call.operands import dtype_of
 from faltung._call.options import Options
 from faltung._core import dtypes
-from faltung._core.axis import index_along
+from faltung._core.axis import cut, index_along
 from faltung._front.dropins.common import converted
 from faltung._front.entry import run
 
@@ -28,10 +28,6 @@ def as_type(x: Any, dtype: str) -> Any:
 def in_precision_of(dtype: str, x: Any) -> Any:
     """As that floating type, but real if x is."""
     return as_type(x, dtype if dtypes.is_complex(dtype_of(x)) else dtypes.real_of(dtype))
-
-
-def cut(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
-    return x[index_along(axis, slice(start, stop))]
 
 
 def flipped(x: Any, axis: int) -> Any:

@@ -10,16 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from faltung._front.dropins.fir.lines import as_type, cut, flipped, joined, matmul
+from faltung._core.axis import BOUNDARY_OF_PAD_MODE, cut
+from faltung._front.dropins.fir.lines import as_type, flipped, joined, matmul
 
-BOUNDARIES = {
-    "constant": "constant",
-    "symmetric": "reflect",
-    "reflect": "mirror",
-    "edge": "nearest",
-    "wrap": "wrap",
-}
-MODES = (*BOUNDARIES, "antisymmetric", "antireflect", "smooth", "line")
+MODES = (*BOUNDARY_OF_PAD_MODE, "antisymmetric", "antireflect", "smooth", "line")
 
 
 def extended(x: Any, axis: int, start: int, stop: int, mode: str, dtype: str) -> Any:

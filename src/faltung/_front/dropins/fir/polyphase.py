@@ -8,9 +8,9 @@ where u is x, padded, with `up - 1` zeros after each sample.
 from typing import Any, NamedTuple
 
 from faltung._call.options import Options
-from faltung._core.axis import Axis
+from faltung._core.axis import BOUNDARY_OF_PAD_MODE, Axis
 from faltung._front.dropins.fir.lines import with_ends
-from faltung._front.dropins.fir.padding import BOUNDARIES, extended
+from faltung._front.dropins.fir.padding import extended
 from faltung._front.entry import run
 
 
@@ -28,7 +28,7 @@ class Fir(NamedTuple):
         """The first `count` results."""
         taps = self.h.shape[0]
         window = Axis(x.shape[self.axis], count, taps, taps - 1 - self.advance, self.down, up=self.up)
-        if self.mode in BOUNDARIES:
+        if self.mode in BOUNDARY_OF_PAD_MODE:
             return self._convolved(x, window)
         # The results from `start` to `stop` read no padding.
         start, stop = max(-(-window.left // self.down), 0), min(window.padded(0).outputs, count)
@@ -48,7 +48,7 @@ class Fir(NamedTuple):
             "convolve",
             self.axis,
             pad=((window.left, window.right),),
-            boundary=BOUNDARIES.get(self.mode, "constant"),
+            boundary=BOUNDARY_OF_PAD_MODE.get(self.mode, "constant"),
             cval=self.cval,
             up=self.up,
             stride=self.down,

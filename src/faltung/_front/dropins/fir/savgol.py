@@ -4,11 +4,12 @@ from typing import Any
 
 from faltung._call.options import Options, constant, number
 from faltung._core import dtypes
+from faltung._core.axis import cut
 from faltung._front.docstrings import completed_from
 from faltung._front.dropins.array_kinds import taken
 from faltung._front.dropins.fir import design
 from faltung._front.dropins.fir.arguments import DOCSTRING, time_axis
-from faltung._front.dropins.fir.lines import cut, matmul, with_ends
+from faltung._front.dropins.fir.lines import matmul, with_ends
 from faltung._front.dropins.originals import Declined, falls_back_on, type_of
 from faltung._front.entry import run
 

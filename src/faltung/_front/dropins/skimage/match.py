@@ -8,19 +8,12 @@ import numpy as np
 from faltung._arrays import adapter_of, library_of
 from faltung._call.operands import to_host
 from faltung._call.separable import Separable
+from faltung._core.axis import BOUNDARY_OF_PAD_MODE
 from faltung._front.dropins.common import as_array, converted
 from faltung._front.dropins.skimage.common import as_by_fft, float_type, with_float64
 from faltung._front.fuse import TracedOnce, fuse
 from faltung._front.native import correlate
 
-# `numpy.pad`'s names for them.
-_BOUNDARIES = {
-    "constant": "constant",
-    "edge": "nearest",
-    "reflect": "mirror",
-    "symmetric": "reflect",
-    "wrap": "wrap",
-}
 # The samples that guess at the image's offset, as shares of the way along each axis.
 _PROBES = (0.5, 0.45, 0.6), (0.25, 0.7, 0.4), (0.8, 0.65, 0.2), (0.15, 0.2, 0.3), (0.7, 0.3, 0.8)
 # A spread below this many roundings of the sum of squares is nothing but those.
@@ -83,7 +76,7 @@ def match_template(
     ]
     if pad_input:
         image = _padded(image, template.shape, mode, constant_values, dtype)
-    elif mode not in _BOUNDARIES:
+    elif mode not in BOUNDARY_OF_PAD_MODE:
         np.pad(np.zeros(2), 1, mode)  # raises for one that is unknown
     return with_float64(_matched, image, template, _offset(*probes, dtype))
 
@@ -133,9 +126,11 @@ def _scores(image: Any, offset: Any, products: Any, energy: Any, shape: tuple[in
 
 def _padded(image: Any, shape: Any, mode: Any, constant_values: Any, dtype: str) -> Any:
     pad = [(taps // 2, (taps - 1) // 2) for taps in shape]
-    if mode in _BOUNDARIES and np.ndim(constant_values) == 0:
+    if mode in BOUNDARY_OF_PAD_MODE and np.ndim(constant_values) == 0:
         one = np.ones([1] * image.ndim)
-        return correlate(image, one, pad=pad, boundary=_BOUNDARIES[mode], cval=constant_values, dtype=dtype)
+        return correlate(
+            image, one, pad=pad, boundary=BOUNDARY_OF_PAD_MODE[mode], cval=constant_values, dtype=dtype
+        )
     # Some modes depend on how far they go, which in scikit-image is a whole template.
     keywords = {"constant_values": constant_values} if mode == "constant" else {}
     image, widths = converted(image, dtype), [(taps, taps) for taps in shape]
