@@ -18,7 +18,7 @@ def current_context(driver: Driver) -> Context:
 
 
 def copy_seconds(driver: Driver, size: int) -> float:
-    """Of CUDA's own copy of `size` bytes. CuPy's `copy` method is a slower kernel."""
+    """The time of CUDA's own copy of `size` bytes. CuPy's `copy` method is a slower kernel."""
     context = current_context(driver)
     target, source = context.scratch(size), context.scratch(size)
     return median_seconds(driver, lambda: driver.copy(target[0], source[0], size, context.stream), warmup=1)

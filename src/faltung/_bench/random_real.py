@@ -46,7 +46,7 @@ _FEWEST_TAPS = 5
 _MOST_TAPS = {1: 100_000, 2: 301, 3: 41}  # along an axis, by the number of filtered axes
 _BATCHED_SAMPLES = {1: (32, 16_384), 2: (64, 16_384), 3: (512, 32_768)}  # of one pair, by the same number
 _BOUNDARIES = {"reflect": 4, "wrap": 3, "constant": 1, "nearest": 1, "mirror": 1}
-_GPU_SPEED_UP = 100
+_GPU_SPEED_UP = 100  # a GPU affords so many times the `products`
 _ON_LINES_IN_CUPYX = "signal.convolve", "signal.correlate"  # it chooses a method in one dimension only
 _SPOIL_AN_FFT = {"holed", "filled"}
 

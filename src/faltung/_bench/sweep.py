@@ -24,6 +24,7 @@ _SERIES = (
 # Direct sums are not forced beyond this many products, where a call takes many times as long as an FFT.
 _MOST_PRODUCTS_ON_GPU = 6e11
 _MOST_PRODUCTS_ON_CPU = 1e10
+# A kernel that is modelled at under so many times the winner's time is forced too.
 _CLOSE = 1.5
 
 

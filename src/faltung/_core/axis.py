@@ -69,11 +69,11 @@ class Axis(NamedTuple):
         return max(0, (positions - self.extent) // self.stride + 1)
 
     def samples_among(self, positions: int) -> int:
-        """The most that so many adjacent positions hold."""
+        """The most samples that so many adjacent positions hold."""
         return -(-positions // self.up)
 
     def first_sample(self, index: Indices) -> Indices:
-        """Under the window of this sum, or of each of these."""
+        """The first sample under the window of this sum, or of each of these sums."""
         return -((self.left - index * self.stride) // self.up)
 
     @property
@@ -89,7 +89,7 @@ class Axis(NamedTuple):
 
     @property
     def beyond(self) -> tuple[int, int]:
-        """How many of those the boundary makes, before x and after it."""
+        """How many samples the boundary makes, before x and after it."""
         begin, end = self.reach
         return max(-begin, 0), max(end - self.length, 0)
 
@@ -122,7 +122,7 @@ class Axis(NamedTuple):
 
     @property
     def phases(self) -> int:
-        """Those of a period that occur."""
+        """How many different phases the sums have: a period, unless there are fewer sums."""
         return min(self.period, self.sums)
 
     def taps_of(self, index: int) -> range:

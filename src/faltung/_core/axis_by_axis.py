@@ -14,7 +14,7 @@ from faltung._core.chain import Chain
 from faltung._core.method import Bid, Device, Solve
 from faltung._core.problem import Problem, Values
 
-_SMALLER_SLABS = 0.85, 0.7
+_SMALLER_SLABS = 0.85, 0.7  # shares of a device's `slab_bytes`
 
 
 def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:

@@ -24,7 +24,7 @@ _ON_ZEROS = "on_zeros"
 
 
 def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
-    # A factor that is left with one tap goes into another, which takes their values.
+    # A factor that a phase leaves with one tap is multiplied into another, so the host must have the weights.
     if problem.pool > 1 or (problem.separable and problem.device_weights):
         return
     count = problem.phases
@@ -87,7 +87,10 @@ def _counting_zeros(problem: Problem) -> Expression:
 
 
 def weight_on_zeros(problem: Problem, values: Values) -> NDArray[Any]:
-    """By kernel, and by phase along each axis. To `nan="omit"`, the zeros are samples that are present."""
+    """The weight that falls between the samples, by kernel and by phase along each axis.
+
+    To `nan="omit"`, the zeros there are samples that are present.
+    """
     sums = host_kernels(problem, values).astype(np.float64)
     for place, axis in enumerate(problem.axes, 1):
         # The last is for the taps that no result puts on a sample.
@@ -99,7 +102,7 @@ def weight_on_zeros(problem: Problem, values: Values) -> NDArray[Any]:
         sums = np.zeros((axis.phases + 1, *taps_first.shape[1:]))
         np.add.at(sums, groups, taps_first)
         sums = np.moveaxis(sums, 0, place)
-    # Those before each and those after it: taking its own from the total could cancel.
+    # Add up the groups before each and those after it. Subtracting its own from the total could cancel.
     flat = sums.reshape(len(sums), -1)
     others = np.zeros_like(flat)
     others[:, 1:] += flat[:, :-1].cumsum(1)

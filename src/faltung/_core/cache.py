@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 class cached_property(Generic[T]):
-    """Python 3.11's own takes a lock."""
+    """As `functools.cached_property`, but without the lock that it takes in Python 3.11."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute

@@ -19,7 +19,7 @@ _REAL_PARTS = {"complex64": "float32", "complex128": "float64"}
 
 @lru_cache(maxsize=256)
 def name_of(dtype: Any) -> str:
-    """Of one of NumPy's dtypes, which take microseconds to work theirs out."""
+    """The name of a NumPy dtype. NumPy takes microseconds to work it out, each time."""
     return dtype.name
 
 

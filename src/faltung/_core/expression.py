@@ -62,7 +62,7 @@ class Expression:
 
     @cached_property
     def inputs(self) -> dict[str, str]:
-        """Their dtypes by name, from left to right."""
+        """The dtype of each input by name, from left to right."""
         return inputs_of([self])
 
     def __repr__(self) -> str:
@@ -88,7 +88,7 @@ def literal(number: float, dtype: str) -> Expression:
 
 
 def nodes(roots: Iterable[Expression], ends: Container[Expression] = ()) -> list[Expression]:
-    """Each once, after its arguments. It does not look into those in `ends`."""
+    """Every node once, after its arguments. The search stops at the nodes in `ends`."""
     found: dict[Expression, None] = {}
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:

@@ -118,7 +118,7 @@ def gpu_thresholds(precision: str, real: str, in_passes: bool) -> dict[str, floa
 
 
 def gpu_groups(real: str) -> dict[str, float]:
-    """Those that the survey needs."""
+    """The thresholds that `fft_survey` needs, to find the groups of sizes."""
     return {
         "gap": 2.0 ** GAP_EXPONENTS[real],
         "exponents_per_bin": EXPONENTS_PER_BIN[real],

@@ -15,7 +15,8 @@ from faltung._core.method import Addresses, Bid, Context, Device, Program, Solve
 from faltung._core.problem import Problem, Values
 from faltung._core.stage import Array, Stage
 
-_FIRST_TAPS, _JOINED = 256, 8
+_FIRST_TAPS = 256
+_WINDOWS_JOINED = 8  # by each further pass
 
 
 def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
@@ -24,7 +25,7 @@ def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
         return
 
     def shape(covered: int) -> list[int]:
-        """Of the extrema over windows of that length."""
+        """The shape of the extrema over windows of `covered` taps."""
         return [axis.outputs + (long.taps - covered) * (axis is long) for axis in problem.axes]
 
     dtype, steps = problem.acc_dtype, tuple(packed_steps(shape(_FIRST_TAPS)))
@@ -35,7 +36,7 @@ def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
     first = solve(problem._replace(axes=tuple(axes), out_dtype=dtype, out_aligned=True))[0]
     joins, covered = [], _FIRST_TAPS
     while covered < long.taps:
-        wider = min(_JOINED * covered, long.taps)
+        wider = min(_WINDOWS_JOINED * covered, long.taps)
         starts = {f"x{n}": min(n * covered, wider - covered) for n in range(-(-wider // covered))}
         result = reduce(partial(applied, problem.reduction), [Expression(name, dtype) for name in starts])
         out = Array("out", dtype, steps)

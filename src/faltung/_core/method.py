@@ -14,7 +14,7 @@ class Context(NamedTuple):
     # Bytes -> the address of aligned memory, and its owner: hold that until the last use has been queued.
     scratch: Callable[[int], tuple[int, object]]
     stream: int = 0  # on a GPU
-    is_captured: bool = False  # the stream is, in a CUDA graph
+    is_captured: bool = False  # whether the stream is being captured in a CUDA graph
     workers: int | None = None  # on the CPU; None for the default
 
 
@@ -45,7 +45,7 @@ class Solve(Protocol):
 
 
 def cheapest(bids: Sequence[Bid], family: str) -> Bid:
-    """Of those that `Solve` gave, that of `family`. A part too thin to get one takes the best there is."""
+    """The bid of `family` among those that `Solve` gave; the cheapest of all if that family has none."""
     return min(bids, key=lambda bid: bid.family != family)
 
 
@@ -54,7 +54,7 @@ class Device(Protocol):
 
     @property
     def name(self) -> str:
-        """ "cpu" or "cuda:N"."""
+        """Either "cpu" or "cuda:N"."""
 
     @property
     def slab_bytes(self) -> int:

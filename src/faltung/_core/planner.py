@@ -37,7 +37,7 @@ class BidName:
 
 
 def bids(device: Device, problem: AnyProblem, shortlist: bool = False, hasty: bool = False) -> list[Bid]:
-    """Every bid, cheapest first. If `hasty`, an unrivalled one comes alone."""
+    """Every bid, cheapest first. If `hasty`, the search ends at an unrivalled bid, which comes alone."""
     found = []
     for bid in _own_bids(device, problem, shortlist):
         if hasty and bid.is_unrivalled:

@@ -131,7 +131,7 @@ class Problem(NamedTuple):
 
     @property
     def kernels_spanned(self) -> int:
-        """Those from the first in the weights to the last, which a slab of a bank may not all use."""
+        """The kernels from its first to its last in the weights. A slab of a bank may skip some of them."""
         return sum((axis.outputs - 1) * axis.kernel_step for axis in self.axes) // self.taps + 1
 
     @property
@@ -161,7 +161,7 @@ class Upsampling:
 
 @dataclass(frozen=True)
 class Extremum:
-    """The same for a maximum or minimum."""
+    """How a device is offered a maximum or minimum, which its methods for sums must not meet."""
 
     window: Problem
 

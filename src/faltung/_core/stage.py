@@ -79,7 +79,7 @@ class Stage(NamedTuple):
 
     @property
     def sources(self) -> list[Source]:
-        """The different ones."""
+        """The distinct sources of its sums."""
         return list(dict.fromkeys(Source(each.source, each.cval, each.reduction) for each in self.sums))
 
     def source_of(self, own: Sum) -> int:
@@ -100,7 +100,7 @@ class Stage(NamedTuple):
 
     @property
     def numbers(self) -> dict[str, str]:
-        """Their dtypes by name."""
+        """The dtype of each number that it reads, by name."""
         others = {each.name for each in self.inputs} | {each.name for each in self.sums}
         read = inputs_of([*(each.source for each in self.sums), *self.results])
         numbers = {name: dtype for name, dtype in read.items() if name not in others}

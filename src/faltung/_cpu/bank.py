@@ -189,7 +189,9 @@ def _staged(problem: Problem, axes: Sequence[Axis]) -> tuple[Problem, list[Axis]
     spans = [axis.span(axis.outputs) for axis in axes]
     copying, inside = [], []
     for axis, span, step in zip(axes, spans, packed_steps(spans), strict=True):
-        copying.append(Axis(axis.length, span, 1, axis.left, 1, 1, axis.boundary, 1, axis.x_step, step))
+        copying.append(
+            Axis(axis.length, span, left=axis.left, boundary=axis.boundary, x_step=axis.x_step, out_step=step)
+        )
         inside.append(axis._replace(length=span, left=0, x_step=step))
     return problem._replace(axes=simplified(copying), finite_weights=True), inside
 
@@ -219,7 +221,7 @@ def emit_product(code: Code, dtype: str) -> None:
 
 
 class _Sums:
-    """Those of a task, on the stack, a block after another. Past the row's end, its last window repeats."""
+    """A task's sums, on the stack, one block after another. Past the row's end, its last window repeats."""
 
     def __init__(self, code: Code, params: _Params[Value], dtype: str) -> None:
         self._code, self._params, self._dtype, self._lanes = code, params, dtype, code.lanes(dtype)

@@ -35,9 +35,8 @@ def bids(problem: Problem, host_bids: Callable[[Problem], Iterable[Bid]]) -> Ite
             weights = np.ascontiguousarray(numbers(where), packed.weight_dtype).ravel()
             with np.errstate(all="ignore"):
                 is_finite = bid.family != "fft" or np.isfinite(np.einsum("i->", weights))
-            (bid if is_finite else for_non_finite()).bind(values._replace(weights=(weights,)))(
-                arrays, context
-            )
+            program = (bid if is_finite else for_non_finite()).bind(values._replace(weights=(weights,)))
+            program(arrays, context)
 
         return run
 

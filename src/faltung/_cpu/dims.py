@@ -141,12 +141,8 @@ def grown(
         fits = prod(rooms) // rooms[index] * room <= budget * leeway
         fits = fits and prod(sums) // sums[index] * longer.sums <= most_sums * leeway
         if fits := fits and (not is_allowed or is_allowed([*dims[:index], longer, *dims[index + 1 :]])):
-            dims[index], rooms[index], sums[index], halos[index] = (
-                longer,
-                room,
-                longer.sums,
-                longer.halo_share,
-            )
+            dims[index], rooms[index] = longer, room
+            sums[index], halos[index] = longer.sums, longer.halo_share
         if not fits or longer.sums == longer.axis.sums:
             del halos[index]
     return [dim.evened() for dim in dims]

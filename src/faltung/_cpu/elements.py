@@ -112,17 +112,17 @@ def _snapped(value: Value) -> Value:
     return is_close.select(nearest, value.intrinsic("trunc"))
 
 
-def _low_bits(whole: Value) -> Value:
-    """Whole floats modulo 2^64; 0 for NaN and the infinities."""
-    code = whole.code
-    result = code.variable(code.constant(0, "int64", whole.lanes))
+def _low_bits(integral: Value) -> Value:
+    """Floats that hold integers, modulo 2^64; 0 for NaN and the infinities."""
+    code = integral.code
+    result = code.variable(code.constant(0, "int64", integral.lanes))
     # Only 32-bit integers have a vector conversion on every processor.
-    for is_large in code.branches((~(abs(whole) < 2.0**31)).any()):
+    for is_large in code.branches((~(abs(integral) < 2.0**31)).any()):
         if is_large:
-            rest = whole - (whole * 2.0**-64).intrinsic("rint") * 2.0**64
+            rest = integral - (integral * 2.0**-64).intrinsic("rint") * 2.0**64
             result.value = (rest == rest).select((rest < 2.0**63).select(rest, -rest), 0).to("int64")
         else:
-            result.value = whole.to("int32").to("int64")
+            result.value = integral.to("int32").to("int64")
     return result.value
 
 
@@ -132,7 +132,7 @@ def _saturated(value: Value, dtype: str) -> Value:
         return value.max(least).min(min(most, dtypes.limits("int64")[1])).to(dtype)
     if least < 0:
         value = (value == value).select(value, 0)
-    whole = value.max(least).intrinsic("rint")
+    integral = value.max(least).intrinsic("rint")
     if dtypes.ITEMSIZE[dtype] <= 2:
-        return whole.min(most).to("int32").to(dtype)
-    return (whole < float(most + 1)).select(_low_bits(whole).to(dtype), most)
+        return integral.min(most).to("int32").to(dtype)
+    return (integral < float(most + 1)).select(_low_bits(integral).to(dtype), most)

@@ -12,7 +12,7 @@ from faltung._core.expression import Expression, inputs_of, nodes
 from faltung._cpu import expression
 from faltung._cpu.builder import CACHE_LINE, WORD, Code, Value
 
-_CHUNK = 256
+_CHUNK = 256  # elements that each of those buffers holds
 
 
 class Row(NamedTuple):

@@ -58,10 +58,8 @@ def _operands(store: Store, params: Params[Value], scratch: Value, plane: Value)
             step = (params.operand_steps + (number * params.rank + index) * WORD).load()
             offset.value += (span.first + rest.value % planes) * step
             rest.value //= planes
-        at, count = (
-            (params.operands + number * WORD).load() + offset.value * ITEMSIZE[dtype],
-            part_count(dtype),
-        )
+        at = (params.operands + number * WORD).load() + offset.value * ITEMSIZE[dtype]
+        count = part_count(dtype)
         found[name] = [part[0] for part in separated(at.load(real_of(dtype), count), count)]
     return found
 

@@ -123,7 +123,7 @@ def _angle(z: Any, deg: bool = False) -> Any:
     return np.rad2deg(angle) if deg else angle
 
 
-# Those that are no ufuncs take their arguments as they come.
+# These are not ufuncs, so their arguments come unconverted.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "clip": _clip,
     "round": _round,

@@ -72,9 +72,7 @@ class Graph(NamedTuple):
 def leaves(name: str, dtype: str) -> Parts:
     if not dtypes.is_complex(dtype):
         return (Expression(name, dtype),)
-    return Expression(f"{name}.real", dtypes.real_of(dtype)), Expression(
-        f"{name}.imag", dtypes.real_of(dtype)
-    )
+    return tuple([Expression(f"{name}.{part}", dtypes.real_of(dtype)) for part in ("real", "imag")])
 
 
 def owner(leaf: str) -> str:

@@ -19,18 +19,23 @@ Group: TypeAlias = tuple[Member, ...] | Node
 
 
 class Prices(NamedTuple):
-    stage: Callable[[Sequence[Member], bool], float]  # and whether it keeps all their results; or infinite
-    alone: Callable[[Node], float]
-    reading: Callable[[Shape, str], float]  # an array
+    """Modelled seconds."""
+
+    # Of a stage, given its members and whether it stores all their results. Infinite if no method bids.
+    stage: Callable[[Sequence[Member], bool], float]
+    alone: Callable[[Node], float]  # of a filter outside any stage
+    reading: Callable[[Shape, str], float]  # of reading an array with this shape and dtype
 
 
 class _Way(NamedTuple):
+    """One way to compute some filters."""
+
     seconds: float
     groups: tuple[Group, ...]
 
 
 def window_of(members: Sequence[Member]) -> tuple[Axis, ...] | None:
-    """The least that holds all of theirs, if they have the same ends and boundaries."""
+    """The smallest window that holds every member's. None if their dtypes, lengths or boundaries differ."""
     every = [member.sums for member in members]
     if len({(each.acc_dtype, tuple([(w.length, w.outputs) for w in each.windows])) for each in every}) > 1:
         return None
@@ -49,12 +54,12 @@ class Grouping:
     def __init__(
         self, prices: Prices, order: Callable[[int], list[int]], shapes: dict[str, tuple[Shape, str]]
     ) -> None:
-        """It adds the results of first passes to `shapes`, with their dtypes."""
+        """Where a filter is split, the shape and dtype of its first pass's result are added to `shapes`."""
         self._prices, self._order, self._shapes = prices, order, shapes
         self._first_passes: dict[Member, str] = {}
 
     def groups(self, nodes: Sequence[Node], members: Mapping[str, Member]) -> list[Group]:
-        """In an order that can be run. Stages come late, as they can finish any formula."""
+        """The groups, in an order that can be run. Stages come late, as they can finish any formula."""
         levels: dict[str, int] = {}
         for node in nodes:
             read = map(owner, inputs_of(node.source))
@@ -70,8 +75,8 @@ class Grouping:
         return found
 
     def _ways(self, nodes: Sequence[Node], members: Mapping[str, Member]) -> list[_Way]:
-        """Each filter joins the party that it gains most by. Parties of one may still go alone."""
-        parties: dict[tuple[Member, ...], _Way] = {}
+        """Each filter joins the stage that it adds least to, unless it is quicker in its own or in none."""
+        stages: dict[tuple[Member, ...], _Way] = {}
         ways = []
         for node in nodes:
             alone = _Way(self._prices.alone(node) + 2 * self._prices.reading(node.shape, node.dtype), (node,))
@@ -80,14 +85,16 @@ class Grouping:
                 continue
             own = (members[node.name],)
             single = min(self._staged(own), alone, key=lambda way: way.seconds)
-            joined = {party: self._staged(party + own) for party in parties if window_of(party + own)}
-            best = min(joined, key=lambda party: joined[party].seconds - parties[party].seconds, default=None)
-            if best and joined[best].seconds <= parties[best].seconds + single.seconds:
-                del parties[best]
-                parties[best + own] = joined[best]
+            joined = {others: self._staged(others + own) for others in stages if window_of(others + own)}
+            best = min(
+                joined, key=lambda others: joined[others].seconds - stages[others].seconds, default=None
+            )
+            if best and joined[best].seconds <= stages[best].seconds + single.seconds:
+                del stages[best]
+                stages[best + own] = joined[best]
             else:
-                parties[own] = single
-        return [*ways, *parties.values()]
+                stages[own] = single
+        return [*ways, *stages.values()]
 
     def _staged(self, members: tuple[Member, ...]) -> _Way:
         sums = members[0].sums
@@ -109,7 +116,7 @@ class Grouping:
         return whole if whole.seconds <= seconds else _Way(seconds, (first, *rest.groups))
 
     def _split(self, member: Member, axis: int) -> tuple[Member, Member]:
-        """Its pass along the axis, which others may have too, and the rest."""
+        """A separable filter as its pass along `axis`, which other filters may share, and the rest."""
         sums, dtype = member.sums, member.sums.acc_dtype
         before = [w if index == axis else Axis(w.length, w.length) for index, w in enumerate(sums.windows)]
         after = [Axis(w.outputs, w.outputs) if index == axis else w for index, w in enumerate(sums.windows)]

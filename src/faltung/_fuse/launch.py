@@ -66,7 +66,7 @@ class Launch:
     def __call__(
         self, arrays: dict[str, Any], numbers: Mapping[str, int], filters: Sequence[Filter], context: Context
     ) -> list[Any]:
-        """`arrays` may have targets too."""
+        """`arrays` has the inputs, and any targets that the caller gave. The others are allocated."""
         arguments = {**self._numbers, **numbers}
         for name, array in arrays.items():
             self._enter(arguments, name, array)
@@ -113,7 +113,7 @@ class Launch:
         )
 
     def _described(self, own: StagePass | FilterPass) -> tuple[str, int]:
-        """And its passes over memory."""
+        """A line for `print(plan)`, and the number of passes over memory."""
         if isinstance(own, StagePass):
             stage, bid = own
             sizes = [[taps for taps in each.taps if taps > 1] for each in stage.sums]

@@ -157,7 +157,7 @@ class Lowering:
 
 
 def _only_converts(filter: Filter, dtype: str) -> bool:
-    """As the drop-ins' call for a C cast does."""
+    """Whether the filter is only a C cast, such as the drop-ins make."""
     spec = filter.spec
     is_bare = not (
         spec.axes or filter.operands or filter.weight_shape or spec.activation or on_device(filter.weights[0])

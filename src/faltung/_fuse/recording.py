@@ -45,7 +45,7 @@ class Recording:
         return self
 
     def freeze(self) -> "Recording":
-        """The same, with a copy of all other values."""
+        """As `keep`, and copies the weights and all other arrays, so that the caller may change them."""
         trace = self.keep().trace
         trace.filters = [
             each.snapshot() if place in self._filters else each for place, each in enumerate(trace.filters)
@@ -92,7 +92,7 @@ class Recording:
         return str(launch) if launch else f"\n  {_STEPWISE}, in the arrays' own library"
 
     def _adapter(self, arrays: Sequence[Any]) -> ArrayAdapter | None:
-        """That of the data, if it can be fused."""
+        """The data's adapter; None if the function has to run step by step."""
         data = [arrays[place] for place in self.data]
         own = [each for place, each in zip(self.data, data, strict=True) if place < self.trace.argument_count]
         if len(set(map(type, own))) > 1 and len(kinds := set(map(stepwise.kind_of, own))) > 1:
@@ -154,10 +154,8 @@ class Recording:
         def buffer(array: Any) -> Buffer:
             return Buffer(*adapter.layout(array)[:3], adapter.address(array) % ALIGNMENT == 0)
 
-        given, targets = (
-            {place: buffer(each) for place, each in arrays.items()},
-            [None if each is None else buffer(each) for each in outs],
-        )
+        given = {place: buffer(each) for place, each in arrays.items()}
+        targets = [None if each is None else buffer(each) for each in outs]
         lowered = Lowering(self.trace, self.results, given, targets, adapter, device := places.pop())
         schedule = split(devices.named(device), lowered.graph)
         return Launch(lowered, schedule, self.trace.filters, adapter, device) if schedule else _STEPWISE
@@ -230,7 +228,7 @@ def _overlap(adapter: ArrayAdapter, first: Any, second: Any) -> bool:
 
 
 def _is_recorded(value: Any) -> bool:
-    """Whether a framework wants to see what is done with it."""
+    """Whether a framework records what is done with the array, to differentiate, compile or defer it."""
     name = library_of(value).name
     if name == "torch":
         from faltung._routes.torch import autograd, eager

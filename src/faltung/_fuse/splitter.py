@@ -58,7 +58,7 @@ class _Splitter:
         # The filters' results that are still to come, each with its shape and dtype.
         self._awaited = {node.name: (node.shape, node.dtype) for node in graph.nodes}
         self._shapes: dict[Expression, Shape] = {}
-        self._numbers = count()
+        self._serials = count()
 
     def schedule(self) -> Schedule:
         graph = self._graph
@@ -70,22 +70,21 @@ class _Splitter:
             graph.nodes, members
         )
         for group in groups:
-            self._goals |= (
-                {group.name: group.source}
-                if isinstance(group, Node)
-                else {m.sums.name: (m.source,) for m in group}
-            )
+            if isinstance(group, Node):
+                self._goals[group.name] = group.source
+            else:
+                self._goals |= {member.sums.name: (member.source,) for member in group}
         for group in groups:
-            self._take_small_steps()
-            self._add_filter(group) if isinstance(group, Node) else self._add_stage(group)
-        self._take_small_steps()
+            self._hoist_broadcast_steps()
+            if isinstance(group, Node):
+                self._add_filter(group)
+            else:
+                self._add_stage(group)
+        self._hoist_broadcast_steps()
         while self._goals:
             shape = self._buffers[next(iter(self._goals))].shape
-            self._add_pass(
-                shape,
-                (),
-                self._of_targets([name for name in self._goals if self._buffers[name].shape == shape]),
-            )
+            targets = [name for name in self._goals if self._buffers[name].shape == shape]
+            self._add_pass(shape, (), self._of_targets(targets))
         return Schedule(self._buffers, self._passes)
 
     # ---- Passes ----
@@ -93,13 +92,8 @@ class _Splitter:
     def _add_stage(self, group: Sequence[Member]) -> None:
         members = [member._replace(source=self._goals.pop(member.sums.name)[0]) for member in group]
         shape = members[0].sums.shape
-        self._add_pass(
-            shape,
-            members,
-            self._outputs(
-                [Expression(own.name, own.result.dtype) for own, _ in members], shape, takes_all=True
-            ),
-        )
+        results = [Expression(own.name, own.result.dtype) for own, _ in members]
+        self._add_pass(shape, members, self._outputs(results, shape, takes_all=True))
 
     def _add_pass(self, shape: Shape, members: Sequence[Member], outputs: Mapping[str, Expression]) -> None:
         self._make_room(shape, outputs)
@@ -114,21 +108,15 @@ class _Splitter:
         if not loaded or not self._add_folded(node, *loaded):
             x = self._as_buffer(node)
             if not self._add_folded(node, x, None):
-                out = next(
-                    (
-                        name
-                        for name, parts in self._goals.items()
-                        if parts == results and name in self._buffers
-                    ),
-                    None,
-                )
+                targets = [name for name in self._goals if name in self._buffers]
+                out = next((name for name in targets if self._goals[name] == results), None)
                 out = out or self._new_buffer(node.shape, node.dtype)
                 self._passes.append(FilterPass(node, x, out))
                 self._stored(dict(zip((leaf.name for leaf in leaves(out, node.dtype)), results, strict=True)))
         del self._goals[node.name]
 
     def _add_folded(self, node: Node, x: str, prologue: Expression | None) -> bool:
-        """Unless there is nothing to fold, or that would cost more than the passes that it saves."""
+        """Adds the filter with steps folded into it. False if there are none, or folding would not pay."""
         if not node.structure or len(results := leaves(node.name, node.dtype)) > 1:
             return False
         loads = bool(prologue) or self._buffers[x].dtype != node.source_dtype
@@ -160,8 +148,8 @@ class _Splitter:
         self._add_pass(node.source_shape, (), dict(zip(own, source, strict=True)))
         return name
 
-    def _take_small_steps(self) -> None:
-        """Those on arrays that are broadcast later are done first, once for each of their own elements."""
+    def _hoist_broadcast_steps(self) -> None:
+        """Steps on small arrays get a pass of their own, so that broadcasting does not repeat them."""
         every = nodes(self._parts())
         is_ready, small = self._readiness(every, ()), {}
         for node in every:
@@ -175,14 +163,18 @@ class _Splitter:
             self._add_pass(
                 shape, (), {self._new_name(): each for each in wanted if self._shape(each) == shape}
             )
-            self._take_small_steps()
+            self._hoist_broadcast_steps()
 
     # ---- What a pass stores ----
 
     def _outputs(
         self, fresh: Sequence[Expression], shape: Shape, takes_all: bool = False
     ) -> dict[str, Expression]:
-        """The targets that these results complete, or all that are ready; and last steps to other goals."""
+        """What a pass that makes the `fresh` results stores, by leaf.
+
+        That is the targets that they complete, or with `takes_all` every target that is ready. For the other
+        goals it is the fresh results themselves or the last steps that can be taken now, whichever are fewer.
+        """
         every = nodes(self._parts())
         is_ready = self._readiness(every, fresh)
         is_fresh: dict[Expression, bool] = {}
@@ -214,7 +206,7 @@ class _Splitter:
         return {leaf.name: part for pair in pairs for leaf, part in pair}
 
     def _stored(self, outputs: Mapping[str, Expression]) -> None:
-        """From now on, the goals read these."""
+        """Drops the goals that these outputs meet, and has the others read them from their buffers."""
         for leaf in outputs:
             self._goals.pop(owner(leaf), None)
         changes = {
@@ -225,7 +217,7 @@ class _Splitter:
         self._goals = {name: tuple(substituted(parts, changes)) for name, parts in self._goals.items()}
 
     def _readiness(self, every: Sequence[Expression], fresh: Sequence[Expression]) -> dict[Expression, bool]:
-        """Whether each waits for no filter but those."""
+        """By node, whether it waits for no filter but the `fresh` ones."""
         is_ready: dict[Expression, bool] = {}
         for node in every:
             is_awaited = owner(node.name) in self._awaited and node not in fresh
@@ -244,7 +236,7 @@ class _Splitter:
         return self._shapes[value]
 
     def _new_name(self) -> str:
-        return f"t{next(self._numbers)}"
+        return f"t{next(self._serials)}"
 
     def _new_buffer(self, shape: Shape, dtype: str) -> str:
         self._buffers[name := self._new_name()] = packed(shape, dtype, self._graph.order)

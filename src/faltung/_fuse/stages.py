@@ -55,7 +55,7 @@ class Stages:
     def stage(
         self, shape: Shape, members: Sequence[Member], outputs: Mapping[str, Expression]
     ) -> StagePass | None:
-        """None if no method takes it."""
+        """The pass that computes `outputs` from these filters; None if no method takes it."""
         rank, axes = len(shape), window_of(members) if members else tuple([Axis(n, n) for n in shape])
         assert axes is not None
         finished = {Expression(own.name, own.result.dtype): own.result for own, _ in members}
@@ -96,11 +96,9 @@ class Stages:
             and dtypes.float_for(x.dtype, source.dtype) == source.dtype
         ):
             return x.name, None
-        return (
-            (x.name, substituted([source], {x: Expression("x", x.dtype)})[0])
-            if x.dtype == source.dtype
-            else None
-        )
+        if x.dtype != source.dtype:
+            return None
+        return x.name, substituted([source], {x: Expression("x", x.dtype)})[0]
 
     def merge(self, node: Node, out: str, result: Expression) -> Expression | None:
         """The steps from a filter's result to `out`, if its store step could read their other arrays."""

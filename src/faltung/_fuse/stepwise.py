@@ -13,7 +13,7 @@ from faltung._routes.dispatch import dispatch
 
 
 class _Operations:
-    """Of a library that spells them as NumPy does, or that NumPy's own functions pass a call on to."""
+    """The steps in a library that spells them as NumPy does, or that NumPy's functions pass calls to."""
 
     def __init__(self, namespace: str, example: Any) -> None:
         self._xp, self._example = import_module(namespace), example

@@ -15,13 +15,13 @@ from faltung._core.expression import UFUNCS
 from faltung._fuse import formulas, promotion, stepwise
 from faltung._fuse.trace import Trace
 
-_WEAK = int, float, complex
-_MOST_COPIED = 1 << 16
+_WEAK = int, float, complex  # Python's numbers, which take the dtype of the array that they meet
+_MOST_COPIED = 1 << 16  # elements
 _COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
 
 
 class _NoSuchAttribute(TypeError, AttributeError):
-    """`hasattr` needs the one, and callers are promised the other."""
+    """`hasattr` needs an `AttributeError`, and callers are promised a `TypeError`."""
 
 
 def _message(what: str) -> str:
@@ -36,11 +36,11 @@ def _refusing(what: str) -> Callable[..., Any]:
 
 
 def _operator(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
-    """Plain, reflected and in place."""
+    """The methods of one operator: plain, reflected and in place."""
 
     def in_place(self: "Tracer", other: Any) -> "Tracer":
         result = _apply(ufunc, self, other)
-        if not self._is_own:
+        if not self._owns_data:
             raise TypeError(
                 _message(f"{ufunc.__name__} in place, of an argument or a part of a complex array")
             )
@@ -63,12 +63,12 @@ def casts_within_kind(source: str, target: str) -> bool:
 
 
 class Tracer:
-    __slots__ = ("_dtype", "_is_own", "_parts", "_step", "_trace", "shape")
+    __slots__ = ("_dtype", "_owns_data", "_parts", "_step", "_trace", "shape")
     __array_priority__ = 1000  # CuPy's operators then leave the operation to ours
 
-    def __init__(self, trace: Trace, step: int, is_own: bool = True) -> None:
-        """It `is_own` if writing to it would change no other array."""
-        self._trace, self._step, self._is_own = trace, step, is_own
+    def __init__(self, trace: Trace, step: int, owns_data: bool = True) -> None:
+        """With `owns_data`, writing to it would change no other array."""
+        self._trace, self._step, self._owns_data = trace, step, owns_data
         self._parts: tuple[tuple[int, Tracer], ...] = ()  # the views of it that have been taken
         self.shape: tuple[int, ...] = trace.shapes[step]
         self._dtype: str = trace.steps[step][1]
@@ -103,7 +103,7 @@ class Tracer:
         return _added(self.shape, "astype", name, self)
 
     def _part(self, place: int) -> "Tracer":
-        part = Tracer(self._trace, self._step_of_part(place), is_own=False)
+        part = Tracer(self._trace, self._step_of_part(place), owns_data=False)
         self._parts += ((place, part),)
         return part
 
@@ -190,7 +190,7 @@ class Tracer:
 def traced(trace: Trace, array: Any) -> Tracer:
     trace.arrays.append(array)
     step = trace.add(tuple(array.shape), "array", dtype_of(array, "an array"), len(trace.arrays) - 1)
-    return Tracer(trace, step, is_own=False)
+    return Tracer(trace, step, owns_data=False)
 
 
 def concrete(value: Any) -> Any:
@@ -208,13 +208,13 @@ def _as_it_is_now(value: Any) -> Any:
 
 
 def step_of(trace: Trace, value: Any) -> int:
-    """Of a tracer, or of an array or number that the function has come by otherwise."""
+    """The step of a value that the function returns: a tracer, or any other array or number."""
     if not (type(value) in (Tracer, bool, *_WEAK) or hasattr(value, "dtype")):
         raise TypeError(
             f"the function returned a {type(value).__name__}; fuse takes an array or a tuple of arrays"
         )
     operand = _operand(trace, value)
-    return _as_tracer(trace, operand, promotion.common((_kind(operand),)))._step
+    return _as_tracer(trace, operand, promotion.common((_type_of(operand),)))._step
 
 
 def _added(shape: tuple[int, ...], operation: str, dtype: str, *arguments: Tracer) -> Tracer:
@@ -256,7 +256,7 @@ def _operand(trace: Trace, value: Any) -> Any:
     )
 
 
-def _kind(operand: Any) -> promotion.Kind:
+def _type_of(operand: Any) -> promotion.OperandType:
     if type(operand) is Tracer:
         return operand._dtype
     return type(operand) if type(operand) in _WEAK else dtype_of(operand, "a number")
@@ -275,8 +275,8 @@ def _operands(given: tuple[Any, ...]) -> tuple[Trace, list[Any]]:
 
 def _apply(ufunc: np.ufunc, *given: Any) -> Tracer:
     """Every call of a fused function comes here for every step, so the usual ones take a short way."""
-    kinds: tuple[Any, ...] = tuple([each._dtype if type(each) is Tracer else type(each) for each in given])
-    if (known := _single_step(ufunc, kinds)) is None:
+    types: tuple[Any, ...] = tuple([each._dtype if type(each) is Tracer else type(each) for each in given])
+    if (known := _single_step(ufunc, types)) is None:
         return _apply_any(ufunc, given)
     (name, taken, dtype), trace = known, given[type(given[0]) is not Tracer]._trace
     shape: tuple[int, ...] = ()
@@ -294,12 +294,12 @@ def _apply(ufunc: np.ufunc, *given: Any) -> Tracer:
 
 
 @lru_cache(maxsize=1024)
-def _single_step(ufunc: np.ufunc, kinds: tuple[promotion.Kind, ...]) -> tuple[str, str, str] | None:
+def _single_step(ufunc: np.ufunc, types: tuple[promotion.OperandType, ...]) -> tuple[str, str, str] | None:
     """If floats of one dtype meet only Python's numbers: the operation, that dtype and the result's."""
-    name, own = ufunc.__name__, set(kinds) - {int, float}
+    name, own = ufunc.__name__, set(types) - {int, float}
     if name not in UFUNCS or getattr(np, name) is not ufunc or own not in ({"float32"}, {"float64"}):
         return None
-    *taken, dtype = promotion.loop(ufunc, kinds)
+    *taken, dtype = promotion.loop(ufunc, types)
     return name, taken[0], dtype
 
 
@@ -309,7 +309,7 @@ def _apply_any(ufunc: np.ufunc, given: tuple[Any, ...]) -> Tracer:
         raise TypeError(_message(f"the function {name}"))
     if ufunc in _COMPARISONS and int in map(type, operands):
         operands = _comparable(operands)
-    *taken, dtype = promotion.loop(ufunc, tuple(map(_kind, operands)))
+    *taken, dtype = promotion.loop(ufunc, tuple(map(_type_of, operands)))
     if ufunc is np.power and type(exponent := operands[1]) is not Tracer:
         if dtypes.is_integer(dtype) and exponent < 0:
             raise ValueError(f"the exponent is {exponent}; integers take none that is negative")
@@ -342,7 +342,7 @@ def _comparable(operands: list[Any]) -> list[Any]:
 
 def _where(*given: Any) -> Tracer:
     trace, (condition, *choices) = _operands(given)
-    dtype, condition = promotion.common(tuple(map(_kind, choices))), _as_tracer(trace, condition, "bool")
+    dtype, condition = promotion.common(tuple(map(_type_of, choices))), _as_tracer(trace, condition, "bool")
     a, b = (_as_tracer(trace, each, dtype) for each in choices)
     if dtypes.is_complex(dtype):
         return _joined(_where(condition, a.real, b.real), _where(condition, a.imag, b.imag))

@@ -46,7 +46,7 @@ def is_strided(spec: Spec) -> bool:
 
 
 def _widened(spec: Spec) -> Spec:
-    """For results that are still to be added up."""
+    """With float32 results in place of 16-bit ones, which would round before they are added up."""
     return spec._replace(dtype="float32") if spec.dtype in ("float16", "bfloat16") else spec
 
 
@@ -86,7 +86,7 @@ def _folded(framework: Framework, padded: Any, axis: int, window: Axis, begin: i
 
 
 def in_weights(framework: Framework, sums: Filter, x: Any, g: Any, wanted: Sequence[bool]) -> list[Any]:
-    """For the weights, or for each of their factors; None where it is not wanted."""
+    """The gradient of the weights, or of each of their factors; None where it is not wanted."""
     spec, factors, shape = sums.spec, sums.weights, sums.weight_shape
     # Beyond one axis, filtering along the others would turn cval into a value that only the device knows.
     by_factor = 1 < len(factors) == len(spec.axes) and spec.cval == 0 and prod(shape) > _MOST_TAPS_AT_ONCE
@@ -107,7 +107,7 @@ def in_weights(framework: Framework, sums: Filter, x: Any, g: Any, wanted: Seque
 
 
 def _in_dense(framework: Framework, spec: Spec, shape: Sequence[int], x: Any, g: Any) -> Any:
-    """For weights of this shape."""
+    """The gradient of dense weights of this shape."""
     aligned = _gradient_spec(spec, tuple(shape))
     gradient = framework.weight_gradient(aligned, x, g)
     if spec.flip and not aligned.spec.flip:

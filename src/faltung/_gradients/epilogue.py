@@ -35,7 +35,7 @@ def jvp(framework: Framework, filter: Filter, sums: Filter, x: Any, dz: Any) -> 
 
 
 def _z(framework: Framework, filter: Filter, sums: Filter, x: Any) -> Any:
-    """None, without a look at x, where the derivative does not depend on it."""
+    """The sums after scale and bias. None where the epilogue is linear, and so needs no look at x."""
     if is_linear(filter.spec):
         return None
     return framework.filter(Filter(sums.spec, sums.weights, operands_of_rank(filter)), x)

@@ -52,7 +52,7 @@ def check_differentiable(spec: Spec) -> None:
 
 
 def memoized(derive: Callable[P, R]) -> Callable[P, R]:
-    """For what depends on specs and shapes alone. Deriving it again would take longer than a small kernel."""
+    """Caches a function of specs and shapes alone. A call may take longer than a small kernel."""
     cached: Callable[..., R] = lru_cache(maxsize=256)(derive)
 
     @wraps(derive)

@@ -63,7 +63,7 @@ def _with_cutoff(framework: Framework, filter: Filter, sums: Filter, x: Any) -> 
 
 
 def _weight_on_zeros(framework: Framework, sums: Filter, beside: Any) -> Any:
-    """For each sum. The zeros of `up` count as present, and a single period of them stands for all."""
+    """The weight that each sum puts on the zeros of `up`, which count as present. One period gives all."""
     spec = sums.spec
     ups = {axis: spec.windows[axis].up for axis in spec.axes}
     one = framework.cast(1, spec.dtype, beside).reshape((1,) * len(spec.windows))

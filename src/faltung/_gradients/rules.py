@@ -106,7 +106,7 @@ def jvp(framework: Framework, filter: Filter, x: Any, tangents: Sequence[Any]) -
 
 
 def _scaled(framework: Framework, sums: Filter, values: Any, scale: Any) -> Any:
-    """By a filter, which unlike the framework takes a scale from the host without waiting for the GPU."""
+    """Multiplies by way of a filter, which takes a scale from the host without waiting for the GPU."""
     if is_number(scale) and scale == 1:
         return values
     return with_unit_weight(

@@ -86,7 +86,7 @@ def _owners(array: Any) -> list[Any]:
 
 
 def _location(array: Any) -> _Location | None:
-    """None where it is not known."""
+    """Where a stored array lies; None if that is not known."""
     if isinstance(array, np.ndarray):
         names = (owner.filename for owner in _owners(array) if isinstance(owner, np.memmap))
         return next((_Location(_inode(name)) for name in names if name), None)

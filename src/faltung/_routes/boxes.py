@@ -37,7 +37,7 @@ class Subproblem(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        """Of the joined samples."""
+        """The shape of the joined samples."""
         return tuple(sum(map(_length, runs)) for runs in self.runs)
 
     def copies(self) -> Iterator[tuple[Box, Box]]:

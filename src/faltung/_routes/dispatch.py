@@ -16,7 +16,7 @@ _routes: dict[type | tuple[type, type], Callable[..., Any]] = {}
 def dispatch(filter: Filter, x: Any, out: Any = None) -> Any:
     classes = type(x) if out is None else (type(x), type(out))
     route = _routes.get(classes) or _routes.setdefault(classes, import_module(_route(x, out)).apply)
-    if route is memory.apply and filter.spec.device is None:  # what it would do, a step sooner
+    if route is memory.apply and filter.spec.device is None:  # saves a small call one Python frame
         return execute(filter, x, out)
     return route(filter, x, out, dispatch)
 

@@ -13,7 +13,7 @@ from faltung._execute import auxiliary
 from faltung._execute.executor import execute_masked
 from faltung._routes import Dispatch
 
-# On fewer, NumPy takes less time than a kernel would to compile or to load.
+# On fewer samples, NumPy takes less time than a kernel would to compile or to load.
 _LEAST_FOR_A_KERNEL = 1 << 18
 
 

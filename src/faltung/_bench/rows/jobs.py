@@ -57,10 +57,8 @@ class _Job:
             return [Contender(name, partial(_applied, call), [arrays], check) for name, call in calls.items()]
 
         (ours,), copy = contenders({"faltung": self.ours}, check), Contender(COPY, harness.copy, arrays[:1])
-        baselines, others = (
-            contenders(self.baselines),
-            contenders(self.peers(harness, {p.library for p in peers}), check),
-        )
+        baselines = contenders(self.baselines)
+        others = contenders(self.peers(harness, {p.library for p in peers}), check)
         for each in (ours, *baselines):
             each.warm_up()
         return partial(race, harness, ours, [copy, *baselines], others)
@@ -74,10 +72,8 @@ class _Job:
             expected = self.exact(
                 *(harness.to_host(each[(read,) * each.ndim]).astype(float) for each in arrays)
             )
-            expected, actual = (
-                expected[(wanted,) * result.ndim],
-                harness.to_host(result[(wanted,) * result.ndim]),
-            )
+            expected = expected[(wanted,) * result.ndim]
+            actual = harness.to_host(result[(wanted,) * result.ndim])
             if not (error := np.abs(actual - expected).max() / np.abs(expected).max()) <= _ERROR:
                 raise WrongResult(f"a corner is off by {error:.1e} of its largest result")
 
@@ -199,17 +195,13 @@ def _matching(harness: Harness, shape: tuple[int, ...]) -> Row:
                     formulas.match, import_module("cupyx.scipy.signal"), template=beside()
                 )
             }
-        cv2 = import_module("cv2") if "OpenCV" in libraries else None
-        return (
-            {"OpenCV matchTemplate": lambda image: cv2.matchTemplate(image, template, cv2.TM_CCOEFF_NORMED)}
-            if cv2
-            else {}
-        )
+        if "OpenCV" not in libraries:
+            return {}
+        cv2 = import_module("cv2")
+        return {"OpenCV matchTemplate": lambda x: cv2.matchTemplate(x, template, cv2.TM_CCOEFF_NORMED)}
 
-    exact, target = (
-        partial(formulas.match, scipy.signal, template=template.astype(float)),
-        copies(9) if harness.is_gpu else faster(4),
-    )
+    exact = partial(formulas.match, scipy.signal, template=template.astype(float))
+    target = copies(9) if harness.is_gpu else faster(4)
     return _Job(
         "match",
         "match_template, 63x63",
@@ -245,10 +237,8 @@ def _upsampling(harness: Harness, shape: tuple[int, ...], target: Target | None)
             found["PyTorch conv_transpose2d"] = partial(transposed, torch, torch.from_dlpack(beside))
         return found
 
-    ours, exact = (
-        partial(faltung.convolve, weights=weights, up=2),
-        partial(with_zeros, np, scipy.ndimage, weights),
-    )
+    ours = partial(faltung.convolve, weights=weights, up=2)
+    exact = partial(with_zeros, np, scipy.ndimage, weights)
     return _Job("up-2", "5x5 with up=2", shape, target, ours, exact, peers=peers)
 
 

@@ -70,7 +70,7 @@ def rows(harness: Harness) -> Iterator[Row]:
 
 
 def _times(harness: Harness, case: _Live) -> kinds.Array:
-    """Of every block from the first, each until its results are there."""
+    """The seconds of every block from the first, each until its results are there."""
     count, xp = _SECONDS * _RATE // case.block, harness.xp
     x = np.random.default_rng(0).standard_normal((count * case.block, case.channels)).astype(case.dtype)
     _DATA[case.data](x)

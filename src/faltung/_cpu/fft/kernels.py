@@ -65,10 +65,8 @@ class Kernels:
         """`spectra` serve every layout of a tiling, and so may be shared."""
         self._layout, self.weights, self.slots, self.spectra = layout, weights, slots, spectra
         self._kept: list[object] = []
-        variant, steps = (
-            layout.variant,
-            zip(layout.tiling.dims, packed_steps(layout.staged_shape), strict=True),
-        )
+        variant = layout.variant
+        steps = zip(layout.tiling.dims, packed_steps(layout.staged_shape), strict=True)
         self._tap_steps = [dim.axis.dilation * step for dim, step in steps]
         dtype = complex_of(variant.real) if variant.planes > 1 else variant.sample_dtype
         self._floats = weights.astype(dtype, copy=False)
@@ -193,17 +191,16 @@ class Kernels:
             return 0, -1
         edges = np.flatnonzero(is_edge)
         (kernels, *taps), lengths = np.unravel_index(edges[::2], is_edge.shape), edges[1::2] - edges[::2]
-        starts, powers = (
-            sum(map(np.multiply, taps, self._tap_steps)),
-            np.frexp(lengths)[1].astype(np.int64) - 1,
-        )
+        starts = sum(map(np.multiply, taps, self._tap_steps))
+        powers = np.frexp(lengths)[1].astype(np.int64) - 1
         doubled, doublings = np.indices((len(supports), powers.max(initial=0))).reshape(2, -1)
-        turns = np.concatenate([2 * doublings + 1, 2 * powers, 2 * powers])
+        # Within a kernel, the doubling to 2^(p + 1) comes after the runs that need only 2^p.
+        sequence = np.concatenate([2 * doublings + 1, 2 * powers, 2 * powers])
         owners = np.concatenate([doubled, kernels, kernels])
         bits = np.concatenate([step << doublings, starts, starts + (lengths - (1 << powers)) * step])
-        order = np.argsort(owners * (turns.max(initial=0) + 1) + turns)
+        order = np.argsort(owners * (sequence.max(initial=0) + 1) + sequence)
         counts = np.bincount(owners, minlength=len(supports))
-        shifts = np.column_stack(Shift(turns % 2 == 0, bits))[order]
+        shifts = np.column_stack(Shift(sequence % 2 == 0, bits))[order]
         firsts = self._keep(shifts) + (counts.cumsum() - counts) * shifts.itemsize * len(Shift._fields)
         return firsts, counts
 

@@ -81,10 +81,8 @@ class Layout:
             for dim, step in zip(tiling.dims, packed_steps(self.staged_shape), strict=True)
         )
         samples = rounded_up(max(prod(self.staged_shape), (reach + 1) * self.can_guard), SLICE_UNIT)
-        sums, position = (
-            rounded_up(prod(self.sums_shape), SLICE_UNIT),
-            variant.channels * ITEMSIZE[variant.acc_dtype],
-        )
+        sums = rounded_up(prod(self.sums_shape), SLICE_UNIT)
+        position = variant.channels * ITEMSIZE[variant.acc_dtype]
         slices, sliced = tiling.slices, _sliced_axis(tiling)
         row = self.staged_shape[-1] // (slices if sliced == len(tiling.dims) - 1 else 1) + SLICE_UNIT
         tables = padded_pitch(self.loader.borders + row * WORD)

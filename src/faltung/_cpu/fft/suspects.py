@@ -131,10 +131,8 @@ class Check(Thresholds):
         """For a window's corner and a range of taps on each axis: the terms' sizes, then their sum."""
         code, variant, dtype = self.code, self.variant, self.variant.sample_dtype
         zero = code.constant(0, dtype, VALUES_PER_RUN)
-        magnitude, totals = (
-            code.variable(zero.to("float64")),
-            [CompensatedSum(zero) for _ in range(variant.planes)],
-        )
+        magnitude = code.variable(zero.to("float64"))
+        totals = [CompensatedSum(zero) for _ in range(variant.planes)]
         kernel = self.kernel
         for tap, sample, lanes in self._terms(where[:RANK], where[RANK:]):
             stored = (kernel + tap * (variant.planes * ITEMSIZE[dtype])).load(dtype, lanes * variant.planes)

@@ -95,7 +95,7 @@ class _Layout:
         self.scratch_bytes = self._table.first + lines * self._table.pitch
 
     def height(self, workers: int = _MODELLED_WORKERS) -> int:
-        """Of a tile. Blocks of rows start where they would in any other, so no result depends on it."""
+        """A tile's rows. Blocks of rows start where they would in any tile, so no result depends on it."""
         rows, halo = self._down.outputs, self._down.taps - 1
         affordable = rows * self._bands // (workers * _WINDOWS_PER_TASK * halo + 1)
         tasks = workers * min(max(affordable, 1), _TASKS_PER_WORKER)

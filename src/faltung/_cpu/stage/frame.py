@@ -20,6 +20,7 @@ from faltung._cpu.stage.rows import Formula, StageAxis, StageParams
 _MOST_CHANNELS = 64
 # Nanoseconds on two cores: for a row, for each array in it, for a vector's step, and for an element.
 _ROW, _ROW_OF_AN_ARRAY, _VECTOR_STEP, _GATHERED, _CALLED = 12.0, 4.0, 0.1, 0.25, 1.5
+# Operations that count as so many steps. Any other is one.
 _STEPS = {"divide": 6, "sqrt": 7, "hypot": 20, "power": 3}
 
 

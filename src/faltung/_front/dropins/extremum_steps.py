@@ -60,21 +60,21 @@ def _steps(reduction: str, windows: Sequence[_Window], cval: Any, x_dtype: str, 
         ones = [np.ones(window.size, bool) for window in windows] or [np.ones((), bool)]
         return Call(placed._replace(dtype=target, reduction=reduction), from_factors(ones))
 
-    whole = call(windows, x_dtype, result)
+    one_pass = call(windows, x_dtype, result)
     if not (windows and dtypes.is_integer(result)):
-        return (whole,)
+        return (one_pass,)
     least, most = dtypes.limits(result)
     if dtypes.is_integer(x_dtype) and all(
-        least <= v <= most for v in (*dtypes.limits(x_dtype), whole.options.cval)
+        least <= v <= most for v in (*dtypes.limits(x_dtype), one_pass.options.cval)
     ):
-        return (whole,)
+        return (one_pass,)
     stored = "uint8" if result == "bool" else result
     calls = [call([window], stored if index else x_dtype, stored) for index, window in enumerate(windows)]
     return *calls, *[call([], stored, result)] * (result != stored)
 
 
 def _as_sample(cval: float, reduction: str, x_dtype: str, result: str) -> float:
-    """An integer that gives the same results, if x is of integers and there is one."""
+    """For integer x, an integer `cval` that gives the same results, if there is one."""
     if not dtypes.is_integer(x_dtype):
         return cval
     least, most = dtypes.limits(x_dtype)

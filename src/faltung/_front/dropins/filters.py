@@ -75,9 +75,8 @@ def _gaussian_pass(axis: int, sigma: float, order: int, mode: str, truncate: flo
     if order < 0:
         raise ValueError(f"order must be non-negative; it is {order!r}")
     (weights,) = factors_of(kernels.gaussian([abs(sigma)], radius=radius, order=operator.index(order)))
-    if (
-        order and 0 < abs(sigma) <= _LEAST_SIGMA
-    ):  # `gaussian_filter` skips such an axis; its 1-D form does not
+    # `gaussian_filter` skips such an axis; its 1-D form does not.
+    if order and 0 < abs(sigma) <= _LEAST_SIGMA:
         weights = kernels._bell(np.arange(-radius, radius + 1), abs(sigma), order)
     return Pass(axis, weights, mode, averages=order == 0)
 

@@ -1,6 +1,6 @@
-"""For drop-ins whose names once were SciPy's own objects: they still take all that it takes.
+"""For drop-ins that compute only some of the calls that SciPy takes, such as `lfilter`.
 
-Such a function raises `Declined` where a call is no convolution, and SciPy's then answers the call.
+Such a function raises `Declined` for the rest, and SciPy's own then answers the call.
 """
 
 from collections.abc import Callable

@@ -22,7 +22,7 @@ from faltung._front.dropins.common import converted, copying
 # Calls to make one after another. There is at least one.
 Steps: TypeAlias = tuple[Call, ...]
 
-# Beyond this, a kernel's ratios are whole only because float64 has run out of fractions.
+# Beyond this, a kernel's ratios are integers only because float64 has run out of fractions.
 _LARGEST_MULTIPLE = 2**24
 _multiples: LRUCache[tuple[Any, float]] = LRUCache(1 << 24)
 _BYTES_PER_ENTRY = 1 << 10

@@ -24,7 +24,7 @@ def total(terms: Sequence[Steps], x: Any, result: str) -> Any:
 
 
 def squared_in(result: str) -> str:
-    """The square of 256 overflows float16."""
+    """The dtype in which terms are squared. The square of 256 would overflow float16."""
     return "float32" if result in ("float16", "bfloat16") else stored_as(result)
 
 
@@ -41,7 +41,7 @@ def norm(terms: Sequence[Steps], x: Any, result: str) -> Any:
 
 
 def evaluate(formula: Formula, terms: Sequence[Steps], x: Any, result: str, out: Any) -> Any:
-    """Fused, where kernels can address x. `terms` must be the same object for the same arguments."""
+    """Runs the formula, fused where kernels can address x. The cache knows `terms` by its identity."""
     if not terms:
         return converted(x, result, out)
     if formula is total and len(terms) == 1:
@@ -49,11 +49,9 @@ def evaluate(formula: Formula, terms: Sequence[Steps], x: Any, result: str, out:
 
     def delivered(x: Any, out: Any = None) -> Any:
         values = formula(terms, x, result)
-        return (
-            values
-            if out is None and str(values.dtype).removeprefix("torch.") == result
-            else converted(values, result, out)
-        )
+        if out is None and str(values.dtype).removeprefix("torch.") == result:
+            return values
+        return converted(values, result, out)
 
     if (
         is_compiling()

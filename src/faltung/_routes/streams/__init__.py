@@ -25,7 +25,7 @@ _LEAST_UNPREPARED_TAPS, _LEAST_BLOCKS_PER_KERNEL = 4096, 32
 
 
 def prepared_engine(filter: Filter, axis: int, block: Any) -> Engine | None:
-    """For blocks like this one. None for arrays whose library must see each call, or does the allocating."""
+    """An engine for such blocks. None if their library must see each call, or does the allocating."""
     if not is_addressable(block):
         return None
     filter = filter.replace(fade_exception=True)
@@ -42,7 +42,7 @@ def prepared_engine(filter: Filter, axis: int, block: Any) -> Engine | None:
 
 
 def unprepared_engine(filter: Filter, axis: int, block: Any) -> Engine | None:
-    """For a signal that starts with this block, if one is worth making."""
+    """An engine for a signal that starts with this block, if one is worth making."""
     if not (type(block) is np.ndarray and is_addressable(block) and memory.runs_where_it_lies(filter, block)):
         return None
     window = filter.spec.windows[filter.spec.axes[0]]

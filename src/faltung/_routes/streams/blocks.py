@@ -83,7 +83,7 @@ def _unreached(window: Axis) -> int:
 
 
 def most_due(window: Axis, length: int) -> int:
-    """With one block of this length."""
+    """The most results that one block of this length completes."""
     return -(-length * window.up // window.stride)
 
 

@@ -79,7 +79,7 @@ class Buffered(Engine):
         return [cut(self._samples, self._axis, start, start + count) for start, count in runs]
 
     def _anchors(self) -> Iterator[int]:
-        """All but those from which no block reaches a result."""
+        """The anchors in a period, less those from which no block reaches a result."""
         anchor, window, spacing = 0, self._window, self._spacing
         while self._longest and anchor < self._period:
             yield anchor
@@ -111,15 +111,15 @@ class _Scratch:
     """Keeps the memory that a program borrows, and lends the same to its next run."""
 
     def __init__(self) -> None:
-        self._pieces: dict[int, tuple[int, tuple[int, object]]] = {}
+        self._buffers: dict[int, tuple[int, tuple[int, object]]] = {}
 
     def lender(self, allocate: Callable[[int], tuple[int, object]]) -> Callable[[int], tuple[int, object]]:
         numbers = itertools.count()
 
         def lend(size: int) -> tuple[int, object]:
             number = next(numbers)
-            if number not in self._pieces or self._pieces[number][0] < size:
-                self._pieces[number] = size, allocate(size)
-            return self._pieces[number][1]
+            if number not in self._buffers or self._buffers[number][0] < size:
+                self._buffers[number] = size, allocate(size)
+            return self._buffers[number][1]
 
         return lend

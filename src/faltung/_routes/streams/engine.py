@@ -68,7 +68,7 @@ class Engine(ABC):
         return is_long_enough and adapter.is_writable(out)
 
     def feed(self, block: Any, out: Any) -> Any:
-        """For arguments that it takes."""
+        """The results that `block` completes. `takes` must have accepted these arguments."""
         count = self._count(self.seen, length := block.shape[self._axis])
         if out is None:
             out = self._empty(self._result_shape(count), self._filter.spec.dtype)
@@ -79,7 +79,7 @@ class Engine(ABC):
         return out
 
     def _count(self, seen: int, length: int) -> int:
-        """Of a block's results."""
+        """How many results a block of this length completes, after `seen` samples."""
         return due(self._window, seen + length) - due(self._window, seen)
 
     def _result_shape(self, count: int) -> tuple[int, ...]:

@@ -60,7 +60,7 @@ def separated(factors: Sequence[Any], *operands: Any) -> tuple[Any, ...]:
 
 
 def _options_of(spec: Spec) -> Options:
-    """Those that resolve to a spec that was derived from another."""
+    """Options that resolve to this spec. One that was derived from another has none of its own."""
     windows = [spec.windows[axis] for axis in spec.axes]
     fields = {name: getattr(spec, name) for name in Options._fields if hasattr(spec, name)}
     fields |= {name: tuple(getattr(each, name) for each in windows) for name in _PER_WINDOW}

@@ -22,11 +22,11 @@ KAISER = ("kaiser", 5.0)
 
 
 def _remembered(design: Design) -> Design:
-    """For a function of constants that gives an array, or a tuple of them."""
+    """Caches a function of constants that gives an array, or a tuple of them."""
 
     @wraps(design)
     def recall(*arguments: Any) -> Any:
-        key = design, arguments, *map(_kind, arguments)
+        key = design, arguments, *map(_number_type, arguments)
         if (found := _designs[key]) is None:
             found = design(*arguments)
             arrays = found if isinstance(found, tuple) else [found]
@@ -36,8 +36,8 @@ def _remembered(design: Design) -> Design:
     return cast(Design, recall)
 
 
-def _kind(constant: Any) -> type:
-    """Of a number, or of taps. A real number equals a complex one, whose design has another dtype."""
+def _number_type(constant: Any) -> type:
+    """The type of a number or of taps, for the key: 1.0 equals 1 + 0j, whose design has another dtype."""
     return type(constant[0] if isinstance(constant, tuple) and constant else constant)
 
 
@@ -52,7 +52,7 @@ def resampler_taps(up: int, down: int) -> int:
 
 
 def resampler(up: int, down: int, window: Any = KAISER) -> NDArray[np.float64]:
-    """For factors without a common one. Its gain makes up for the zeros between the samples."""
+    """The low-pass filter for coprime factors. Its gain makes up for the zeros between the samples."""
     return np.ones(1) if up == down else low_pass(resampler_taps(up, down), max(up, down), window, up)
 
 

@@ -20,14 +20,14 @@ def float_type(argument: str, image: Any) -> str:
 
 
 def widest_float(image: Any) -> str:
-    """JAX has no float64 unless it is switched on."""
+    """float64; but float32 for a JAX array, unless JAX's 64-bit types are switched on."""
     if library_of(image).name != "jax":
         return "float64"
     return import_module("jax").dtypes.canonicalize_dtype(float).name
 
 
 def with_float64(function: Callable[..., Any], *arrays: Any) -> Any:
-    """Where JAX has none, switches it on for the function, and again for its gradient."""
+    """Calls the function with JAX's 64-bit types switched on, and its gradient too."""
     if widest_float(arrays[0]) == "float64":
         return function(*arrays)
     jax = import_module("jax")
@@ -46,5 +46,5 @@ def with_float64(function: Callable[..., Any], *arrays: Any) -> Any:
 
 
 def as_by_fft(op: str, x: Any, weights: Any, pad: Sequence[tuple[int, int]]) -> Any:
-    """It stands in for a plain FFT, and so has the fade exception."""
+    """A filter that stands in for a plain FFT, and so has the fade exception."""
     return entry.run(x, None, Options(op, pad=tuple(pad), fade_exception=True), weights)

@@ -99,7 +99,7 @@ def _total(values: Any, shape: tuple[int, ...]) -> Any:
 
 @TracedOnce
 def _centred(template: Any, corner: Any) -> Any:
-    """Less its mean; and the sum of those squares. Taking a sample away first keeps digits on an offset."""
+    """The template less its mean, and its energy. Subtracting a sample first keeps digits on an offset."""
     values, shape = template.astype(float) - corner.astype(float), template.shape
     mean = _total(values, shape) / prod(shape)
     return values - mean, _total(values * values, shape) - mean * mean * prod(shape)
@@ -107,7 +107,7 @@ def _centred(template: Any, corner: Any) -> Any:
 
 @TracedOnce
 def _offset(a: Any, b: Any, c: Any, d: Any, e: Any, dtype: str) -> Any:
-    """Their median, which neither dead pixels nor fill values move far."""
+    """The median of five samples, which neither dead pixels nor fill values move far."""
     low, high = np.fmax(np.fmin(a, b), np.fmin(c, d)), np.fmin(np.fmax(a, b), np.fmax(c, d))
     median = np.fmax(np.fmin(low, high), np.fmin(np.fmax(low, high), e)).astype(dtype)
     return np.where(np.isfinite(median), median, 0)
@@ -139,9 +139,8 @@ def _padded(image: Any, shape: Any, mode: Any, constant_values: Any, dtype: str)
             np.pad(to_host("image", image), widths, mode, **keywords), adapter.layout(image).device
         )
     else:
-        padded = (image.__array_namespace__() if library == "jax" else np).pad(
-            image, widths, mode, **keywords
-        )
+        xp = image.__array_namespace__() if library == "jax" else np
+        padded = xp.pad(image, widths, mode, **keywords)
     return padded[
         tuple(slice(taps - left, right - taps) for taps, (left, right) in zip(shape, pad, strict=True))
     ]

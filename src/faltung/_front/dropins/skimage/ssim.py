@@ -71,10 +71,8 @@ def structural_similarity(
         raise ValueError(
             f"Input images must have the same dimensions; they have {tuple(im1.shape)} and {tuple(im2.shape)}"
         )
-    dtype, channels = (
-        float_type("im1", im1),
-        None if channel_axis is None else one_axis(channel_axis, im1.ndim),
-    )
+    dtype = float_type("im1", im1)
+    channels = None if channel_axis is None else one_axis(channel_axis, im1.ndim)
     axes = tuple(axis for axis in range(im1.ndim) if axis != channels)
     k1, k2, sigma = (
         _not_negative(name, kwargs.get(name, each))
@@ -132,14 +130,13 @@ def _similarity(
     variances = correction * (mean(x * x + y * y) - squares) + c2
     covariance = 2 * correction * (mean(x * y) - product) + c2
     brightness, agreement = squares + c1, 2 * product + c1
-    below = brightness * variances
-    similarity = agreement * covariance / below
+    denominator = brightness * variances
+    similarity = agreement * covariance / denominator
     if samples is None:
         return (similarity,)
-    shift = (mean_x * (covariance - agreement) - mean_y * (variances - brightness) * similarity) / below
-    return (mean(agreement / below) * x - mean(similarity / variances) * y + mean(shift)) * (
-        2 / samples
-    ), similarity
+    shift = (mean_x * (covariance - agreement) - mean_y * (variances - brightness) * similarity) / denominator
+    slope = mean(agreement / denominator) * x - mean(similarity / variances) * y + mean(shift)
+    return slope * (2 / samples), similarity
 
 
 def _not_negative(name: str, value: Any) -> float:
@@ -163,7 +160,7 @@ def _data_range(im1: Any, im2: Any) -> float:
 
 
 def _mean(values: Any, dtype: str) -> Any:
-    """It is summed in float64."""
+    """The mean as `dtype`, summed in float64."""
     if library_of(values).name == "torch":
         import torch
 
