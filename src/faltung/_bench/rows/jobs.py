@@ -17,8 +17,7 @@ from faltung import ndimage, skimage
 from faltung._bench import formulas, kinds
 from faltung._bench.case import shape_text
 from faltung._bench.harness import NOISE_PEAK, Harness
-from faltung._bench.peers import Peer
-from faltung._bench.peers.scipy_like import package_of
+from faltung._bench.peers import Peer, scipy_like
 from faltung._bench.race import Contender, race
 from faltung._bench.result import COPY, Result, Target, WrongResult, copies, faster
 from faltung._bench.row import Row
@@ -58,10 +57,8 @@ class _Job:
             return [Contender(name, partial(_applied, call), [arrays], check) for name, call in calls.items()]
 
         (ours,), copy = contenders({"faltung": self.ours}, check), Contender(COPY, harness.copy, arrays[:1])
-        baselines, others = (
-            contenders(self.baselines),
-            contenders(self.peers(harness, {p.library for p in peers}), check),
-        )
+        baselines = contenders(self.baselines)
+        others = contenders(self.peers(harness, {p.library for p in peers}), check)
         for each in (ours, *baselines):
             each.warm_up()
         return partial(race, harness, ours, [copy, *baselines], others)
@@ -75,10 +72,8 @@ class _Job:
             expected = self.exact(
                 *(harness.to_host(each[(read,) * each.ndim]).astype(float) for each in arrays)
             )
-            expected, actual = (
-                expected[(wanted,) * result.ndim],
-                harness.to_host(result[(wanted,) * result.ndim]),
-            )
+            expected = expected[(wanted,) * result.ndim]
+            actual = harness.to_host(result[(wanted,) * result.ndim])
             if not (error := np.abs(actual - expected).max() / np.abs(expected).max()) <= _ERROR:
                 raise WrongResult(f"a corner is off by {error:.1e} of its largest result")
 
@@ -100,9 +95,9 @@ def _formula(
     """A drop-in that `fuses` for itself needs no decorator."""
 
     def peers(harness: Harness, libraries: set[str]) -> Mapping[str, _Call]:
-        found = libraries & {"SciPy", "cupyx"}
+        found = libraries & scipy_like.LIBRARIES
         return {
-            f"{each} ndimage": partial(formula, import_module(f"{package_of(harness)}.ndimage"))
+            f"{each} ndimage": partial(formula, import_module(f"{scipy_like.package_of(harness)}.ndimage"))
             for each in found
         }
 
@@ -161,10 +156,10 @@ def _deconvolution(harness: Harness, shape: tuple[int, ...], target: Target | No
 
     def by_fft(harness: Harness, libraries: set[str]) -> Mapping[str, _Call]:
         def step(estimate: Any, image: Any, weights: Any = harness.xp.asarray(psf)) -> Any:  # noqa: B008
-            blur = partial(import_module(f"{package_of(harness)}.signal").fftconvolve, mode="same")
+            blur = partial(import_module(f"{scipy_like.package_of(harness)}.signal").fftconvolve, mode="same")
             return estimate * blur(image / (blur(estimate, weights) + 1e-12), weights[::-1, ::-1])
 
-        return {f"{each} fftconvolve": step for each in libraries & {"SciPy", "cupyx"}}
+        return {f"{each} fftconvolve": step for each in libraries & scipy_like.LIBRARIES}
 
     step = partial(formulas.lucy_step, psf=psf)
     yield _formula(
@@ -200,17 +195,13 @@ def _matching(harness: Harness, shape: tuple[int, ...]) -> Row:
                     formulas.match, import_module("cupyx.scipy.signal"), template=beside()
                 )
             }
-        cv2 = import_module("cv2") if "OpenCV" in libraries else None
-        return (
-            {"OpenCV matchTemplate": lambda image: cv2.matchTemplate(image, template, cv2.TM_CCOEFF_NORMED)}
-            if cv2
-            else {}
-        )
+        if "OpenCV" not in libraries:
+            return {}
+        cv2 = import_module("cv2")
+        return {"OpenCV matchTemplate": lambda x: cv2.matchTemplate(x, template, cv2.TM_CCOEFF_NORMED)}
 
-    exact, target = (
-        partial(formulas.match, scipy.signal, template=template.astype(float)),
-        copies(9) if harness.is_gpu else faster(4),
-    )
+    exact = partial(formulas.match, scipy.signal, template=template.astype(float))
+    target = copies(9) if harness.is_gpu else faster(4)
     return _Job(
         "match",
         "match_template, 63x63",
@@ -238,18 +229,16 @@ def _upsampling(harness: Harness, shape: tuple[int, ...], target: Target | None)
 
     def peers(harness: Harness, libraries: set[str]) -> Mapping[str, _Call]:
         beside, found = harness.xp.asarray(weights), {}
-        for each in libraries & {"SciPy", "cupyx"}:
-            theirs = import_module(f"{package_of(harness)}.ndimage")
+        for each in libraries & scipy_like.LIBRARIES:
+            theirs = import_module(f"{scipy_like.package_of(harness)}.ndimage")
             found[f"{each} ndimage"] = partial(with_zeros, harness.xp, theirs, beside)
         if "PyTorch" in libraries:
             torch = import_module("torch")
             found["PyTorch conv_transpose2d"] = partial(transposed, torch, torch.from_dlpack(beside))
         return found
 
-    ours, exact = (
-        partial(faltung.convolve, weights=weights, up=2),
-        partial(with_zeros, np, scipy.ndimage, weights),
-    )
+    ours = partial(faltung.convolve, weights=weights, up=2)
+    exact = partial(with_zeros, np, scipy.ndimage, weights)
     return _Job("up-2", "5x5 with up=2", shape, target, ours, exact, peers=peers)
 
 

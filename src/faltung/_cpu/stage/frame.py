@@ -13,13 +13,14 @@ from faltung._core.expression import Expression, inputs_of, nodes
 from faltung._core.method import Addresses, Context, Program
 from faltung._core.stage import Array, Stage
 from faltung._cpu import cost, expression, jit
-from faltung._cpu.driver import OUT_OF_MEMORY
+from faltung._cpu.driver import OUT_OF_MEMORY, no_room
 from faltung._cpu.parallel import Parallel
 from faltung._cpu.stage.rows import Formula, StageAxis, StageParams
 
 _MOST_CHANNELS = 64
 # Nanoseconds on two cores: for a row, for each array in it, for a vector's step, and for an element.
 _ROW, _ROW_OF_AN_ARRAY, _VECTOR_STEP, _GATHERED, _CALLED = 12.0, 4.0, 0.1, 0.25, 1.5
+# Operations that count as so many steps. Any other is one.
 _STEPS = {"divide": 6, "sqrt": 7, "hypot": 20, "power": 3}
 
 
@@ -100,7 +101,7 @@ class Frame(NamedTuple):
             else:
                 status = jit.call(routine, address(table), address(arguments), 0, 0)
             if status == OUT_OF_MEMORY:
-                raise MemoryError(f"there is no room for a tile's buffers, of {scratch_bytes:,} bytes")
+                raise no_room(scratch_bytes)
 
         return run
 

@@ -9,7 +9,7 @@ from faltung import kernels
 from faltung._call.options import Options
 from faltung._call.resolve import Call
 from faltung._call.separable import factors_of
-from faltung._front.dropins.arguments import each, one_axis, padding, several_axes
+from faltung._front.dropins.arguments import each, filter_size, one_axis, padding, several_axes
 from faltung._front.dropins.common import remembered
 from faltung._front.dropins.passes import Pass, Steps, options, steps
 
@@ -75,9 +75,8 @@ def _gaussian_pass(axis: int, sigma: float, order: int, mode: str, truncate: flo
     if order < 0:
         raise ValueError(f"order must be non-negative; it is {order!r}")
     (weights,) = factors_of(kernels.gaussian([abs(sigma)], radius=radius, order=operator.index(order)))
-    if (
-        order and 0 < abs(sigma) <= _LEAST_SIGMA
-    ):  # `gaussian_filter` skips such an axis; its 1-D form does not
+    # `gaussian_filter` skips such an axis; its 1-D form does not.
+    if order and 0 < abs(sigma) <= _LEAST_SIGMA:
         weights = kernels._bell(np.arange(-radius, radius + 1), abs(sigma), order)
     return Pass(axis, weights, mode, averages=order == 0)
 
@@ -115,9 +114,7 @@ def uniform1d(
     rank: int, x_dtype: str, result: str, size: Any, mode: Any, cval: Any, origin: Any, axis: Any
 ) -> Steps:
     axis = one_axis(axis, rank)
-    if size < 1:
-        raise RuntimeError(f"incorrect filter size {size!r}; it takes an integer of at least 1")
-    return steps([_mean(axis, operator.index(size), mode, origin)], cval, x_dtype, result)
+    return steps([_mean(axis, filter_size(size), mode, origin)], cval, x_dtype, result)
 
 
 def _mean(axis: int, size: int, mode: str, origin: int) -> Pass:

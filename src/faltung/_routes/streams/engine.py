@@ -7,7 +7,8 @@ from typing import Any
 
 from faltung._arrays import adapter_of, library_of
 from faltung._call.filter import Filter
-from faltung._routes.streams.blocks import due, most_due, part, with_length
+from faltung._core.axis import cut
+from faltung._routes.streams.blocks import due, most_due, with_length
 
 
 class Engine(ABC):
@@ -67,18 +68,18 @@ class Engine(ABC):
         return is_long_enough and adapter.is_writable(out)
 
     def feed(self, block: Any, out: Any) -> Any:
-        """For arguments that it takes."""
+        """The results that `block` completes. `takes` must have accepted these arguments."""
         count = self._count(self.seen, length := block.shape[self._axis])
         if out is None:
             out = self._empty(self._result_shape(count), self._filter.spec.dtype)
         elif out.shape[self._out_axis] != count:
-            out = part(out, self._out_axis, 0, count)
+            out = cut(out, self._out_axis, 0, count)
         self._run(block, out)
         self.seen += length
         return out
 
     def _count(self, seen: int, length: int) -> int:
-        """Of a block's results."""
+        """How many results a block of this length completes, after `seen` samples."""
         return due(self._window, seen + length) - due(self._window, seen)
 
     def _result_shape(self, count: int) -> tuple[int, ...]:

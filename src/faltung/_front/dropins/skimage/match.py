@@ -8,19 +8,12 @@ import numpy as np
 from faltung._arrays import adapter_of, library_of
 from faltung._call.operands import to_host
 from faltung._call.separable import Separable
+from faltung._core.axis import BOUNDARY_OF_PAD_MODE
 from faltung._front.dropins.common import as_array, converted
 from faltung._front.dropins.skimage.common import as_by_fft, float_type, with_float64
 from faltung._front.fuse import TracedOnce, fuse
 from faltung._front.native import correlate
 
-# `numpy.pad`'s names for them.
-_BOUNDARIES = {
-    "constant": "constant",
-    "edge": "nearest",
-    "reflect": "mirror",
-    "symmetric": "reflect",
-    "wrap": "wrap",
-}
 # The samples that guess at the image's offset, as shares of the way along each axis.
 _PROBES = (0.5, 0.45, 0.6), (0.25, 0.7, 0.4), (0.8, 0.65, 0.2), (0.15, 0.2, 0.3), (0.7, 0.3, 0.8)
 # A spread below this many roundings of the sum of squares is nothing but those.
@@ -83,7 +76,7 @@ def match_template(
     ]
     if pad_input:
         image = _padded(image, template.shape, mode, constant_values, dtype)
-    elif mode not in _BOUNDARIES:
+    elif mode not in BOUNDARY_OF_PAD_MODE:
         np.pad(np.zeros(2), 1, mode)  # raises for one that is unknown
     return with_float64(_matched, image, template, _offset(*probes, dtype))
 
@@ -106,7 +99,7 @@ def _total(values: Any, shape: tuple[int, ...]) -> Any:
 
 @TracedOnce
 def _centred(template: Any, corner: Any) -> Any:
-    """Less its mean; and the sum of those squares. Taking a sample away first keeps digits on an offset."""
+    """The template less its mean, and its energy. Subtracting a sample first keeps digits on an offset."""
     values, shape = template.astype(float) - corner.astype(float), template.shape
     mean = _total(values, shape) / prod(shape)
     return values - mean, _total(values * values, shape) - mean * mean * prod(shape)
@@ -114,7 +107,7 @@ def _centred(template: Any, corner: Any) -> Any:
 
 @TracedOnce
 def _offset(a: Any, b: Any, c: Any, d: Any, e: Any, dtype: str) -> Any:
-    """Their median, which neither dead pixels nor fill values move far."""
+    """The median of five samples, which neither dead pixels nor fill values move far."""
     low, high = np.fmax(np.fmin(a, b), np.fmin(c, d)), np.fmin(np.fmax(a, b), np.fmax(c, d))
     median = np.fmax(np.fmin(low, high), np.fmin(np.fmax(low, high), e)).astype(dtype)
     return np.where(np.isfinite(median), median, 0)
@@ -133,9 +126,11 @@ def _scores(image: Any, offset: Any, products: Any, energy: Any, shape: tuple[in
 
 def _padded(image: Any, shape: Any, mode: Any, constant_values: Any, dtype: str) -> Any:
     pad = [(taps // 2, (taps - 1) // 2) for taps in shape]
-    if mode in _BOUNDARIES and np.ndim(constant_values) == 0:
+    if mode in BOUNDARY_OF_PAD_MODE and np.ndim(constant_values) == 0:
         one = np.ones([1] * image.ndim)
-        return correlate(image, one, pad=pad, boundary=_BOUNDARIES[mode], cval=constant_values, dtype=dtype)
+        return correlate(
+            image, one, pad=pad, boundary=BOUNDARY_OF_PAD_MODE[mode], cval=constant_values, dtype=dtype
+        )
     # Some modes depend on how far they go, which in scikit-image is a whole template.
     keywords = {"constant_values": constant_values} if mode == "constant" else {}
     image, widths = converted(image, dtype), [(taps, taps) for taps in shape]
@@ -144,9 +139,8 @@ def _padded(image: Any, shape: Any, mode: Any, constant_values: Any, dtype: str)
             np.pad(to_host("image", image), widths, mode, **keywords), adapter.layout(image).device
         )
     else:
-        padded = (image.__array_namespace__() if library == "jax" else np).pad(
-            image, widths, mode, **keywords
-        )
+        xp = image.__array_namespace__() if library == "jax" else np
+        padded = xp.pad(image, widths, mode, **keywords)
     return padded[
         tuple(slice(taps - left, right - taps) for taps, (left, right) in zip(shape, pad, strict=True))
     ]
