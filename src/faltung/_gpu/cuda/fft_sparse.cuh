@@ -1,4 +1,4 @@
-// Finishes the patches that `fft_settle` listed, a warp for each, by exact products:
+// Finishes the patches that `fft_settle` listed, a warp or a few for each, by exact products:
 //
 //     those of excluded samples    are added to the transform's sums
 //     those of all but zeros       find a suspect its witness or replace it, or stand in for a transform
@@ -58,11 +58,13 @@ DEVICE void finish_patch(const Span& span, const Patch& patch, const Chore* chor
 #pragma unroll 1
     for (int row = 0; row < patch_rows; ++row) {
       for (uint32 due = __ballot_sync(full_warp_mask, pending >> row & 1); due; due &= due - 1) {
-        const Wide sum = windows.sum_of(row, __ffs(due) - 1);
-        if (lane == __ffs(due) - 1) write(row, sum);
+        const Sum sum = windows.sum_of(row, __ffs(due) - 1, census.floor(index(row)));
+        if (lane != __ffs(due) - 1 || sum.has_witness()) continue;
+        write(row, sum.value);
+        touched &= ~(1u << row);
       }
     }
-    touched &= ~pending, pending = 0;
+    pending = 0;
   }
 
   // First the excluded samples, then all.
