@@ -98,25 +98,20 @@ class Windows {
 
   // The sum of one such result, or its terms until they exceed the `floor`. The whole warp shares them out.
   DEVICE Sum sum_of(int row, int column, Real floor) const {
-    constexpr int in_flight = 2;
     const Window window(span, patch, row, column);
     Sum own = {{}, 0};
 #pragma unroll 1
-    for (uint32 first = 0; first < window.size(); first += in_flight * warp_size) {
-#pragma unroll
-      for (int i = 0; i < in_flight; ++i) {
-        const uint32 wanted = first + i * warp_size + lane, n = least(wanted, window.size() - 1);
-        const uint32 line = n / window.lengths[2];
-        const int depth = window.first[0] + line / window.lengths[1],
-                  down = window.first[1] + line % window.lengths[1],
-                  across = window.first[2] + n % window.lengths[2];
-        const Index tap = (depth - patch.plane) * span.axis(0).tap_step +
-                          (down - patch.row - row) * span.axis(1).tap_step +
-                          (across - patch.column - column) * span.axis(2).tap_step;
-        const Weight weight = convert<Weight>(kernel[tap]);
-        own.add(n == wanted ? weight : Weight{}, span.sample(span.samples(depth, down), across),
+    for (uint32 n = lane; n - lane < window.size(); n += warp_size) {
+      const uint32 line = n / window.lengths[2];
+      const int depth = window.first[0] + line / window.lengths[1],
+                down = window.first[1] + line % window.lengths[1],
+                across = window.first[2] + n % window.lengths[2];
+      const Index tap = (depth - patch.plane) * span.axis(0).tap_step +
+                        (down - patch.row - row) * span.axis(1).tap_step +
+                        (across - patch.column - column) * span.axis(2).tap_step;
+      if (n < window.size())
+        own.add(convert<Weight>(kernel[tap]), span.sample(span.samples(depth, down), across),
                 infinity<Real>());
-      }
       if (const Real margin = floor + sum_lanes(own.margin); margin < 0) return {{}, margin};
     }
     return {sum_lanes(own.value)};
