@@ -1,6 +1,5 @@
 """The harness around the device under test: its array library, its random data, and how to wait for it."""
 
-import os
 import platform
 import threading
 from importlib import import_module
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from faltung._call.options import device_name
 from faltung._core.axis import cut
+from faltung._core.threads import usable_cores
 from faltung._execute import devices
 
 NOISE_PEAK = 3**0.5  # of uniform noise with unit variance
@@ -46,7 +46,7 @@ class Harness:
 
     @property
     def cores(self) -> int:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return usable_cores()
 
     @property
     def hardware(self) -> str:

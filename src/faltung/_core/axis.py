@@ -214,6 +214,10 @@ def cut(array: Any, axis: int, start: int | None, stop: int | None) -> Any:
     return array[index_along(axis, slice(start, stop))]
 
 
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
 def packed_steps(shape: Iterable[int]) -> list[int]:
     """The steps of a C-contiguous array."""
     steps = [1]

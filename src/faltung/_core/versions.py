@@ -3,7 +3,7 @@
 import re
 from importlib import import_module
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # `pyproject.toml` declares the same.
 LOWEST = {

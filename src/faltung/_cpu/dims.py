@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Sequence
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
-from faltung._core.axis import Axis
+from faltung._core.axis import Axis, round_up
 from faltung._cpu.builder import CACHE_LINE
 
 UNIT_AXIS = Axis(1, 1, x_step=1, out_step=1)
@@ -18,13 +18,9 @@ _BLOCKS_WORTH_EDGES = 16
 _TILES_WITHOUT_EDGES = 16
 
 
-def rounded_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
-
-
 def padded_pitch(size: int) -> int:
     """An odd number of cache lines spreads a buffer's rows over all of the cache's sets."""
-    return rounded_up(size, CACHE_LINE) | CACHE_LINE
+    return round_up(size, CACHE_LINE) | CACHE_LINE
 
 
 def has_channels(axes: Sequence[Axis], most: int) -> bool:
@@ -74,7 +70,7 @@ class TileDim(NamedTuple):
     def evened(self) -> "TileDim":
         """The shortest length that needs no more tiles."""
         tiles = -(-self.axis.sums // self.sums)
-        return self.resized(rounded_up(-(-self.axis.sums // tiles), self.unit))
+        return self.resized(round_up(-(-self.axis.sums // tiles), self.unit))
 
     @property
     def positions(self) -> int:
@@ -107,9 +103,9 @@ class TileDim(NamedTuple):
         axis = self.axis
         first, last = 0, axis.sums
         if self.has_edges:
-            first = -(-rounded_up(max(0, -(-axis.left // axis.stride)), self.unit) % self.sums)
+            first = -(-round_up(max(0, -(-axis.left // axis.stride)), self.unit) % self.sums)
             inside = (axis.length + axis.left - axis.extent) // axis.stride + 1
-            last = max(0, last - rounded_up(max(0, axis.sums - inside), self.unit))
+            last = max(0, last - round_up(max(0, axis.sums - inside), self.unit))
         return Cuts(first, last, (last and -(-(last - first) // self.sums)) + (last < axis.sums))
 
 

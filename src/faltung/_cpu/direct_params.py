@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._arrays.numpy import address
+from faltung._core.axis import round_up
 from faltung._core.dtypes import ITEMSIZE, is_integer
 from faltung._core.problem import Values
 from faltung._cpu import jit, load_store
 from faltung._cpu.builder import CACHE_LINE, WORD
 from faltung._cpu.columns import Lines
-from faltung._cpu.dims import rounded_up
 from faltung._cpu.load_store import Memory
 from faltung._cpu.records import Params, SweepParams
 from faltung._cpu.repair import emit_repair
@@ -165,4 +165,4 @@ def _scratch(tiling: Tiling, table_bytes: int) -> _Scratch:
         tiling.buffer_bytes if len(tiling.sweeps) > 1 else 0,
         max(outermost.sums, outermost.least) * tiling.steps[0] + 4 * tiling.vector_bytes,
     )
-    return _Scratch(*accumulate(rounded_up(size, CACHE_LINE) for size in sizes))
+    return _Scratch(*accumulate(round_up(size, CACHE_LINE) for size in sizes))

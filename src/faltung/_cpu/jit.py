@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import llvmlite.binding as llvm
 
-from faltung._core import disk_cache, dtypes, expression, guard, problem
+from faltung._core import axis, disk_cache, dtypes, expression, guard, problem, stage
 from faltung._core.threads import check_cancelled
 from faltung._cpu.builder import Code
 
@@ -139,7 +139,7 @@ def _digest(folder: Path) -> str:
     home = Path(__file__).parent
     folders = {home, folder, *(each for each in folder.parents if each.is_relative_to(home))}
     files = {file for each in folders for file in each.glob("*.py")}
-    files |= {Path(inspect.getfile(module)) for module in (dtypes, expression, guard, problem)}
+    files |= {Path(inspect.getfile(module)) for module in (axis, dtypes, expression, guard, problem, stage)}
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
 
 

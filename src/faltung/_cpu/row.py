@@ -110,7 +110,7 @@ class _Cursor:
         """Zeros fill up a last vector, as what lay there might be slow to compute with."""
         code = self._code
         with code.when(length < _CHUNK // 2):
-            buffer.fill(0, (length + _CHUNK // 2).min(_CHUNK // 2) * self._size)
+            buffer.fill(0, _CHUNK // 2 * self._size)
         for is_linear in code.branches(table == 0):
             for index in code.range(0, length):
                 place = index if is_linear else (table + index * WORD).load()

@@ -7,12 +7,12 @@ from math import gcd, prod
 from operator import mul
 from typing import NamedTuple
 
-from faltung._core.axis import Axis
+from faltung._core.axis import Axis, round_up
 from faltung._core.cache import cached_property
 from faltung._core.dtypes import ITEMSIZE, is_complex, is_integer, real_of
 from faltung._core.problem import Problem
 from faltung._cpu.builder import CACHE_LINE
-from faltung._cpu.dims import HEAVY_GROWTH, UNIT_AXIS, TileDim, grown, has_channels, padded_pitch, rounded_up
+from faltung._cpu.dims import HEAVY_GROWTH, UNIT_AXIS, TileDim, grown, has_channels, padded_pitch
 from faltung._cpu.jit import Processor
 from faltung._cpu.sums import BLOCK_ROWS, RAMP, TAPS_PER_RUN, Block, Panel
 
@@ -197,7 +197,7 @@ class Tiling:
         rows = prod(self._rows_per_block(sweep))
         if rows < _ROWS_WORTH_STRIPS:
             return self.steps[-2]
-        return rounded_up(_STRIP_BYTES // rows + 1, sweep.block.wide_bytes)
+        return round_up(_STRIP_BYTES // rows + 1, sweep.block.wide_bytes)
 
     def _rows_per_block(self, sweep: Sweep) -> list[int]:
         """The positions that one block reads along each axis but the last."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from faltung._core import dtypes
+from faltung._core.axis import index_along
 from faltung._files import coding, limits
 
 # Axes go by tifffile's letters: Z, Y and X are space, T is time, C and S are channels (S where they are the
@@ -68,7 +69,7 @@ class Contents:
 
     def channels(self, which: slice) -> Any:
         """A view of some channels. Only formats whose samples are a NumPy array have `alpha`, and need it."""
-        return self.samples[(*[slice(None)] * (self.channel_axis or 0), which)]
+        return self.samples[index_along(self.channel_axis or 0, which)]
 
     @property
     def opacity(self) -> Any:

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from faltung._core import dtypes
+from faltung._core.axis import round_up
 from faltung._core.method import Bid, Program
 from faltung._core.problem import Problem, Values
 from faltung._gpu import cost
@@ -14,7 +15,7 @@ from faltung._gpu.fragments import CHANNELS_PER_VECTOR, HALF_BYTES, FragmentTile
 from faltung._gpu.frame import Frame, frames
 from faltung._gpu.launch import LaunchConfig
 from faltung._gpu.source import Kernel
-from faltung._gpu.tile import VECTOR_BYTES, OpCounts, round_up, travels_by_value
+from faltung._gpu.tile import VECTOR_BYTES, OpCounts, travels_by_value
 
 _SAMPLE_DTYPES = "uint8", "float16", "bfloat16"
 _SIGNIFICANT_BITS = {"bool": 1, "int8": 8, "uint8": 8, "bfloat16": 8, "float16": 11}

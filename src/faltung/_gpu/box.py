@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung._core.axis import packed_steps
+from faltung._core.axis import packed_steps, round_up
 from faltung._core.dtypes import ITEMSIZE
 from faltung._core.method import Addresses, Bid, Context, Program
 from faltung._core.problem import Values
@@ -19,7 +19,6 @@ from faltung._gpu.arguments import Tiling, struct
 from faltung._gpu.card import Card
 from faltung._gpu.formula import Formula, fits_arguments, formulas, registers_for, slots
 from faltung._gpu.source import Config, Kernel
-from faltung._gpu.tile import round_up
 
 _RUNS = 16, 8, 4
 # Under a window of up to 33, the odd sizes give tiles a power of two wide, which divide a usual row.

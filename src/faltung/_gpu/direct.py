@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from faltung._core.axis import round_up
 from faltung._core.method import Bid
 from faltung._core.problem import Problem
 from faltung._gpu import cost
@@ -17,7 +18,6 @@ from faltung._gpu.tile import (
     Shape,
     Tile,
     chunk_of,
-    round_up,
     threads_for,
     travels_by_value,
     weight_size,

@@ -7,11 +7,12 @@ from math import gcd
 from typing import NamedTuple
 
 from faltung._core import dtypes
+from faltung._core.axis import round_up
 from faltung._gpu import cost
 from faltung._gpu.arguments import problem_config
 from faltung._gpu.frame import Frame
 from faltung._gpu.source import Config
-from faltung._gpu.tile import VECTOR_BYTES, OpCounts, round_up
+from faltung._gpu.tile import VECTOR_BYTES, OpCounts
 
 HALF_BYTES = 2
 # Where channels come last, so many of them fill a vector.

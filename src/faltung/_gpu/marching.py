@@ -1,11 +1,12 @@
 """What the kernels that march through a volume share: the host's half of `cuda/marching.cuh`."""
 
+from faltung._core.axis import round_up
 from faltung._gpu import cost
 from faltung._gpu.card import Card
 from faltung._gpu.frame import Frame
 from faltung._gpu.launch import LaunchConfig, best
 from faltung._gpu.source import Config, Kernel
-from faltung._gpu.tile import OpCounts, Shape, Tile, chunk_of, round_up, threads_for
+from faltung._gpu.tile import OpCounts, Shape, Tile, chunk_of, threads_for
 
 BUFFERS = 3
 # Vectors of pending sums that a thread can hold, at four registers each.

@@ -8,7 +8,7 @@ from math import lcm, prod
 
 import numpy as np
 
-from faltung._core.axis import Axis
+from faltung._core.axis import Axis, round_up
 from faltung._core.by_phase import weight_on_zeros
 from faltung._core.cache import cached_property
 from faltung._core.dtypes import ITEMSIZE, is_complex, real_of
@@ -20,7 +20,6 @@ from faltung._gpu.card import Card
 from faltung._gpu.driver import Limits
 from faltung._gpu.movable import rebinding
 from faltung._gpu.source import Kernel
-from faltung._gpu.tile import round_up
 
 # Each of these gets a bid, named "polyphase.DIRECTION.GROUP.THREADS.LANES".
 _GROUPS = (1, 2, 4)

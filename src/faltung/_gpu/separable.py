@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from faltung._core.axis import round_up
 from faltung._core.method import Bid, Program
 from faltung._core.problem import Problem, Values
 from faltung._gpu import cost, marching
@@ -18,7 +19,6 @@ from faltung._gpu.tile import (
     Shape,
     Tile,
     chunk_of,
-    round_up,
     threads_for,
     travels_by_value,
     weight_size,

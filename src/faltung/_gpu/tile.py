@@ -6,6 +6,7 @@ from math import lcm
 from typing import NamedTuple
 
 from faltung._core import dtypes
+from faltung._core.axis import round_up
 from faltung._core.problem import Problem
 from faltung._gpu import cost
 from faltung._gpu.arguments import index_dtype, problem_config
@@ -18,10 +19,6 @@ _LINE_BYTES = 128
 MOST_BYTES_BY_VALUE = 2048
 # Kernels count a tap's distance from the first in an int.
 _LONGEST_REACH = 1 << 30
-
-
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
 
 
 def chunk_of(problem: Problem) -> int:

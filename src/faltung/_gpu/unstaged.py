@@ -5,14 +5,13 @@ from functools import partial
 from math import prod
 
 from faltung._core import dtypes
-from faltung._core.axis import Axis
+from faltung._core.axis import Axis, round_up
 from faltung._core.method import Bid, Program
 from faltung._core.problem import Problem, Values
 from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments, Tiling, index_dtype, problem_config
 from faltung._gpu.card import Card
 from faltung._gpu.source import Kernel
-from faltung._gpu.tile import round_up
 
 _THREADS = 128
 _RUNS = (8, 4)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from faltung._core import dtypes
+from faltung._core.axis import round_up
 from faltung._core.method import Addresses, Bid, Context, Program
 from faltung._core.problem import Problem, Values, WeightGradient
 from faltung._gpu import cost
@@ -15,7 +16,7 @@ from faltung._gpu.arguments import Arguments, Tiling, problem_config, struct
 from faltung._gpu.card import Card
 from faltung._gpu.frame import Frame, frames
 from faltung._gpu.source import Config, Kernel
-from faltung._gpu.tile import VECTOR_BYTES, OpCounts, Shape, Tile, chunk_of, round_up, threads_for
+from faltung._gpu.tile import VECTOR_BYTES, OpCounts, Shape, Tile, chunk_of, threads_for
 
 _THREADS = 128
 _WARPS = _THREADS // cost.WARP

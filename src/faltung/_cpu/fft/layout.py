@@ -6,12 +6,12 @@ from math import prod
 
 import numpy as np
 
-from faltung._core.axis import packed_steps
+from faltung._core.axis import packed_steps, round_up
 from faltung._core.cache import cached_property
 from faltung._core.dtypes import ITEMSIZE, is_complex
 from faltung._cpu import jit, load_store
 from faltung._cpu.builder import CACHE_LINE, WORD
-from faltung._cpu.dims import UNIT_AXIS, TileDim, padded_pitch, rounded_up
+from faltung._cpu.dims import UNIT_AXIS, TileDim, padded_pitch
 from faltung._cpu.elements import part_count
 from faltung._cpu.fft.masks import BYTE, MASK_SLACK
 from faltung._cpu.fft.records import (
@@ -80,8 +80,8 @@ class Layout:
             step * (dim.span - 1)
             for dim, step in zip(tiling.dims, packed_steps(self.staged_shape), strict=True)
         )
-        samples = rounded_up(max(prod(self.staged_shape), (reach + 1) * self.can_guard), SLICE_UNIT)
-        sums = rounded_up(prod(self.sums_shape), SLICE_UNIT)
+        samples = round_up(max(prod(self.staged_shape), (reach + 1) * self.can_guard), SLICE_UNIT)
+        sums = round_up(prod(self.sums_shape), SLICE_UNIT)
         position = variant.channels * ITEMSIZE[variant.acc_dtype]
         slices, sliced = tiling.slices, _sliced_axis(tiling)
         row = self.staged_shape[-1] // (slices if sliced == len(tiling.dims) - 1 else 1) + SLICE_UNIT
@@ -139,7 +139,7 @@ class Layout:
     def guard_memory(self, routine: int, direct_price: int) -> GuardMemory[int]:
         """With the offsets of its buffers, which follow it."""
         variant, samples = self.variant, self.params.sample_count
-        mask_bytes = rounded_up(samples // BYTE + 1, CACHE_LINE)
+        mask_bytes = round_up(samples // BYTE + 1, CACHE_LINE)
         carry = (samples + 2 * CARRY_MARGIN) * variant.planes * WORD
         wide, spare = (
             self.tiling.shape("float64", each).values * WORD for each in (variant.planes > 1, False)
@@ -210,7 +210,7 @@ def _placed_in_turn(sizes: dict[str, int], end: int) -> tuple[dict[str, int], in
 
 def _width(fft_dim: FftDim, has_halo: bool) -> int:
     """Staged samples."""
-    return rounded_up(fft_dim.span, VALUES_PER_RUN) if has_halo and fft_dim.is_circular else fft_dim.points
+    return round_up(fft_dim.span, VALUES_PER_RUN) if has_halo and fft_dim.is_circular else fft_dim.points
 
 
 def _sliced_axis(tiling: Tiling) -> int:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung._core.axis import Axis, packed_steps
+from faltung._core.axis import Axis, packed_steps, round_up
 from faltung._core.by_phase import host_kernels, weight_on_zeros
 from faltung._core.dtypes import ITEMSIZE, is_complex, is_integer, real_of
 from faltung._core.problem import Problem, Values
 from faltung._cpu import jit
-from faltung._cpu.dims import UNIT_AXIS, rounded_up
+from faltung._cpu.dims import UNIT_AXIS
 from faltung._cpu.elements import part_count
 from faltung._cpu.load_store import aligned
 from faltung._cpu.polyphase.sums import Variant
@@ -40,7 +40,7 @@ class Band(NamedTuple):
         cycle = axis.period
         while cycle < group or -cycle % group > _SPARE_LANES * cycle:
             cycle += axis.period
-        cycle = min(cycle, rounded_up(axis.sums, group))
+        cycle = min(cycle, round_up(axis.sums, group))
         window = 1 if axis.is_batch else axis.samples_among(axis.span(group))  # or a sample for each lane
         advance = axis.samples_among(cycle * axis.stride)
         halo = max(axis.first_sample(cycle - group) - axis.first_sample(0) + window - advance, 0)

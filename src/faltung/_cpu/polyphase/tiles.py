@@ -7,14 +7,14 @@ from math import prod
 import numpy as np
 
 from faltung._arrays.numpy import address
-from faltung._core.axis import Axis, packed_steps
+from faltung._core.axis import Axis, packed_steps, round_up
 from faltung._core.cache import cached_property
 from faltung._core.dtypes import ITEMSIZE, is_integer
 from faltung._core.method import Addresses, Bid, Context, Program
 from faltung._core.problem import Values
 from faltung._cpu import cost, jit, load_store
 from faltung._cpu.builder import CACHE_LINE
-from faltung._cpu.dims import TileDim, padded_pitch, rounded_up
+from faltung._cpu.dims import TileDim, padded_pitch
 from faltung._cpu.driver import OUT_OF_MEMORY, no_room
 from faltung._cpu.load_store import Memory, for_call, offsets
 from faltung._cpu.parallel import Parallel
@@ -156,7 +156,7 @@ class Tiles:
             staged_bytes * bands.copies,
             sums_bytes + 4 * jit.host().vector_bytes,  # the store step reads past the last row
         )
-        places = accumulate(rounded_up(size, CACHE_LINE) for size in sizes)
+        places = accumulate(round_up(size, CACHE_LINE) for size in sizes)
         summing = PolyphaseParams(storing.tiles, *tables, *places)
         return loading._replace(times_i_offset=staged_bytes), storing, summing
 

@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from faltung._core.axis import round_up
 from faltung._core.dtypes import ITEMSIZE
 from faltung._core.expression import Expression, applied, substituted
 from faltung._core.method import Addresses, Bid, Context, Program
@@ -18,7 +19,7 @@ from faltung._core.stage import box_gain, box_unit, word
 from faltung._core.threads import worker_count
 from faltung._cpu import jit
 from faltung._cpu.builder import CACHE_LINE, WORD, Code
-from faltung._cpu.dims import padded_pitch, rounded_up
+from faltung._cpu.dims import padded_pitch
 from faltung._cpu.stage.frame import Frame
 from faltung._cpu.stage.rows import Formula, Rows
 from faltung._cpu.stage.windows import LINES, accesses_across, take_row
@@ -89,7 +90,7 @@ class _Layout:
         self._bands = prod(axis.outputs for axis in outer) * -(-across.outputs // self.width)
         positions = self.width + across.taps - 1
         self._table = _Table(
-            rounded_up(positions * frame.channels * WORD, CACHE_LINE),
+            round_up(positions * frame.channels * WORD, CACHE_LINE),
             padded_pitch(positions * self._size + _SLACK),
         )
         self.scratch_bytes = self._table.first + lines * self._table.pitch

@@ -11,14 +11,14 @@ from math import prod
 from operator import add, mul
 from typing import Generic, NamedTuple, TypeVar
 
-from faltung._core.axis import Axis, packed_steps, simplified
+from faltung._core.axis import Axis, packed_steps, round_up, simplified
 from faltung._core.dtypes import ITEMSIZE
 from faltung._core.method import Bid, Program
 from faltung._core.problem import Problem, Values
 from faltung._core.stage import Sum
 from faltung._cpu import cost, direct, jit
 from faltung._cpu.builder import CACHE_LINE, WORD, Code, Value
-from faltung._cpu.dims import TileDim, grown, padded_pitch, rounded_up
+from faltung._cpu.dims import TileDim, grown, padded_pitch
 from faltung._cpu.driver import emit_driver
 from faltung._cpu.stage.frame import Frame
 from faltung._cpu.stage.rows import Formula, Rows
@@ -66,7 +66,7 @@ class _Layout:
         pitch = padded_pitch(self._patch[-1] * self._size)
         self._steps = [*(step * pitch for step in packed_steps(self._patch[:-1])), self._size]
         self._buffer_bytes = prod(self._patch[:-1]) * pitch * bool(stage.sums)
-        self._first = rounded_up(self._patch[-1] * frame.channels * WORD * bool(stage.sums), CACHE_LINE)
+        self._first = round_up(self._patch[-1] * frame.channels * WORD * bool(stage.sums), CACHE_LINE)
         self._buffers = len(stage.sources)
         self._spare: list[int] = []
         self.passes: list[tuple[Problem, int, int, int]] = []  # with its weights, source and target

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from faltung._core.axis import round_up
 from faltung._gpu import cost
 from faltung._gpu.arguments import divisor, struct
 from faltung._gpu.fft.transform import Transform
-from faltung._gpu.tile import round_up
 
 # Smaller batches leave too few waves of blocks between launches.
 SCRATCH_BYTES = 192 << 20

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._core import dtypes
+from faltung._core.axis import round_up
 from faltung._core.guard import LEAST_ENERGY_AT_AN_EDGE
 from faltung._core.method import Program
 from faltung._core.problem import Problem, Values
@@ -21,7 +22,6 @@ from faltung._gpu.fft.transform import Fixed, Transform
 from faltung._gpu.launch import LaunchConfig
 from faltung._gpu.sequence import Scratch, Sequence, Step
 from faltung._gpu.source import Kernel
-from faltung._gpu.tile import round_up
 
 _NOTES_BYTES = 64
 _THREADS = 256

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._core import dtypes
-from faltung._core.axis import Axis, packed_steps
+from faltung._core.axis import Axis, packed_steps, round_up
 from faltung._core.cache import cached_property
 from faltung._core.guard import gpu_thresholds
 from faltung._gpu import cost
@@ -18,7 +18,7 @@ from faltung._gpu.fft import digits
 from faltung._gpu.fft.lengths import holds_all, kept_sums, powers_of_two
 from faltung._gpu.frame import Frame
 from faltung._gpu.source import Config
-from faltung._gpu.tile import round_up, store_config
+from faltung._gpu.tile import store_config
 
 # By a block's bits: the bits that each thread holds, and the blocks that share a multiprocessor's registers.
 BLOCKS = {
