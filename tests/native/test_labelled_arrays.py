@@ -118,6 +118,51 @@ def test_times_between_whole_seconds(zone):
     assert_array_equal(result.since, expected - expected[0])
 
 
+@pytest.mark.parametrize("start", [np.datetime64("1700-01-01", "ns"), np.timedelta64(0, "ns")])
+def test_long_spans_of_nanoseconds_do_not_overflow(start):
+    days = start + 24 * HOUR * np.arange(3651)
+    pooled = faltung.convolve(line(days), [1], axes="t", pool=1217)
+    assert_array_equal(pooled.t, days[608::1217], strict=True)
+    daily = faltung.convolve(line(days[::365]), [1], axes="t", up=365, mode="full")
+    assert_array_equal(daily.t, days, strict=True)
+
+
+def test_a_pool_of_five_centuries():
+    times = np.datetime64("1700-01-01", "s") + 24 * HOUR * 3650 * np.arange(51)
+    assert faltung.convolve(line(times.astype("M8[ns]")), [1], axes="t", pool=51).t == times[25]
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_a_pool_leaves_missing_labels_out_as_coarsen_does(is_lazy):
+    depth = np.array([np.nan, 2, 4, 1, 3, np.nan, np.nan, np.nan, np.nan])
+    x = line(range(9), depth=("t", depth), seen=("t", START + HOUR * depth))
+    if is_lazy:
+        pytest.importorskip("dask")
+        x = x.chunk(t=4)
+    result = faltung.convolve(x, [1], axes="t", pool=3)
+    assert_array_equal(result.depth, [3, 2, np.nan])
+    assert_array_equal((result.seen.values - START) / HOUR, [3, 2, np.nan])
+    assert faltung.convolve(x, [1], axes="t", pool=10).seen.values.shape == (0,)
+
+
+@pytest.mark.parametrize("window", [{}, {"mode": "valid"}, {"mode": "full"}, {"pool": 3}], ids=str)
+def test_other_kinds_of_index(field, weights, window):
+    pytest.importorskip("scipy")
+    plain = field.assign_coords(aspect=-field.slope)
+    indexed = plain.set_xindex("scanned").set_xindex(["slope", "aspect"], xr.indexes.NDPointIndex)
+    result, expected = (faltung.correlate(x, weights, axes=YX, **window) for x in (indexed, plain))
+    for name in plain.coords:
+        assert result[name].variable.identical(expected[name].variable)
+    assert "scanned" in result.xindexes and ("slope" in result.xindexes or window)
+
+
+def test_a_lazy_range_is_not_written_out():
+    data = pytest.importorskip("dask.array").ones(2**40, chunks=2**38)
+    index = xr.indexes.RangeIndex.arange(0.0, 2.0**40, dim="t")
+    x = xr.DataArray(data, xr.Coordinates.from_xindex(index), "t")
+    assert faltung.correlate(x, np.ones(3), axes="t", mode="valid", stride=2).t[5] == 11
+
+
 def test_another_calendar():
     pytest.importorskip("cftime")
     days = xr.date_range("2020-02-27", periods=5, calendar="360_day")
@@ -181,6 +226,7 @@ def test_weights_and_operands_align_by_name(field, rng):
 def test_a_plain_bank_adds_a_dimension_or_widens_one(field, rng):
     bank = noise(rng, (3, 1, *TAPS[2]))
     assert faltung.correlate(field, bank.tolist(), axes=YX).dims == ("kernel", *field.dims)
+    assert faltung.correlate(field, [[[range(3)]]] * 2, axes=YX).dims == ("kernel", *field.dims)
     assert faltung.correlate(field.rename(band="kernel"), bank, axes=YX).dims[0] == "kernel_1"
     widened = faltung.correlate(field[:1], bank[:, 0], axes=YX)
     assert widened.sizes["band"] == 3 and "band" not in widened.coords
@@ -245,6 +291,7 @@ def test_a_plan_labels_each_array_by_its_own_coordinates(field, weights):
             {"weights": xr.DataArray(np.ones((2, 1, 1)), {"band": ["green", "red"]}, ("band", *YX))},
             "other labels",
         ),
+        ({"bias": xr.DataArray([1], {"band": ["red"]}, "band")}, "bias has other labels along 'band' than x"),
         ({"weights": [[1, 2], [3]]}, "weights is not an array"),
         ({"scale": xr.DataArray(np.ones(12), dims="y")}, r"scale has dimensions \('y',\)"),
         ({"out": xr.DataArray(np.ones((2, 12, 15)))}, "out has dimensions"),

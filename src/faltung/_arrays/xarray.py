@@ -1,15 +1,13 @@
 """xarray's `DataArray`, with axes by name: names become positions, and coordinates follow the windows."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import reduce
 from itertools import count, islice
-from operator import add
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from pandas import DatetimeIndex
 from xarray import Coordinates, DataArray, Variable
+from xarray.indexes import PandasIndex, PandasMultiIndex
 
 from faltung._core.axis import Axis
 
@@ -60,15 +58,7 @@ class Labels:
         """The arrays within x and out."""
         if x.dims != self._x_dims:
             raise ValueError(f"x has dimensions {x.dims}; this plan takes {self._x_dims}")
-        indexes = dict(x.indexes)
-        for argument, coords in self._channels:
-            for dim, index in coords.indexes.items():
-                first = indexes.setdefault(dim, index)
-                if len(first) == len(index) and not first.equals(index):
-                    raise ValueError(
-                        f"{argument} has other labels along {dim!r} than the result; it takes the same ones, "
-                        "in the same order"
-                    )
+        self._check_channels(x)
         if not isinstance(out, DataArray):
             return x.data, out
         if out.dims != self._dims:
@@ -93,6 +83,19 @@ class Labels:
             del out.coords[name]
         out.coords.update(coords.coords)
         return out
+
+    def _check_channels(self, x: DataArray) -> None:
+        """That channels which meet have the same labels. Only a single one of x's may spread over others."""
+        for dim in self._dims:
+            labelled = [(argument, coords[dim]) for argument, coords in self._channels if dim in coords]
+            if labelled and dim in x.coords and x.sizes.get(dim, 0) >= labelled[0][1].size:
+                labelled.insert(0, ("x", x[dim]))
+            for argument, labels in labelled[1:]:
+                if not labels.variable.equals(labelled[0][1].variable):
+                    raise ValueError(
+                        f"{argument} has other labels along {dim!r} than {labelled[0][0]}; it takes the same "
+                        "ones, in the same order"
+                    )
 
     def _shares_a_name(self, weights: Any) -> bool:
         return isinstance(weights, DataArray) and any(dim in self._x_dims for dim in weights.dims)
@@ -133,7 +136,7 @@ def _data(value: Any) -> Any:
 
 def _rank(weights: Any) -> int:
     """Of an array or of nested lists, which may be ragged: that is reported later."""
-    if isinstance(weights, list | tuple):
+    if isinstance(weights, list | tuple | range):
         return 1 + (_rank(weights[0]) if weights else 0)
     return len(getattr(weights, "shape", ()))
 
@@ -143,35 +146,40 @@ def _rank(weights: Any) -> int:
 
 def _on_new_grid(coords: Any, dim: Hashable, window: Axis, centre: int) -> Any:
     """Labels are picked from the samples. Off the samples, those that have a spacing move, and others go."""
-    positions = np.arange(window.sums) * window.stride + centre - window.left
-    middles = positions[window.pool // 2 :: window.pool]
-    on_samples = window.pool % 2 == 1 and _are_samples(middles, window)
-    if not on_samples:
-        kept = coords.drop_dims(dim)
-    else:
-        kept = coords.isel({dim: _as_slice(middles // window.up)})
-        if window.pool == 1:
-            return kept
+    first = centre - window.left
+    positions = range(first, first + window.sums * window.stride, window.stride)
+    picked = _samples_at(positions[window.pool // 2 :: window.pool], window) if window.pool % 2 else None
+    if window.pool == 1 and picked is not None:
+        return coords if picked == slice(0, window.length, 1) else coords.isel({dim: picked})
     moved = {
-        name: _moved(each.variable, dim, positions, window)
+        name: labels
         for name, each in coords.coords.items()
-        if dim in each.dims and not (name in coords.xindexes and coords.xindexes.is_multi(name))
+        if dim in each.dims
+        and not isinstance(coords.xindexes.get(name), PandasMultiIndex)
+        and (labels := _moved(each.variable, dim, positions, window)) is not None
     }
-    return kept.assign_coords({name: each for name, each in moved.items() if each is not None})
+    kept = coords.drop_dims(dim) if picked is None else coords.isel({dim: picked})
+    result = kept.drop_vars(moved, errors="ignore").assign_coords(moved)
+    for name in moved.keys() - result.xindexes.keys():
+        if isinstance(coords.xindexes.get(name), PandasIndex):  # so that `sel` still takes it
+            result = result.set_xindex([name])
+    return result
 
 
-def _are_samples(positions: NDArray[Any], window: Axis) -> bool:
-    return bool(((positions % window.up == 0) & (positions >= 0) & (positions < window.positions)).all())
+def _samples_at(positions: range, window: Axis) -> slice | None:
+    """None unless all lie on samples. A slice takes a view, and an index of a range survives it."""
+    if not positions:
+        return slice(0, 0, 1)
+    if (
+        positions[0] < 0
+        or positions[-1] >= window.positions
+        or any(each % window.up for each in positions[:2])
+    ):
+        return None
+    return slice(positions[0] // window.up, positions[-1] // window.up + 1, positions.step // window.up or 1)
 
 
-def _as_slice(indices: NDArray[Any]) -> slice:
-    """They are evenly spaced. A slice takes a view, and every kind of index survives it."""
-    first = int(indices[0]) if len(indices) else 0
-    step = int(indices[1]) - first if len(indices) > 1 else 1
-    return slice(first, first + len(indices) * step, step)
-
-
-def _moved(labels: Variable, dim: Hashable, positions: NDArray[Any], window: Axis) -> Variable | None:
+def _moved(labels: Variable, dim: Hashable, positions: range, window: Axis) -> Variable | None:
     """None for labels that have no spacing."""
     if window.length < 2 or not _have_spacing(labels):
         return None
@@ -194,18 +202,42 @@ def _have_spacing(labels: Variable) -> bool:
     return hasattr(labels[(0,) * labels.ndim].to_numpy().item(), "calendar")  # as cftime's dates do
 
 
-def _interpolated(labels: Any, positions: NDArray[Any], window: Axis) -> Any:
+def _interpolated(labels: Any, positions: range, window: Axis) -> Any:
     """Along their last axis: linear between samples and beyond the ends, and then averaged over each pool."""
-    is_whole = window.pool == 1 and not (positions % window.up).any()
-    values, index = _widened(labels, is_whole), np.clip(positions // window.up, 0, window.length - 1)
-    beyond, before = positions - index * window.up, np.minimum(index, window.length - 2)
-    own, spacing = values[..., index], values[..., before + 1] - values[..., before]
-    offset = spacing * (beyond // window.up) if is_whole else spacing * beyond / window.up
-    moved = np.where(beyond == 0, own, own + offset)  # a label on a sample ignores a missing neighbour
-    if window.pool > 1:  # times can be subtracted, but not added
-        first, *others = (moved[..., member :: window.pool] for member in range(window.pool))
-        moved = first + reduce(add, (each - first for each in others)) / window.pool
+    places, up = np.arange(positions.start, positions.stop, positions.step), window.up
+    is_whole = window.pool == 1 and not (places % up).any()
+    values, index = _widened(labels, is_whole), np.clip(places // up, 0, window.length - 1)
+    beyond, before = places - index * up, np.minimum(index, window.length - 2)
+    with np.errstate(invalid="ignore"):
+        own, spacing = values[..., index], values[..., before + 1] - values[..., before]
+        if is_whole:
+            offset = spacing * (beyond // up)
+        else:
+            step, rest = _divided(spacing, up)
+            offset = step * beyond + rest * beyond / up
+        moved = np.where(beyond == 0, own, own + offset)  # a label on a sample ignores a missing neighbour
+    if window.pool > 1:
+        pools = moved.reshape(*moved.shape[:-1], window.outputs, window.pool)
+        is_lazy = hasattr(pools, "map_blocks")
+        moved = pools.map_blocks(_mean, drop_axis=-1, dtype=pools.dtype) if is_lazy else _mean(pools)
     return moved.astype(labels.dtype) if labels.dtype.kind in "fc" else moved
+
+
+def _mean(pools: Any) -> Any:
+    """Of those along the last axis that are not missing. Times can be subtracted, but not added."""
+    pools = np.roll(pools, -(pools.shape[-1] // 2), -1)  # from the middle, no difference overflows
+    present = pools == pools
+    origin = np.take_along_axis(pools, present.argmax(-1, keepdims=True), -1)
+    number = np.maximum(present.sum(-1, keepdims=True), 1)
+    with np.errstate(invalid="ignore"):
+        shares, rests = _divided(np.where(present, pools, origin) - origin, number)
+        return origin[..., 0] + (shares.sum(-1) + rests.sum(-1) / number[..., 0])
+
+
+def _divided(differences: Any, number: Any) -> tuple[Any, Any]:
+    """The quotient, and what its rounding left. Sums of nanoseconds would overflow at 292 years."""
+    quotient = differences / number
+    return quotient, differences - quotient * number
 
 
 def _widened(values: Any, is_whole: bool) -> Any:
