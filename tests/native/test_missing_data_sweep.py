@@ -206,10 +206,14 @@ def test_each_chunk_of_a_dask_array_keeps_its_own(rng, op, boundary):
         oracle.assert_matches(result.compute(), x, weights, op=op, **keywords)
 
 
-def test_a_lazy_call_refuses_weights_that_cancel_at_once():
-    da = pytest.importorskip("dask.array")
-    with pytest.raises(ValueError, match="sums to 0"):
-        faltung.correlate(da.ones(9), [1, -1], nan="keep")
+@pytest.mark.parametrize("library", ["dask.array", "jax.numpy"])
+@pytest.mark.parametrize("function", [faltung.correlate, faltung.plan])
+def test_a_call_that_runs_later_refuses_weights_that_cancel_at_once(library, function):
+    xp = pytest.importorskip(library)
+    on_host = {"device": pytest.importorskip("jax").devices("cpu")[0]} if library == "jax.numpy" else {}
+    for weights in [1, -1], xp.asarray([1.0, -1.0], **on_host):
+        with pytest.raises(ValueError, match="sums to 0"):
+            function(xp.ones(9), weights, nan="keep")
 
 
 def test_boxes_on_their_way_through_a_gpu(gpu, rng, monkeypatch):

@@ -9,7 +9,7 @@ from faltung._call.operands import Meta, dtype_of
 from faltung._call.options import dtype_name
 from faltung._call.resolve import Call, resolve
 from faltung._call.separable import from_factors
-from faltung._execute import executor
+from faltung._execute import executor, weight_sums
 from faltung._execute.choice import Choice
 from faltung._front.entry import is_compiling, run
 from faltung._front.labelled import Naming, by_position
@@ -67,6 +67,8 @@ class Plan:
             choice = executor.launch_for(self._filter, adapter, x, adapter.address(x), None).choice
             self._choice = choice  # for `bench --sweep`
             self._text += f" on {memory.device_of(x)}" + (_explained(choice) if choice else "")
+        else:
+            weight_sums.check_now(filter)
 
     def __call__(self, x: Any, out: Any = None) -> Any:
         """Apply the plan.

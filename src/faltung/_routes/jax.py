@@ -29,10 +29,18 @@ def apply(filter: Filter, x: Any, out: Any, dispatch: object = None) -> Any:
         raise TypeError("out is given, but JAX arrays cannot be written; with a JAX array as x it takes None")
     if filter.spec.is_extremum:
         return extrema.in_steps(_JAX, filter.spec, x)
-    weight_sums.check_now(filter)
+    if filter.spec.omits_nan:  # from inside its callback, XLA would report a refusal as an internal error
+        weight_sums.check_now(filter.with_arrays(map(_readable, filter.arrays)))
     call = _Call(filter.replace(dtype=_available(filter.spec.dtype)))
     operands = [each for each in filter.arrays if isinstance(each, jax.Array)]
     return _filter_p.bind(*_varying_alike(x, *operands), call=call)
+
+
+def _readable(value: Any) -> Any:
+    """JAX's own array as NumPy's, if its values are there and on the host."""
+    is_concrete = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+    is_on_host = is_concrete and all(device.platform == "cpu" for device in value.devices())
+    return np.asarray(value) if is_on_host else value
 
 
 def _varying_alike(*operands: Any) -> list[Any]:
