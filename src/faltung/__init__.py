@@ -12,11 +12,13 @@ import typing as _typing
 from faltung import kernels
 from faltung._call.separable import Separable
 from faltung._core.versions import __version__ as __version__
-from faltung._front.fuse import fuse
 from faltung._front.native import convolve, correlate, plan
 from faltung._front.plan import Plan
-from faltung._front.stream import Stream
 from faltung._patch.switch import patch, unpatch
+
+if _typing.TYPE_CHECKING:
+    from faltung._front.fuse import fuse
+    from faltung._front.stream import Stream
 
 __all__ = [
     "Plan",
@@ -31,9 +33,18 @@ __all__ = [
     "unpatch",
 ]
 
+# Each is imported when it is first used, which keeps `import faltung` quick.
+_MODULES = "ladder", "ndimage", "numpy", "signal", "skimage"
+_HOMES = {"fuse": "faltung._front.fuse", "Stream": "faltung._front.stream"}
+
 
 def __getattr__(name: str) -> _typing.Any:
-    """The drop-in modules and the ladder, each imported when it is first used."""
-    if name not in ("ladder", "ndimage", "numpy", "signal", "skimage"):
+    if name in _MODULES:
+        return _importlib.import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _importlib.import_module(f"{__name__}.{name}")
+    return globals().setdefault(name, getattr(_importlib.import_module(_HOMES[name]), name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_MODULES, *_HOMES})
