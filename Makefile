@@ -6,12 +6,14 @@ EXTRAS ?= all
 NVRTC ?= 12.0 12.8 13.0
 BIN := $(VENV)/bin
 NVRTC_TESTS := tests/gpu/test_compilation.py
-LONG_TESTS := tests/gpu/test_barriers.py tests/gpu/test_guard.py tests/gpu/test_whole_arrays.py \
-  tests/native/test_real_data.py tests/native/test_upsampling_sweep.py tests/native/test_drawn_calls.py \
-  tests/native/test_missing_data_sweep.py \
-  tests/dropins/test_scipy_suites.py tests/dropins/test_fir_array_kinds.py tests/dropins/test_windows_sweep.py \
-  tests/streams/test_partitioned_sweep.py tests/frameworks/test_gradient_kernels.py tests/fuse/test_fused_formulas.py \
-  tests/bench/test_bench_patched.py
+LONG_TESTS := $(patsubst %,tests/%.py, \
+  $(addprefix bench/test_bench_,command patched real) \
+  $(addprefix cpu/test_cpu_,fft processes processors transform) \
+  $(addprefix dropins/test_,fir_array_kinds scipy_suites windows_sweep) \
+  $(addprefix frameworks/test_,gradient_kernels jax torch_compile) \
+  $(addprefix gpu/test_,barriers guard other_cards sequence whole_arrays) \
+  $(addprefix native/test_,drawn_calls missing_data_sweep real_data upsampling_sweep) \
+  files/test_cluster fuse/test_fused_formulas streams/test_partitioned_sweep)
 PYTEST := $(BIN)/python -m pytest -n auto --dist worksteal
 INSTALL := $(BIN)/python -m pip install --quiet
 NATIVE_SOURCES = $(shell find src tests examples -name '*.cuh' -o -name '*.cu' -o -name '*.h' -o -name '*.cpp')
@@ -26,7 +28,8 @@ test test-long: export OPENBLAS_NUM_THREADS = 1
 test: $(VENV)/.group-test $(VENV)/.extras-$(EXTRAS)
 	$(PYTEST) $(addprefix --ignore=,$(NVRTC_TESTS) $(LONG_TESTS)) $(PYTEST_FLAGS)
 
-# The sweeps over kinds of data, arrays and arguments; each barrier deleted in turn; and SciPy's own tests.
+# The sweeps over data, arrays, arguments and hardware; each barrier deleted in turn; other libraries' compilers,
+# clusters and tests.
 test-long: $(VENV)/.group-test $(VENV)/.extras-$(EXTRAS)
 	$(PYTEST) $(LONG_TESTS) $(PYTEST_FLAGS)
 
@@ -47,8 +50,8 @@ lint: $(VENV)/.group-lint $(VENV)/.group-test $(VENV)/.extras-$(EXTRAS) framewor
 # PyTorch and JAX are large, so `make test` leaves them out, and skips their tests until they are here.
 frameworks: $(VENV)/.group-frameworks
 
-install-check: $(VENV)/.project
-	.ci/install-check $(BIN)/python
+install-check:
+	.ci/install-check $(PYTHON)
 
 # Checks for spills; then every kind of kernel, through CuPy, under each NVRTC. It needs no GPU.
 # See tests/gpu/compile_all.py for flags.

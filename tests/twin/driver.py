@@ -30,7 +30,9 @@ _FLAGS = [
 # Most kernels run for milliseconds, so compiling is what takes the time. Libraries come with the scheduler.
 _QUICK_BUILD = [
     *("-Og", "-nostdlib", "-pipe", "-fno-exceptions", "-fno-asynchronous-unwind-tables"),
-    *("-fvisibility-inlines-hidden", "--param=ggc-min-heapsize=1000000"),
+    *("-fvisibility-inlines-hidden", "--param=ggc-min-heapsize=1000000", "-fno-use-linker-plugin"),
+    *("-fno-dce", "-fno-dse", "-fno-cprop-registers", "-fno-forward-propagate", "-fno-shrink-wrap"),
+    *("-fno-reorder-blocks", "-fno-guess-branch-probability", "-fno-ipa-pure-const"),
 ]
 _CHECKS = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
 _KERNEL_NAME = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\s*\(", re.DOTALL)
