@@ -7,12 +7,13 @@ from native.samples import noise
 
 import faltung
 from faltung._call import resolve
-from faltung._core import planner
+from faltung._core import axis_by_axis, planner
 from faltung._core.axis import Axis, packed_steps
 from faltung._core.planner import BidName
 from faltung._core.problem import Problem
-from faltung._cpu import direct, fft
+from faltung._cpu import direct, fft, stage
 from faltung._execute import choice
+from faltung._fuse.grouping import Grouping
 from faltung._routes import slabs
 
 
@@ -63,6 +64,24 @@ def test_a_short_kernel_on_a_new_shape_asks_no_other_method(rng, monkeypatch, fo
     x = noise(rng, (301, 333))
     for weights in noise(rng, (3, 3)), faltung.kernels.gaussian(1, ndim=2):
         oracle.assert_matches(faltung.correlate(x, weights), x, np.asarray(weights))
+
+
+def test_box_sums_on_a_new_shape_ask_no_other_method(rng, monkeypatch, forget):
+    forbid(monkeypatch, stage.tiles, "bids")
+    forbid(monkeypatch, axis_by_axis, "_split")
+    x, weights = noise(rng, (301, 333)), faltung.Separable(np.full(99, 0.01), np.full(101, 0.01))
+    assert "box sums" in str(plan := faltung.plan(x, weights))
+    oracle.assert_matches(plan(x), x, np.asarray(weights))
+
+
+def test_a_small_formula_is_priced_as_one_stage_only(rng, monkeypatch, forget):
+    forbid(monkeypatch, Grouping, "_staged")
+
+    def difference(x):
+        return faltung.ndimage.gaussian_filter(x, 1) - faltung.ndimage.gaussian_filter(x, 2)
+
+    x = noise(rng, (301, 337))
+    np.testing.assert_allclose(faltung.fuse(difference)(x), difference(x), atol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(300_000,), (4_000_000,), (1500, 1500)], ids=str)

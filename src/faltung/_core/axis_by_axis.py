@@ -45,6 +45,7 @@ def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
         f"axis by axis: {first.summary}; then {rest.summary}",
         lambda values: chain.bind(by_slab(), *_split_values(problem, values)),
         first.passes + rest.passes,
+        is_unrivalled=first.is_unrivalled and rest.is_unrivalled and not problem.upsamples,
     )
 
 

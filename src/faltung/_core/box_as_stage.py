@@ -9,17 +9,16 @@ from faltung._core import dtypes
 from faltung._core.axis import Axis
 from faltung._core.expression import Expression, converted
 from faltung._core.method import Addresses, Bid, Context, Device, Program, Solve
-from faltung._core.problem import Problem, Values
+from faltung._core.problem import BoxSums, Problem, Values
 from faltung._core.stage import Array, Stage, Sum, word
 
 
 def bids(problem: Problem, device: Device, solve: Solve) -> Iterator[Bid]:
     if not (problem.is_extremum or _is_plain_box(problem)):
         return
-    for bid in device.bids(_stage(problem)):
-        if problem.is_extremum or bid.name.startswith("box"):
-            family = "separable" if problem.separable else "direct"
-            yield bid._replace(family=family, bind=partial(_bind, problem, bid))
+    stage, family = _stage(problem), "separable" if problem.separable else "direct"
+    for bid in device.bids(stage if problem.is_extremum else BoxSums(stage)):
+        yield bid._replace(family=family, bind=partial(_bind, problem, bid))
 
 
 def _is_plain_box(problem: Problem) -> bool:

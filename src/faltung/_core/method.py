@@ -60,6 +60,10 @@ class Device(Protocol):
     def slab_bytes(self) -> int:
         """How much of an intermediate result to hold at a time, between two passes."""
 
+    @property
+    def hurries_parts(self) -> bool:
+        """Whether its unrivalled bids are near enough the best for the parts of a problem to take them."""
+
     def __hash__(self) -> int: ...
 
     def bids(self, problem: AnyProblem, shortlist: bool = False) -> Iterable[Bid]:

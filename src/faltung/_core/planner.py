@@ -18,7 +18,7 @@ from faltung._core.method import Bid, Device, Solve
 from faltung._core.problem import AnyProblem, Extremum, Problem, Upsampling, WeightGradient
 
 # Methods that work on any device, by handing smaller problems back to the planner.
-_COMPOSITES = (axis_by_axis.bids, box_as_stage.bids, pool_after.bids)
+_COMPOSITES = (box_as_stage.bids, axis_by_axis.bids, pool_after.bids)
 _UPSAMPLING_COMPOSITES = (axis_by_axis.bids, by_phase.bids, pool_after.bids)
 # A call that takes longer than this is worth asking box sums about, even after an unrivalled bid.
 _WORTH_A_BOX_SECONDS = 3e-4
@@ -37,13 +37,16 @@ class BidName:
 
 
 def bids(device: Device, problem: AnyProblem, shortlist: bool = False, hasty: bool = False) -> list[Bid]:
-    """Every bid, cheapest first. If `hasty`, the search ends at an unrivalled bid, which comes alone."""
+    """Every bid, cheapest first. If `hasty`, the search ends at an unrivalled bid, and gives only one."""
     found = []
     for bid in _own_bids(device, problem, shortlist):
         if hasty and bid.is_unrivalled:
             return [_or_box(bid, device, problem)]
         found.append(bid)
-    found.extend(_composite_bids(device, problem))
+    for bid in _composite_bids(device, problem, hasty and device.hurries_parts):
+        found.append(bid)
+        if hasty and bid.is_unrivalled:
+            return [_settled(found)]
     return sorted(found, key=lambda bid: bid.seconds)
 
 
@@ -59,7 +62,7 @@ def _own_bids(device: Device, problem: AnyProblem, shortlist: bool) -> Iterable[
     return device.bids(problem, shortlist)
 
 
-def _composite_bids(device: Device, problem: AnyProblem) -> Iterable[Bid]:
+def _composite_bids(device: Device, problem: AnyProblem, hasty: bool) -> Iterable[Bid]:
     solve_here = partial(solve, device)
     if isinstance(problem, WeightGradient):
         composite = gradient_by_phase.bids if problem.correlation.upsamples else gradient_by_correlation.bids
@@ -68,8 +71,9 @@ def _composite_bids(device: Device, problem: AnyProblem) -> Iterable[Bid]:
         return ()
     if problem.is_extremum:
         return _extremum_bids(problem, device, solve_here)
-    composites = _UPSAMPLING_COMPOSITES if problem.upsamples else _COMPOSITES
-    return [bid for each in composites for bid in each(problem, device, solve_here)]
+    if problem.upsamples:
+        return (bid for each in _UPSAMPLING_COMPOSITES for bid in each(problem, device, solve_here))
+    return (bid for each in _COMPOSITES for bid in each(problem, device, partial(solve_here, hasty=hasty)))
 
 
 def _extremum_bids(problem: Problem, device: Device, solve: Solve) -> list[Bid]:
@@ -85,7 +89,11 @@ def _or_box(unrivalled: Bid, device: Device, problem: AnyProblem) -> Bid:
         return unrivalled
     is_long = unrivalled.seconds > _WORTH_A_BOX_SECONDS
     rivals = box_as_stage.bids(problem, device, partial(solve, device)) if is_long else ()
-    return min([unrivalled, *rivals], key=lambda bid: bid.seconds)._replace(is_unrivalled=True)
+    return _settled([unrivalled, *rivals])
+
+
+def _settled(found: Iterable[Bid]) -> Bid:
+    return min(found, key=lambda bid: bid.seconds)._replace(is_unrivalled=True)
 
 
 @lru_cache(maxsize=1024)

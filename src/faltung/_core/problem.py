@@ -167,6 +167,13 @@ class Extremum:
 
 
 @dataclass(frozen=True)
+class BoxSums:
+    """How a device is offered a filter of equal weights, for the methods that take any width at one cost."""
+
+    stage: Stage
+
+
+@dataclass(frozen=True)
 class WeightGradient:
     """Each tap's samples in "x", summed against "g", which is not conjugated.
 
@@ -183,7 +190,7 @@ class Unpool:
     pooling: Problem
 
 
-AnyProblem: TypeAlias = Problem | Upsampling | Extremum | WeightGradient | Unpool | Stage
+AnyProblem: TypeAlias = Problem | Upsampling | Extremum | BoxSums | WeightGradient | Unpool | Stage
 
 # The relative error that "wrap" forgives, so that a sum of thirds does not truncate to the integer below.
 SNAP = {"float32": 2.0**-19, "float64": 2.0**-46}

@@ -5,13 +5,14 @@ from itertools import chain
 from typing import Any
 
 from faltung._core.method import Bid, Device
-from faltung._core.problem import AnyProblem, Problem, Upsampling, WeightGradient
+from faltung._core.problem import AnyProblem, BoxSums, Problem, Upsampling, WeightGradient
 from faltung._core.stage import Stage
 from faltung._cpu import bank, device_weights, direct, dot_products, fft, polyphase, stage, weight_gradient
 
 METHODS: dict[type, list[Callable[[Any], Iterator[Bid]]]] = {
     Problem: [direct.bids, bank.bids, dot_products.bids, fft.bids],
     Upsampling: [polyphase.bids],
+    BoxSums: [stage.box_bids],
     WeightGradient: [weight_gradient.bids],
     Stage: [stage.bids],
 }
@@ -20,6 +21,7 @@ METHODS: dict[type, list[Callable[[Any], Iterator[Bid]]]] = {
 class _Cpu:
     name = "cpu"
     slab_bytes = 8 << 20  # an intermediate of this size is read back from the last-level cache
+    hurries_parts = True
 
     def bids(self, problem: AnyProblem, shortlist: bool = False) -> Iterator[Bid]:
         if isinstance(problem, Problem) and problem.device_weights:

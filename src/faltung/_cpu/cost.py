@@ -4,6 +4,7 @@ from math import ceil, prod
 
 from faltung._core.dtypes import ITEMSIZE, is_integer
 from faltung._core.problem import Problem
+from faltung._core.stage import Stage
 from faltung._cpu.sums import BLOCK_ROWS, Block
 from faltung._cpu.tiling import Sweep, Tiling
 
@@ -34,6 +35,8 @@ _LEAST_VECTORS = 8  # a narrow block waits on its few sums, and takes as long as
 # The least that another method costs, and for each byte of results.
 _OTHER_CALL = 8000.0
 _OTHER_BYTE = 0.27
+# Planning a stage in other ways takes milliseconds for each filter, which hardly shows in a longer call.
+_LONG_CALL = 2e6
 
 
 def seconds(tiling: Tiling) -> float:
@@ -60,6 +63,12 @@ def is_unrivalled(problem: Problem, seconds: float) -> bool:
     """Whether that is less than any FFT would cost, and too little for two passes to gain much."""
     least = _OTHER_CALL + problem.outputs * ITEMSIZE[problem.acc_dtype] * _OTHER_BYTE
     return seconds * 1e9 < least and not any(axis.is_bank for axis in problem.axes)
+
+
+def is_unrivalled_stage(stage: Stage, seconds: float) -> bool:
+    """Whether that is too little for its filters to gain much apart, or in several passes."""
+    each = WAKING + stage.size * ITEMSIZE[stage.acc_dtype] * _OTHER_BYTE
+    return seconds * 1e9 < min(len(stage.sums) * each, _LONG_CALL) and not stage.has_extrema
 
 
 def moving(size: int) -> float:

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from faltung._core.axis import Axis
 from faltung._core.expression import Expression, inputs_of
+from faltung._core.method import Bid
 from faltung._fuse.graph import Node, Shape, Sums, cval_after, owner, sums_of
 
 
@@ -21,8 +22,8 @@ Group: TypeAlias = tuple[Member, ...] | Node
 class Prices(NamedTuple):
     """Modelled seconds."""
 
-    # Of a stage, given its members and whether it stores all their results. Infinite if no method bids.
-    stage: Callable[[Sequence[Member], bool], float]
+    # The bid for a stage, given its members and whether it stores all their results.
+    stage: Callable[[Sequence[Member], bool], Bid | None]
     alone: Callable[[Node], float]  # of a filter outside any stage
     reading: Callable[[Shape, str], float]  # of reading an array with this shape and dtype
 
@@ -76,6 +77,8 @@ class Grouping:
 
     def _ways(self, nodes: Sequence[Node], members: Mapping[str, Member]) -> list[_Way]:
         """Each filter joins the stage that it adds least to, unless it is quicker in its own or in none."""
+        if together := self._unrivalled(nodes, members):
+            return [together]
         stages: dict[tuple[Member, ...], _Way] = {}
         ways = []
         for node in nodes:
@@ -96,10 +99,20 @@ class Grouping:
                 stages[own] = single
         return [*ways, *stages.values()]
 
+    def _unrivalled(self, nodes: Sequence[Node], members: Mapping[str, Member]) -> _Way | None:
+        """One stage for them all, if it is so cheap that no other way is worth pricing."""
+        every = tuple([members[node.name] for node in nodes if node.name in members])
+        bid = self._prices.stage(every, False) if len(every) == len(nodes) and window_of(every) else None
+        return _Way(bid.seconds, (every,)) if bid and bid.is_unrivalled else None
+
+    def _seconds(self, members: Sequence[Member], keeps_all: bool) -> float:
+        bid = self._prices.stage(members, keeps_all)
+        return bid.seconds if bid else inf
+
     def _staged(self, members: tuple[Member, ...]) -> _Way:
         sums = members[0].sums
         whole = _Way(
-            self._prices.stage(members, False) + self._prices.reading(sums.shape, sums.acc_dtype), (members,)
+            self._seconds(members, False) + self._prices.reading(sums.shape, sums.acc_dtype), (members,)
         )
         axes = [
             [axis for axis in self._order(len(sums.shape)) if each.sums.windows[axis].taps > 1]
@@ -112,7 +125,7 @@ class Grouping:
             return whole
         firsts, rests = zip(*(self._split(member, axes[0][0]) for member in members), strict=True)
         first, rest = tuple(dict.fromkeys(firsts)), self._staged(rests)
-        seconds = self._prices.stage(first, True) + rest.seconds if rest.seconds < inf else inf
+        seconds = self._seconds(first, True) + rest.seconds if rest.seconds < inf else inf
         return whole if whole.seconds <= seconds else _Way(seconds, (first, *rest.groups))
 
     def _split(self, member: Member, axis: int) -> tuple[Member, Member]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from faltung._core.expression import Expression, applied, converted, inputs_of, nodes, substituted
-from faltung._core.method import Device
+from faltung._core.method import Bid, Device
 from faltung._execute.choice import choose
 from faltung._fuse.graph import (
     Buffer,
@@ -58,6 +58,7 @@ class _Splitter:
         # The filters' results that are still to come, each with its shape and dtype.
         self._awaited = {node.name: (node.shape, node.dtype) for node in graph.nodes}
         self._shapes: dict[Expression, Shape] = {}
+        self._readings: dict[tuple[Shape, str], float] = {}
         self._serials = count()
 
     def schedule(self) -> Schedule:
@@ -65,7 +66,7 @@ class _Splitter:
         members = {
             n.name: Member(n.sums, converted(n.source[0], n.sums.acc_dtype)) for n in graph.nodes if n.sums
         }
-        prices = Prices(self._price_of_stage, self._price_alone, self._price_of_reading)
+        prices = Prices(self._bid_for_stage, self._price_alone, self._price_of_reading)
         groups = Grouping(prices, partial(axis_order, graph.order), self._awaited).groups(
             graph.nodes, members
         )
@@ -248,28 +249,31 @@ class _Splitter:
 
     # ---- Prices ----
 
-    def _price_of_stage(self, members: Sequence[Member], keeps_all: bool) -> float:
+    def _bid_for_stage(self, members: Sequence[Member], keeps_all: bool) -> Bid | None:
         dtype = members[0].sums.acc_dtype
         results = [converted(Expression(own.name, own.result.dtype), dtype) for own, _ in members]
-        return self._price(
+        return self._bid(
             members[0].sums.shape,
             members,
             results if keeps_all else [reduce(partial(applied, "add"), results)],
         )
 
     def _price_of_reading(self, shape: Shape, dtype: str) -> float:
-        parts = leaves("any", dtype)
-        return self._price(shape, (), parts[:1], any=packed(shape, dtype, self._graph.order)) * len(parts) / 2
+        if (shape, dtype) not in self._readings:
+            parts = leaves("any", dtype)
+            copy = self._bid(shape, (), parts[:1], any=packed(shape, dtype, self._graph.order))
+            self._readings[shape, dtype] = copy.seconds * len(parts) / 2 if copy else inf
+        return self._readings[shape, dtype]
 
-    def _price(
+    def _bid(
         self, shape: Shape, members: Sequence[Member], results: Sequence[Expression], **given: Buffer
-    ) -> float:
+    ) -> Bid | None:
         order, read = self._graph.order, map(owner, inputs_of(member.source for member in members))
         buffers = {name: packed(*self._awaited[name], order) for name in read if name in self._awaited}
         buffers |= {f"out{place}": packed(shape, each.dtype, order) for place, each in enumerate(results)}
         outputs = {f"out{place}": each for place, each in enumerate(results)}
         found = Stages(self._device, self._buffers | buffers | given, order).stage(shape, members, outputs)
-        return found.bid.seconds if found else inf
+        return found.bid if found else None
 
     def _price_alone(self, node: Node) -> float:
         if node.structure is None:

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from faltung._core.problem import Extremum, Problem, Unpool, Upsampling, WeightGradient
+from faltung._core.problem import BoxSums, Extremum, Problem, Unpool, Upsampling, WeightGradient
 from faltung._core.stage import Stage
 from faltung._gpu import (
     banded,
@@ -36,6 +36,7 @@ METHODS: Methods = {
     ],
     Upsampling: [Shortlisting(polyphase.bids, polyphase.shortlist)],
     Extremum: [volume_extremum.bids],
+    BoxSums: [lambda sums, card: box.bids(sums.stage, card)],
     WeightGradient: [weight_gradient.bids],
     Unpool: [unpool.bids],
     Stage: [stage.bids, box.bids],

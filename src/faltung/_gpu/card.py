@@ -65,6 +65,7 @@ class Constant:
 class Card:
     # Of the 64 MB that a call may take beyond its input and output.
     slab_bytes = 48 << 20
+    hurries_parts = False  # some give up speed, to share a compiled kernel
 
     def __init__(self, driver: Driver, methods: Methods) -> None:
         self.driver, self.limits, self.name = driver, driver.limits, f"cuda:{driver.index}"

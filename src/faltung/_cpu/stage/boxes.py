@@ -172,8 +172,8 @@ def _bids_along(frame: Frame, across: int) -> Iterator[Bid]:
         frame._replace(stage=stage.along([*(a for a in outer if a not in filtered), *filtered, across]))
     )
     if layout.scratch_bytes <= _MOST_BYTES:
-        seconds, summary = layout.seconds(), f"{stage.box_summary}, tile {layout.height()} x {layout.width}"
-        yield Bid(seconds, "direct", "box", summary, partial(layout.bind, seconds))
+        summary = f"{stage.box_summary}, tile {layout.height()} x {layout.width}"
+        yield frame.bid(layout.seconds(), "box", summary, layout.bind)
 
 
 def emit_boxes(code: Code, formula: Formula, source_of_sum: tuple[int, ...]) -> None:

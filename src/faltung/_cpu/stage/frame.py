@@ -1,6 +1,7 @@
 """A stage as the CPU's routines see it, what its loads and stores cost, and the program that runs one."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -10,7 +11,8 @@ from faltung._arrays.numpy import address
 from faltung._core.axis import BOUNDARIES
 from faltung._core.dtypes import ITEMSIZE
 from faltung._core.expression import Expression, inputs_of, nodes
-from faltung._core.method import Addresses, Context, Program
+from faltung._core.method import Addresses, Bid, Context, Program
+from faltung._core.problem import Values
 from faltung._core.stage import Array, Stage
 from faltung._cpu import cost, expression, jit
 from faltung._cpu.driver import OUT_OF_MEMORY, no_room
@@ -71,6 +73,13 @@ class Frame(NamedTuple):
         """For tasks of so many nanoseconds, beyond the trips through memory."""
         shared = tasks * each + cost.moving(self.stage.traffic)
         return (cost.CALL + shared + min(shared, cost.WAKING + tasks % 2 * each)) * 1e-9
+
+    def bid(self, seconds: float, name: str, summary: str, bind: Callable[[float, Values], Program]) -> Bid:
+        stage = self.stage
+        # Boxes of several sizes can have their box sums only apart.
+        is_one_job = stage.is_boxes or not any(own.is_box for own in stage.sums)
+        is_unrivalled = is_one_job and cost.is_unrivalled_stage(stage, seconds)
+        return Bid(seconds, "direct", name, summary, partial(bind, seconds), is_unrivalled=is_unrivalled)
 
     def program(
         self,

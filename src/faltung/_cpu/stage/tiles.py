@@ -6,7 +6,7 @@ Each pass is a small problem for the direct method's driver. Filters that begin 
 """
 
 from collections.abc import Iterator, Sequence
-from functools import partial, reduce
+from functools import reduce
 from math import prod
 from operator import add, mul
 from typing import Generic, NamedTuple, TypeVar
@@ -183,8 +183,8 @@ def bids(frame: Frame) -> Iterator[Bid]:
     layout = _Layout(frame)
     work = sum(problem.sums * problem.taps for problem, *_ in layout.passes) * ITEMSIZE[frame.stage.acc_dtype]
     if layout.scratch_bytes <= _MOST_BYTES and work <= MOST_TILE_WORK:
-        shape, seconds = " x ".join(str(size) for size in layout.sizes if size > 1) or "1", layout.seconds()
-        yield Bid(seconds, "direct", "stage", f"tile {shape}", partial(layout.bind, seconds))
+        shape = " x ".join(str(size) for size in layout.sizes if size > 1) or "1"
+        yield frame.bid(layout.seconds(), "stage", f"tile {shape}", layout.bind)
 
 
 def emit_tiles(code: Code, formula: Formula) -> None:
