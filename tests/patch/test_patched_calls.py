@@ -133,6 +133,19 @@ def test_only_a_derivative_of_a_wholly_blank_array_is_left_to_scipy(computed):
     assert len(computed) == 3
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("blur", ["gaussian_filter", "uniform_filter"])
+def test_a_blur_of_white_stays_in_a_pictures_range(blur, dtype):
+    picture = np.random.default_rng(0).random((150, 170)).astype(dtype)
+    picture[20:130, 30:150] = 1
+    with faltung.patch():
+        for size in range(2, 12):
+            result = getattr(ndimage, blur)(picture, size)
+            assert result.max() <= 1
+            np.testing.assert_allclose(result, getattr(faltung.ndimage, blur)(picture, size), rtol=2e-6)
+            assert getattr(ndimage, blur)(picture * 1.0001, size).max() > 1
+
+
 def test_scalars_stay_scalars():
     assert_alike(*both(lambda: signal.convolve(2.0, 3.0)))
 

@@ -13,6 +13,9 @@ _ARRAYS = frozenset({"input", "weights", "output", "in1", "in2"})
 _BY_LINES = ("lfilter", "filtfilt")
 # Samples this far apart tell most arrays from blank ones. It is a prime, so they lie in different columns.
 _GLANCE = 1009
+_BLURS = ("gaussian_filter", "gaussian_filter1d", "uniform_filter", "uniform_filter1d")
+# A blur of ones is off by fewer units in the last place than this.
+_OVERSHOOT = 16
 
 
 def call(dropin: Callable[..., Any], given: dict[str, Any]) -> Any:
@@ -32,6 +35,8 @@ def call(dropin: Callable[..., Any], given: dict[str, Any]) -> Any:
     result = dropin(**given)
     if dropin.__name__ in _BY_LINES:
         return _by_lines(result, given.get("axis", -1))
+    if dropin.__name__ in _BLURS:
+        _keep_white(result)
     if type(result) is not np.ndarray or result is given.get("output"):
         return result
     return np.asarray(result, order="C")
@@ -45,6 +50,12 @@ def _is_array(value: Any) -> bool:
 def _is_blank(x: Any) -> bool:
     """Whether all samples are the same. Zeros do not count, as their sums have no rounding errors."""
     return bool(x.size and (first := x.flat[0]) and (x.flat[::_GLANCE] == first).all() and (x == first).all())
+
+
+def _keep_white(blur: Any) -> None:
+    """Rounding may lift a blur of white above 1, and scikit-image refuses to convert such a picture."""
+    if blur.dtype.char in "fd" and 0 < blur.max(initial=0) - 1 < _OVERSHOOT * np.finfo(blur.dtype).eps:
+        np.minimum(blur, 1, out=blur)
 
 
 def _by_lines(result: Any, axis: int) -> Any:
