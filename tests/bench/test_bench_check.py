@@ -50,6 +50,12 @@ def right_answer(case):
     ).check
 
 
+def test_a_long_window_across_channels_is_summed_within_the_promise():
+    case = Case((160, 160, 7), np.full((150, 150, 7), 0.1), "float64", (0, 1), mode="valid")
+    x = np.full(case.shape, 0.7)
+    Reference(small(Harness()), case, x).check(np.full(case.result_shape, 0.7 * 0.1 * 150**2))
+
+
 @pytest.mark.parametrize("case", CASES + WITH_NAN, ids=str)
 @pytest.mark.parametrize("corner", [0, -1])
 def test_one_wrong_corner_is_caught(case, corner):

@@ -232,7 +232,10 @@ def _sums(case: Case, samples: NDArray[Any], kernel: NDArray[Any], total: Any = 
     windows = sliding_window_view(samples, taps, case.filtered)
     windows = windows[tuple(slice(None, None, window.stride) for window in case.windows)]
     weights = np.expand_dims(kernel.transpose(*case.batch, *case.filtered), case.filtered)
-    products = windows * weights if kernel.all() else np.where(weights != 0, windows * weights, 0)
+    # NumPy adds in pairs only along memory. One by one, a long window errs by more than is promised.
+    products = np.multiply(windows, weights, order="C")
+    if not kernel.all():
+        np.copyto(products, 0, where=weights == 0)
     return total(products, tuple(range(samples.ndim, windows.ndim)))
 
 
