@@ -344,6 +344,9 @@ def test_damage_is_refused(apply, exposure):
         ("a.fits", whole[: second + 500], "truncated"),
         ("a.fits", whole.replace(b"        40", b"9999999999"), "its header claims"),
         ("a.fits", whole.replace(b"        40", b"       -40"), "damaged"),
+        ("a.fits", whole[:29] + b"F" + whole[30:], "it has SIMPLE = F"),
+        ("a.fits", whole[:29] + b"1" + whole[30:], "it takes SIMPLE = T"),
+        ("a.fits", b"", "it is empty"),
         ("a.fits", packed, "the ending .gz"),
         ("a.fits.gz", packed[:-8] + bytes(4) + packed[-4:], "CRC"),
     ):

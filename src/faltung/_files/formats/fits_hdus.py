@@ -19,6 +19,7 @@ from faltung._files import limits
 from faltung._files.formats import members
 
 RECORD = 2880
+_CARD = 80
 _BLOCK_BYTES = 1 << 22
 # The default of the gzip program. Python's takes several times as long, and saves next to nothing.
 _GZIP_LEVEL = 6
@@ -156,14 +157,26 @@ def _unpack(path: Path, temporary: IO[bytes]) -> None:
             ) from error
 
 
+def _check_start(card: bytes) -> None:
+    if not card:
+        raise ValueError("it is empty")
+    if not card.startswith(b"SIMPLE"):  # astropy would unpack it, and give places that are not the file's
+        raise ValueError(
+            "it does not start with SIMPLE; if it is compressed, it takes gzip and the ending .gz"
+        )
+    if re.match(rb"SIMPLE *= *F", card):
+        raise ValueError(
+            "it has SIMPLE = F, and so does not claim to follow the standard; it takes SIMPLE = T"
+        )
+    if not re.match(rb"SIMPLE *= *T", card):
+        raise ValueError("its first card is truncated or damaged; it takes SIMPLE = T")
+
+
 def _hdus(plain: IO[bytes]) -> list[Hdu]:
     hdus: list[Hdu] = []
     size = plain.seek(0, os.SEEK_END)
     plain.seek(0)
-    if plain.read(6) != b"SIMPLE":  # astropy would unpack it, and give places that are not the file's
-        raise ValueError(
-            "it does not start with SIMPLE; if it is compressed, it takes gzip and the ending .gz"
-        )
+    _check_start(plain.read(_CARD))
     plain.seek(0)
     try:
         for hdu in fits.open(plain, memmap=False, disable_image_compression=True):
