@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from gradient_cases import CALLS
@@ -85,6 +87,34 @@ def test_out(device):
     x, out = torch.tensor([1.0, 2.0], device=device), torch.zeros(2, device=device)
     torch.compile(lambda: faltung.correlate(x, [3.0], out=out), fullgraph=True, backend="aot_eager")()
     assert out.tolist() == [3, 6]
+
+
+def streamed(x):
+    echo = faltung.Stream([1.0, 0.0, 0.5])
+    echo.prepare(x)
+    return torch.cat([echo(x), echo.flush()])
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (streamed, [2, 4, 7, 2, 3]),
+        (lambda x: faltung.plan(x, [3.0])(x), [6, 12, 18]),
+        (lambda x: faltung.fuse(lambda x: x + 1).plan(x)(x), [3, 5, 7]),
+        (lambda x: faltung.skimage.richardson_lucy(x, np.ones(1), 2, clip=False), [2, 4, 6]),
+    ],
+    ids=["Stream", "plan", "fused plan", "richardson_lucy"],
+)
+def test_what_breaks_the_graph_runs_outside_it(function, expected):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph.print_readable(print_output=False))
+        return graph
+
+    result = torch.compile(function, backend=backend)(torch.tensor([2.0, 4.0, 6.0]))
+    assert result.tolist() == pytest.approx(expected)
+    assert not any(re.search(r"faltung/_(cpu|execute|fuse)/", each) for each in graphs)
 
 
 @pytest.mark.real_gpu

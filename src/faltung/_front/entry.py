@@ -1,13 +1,16 @@
 """The one way in for every front end: a call is resolved here, and handed to its route."""
 
 import sys
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
 
 from faltung._arrays import on_arrays, plain_classes
 from faltung._call.resolve import resolve
 from faltung._front.labelled import by_position
 from faltung._routes.dispatch import dispatch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def run(x: Any, out: Any, options: tuple[Any, ...], weights: Any, scale: Any = 1, bias: Any = 0) -> Any:
@@ -33,3 +36,18 @@ def is_compiling() -> bool:
         return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
     except AttributeError:  # an old PyTorch must not get in the way of other arrays
         return False
+
+
+def breaks_the_graph(function: Function) -> Function:
+    """Keeps torch.compile out of a function. It would put tensors in the place of the planner's arrays."""
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        # The compiler skips a frame without arrays, such as that of `flush`, but still traces what it calls.
+        if is_compiling() or "faltung._front.compiling" in sys.modules:
+            from faltung._front.compiling import outside_the_graph
+
+            return outside_the_graph(lambda: function(*arguments, **keywords))
+        return function(*arguments, **keywords)
+
+    return cast(Function, call)

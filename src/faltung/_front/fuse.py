@@ -1,7 +1,7 @@
 """`faltung.fuse`."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import update_wrapper
 from types import MethodType
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from faltung._arrays import as_array, library_of
 from faltung._call.operands import Meta, dtype_of, to_host
 from faltung._core.cache import LRUCache
-from faltung._front.entry import is_compiling
+from faltung._front.entry import breaks_the_graph
 from faltung._fuse.recording import Recording
 
 # A call's arguments, by position or by name.
@@ -61,13 +61,17 @@ class Fused:
         update_wrapper(self, function)
         self._function = function
 
+    @breaks_the_graph
     def __call__(self, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
-        if is_compiling():
-            import faltung._front.compiling as compiling
+        given: _Arguments = dict([*enumerate(arguments), *keywords.items()])
+        arrays = _arrays(given)
+        if arrays and not any(library_of(each).name == "traced" for each in arrays.values()):
+            return self._recording(given, arrays)(list(arrays.values()), out)
+        if out is not None:
+            raise TypeError("out is given, but no argument is an array, or the call is itself being traced")
+        return self._function(*arguments, **keywords)
 
-            return compiling.outside_the_graph(self._call, arguments, keywords, out)
-        return self._call(arguments, keywords, out)
-
+    @breaks_the_graph
     def plan(self, *arguments: Any, **keywords: Any) -> "FusedPlan":
         """Freeze a call: its numbers, its weights and what the function closes over.
 
@@ -86,15 +90,6 @@ class Fused:
             if getattr(sys.modules.get(self.__module__), name, None) is self
             else (Fused, (self._function,))
         )
-
-    def _call(self, arguments: tuple[Any, ...], keywords: Mapping[str, Any], out: Any) -> Any:
-        given: _Arguments = dict([*enumerate(arguments), *keywords.items()])
-        arrays = _arrays(given)
-        if arrays and not any(library_of(each).name == "traced" for each in arrays.values()):
-            return self._recording(given, arrays)(list(arrays.values()), out)
-        if out is not None:
-            raise TypeError("out is given, but no argument is an array, or the call is itself being traced")
-        return self._function(*arguments, **keywords)
 
     def _recording(self, given: _Arguments, arrays: _Arguments) -> Recording:
         return _recorded(self._function, given, arrays)
@@ -134,6 +129,7 @@ class FusedPlan:
             f"{getattr(function, '__name__', 'function')}({taken}) -> {results}{recording.explained(every)}"
         )
 
+    @breaks_the_graph
     def __call__(self, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
         positions = sorted(key for key in (*self._data, *self._frozen) if isinstance(key, int))
         spellings = (

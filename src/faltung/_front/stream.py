@@ -13,6 +13,7 @@ from faltung._call.operands import Meta, dtype_of, to_host
 from faltung._call.options import Options, device_name, dtype_name, integer
 from faltung._call.resolve import resolve
 from faltung._call.separable import factors_of, from_factors
+from faltung._front.entry import breaks_the_graph
 from faltung._routes.streams import prepared_engine, unprepared_engine
 from faltung._routes.streams.blocks import Blocks, with_length
 from faltung._routes.streams.engine import Engine
@@ -50,6 +51,7 @@ class Stream:
 
     __slots__ = ("_engine", "_is_prepared", "_lock", "_options", "_signal", "_weights")
 
+    @breaks_the_graph
     def __init__(
         self,
         weights: Any,
@@ -83,6 +85,7 @@ class Stream:
         self._is_prepared = False
         self._signal: Blocks | Engine | None = None  # whichever has the state; None before the first block
 
+    @breaks_the_graph
     def __call__(self, block: Any, out: Any = None) -> Any:
         """Take the next block. One that is refused leaves the state as it was.
 
@@ -108,6 +111,7 @@ class Stream:
                 return engine.feed(block, out)
             return self._feed(block, out)
 
+    @breaks_the_graph
     def prepare(self, block: Any) -> None:
         """Compile and allocate for blocks like this one, so that a call with `out` does neither.
 
@@ -144,6 +148,7 @@ class Stream:
             if engine and blocks:
                 self._hand_over(engine)
 
+    @breaks_the_graph
     def flush(self) -> Any:
         """End the signal. The next block starts a new one, and a prepared stream stays prepared.
 

@@ -8,12 +8,14 @@ from faltung._arrays import adapter_of
 from faltung._call.operands import to_host
 from faltung._front.dropins.common import as_array, may_be_differentiated
 from faltung._front.dropins.skimage.common import as_by_fft, float_type
+from faltung._front.entry import breaks_the_graph
 from faltung._front.fuse import TracedOnce
 
 # Keeps the ratio finite where the blurred estimate is zero.
 _FLOOR = 1e-12
 
 
+@breaks_the_graph
 def richardson_lucy(
     image: Any, psf: Any, num_iter: int = 50, clip: bool = True, filter_epsilon: float | None = None
 ) -> Any:

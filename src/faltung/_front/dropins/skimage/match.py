@@ -11,6 +11,7 @@ from faltung._call.separable import Separable
 from faltung._core.axis import BOUNDARY_OF_PAD_MODE
 from faltung._front.dropins.common import as_array, converted
 from faltung._front.dropins.skimage.common import as_by_fft, float_type, with_float64
+from faltung._front.entry import breaks_the_graph
 from faltung._front.fuse import TracedOnce, fuse
 from faltung._front.native import correlate
 
@@ -20,6 +21,7 @@ _PROBES = (0.5, 0.45, 0.6), (0.25, 0.7, 0.4), (0.8, 0.65, 0.2), (0.15, 0.2, 0.3)
 _FLAT = 64
 
 
+@breaks_the_graph
 def match_template(
     image: Any, template: Any, pad_input: bool = False, mode: Any = "constant", constant_values: Any = 0
 ) -> Any:

@@ -12,12 +12,14 @@ from faltung._front.dropins.arguments import one_axis
 from faltung._front.dropins.common import as_array
 from faltung._front.dropins.ndimage import gaussian_filter, uniform_filter
 from faltung._front.dropins.skimage.common import float_type, widest_float
+from faltung._front.entry import breaks_the_graph
 from faltung._front.fuse import TracedOnce
 
 # With the default sigma, this gives the 11 taps of Wang, Bovik, Sheikh and Simoncelli (2004).
 _TRUNCATE = 3.5
 
 
+@breaks_the_graph
 def structural_similarity(
     im1: Any,
     im2: Any,
@@ -151,10 +153,10 @@ def _data_range(im1: Any, im2: Any) -> float:
         raise ValueError("Since image dtype is floating point, you must specify the data_range parameter")
     least, most = dtypes.limits(first)
     if first != second:
-        warnings.warn("Inputs have mismatched dtypes. Setting data_range based on im1.dtype.", stacklevel=3)
+        warnings.warn("Inputs have mismatched dtypes. Setting data_range based on im1.dtype.", stacklevel=4)
     if first not in ("uint8", "bool"):
         warnings.warn(
-            f"Setting data_range based on im1.dtype, to {most - least}; it is safer to give it", stacklevel=3
+            f"Setting data_range based on im1.dtype, to {most - least}; it is safer to give it", stacklevel=4
         )
     return float(most - least)
 
