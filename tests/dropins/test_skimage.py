@@ -189,6 +189,15 @@ def test_other_array_kinds(rng, library):
         np.testing.assert_allclose(np.asarray(result), job(np.asarray), atol=1e-4)
 
 
+@pytest.mark.parametrize("library", ["xarray", "astropy.units", "pint"])
+@pytest.mark.filterwarnings("ignore:The unit of the quantity is stripped")
+def test_labels_and_units_are_left_behind(rng, library):
+    module = pytest.importorskip(library)
+    put = module.DataArray if library == "xarray" else lambda values: module.Quantity(values, "m")
+    for job in jobs(picture(rng, (30, 40)), picture(rng, (5, 6))):
+        np.testing.assert_array_equal(job(put), job(np.asarray), strict=True)
+
+
 def test_no_dead_pixel_hides_the_offset(rng):
     image = rng.random((8, 9)) + 3e7
     for place in range(3 * 9, image.size):

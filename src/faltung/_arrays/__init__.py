@@ -76,6 +76,12 @@ def labels_of(array: Any) -> Callable[..., Any] | None:
     return import_module(f"{__name__}.{name}").Labels if name else None
 
 
+def has_own_arithmetic(value: Any) -> bool:
+    """Whether its operators also mind units or labels, which kernels would ignore."""
+    protocol = getattr(type(value), "__array_ufunc__", None)
+    return protocol not in (None, np.ndarray.__array_ufunc__) and library_of(value).name in ("other", "numpy")
+
+
 def as_array(argument: str, value: Any) -> Any:
     """What a route can take: an array of a known library, or with a NumPy dtype; else as NumPy reads it."""
     if type(value) in plain_classes:

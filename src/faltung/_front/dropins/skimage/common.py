@@ -4,11 +4,19 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
-from faltung._arrays import library_of
+import numpy as np
+
+from faltung._arrays import has_own_arithmetic, library_of
 from faltung._call.operands import dtype_of
 from faltung._call.options import Options
 from faltung._core import dtypes
 from faltung._front import entry
+from faltung._front.dropins.common import as_array
+
+
+def as_image(value: Any) -> Any:
+    """Without units or labels, which a fused formula cannot carry."""
+    return np.asarray(value) if has_own_arithmetic(value) else as_array(value)
 
 
 def float_type(argument: str, image: Any) -> str:

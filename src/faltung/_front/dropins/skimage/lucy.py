@@ -6,8 +6,8 @@ import numpy as np
 
 from faltung._arrays import adapter_of
 from faltung._call.operands import to_host
-from faltung._front.dropins.common import as_array, may_be_differentiated
-from faltung._front.dropins.skimage.common import as_by_fft, float_type
+from faltung._front.dropins.common import may_be_differentiated
+from faltung._front.dropins.skimage.common import as_by_fft, as_image, float_type
 from faltung._front.entry import breaks_the_graph
 from faltung._front.fuse import TracedOnce
 
@@ -50,7 +50,7 @@ def richardson_lucy(
     >>> faltung.skimage.richardson_lucy(blurred, [0.25, 0.5, 0.25], 500).round(1)
     array([0. , 0. , 0. , 0.8, 0. , 0. , 0. ])
     """
-    image, psf = as_array(image), as_array(psf)
+    image, psf = as_image(image), as_image(psf)
     dtype = float_type("image", image)
     float_type("psf", psf)
     if psf.ndim != image.ndim:

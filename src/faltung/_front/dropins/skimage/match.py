@@ -9,8 +9,8 @@ from faltung._arrays import adapter_of, library_of
 from faltung._call.operands import to_host
 from faltung._call.separable import Separable
 from faltung._core.axis import BOUNDARY_OF_PAD_MODE
-from faltung._front.dropins.common import as_array, converted
-from faltung._front.dropins.skimage.common import as_by_fft, float_type, with_float64
+from faltung._front.dropins.common import converted
+from faltung._front.dropins.skimage.common import as_by_fft, as_image, float_type, with_float64
 from faltung._front.entry import breaks_the_graph
 from faltung._front.fuse import TracedOnce, fuse
 from faltung._front.native import correlate
@@ -57,7 +57,7 @@ def match_template(
     >>> faltung.skimage.match_template(image + 1e9, image[:, 2:5]).round(3)
     array([[ 0.   , -0.125,  1.   , -0.125]])
     """
-    image, template = as_array(image), as_array(template)
+    image, template = as_image(image), as_image(template)
     if image.ndim not in (2, 3) or 0 in image.shape:
         raise ValueError(
             f"image has shape {tuple(image.shape)}; it must be a 2-or-3-dimensional array, and not empty"

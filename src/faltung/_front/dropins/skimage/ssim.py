@@ -9,9 +9,8 @@ from faltung._arrays import library_of
 from faltung._call.operands import dtype_of
 from faltung._core import dtypes
 from faltung._front.dropins.arguments import one_axis
-from faltung._front.dropins.common import as_array
 from faltung._front.dropins.ndimage import gaussian_filter, uniform_filter
-from faltung._front.dropins.skimage.common import float_type, widest_float
+from faltung._front.dropins.skimage.common import as_image, float_type, widest_float
 from faltung._front.entry import breaks_the_graph
 from faltung._front.fuse import TracedOnce
 
@@ -68,7 +67,7 @@ def structural_similarity(
     >>> round(float(faltung.skimage.structural_similarity(ramp, ramp / 2, data_range=99)), 3)
     0.643
     """
-    im1, im2 = as_array(im1), as_array(im2)
+    im1, im2 = as_image(im1), as_image(im2)
     if tuple(im1.shape) != tuple(im2.shape):
         raise ValueError(
             f"Input images must have the same dimensions; they have {tuple(im1.shape)} and {tuple(im2.shape)}"
