@@ -251,3 +251,13 @@ def test_named_tuples_and_masks_are_kept():
     with pytest.raises(TypeError, match="mask"):
         faltung.fuse(lambda x: x + 1)(np.ma.array([1.0, -999.0], mask=[0, 1]), out=out)
     assert not out.any()
+
+
+def test_units_and_labels_are_kept_or_refused():
+    units, xarray = pytest.importorskip("astropy.units"), pytest.importorskip("xarray")
+    total, x = faltung.fuse(lambda a, b: a + b), np.ones(2)
+    assert total(x * units.m, x * units.km).to_value("m").tolist() == [1001, 1001]
+    for other in (x * units.percent, 50 * units.percent, xarray.DataArray(x)):
+        for pair in ((x, other), (other, x)):
+            with pytest.raises(TypeError, match=type(other).__name__):
+                total(*pair)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from faltung._arrays import as_array, library_of
+from faltung._arrays import as_array, has_own_arithmetic, library_of
 from faltung._call.operands import Meta, dtype_of, to_host
 from faltung._core.cache import LRUCache
 from faltung._front.entry import breaks_the_graph
@@ -159,7 +159,8 @@ class FusedPlan:
 
 
 def _is_array(value: Any) -> bool:
-    return library_of(value).name != "other" and hasattr(value, "shape") and hasattr(value, "dtype")
+    is_known = library_of(value).name != "other" and not has_own_arithmetic(value)
+    return is_known and hasattr(value, "shape") and hasattr(value, "dtype")
 
 
 def _arrays(given: _Arguments) -> _Arguments:

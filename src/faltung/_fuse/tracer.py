@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from faltung._arrays import as_array
+from faltung._arrays import as_array, has_own_arithmetic
 from faltung._call.filter import Filter
 from faltung._call.operands import dtype_of
 from faltung._call.options import dtype_name
@@ -249,6 +249,11 @@ def _operand(trace: Trace, value: Any) -> Any:
         return value
     if type(value) in _WEAK or isinstance(value, np.generic):
         return value
+    if has_own_arithmetic(value):
+        raise TypeError(
+            f"fuse cannot trace a {type(value).__name__} beside plain arrays, since it would ignore units "
+            "and labels; it takes arrays of one kind"
+        )
     return (
         np.bool_(value)
         if type(value) is bool
