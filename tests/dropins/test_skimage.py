@@ -178,6 +178,8 @@ def jobs(image, template):
     yield lambda put: skimage.match_template(put(image), put(template), pad_input=True)
     yield lambda put: skimage.match_template(put(image), template, pad_input=True, mode="maximum")
     yield lambda put: skimage.structural_similarity(put(image), put(image**2), data_range=1)
+    yield lambda put: skimage.structural_similarity(put(image), (image**2)[::-1], data_range=1)
+    yield lambda put: skimage.structural_similarity(image, put(image**2), data_range=1)
 
 
 @pytest.mark.parametrize("library", ["dask.array", "torch", "jax.numpy"])

@@ -5,10 +5,13 @@ from functools import partial
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from faltung._arrays import library_of
 from faltung._call.operands import dtype_of
 from faltung._core import dtypes
 from faltung._front.dropins.arguments import one_axis
+from faltung._front.dropins.array_kinds import beside
 from faltung._front.dropins.ndimage import gaussian_filter, uniform_filter
 from faltung._front.dropins.skimage.common import as_image, float_type, widest_float
 from faltung._front.entry import breaks_the_graph
@@ -68,6 +71,7 @@ def structural_similarity(
     0.643
     """
     im1, im2 = as_image(im1), as_image(im2)
+    im1, im2 = _like(im1, im2), _like(im2, im1)
     if tuple(im1.shape) != tuple(im2.shape):
         raise ValueError(
             f"Input images must have the same dimensions; they have {tuple(im1.shape)} and {tuple(im2.shape)}"
@@ -138,6 +142,13 @@ def _similarity(
     shift = (mean_x * (covariance - agreement) - mean_y * (variances - brightness) * similarity) / denominator
     slope = mean(agreement / denominator) * x - mean(similarity / variances) * y + mean(shift)
     return slope * (2 / samples), similarity
+
+
+def _like(image: Any, other: Any) -> Any:
+    """A NumPy image in the library of the other, as a fused function takes arrays of one kind."""
+    if type(image) is np.ndarray and library_of(other).name == "dask":
+        return np.asarray(image, like=other)
+    return beside(image, other)
 
 
 def _not_negative(name: str, value: Any) -> float:
