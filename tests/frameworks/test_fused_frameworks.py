@@ -64,6 +64,12 @@ def test_the_jobs_are_differentiable(rng):
     )
 
 
+def test_a_padding_without_a_gradient_is_named(rng):
+    image = pytest.importorskip("torch").tensor(rng.random((8, 8)), requires_grad=True)
+    with pytest.raises(TypeError, match=r"mode 'mean'.*edge"):
+        skimage.match_template(image, rng.random((3, 3)), pad_input=True, mode="mean")
+
+
 def test_writing_to_a_saved_tensor_is_noticed():
     torch = pytest.importorskip("torch")
     for write in (faltung.fuse(lambda x: x * 7), lambda x, out: ndimage.gaussian_laplace(x, 1, out)):

@@ -9,7 +9,7 @@ from faltung._arrays import adapter_of, library_of
 from faltung._call.operands import to_host
 from faltung._call.separable import Separable
 from faltung._core.axis import BOUNDARY_OF_PAD_MODE
-from faltung._front.dropins.common import converted
+from faltung._front.dropins.common import converted, may_be_differentiated
 from faltung._front.dropins.skimage.common import as_by_fft, as_image, float_type, with_float64
 from faltung._front.entry import breaks_the_graph
 from faltung._front.fuse import TracedOnce, fuse
@@ -137,6 +137,11 @@ def _padded(image: Any, shape: Any, mode: Any, constant_values: Any, dtype: str)
     keywords = {"constant_values": constant_values} if mode == "constant" else {}
     image, widths = converted(image, dtype), [(taps, taps) for taps in shape]
     if (library := library_of(image).name) == "torch" and (adapter := adapter_of(image)):
+        if may_be_differentiated(image):
+            raise TypeError(
+                f"mode {mode!r} with constant_values {constant_values!r} is padded by NumPy, which loses the "
+                f"image's gradient; that takes one number, and one of {', '.join(BOUNDARY_OF_PAD_MODE)}"
+            )
         padded = adapter.from_host(
             np.pad(to_host("image", image), widths, mode, **keywords), adapter.layout(image).device
         )
