@@ -178,6 +178,8 @@ def jobs(image, template):
     yield lambda put: skimage.match_template(put(image), put(template), pad_input=True)
     yield lambda put: skimage.match_template(put(image), template, pad_input=True, mode="maximum")
     yield lambda put: skimage.structural_similarity(put(image), put(image**2), data_range=1)
+    yield lambda put: skimage.structural_similarity(put(image), (image**2)[::-1], data_range=1)
+    yield lambda put: skimage.structural_similarity(image, put(image**2), data_range=1)
 
 
 @pytest.mark.parametrize("library", ["dask.array", "torch", "jax.numpy"])
@@ -187,6 +189,15 @@ def test_other_array_kinds(rng, library):
         result = job(xp.asarray)
         assert type(result).__module__[:3] == library[:3]
         np.testing.assert_allclose(np.asarray(result), job(np.asarray), atol=1e-4)
+
+
+@pytest.mark.parametrize("library", ["xarray", "astropy.units", "pint"])
+@pytest.mark.filterwarnings("ignore:The unit of the quantity is stripped")
+def test_labels_and_units_are_left_behind(rng, library):
+    module = pytest.importorskip(library)
+    put = module.DataArray if library == "xarray" else lambda values: module.Quantity(values, "m")
+    for job in jobs(picture(rng, (30, 40)), picture(rng, (5, 6))):
+        np.testing.assert_array_equal(job(put), job(np.asarray), strict=True)
 
 
 def test_no_dead_pixel_hides_the_offset(rng):

@@ -9,8 +9,9 @@ from faltung._arrays import adapter_of, library_of
 from faltung._call.operands import to_host
 from faltung._call.separable import Separable
 from faltung._core.axis import BOUNDARY_OF_PAD_MODE
-from faltung._front.dropins.common import as_array, converted
-from faltung._front.dropins.skimage.common import as_by_fft, float_type, with_float64
+from faltung._front.dropins.common import converted, may_be_differentiated
+from faltung._front.dropins.skimage.common import as_by_fft, as_image, float_type, with_float64
+from faltung._front.entry import breaks_the_graph
 from faltung._front.fuse import TracedOnce, fuse
 from faltung._front.native import correlate
 
@@ -20,6 +21,7 @@ _PROBES = (0.5, 0.45, 0.6), (0.25, 0.7, 0.4), (0.8, 0.65, 0.2), (0.15, 0.2, 0.3)
 _FLAT = 64
 
 
+@breaks_the_graph
 def match_template(
     image: Any, template: Any, pad_input: bool = False, mode: Any = "constant", constant_values: Any = 0
 ) -> Any:
@@ -55,7 +57,7 @@ def match_template(
     >>> faltung.skimage.match_template(image + 1e9, image[:, 2:5]).round(3)
     array([[ 0.   , -0.125,  1.   , -0.125]])
     """
-    image, template = as_array(image), as_array(template)
+    image, template = as_image(image), as_image(template)
     if image.ndim not in (2, 3) or 0 in image.shape:
         raise ValueError(
             f"image has shape {tuple(image.shape)}; it must be a 2-or-3-dimensional array, and not empty"
@@ -135,6 +137,11 @@ def _padded(image: Any, shape: Any, mode: Any, constant_values: Any, dtype: str)
     keywords = {"constant_values": constant_values} if mode == "constant" else {}
     image, widths = converted(image, dtype), [(taps, taps) for taps in shape]
     if (library := library_of(image).name) == "torch" and (adapter := adapter_of(image)):
+        if may_be_differentiated(image):
+            raise TypeError(
+                f"mode {mode!r} with constant_values {constant_values!r} is padded by NumPy, which loses the "
+                f"image's gradient; that takes one number, and one of {', '.join(BOUNDARY_OF_PAD_MODE)}"
+            )
         padded = adapter.from_host(
             np.pad(to_host("image", image), widths, mode, **keywords), adapter.layout(image).device
         )

@@ -5,19 +5,23 @@ from functools import partial
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from faltung._arrays import library_of
 from faltung._call.operands import dtype_of
 from faltung._core import dtypes
 from faltung._front.dropins.arguments import one_axis
-from faltung._front.dropins.common import as_array
+from faltung._front.dropins.array_kinds import beside
 from faltung._front.dropins.ndimage import gaussian_filter, uniform_filter
-from faltung._front.dropins.skimage.common import float_type, widest_float
+from faltung._front.dropins.skimage.common import as_image, float_type, widest_float
+from faltung._front.entry import breaks_the_graph
 from faltung._front.fuse import TracedOnce
 
 # With the default sigma, this gives the 11 taps of Wang, Bovik, Sheikh and Simoncelli (2004).
 _TRUNCATE = 3.5
 
 
+@breaks_the_graph
 def structural_similarity(
     im1: Any,
     im2: Any,
@@ -66,7 +70,8 @@ def structural_similarity(
     >>> round(float(faltung.skimage.structural_similarity(ramp, ramp / 2, data_range=99)), 3)
     0.643
     """
-    im1, im2 = as_array(im1), as_array(im2)
+    im1, im2 = as_image(im1), as_image(im2)
+    im1, im2 = _like(im1, im2), _like(im2, im1)
     if tuple(im1.shape) != tuple(im2.shape):
         raise ValueError(
             f"Input images must have the same dimensions; they have {tuple(im1.shape)} and {tuple(im2.shape)}"
@@ -139,6 +144,13 @@ def _similarity(
     return slope * (2 / samples), similarity
 
 
+def _like(image: Any, other: Any) -> Any:
+    """A NumPy image in the library of the other, as a fused function takes arrays of one kind."""
+    if type(image) is np.ndarray and library_of(other).name == "dask":
+        return np.asarray(image, like=other)
+    return beside(image, other)
+
+
 def _not_negative(name: str, value: Any) -> float:
     if value < 0:
         raise ValueError(f"{name} must be positive; it is {value!r}")
@@ -151,10 +163,10 @@ def _data_range(im1: Any, im2: Any) -> float:
         raise ValueError("Since image dtype is floating point, you must specify the data_range parameter")
     least, most = dtypes.limits(first)
     if first != second:
-        warnings.warn("Inputs have mismatched dtypes. Setting data_range based on im1.dtype.", stacklevel=3)
+        warnings.warn("Inputs have mismatched dtypes. Setting data_range based on im1.dtype.", stacklevel=4)
     if first not in ("uint8", "bool"):
         warnings.warn(
-            f"Setting data_range based on im1.dtype, to {most - least}; it is safer to give it", stacklevel=3
+            f"Setting data_range based on im1.dtype, to {most - least}; it is safer to give it", stacklevel=4
         )
     return float(most - least)
 
