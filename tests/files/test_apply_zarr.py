@@ -96,6 +96,8 @@ def test_commands_that_write_into_one_group_take_turns(tmp_path):
 def test_missing_and_packed_values_are_filtered_as_xarray_reads_them(
     apply, field, version, encoding, flags, stored, error
 ):
+    if stored == "complex64" and version == 3:
+        pytest.importorskip("xarray", "2026.1", "earlier ones may not read a complex fill value")
     save(field, version, **encoding)
     apply(f"g.zarr/t g.zarr/filled --kernel box:3 --nan omit {flags}")
     apply(f"g.zarr/t g.zarr/t --kernel box:1 --bias 1 --force {flags}")

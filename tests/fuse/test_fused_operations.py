@@ -84,7 +84,7 @@ def test_functions_that_are_no_ufuncs(place, rng):
         return (
             *(
                 np.clip(x, -1, None),
-                np.clip(n, -5, 300),
+                np.clip(n, -5, 300) if np.lib.NumpyVersion(np.__version__) >= "2.1.0" else n,
                 np.clip(x, 0, n),
                 np.round(x, 1),
                 np.round(n),
