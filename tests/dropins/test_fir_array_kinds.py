@@ -80,7 +80,7 @@ def test_tensors_and_their_gradients(arrays, rng, call):
     assert_close(y.detach(), call(scipy.signal, *arrays))
     (*directions, cotangent), slope = slopes(call, arrays, rng)
     gradients = torch.autograd.grad(y, tensors, torch.tensor(cotangent), materialize_grads=True)
-    assert sum((g.numpy() * d).sum() for g, d in zip(gradients, directions, strict=True)) == slope
+    assert sum((g.detach().numpy() * d).sum() for g, d in zip(gradients, directions, strict=True)) == slope
 
 
 def test_any_argument_with_a_gradient_makes_the_result_a_tensor(arrays):

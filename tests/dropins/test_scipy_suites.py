@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import scipy
 
 import faltung
@@ -29,6 +30,7 @@ EXCEPTIONS = {
 
 
 def test_scipys_tests_pass_but_for_the_listed_exceptions(tmp_path):
+    pytest.importorskip("scipy", "1.17", "earlier ones mark their tests in another way")
     root, report = Path(scipy.__file__).parent, tmp_path / "outcomes.json"
     path = os.pathsep.join([str(Path(faltung.__file__).parents[1]), str(Path(__file__).parent)])
     run = subprocess.run(

@@ -84,6 +84,6 @@ def _pad(samples: int, taps: int, wanted: Window) -> tuple[int, int]:
 
 
 def _reversed(array: Any) -> Any:
-    if hasattr(array, "flip"):  # PyTorch, which has no negative steps
+    if hasattr(array, "requires_grad"):  # PyTorch, which has no negative steps
         return array.flip(tuple(range(array.ndim)))
     return array[(slice(None, None, -1),) * array.ndim].copy()

@@ -31,7 +31,7 @@ def in_precision_of(dtype: str, x: Any) -> Any:
 
 
 def flipped(x: Any, axis: int) -> Any:
-    if hasattr(x, "flip"):  # PyTorch, which has no negative steps
+    if hasattr(x, "requires_grad"):  # PyTorch, which has no negative steps
         return x.flip(axis)
     return x[index_along(axis, slice(None, None, -1))]
 
