@@ -75,5 +75,10 @@ def _split_values(problem: Problem, values: Values) -> tuple[Values, Values]:
     elif not isinstance(factor, int):
         with np.errstate(all="ignore"):
             wide = np.result_type(factor, np.float64) if problem.acc_dtype != "int64" else np.int64
-            outside = (factor[factor != 0].astype(wide) * values.cval).sum().item()
+            taps, cval = factor[factor != 0].astype(wide), values.cval
+            if isinstance(cval, complex) and wide == np.float64:
+                # A complex product would let an infinite part spoil the other, such as the weight used.
+                outside = complex((taps * cval.real).sum(), (taps * cval.imag).sum())
+            else:
+                outside = (taps * cval).sum().item()
     return Values((factor,), values.cval), values._replace(weights=tuple(others), cval=outside)
