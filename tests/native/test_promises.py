@@ -13,6 +13,7 @@ from native.samples import BOUNDARIES, MODES, assert_same_bits, noise, sprinkled
 from numpy.testing import assert_array_equal
 
 import faltung
+from faltung._core.planner import BidName
 
 # The method, the shapes of x and the weights, and the type.
 CASES = [
@@ -192,6 +193,15 @@ def test_a_finite_sum_does_not_overflow_on_the_way(place, method):
     rows, columns = np.float32([1, 1, 1, 1, -1, -1, -1, -1, 1]), np.float32([2, 2, 2, -2, -2, -1])
     result = place.run(x, faltung.Separable(rows, columns), mode="valid", method=method)
     np.testing.assert_allclose(result, 3e38, 1e-3)
+
+
+@pytest.mark.parametrize("outlier", [-3e38, -np.inf])
+@pytest.mark.parametrize("plateau", [16, 400])
+def test_an_outlier_brings_back_a_sum_that_overflows_without_it(place, rng, plateau, outlier):
+    x, weights = np.full(6000, 1e33, np.float32), np.float32(rng.uniform(0.01, 0.02, 5000))
+    x[2048 : 2048 + plateau], x[3048] = 3.45e38 / plateau, outlier
+    weights[:plateau] = weights[1000] = 1
+    place.check(x, weights, mode="full", method="fft" if place.name == "cpu" else BidName("fft.in_passes"))
 
 
 @pytest.mark.parametrize("method", ["direct", "fft"])

@@ -37,8 +37,13 @@ class Sums(Selection):
 
     @sliced
     def put_estimates(self, share: Slice, precision: str, mask: Value, floor: Value) -> None:
-        (a, b), floor = self.units(precision), floor.to(precision)
-        self._put(share, mask, lambda at: [each.max(floor) * a * b for each in self.estimates(precision, at)])
+        (a, b), floor = self.units("float64"), floor.to(precision)
+
+        def values(point: Value) -> Parts:
+            """In float64, since the carry may bring back a sum that float32 cannot hold."""
+            return [each.max(floor).to("float64") * a * b for each in self.estimates(precision, point)]
+
+        self._put(share, mask, values)
 
     @subroutine
     def settle(self, mask: Value, *value: Value) -> Value:

@@ -79,6 +79,8 @@ DEVICE void finish_patch(const Span& span, const Patch& patch, const Chore* chor
       for_each_row(rows, [&](int row) {
         if (kind == excluded && !windows.has_few_taps())
           sums[row].value = convert<Wide>(span.raw(scratch, index(row) + lane));
+        // The transform's part has overflowed, and an excluded sample might have brought the sum back.
+        if (!is_finite(sums[row].value)) mark(row) = marked_with_finite_weights;
         if (has_value) sums[row].margin = valued.floor(index(row));
       });
       const uint32 given_up = windows.add(kind, sums, rows, has_value ? valued.excusing() : infinity<Real>());
