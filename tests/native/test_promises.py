@@ -195,6 +195,15 @@ def test_a_finite_sum_does_not_overflow_on_the_way(place, method):
     np.testing.assert_allclose(result, 3e38, 1e-3)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("shape", [(150, 5), (5, 150), (70, 5, 5)], ids=str)
+def test_no_factor_overflows_in_whatever_order_they_are_applied(place, shape, dtype):
+    x = np.zeros(shape, dtype)
+    x[(0, 1, 1)[: x.ndim]] = 3e38
+    factor = np.array([2.0**-10, 2, 1]) * (1j if dtype == "complex64" else 1)
+    place.check(x, faltung.Separable(*[factor] * x.ndim), mode="valid", method="separable")
+
+
 @pytest.mark.parametrize("outlier", [-3e38, -np.inf])
 @pytest.mark.parametrize("plateau", [16, 400])
 def test_an_outlier_brings_back_a_sum_that_overflows_without_it(place, rng, plateau, outlier):

@@ -1,7 +1,7 @@
 """Fills in the tables that the driver reads: what a tiling fixes, once; the values, for each binding."""
 
 from itertools import accumulate
-from math import inf
+from math import frexp, inf
 from struct import pack_into
 from typing import Any, NamedTuple
 
@@ -87,8 +87,11 @@ class UnboundParams:
         A small call with new weights spends much of its time here, so it only patches a copy of the records.
         """
         given, patterns, gain = [], [], 2.0
+        factors, (final, _) = values.weights, self._sources[-1]
+        if final < len(self._sources) - 1 and not self.problem.exact_integer:
+            factors = _with_gain_in(final, factors)
         for factor, size in self._sources:
-            weights: Any = values.weights[factor]
+            weights: Any = factors[factor]
             if weights.size != size or weights.dtype is not self._lane_dtype:
                 weights = weights.view(self._lane_dtype)[: self._kernels * size].reshape(-1, size)
             given.append(weights)
@@ -155,6 +158,19 @@ class UnboundParams:
             halos=self._memory.hold(halos),
             target=target,
         )
+
+
+def _with_gain_in(final: int, factors: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Factors come with their gain in the last. It moves to the one swept last, so no other can overflow."""
+    moved, real = list(factors), np.finfo(factors[-1].dtype)
+    sizes = abs(factors[-1].view(real.dtype))
+    with np.errstate(over="ignore"):
+        wanted = frexp(sizes.sum(dtype=np.float64) * (1 - 2**-21))[1]
+    room = frexp(sizes.min(where=sizes > 0, initial=real.max))[1] - real.minexp - 1  # above the subnormals
+    if (shift := min(wanted, room, -real.minexp)) > 0:
+        for index, power in ((final, 2.0**shift), (-1, 2.0**-shift)):
+            moved[index] = (factors[index].view(real.dtype) * power).view(factors[index].dtype)
+    return tuple(moved)
 
 
 def _scratch(tiling: Tiling, table_bytes: int) -> _Scratch:
