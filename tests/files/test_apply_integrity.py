@@ -62,9 +62,11 @@ def test_a_compressed_tiff_too_long_for_32_bit_offsets_is_a_bigtiff(apply, sampl
 @pytest.mark.parametrize("name", ["masked.tif", "narrow.tif"])
 def test_a_tiff_that_is_not_mapped_reports_a_short_write(apply, samples, monkeypatch, name):
     resource = pytest.importorskip("resource")
-    pytest.importorskip("imagecodecs", "2026.3.6", "earlier ones cannot pack samples")
-    write_masked(samples)
-    tifffile.imwrite("narrow.tif", samples.astype("u2"), bitspersample=12)
+    if name == "masked.tif":
+        write_masked(samples)
+    else:
+        pytest.importorskip("imagecodecs", "2026.3.6", "earlier ones cannot pack samples")
+        tifffile.imwrite(name, samples.astype("u2"), bitspersample=12)
     apply(f"{name} out.tif --kernel box:1")
     whole, usual = os.path.getsize("out.tif"), resource.getrlimit(resource.RLIMIT_FSIZE)
 

@@ -157,11 +157,11 @@ def test_other_kinds_of_index(field, weights, window):
 
 
 def test_a_lazy_range_is_not_written_out():
+    pytest.importorskip("xarray", "2026.9", "earlier ones may round the step of a sliced range")
     data = pytest.importorskip("dask.array").ones(2**40, chunks=2**38)
     index = xr.indexes.RangeIndex.arange(0.0, 2.0**40, dim="t")
     x = xr.DataArray(data, xr.Coordinates.from_xindex(index), "t")
-    result = faltung.correlate(x, np.ones(3), axes="t", mode="valid", stride=2)
-    assert result.t[5].item() == pytest.approx(11, rel=1e-11)
+    assert faltung.correlate(x, np.ones(3), axes="t", mode="valid", stride=2).t[5] == 11
 
 
 def test_another_calendar():
