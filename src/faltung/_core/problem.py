@@ -5,7 +5,7 @@ x -> prologue -> sums over each `Axis`'s windows -> epilogue -> pool -> rounding
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import prod
+from math import frexp, prod
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
@@ -208,3 +208,8 @@ class Values(NamedTuple):
     weights: tuple[Buffer, ...] = ()  # one buffer, or the factors in the order of their axes
     cval: complex = 0  # as the prologue leaves it
     operands: Mapping[str, Buffer] = {}
+
+
+def gain_exponent(gain: float) -> int:
+    """Of the least power of two that is no less than a factor's sum of sizes, but for its rounding."""
+    return frexp(gain * (1 - 2**-21))[1]

@@ -67,8 +67,11 @@ def is_unrivalled(problem: Problem, seconds: float) -> bool:
 
 def is_unrivalled_stage(stage: Stage, seconds: float) -> bool:
     """Whether that is too little for its filters to gain much apart, or in several passes."""
+    # Boxes of several sizes can have their box sums only apart.
+    if stage.has_extrema or (any(own.is_box for own in stage.sums) and not stage.is_boxes):
+        return False
     each = WAKING + stage.size * ITEMSIZE[stage.acc_dtype] * _OTHER_BYTE
-    return seconds * 1e9 < min(len(stage.sums) * each, _LONG_CALL) and not stage.has_extrema
+    return seconds * 1e9 < min(len(stage.sums) * each, _LONG_CALL)
 
 
 def moving(size: int) -> float:

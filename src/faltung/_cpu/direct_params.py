@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from faltung._arrays.numpy import address
 from faltung._core.axis import round_up
 from faltung._core.dtypes import ITEMSIZE, is_integer
-from faltung._core.problem import Values
+from faltung._core.problem import Values, gain_exponent
 from faltung._cpu import jit, load_store
 from faltung._cpu.builder import CACHE_LINE, WORD
 from faltung._cpu.columns import Lines
@@ -165,7 +165,7 @@ def _with_gain_in(final: int, factors: tuple[Any, ...]) -> tuple[Any, ...]:
     moved, real = list(factors), np.finfo(factors[-1].dtype)
     sizes = abs(factors[-1].view(real.dtype))
     with np.errstate(over="ignore"):
-        wanted = frexp(sizes.sum(dtype=np.float64) * (1 - 2**-21))[1]
+        wanted = gain_exponent(sizes.sum(dtype=np.float64))
     room = frexp(sizes.min(where=sizes > 0, initial=real.max))[1] - real.minexp - 1  # above the subnormals
     if (shift := min(wanted, room, -real.minexp)) > 0:
         for index, power in ((final, 2.0**shift), (-1, 2.0**-shift)):

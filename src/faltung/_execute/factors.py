@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faltung._call.separable import outer
+from faltung._core.problem import gain_exponent
 
 # How far, in units of rounding, an element may lie from the product of its factors.
 _ULPS = 4
@@ -52,6 +53,5 @@ def balanced(factors: list[NDArray[Any]]) -> list[NDArray[Any]]:
     """Moves powers of two into the last factor, so that no earlier pass can overflow or underflow."""
     *others, last = (factor.astype(np.result_type(factor, np.float64)) for factor in factors)
     with np.errstate(all="ignore"):
-        # A factor that sums to 1, but for rounding, stays as it is.
-        powers = [np.ldexp(1.0, np.frexp(np.abs(factor).sum() * (1 - 2**-21))[1]) for factor in others]
+        powers = [np.ldexp(1.0, gain_exponent(np.abs(factor).sum())) for factor in others]
         return [factor / power for factor, power in zip(others, powers, strict=True)] + [last * prod(powers)]

@@ -11,7 +11,7 @@ from typing import Any
 from faltung import ndimage, signal
 from faltung._front.dropins.array_kinds import keeps_its_kind
 from faltung._front.dropins.originals import Declined, original
-from faltung._front.entry import is_compiling
+from faltung._front.entry import breaks_the_graph
 from faltung._patch import numpy_calls
 
 PACKAGES = {"scipy.ndimage": ndimage, "scipy.signal": signal}
@@ -32,11 +32,8 @@ class Replacement:
         update_wrapper(self, self.original, ("__name__", "__qualname__", "__doc__"), ())
         self.__signature__ = inspect.signature(self.original)
 
+    @breaks_the_graph  # as SciPy's functions do
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if is_compiling():  # under which SciPy's functions break the graph too
-            from faltung._front.compiling import outside_the_graph
-
-            return outside_the_graph(lambda: self(*arguments, **keywords))
         given = dict(zip(self._positional, arguments, strict=False), **keywords)
         if self.is_active and len(given) == len(arguments) + len(keywords):  # none is extra, or given twice
             if any(map(keeps_its_kind, given.values())):

@@ -75,10 +75,7 @@ class Frame(NamedTuple):
         return (cost.CALL + shared + min(shared, cost.WAKING + tasks % 2 * each)) * 1e-9
 
     def bid(self, seconds: float, name: str, summary: str, bind: Callable[[float, Values], Program]) -> Bid:
-        stage = self.stage
-        # Boxes of several sizes can have their box sums only apart.
-        is_one_job = stage.is_boxes or not any(own.is_box for own in stage.sums)
-        is_unrivalled = is_one_job and cost.is_unrivalled_stage(stage, seconds)
+        is_unrivalled = cost.is_unrivalled_stage(self.stage, seconds)
         return Bid(seconds, "direct", name, summary, partial(bind, seconds), is_unrivalled=is_unrivalled)
 
     def program(

@@ -147,7 +147,7 @@ def _filter(
             out[...] = function(x, size, footprint, result, mode, cval, origin, axes=axes)
             return out
         if size is not None:
-            warnings.warn("ignoring size because footprint is set", stacklevel=4)
+            warnings.warn("ignoring size because footprint is set", stacklevel=5)
         size = footprint.shape
     return _run(along_each(reduction, x.ndim, x_dtype, result, size, mode, cval, origin, axes), x, out)
 

@@ -6,16 +6,14 @@ Such a function raises `Declined` for the rest, and SciPy's own then answers the
 from collections.abc import Callable
 from functools import cache, wraps
 from importlib import import_module
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from faltung._arrays import adapter_of
 from faltung._call.operands import to_host
 from faltung._call.options import dtype_name
 from faltung._front.dropins.array_kinds import beside, scipy_refuses, uses_array_api
 from faltung._front.dropins.common import may_be_differentiated
-from faltung._front.entry import is_compiling
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from faltung._front.entry import Function, breaks_the_graph
 
 
 class Declined(Exception):
@@ -32,12 +30,9 @@ def falls_back_on(module: str) -> Callable[[Function], Function]:
     """Hands the calls that a function declines to its namesake in `module`."""
 
     def decorate(function: Function) -> Function:
+        @breaks_the_graph  # the compiler can trace neither SciPy nor the design of a filter
         @wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:
-            if is_compiling():  # which can trace neither SciPy nor the design of a filter
-                from faltung._front.compiling import outside_the_graph
-
-                return outside_the_graph(lambda: call(*arguments, **keywords))
             try:
                 return function(*arguments, **keywords)
             except Declined as declined:
