@@ -21,7 +21,7 @@ ON_HOPPER = [
     *("box-kept", "box_strips-wide", "stage-marching", "volume_extremum"),
     *("fft-plane:tile,spectrum,direct", "fft-plane-large:tile,levels,probe"),
     *(
-        "fft-planes:planes,masks,settle,sparse",
+        "fft-planes:planes,masks,products,settle,sparse",
         "fft-line-in-passes:outer,inner,energy,sparse",
         "fft-circular:middle",
     ),

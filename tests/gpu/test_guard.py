@@ -80,7 +80,7 @@ BEADS = partial(kinds.sparse, share=1e-4)
 THROUGH_MEMORY = {
     "beads": ([BEADS], kinds.skirt),
     "beads and NaN": ([BEADS, FEW_NAN], notched),
-    "too many beads to skip the transform": ([partial(kinds.sparse, share=3e-3)], kinds.skirt),
+    "too many beads to skip the transform": ([partial(kinds.sparse, share=0.03)], kinds.skirt),
     "offset": ([kinds.offset], kinds.zero_sum),
     "few NaN": ([FEW_NAN], notched),
     "holes": ([kinds.holed], flat),

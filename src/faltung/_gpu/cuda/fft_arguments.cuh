@@ -17,6 +17,11 @@ struct alignas(16) Overlap {
   }
 };
 
+// Equal boxes that cover a tile's results: how many in all, in a row of them, and down a plane.
+struct Grid {
+  Divisor count, across, down;
+};
+
 // For transforms that go through memory. A word is 32 adjacent columns, or a bit for each.
 struct alignas(16) Rounds {
   int64 tallies_at, flags_at, particulars_at, masks_at, segments_at, chores_at, list_at;  // in `Notes`
@@ -26,7 +31,7 @@ struct alignas(16) Rounds {
   uint32 most_nonzeros;  // with so few samples, a transform is not worth making
   uint32 least_holed;    // with a NaN in so many words, hardly a window is without one
   uint32 least_quiet;    // so many suspects over quiet samples are worth another round
-  int32 most_products;   // that `fft_sparse` adds for a patch
+  int32 most_products;   // that a warp adds to a patch or a stack
   int32 keeps_outliers;  // in the first round, as their products would cost more than another
   // For `fft_scatter`, the most spots in each list, and the most pairs of them:
   uint32 most_spots[2], most_scattered;
@@ -34,8 +39,7 @@ struct alignas(16) Rounds {
   int32 first[3], extent[3];  // the columns' are in words
   uint32 pitch_bits, mask_words;
   uint32 segments;  // of a kernel
-  // The patches of a tile's results:
-  Divisor patches, across, down;
+  Grid patches, stacks;
 };
 
 struct alignas(16) Guard {

@@ -77,7 +77,7 @@ class Census : public Round {
     }
     if (threadIdx.x % warp_size > 0 || tally.any_pending) return;
     tally.least_loud = loud, tally.any_pending = true;
-    unsettle();
+    call_for(settling);
   }
 
   // Those that are still pending, in the next round. The whole warp must call it.
@@ -109,12 +109,12 @@ class Census : public Round {
     for (int which = 0; which < tiles_per_transform; ++which) by_tile[which] = words >> 32 * which;
   }
 
+  // A sample in a solid run counts for more: all its neighbours' products fall to the same few warps.
   DEVICE void count_nonzeros(Points& points, bool has_finite_weights) const {
     if (__any_sync(full_warp_mask, tally.nonzeros > guard.rounds.most_nonzeros)) return;
-    int count = 0;
-    for_each_slot(
-        [&](int slot, int which) { count += !is_zero(part(points[slot], which)) || !has_finite_weights; });
-    count = sum_lanes(count);
+    const Slots found = slots_where(
+        [&](int slot, int which) { return !is_zero(part(points[slot], which)) || !has_finite_weights; });
+    const int count = sum_lanes(__popcll(found) + 7 * __popcll(common_to_lanes<8>(found)));
     if (count && threadIdx.x % warp_size == 0) atomicAdd(&tally.nonzeros, uint32(count));
   }
 
@@ -166,7 +166,7 @@ class Census : public Round {
     if (const LaneMasks words = transposed(excluded)) {
       split(words, particulars(own_index(thread)).excluded);
       flags(own_index(thread)) = has_excluded;
-      raise(tally.any_excluded), unsettle();
+      raise(tally.any_excluded), call_for(settling);
     }
     peak = 0;
     for_each_slot([&](int slot, int which) {

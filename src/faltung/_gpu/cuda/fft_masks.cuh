@@ -1,6 +1,6 @@
-// For the transforms through memory that are unsettled: bit masks of their samples, and the support of their
-// weights. A warp takes 32 words of samples at a time, or a segment of the kernel. Where both are sparse, it
-// lists them for `fft_scatter` too.
+// For the transforms through memory that are unsettled or sparse: bit masks of their samples, and the support
+// of their weights. A warp takes 32 words of samples at a time, or a segment of the kernel. Where both are
+// sparse, it lists them for `fft_scatter` too.
 
 #include "fft_span.cuh"
 
@@ -17,7 +17,7 @@ DEVICE void list_spots(const Round& round, const Rounds& rounds, SpotList list, 
   const int lane = threadIdx.x % warp_size;
   uint32& count = round.tally.spot_counts[list];
   const uint32 most = rounds.most_spots[list];
-  if (most == 0 || !__any_sync(full_warp_mask, bits != 0 && count <= most)) return;
+  if (most == 0 || round.is_sparse() || !__any_sync(full_warp_mask, bits != 0 && count <= most)) return;
   uint32 up_to_own = __popc(bits);
 #pragma unroll
   for (int distance = 1; distance < warp_size; distance *= 2)
@@ -40,26 +40,16 @@ DEVICE uint32 ballots(int count, Test test) {
   return own;
 }
 
-// Each lane gives the row and column of a word of samples. Returns a bit for each of this lane's samples in
-// those words, by kind.
-template <bool is_one_run>
-DEVICE void classify(uint32 (&bits)[kinds], const Span& span, const Input* row, int column, uint32 existing) {
-  constexpr int in_flight = is_one_run ? least<int>(128 / sizeof(Accumulator), warp_size) : 8;
-  const int lane = threadIdx.x % warp_size;
-  const Real least_loud = span.census.tally.least_loud;
+// Adds a bit for this lane's sample in each of the `words`, by kind. `load(i)` gives that of word i.
+template <int in_flight, class Load>
+DEVICE void classify(uint32 (&bits)[kinds], uint32 words, Real least_loud, Load load) {
 #pragma unroll 1
   for (int base = 0; base < warp_size; base += in_flight) {
-    if (!(existing >> base & ~0u >> 32 - in_flight)) continue;
+    const uint32 due = words >> base & ~0u >> 32 - in_flight;
+    if (!due) continue;
     Accumulator samples[in_flight];
 #pragma unroll
-    for (int i = 0; i < in_flight; ++i) {
-      if constexpr (is_one_run) {
-        samples[i] = span.sample_inside(row, column + 32 * (base + i - lane) + lane);
-      } else {
-        const auto* other = reinterpret_cast<const Input*>(from_lane(reinterpret_cast<int64>(row), base + i));
-        samples[i] = span.sample(other, from_lane(column, base + i) + lane);
-      }
-    }
+    for (int i = 0; i < in_flight; ++i) samples[i] = load(base + i);
     uint32 found[excluded] = {};
 #pragma unroll
     for (int i = 0; i < in_flight; ++i) {
@@ -68,8 +58,28 @@ DEVICE void classify(uint32 (&bits)[kinds], const Span& span, const Input* row, 
       if (spoils_whole(samples[i])) found[not_a_number] |= 1u << i;
     }
 #pragma unroll
-    for (int kind = 0; kind < excluded; ++kind) bits[kind] |= found[kind] << base & existing;
+    for (int kind = 0; kind < excluded; ++kind) bits[kind] |= (found[kind] & due) << base;
   }
+}
+
+// Each lane gives the row and column of a word of samples, if it `exists`.
+DEVICE void classify(uint32 (&bits)[kinds], const Span& span, const Input* row, int column, bool exists) {
+  const int lane = threadIdx.x % warp_size;
+  const Real least_loud = span.census.tally.least_loud;
+  const bool is_inside = span.is_word_inside(row, column);
+  if (const uint32 inside = __ballot_sync(full_warp_mask, is_inside)) {
+    // The other words take the place of the first, which spares the loads a branch.
+    const Index own = is_inside ? span.offset_of_word(row, column) : 0,
+                first = from_lane(own, __ffs(inside) - 1);
+    const Index offset = is_inside ? own : first;
+    classify<least<int>(128 / sizeof(Accumulator), warp_size)>(bits, inside, least_loud, [&](int word) {
+      return span.sample_of_word(from_lane(offset, word), lane);
+    });
+  }
+  classify<4>(bits, __ballot_sync(full_warp_mask, exists && !is_inside), least_loud, [&](int word) {
+    const auto* other = reinterpret_cast<const Input*>(from_lane(reinterpret_cast<int64>(row), word));
+    return span.sample(other, from_lane(column, word) + lane);
+  });
 }
 
 DEVICE void mask_samples(const Span& span, const Rounds& rounds, int first_word) {
@@ -79,15 +89,8 @@ DEVICE void mask_samples(const Span& span, const Rounds& rounds, int first_word)
             row = rounds.first[1] + line % rounds.extent[1];
   const bool exists = across < rounds.extent[2] && line < rounds.extent[0] * rounds.extent[1];
   const Input* samples = exists ? span.samples(plane, row) : nullptr;
-  const uint32 existing = __ballot_sync(full_warp_mask, exists);
-
   uint32 own[kinds] = {};
-  if (1 << rounds.pitch_bits >= warp_size &&
-      !__any_sync(full_warp_mask, !samples || !span.is_word_inside(column))) {
-    classify<true>(own, span, samples, column, existing);
-  } else {
-    classify<false>(own, span, samples, column, existing);
-  }
+  classify(own, span, samples, column, exists);
 #pragma unroll
   for (int kind = 0; kind < excluded; ++kind)
     own[kind] = __any_sync(full_warp_mask, own[kind] != 0) ? transposed(own[kind]) : 0;
@@ -158,9 +161,9 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
               int64 first_transform, int64 transforms, Notes* notes) {
   const auto [x, out, weights] = Addresses(notes);
   const Round first(notes, guard, 0);
-  if (!first.agenda().any_unsettled) return;
-  if (guard.rounds.most_scattered) {
-    const uint32 words = transforms * tiles_per_transform * guard.rounds.patches.value * patch_rows;
+  if (!first.agenda().needs) return;
+  if (guard.rounds.most_scattered && first.agenda().needs & settling) {
+    const uint32 words = transforms * tiles_per_transform * guard.rounds.patches.count.value * patch_rows;
     for (uint32 word = blockIdx.x * threads_per_tile + threadIdx.x; word < words;
          word += gridDim.x * threads_per_tile)
       first.reached(0, word) = {};
@@ -171,7 +174,8 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   for (uint32 item = warp_in_grid(); item < transforms * tiles_per_transform * per_tile;
        item += warps_in_grid()) {
     const uint32 tile = item / per_tile, within = item % per_tile;
-    if (!Round(notes, guard, tile / tiles_per_transform).is_unsettled()) continue;
+    const Round round(notes, guard, tile / tiles_per_transform);
+    if (!round.is_unsettled() && !round.is_sparse()) continue;
     if (within < runs) {
       const Span span(x, problem, tiling, overlap, guard, first_transform, notes, tile);
       if (span.tile.kept[0] > 0) mask_samples(span, guard.rounds, 32 * within);

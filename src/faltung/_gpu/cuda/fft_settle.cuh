@@ -32,17 +32,12 @@ DEVICE Verdict judge(Dilation& windows, uint32 due) {
   const int index = index_of(windows.plane, windows.row, windows.column);
   if (due && !census.is_first()) due = census.earlier().pending(index, span.which);
   Verdict verdict;
-  uint32& pending = verdict.chore.pending =
-      census.is_sparse() || !due ? due : census.pending(index, span.which);
-  // Many rows of windows are quicker to search together for a few samples.
-  if (census.is_sparse() && patch_rows > 1) return verdict;
-  if (!census.is_sparse()) verdict.suspects = pending;
+  uint32& pending = verdict.chore.pending = verdict.suspects = due ? census.pending(index, span.which) : 0;
 
   if (census.tally.any_spoiled && census.is_first()) verdict.nans = windows.holding(not_a_number, due);
   pending &= ~verdict.nans;
   verdict.zeros = pending & ~windows.holding(nonzero, pending);
   pending &= ~verdict.zeros;
-  if (census.is_sparse()) return verdict;
 
   if (census.any_excluded()) {
     const uint32 open = due & ~verdict.nans & ~verdict.zeros;
@@ -135,15 +130,15 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
                Notes* notes) {
   const auto [x, out, weights] = Addresses(notes);
   Agenda& agenda = Round(notes, guard, 0).agenda();
-  if (!agenda.any_unsettled) return;
+  if (!(agenda.needs & settling)) return;
   const Rounds& rounds = guard.rounds;
   // As many lanes to a hard word as keep the card busy. A tile's words fill whole warps.
   const uint32 spare = takes_hard ? 4 * warps_in_grid() * warp_size / greatest(agenda.hard_words, 1u) : 1;
   const uint32 lane = threadIdx.x % warp_size, lane_bits = least(31 - __clz(spare | 1), 5),
                lanes = 1 << lane_bits;
-  const uint32 runs = takes_hard
-                          ? agenda.hard_runs
-                          : transforms * tiles_per_transform * rounds.patches.value * patch_rows / warp_size;
+  const uint32 runs =
+      takes_hard ? agenda.hard_runs
+                 : transforms * tiles_per_transform * rounds.patches.count.value * patch_rows / warp_size;
   for (uint32 item = warp_in_grid(); item < runs << lane_bits; item += warps_in_grid()) {
     const HardRun run =
         takes_hard ? notes->at<HardRun>(rounds.hard_at)[item >> lane_bits] : HardRun{item, ~0u};

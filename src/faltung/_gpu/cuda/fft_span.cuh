@@ -121,19 +121,23 @@ class Span {
     return !row || across == outside ? problem.cval : loaded(problem, row[across * x_column_step(problem)]);
   }
 
-  // Whether the word that starts at this column lies in x; and one of its samples, if so.
-  DEVICE bool is_word_inside(int column) const {
-    return start(2) + column >= 0 && start(2) + column + 32 <= axis(2).length;
+  // Whether the word that starts at this column lies in x; and if so its offset, and one of its samples.
+  DEVICE bool is_word_inside(const Input* row, int column) const {
+    return row && start(2) + column >= 0 && start(2) + column + 32 <= axis(2).length;
   }
-  DEVICE Accumulator sample_inside(const Input* row, int column) const {
-    return loaded(problem, opaque(row)[(start(2) + column) * x_column_step(problem)]);
+  DEVICE Index offset_of_word(const Input* row, int column) const {
+    return row - x + (start(2) + column) * x_column_step(problem);
+  }
+  DEVICE Accumulator sample_of_word(Index offset, int column) const {
+    return loaded(problem, opaque(x + column * x_column_step(problem))[offset]);
+  }
+
+  DEVICE bool keeps(int side, int at) const {
+    return at % side_stride(side) == 0 && at / side_stride(side) < tile.kept[side];
   }
 
   // The results that are kept, in the word that starts at this column.
   DEVICE uint32 kept(int plane, int row, int column) const {
-    const auto keeps = [&](int side, int at) {
-      return at % side_stride(side) == 0 && at / side_stride(side) < tile.kept[side];
-    };
     if (!keeps(0, plane) || !keeps(1, row)) return 0;
     if constexpr (side_stride(2) == 1) return bits_between(0, tile.kept[2] - column);
     uint32 found = 0;
@@ -171,27 +175,46 @@ class Span {
   DEVICE Index source(int side, int at) const { return resolve(axis(side), start(side) + at); }
 };
 
-struct Patch {
+// Cuts the box down to this lane's part among so many, along the outermost sides that are long enough.
+DEVICE void take_share(Range (&box)[3], uint32 lanes) {
+  int lane_bits = 31 - __clz(lanes), own = threadIdx.x & lanes - 1;
+#pragma unroll
+  for (int side = 0; side < 3; ++side) {
+    const int size = greatest<int>(box[side].end - box[side].first, 0);
+    const int bits = side == 2 ? lane_bits : least(lane_bits, 31 - __clz(size | 1)),
+              each = (size - 1 >> bits) + 1;
+    box[side].first += (own & (1 << bits) - 1) * each;
+    box[side].end = least<Index>(box[side].first + each, box[side].end);
+    own >>= bits, lane_bits -= bits;
+  }
+}
+
+// The first result in one box of a grid. Their numbers run on through the batch.
+struct Corner {
   uint32 tile;  // of the batch
   int plane, row, column;
 
-  DEVICE Patch(const Rounds& rounds, uint32 number) : tile(rounds.patches.quotient(number)) {
-    const uint32 within = rounds.patches.remainder(number), band = rounds.across.quotient(within);
-    plane = rounds.down.quotient(band);
-    row = patch_rows * rounds.down.remainder(band);
-    column = 32 * rounds.across.remainder(within);
+  DEVICE Corner(const Grid& grid, uint32 number, int rows, int columns) : tile(grid.count.quotient(number)) {
+    const uint32 within = grid.count.remainder(number), band = grid.across.quotient(within);
+    plane = grid.down.quotient(band);
+    row = rows * grid.down.remainder(band);
+    column = columns * grid.across.remainder(within);
   }
+};
+
+struct Patch : Corner {
+  DEVICE Patch(const Rounds& rounds, uint32 number) : Corner(rounds.patches, number, patch_rows, 32) {}
 
   DEVICE static bool any_holds(const Rounds& rounds, int plane, int row, int column) {
-    return plane >= 0 && is_inside(row, rounds.down.value * patch_rows) &&
-           is_inside(column, rounds.across.value * 32) &&
-           word_of(rounds, plane, row, column) < rounds.patches.value * patch_rows;
+    return plane >= 0 && is_inside(row, rounds.patches.down.value * patch_rows) &&
+           is_inside(column, rounds.patches.across.value * 32) &&
+           word_of(rounds, plane, row, column) < rounds.patches.count.value * patch_rows;
   }
 
   // A tile's words of results are numbered patch by patch.
   DEVICE static uint32 word_of(const Rounds& rounds, uint32 plane, uint32 row, uint32 column) {
-    const uint32 band = plane * rounds.down.value + row / patch_rows;
-    return (band * rounds.across.value + column / 32) * patch_rows + row % patch_rows;
+    const uint32 band = plane * rounds.patches.down.value + row / patch_rows;
+    return (band * rounds.patches.across.value + column / 32) * patch_rows + row % patch_rows;
   }
 };
 

@@ -81,7 +81,7 @@ struct Dilation {
       return wanted & (kind == loud ? reached.by_loud : reached.by_loud | reached.by_quiet);
     }
     Range box[3] = {span.reach(kind, 0, plane), span.reach(kind, 1, row), span.reach(kind, 2, column, 32)};
-    if (lanes > 1) take_share(box);
+    if (lanes > 1) take_share(box, lanes);
     const Range planes = box[0], rows = box[1], columns = box[2];
     if (rows.end <= rows.first || columns.end <= columns.first) return 0;
     // A window that misses the samples' box would have the others walk every line with it.
@@ -106,20 +106,6 @@ struct Dilation {
       }
     }
     return wanted & ~missed;
-  }
-
-  // Cuts the box down to this lane's part, along the outermost sides that are long enough.
-  DEVICE void take_share(Range (&box)[3]) const {
-    int rest = lanes, own = threadIdx.x % lanes;
-#pragma unroll
-    for (int side = 0; side < 3; ++side) {
-      const int size = greatest<int>(box[side].end - box[side].first, 0);
-      const int parts = side == 2 ? rest : least(rest, 1 << 31 - __clz(size | 1)),
-                each = ceil_div(size, parts);
-      box[side].first += own % parts * each;
-      box[side].end = least<Index>(box[side].first + each, box[side].end);
-      own /= parts, rest /= parts;
-    }
   }
 
   // A quick test for the many lines of a round kernel that pass by a corner of the samples.

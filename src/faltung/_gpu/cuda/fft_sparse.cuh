@@ -1,7 +1,7 @@
 // Finishes the patches that `fft_settle` listed, a warp or a few for each, by exact products:
 //
 //     those of excluded samples    are added to the transform's sums
-//     those of all but zeros       find a suspect its witness or replace it, or stand in for a transform
+//     those of all but zeros       find a suspect its witness, or replace it
 //
 // Where windows hold too many such samples, the results are marked for the direct kernel.
 
@@ -74,7 +74,7 @@ DEVICE void finish_patch(const Span& span, const Patch& patch, const Chore* chor
     if (__any_sync(full_warp_mask, rows != 0)) {
       Sums sums;
       // In a later round, a result keeps its earlier value if the loud samples turn out to be its witness.
-      const bool has_value = kind == excluded ? !census.is_first() : !census.is_sparse();
+      const bool has_value = kind == nonzero || !census.is_first();
       const Census valued = kind == excluded && has_value ? census.earlier() : census;
       for_each_row(rows, [&](int row) {
         if (kind == excluded && !windows.has_few_taps())

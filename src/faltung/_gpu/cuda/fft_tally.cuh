@@ -57,10 +57,12 @@ class Bounds {
   int from_far[3], ends[3];
 };
 
+enum Need : uint32 { products = 1, settling = 2 };  // for `fft_products`, or for `fft_settle`
+
 // What a round leaves to do in the whole batch.
 // A graph skips the launches that these call for if they are zero.
 struct Agenda {
-  uint32 any_unsettled, any_passed_on;
+  uint32 needs, any_passed_on;
   uint32 hard_runs, hard_words;  // for the second launch of `fft_settle`
   uint32 listed, turns_taken;    // patches for `fft_sparse`, and how far it has got
 };
@@ -113,8 +115,8 @@ class Round {
 
   DEVICE Agenda& agenda() const { return (&tally - transform)->agenda; }
 
-  DEVICE void unsettle() const {
-    if (!agenda().any_unsettled) agenda().any_unsettled = true;
+  DEVICE void call_for(Need need) const {
+    if (!(agenda().needs & need)) atomicOr(&agenda().needs, uint32(need));
   }
 
   DEVICE bool is_first() const { return !Config::has_census || number == 0; }
@@ -132,9 +134,9 @@ class Round {
   }
   DEVICE bool is_skipped() const { return is_idle() || is_sparse(); }
 
-  // The same for the last pass, which then leaves the results to the guard's other kernels.
+  // The same for the last pass, which then leaves the results to `fft_products`.
   DEVICE bool skips_store() const {
-    if (is_sparse() && threadIdx.x == 0) unsettle();
+    if (is_sparse() && threadIdx.x == 0) call_for(products);
     return is_skipped();
   }
 
@@ -149,8 +151,8 @@ class Round {
   // Whether the fade exception excuses the results whose windows hold a loud sample.
   DEVICE bool may_excuse() const { return Config::fade_exception && !tally.any_spoiled; }
 
-  // Once the results have been stored: whether the guard's other kernels have work.
-  DEVICE bool is_unsettled() const { return is_sparse() || any_excluded() || tally.any_pending; }
+  // Once the results have been stored: whether `fft_settle` has work.
+  DEVICE bool is_unsettled() const { return !is_sparse() && (any_excluded() || tally.any_pending); }
 
   // Under the fade exception: the samples from this size up to the peak belong to one group. The whole warp
   // must call it, and each lane takes a word of bins.
@@ -190,7 +192,8 @@ class Round {
 
   DEVICE Reached& reached(int which, uint32 word) const {
     const uint32 tile = transform * tiles_per_transform + which;
-    return notes->at<Reached>(guard.rounds.reached_at)[tile * guard.rounds.patches.value * patch_rows + word];
+    return notes->at<Reached>(
+        guard.rounds.reached_at)[tile * guard.rounds.patches.count.value * patch_rows + word];
   }
 
  protected:

@@ -82,14 +82,14 @@ class Windows {
 
   DEVICE bool has_few_taps() const {
     const uint32 taps = span.census.tally.nonzero_taps;
-    return !span.census.is_sparse() && taps <= rounds.most_products &&
+    return taps <= rounds.most_products &&
            taps <= span.axis(0).taps * span.axis(1).taps * span.axis(2).taps / taps_per_few;
   }
 
   // Whether these results are so few, or their windows so cut by the edge of the samples, that it is quicker
   // to sum each by itself. The whole warp must call it.
   DEVICE bool are_few(uint32 rows) const {
-    if (patch_rows == 1 || span.census.is_sparse() || has_few_taps()) return false;
+    if (patch_rows == 1 || has_few_taps()) return false;
     float steps = 0;
     for (; rows; rows &= rows - 1)
       steps += cost_of_a_result + Window(span, patch, __ffs(rows) - 1, lane).size() / warp_size;

@@ -2,11 +2,12 @@
 
 from itertools import accumulate
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from faltung._core import dtypes
 from faltung._core.axis import round_up
 from faltung._gpu import cost
 from faltung._gpu.arguments import divisor, struct
@@ -18,11 +19,13 @@ SCRATCH_BYTES = 192 << 20
 # Of the kernels' structs. The twin checks the size of each argument, and every access.
 _TALLY_BYTES, _SEGMENT_BYTES, _CHORE_BYTES, _SPOT_BYTES, _REACHED_BYTES = 416, 8, 8, 16, 8
 _HARD_RUN_BYTES, _KINDS, _SEGMENT_TAPS = 8, 4, 1024
-# `fft_sparse` may add a product for every so many taps, before the direct kernel would be cheaper. One
+# A result may take a product for every so many taps, before the direct kernel would be cheaper. One
 # warp adds them in turn, so their number has a limit too.
 _TAPS_PER_PRODUCT, _FEWEST_PRODUCTS, _MOST_PRODUCTS = 8, 256, 4096
-# A transform costs each of its points more than this many such products.
-_PRODUCTS_PER_POINT = 4
+# A lane of `fft_products` holds this many bytes of sums.
+_STACK_BYTES = 64
+# By the filtered axes. With more in reach of a stack, a transform leaves few suspects and is quicker.
+_SAMPLES_PER_STACK = 0, 16, 48, 128
 # A few quiet samples are not worth a second round, unless their windows have more taps than a warp can add.
 _POINTS_PER_QUIET, _TAPS_WORTH_ANY_ROUND = 512, 1 << 16
 # Under this many taps, a few outliers' products cost more than the round that the fade exception allows.
@@ -32,6 +35,14 @@ _HOLES_PER_WINDOW = 4
 # `fft_scatter` takes samples and taps that are at least so far apart, on average. With more pairs of them
 # to a result, few windows are empty.
 _SAMPLES_PER_SPOT, _TAPS_PER_SPOT, _PAIRS_PER_RESULT = 128, 32, 16
+
+
+class _Grid(NamedTuple):
+    """Equal boxes that cover a tile's results."""
+
+    boxes: int
+    across: int
+    down: int
 
 
 class Census:
@@ -45,9 +56,10 @@ class Census:
         self._segments = problem.taps // problem.axes[-1].taps * -(-problem.axes[-1].taps // _SEGMENT_TAPS)
         self._segment_words = -(-min(problem.axes[-1].taps, _SEGMENT_TAPS) // 32)
         self.patch_rows = 8 if transform.frame.rows.taps > 1 else 1
-        planes, rows, columns = (self._span(side) - problem.axes[side - 3].extent + 1 for side in range(3))
-        self._across, self._down = -(-columns // 32), -(-rows // self.patch_rows)
-        self._patches = round_up(planes * self._down * self._across, cost.WARP // self.patch_rows)
+        self._patch_grid = self._grid(self.patch_rows, 32, cost.WARP // self.patch_rows)
+        self._patches = self._patch_grid.boxes
+        self.stack_words = words = _STACK_BYTES // dtypes.ITEMSIZE[problem.acc_dtype]
+        self._stack = (words, 32) if self.patch_rows > 1 else (1, 32 * words)
         self._samples = samples = 32 * self._words * transform.tiles_per_transform
         spots = samples // _SAMPLES_PER_SPOT, problem.taps // _TAPS_PER_SPOT
         self._most_spots = spots if transform.has_scatter else (0, 0)
@@ -60,6 +72,19 @@ class Census:
     def _span(self, side: int) -> int:
         axis = self._transform.problem.axes[side - 3]
         return axis.span(min(self._transform.kept[side], axis.sums))
+
+    def _grid(self, rows: int, columns: int, multiple: int = 1) -> _Grid:
+        axes = self._transform.problem.axes
+        planes, height, width = (self._span(side) - axes[side - 3].extent + 1 for side in range(3))
+        across, down = -(-width // columns), -(-height // rows)
+        return _Grid(round_up(planes * down * across, multiple), across, down)
+
+    @property
+    def _most_nonzeros(self) -> int:
+        axes = self._transform.problem.axes[-3:]
+        reach = prod(axis.taps + side - 1 for axis, side in zip(axes, (1, *self._stack), strict=True))
+        per_stack = _SAMPLES_PER_STACK[sum(axis.taps > 1 for axis in axes)]
+        return min(per_stack * self._samples // reach, self._samples - 1)
 
     def _masked(self, side: int) -> tuple[int, int]:
         """A side's first sample that may be other than zero, and their number. Columns go by words."""
@@ -95,7 +120,7 @@ class Census:
         )
 
     def agenda(self, start: int, number: int) -> tuple[int, int]:
-        """Where a round's two words lie: whether any transform is unsettled, and whether any is passed on."""
+        """Where a round's two words lie: what its transforms still need, and whether any is passed on."""
         offset = start + number * self.batch_size * _TALLY_BYTES
         return offset, offset + 4
 
@@ -111,6 +136,7 @@ class Census:
         tiles = self.batch_size * self._transform.tiles_per_transform
         return {
             "fft_masks": tiles * self._mask_words // 32 + self.batch_size * self._segments,
+            "fft_products": tiles * self._grid(*self._stack).boxes,
             "fft_scatter": self.batch_size * self._most_spots[0] // cost.WARP * 8 + 1,
             "fft_settle": tiles * self._patches * self.patch_rows // cost.WARP,
             "fft_sparse": tiles * self._patches * self.patch_rows,
@@ -126,7 +152,7 @@ class Census:
             "count": transform.rounds,
             "batch_size": self.batch_size,
             "words": self._words,
-            "most_nonzeros": min(_PRODUCTS_PER_POINT * samples // taps, samples - 1),
+            "most_nonzeros": self._most_nonzeros,
             "least_holed": max(_HOLES_PER_WINDOW * samples // taps, 1),
             "least_quiet": 32 * self._words // _POINTS_PER_QUIET if taps < _TAPS_WORTH_ANY_ROUND else 1,
             "most_products": min(max(int(taps / _TAPS_PER_PRODUCT), _FEWEST_PRODUCTS), _MOST_PRODUCTS),
@@ -134,11 +160,13 @@ class Census:
             "most_spots, most_scattered": [most * scatters for most in scattered],
             "first, extent": [*self._first, *self._extent],
             "pitch_bits, mask_words, segments": [self._pitch_bits, self._mask_words, self._segments],
-            "patches, across, down": [*divisor(self._patches), *divisor(self._across), *divisor(self._down)],
+            "patches, stacks": [
+                word for n in (*self._patch_grid, *self._grid(*self._stack)) for word in divisor(n)
+            ],
         }
         numbers = np.hstack(list(fields.values())).astype(np.uint32)
         return struct(np.array(self.offsets(start)[:-1], np.int64), numbers)
 
 
 # For a transform that one block holds.
-NO_ROUNDS = np.zeros(1, "V208")
+NO_ROUNDS = np.zeros(1, "V240")

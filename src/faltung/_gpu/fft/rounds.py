@@ -1,8 +1,9 @@
 """The guard's launches around transforms that go through memory.
 
-    fft_begin --> each batch:  passes --> fft_masks, fft_scatter, fft_settle, fft_sparse  --> direct
-                                 ^                                                |
-                                 +------------ a round for quieter samples <------+
+                                                    +--> fft_products, where samples are few ----+
+    fft_begin --> each batch:  passes --> fft_masks +--> fft_scatter, fft_settle, fft_sparse ----+--> direct
+                                 ^                                                    |
+                                 +------------ a round for quieter samples <----------+
 
 The host never looks, so it queues every round. An idle one ends at once, and a graph skips it.
 """
@@ -33,10 +34,10 @@ _THREADS = 256
 Passes: TypeAlias = Callable[[Fixed, int], list[Step]]
 
 
-def _kernels(transform: Transform) -> list[Kernel]:
-    def kernel(name: str, blocks: int, shared_bytes: int = 0) -> Kernel:
+def _kernels(transform: Transform, census: Census) -> list[Kernel]:
+    def kernel(name: str, blocks: int, shared_bytes: int = 0, **more: int) -> Kernel:
         """With so many `blocks` to a multiprocessor, it keeps to its registers."""
-        config = {**transform.config(_THREADS), "blocks_per_multiprocessor": blocks}
+        config = {**transform.config(_THREADS), "blocks_per_multiprocessor": blocks, **more}
         return Kernel(name, config, (_THREADS,), shared_bytes)
 
     found, problem = [Kernel("fft_begin", {"threads": _THREADS}, (_THREADS,))], transform.problem
@@ -45,7 +46,8 @@ def _kernels(transform: Transform) -> list[Kernel]:
         meetings = _THREADS * (dtypes.ITEMSIZE[problem.acc_dtype] + 2 * weight)
         is_light = transform.frame.rows.taps == 1 and problem.acc_dtype == "float32"
         sparse = kernel("fft_sparse", 2 + is_light, meetings)
-        found += kernel("fft_masks", 4), kernel("fft_settle", 3), sparse
+        products = kernel("fft_products", 2, stack_words=census.stack_words)
+        found += kernel("fft_masks", 4), products, kernel("fft_settle", 3), sparse
     if transform.has_scatter:
         found.append(kernel("fft_scatter", 6))
     return found
@@ -56,7 +58,7 @@ class Rounds:
         self, transform: Transform, direct: LaunchConfig, values: Values, card: Card, beside: list[Kernel]
     ) -> None:
         self._transform, self.census = transform, Census(transform)
-        kernels = [*beside, *_kernels(transform)]
+        kernels = [*beside, *_kernels(transform, self.census)]
         self.guard = guarded = guard.Guard(transform, direct, values, card, kernels, self.census)
         self.compiled, self.sequence = guarded.compiled[: len(beside)], guarded.sequence
         self.first = slot()  # the number of the batch's first transform
@@ -85,13 +87,13 @@ class Rounds:
         steps, only_if = passes(self.guard.rounds[number], count), self.sequence.only_if
         if not self._transform.has_census:
             return steps
-        any_unsettled, any_passed_on = self.census.agenda(self._tallies, number)
+        needs, any_passed_on = self.census.agenda(self._tallies, number)
         rest = self._settling(number, points, count)
         if number + 1 < self._transform.rounds:
             later = self._rounds_from(number + 1, passes, points, count)
             rest.append(only_if(self.guard.notes + any_passed_on, later))
         if number == 0:  # in a later round, a condition would cost more than it saves
-            rest = [only_if(self.guard.notes + any_unsettled, rest)]
+            rest = [only_if(self.guard.notes + needs, rest)]
         return steps + rest
 
     def _settling(self, number: int, points: Address, count: int) -> list[Step]:
@@ -104,6 +106,7 @@ class Rounds:
         scatters = number == 0 and self._transform.has_scatter
         return [
             *launch("fft_masks", *fixed, first, count),
+            *(launch("fft_products", *fixed, first, count) if number == 0 else []),
             *(launch("fft_scatter", fixed.guard, count) if scatters else []),
             *launch("fft_settle", *fixed, points, first, count, 0),
             *launch("fft_settle", *fixed, points, first, count, 1, lanes=cost.WARP),  # the hard words
