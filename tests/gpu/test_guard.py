@@ -242,3 +242,13 @@ def test_each_round_takes_a_level_where_windows_overhang_x(gpu, sizes):
 @pytest.mark.parametrize("taps", [(1, 4), (4, 1)])
 def test_a_stride_may_stop_short_along_an_axis_of_one_tap(gpu, taps):
     gpu.check(data((8, 8)), flat(taps), stride=3, method="fft")
+
+
+@pytest.mark.parametrize("change", [kinds.mask, kinds.filled], ids=["blobs", "fill value"])
+@pytest.mark.parametrize(("shape", "taps"), [((420, 500), (91, 91)), ((30, 44, 60), (19, 19, 19))])
+def test_the_corners_of_a_round_kernel_leave_nothing_to_the_direct_kernel(gpu, change, shape, taps):
+    x, weights = data(shape, change), kinds.disc(taps).astype("float32")
+    with counting_marks() as shares:
+        result = gpu.run(x, weights, method=BidName("fft.in_passes.float32"))
+    Expected(x, weights).assert_keeps_every_tail(result)
+    assert shares == [0]

@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "fft_span.cuh"
+#include "fft_walk.cuh"
 
 // Bit i tells whether any of the `length` bits from i on is set, for a length of up to 32.
 DEVICE uint32 smeared(uint64 bits, int length) {
@@ -69,7 +69,11 @@ struct Dilation {
   // Those of `wanted` that hold a sample of this kind, under a weight other than zero. The whole warp must
   // call it.
   DEVICE uint32 holding(Kind kind, uint32 wanted) {
+    const int steps_before = steps_left;
     uint32 found = wanted ? search(kind, wanted) : 0;
+    if (patch_rows > 1 && __any_sync(full_warp_mask, steps_left < 0 && steps_before >= 0) &&
+        is_patch_clear(kind))
+      steps_left = steps_before;
 #pragma unroll 1
     for (int distance = 1; distance < lanes; distance *= 2) found |= exchange(found, distance);
     return found;
@@ -106,6 +110,15 @@ struct Dilation {
       }
     }
     return wanted & ~missed;
+  }
+
+  // Whether the box that the patch's windows span holds no such sample, as far from any blob. Its lanes share
+  // that out, which is many times quicker than a search by each.
+  DEVICE bool is_patch_clear(Kind kind) const {
+    Range box[3] = {span.reach(kind, 0, plane), span.reach(kind, 1, row - row % patch_rows, patch_rows),
+                    span.reach(kind, 2, column, 32)};
+    take_share(box, patch_rows);
+    return sum_lanes<patch_rows>(int(Walk(span, rounds, kind, box).advance())) == 0;
   }
 
   // A quick test for the many lines of a round kernel that pass by a corner of the samples.

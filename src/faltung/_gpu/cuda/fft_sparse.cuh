@@ -30,71 +30,98 @@ struct Portion {
   }
 };
 
-DEVICE void finish_patch(const Span& span, const Patch& patch, const Chore* chores, Portion portion,
-                         Point* scratch, Output* out, const Problem& problem, const Guard& guard,
-                         const Weights& weights, Notes* notes) {
+// A warp at work on one patch. A lane's results are a column of it, with a bit for each row.
+struct Finisher {
+  const Span& span;
+  const Patch& patch;
+  Point* scratch;
+  Output* out;
+  const Problem& problem;
+  const Guard& guard;
+  const Weights& weights;
+  Notes* notes;
   const int lane = threadIdx.x % warp_size;
-  const Census& census = span.census;
-  const Windows windows(span, guard.rounds, weights, patch);
-  const auto index = [&](int row) { return index_of(patch.plane, patch.row + row, patch.column); };
-  const auto result = [&](int row) { return span.result(patch.plane, patch.row + row, patch.column + lane); };
-  const auto mark = [&](int row)->volatile Mark& {
-    return notes->marks()[guard.direct_tiling.tile_of(result(row))];
-  };
-  uint32 touched = 0, pending = 0;
-  for_each_row(~0u, [&](int row) {
-    const Chore chore = chores[row];
-    touched |= (chore.touched >> lane & 1) << row, pending |= (chore.pending >> lane & 1) << row;
-  });
 
-  const uint32 own = portion.rows();
-  touched &= own, pending &= own;
-  if (!__any_sync(full_warp_mask, touched | pending)) return;
-  const auto write = [&](int row, Wide sum) {
-    put(problem, out + offset_of<&Axis::out_step>(problem, result(row)),
-        Epilogue(problem, span.tile.origin)(convert<Accumulator>(sum)));
-  };
-  if (!census.passes_on() && windows.are_few(pending)) {
+  DEVICE void run(const Chore* chores, Portion portion) const {
+    uint32 touched = 0, pending = 0;
+    for_each_row(~0u, [&](int row) {
+      const Chore chore = chores[row];
+      touched |= (chore.touched >> lane & 1) << row, pending |= (chore.pending >> lane & 1) << row;
+    });
+    const uint32 own = portion.rows();
+    touched &= own, pending &= own;
+    // First the excluded samples, then all.
 #pragma unroll 1
-    for (int row = 0; row < patch_rows; ++row) {
-      for (uint32 due = __ballot_sync(full_warp_mask, pending >> row & 1); due; due &= due - 1) {
-        const Sum sum = windows.sum_of(row, __ffs(due) - 1, census.floor(index(row)));
-        if (lane != __ffs(due) - 1 || sum.has_witness()) continue;
-        write(row, sum.value);
-        touched &= ~(1u << row);
-      }
+    for (Kind kind = excluded;; kind = nonzero) {
+      pending &= ~add(kind, kind == excluded ? touched : pending);
+      if (kind == nonzero || span.census.passes_on()) return;
     }
-    pending = 0;
   }
 
-  // First the excluded samples, then all.
-#pragma unroll 1
-  for (Kind kind = excluded;; kind = nonzero) {
-    const uint32 rows = kind == excluded ? touched : pending;
-    if (__any_sync(full_warp_mask, rows != 0)) {
-      Sums sums;
-      // In a later round, a result keeps its earlier value if the loud samples turn out to be its witness.
-      const bool has_value = kind == nonzero || !census.is_first();
-      const Census valued = kind == excluded && has_value ? census.earlier() : census;
-      for_each_row(rows, [&](int row) {
-        if (kind == excluded && !windows.has_few_taps())
-          sums[row].value = convert<Wide>(span.raw(scratch, index(row) + lane));
-        // The transform's part has overflowed, and an excluded sample might have brought the sum back.
-        if (!is_finite(sums[row].value)) mark(row) = marked_with_finite_weights;
-        if (has_value) sums[row].margin = valued.floor(index(row));
-      });
-      const uint32 given_up = windows.add(kind, sums, rows, has_value ? valued.excusing() : infinity<Real>());
-      for_each_row(rows, [&](int row) {
-        if (!sums[row].is_open()) pending &= ~(1u << row);
-        if (!sums[row].has_witness()) write(row, sums[row].value);
-      });
+  // Returns those of `wanted` that need no more.
+  DEVICE uint32 add(Kind kind, uint32 wanted) const {
+    uint32 rows = wanted;
+    // Once a neighbour has given up, the direct kernel will overwrite these anyway.
+    while (kind == nonzero && rows && mark(__ffs(rows) - 1) != unmarked) rows &= rows - 1;
+    if (!__any_sync(full_warp_mask, rows != 0)) return 0;
+    const Windows windows(span, guard.rounds, weights, patch);
+    Sums sums;
+    for_each_row(rows, [&](int row) {
+      if (kind == excluded && !windows.has_few_taps())
+        sums[row].value = convert<Wide>(span.raw(scratch, index(row) + lane));
+      // The transform's part has overflowed, and an excluded sample might have brought the sum back.
+      if (!is_finite(sums[row].value)) mark(row) = marked_with_finite_weights;
+      sums[row].margin = floor(kind, row);
+    });
+    // The samples are tried first, but only for about as long as the results would take one by one.
+    const int steps = windows.steps_one_by_one(wanted), most = guard.rounds.most_products;
+    const Real excusing = has_value(kind) ? valued(kind).excusing() : infinity<Real>();
+    const uint32 given_up = windows.add(kind, sums, wanted, rows, least(2 * steps, most), excusing);
+    uint32 done = given_up;
+    for_each_row(rows & ~given_up, [&](int row) {
+      if (!sums[row].is_open()) done |= 1u << row;
+      if (!sums[row].has_witness()) write(row, sums[row].value);
+    });
+    if (steps <= most) {
+      sum_one_by_one(windows, kind, given_up);
+    } else {
       for (uint32 rest = given_up; rest; rest &= rest - 1) mark(__ffs(rest) - 1) = marked_with_finite_weights;
     }
-    if (kind == nonzero || census.passes_on()) return;
-    // Once a neighbour has given up, the direct kernel will overwrite these anyway.
-    while (pending && mark(__ffs(pending) - 1) != unmarked) pending &= pending - 1;
+    return done;
   }
-}
+
+  DEVICE void sum_one_by_one(const Windows& windows, Kind kind, uint32 rows) const {
+#pragma unroll 1
+    for (int row = 0; row < patch_rows; ++row) {
+      for (uint32 due = __ballot_sync(full_warp_mask, rows >> row & 1); due; due &= due - 1) {
+        const Sum sum = windows.sum_of(row, __ffs(due) - 1, floor(kind, row));
+        if (lane == __ffs(due) - 1 && !sum.has_witness()) write(row, sum.value);
+      }
+    }
+  }
+
+  // A result may keep the value that it has, from this round or the last, if such samples are its witness.
+  DEVICE bool has_value(Kind kind) const { return kind == nonzero || !span.census.is_first(); }
+  DEVICE Census valued(Kind kind) const { return kind == nonzero ? span.census : span.census.earlier(); }
+  DEVICE Real floor(Kind kind, int row) const {
+    return has_value(kind) ? valued(kind).floor(index(row)) : infinity<Real>();
+  }
+
+  // These two are computed anew at each use, or every row's would wait in registers beside the sums.
+  DEVICE int index(int row) const { return index_of(patch.plane, patch.row + row, opaque(patch.column)); }
+  DEVICE Position result(int row) const {
+    return span.result(opaque(patch.plane), opaque(patch.row) + row, opaque(patch.column) + lane);
+  }
+
+  DEVICE volatile Mark& mark(int row) const {
+    return notes->marks()[guard.direct_tiling.tile_of(result(row))];
+  }
+
+  DEVICE void write(int row, Wide sum) const {
+    put(problem, out + offset_of<&Axis::out_step>(problem, result(row)),
+        Epilogue(problem, span.tile.origin)(convert<Accumulator>(sum)));
+  }
+};
 
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
     fft_sparse(const __grid_constant__ Problem problem, const __grid_constant__ Tiling tiling,
@@ -130,8 +157,9 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
       const uint32 number = from_lane(own, __ffs(due) - 1);
       const Patch patch(guard.rounds, number);
       const Portion portion = {from_lane(place, __ffs(due) - 1) & portions - 1, portions};
-      finish_patch({x, problem, tiling, overlap, guard, first_transform, notes, patch.tile}, patch,
-                   chores + number * patch_rows, portion, scratch, out, problem, guard, weights, notes);
+      const Span span(x, problem, tiling, overlap, guard, first_transform, notes, patch.tile);
+      Finisher{span, patch, scratch, out, problem, guard, weights, notes}.run(chores + number * patch_rows,
+                                                                              portion);
     }
   }
 }

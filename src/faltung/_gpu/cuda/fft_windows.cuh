@@ -86,14 +86,14 @@ class Windows {
            taps <= span.axis(0).taps * span.axis(1).taps * span.axis(2).taps / taps_per_few;
   }
 
-  // Whether these results are so few, or their windows so cut by the edge of the samples, that it is quicker
-  // to sum each by itself. The whole warp must call it.
-  DEVICE bool are_few(uint32 rows) const {
-    if (patch_rows == 1 || has_few_taps()) return false;
+  // What it would take to sum each of these results by itself, or else just over the most that it may. That
+  // is quick for a few, or for windows that the edge of the samples cuts short. The whole warp must call it.
+  DEVICE int steps_one_by_one(uint32 rows) const {
+    if (patch_rows == 1) return rounds.most_products + 1;
     float steps = 0;
     for (; rows; rows &= rows - 1)
       steps += cost_of_a_result + Window(span, patch, __ffs(rows) - 1, lane).size() / warp_size;
-    return sum_lanes(steps) <= rounds.most_products;
+    return fmin(sum_lanes(steps), rounds.most_products + 1.0f);
   }
 
   // The sum of one such result, or its terms until they exceed the `floor`. The whole warp shares them out.
@@ -118,8 +118,9 @@ class Windows {
   }
 
   // Adds the products of one kind of sample, or under few taps of all kinds, to the sums that are `open`, a
-  // bit for each row. Returns those for which there were too many.
-  DEVICE uint32 add(Kind kind, Sums& sums, uint32 open, Real excusing) const {
+  // bit for each row. Returns those that are still open when it runs out of `budget`. Timing has a say in
+  // which are open, and must have none in that, so the cost is that of all that are `wanted`.
+  DEVICE uint32 add(Kind kind, Sums& sums, uint32 wanted, uint32 open, int budget, Real excusing) const {
     if (has_few_taps()) {
       add_by_taps(sums, open, excusing);
       return 0;
@@ -131,8 +132,9 @@ class Windows {
     const int left = columns.first / 32 - rounds.first[2],
               right = ceil_div(columns.end, 32) - rounds.first[2];
     const auto stop = [&](int plane) { return span.line(plane, rows.end - 1) + right; };
+    // The lanes take 32 words at a time, from as many rows as fit.
+    const int width_bits = patch_rows == 1 ? 5 : least(32 - __clz(right - left - 1), 5);
 
-    int budget = rounds.most_products;
 #pragma unroll 1
     for (int base = planes.first; base < planes.end; base += warp_size) {
       // Each lane looks for the first sample of a plane.
@@ -141,10 +143,18 @@ class Windows {
       for (uint32 due = __ballot_sync(full_warp_mask, first < end); due; due &= due - 1) {
         const int plane = base + __ffs(due) - 1;
 #pragma unroll 1
-        for (int at = from_lane(first, plane - base); at < stop(plane);
-             at = mask.next(at + 32, stop(plane))) {
-          add_words(mask, plane, at, stop(plane), sums, open, excusing, budget);
+        for (int at = from_lane(first, plane - base); at < stop(plane);) {
+          const int top = patch_rows == 1 ? patch.row : at - span.line(plane, 0) >> rounds.pitch_bits,
+                    start = width_bits < 5 ? left : greatest(at - span.line(plane, top), left);
+          const int row = top + (lane >> width_bits), across = start + (lane & (1 << width_bits) - 1),
+                    column = 32 * (rounds.first[2] + across);
+          uint32 picked = row < rows.end && across < right ? mask.words[span.line(plane, row) + across] : 0;
+          if (__any_sync(full_warp_mask, picked)) picked &= under_kernel(wanted, plane, row, column);
+          add_words(picked, plane, row, column, sums, wanted, open, excusing, budget);
           if (budget < 0 || !__any_sync(full_warp_mask, open)) return open;
+          at = start + 32 < right ? span.line(plane, top) + start + 32
+                                  : span.line(plane, top + (32 >> width_bits)) + left;
+          at = mask.next(at, stop(plane));
         }
       }
     }
@@ -208,15 +218,28 @@ class Windows {
     }
   }
 
-  // Up to 32 words, from `first` on. Each one's samples load a turn ahead.
-  DEVICE void add_words(const Mask& mask, int plane, int first, int stop, Sums& sums, uint32& open,
-                        Real excusing, int& budget) const {
-    const int within = first + lane - span.line(plane, rounds.first[1]), down = within >> rounds.pitch_bits;
-    const int row = rounds.first[1] + down,
-              column = 32 * (rounds.first[2] + within - (down << rounds.pitch_bits));
-    const uint32 in_reach =
-        bits_between(patch.column - column, patch.column - column + span.axis(2).taps + 31);
-    const uint32 picked = first + lane < stop ? mask.words[first + lane] & in_reach : 0;
+  // Those of a word's samples that may lie under a tap other than zero in a window that is `wanted`. So the
+  // corners of a round kernel cost nothing at the rim of a blob. The whole warp must call it.
+  DEVICE uint32 under_kernel(uint32 wanted, int plane, int row, int column) const {
+    const int start = patch.column - column;
+    if (patch_rows == 1 || span.segments_per_row() > 1)
+      return bits_between(start, start + span.axis(2).taps + 31);
+    uint32 found = 0;
+#pragma unroll 4
+    for (int slot = 0; slot < patch_rows; ++slot) {
+      const uint32 lanes = __ballot_sync(full_warp_mask, wanted >> slot & 1);
+      const int tap = row - patch.row - slot;
+      if (!lanes || !is_inside(tap, span.axis(1).taps)) continue;
+      const Segment hull = span.segment((plane - patch.plane) * span.axis(1).taps + tap);
+      const int first = start + hull.first;
+      if (hull.count) found |= bits_between(first + __ffs(lanes) - 1, first + hull.count + 31 - __clz(lanes));
+    }
+    return found;
+  }
+
+  // Each lane gives the `picked` samples of a word. Each one's samples load a turn ahead.
+  DEVICE void add_words(uint32 picked, int plane, int row, int column, Sums& sums, uint32 wanted,
+                        uint32& open, Real excusing, int& budget) const {
     const Input* line = patch_rows == 1 ? span.samples(plane, patch.row) : nullptr;
     const auto load = [&](uint32 due) {
       if (!due) return Loaded{};
@@ -234,7 +257,7 @@ class Windows {
       if constexpr (patch_rows == 1) {
         budget -= cost_of_a_word + add_along_line(sums[0], open, word, from_lane(picked, next), excusing);
       } else {
-        budget -= cost_of_a_word + add_to_rows(sums, open, word.sample, from_lane(picked, next),
+        budget -= cost_of_a_word + add_to_rows(sums, wanted, open, word.sample, from_lane(picked, next),
                                                plane - patch.plane, from_lane(row, next) - patch.row,
                                                from_lane(column, next) - patch.column, excusing);
       }
@@ -276,13 +299,12 @@ class Windows {
   }
 
   // This lane holds its `own` sample of the word, which lies so far beyond the patch's corner.
-  DEVICE int add_to_rows(Sums& sums, uint32 open, Accumulator own, uint32 picked, int plane, int row,
-                         int column, Real excusing) const {
+  DEVICE int add_to_rows(Sums& sums, uint32 wanted, uint32 open, Accumulator own, uint32 picked, int plane,
+                         int row, int column, Real excusing) const {
     const Axis &depth = span.axis(0), &down = span.axis(1), &across = span.axis(2);
     const int first_tap = column - lane;
-    const uint32 under = open & bits_between(row + 1 - down.taps, row + 1);
-    // Whatever is `open`: timing has a say in that, and must have none in the cost at which others give up.
-    uint32 rest = picked & bits_between(-first_tap, across.taps - first_tap);
+    const uint32 reached = bits_between(row + 1 - down.taps, row + 1), under = open & reached;
+    uint32 rest = wanted & reached ? picked & bits_between(-first_tap, across.taps - first_tap) : 0;
     int cost = 0;
     for (; __any_sync(full_warp_mask, rest); ++cost, rest &= rest - 1) {
       const int from = __ffs(rest | 1u << 31) - 1;
