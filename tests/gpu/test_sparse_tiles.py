@@ -30,8 +30,8 @@ def stars(shape, taps, per_window=3, dtype="float32"):
 
 @pytest.fixture
 def untransformed(monkeypatch):
-    """Any tile but a full one counts as sparse."""
-    monkeypatch.setattr(census, "_SAMPLES_PER_STACK", [1 << 30] * 4)
+    """A tile counts as sparse until it is nearly full."""
+    monkeypatch.setattr(census.Census, "_most_nonzeros", lambda self, _: self._samples - 1)
 
 
 @pytest.mark.parametrize("name", SHAPES)

@@ -24,8 +24,9 @@ _HARD_RUN_BYTES, _KINDS, _SEGMENT_TAPS = 8, 4, 1024
 _TAPS_PER_PRODUCT, _FEWEST_PRODUCTS, _MOST_PRODUCTS = 8, 256, 4096
 # A lane of `fft_products` holds this many bytes of sums.
 _STACK_BYTES = 64
-# By the filtered axes. With more in reach of a stack, a transform leaves few suspects and is quicker.
-_SAMPLES_PER_STACK = 0, 16, 48, 128
+# With more samples in reach of a stack, a transform is quicker; by the number of filtered axes. Under faint
+# weights it takes more, until hardly a window meets its samples under those alone.
+_SAMPLES_PER_STACK, _UNDER_FAINT_WEIGHTS = (0, 8, 24, 24), (0, 16, 48, 128)
 # A few quiet samples are not worth a second round, unless their windows have more taps than a warp can add.
 _POINTS_PER_QUIET, _TAPS_WORTH_ANY_ROUND = 512, 1 << 16
 # Under this many taps, a few outliers' products cost more than the round that the fade exception allows.
@@ -79,11 +80,11 @@ class Census:
         across, down = -(-width // columns), -(-height // rows)
         return _Grid(round_up(planes * down * across, multiple), across, down)
 
-    @property
-    def _most_nonzeros(self) -> int:
+    def _most_nonzeros(self, has_faint_weights: bool) -> int:
         axes = self._transform.problem.axes[-3:]
         reach = prod(axis.taps + side - 1 for axis, side in zip(axes, (1, *self._stack), strict=True))
-        per_stack = _SAMPLES_PER_STACK[sum(axis.taps > 1 for axis in axes)]
+        by_rank = _UNDER_FAINT_WEIGHTS if has_faint_weights else _SAMPLES_PER_STACK
+        per_stack = by_rank[sum(axis.taps > 1 for axis in axes)]
         return min(per_stack * self._samples // reach, self._samples - 1)
 
     def _masked(self, side: int) -> tuple[int, int]:
@@ -142,7 +143,7 @@ class Census:
             "fft_sparse": tiles * self._patches * self.patch_rows,
         }
 
-    def packed(self, start: int, number: int) -> NDArray[Any]:
+    def packed(self, start: int, number: int, has_faint_weights: bool) -> NDArray[Any]:
         """The kernels' `Rounds`, in the round of that number."""
         transform, taps = self._transform, self._transform.problem.taps
         samples, scatters = self._samples, number == 0 and transform.has_scatter
@@ -152,7 +153,7 @@ class Census:
             "count": transform.rounds,
             "batch_size": self.batch_size,
             "words": self._words,
-            "most_nonzeros": self._most_nonzeros,
+            "most_nonzeros": self._most_nonzeros(has_faint_weights),
             "least_holed": max(_HOLES_PER_WINDOW * samples // taps, 1),
             "least_quiet": 32 * self._words // _POINTS_PER_QUIET if taps < _TAPS_WORTH_ANY_ROUND else 1,
             "most_products": min(max(int(taps / _TAPS_PER_PRODUCT), _FEWEST_PRODUCTS), _MOST_PRODUCTS),

@@ -33,6 +33,8 @@ _PER_EXACT_TAP, _PER_POINT = 60, 160
 _TAPS_PER_LEVEL, _MOST_LEVELS, _REPAIRED_TAPS_PER_THREAD = 256, 8, 512
 # With fewer transforms to a multiprocessor, a launch before them would slow plain data too much.
 _LEAST_PROBED = 3
+# A weight is faint at this share of the largest. A few such, as noise has, do no harm.
+_FAINT, _FAINT_SHARE, _WEIGHTS_SEEN = 2.0**-8, 0.1, 1024
 
 
 def suspects_bytes(transform: Transform) -> int:
@@ -90,6 +92,15 @@ def _heaviest_tap(problem: Problem, values: Values) -> list[int]:
     return [offset // axis.tap_step % axis.taps if axis.taps > 1 else 0 for axis in axes]
 
 
+def _has_faint_weights(problem: Problem, values: Values) -> bool:
+    """Whether so many are faint that a lone sample leaves suspects. On the device, that is a guess."""
+    (weights,) = values.weights
+    if problem.fade_exception or isinstance(weights, int):
+        return not problem.fade_exception
+    sizes = np.abs(weights[: problem.taps : problem.taps // _WEIGHTS_SEEN | 1])
+    return bool(np.mean((sizes > 0) & (sizes < _FAINT * sizes.max())) > _FAINT_SHARE)
+
+
 def _settings(transform: Transform, values: Values, card: Card) -> NDArray[Any]:
     """The first members of the kernels' `Guard`."""
     problem = transform.problem
@@ -135,7 +146,10 @@ class Guard:
         self._taps = direct.taps(values, arguments)
         layout = _Layout.of(transform, direct.tiling.tiles)
         head = _settings(transform, values, card), np.array(layout[:2], np.int64), self._direct_tiling
-        tails = [census.packed(layout.census, n) for n in range(transform.rounds)] if census else [NO_ROUNDS]
+        tails = [NO_ROUNDS]
+        if census:
+            has_faint_weights = _has_faint_weights(transform.problem, values)
+            tails = [census.packed(layout.census, n, has_faint_weights) for n in range(transform.rounds)]
         geometry = arguments.problem, transform.tiling.packed(), transform.overlap
         self.rounds = [Fixed(*geometry, struct(*head, tail)) for tail in tails]
         self.fixed, self.marks_end, self.census_at = self.rounds[0], layout.skipped, layout.census
