@@ -1,11 +1,13 @@
 """The rows of real data, cut down to take no time, and the check that they are held to."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import oracle
 import pytest
 
+from faltung import ndimage
 from faltung._bench import kinds, peers, random_real, run, table
 from faltung._bench.case import Case
 from faltung._bench.check import reference_for
@@ -107,3 +109,15 @@ def test_nothing_may_be_negative_where_no_sample_or_weight_is(harness):
     )
     with pytest.raises(WrongResult, match="negative"):
         check(result - 1e-20)
+
+
+@pytest.mark.parametrize(("shape", "taps"), [((300,), (41,)), ((3000,), (1577,)), ((90, 90), (41, 41))])
+def test_a_laplacians_weights_are_known_only_to_the_rounding_of_their_terms(harness, shape, taps):
+    weights, sigma = random_real._weights_of("gaussian_laplace", taps), taps[0] // 8
+    data = kinds.mixture(partial(kinds.sparse, share=0))
+    case = Case(shape, weights, data=data, promise="magnitude", dropin="ndimage.gaussian_laplace")
+    x = case.inputs(harness)[0]
+    result, check = ndimage.gaussian_laplace(x, sigma, mode="constant"), reference_for(harness, case, x).check
+    check(result)
+    with pytest.raises(WrongResult):
+        check(result * np.float32(1.001))

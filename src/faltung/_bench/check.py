@@ -102,6 +102,9 @@ class _EachResult(Reference):
             allowed = rounding * _tops_of_groups(sizes, peaks)
         else:
             allowed = np.minimum(_OWN_SHARE[limits.bits] * self._magnitudes, self._at_the_loudest)
+        if case.dropin.endswith("gaussian_laplace"):
+            # Where its terms cancel, a weight of the reference is only what rounding left of them.
+            allowed = allowed + PROMISED_ERROR[limits.bits] * float(np.abs(case.kernel).max()) * peaks
         self._allowed = np.where(peaks > 0, allowed + underflow, 0)
         self._is_signed = x.dtype.kind == "c" or bool((case.kernel < 0).any() or (x < 0).any())
 
