@@ -59,6 +59,7 @@ def _sparse_or_cancelling(harness: Harness) -> Iterator[Row]:
     for name, shape, taps, share, times in (
         ("stars", image, 65, 1e-3, 2 if gpu else 2.5),
         ("points", (4096, 4096), 101, 1e-4, 2 if gpu else 2.5),
+        ("stars-wide", image, 151, 3e-4, 2 if gpu else 2.5),
         ("beads", volume, 33, 1e-5, 1.5 if gpu else 2),
     ):
         skirt = kinds.skirt([taps] * len(shape))
@@ -114,7 +115,12 @@ def _flawed_images(harness: Harness) -> Iterator[Row]:
     ):
         yield _row(name, case, times, spoils_peers=True)
     yield _row("hot-pixels", image(kinds.hot_pixels), 2.5)
-    yield _row("blobs", _convolution(shape, kinds.disc((31, 31)), kinds.mask), 2.5)
+    for name, weights in (
+        ("blobs", kinds.disc((31, 31))),
+        ("blobs-wide", kinds.disc((101, 101))),
+        ("blobs-faint", kinds.skirt((65, 65))),
+    ):
+        yield _row(name, _convolution(shape, weights, kinds.mask), 2.5)
     if not harness.is_gpu:
         clean = replace(holes, data=None)
         for name, case in (("masked", holes), ("masked-omit", omitted)):
