@@ -13,10 +13,11 @@ from faults import file_size_limit
 
 import faltung
 from faltung import _arrays
-from faltung._routes import dispatch, lazy, slabs
+from faltung._routes import dispatch, slabs
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
+lazy = pytest.importorskip("faltung._routes.lazy")
 h5py = pytest.importorskip("h5py")
 zarr = pytest.importorskip("zarr")
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from faltung._call.options import Options
 from faltung._call.resolve import Call
 from faltung._front.docstrings import completed_from
-from faltung._front.entry import run
+from faltung._front.entry import breaks_the_graph, run
 from faltung._front.plan import Plan
 
 Integers: TypeAlias = int | Sequence[int]
@@ -162,6 +162,7 @@ def convolve(
 _PLAN_KEYWORDS = frozenset(correlate.__kwdefaults__ or ()) - {"scale", "bias", "out"}
 
 
+@breaks_the_graph
 def plan(
     x: Any,
     weights: Any,

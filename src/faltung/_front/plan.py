@@ -11,7 +11,7 @@ from faltung._call.resolve import Call, resolve
 from faltung._call.separable import from_factors
 from faltung._execute import executor, weight_sums
 from faltung._execute.choice import Choice
-from faltung._front.entry import breaks_the_graph, is_compiling, run
+from faltung._front.entry import is_compiling, run
 from faltung._front.labelled import Naming, by_position
 from faltung._routes import memory
 from faltung._routes.dispatch import dispatch
@@ -43,7 +43,6 @@ class Plan:
         "_x",
     )
 
-    @breaks_the_graph
     def __init__(self, x: Any, out: Any, call: Call) -> None:
         self._naming: Naming | None = None
         if named := by_position(x, *call):
