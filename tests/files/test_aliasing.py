@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from functools import lru_cache
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -17,8 +18,8 @@ from faltung._routes import dispatch, slabs
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
-lazy = pytest.importorskip("faltung._routes.lazy")
 h5py = pytest.importorskip("h5py")
+lazy = import_module("faltung._routes.lazy")  # it needs Dask
 zarr = pytest.importorskip("zarr")
 
 SHAPE, CHUNKS = (16, 16), (8, 8)
