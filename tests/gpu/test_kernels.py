@@ -34,6 +34,20 @@ def test_a_finite_sum_does_not_overflow_on_the_way(gpu, rng, name):
     case.check(gpu, x, weights)
 
 
+@pytest.mark.parametrize("name", ["volume", "volume-ragged", "volume-planes-apart"])
+@pytest.mark.parametrize(("sample", "weight"), [(3e38, 1), (3e12, 1e26)])
+@pytest.mark.parametrize("holes_from", [0, 5, 7])  # the plane: before the overflow, in it, and after
+def test_overflow_is_told_from_holes_and_infinities(gpu, rng, name, sample, weight, holes_from):
+    case = CASES[name]
+    x, weights = case.arrays(rng)
+    x[...], weights[...] = 0, 0
+    x[4:7] = sample
+    x[holes_from:][rng.random(x[holes_from:].shape) < 0.03] = np.nan
+    x[7][rng.random(x[7].shape) < 0.1] = -np.inf
+    weights[:3, 1, 1], weights[-1, 0, 2] = np.multiply([1, 1, -1.5], weight), 0.25 * weight
+    case.check(gpu, x, weights)
+
+
 @pytest.mark.parametrize(
     "name", ["fft-line", "fft-plane-large", "fft-volume", "fft-planes", "fft-line-in-passes"]
 )

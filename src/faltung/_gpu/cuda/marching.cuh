@@ -21,7 +21,8 @@ struct MarchSpace {
   StoreBuffer store_buffer;
 };
 
-// `step(patch, pending)` moves the pending sums up and adds one plane to each. Every thread calls it.
+// `step(patch, pending)` moves the pending sums up and adds one plane to each. Every thread calls it. It
+// returns whether a complete sum that is not finite needs repair.
 template <class Step>
 DEVICE void march(const Input* x, Output* out, const Problem& problem, const Weights& weights,
                   const Tiling& tiling, const Position& origin, MarchSpace& shared, Step step) {
@@ -53,7 +54,8 @@ DEVICE void march(const Input* x, Output* out, const Problem& problem, const Wei
   for (int plane = 0, buffer = 0, vacant = buffers - 1; plane < planes; ++plane) {
     await_copies<buffers - 2>();
     __syncthreads();  // this plane has arrived, and the last one is done with
-    fetch(plane + buffers - 1, vacant, [&] { step(shared.patches[buffer].at, pending); });
+    bool needs_repair;
+    fetch(plane + buffers - 1, vacant, [&] { needs_repair = step(shared.patches[buffer].at, pending); });
     vacant = buffer;
     buffer = buffer + 1 < buffers ? buffer + 1 : 0;
 
@@ -61,7 +63,7 @@ DEVICE void march(const Input* x, Output* out, const Problem& problem, const Wei
     if (complete < 0) continue;
     Position at = origin;
     at.along[depth_axis] += complete;
-    repair(pending[0], x, problem, weights, at);
+    if (needs_repair) repair(pending[0], x, problem, weights, at);
     const Results results = finished(pending[0], epilogue);
     Sums::for_each([&](int row, int column) {
       const Result result = results.at[row][column];

@@ -54,5 +54,6 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
                   multiply_add(weight, plane.at[row][column], carried.at[row][column]);
             });
           }
+          return true;
         });
 }

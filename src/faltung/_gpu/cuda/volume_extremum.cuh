@@ -24,5 +24,6 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
             });
           }
           pending[depth_taps - 1] = plane;
+          return false;
         });
 }
