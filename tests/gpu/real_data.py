@@ -52,6 +52,13 @@ def check_speech(gpu):
     gpu.check(data(LINE, kinds.speech), kinds.reverb((700,)), method=BidName("fft.in_passes.float32"))
 
 
+def check_lone_overflows(gpu):
+    """Each in a tile of its own, whose wary run has to notice just those three samples."""
+    x, weights = np.zeros((3, 100, 128), "float32"), np.zeros((3, 3, 3))
+    x[1, 3::17, 40:43], weights[1, 1] = 3e38, [1, 1, -1.5]
+    gpu.check(x, weights, method=BidName("volume"))
+
+
 def with_fade_exception(gpu, x, weights, variant="one_kernel"):
     options = Options("convolve", mode="full", method=BidName(f"fft.{variant}.float32"), fade_exception=True)
     return gpu.get(entry.run(gpu.put(x), None, options, weights))

@@ -38,9 +38,10 @@ NEEDED_BY = {
     "half_patch.cuh": ["banded", "banded"],
     "store_fragments.cuh": ["banded"],
     "finish.cuh": ["plane-ragged"],
-    "marching.cuh": ["volume", "volume"],
-    "separable.cuh": ["factors", "factors", "factors", "factors", "factors-ragged"],
-    "strips.cuh": ["strips"] * 4,
+    "care.cuh": ["volume_extremum", "overflow", "!volume"],
+    "marching.cuh": ["volume"],
+    "separable.cuh": ["factors", "factors", "factors", "factors-ragged"],
+    "strips.cuh": ["strips"] * 3,
     "separable_volume.cuh": ["factors-volume"],
     "polyphase.cuh": ["up-plane"] * 2,
     "stage.cuh": ["stage-factors"] * 2 + ["stage-ragged"] * 2 + ["stage-marching", "stage-dense"],
@@ -69,6 +70,7 @@ GUARD_CASES = {
     "levels": real_data.check_levels,
     "speech": real_data.check_speech,
     "loud-factors": check_loud_factors,
+    "overflow": real_data.check_lone_overflows,
 }
 
 

@@ -48,6 +48,20 @@ def test_overflow_is_told_from_holes_and_infinities(gpu, rng, name, sample, weig
     case.check(gpu, x, weights)
 
 
+@pytest.mark.parametrize("name", ["factors", "factors-ragged", "factors-volume", "strips"])
+@pytest.mark.parametrize(("sample", "gain"), [(1, 1), (3e38, 1), (3e20, 1e9)])
+def test_holes_under_factors_with_zeros(gpu, rng, name, sample, gain):
+    case = CASES[name]
+    x, weights = case.arrays(rng)
+    x[tuple(slice(n // 2, n // 2 + 9) for n in x.shape)] = sample
+    x[rng.random(x.shape) < 0.002] = np.nan
+    x.flat[rng.integers(x.size, size=3)] = -np.inf
+    for factor, each in zip(weights._factors, (gain, gain, 1), strict=False):
+        factor[...] = 0
+        factor[[0, 1, -1]] = np.multiply([0.75, 0.5, -1], each)
+    case.check(gpu, x, weights)
+
+
 @pytest.mark.parametrize(
     "name", ["fft-line", "fft-plane-large", "fft-volume", "fft-planes", "fft-line-in-passes"]
 )

@@ -128,8 +128,8 @@ class Arguments:
         index = index_dtype(problem)
         axes = np.array([_axis_fields(axis) for axis in problem.axes], index)
         cval = np.array([values.cval]).astype(problem.acc_dtype)
-        safe = np.array([_is_safe(problem, values, skips_zeros)], np.int32)
-        members = [cval, safe, axes]
+        self.weights_are_safe = _is_safe(problem, values, skips_zeros)
+        members = [cval, np.array([self.weights_are_safe], np.int32), axes]
         # C has no empty arrays, so a problem without operands has one that is not read.
         for name, dtype in problem.operands.items() or [("", _operand_dtype(problem))]:
             buffer, steps = values.operands.get(name, 0), [axis.operand_step(name) for axis in problem.axes]

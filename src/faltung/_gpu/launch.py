@@ -53,8 +53,11 @@ class LaunchConfig(NamedTuple):
         return cost.seconds(work, card.limits)
 
     def bind(self, card: Card, values: Values) -> Program:
-        (compiled,) = card.compile(self.kernel)
-        arguments = Arguments(self.frame.problem, values, card, bool(self.kernel.config.get("pads_factors")))
+        kernel, problem = self.kernel, self.frame.problem
+        arguments = Arguments(problem, values, card, bool(kernel.config.get("pads_factors")))
+        if kernel.config.get("has_wary_run") and (arguments.weights_are_safe or problem.exact_integer):
+            kernel = kernel._replace(config={**kernel.config, "has_wary_run": False})
+        (compiled,) = card.compile(kernel)
         rest = self.tiling.packed(), self.taps(values, arguments), *self.extra
         return arguments.program(compiled.prepared(self.blocks, ..., ..., arguments.problem, *rest))
 

@@ -104,6 +104,7 @@ def plane_launch(frame: Frame, shape: Shape, card: Card, pads_factors: bool) -> 
     config = {
         **tile.config(by_value, 48 + 8 * tile.chunk + 48 * (not by_value or pads_factors)),
         "pads_factors": pads_factors,
+        "has_wary_run": True,
         "depth_taps": 1,
         "row_taps": rows,
         "column_taps": columns,

@@ -55,7 +55,7 @@ def _launches(tile: Tile, card: Card) -> Iterator[LaunchConfig]:
     taps = {"depth_taps": 1, "row_taps": rows.taps, "column_taps": columns.taps}
     blocks = tile.resident_blocks(_pending_registers(frame) + _OTHER_REGISTERS)
     blocks = min(blocks, _MOST_RESIDENT_THREADS // threads)
-    config = {**tile.config(by_value=True), **taps, "blocks_per_multiprocessor": blocks}
+    config = {**tile.config(by_value=True), **taps, "blocks_per_multiprocessor": blocks, "has_wary_run": True}
     band_bytes = tile.rows * (threads + chunk) * VECTOR_BYTES // chunk
     kernel = Kernel("strips", config, (threads,), tile.patch_bytes + band_bytes + tile.store_buffer_bytes)
 

@@ -40,8 +40,8 @@ def launch(frame: Frame, shape: Shape, card: Card) -> LaunchConfig | None:
         return None
     by_value = travels_by_value(problem, problem.taps)
     apart = problem.taps > _LONGEST_CHAIN
-    lean = by_value and not apart and shape.rows_per_thread * frame.depth.taps <= 10
-    config = {**tile.config(by_value, registers=128 if lean else 255), "sums_planes_apart": apart}
+    lean = not apart and shape.rows_per_thread * frame.depth.taps <= 10
+    config = {**tile.config(by_value, registers=112 if lean else 255), "sums_planes_apart": apart}
     slots = cost.slots_per_tap(problem, card.limits) * frame.depth.taps
     step = OpCounts.total(
         (1, tile.stencil(frame.rows.taps, frame.columns.taps, slots)), (1, OpCounts(problem.taps / 4, 0))

@@ -108,7 +108,9 @@ DEVICE PartialSums sum_panel(const Input* x, const Problem& problem, const Weigh
     accumulate<Down, Across, pitch>(partial, corner, weights);
     panel.sums += partial;
   });
-  if (Config::exact_integer || are_moderate(panel.sums)) return panel;  // so adding up panels is safe too
+  bool moderate = true;  // so far from overflow that adding up the panels is safe too
+  Sums::for_each([&](int down, int across) { moderate &= is_moderate(panel.sums.at[down][across]); });
+  if (Config::exact_integer || moderate) return panel;
   panel = {};
   for_tap_blocks([&](const Accumulator* corner, const Weight* weights) {
     PartialSums partial;

@@ -10,7 +10,7 @@
 
 #pragma once
 
-#include "repair.cuh"
+#include "care.cuh"
 
 constexpr int depth_taps = Config::depth_taps, buffers = Config::buffers;
 using Samples = Patch<Config::patch_rows, Config::patch_columns>;
@@ -21,11 +21,10 @@ struct MarchSpace {
   StoreBuffer store_buffer;
 };
 
-// `step(patch, pending)` moves the pending sums up and adds one plane to each. Every thread calls it. It
-// returns whether a complete sum that is not finite needs repair.
-template <class Step>
-DEVICE void march(const Input* x, Output* out, const Problem& problem, const Weights& weights,
-                  const Tiling& tiling, const Position& origin, MarchSpace& shared, Step step) {
+// `step(patch, pending)` moves the pending sums up and adds one plane to each. Every thread calls it.
+template <class Care, class Step>
+DEVICE void march(const Input* x, Output* out, const Problem& problem, const Tiling& tiling,
+                  const Position& origin, MarchSpace& shared, Care& care, Step step) {
   const Index remaining = problem.axes[depth_axis].outputs * Config::depth_pool - origin.along[depth_axis];
   const int planes = least<Index>(remaining, tiling.axes[depth_axis].advance.value) + depth_taps - 1;
   const Samples samples(problem, origin);
@@ -53,9 +52,8 @@ DEVICE void march(const Input* x, Output* out, const Problem& problem, const Wei
 #pragma unroll 1
   for (int plane = 0, buffer = 0, vacant = buffers - 1; plane < planes; ++plane) {
     await_copies<buffers - 2>();
-    __syncthreads();  // this plane has arrived, and the last one is done with
-    bool needs_repair;
-    fetch(plane + buffers - 1, vacant, [&] { needs_repair = step(shared.patches[buffer].at, pending); });
+    if (!care.sync(shared.patches[buffer])) return;  // this plane has arrived, and the last one is done with
+    fetch(plane + buffers - 1, vacant, [&] { step(shared.patches[buffer].at, pending); });
     vacant = buffer;
     buffer = buffer + 1 < buffers ? buffer + 1 : 0;
 
@@ -63,7 +61,7 @@ DEVICE void march(const Input* x, Output* out, const Problem& problem, const Wei
     if (complete < 0) continue;
     Position at = origin;
     at.along[depth_axis] += complete;
-    if (needs_repair) repair(pending[0], x, problem, weights, at);
+    care.check(pending[0], at);
     const Results results = finished(pending[0], epilogue);
     Sums::for_each([&](int row, int column) {
       const Result result = results.at[row][column];

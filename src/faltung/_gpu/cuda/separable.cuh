@@ -7,8 +7,8 @@
 // With `Config::pads_factors` the host has filled the factors up with zeros, so that a few compiled kernels
 // serve every length. They then go a tap block at a time, and zeros are skipped.
 
+#include "care.cuh"
 #include "factors.cuh"
-#include "repair.cuh"
 
 using Down = Sweep<rows_per_thread, Config::row_taps, Config::row_stride, Config::row_dilation>;
 using Across = Sweep<columns_per_thread, Config::column_taps, Config::column_stride,
@@ -27,7 +27,7 @@ struct Shared {
 };
 
 // One pass, whose taps lie `step` apart in the patch.
-template <class Down, class Across, int step>
+template <class Down, class Across, int step, bool skip_zeros>
 DEVICE Sums filter(const Accumulator* corner, const Weight* factor) {
   Sums sums = {};
   if constexpr (Config::pads_factors) {
@@ -46,23 +46,22 @@ DEVICE Sums filter(const Accumulator* corner, const Weight* factor) {
       sums += partial;
     }
   } else {
-    accumulate<Down, Across, pitch>(sums, corner, factor);
+    accumulate<Down, Across, pitch, skip_zeros>(sums, corner, factor);
   }
   return sums;
 }
 
-extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
-    separable(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
-              const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps) {
+template <class Care>
+DEVICE void filter_tile(const Input* x, Output* out, const Problem& problem, const Taps& taps,
+                        const Position& origin, Care& care) {
   Shared& shared = shared_memory<Shared>();
   Accumulator* patch = shared.patch.at;
-  const Position origin = tiling.origin(blockIdx.x);
   Samples(problem, origin).stage(shared.patch, Plane(x, problem, origin, 0));
   const Weight* factors = factor_taps(problem, taps, shared.taps.at);
   await_copies();
-  __syncthreads();
+  care.sync(shared.patch);
 
-  const Sums columns = filter<Down, Sweep<columns_per_thread>, pitch>(
+  const Sums columns = filter<Down, Sweep<columns_per_thread>, pitch, Care::skips_zeros>(
       patch + own_row() * Down::stride * pitch + own_column(), factors + row_factor);
   // With one row of threads, each overwrites only columns that it alone has read.
   if constexpr (threads_down > 1) __syncthreads();
@@ -71,10 +70,18 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
 
   Sums sums = {};
   if (own_column() < tile_columns) {
-    sums = filter<Sweep<rows_per_thread>, Across, channels>(
+    sums = filter<Sweep<rows_per_thread>, Across, channels, Care::skips_zeros>(
         patch + own_row() * pitch + own_column() * Across::stride, factors + column_factor);
   }
-  repair(sums, x, problem, locate_factors(taps), origin);
+  care.check(sums, origin);
   if constexpr (Config::stages_stores) __syncthreads();  // the store buffer takes the patch's place
   store(finished(sums, Epilogue(problem, origin)), OutputTile(out, problem, origin), shared.store_buffer);
+}
+
+extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
+    separable(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
+              const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps) {
+  const Position origin = tiling.origin(blockIdx.x);
+  with_care(x, problem, locate_factors(taps), origin,
+            [&](auto& care) { filter_tile(x, out, problem, taps, origin, care); });
 }

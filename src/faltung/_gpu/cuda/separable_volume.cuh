@@ -18,14 +18,35 @@ struct Shared {
   StagedTaps<factor_weights> taps;
 };
 
+template <bool skip_zeros>
 DEVICE void filter_rows(const Accumulator* patch, const Weight* factor, Accumulator* strip) {
 #pragma unroll
   for (int first = 0; first < Config::patch_rows; first += threads_down) {
     const int row = first + thread_down();
     if (first + threads_down > Config::patch_rows && row >= Config::patch_rows) break;
     Block<Accumulator, 1, columns_per_thread> line = {};
-    accumulate<Sweep<1>, Across, pitch>(line, patch + row * pitch + own_column() * Across::stride, factor);
+    accumulate<Sweep<1>, Across, pitch, skip_zeros>(line, patch + row * pitch + own_column() * Across::stride,
+                                                    factor);
     line.write<strip_pitch>(strip + row * strip_pitch + own_column());
+  }
+}
+
+template <class Care>
+DEVICE void add_plane(const Care&, const Accumulator* patch, const Weight* factors, Accumulator* strip,
+                      Pending& pending) {
+  filter_rows<Care::skips_zeros>(patch, factors + column_factor, strip);
+  __syncthreads();
+  Sums plane = {};
+  accumulate<Down, Sweep<columns_per_thread>, strip_pitch, Care::skips_zeros>(
+      plane, strip + own_row() * Down::stride * strip_pitch + own_column(), factors + row_factor);
+#pragma unroll
+  for (int slot = 0; slot < depth_taps; ++slot) {
+    const Weight weight = factors[depth_taps - 1 - slot];
+    const Sums carried = slot + 1 < depth_taps ? pending[least(slot + 1, depth_taps - 1)] : Sums{};
+    Sums::for_each([&](int row, int column) {
+      pending[slot].at[row][column] =
+          add_product<Care::skips_zeros>(weight, plane.at[row][column], carried.at[row][column]);
+    });
   }
 }
 
@@ -37,23 +58,10 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
   const Position origin = tiling.origin(blockIdx.x);
   const Weight* factors = factor_taps(problem, taps, shared.taps.at);
 
-  march(x, out, problem, locate_factors(taps), tiling, origin, shared.march,
-        [&](const Accumulator* patch, Pending& pending) {
-          filter_rows(patch, factors + column_factor, shared.strip.at);
-          __syncthreads();
-          Sums plane = {};
-          accumulate<Down, Sweep<columns_per_thread>, strip_pitch>(
-              plane, shared.strip.at + own_row() * Down::stride * strip_pitch + own_column(),
-              factors + row_factor);
-#pragma unroll
-          for (int slot = 0; slot < depth_taps; ++slot) {
-            const Weight weight = factors[depth_taps - 1 - slot];
-            const Sums carried = slot + 1 < depth_taps ? pending[least(slot + 1, depth_taps - 1)] : Sums{};
-            Sums::for_each([&](int row, int column) {
-              pending[slot].at[row][column] =
-                  multiply_add(weight, plane.at[row][column], carried.at[row][column]);
-            });
-          }
-          return true;
-        });
+  with_care(x, problem, locate_factors(taps), origin, [&](auto& care) {
+    march(x, out, problem, tiling, origin, shared.march, care,
+          [&](const Accumulator* patch, Pending& pending) {
+            add_plane(care, patch, factors, shared.strip.at, pending);
+          });
+  });
 }

@@ -81,6 +81,11 @@ struct ChunkedRow {
   }
 };
 
+template <bool skip_zeros>
+DEVICE Accumulator add_product(Weight weight, Accumulator sample, Accumulator sum) {
+  return skip_zeros && is_zero(weight) ? sum : multiply_add(weight, sample, sum);
+}
+
 // Adds `weights`, stored row by row, applied to the samples from `corner` on, whose rows lie `pitch` apart.
 // One row and one column of them may be known to be zero.
 template <class Down, class Across, int pitch, bool skip_zeros = false, int zero_row = -1,

@@ -9,8 +9,8 @@
 //     down the columns    a thread takes a column. Its unfinished sums wait in registers, one for each tap,
 //                         and move up one place a row.
 
+#include "care.cuh"
 #include "factors.cuh"
-#include "repair.cuh"
 
 constexpr int row_taps = Config::row_taps, run = tile_rows;
 static_assert(threads_per_tile == tile_columns);
@@ -29,25 +29,25 @@ struct Shared {
 };
 
 // Replaces each of a column's values by the sum whose window it completes.
+template <bool skip_zeros>
 DEVICE void filter_column(Accumulator* column, Accumulator (&pending)[row_taps], const Weight* factor) {
-#pragma unroll
+#pragma unroll(skip_zeros ? 1 : tile_rows)
   for (int row = 0; row < tile_rows; ++row) {
     const Accumulator value = column[row * band_pitch];
 #pragma unroll
     for (int slot = 0; slot < row_taps; ++slot) {
       const Accumulator carried =
           slot + 1 < row_taps ? pending[least(slot + 1, row_taps - 1)] : Accumulator{};
-      pending[slot] = multiply_add(factor[row_taps - 1 - slot], value, carried);
+      pending[slot] = add_product<skip_zeros>(factor[row_taps - 1 - slot], value, carried);
     }
     column[row * band_pitch] = pending[0];
   }
 }
 
-extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
-    strips(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
-           const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps) {
+template <class Care>
+DEVICE void filter_strip(const Input* x, Output* out, const Problem& problem, const Tiling& tiling,
+                         const Taps& taps, const Position& origin, Care& care) {
   Shared& shared = shared_memory<Shared>();
-  const Position origin = tiling.origin(blockIdx.x);
   const int rows = least<Index>(problem.axes[row_axis].outputs * row_pool - origin.along[row_axis],
                                 tiling.axes[row_axis].advance.value);
   // The rows of x that complete the band of sums from this row of the strip on.
@@ -62,21 +62,29 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
 #pragma unroll 1
   for (int first = -run_up; first < rows; first += tile_rows) {
     await_copies();
-    __syncthreads();  // this patch has arrived, and the last band is done with
+    if (!care.sync(shared.patch)) return;  // this patch has arrived, and the last band is done with
     Block<Accumulator, 1, run> across = {};
-    accumulate<Sweep<1>, Across, pitch>(across, shared.patch.at + run_row * pitch + run_column,
-                                        taps.values + column_factor);
+    accumulate<Sweep<1>, Across, pitch, Care::skips_zeros>(
+        across, shared.patch.at + run_row * pitch + run_column, taps.values + column_factor);
     across.write<band_pitch>(shared.band.at + run_row * band_pitch + run_column);
     __syncthreads();
     if (first + tile_rows < rows) fetch(first + tile_rows);
-    filter_column(shared.band.at + threadIdx.x, pending, taps.values + row_factor);
+    filter_column<Care::skips_zeros>(shared.band.at + threadIdx.x, pending, taps.values + row_factor);
     if (first < 0) continue;
 
     __syncthreads();
     Sums sums = Sums::read<band_pitch>(shared.band.at + own_row() * band_pitch + own_column());
     Position at = origin;
     at.along[row_axis] += first;
-    repair(sums, x, problem, locate_factors(taps), at);
+    care.check(sums, at);
     store(finished(sums, Epilogue(problem, at)), OutputTile(out, problem, at), shared.store_buffer);
   }
+}
+
+extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
+    strips(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
+           const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps) {
+  const Position origin = tiling.origin(blockIdx.x);
+  with_care(x, problem, locate_factors(taps), origin,
+            [&](auto& care) { filter_strip(x, out, problem, tiling, taps, origin, care); });
 }

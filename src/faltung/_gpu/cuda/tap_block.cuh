@@ -2,7 +2,6 @@
 
 #pragma once
 
-#include "overflow.cuh"
 #include "repair.cuh"
 
 using Down = Sweep<rows_per_thread, Config::tap_block_rows, Config::row_stride, Config::row_dilation>;
@@ -17,6 +16,28 @@ struct PartialSums {
   bool may_overflow = false;
 };
 
+// If no weight or sample is huge, a panel's sum is moderate: at most 2^12 products of at most 2^92 each, in
+// float32. And 2^23 moderate panels can be added up without overflow.
+template <class T>
+DEVICE bool is_huge(T value) {
+  if constexpr (is_complex<T>) {
+    return is_huge(value.re) || is_huge(value.im);
+  } else {
+    return is_finite(value) && elementwise::abs(value) > T(sizeof(T) == 4  ? 0x1p46
+                                                           : is_integer<T> ? 0
+                                                                           : 0x1p490);
+  }
+}
+
+template <class T>
+DEVICE bool is_moderate(T sum) {
+  if constexpr (is_complex<T>) {
+    return is_moderate(sum.re) & is_moderate(sum.im);
+  } else {
+    return elementwise::abs(sum) <= T(sizeof(T) == 4 ? 0x1p104 : is_integer<T> ? 0 : 0x1p992);
+  }
+}
+
 // A tap block that came out not finite, again from its patch, with zero weights (and padding) skipped. This
 // spares data with holes the far slower `resum`, which is left with true overflow.
 OUT_OF_LINE void redo_tap_block(PartialSums& partial, const Accumulator* corner, const Weight* weights) {
@@ -30,5 +51,14 @@ OUT_OF_LINE void redo_tap_block(PartialSums& partial, const Accumulator* corner,
   }
 #pragma unroll 4
   for (int tap = 0; tap < tap_block_size; ++tap) huge |= is_huge(weights[tap]);
-  partial = {sums, huge || any_huge_sample<Down, Across, pitch>(corner)};
+#pragma unroll 1
+  for (int row = 0; row < Down::span; ++row) {
+#pragma unroll 4
+    for (int column = 0; column < Across::span; column += chunk) {
+      const Packed<Accumulator, chunk> samples = packed<chunk>(corner + row * pitch + column);
+#pragma unroll
+      for (int i = 0; i < chunk; ++i) huge |= is_huge(samples.at[i]);
+    }
+  }
+  partial = {sums, huge};
 }

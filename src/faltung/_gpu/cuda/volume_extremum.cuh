@@ -12,9 +12,10 @@ constexpr int pitch = Config::patch_columns;
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
     volume_extremum(const Input* __restrict__ x, Output* __restrict__ out,
                     const __grid_constant__ Problem problem, const __grid_constant__ Tiling tiling,
-                    const __grid_constant__ Weights ones) {
+                    const __grid_constant__ Weights) {
   const auto join = [](Accumulator a, Accumulator b) { return extremum(Config::is_maximum, a, b); };
-  march(x, out, problem, ones, tiling, tiling.origin(blockIdx.x), shared_memory<Shared>(),
+  Hasty care;
+  march(x, out, problem, tiling, tiling.origin(blockIdx.x), shared_memory<Shared>(), care,
         [&](const Accumulator* patch, Pending& pending) {
           const Sums plane = extrema<Down, Across, pitch>(patch + own_row() * pitch + own_column(), join);
 #pragma unroll
@@ -24,6 +25,5 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
             });
           }
           pending[depth_taps - 1] = plane;
-          return false;
         });
 }
