@@ -13,7 +13,7 @@ from faltung._gpu.fft import by_planes, census, guard, transform
 
 
 class _NoFallback(guard.Guard):
-    def fallback(self, marks):
+    def fallback(self):
         return lambda stream: None
 
 
@@ -23,14 +23,16 @@ def counting_marks(probed=False):
     shares = []
 
     class Counting(guard.Guard):
-        def fallback(self, place):
-            redo, address, driver = super().fallback(place), self.sequence.slot_of(place), self._card.driver
+        def fallback(self):
+            redo, driver = super().fallback(), self._card.driver
+            address = self.sequence.slot_of(self.notes + guard._NOTES_BYTES)
 
             def counted(stream):
-                marks = np.empty(self._direct.tiling.tiles, np.uint8)
-                driver.read(address.item(), marks, stream)
+                tiles = self._direct.tiling.tiles
+                bits = np.empty(-(-tiles // 8), np.uint8)
+                driver.read(address.item(), bits, stream)
                 driver.synchronize(stream)
-                shares.append(np.count_nonzero(marks) / len(marks))
+                shares.append(np.unpackbits(bits, count=tiles, bitorder="little").mean())
                 redo(stream)
 
             return counted
@@ -63,5 +65,6 @@ def watching(driver=None, fallback=True, probed=False):
         mock.patch.object(guard, "Guard", guard.Guard if fallback else _NoFallback),
         mock.patch.object(guard, "_TAPS_PER_LEVEL", guard._TAPS_PER_LEVEL if fallback else 0.01),
         mock.patch.object(census, "_TAPS_PER_PRODUCT", census._TAPS_PER_PRODUCT if fallback else 0.1),
+        mock.patch.object(census, "_COST_OF_SOLID", census._COST_OF_SOLID if fallback else 1),
     ):
         yield kernels

@@ -109,10 +109,18 @@ T atomicAdd(T* target, T value) {
 }
 
 template <class T>
-void atomicOr(T* target, T value) {
+T atomicOr(T* target, T value) {
+  const T before = *target;
   *target |= value;
+  return before;
 }
-inline void atomicAnd(unsigned* target, unsigned value) { *target &= value; }
+
+inline unsigned atomicAnd(unsigned* target, unsigned value) {
+  const unsigned before = *target;
+  *target &= value;
+  return before;
+}
+
 inline void atomicMax(int* target, int value) { *target = value > *target ? value : *target; }
 
 // ---- Memory ----

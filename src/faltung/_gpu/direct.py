@@ -33,9 +33,13 @@ _MOST_PRODUCTS = 4096
 # Leaves room for a few blocks on a multiprocessor, so that some compute while others wait.
 _PATCH_BYTES = 64 << 10
 _THREADS = 256
-# Beside so many taps, the edges cost nothing. So one compiled kernel serves any alignment and length, and an
-# FFT's guard too.
+# Beside so many taps, the edges cost nothing. So one compiled kernel serves any alignment and length, and
+# along a line an FFT's guard too.
 _MANY_TAPS = 1024
+_PANEL_SIDE = 64
+# In a plane, a guard's marks follow the rims of blobs. Compact tiles cover less beside those, and more of their
+# small panels lie over zeros.
+_COMPACT_SIDE, _COMPACT_THREADS = 32, 64
 _REGISTERS = {
     "pooled line": 48,  # it is all reads, and needs the most blocks to keep enough of them in flight
     "few sums": 64,
@@ -69,19 +73,19 @@ def bids(problem: Problem, card: Card) -> list[Bid]:
 
 def for_marks(frame: Frame, card: Card) -> LaunchConfig | None:
     """The launch that filters the tiles which an FFT's guard has marked."""
-    return _best(frame, card, True)
+    return _best(frame, card, True, is_compact=frame.rows.taps > 1)
 
 
 @lru_cache(maxsize=8)
-def _best(frame: Frame, card: Card, takes_marks: bool) -> LaunchConfig | None:
-    return best(list(_launches(frame, card, takes_marks)), card)
+def _best(frame: Frame, card: Card, takes_marks: bool, is_compact: bool = False) -> LaunchConfig | None:
+    return best(list(_launches(frame, card, takes_marks, is_compact)), card)
 
 
-def _launches(frame: Frame, card: Card, takes_marks: bool) -> Iterator[LaunchConfig]:
+def _launches(frame: Frame, card: Card, takes_marks: bool, is_compact: bool) -> Iterator[LaunchConfig]:
     if frame.depth.pool > 1:
         return
-    for shape in _shapes(frame, takes_marks):
-        for blocking in _blockings(frame, shape):
+    for shape in _shapes(frame, takes_marks, is_compact):
+        for blocking in _blockings(frame, shape, _COMPACT_SIDE if is_compact else _PANEL_SIDE):
             tile = Tile(frame, shape, *blocking.panel, any_alignment=frame.problem.taps >= _MANY_TAPS)
             if not tile.is_possible:
                 break
@@ -90,7 +94,7 @@ def _launches(frame: Frame, card: Card, takes_marks: bool) -> Iterator[LaunchCon
                 break
 
 
-def _shapes(frame: Frame, whole_warps: bool) -> Iterator[Shape]:
+def _shapes(frame: Frame, whole_warps: bool, is_compact: bool) -> Iterator[Shape]:
     rows, columns, chunk = frame.rows, frame.columns, chunk_of(frame.problem)
     is_small = frame.problem.taps <= _MOST_TAPS_UNBLOCKED
 
@@ -121,12 +125,12 @@ def _shapes(frame: Frame, whole_warps: bool) -> Iterator[Shape]:
             yield fitted(8, chunk, 8, _THREADS // 2)
         if is_small and (rows.taps >= 2 * max(columns.taps, 4) or frame.channels > 1):
             yield fitted(8, chunk, cost.WARP, _THREADS // 2)
-        yield fitted(4, chunk, cost.WARP, _THREADS)
+        yield fitted(4, chunk, *((32 // chunk, _COMPACT_THREADS) if is_compact else (cost.WARP, _THREADS)))
     if rows.stride * columns.stride > 1 or rows.sums < 4:
         yield fitted(min(rows.sums, 2), chunk, cost.WARP if rows.taps > 1 else _THREADS // 2, _THREADS // 2)
 
 
-def _blockings(frame: Frame, shape: Shape) -> Iterator[Blocking]:
+def _blockings(frame: Frame, shape: Shape, panel_side: int) -> Iterator[Blocking]:
     """From the blocking that does least work, to one whose patch is as small as can be."""
     rows, columns, chunk = frame.rows.taps, frame.columns.taps, chunk_of(frame.problem)
     affordable = _MOST_PRODUCTS // (shape.sums_per_thread * cost.parts_per_tap(frame.problem))
@@ -146,11 +150,14 @@ def _blockings(frame: Frame, shape: Shape) -> Iterator[Blocking]:
     down, across = tap_blocks[-1] if is_long else min(tap_blocks, key=work)
     # Powers of two keep the set of compiled kernels small; the loops stop where the kernel does.
     tap_blocks_across = min(
-        1 << (-(-columns // across) - 1).bit_length(), _MOST_TAP_BLOCKS if rows == 1 else 64 // across
+        1 << (-(-columns // across) - 1).bit_length(),
+        _MOST_TAP_BLOCKS if rows == 1 else max(panel_side // across, 1),
     )
     tap_blocks_across = _MOST_TAP_BLOCKS if is_long else tap_blocks_across
     tap_blocks_down = min(
-        1 << (-(-rows // down) - 1).bit_length(), _MOST_TAP_BLOCKS // tap_blocks_across, max(64 // down, 1)
+        1 << (-(-rows // down) - 1).bit_length(),
+        _MOST_TAP_BLOCKS // tap_blocks_across,
+        max(panel_side // down, 1),
     )
     tap_blocks_down = min(tap_blocks_down, -(-rows // down)) if rows <= 64 else tap_blocks_down
     while tap_blocks_down * tap_blocks_across > 1:
@@ -206,6 +213,7 @@ def launch(tile: Tile, blocking: Blocking, card: Card, takes_marks: bool) -> Lau
     )
     workspace = max(tile.patch_bytes, tile.store_buffer_bytes) + tile.staged_bytes(staged, by_value)
     tiles_per_block = max(2 * cost.WARP // shape.threads, 1) if shape.threads < cost.WARP else 1
+    shared_bytes = workspace * tiles_per_block + VECTOR_BYTES * takes_marks
 
     has_many_taps = problem.taps >= _MANY_TAPS
     registers = _registers(tile, blocking, by_value, tap_blocks, panels + has_many_taps)
@@ -232,7 +240,7 @@ def launch(tile: Tile, blocking: Blocking, card: Card, takes_marks: bool) -> Lau
     )
     return LaunchConfig(
         frame,
-        Kernel("direct", config, (shape.threads, tiles_per_block), workspace * tiles_per_block),
+        Kernel("direct", config, (shape.threads, tiles_per_block), shared_bytes),
         frame.tiling(1, tile.rows, tile.columns),
         counts,
         registers,

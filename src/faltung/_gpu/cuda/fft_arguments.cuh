@@ -18,7 +18,7 @@ struct alignas(16) Overlap {
 };
 
 // Equal boxes that cover a tile's results: how many in all, in a row of them, and down a plane.
-struct Grid {
+struct Covering {
   Divisor count, across, down;
 };
 
@@ -26,20 +26,22 @@ struct Grid {
 struct alignas(16) Rounds {
   int64 tallies_at, flags_at, particulars_at, masks_at, segments_at, chores_at, list_at;  // in `Notes`
   int64 hard_at, spots_at, reached_at;
-  uint32 number, count, batch_size;
+  uint32 number;
+  int32 keeps_outliers;  // in the first round, as their products would cost more than another
+  // For `fft_scatter`, the most spots in each list, and the most pairs of them:
+  uint32 most_spots[2], most_scattered;
+  uint32 count, batch_size;
   uint32 words;          // in a transform
   uint32 most_nonzeros;  // with so few samples, a transform is not worth making
   uint32 least_holed;    // with a NaN in so many words, hardly a window is without one
   uint32 least_quiet;    // so many suspects over quiet samples are worth another round
   int32 most_products;   // that a warp adds to a patch or a stack
-  int32 keeps_outliers;  // in the first round, as their products would cost more than another
-  // For `fft_scatter`, the most spots in each list, and the most pairs of them:
-  uint32 most_spots[2], most_scattered;
+  int32 cost_of_solid;   // as so many of those counts a sample in a solid run
   // The box of a tile's samples that may be other than zero, which its masks cover:
   int32 first[3], extent[3];  // the columns' are in words
   uint32 pitch_bits, mask_words;
   uint32 segments;  // of a kernel
-  Grid patches, stacks;
+  Covering patches, stacks;
 };
 
 struct alignas(16) Guard {

@@ -3,7 +3,6 @@
 #include "fft_notes.cuh"
 
 extern "C" __global__ void fft_marks(int64 tiles, Notes* notes) {
-  Mark* marks = notes->marks();
   const int64 tile = int64(blockIdx.x) * Config::threads + threadIdx.x;
-  if (tile < tiles && notes->any_hopeless && marks[tiles + tile]) marks[tile] = marked;
+  if (tile < tiles && notes->any_hopeless && notes->has_bit(tiles + tile)) notes->mark(tile, false);
 }

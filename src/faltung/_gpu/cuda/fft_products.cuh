@@ -19,10 +19,10 @@ class Stack {
   // The whole warp must call these two. The first returns whether the warp's sums hold.
   DEVICE bool add_finite_samples() {
     int count = 0;
-    const auto add = [&](Accumulator sample, const Taps& taps) {
+    const auto add = [&](Accumulator sample, const WeightsMet& met) {
 #pragma unroll
       for (int word = 0; word < stack_words; ++word) {
-        if (taps.due & 1u << word) recent[word] = multiply_add(taps.at[word], sample, recent[word]);
+        if (met.due & 1u << word) recent[word] = multiply_add(met.at[word], sample, recent[word]);
       }
       if (++count % terms_between_carries == 0) carry();
       return count <= rounds.most_products;
@@ -36,11 +36,11 @@ class Stack {
   }
 
   DEVICE void add_other_samples() {
-    for_each_sample(false, [&](Accumulator sample, const Taps& taps) {
+    for_each_sample(false, [&](Accumulator sample, const WeightsMet& met) {
 #pragma unroll
       for (int word = 0; word < stack_words; ++word) {
-        if (taps.due & 1u << word && !is_zero(taps.at[word]))
-          sums[word] = multiply_add(taps.at[word], sample, sums[word]);
+        if (met.due & 1u << word && !is_zero(met.at[word]))
+          sums[word] = multiply_add(met.at[word], sample, sums[word]);
       }
       return true;
     });
@@ -58,12 +58,10 @@ class Stack {
     }
   }
 
-  DEVICE void mark(Mark* marks, const Tiling& tiling) const {
+  DEVICE void mark(Notes& notes, const Tiling& tiling) const {
 #pragma unroll 1
     for (int word = 0; word < stack_words; ++word) {
-      if (keeps(word))
-        marks[tiling.tile_of(span.result(corner.plane, row(word), column(word)))] =
-            marked_with_finite_weights;
+      if (keeps(word)) notes.mark(tiling.tile_of(span.result(corner.plane, row(word), column(word))));
     }
   }
 
@@ -77,7 +75,7 @@ class Stack {
   };
 
   // The weights that a sample meets in this lane's windows, of the words that are `due`.
-  struct Taps {
+  struct WeightsMet {
     Weight at[stack_words];
     uint32 due;
   };
@@ -104,7 +102,7 @@ class Stack {
     }
   }
 
-  // Calls visit(sample, its taps) for those that are `finite`, or else for the others,
+  // Calls visit(sample, its weights) for those that are `finite`, or else for the others,
   // as long as it returns true.
   template <class Visit>
   DEVICE bool for_each_sample(bool finite, Visit visit) const {
@@ -123,30 +121,30 @@ class Stack {
       for (uint32 due = __ballot_sync(full_warp_mask, has_one && is_finite(own.sample) == finite); due;) {
         const int from = 31 - __clz(due);
         due ^= 1u << from;
-        const Taps taps = taps_at(is_filtered(depth_axis) ? from_lane(own.plane, from) : 0,
-                                  from_lane(own.row, from), from_lane(own.column, from) - lane);
-        if (!visit(from_lane(own.sample, from), taps)) return false;
+        const WeightsMet met = weights_met(is_filtered(depth_axis) ? from_lane(own.plane, from) : 0,
+                                           from_lane(own.row, from), from_lane(own.column, from) - lane);
+        if (!visit(from_lane(own.sample, from), met)) return false;
       }
     }
     return true;
   }
 
   // From the tap of the first word. The words that miss the sample load too, which spares the rest a branch.
-  DEVICE Taps taps_at(int plane, int row, int column) const {
+  DEVICE WeightsMet weights_met(int plane, int row, int column) const {
     const Axis &down = span.axis(1), &across = span.axis(2);
     const auto offset = [](const Axis& axis, int tap) {
       return Index(least<uint32>(tap, axis.taps - 1)) * axis.tap_step;
     };
     const StoredWeight* line =
         opaque(kernel + (plane * span.axis(0).tap_step + (stack_rows > 1 ? offset(across, column) : 0)));
-    Taps taps;
+    WeightsMet met;
 #pragma unroll
     for (int word = 0; word < stack_words; ++word)
-      taps.at[word] = convert<Weight>(
+      met.at[word] = convert<Weight>(
           line[stack_rows > 1 ? offset(down, row - word) : offset(across, column - 32 * word)]);
-    taps.due = stack_rows > 1 ? bits_between(row + 1 - down.taps, row + 1) * is_inside(column, across.taps)
-                              : bits_between((column - across.taps >> 5) + 1, (column >> 5) + 1);
-    return taps;
+    met.due = stack_rows > 1 ? bits_between(row + 1 - down.taps, row + 1) * is_inside(column, across.taps)
+                             : bits_between((column - across.taps >> 5) + 1, (column >> 5) + 1);
+    return met;
   }
 };
 
@@ -156,7 +154,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
                  int64 first_transform, int64 transforms, Notes* notes) {
   const auto [x, out, weights] = Addresses(notes);
   if (!(Round(notes, guard, 0).agenda().needs & products)) return;
-  const Grid& stacks = guard.rounds.stacks;
+  const Covering& stacks = guard.rounds.stacks;
   for (uint32 number = warp_in_grid(); number < transforms * tiles_per_transform * stacks.count.value;
        number += warps_in_grid()) {
     const Corner corner(stacks, number, stack_rows, stack_columns);
@@ -170,7 +168,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
       if (span.census.tally.any_spoiled) stack.add_other_samples();
       stack.write(out, problem);
     } else {
-      stack.mark(notes->marks(), guard.direct_tiling);
+      stack.mark(*notes, guard.direct_tiling);
     }
   }
 }

@@ -189,16 +189,17 @@ DEVICE void take_share(Range (&box)[3], uint32 lanes) {
   }
 }
 
-// The first result in one box of a grid. Their numbers run on through the batch.
+// The first result in one box of a covering. Their numbers run on through the batch.
 struct Corner {
   uint32 tile;  // of the batch
   int plane, row, column;
 
-  DEVICE Corner(const Grid& grid, uint32 number, int rows, int columns) : tile(grid.count.quotient(number)) {
-    const uint32 within = grid.count.remainder(number), band = grid.across.quotient(within);
-    plane = grid.down.quotient(band);
-    row = rows * grid.down.remainder(band);
-    column = columns * grid.across.remainder(within);
+  DEVICE Corner(const Covering& boxes, uint32 number, int rows, int columns)
+      : tile(boxes.count.quotient(number)) {
+    const uint32 within = boxes.count.remainder(number), band = boxes.across.quotient(within);
+    plane = boxes.down.quotient(band);
+    row = rows * boxes.down.remainder(band);
+    column = columns * boxes.across.remainder(within);
   }
 };
 

@@ -62,7 +62,7 @@ struct Finisher {
   DEVICE uint32 add(Kind kind, uint32 wanted) const {
     uint32 rows = wanted;
     // Once a neighbour has given up, the direct kernel will overwrite these anyway.
-    while (kind == nonzero && rows && mark(__ffs(rows) - 1) != unmarked) rows &= rows - 1;
+    while (kind == nonzero && rows && notes->has_bit(direct_tile(__ffs(rows) - 1))) rows &= rows - 1;
     if (!__any_sync(full_warp_mask, rows != 0)) return 0;
     const Windows windows(span, guard.rounds, weights, patch);
     Sums sums;
@@ -70,7 +70,7 @@ struct Finisher {
       if (kind == excluded && !windows.has_few_taps())
         sums[row].value = convert<Wide>(span.raw(scratch, index(row) + lane));
       // The transform's part has overflowed, and an excluded sample might have brought the sum back.
-      if (!is_finite(sums[row].value)) mark(row) = marked_with_finite_weights;
+      if (!is_finite(sums[row].value)) notes->mark(direct_tile(row));
       sums[row].margin = floor(kind, row);
     });
     // The samples are tried first, but only for about as long as the results would take one by one.
@@ -85,7 +85,7 @@ struct Finisher {
     if (steps <= most) {
       sum_one_by_one(windows, kind, given_up);
     } else {
-      for (uint32 rest = given_up; rest; rest &= rest - 1) mark(__ffs(rest) - 1) = marked_with_finite_weights;
+      for (uint32 rest = given_up; rest; rest &= rest - 1) notes->mark(direct_tile(__ffs(rest) - 1));
     }
     return done;
   }
@@ -113,9 +113,7 @@ struct Finisher {
     return span.result(opaque(patch.plane), opaque(patch.row) + row, opaque(patch.column) + lane);
   }
 
-  DEVICE volatile Mark& mark(int row) const {
-    return notes->marks()[guard.direct_tiling.tile_of(result(row))];
-  }
+  DEVICE uint32 direct_tile(int row) const { return guard.direct_tiling.tile_of(result(row)); }
 
   DEVICE void write(int row, Wide sum) const {
     put(problem, out + offset_of<&Axis::out_step>(problem, result(row)),

@@ -211,6 +211,12 @@ class Windows {
     }
   }
 
+  // Of eight samples.
+  DEVICE static bool has_solid_run(uint32 samples) {
+    samples &= samples >> 4, samples &= samples >> 2;
+    return samples & samples >> 1;
+  }
+
   DEVICE static void close(const Sums& sums, uint32& open) {
 #pragma unroll
     for (int slot = 0; slot < patch_rows; ++slot) {
@@ -257,9 +263,11 @@ class Windows {
       if constexpr (patch_rows == 1) {
         budget -= cost_of_a_word + add_along_line(sums[0], open, word, from_lane(picked, next), excusing);
       } else {
-        budget -= cost_of_a_word + add_to_rows(sums, wanted, open, word.sample, from_lane(picked, next),
-                                               plane - patch.plane, from_lane(row, next) - patch.row,
-                                               from_lane(column, next) - patch.column, excusing);
+        const uint32 samples = from_lane(picked, next);
+        const int products =
+            add_to_rows(sums, wanted, open, word.sample, samples, plane - patch.plane,
+                        from_lane(row, next) - patch.row, from_lane(column, next) - patch.column, excusing);
+        budget -= cost_of_a_word + products * (has_solid_run(samples) ? rounds.cost_of_solid : 1);
       }
       close(sums, open);
     }

@@ -45,7 +45,7 @@ DEVICE void add_plane(const Care&, const Accumulator* patch, const Weight* facto
     const Sums carried = slot + 1 < depth_taps ? pending[least(slot + 1, depth_taps - 1)] : Sums{};
     Sums::for_each([&](int row, int column) {
       pending[slot].at[row][column] =
-          add_product<Care::skips_zeros>(weight, plane.at[row][column], carried.at[row][column]);
+          add_term<Care::skips_zeros>(weight, plane.at[row][column], carried.at[row][column]);
     });
   }
 }

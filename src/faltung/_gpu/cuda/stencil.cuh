@@ -82,7 +82,7 @@ struct ChunkedRow {
 };
 
 template <bool skip_zeros>
-DEVICE Accumulator add_product(Weight weight, Accumulator sample, Accumulator sum) {
+DEVICE Accumulator add_term(Weight weight, Accumulator sample, Accumulator sum) {
   return skip_zeros && is_zero(weight) ? sum : multiply_add(weight, sample, sum);
 }
 

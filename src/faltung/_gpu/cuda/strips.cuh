@@ -38,7 +38,7 @@ DEVICE void filter_column(Accumulator* column, Accumulator (&pending)[row_taps],
     for (int slot = 0; slot < row_taps; ++slot) {
       const Accumulator carried =
           slot + 1 < row_taps ? pending[least(slot + 1, row_taps - 1)] : Accumulator{};
-      pending[slot] = add_product<skip_zeros>(factor[row_taps - 1 - slot], value, carried);
+      pending[slot] = add_term<skip_zeros>(factor[row_taps - 1 - slot], value, carried);
     }
     column[row * band_pitch] = pending[0];
   }

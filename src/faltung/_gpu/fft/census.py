@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from faltung._core import dtypes
 from faltung._core.axis import round_up
+from faltung._core.cache import cached_property
 from faltung._gpu import cost
 from faltung._gpu.arguments import divisor, struct
 from faltung._gpu.fft.transform import Transform
@@ -22,6 +23,8 @@ _HARD_RUN_BYTES, _KINDS, _SEGMENT_TAPS = 8, 4, 1024
 # A result may take a product for every so many taps, before the direct kernel would be cheaper. One
 # warp adds them in turn, so their number has a limit too.
 _TAPS_PER_PRODUCT, _FEWEST_PRODUCTS, _MOST_PRODUCTS = 8, 256, 4096
+# Under faint weights, a blob's rim is cheaper by the direct kernel. So a sample in a run counts as this many.
+_COST_OF_SOLID = 32
 # A lane of `fft_products` holds this many bytes of sums.
 _STACK_BYTES = 64
 # With more samples in reach of a stack, a transform is quicker; by the number of filtered axes. Under faint
@@ -38,7 +41,7 @@ _HOLES_PER_WINDOW = 4
 _SAMPLES_PER_SPOT, _TAPS_PER_SPOT, _PAIRS_PER_RESULT = 128, 32, 16
 
 
-class _Grid(NamedTuple):
+class _Covering(NamedTuple):
     """Equal boxes that cover a tile's results."""
 
     boxes: int
@@ -57,8 +60,8 @@ class Census:
         self._segments = problem.taps // problem.axes[-1].taps * -(-problem.axes[-1].taps // _SEGMENT_TAPS)
         self._segment_words = -(-min(problem.axes[-1].taps, _SEGMENT_TAPS) // 32)
         self.patch_rows = 8 if transform.frame.rows.taps > 1 else 1
-        self._patch_grid = self._grid(self.patch_rows, 32, cost.WARP // self.patch_rows)
-        self._patches = self._patch_grid.boxes
+        self._patches = self._covering(self.patch_rows, 32, cost.WARP // self.patch_rows)
+        self._result_words = self._patches.boxes * self.patch_rows  # of a tile
         self.stack_words = words = _STACK_BYTES // dtypes.ITEMSIZE[problem.acc_dtype]
         self._stack = (words, 32) if self.patch_rows > 1 else (1, 32 * words)
         self._samples = samples = 32 * self._words * transform.tiles_per_transform
@@ -74,11 +77,15 @@ class Census:
         axis = self._transform.problem.axes[side - 3]
         return axis.span(min(self._transform.kept[side], axis.sums))
 
-    def _grid(self, rows: int, columns: int, multiple: int = 1) -> _Grid:
+    def _covering(self, rows: int, columns: int, multiple: int = 1) -> _Covering:
         axes = self._transform.problem.axes
         planes, height, width = (self._span(side) - axes[side - 3].extent + 1 for side in range(3))
         across, down = -(-width // columns), -(-height // rows)
-        return _Grid(round_up(planes * down * across, multiple), across, down)
+        return _Covering(round_up(planes * down * across, multiple), across, down)
+
+    @cached_property
+    def _stacks(self) -> _Covering:
+        return self._covering(*self._stack)
 
     def _most_nonzeros(self, has_faint_weights: bool) -> int:
         axes = self._transform.problem.axes[-3:]
@@ -106,11 +113,11 @@ class Census:
             words * (8 * tiles + 4),
             tiles * _KINDS * 4 * (self._mask_words * 33 // 32 + self._mask_words // 1024 + 1),
             self._segments * (_SEGMENT_BYTES + 4 * self._segment_words),
-            tiles * self._patches * self.patch_rows * _CHORE_BYTES,
-            tiles * self._patches * 4,
-            tiles * self._patches * self.patch_rows // cost.WARP * _HARD_RUN_BYTES,
+            tiles * self._result_words * _CHORE_BYTES,
+            tiles * self._patches.boxes * 4,
+            tiles * self._result_words // cost.WARP * _HARD_RUN_BYTES,
             sum(self._most_spots) * _SPOT_BYTES,
-            tiles * self._patches * self.patch_rows * _REACHED_BYTES * transform.has_scatter,
+            tiles * self._result_words * _REACHED_BYTES * transform.has_scatter,
         )
         return _TALLY_BYTES * transform.rounds, *(size * transform.has_census for size in parts)
 
@@ -137,19 +144,21 @@ class Census:
         tiles = self.batch_size * self._transform.tiles_per_transform
         return {
             "fft_masks": tiles * self._mask_words // 32 + self.batch_size * self._segments,
-            "fft_products": tiles * self._grid(*self._stack).boxes,
+            "fft_products": tiles * self._stacks.boxes,
             "fft_scatter": self.batch_size * self._most_spots[0] // cost.WARP * 8 + 1,
-            "fft_settle": tiles * self._patches * self.patch_rows // cost.WARP,
-            "fft_sparse": tiles * self._patches * self.patch_rows,
+            "fft_settle": tiles * self._result_words // cost.WARP,
+            "fft_sparse": tiles * self._result_words,
         }
 
-    def packed(self, start: int, number: int, has_faint_weights: bool) -> NDArray[Any]:
-        """The kernels' `Rounds`, in the round of that number."""
-        transform, taps = self._transform, self._transform.problem.taps
-        samples, scatters = self._samples, number == 0 and transform.has_scatter
-        scattered = *self._most_spots, min(_PAIRS_PER_RESULT * samples, 2**31)
-        fields: dict[str, Any] = {
-            "number": number,
+    def packed(self, start: int, has_faint_weights: bool) -> list[NDArray[Any]]:
+        """The kernels' `Rounds`, for each round."""
+        transform, taps, samples = self._transform, self._transform.problem.taps, self._samples
+        in_the_first: dict[str, Any] = {
+            "keeps_outliers": taps >= _TAPS_BEYOND_PRODUCTS,
+            "most_spots": self._most_spots,
+            "most_scattered": min(_PAIRS_PER_RESULT * samples, 2**31) * transform.has_scatter,
+        }
+        in_all: dict[str, Any] = {
             "count": transform.rounds,
             "batch_size": self.batch_size,
             "words": self._words,
@@ -157,16 +166,17 @@ class Census:
             "least_holed": max(_HOLES_PER_WINDOW * samples // taps, 1),
             "least_quiet": 32 * self._words // _POINTS_PER_QUIET if taps < _TAPS_WORTH_ANY_ROUND else 1,
             "most_products": min(max(int(taps / _TAPS_PER_PRODUCT), _FEWEST_PRODUCTS), _MOST_PRODUCTS),
-            "keeps_outliers": number == 0 and taps >= _TAPS_BEYOND_PRODUCTS,
-            "most_spots, most_scattered": [most * scatters for most in scattered],
+            "cost_of_solid": _COST_OF_SOLID if has_faint_weights else 1,
             "first, extent": [*self._first, *self._extent],
             "pitch_bits, mask_words, segments": [self._pitch_bits, self._mask_words, self._segments],
-            "patches, stacks": [
-                word for n in (*self._patch_grid, *self._grid(*self._stack)) for word in divisor(n)
-            ],
+            "patches, stacks": [word for n in (*self._patches, *self._stacks) for word in divisor(n)],
         }
-        numbers = np.hstack(list(fields.values())).astype(np.uint32)
-        return struct(np.array(self.offsets(start)[:-1], np.int64), numbers)
+        offsets = np.array(self.offsets(start)[:-1], np.int64)
+        first, rest = (np.hstack(list(each.values())).astype(np.uint32) for each in (in_the_first, in_all))
+        return [
+            struct(offsets, np.array([number], np.uint32), first * (number == 0), rest)
+            for number in range(transform.rounds)
+        ]
 
 
 # For a transform that one block holds.

@@ -14,16 +14,15 @@ from faltung._core.axis import round_up
 from faltung._core.guard import LEAST_ENERGY_AT_AN_EDGE
 from faltung._core.method import Program
 from faltung._core.problem import Problem, Values
-from faltung._gpu import cost
 from faltung._gpu.arguments import Arguments, struct
 from faltung._gpu.card import Card
 from faltung._gpu.fft.census import NO_ROUNDS, Census
 from faltung._gpu.fft.transform import Fixed, Transform
 from faltung._gpu.launch import LaunchConfig
-from faltung._gpu.sequence import Scratch, Sequence, Step
+from faltung._gpu.sequence import Sequence, Step
 from faltung._gpu.source import Kernel
 
-_NOTES_BYTES = 64
+_NOTES_BYTES, _MARK_BYTES = 64, 4
 _THREADS = 256
 _MOST_SUSPECTS = 256
 # Instructions for each tap of an exact sum, and for each point of a transform and its inverse.
@@ -56,7 +55,7 @@ class _Layout(NamedTuple):
     @staticmethod
     def of(transform: Transform, tiles: int) -> "_Layout":
         sizes = (
-            _NOTES_BYTES + tiles * (1 + transform.nan_hides_results),
+            _NOTES_BYTES + -(-tiles * (1 + transform.nan_hides_results) // 8),
             transform.tiling.tiles * transform.has_probe,
             4 * transform.tiling.tiles * transform.has_levels,
         )
@@ -95,8 +94,10 @@ def _heaviest_tap(problem: Problem, values: Values) -> list[int]:
 def _has_faint_weights(problem: Problem, values: Values) -> bool:
     """Whether so many are faint that a lone sample leaves suspects. On the device, that is a guess."""
     (weights,) = values.weights
-    if problem.fade_exception or isinstance(weights, int):
-        return not problem.fade_exception
+    if problem.fade_exception:
+        return False
+    if isinstance(weights, int):
+        return True
     sizes = np.abs(weights[: problem.taps : problem.taps // _WEIGHTS_SEEN | 1])
     return bool(np.mean((sizes > 0) & (sizes < _FAINT * sizes.max())) > _FAINT_SHARE)
 
@@ -148,13 +149,16 @@ class Guard:
         head = _settings(transform, values, card), np.array(layout[:2], np.int64), self._direct_tiling
         tails = [NO_ROUNDS]
         if census:
-            has_faint_weights = _has_faint_weights(transform.problem, values)
-            tails = [census.packed(layout.census, n, has_faint_weights) for n in range(transform.rounds)]
+            tails = census.packed(
+                layout.census, transform.has_census and _has_faint_weights(transform.problem, values)
+            )
         geometry = arguments.problem, transform.tiling.packed(), transform.overlap
         self.rounds = [Fixed(*geometry, struct(*head, tail)) for tail in tails]
         self.fixed, self.marks_end, self.census_at = self.rounds[0], layout.skipped, layout.census
         self.sequence = Sequence(card, arguments)
-        self.notes = self.sequence.scratch(census.offsets(layout.census)[-1] if census else layout.census)
+        listed = round_up(_MARK_BYTES * direct.tiling.tiles, 256)
+        end = census.offsets(layout.census)[-1] if census else layout.census
+        self.notes = self.sequence.scratch(listed + end) + listed
 
     def wave(self, name: str) -> int:
         """The blocks of a kernel that the card holds at once."""
@@ -169,12 +173,10 @@ class Guard:
         """The sequence's steps so far, and then the direct kernel."""
         tiles = self._direct.tiling.tiles
         self.sequence.steps += self.launch("fft_marks", -(-tiles // _THREADS), tiles)
-        self.sequence.steps.append(self.fallback(self.notes + _NOTES_BYTES))
+        self.sequence.steps.append(self.fallback())
         return self.sequence
 
-    def fallback(self, marks: Scratch) -> Step:
-        # As few whole waves of blocks as leave each at most a warp's worth of marks to look at.
-        tiles, wave, sequence = self._direct.tiling.tiles, self.wave("direct"), self.sequence
-        blocks = min(tiles, -(-tiles // (cost.WARP * wave)) * wave)
-        given = sequence.x, sequence.out, self.fixed.problem, self._direct_tiling, self._taps, marks
+    def fallback(self) -> Step:
+        blocks, sequence = min(self._direct.tiling.tiles, self.wave("direct")), self.sequence
+        given = sequence.x, sequence.out, self.fixed.problem, self._direct_tiling, self._taps, self.notes
         return sequence.launch(self._by_name["direct"], blocks, *given)
