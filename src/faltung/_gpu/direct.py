@@ -37,9 +37,9 @@ _THREADS = 256
 # along a line an FFT's guard too.
 _MANY_TAPS = 1024
 _PANEL_SIDE = 64
-# In a plane, a guard's marks follow the rims of blobs. Compact tiles cover less beside those, and more of their
-# small panels lie over zeros.
-_COMPACT_SIDE, _COMPACT_THREADS = 32, 64
+# In a plane, a guard's marks follow the rims of blobs. A compact tile, of one warp, covers little beside
+# those, and most of its small panels lie over zeros.
+_COMPACT_THREADS_ACROSS, _COMPACT_PANEL_SIDE = 8, 32
 _REGISTERS = {
     "pooled line": 48,  # it is all reads, and needs the most blocks to keep enough of them in flight
     "few sums": 64,
@@ -85,7 +85,7 @@ def _launches(frame: Frame, card: Card, takes_marks: bool, is_compact: bool) -> 
     if frame.depth.pool > 1:
         return
     for shape in _shapes(frame, takes_marks, is_compact):
-        for blocking in _blockings(frame, shape, _COMPACT_SIDE if is_compact else _PANEL_SIDE):
+        for blocking in _blockings(frame, shape, _COMPACT_PANEL_SIDE if is_compact else _PANEL_SIDE):
             tile = Tile(frame, shape, *blocking.panel, any_alignment=frame.problem.taps >= _MANY_TAPS)
             if not tile.is_possible:
                 break
@@ -125,7 +125,9 @@ def _shapes(frame: Frame, whole_warps: bool, is_compact: bool) -> Iterator[Shape
             yield fitted(8, chunk, 8, _THREADS // 2)
         if is_small and (rows.taps >= 2 * max(columns.taps, 4) or frame.channels > 1):
             yield fitted(8, chunk, cost.WARP, _THREADS // 2)
-        yield fitted(4, chunk, *((32 // chunk, _COMPACT_THREADS) if is_compact else (cost.WARP, _THREADS)))
+        yield fitted(
+            4, chunk, *((_COMPACT_THREADS_ACROSS, cost.WARP) if is_compact else (cost.WARP, _THREADS))
+        )
     if rows.stride * columns.stride > 1 or rows.sums < 4:
         yield fitted(min(rows.sums, 2), chunk, cost.WARP if rows.taps > 1 else _THREADS // 2, _THREADS // 2)
 

@@ -87,6 +87,7 @@ class Levels {
       stuck |= found.faulty;
       todo = inspection.without_witness(found, x, weights) & ~found.faulty;
       if (!__syncthreads_or(shared.suspects.add(todo) > guard.affordable_suspects)) break;
+      if (!is_excused && !__syncthreads_or(own_least < ceiling)) break;  // a mask has but one level
     }
     if (__syncthreads_or(shared.suspects.add(stuck) > guard.most_repairs ||
                          shared.suspects.count > guard.most_repairs)) {

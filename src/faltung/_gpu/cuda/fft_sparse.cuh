@@ -82,7 +82,7 @@ struct Finisher {
       if (!sums[row].is_open()) done |= 1u << row;
       if (!sums[row].has_witness()) write(row, sums[row].value);
     });
-    if (steps <= most) {
+    if (steps * guard.rounds.cost_of_solid <= most) {
       sum_one_by_one(windows, kind, given_up);
     } else {
       for (uint32 rest = given_up; rest; rest &= rest - 1) notes->mark(direct_tile(__ffs(rest) - 1));

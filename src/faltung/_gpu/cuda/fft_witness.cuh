@@ -56,7 +56,9 @@ class Witnesses {
   }
 
  private:
-  static constexpr int few_suspects = points_per_thread / 2, terms_in_flight = 4, most_setbacks = 2;
+  static constexpr int few_suspects = points_per_thread / 2, terms_in_flight = 4;
+  // In `fft_levels` most suspects that fail lie on a rim, where their neighbours will too.
+  static constexpr int most_setbacks = Config::stages_points ? 1 : 2;
 
   struct Tried {
     Slots convinced = 0, below = 0;

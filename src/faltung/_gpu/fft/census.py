@@ -29,7 +29,7 @@ _COST_OF_SOLID = 32
 _STACK_BYTES = 64
 # With more samples in reach of a stack, a transform is quicker; by the number of filtered axes. Under faint
 # weights it takes more, until hardly a window meets its samples under those alone.
-_SAMPLES_PER_STACK, _UNDER_FAINT_WEIGHTS = (0, 8, 24, 24), (0, 16, 48, 128)
+_SAMPLES_PER_STACK, _UNDER_FAINT_WEIGHTS = (0, 6, 16, 28), (0, 16, 48, 128)
 # A few quiet samples are not worth a second round, unless their windows have more taps than a warp can add.
 _POINTS_PER_QUIET, _TAPS_WORTH_ANY_ROUND = 512, 1 << 16
 # Under this many taps, a few outliers' products cost more than the round that the fade exception allows.

@@ -29,7 +29,7 @@ _MOST_SUSPECTS = 256
 _PER_EXACT_TAP, _PER_POINT = 60, 160
 # The direct kernel costs a tile as much as one level for every so many taps, or as this many exact taps
 # for each thread of a block.
-_TAPS_PER_LEVEL, _MOST_LEVELS, _REPAIRED_TAPS_PER_THREAD = 256, 8, 512
+_TAPS_PER_LEVEL, _MOST_LEVELS, _REPAIRED_TAPS_PER_THREAD = 256, 8, 128
 # With fewer transforms to a multiprocessor, a launch before them would slow plain data too much.
 _LEAST_PROBED = 3
 # A weight is faint at this share of the largest. A few such, as noise has, do no harm.
