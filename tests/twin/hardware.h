@@ -101,6 +101,11 @@ inline unsigned __ballot_sync(unsigned, int vote) { return twin::ballot(vote); }
 
 inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
 
+inline unsigned union_of_lanes(unsigned word) {
+  for (int distance = 1; distance < 32; distance *= 2) word |= __shfl_xor_sync(~0u, word, distance);
+  return word;
+}
+
 template <class T>
 T atomicAdd(T* target, T value) {
   const T before = *target;

@@ -147,6 +147,7 @@ DEVICE void measure_segment(const Span& span, const Rounds& rounds, const Weight
   const int nonzero_taps = sum_lanes(__popc(support));
   const bool is_ragged = nonzero_taps < count;
   if (lane == 0) span.segment(number) = {uint16(low), uint16(count), is_ragged ? occupied : 0};
+  if (lane == 0 && nonzero_taps < taps) raise(span.census.tally.any_zero_tap);
   if (!occupied) return;
   if (lane == 0 && span.census.tally.nonzero_taps <= rounds.most_products)
     atomicAdd(&span.census.tally.nonzero_taps, uint32(nonzero_taps));

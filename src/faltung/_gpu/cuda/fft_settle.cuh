@@ -6,8 +6,9 @@
 //     the loudest group         stands, under the fade exception
 //     another excluded sample   is listed for `fft_sparse`, like any that still lacks a witness
 //
-// Most walks end at once. But at the rim of a blob some windows are empty, and to show that takes every line
-// of the kernel. Such *hard* words are left to a second launch, in which several lanes share each.
+// Most walks end at once. But at the edge of a silence some windows are empty, and to show that takes the
+// whole kernel. Along a line, such *hard* words are left to a second launch, in which several lanes share
+// each.
 
 #include "fft_span_dilate.cuh"
 #include "store.cuh"
@@ -23,7 +24,7 @@ struct alignas(8) HardRun {
   uint32 number, words;
 };
 
-constexpr int steps_before_hard = 12;
+constexpr int steps_before_hard = patch_rows == 1 ? 12 : 4;
 
 // Of the results that are `due`. The whole warp must call it.
 DEVICE Verdict judge(Dilation& windows, uint32 due) {
@@ -126,12 +127,13 @@ DEVICE void list(uint32 word, const Chore& chore, bool is_hard, const Rounds& ro
 extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_per_multiprocessor)
     fft_settle(const __grid_constant__ Problem problem, const __grid_constant__ Tiling tiling,
                const __grid_constant__ Overlap overlap, const __grid_constant__ Guard guard,
-               Point* __restrict__ scratch, int64 first_transform, int64 transforms, int64 takes_hard,
+               Point* __restrict__ scratch, int64 first_transform, int64 transforms, int64 is_second,
                Notes* notes) {
   const auto [x, out, weights] = Addresses(notes);
   Agenda& agenda = Round(notes, guard, 0).agenda();
   if (!(agenda.needs & settling)) return;
   const Rounds& rounds = guard.rounds;
+  const bool takes_hard = patch_rows == 1 && is_second;
   // As many lanes to a hard word as keep the card busy. A tile's words fill whole warps.
   const uint32 spare = takes_hard ? 4 * warps_in_grid() * warp_size / greatest(agenda.hard_words, 1u) : 1;
   const uint32 lane = threadIdx.x % warp_size, lane_bits = least(31 - __clz(spare | 1), 5),
@@ -153,7 +155,8 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
     Dilation windows = {
         span, rounds, patch.plane, row, patch.column, int(lanes), takes_hard ? 1 << 30 : steps_before_hard};
     Verdict verdict = judge(windows, is_due ? span.kept(patch.plane, row, patch.column) : 0);
-    const bool is_hard = windows.steps_left < 0, delivers = is_due && !is_hard && lane % lanes == 0;
+    const bool is_hard = patch_rows == 1 && windows.steps_left < 0,
+               delivers = is_due && !is_hard && lane % lanes == 0;
     if (!delivers) verdict = {};
     write_verdicts(windows, verdict, scratch, out, problem);
     pass_on(windows, verdict);

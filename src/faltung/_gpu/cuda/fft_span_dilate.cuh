@@ -1,9 +1,10 @@
 // Which windows of a tile that went through memory hold a sample of some kind. A thread takes a word of
-// results, and walks the lines of the kernel that lie over such samples until all are found.
+// results, and walks the lines of the kernel that lie over such samples until all are found. In a plane,
+// a walk that is not over in a few steps is finished by the whole warp, for all the rows of a patch at once.
 
 #pragma once
 
-#include "fft_walk.cuh"
+#include "fft_span.cuh"
 
 // Bit i tells whether any of the `length` bits from i on is set, for a length of up to 32.
 DEVICE uint32 smeared(uint64 bits, int length) {
@@ -62,18 +63,26 @@ struct Dilation {
   const Rounds& rounds;
   int plane, row, column;
   int lanes;
-  int steps_left;  // of all its walks; below zero, they were cut short and tell nothing
-
-  static constexpr int lines_at_once = 16;
+  int steps_left;  // of all its walks; below zero, they were cut short, and may have missed some
 
   // Those of `wanted` that hold a sample of this kind, under a weight other than zero. The whole warp must
   // call it.
   DEVICE uint32 holding(Kind kind, uint32 wanted) {
     const int steps_before = steps_left;
     uint32 found = wanted ? search(kind, wanted) : 0;
-    if (patch_rows > 1 && __any_sync(full_warp_mask, steps_left < 0 && steps_before >= 0) &&
-        is_patch_clear(kind))
-      steps_left = steps_before;
+    if constexpr (patch_rows > 1) {
+      uint32 missed = steps_left < 0 ? wanted & ~found : 0;
+      found |= missed, steps_left = steps_before;
+#pragma unroll 1
+      for (uint32 due = __ballot_sync(full_warp_mask, missed != 0); due;) {
+        const int leader = __ffs(due) - 1 & -patch_rows;
+        due &= ~bits_between(leader, leader + patch_rows);
+        Dilation{span, rounds, from_lane(plane, leader), from_lane(row, leader), from_lane(column, leader),
+                 1,    1 << 30}
+            .search_patch(kind, threadIdx.x % warp_size - leader, missed);
+      }
+      found &= ~missed;
+    }
 #pragma unroll 1
     for (int distance = 1; distance < lanes; distance *= 2) found |= exchange(found, distance);
     return found;
@@ -101,41 +110,41 @@ struct Dilation {
         const int word = mask.next(span.line(depth, down), stop);
         down = word < stop ? word - top >> rounds.pitch_bits : rows.end;
         if (down >= rows.end) break;
-        const int line = line_of_top + down;
-        if (falls_short(line, columns, missed)) {
-          if (down + 2 * lines_at_once < rows.end) down += falling_short(line + 1, columns, missed);
-        } else {
-          missed &= ~under_line({mask, span.line(depth, down), rounds.extent[2]}, line, columns, missed);
-        }
+        missed &= ~under_line({mask, span.line(depth, down), rounds.extent[2]}, line_of_top + down, columns,
+                              missed);
       }
     }
     return wanted & ~missed;
   }
 
-  // Whether the box that the patch's windows span holds no such sample, as far from any blob. Its lanes share
-  // that out, which is many times quicker than a search by each.
-  DEVICE bool is_patch_clear(Kind kind) const {
-    Range box[3] = {span.reach(kind, 0, plane), span.reach(kind, 1, row - row % patch_rows, patch_rows),
-                    span.reach(kind, 2, column, 32)};
-    take_share(box, patch_rows);
-    return sum_lanes<patch_rows>(int(Walk(span, rounds, kind, box).advance())) == 0;
-  }
-
-  // A quick test for the many lines of a round kernel that pass by a corner of the samples.
-  DEVICE bool falls_short(int line, Range columns, uint32 wanted) const {
-    if (span.axis(2).taps > segment_taps) return false;
-    const Segment hull = span.segment(line);
-    const int start = column + hull.first;
-    return hull.count == 0 ||
-           !(wanted & bits_between(columns.first - start - hull.count + 1, columns.end - start));
-  }
-
-  // How many of the next lines do, in a row. Their hulls load together.
-  DEVICE int falling_short(int first, Range columns, uint32 wanted) const {
-    uint32 reaching = 1u << lines_at_once;
-#pragma unroll
-    for (int n = 0; n < lines_at_once; ++n) reaching |= uint32(!falls_short(first + n, columns, wanted)) << n;
-    return __ffs(reaching) - 1;
+  // For the patch whose first word this is: takes those that hold such a sample out of `missed`, in the lanes
+  // whose `own_slot` is one of its rows. Each lane takes a line of samples, which serves all those rows.
+  DEVICE void search_patch(Kind kind, int own_slot, uint32& missed) {
+    const Range planes = span.reach(kind, 0, plane), rows = span.reach(kind, 1, row, patch_rows),
+                columns = span.reach(kind, 2, column, 32), hull = span.census.tally.taps.along(2);
+    const int lane = threadIdx.x % warp_size, height = rows.end - rows.first,
+              lines = (planes.end - planes.first) * height;
+    const bool is_member = is_inside(own_slot, patch_rows), is_box = !span.census.tally.any_zero_tap;
+    uint32 sought = union_of_lanes(is_member ? missed : 0);
+#pragma unroll 1
+    for (int n = lane; n - lane < lines && sought; n += warp_size) {
+      const int depth = planes.first + n / height, down = rows.first + n % height;
+      const MaskRow samples = {span.mask(kind), span.line(depth, down), rounds.extent[2]};
+      const int start = column + hull.first - 32 * rounds.first[2];
+      const uint32 in_box = n < lines ? sought & samples.reached(start, hull.end - hull.first) : 0;
+      if (!__any_sync(full_warp_mask, in_box != 0)) continue;
+#pragma unroll 1
+      for (int slot = 0; slot < patch_rows; ++slot) {
+        const int tap = down - row - slot;
+        uint32 found = in_box & from_lane(missed, lane - own_slot + slot);
+        if (!is_inside(tap, span.axis(1).taps)) found = 0;
+        if (found && !is_box)
+          found = under_line(samples, (depth - plane) * span.axis(1).taps + tap, columns, found);
+        found = union_of_lanes(found);
+        if (slot == own_slot) missed &= ~found;
+      }
+      sought = union_of_lanes(is_member ? missed : 0);
+    }
   }
 
   // Those of `wanted` with a sample under one line of the kernel. Its segments that lie over no sample are

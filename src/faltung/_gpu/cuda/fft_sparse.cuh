@@ -66,11 +66,12 @@ struct Finisher {
     if (!__any_sync(full_warp_mask, rows != 0)) return 0;
     const Windows windows(span, guard.rounds, weights, patch);
     Sums sums;
+    uint32 overflowed = 0;
     for_each_row(rows, [&](int row) {
       if (kind == excluded && !windows.has_few_taps())
         sums[row].value = convert<Wide>(span.raw(scratch, index(row) + lane));
       // The transform's part has overflowed, and an excluded sample might have brought the sum back.
-      if (!is_finite(sums[row].value)) notes->mark(direct_tile(row));
+      overflowed |= !is_finite(sums[row].value) << row;
       sums[row].margin = floor(kind, row);
     });
     // The samples are tried first, but only for about as long as the results would take one by one.
@@ -82,11 +83,9 @@ struct Finisher {
       if (!sums[row].is_open()) done |= 1u << row;
       if (!sums[row].has_witness()) write(row, sums[row].value);
     });
-    if (steps * guard.rounds.cost_of_solid <= most) {
-      sum_one_by_one(windows, kind, given_up);
-    } else {
-      for (uint32 rest = given_up; rest; rest &= rest - 1) notes->mark(direct_tile(__ffs(rest) - 1));
-    }
+    const bool goes_one_by_one = patch_rows > 1 && steps * guard.rounds.cost_of_solid <= most;
+    if (goes_one_by_one) sum_one_by_one(windows, kind, given_up);
+    mark(overflowed | (goes_one_by_one ? 0 : given_up));
     return done;
   }
 
@@ -114,6 +113,11 @@ struct Finisher {
   }
 
   DEVICE uint32 direct_tile(int row) const { return guard.direct_tiling.tile_of(result(row)); }
+
+  DEVICE void mark(uint32 rows) const {
+#pragma unroll 1
+    for (; rows; rows &= rows - 1) notes->mark(direct_tile(__ffs(rows) - 1));
+  }
 
   DEVICE void write(int row, Wide sum) const {
     put(problem, out + offset_of<&Axis::out_step>(problem, result(row)),

@@ -99,6 +99,7 @@ struct Tally {
   uint32 spot_counts[2];
   uint32 nonzero_taps;
   bool any_quiet;  // a sample is neither zero nor loud
+  bool any_zero_tap;
 };
 
 class Round {

@@ -49,6 +49,16 @@ DEVICE void await_copies() {
 #endif
 }
 
+// Of a whole warp.
+DEVICE unsigned union_of_lanes(unsigned word) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_or_sync(~0u, word);
+#else
+  for (int distance = 1; distance < 32; distance *= 2) word |= __shfl_xor_sync(~0u, word, distance);
+  return word;
+#endif
+}
+
 // The same value, unknown to the optimiser: what derives from it is computed again, not held in registers.
 DEVICE int opaque(int value) {
   asm volatile("" : "+r"(value));

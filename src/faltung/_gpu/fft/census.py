@@ -115,7 +115,7 @@ class Census:
             self._segments * (_SEGMENT_BYTES + 4 * self._segment_words),
             tiles * self._result_words * _CHORE_BYTES,
             tiles * self._patches.boxes * 4,
-            tiles * self._result_words // cost.WARP * _HARD_RUN_BYTES,
+            tiles * self._result_words // cost.WARP * _HARD_RUN_BYTES * (self.patch_rows == 1),
             sum(self._most_spots) * _SPOT_BYTES,
             tiles * self._result_words * _REACHED_BYTES * transform.has_scatter,
         )
