@@ -28,11 +28,10 @@ def counting_marks(probed=False):
             address = self.sequence.slot_of(self.notes + guard._NOTES_BYTES)
 
             def counted(stream):
-                tiles = self._direct.tiling.tiles
-                bits = np.empty(-(-tiles // 8), np.uint8)
-                driver.read(address.item(), bits, stream)
+                marks = np.empty(self._direct.tiling.tiles, np.uint8)
+                driver.read(address.item(), marks, stream)
                 driver.synchronize(stream)
-                shares.append(np.unpackbits(bits, count=tiles, bitorder="little").mean())
+                shares.append(np.count_nonzero(marks) / len(marks))
                 redo(stream)
 
             return counted
@@ -66,5 +65,6 @@ def watching(driver=None, fallback=True, probed=False):
         mock.patch.object(guard, "_TAPS_PER_LEVEL", guard._TAPS_PER_LEVEL if fallback else 0.01),
         mock.patch.object(census, "_TAPS_PER_PRODUCT", census._TAPS_PER_PRODUCT if fallback else 0.1),
         mock.patch.object(census, "_COST_OF_SOLID", census._COST_OF_SOLID if fallback else 1),
+        mock.patch.object(guard, "_TAPS_WORTH_A_LEVEL", guard._TAPS_WORTH_A_LEVEL * fallback),
     ):
         yield kernels

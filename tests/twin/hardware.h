@@ -114,18 +114,10 @@ T atomicAdd(T* target, T value) {
 }
 
 template <class T>
-T atomicOr(T* target, T value) {
-  const T before = *target;
+void atomicOr(T* target, T value) {
   *target |= value;
-  return before;
 }
-
-inline unsigned atomicAnd(unsigned* target, unsigned value) {
-  const unsigned before = *target;
-  *target &= value;
-  return before;
-}
-
+inline void atomicAnd(unsigned* target, unsigned value) { *target &= value; }
 inline void atomicMax(int* target, int value) { *target = value > *target ? value : *target; }
 
 // ---- Memory ----

@@ -36,13 +36,10 @@ struct Teams {
 };
 
 struct TeamTakingTurns : Teams {
-  alignas(16) uint32 next[2];  // among the marks; a slow warp may still be reading the last
+  alignas(16) uint32 next[2];  // a slow warp may still be reading the last
 };
 
 using Shared = Either<Config::takes_marks, TeamTakingTurns, Teams>;
-
-// What a tile's mark tells of its weights.
-enum class Known { nothing, maybe_nan, finite };
 
 DEVICE PartialSums sum_tap_block(const Input* x, const Problem& problem, const Taps& taps,
                                  const Position& origin, Workspace& shared) {
@@ -134,9 +131,10 @@ DEVICE PartialSums sum_panel(const Input* x, const Problem& problem, const Weigh
 
 // The taps that can add anything to a tile, from the start of a panel on.
 DEVICE Range live_taps(const Problem& problem, int number, const Position& origin, int sums, int panel,
-                       Known known) {
+                       Mark mark) {
   const Axis& axis = problem.axes[number];
-  if (known != Known::finite || axis.boundary != constant || !is_zero(problem.cval)) return {0, axis.taps};
+  if (mark != marked_with_finite_weights || axis.boundary != constant || !is_zero(problem.cval))
+    return {0, axis.taps};
   const Index start = origin.along[number] * axis.stride - axis.left;
   const Range taps = taps_over_x(axis, start, start + (sums - 1) * axis.stride);
   return {taps.first / panel * panel, taps.end};
@@ -155,12 +153,12 @@ OUT_OF_LINE bool any_nan_weight(const Problem& problem, Weights weights, Positio
 }
 
 DEVICE PartialSums sum_panels(const Input* x, const Problem& problem, const Weights& weights,
-                              const Position& origin, Known known, Workspace& shared) {
+                              const Position& origin, Mark mark, Workspace& shared) {
   if constexpr (!Config::many_panels) return sum_panel(x, problem, weights, origin, 0, 0, 0, shared);
   constexpr int down = tap_blocks_down * Down::taps, across = tap_blocks_across * Across::taps;
-  const Range planes = live_taps(problem, depth_axis, origin, 1, 1, known),
-              rows = live_taps(problem, row_axis, origin, tile_rows, down, known),
-              columns = live_taps(problem, column_axis, origin, tile_columns, across, known);
+  const Range planes = live_taps(problem, depth_axis, origin, 1, 1, mark),
+              rows = live_taps(problem, row_axis, origin, tile_rows, down, mark),
+              columns = live_taps(problem, column_axis, origin, tile_columns, across, mark);
   Block<Compensated<Accumulator>, rows_per_thread, columns_per_thread> totals;
   PartialSums all;
   for (Index plane = planes.first; plane < planes.end; ++plane) {
@@ -179,16 +177,16 @@ DEVICE PartialSums sum_panels(const Input* x, const Problem& problem, const Weig
 }
 
 DEVICE void filter_tile(const Input* x, Output* out, const Problem& problem, const Taps& taps,
-                        const Position& origin, Known known, Workspace& shared) {
+                        const Position& origin, Mark mark, Workspace& shared) {
   PartialSums tile;
   if constexpr (in_one_tap_block) {
     tile = sum_tap_block(x, problem, taps, origin, shared);
-  } else if (known == Known::maybe_nan && any_nan_weight(problem, locate(taps), origin)) {
+  } else if (mark == marked && any_nan_weight(problem, locate(taps), origin)) {
     Sums::for_each([&](int down, int across) {
       tile.sums.at[down][across] = convert<Accumulator>(infinity<float>() * 0);
     });
   } else {
-    tile = sum_panels(x, problem, locate(taps), origin, known, shared);
+    tile = sum_panels(x, problem, locate(taps), origin, mark, shared);
   }
   if (tile.may_overflow) repair(tile.sums, x, problem, locate(taps), origin);
   if constexpr (Config::stages_stores) __syncthreads();  // the store buffer takes the patch's place
@@ -196,31 +194,44 @@ DEVICE void filter_tile(const Input* x, Output* out, const Problem& problem, con
         shared.store_buffer);
 }
 
+// Calls visit(tile, its mark) for this block's share of the marked tiles, or of all if there are no notes.
+// Costs differ, so blocks take turns as they finish. Marks come in runs, so a turn's tiles lie far apart.
+template <class Visit>
+DEVICE void for_each_marked(Notes* notes, uint32 tiles, Visit visit) {
+  if (notes && !notes->any_marked) return;
+  constexpr int64 turns_per_block = 8;
+  const uint32 turns =
+      greatest<int64>(least<int64>(tiles, turns_per_block * gridDim.x), ceil_div(tiles, warp_size));
+  uint32(&next)[2] = shared_memory<TeamTakingTurns>().next;
+  for (uint32 turn = blockIdx.x, parity = 0; turn < turns; turn = next[parity], parity ^= 1) {
+    const int64 own = turn + int64(threadIdx.x % warp_size) * turns;
+    for (uint32 due = __ballot_sync(full_warp_mask, own < tiles && (!notes || notes->marks()[own])); due;
+         due &= due - 1) {
+      const uint32 tile = turn + (__ffs(due) - 1) * turns;
+      visit(tile, notes ? notes->marks()[tile] : unmarked);
+      __syncthreads();  // before the next tile overwrites this one
+    }
+    if (turns <= gridDim.x) return;
+    if (threadIdx.x == 0) next[parity] = gridDim.x + atomicAdd(&notes->turns_taken, 1u);
+    __syncthreads();
+  }
+}
+
 // Given `notes`, only the tiles that an FFT's guard has marked are filtered. One wave of blocks is launched
-// then, and usually finds none. Costs differ, so they share the work as it comes.
+// then, and usually finds none.
 extern "C" __global__ void __launch_bounds__(threads_per_tile* Config::tiles_per_block,
                                              Config::blocks_per_multiprocessor)
     direct(const Input* __restrict__ x, Output* __restrict__ out, const __grid_constant__ Problem problem,
            const __grid_constant__ Tiling tiling, const __grid_constant__ Taps taps, Notes* notes) {
   constexpr int tiles_per_block = Config::tiles_per_block;
   const int team = tiles_per_block == 1 ? 0 : threadIdx.y;
-  Workspace& shared = shared_memory<Shared>().workspaces[team];
+  const auto filter = [&](uint32 tile, Mark mark) {
+    filter_tile(x, out, problem, taps, tiling.origin(tile), mark, shared_memory<Shared>().workspaces[team]);
+  };
   if constexpr (Config::takes_marks) {
-    uint32(&next)[2] = shared_memory<TeamTakingTurns>().next;
-    const uint32 count = notes ? notes->marked_count : tiling.tiles;
-    for (uint32 number = blockIdx.x, turn = 0; number < count; number = next[turn], turn ^= 1) {
-      const Mark mark = notes ? notes->listed(number) : Mark{number};
-      const Known known = !notes                    ? Known::nothing
-                          : mark.has_finite_weights ? Known::finite
-                                                    : Known::maybe_nan;
-      filter_tile(x, out, problem, taps, tiling.origin(mark.tile), known, shared);
-      if (count <= gridDim.x) return;
-      if (threadIdx.x == 0) next[turn] = gridDim.x + atomicAdd(&notes->marks_taken, 1u);
-      __syncthreads();
-    }
+    for_each_marked(notes, tiling.tiles, filter);
   } else {
     // Teams past the end repeat the last tile, because every thread has to reach the barriers.
-    const uint32 tile = least(blockIdx.x * tiles_per_block + team, tiling.tiles - 1);
-    filter_tile(x, out, problem, taps, tiling.origin(tile), Known::nothing, shared);
+    filter(least(blockIdx.x * tiles_per_block + team, tiling.tiles - 1), unmarked);
   }
 }

@@ -119,10 +119,10 @@ class Inspection {
       found.faulty = kept;
       return found;
     }
-    has_finite_weights = true;
+    mark = marked_with_finite_weights;
     if constexpr (Config::exact_integer) return found;
     if constexpr (Config::nan_hides_results)
-      mark_tiles(quiet_runs(points, scale.results * Real(Config::quiet)), true);
+      mark_tiles(quiet_runs(points, scale.results * Real(Config::quiet)), guard.direct_tiling.tiles);
     const auto size = [&](int slot, int which) { return size_of(part(points[slot], which)); };
     // The fade exception measures the L2 error on the full result, which crops nothing.
     if (!Config::fade_exception && crops()) found.shortfall = shortfall(size, scale.noise);
@@ -186,19 +186,19 @@ class Inspection {
       notes.at<uint32>(
           guard.rejected_at)[guard.lists_all ? transform : atomicAdd(&notes.rejected_count, 1u)] = transform;
     } else if (threadIdx.x < tiles_per_transform) {
-      mark_box(threadIdx.x, 0, (1 << tile_bits) - 1, false);
+      mark_box(threadIdx.x, 0, (1 << tile_bits) - 1, 0);
     }
   }
 
   // Marks the direct kernel's tiles under `found`, a row of the warp's results at a time. The whole warp must
   // call it.
-  DEVICE void mark_tiles(Slots found, bool is_provisional = false) const {
+  DEVICE void mark_tiles(Slots found, Index first_mark = 0) const {
     if (!__any_sync(full_warp_mask, found != 0)) return;
     const Slots any = union_of_lanes(found);
     const int slot = threadIdx.x % warp_size, first = thread - slot | slot_bits(slot);
 #pragma unroll 1
     for (int which = 0; which < tiles_per_transform; ++which) {
-      if (holds(any, slot, which)) mark_box(which, first, first + warp_size - 1, is_provisional);
+      if (holds(any, slot, which)) mark_box(which, first, first + warp_size - 1, first_mark);
     }
   }
 
@@ -209,11 +209,11 @@ class Inspection {
   const Position& origin;
   const int thread;
   Notes& notes;
-  bool has_finite_weights = false;
+  Mark mark = marked;
 
   // Marks the direct kernel's tiles under the box between two points. A probe in every such tile's length
   // along each side, and one at the far end, meets them all.
-  DEVICE void mark_box(int which, int first, int last, bool is_provisional) const {
+  DEVICE void mark_box(int which, int first, int last, Index first_mark) const {
     const FftTile own = tile(which);
     int low[3], high[3], step[3];
 #pragma unroll
@@ -230,12 +230,7 @@ class Inspection {
           probe.along[depth_axis] += plane;
           probe.along[row_axis] += least(row, high[1]);
           probe.along[column_axis] += least(column, high[2]);
-          const uint32 tile = guard.direct_tiling.tile_of(probe);
-          if (is_provisional) {
-            notes.set_bit(guard.direct_tiling.tiles + tile);
-          } else {
-            notes.mark(tile, has_finite_weights);
-          }
+          notes.mark(first_mark + guard.direct_tiling.tile_of(probe), mark);
         }
       }
     }

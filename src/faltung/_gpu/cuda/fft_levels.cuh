@@ -167,8 +167,13 @@ class Levels {
   DEVICE Findings filter(const Point* spectrum, double weight_energy) {
     const Real peak = take_outliers(points, own_peak, blank, shared.outliers);
     Findings found;
-    if (__syncthreads_or(blank != every_slot) || Config::mask_nan)
+    if (__syncthreads_or(blank != every_slot) || Config::mask_nan) {
+      if (guard.levels_need_holes && !hides_results) {
+        found.faulty = todo;
+        return found;
+      }
       found = transform(spectrum, weight_energy, peak);
+    }
     if (shared.outliers.count > 0 && shared.outliers.count <= most_outliers) {
       found.faulty |= add_outliers(points, todo, shared.outliers, problem,
                                    weights.arrays[0] + offset_of<&Axis::kernel_step>(problem, origin));

@@ -4,5 +4,5 @@
 
 extern "C" __global__ void fft_marks(int64 tiles, Notes* notes) {
   const int64 tile = int64(blockIdx.x) * Config::threads + threadIdx.x;
-  if (tile < tiles && notes->any_hopeless && notes->has_bit(tiles + tile)) notes->mark(tile, false);
+  if (tile < tiles && notes->any_hopeless && notes->marks()[tiles + tile]) notes->mark(tile, marked);
 }

@@ -57,6 +57,8 @@ struct MaskRow {
   }
 };
 
+constexpr int steps_alone = 12;  // before a thread's walk gets help
+
 // The windows of one word of results, as one of so many adjacent lanes that share its lines out sees them.
 struct Dilation {
   const Span& span;
@@ -68,20 +70,21 @@ struct Dilation {
   // Those of `wanted` that hold a sample of this kind, under a weight other than zero. The whole warp must
   // call it.
   DEVICE uint32 holding(Kind kind, uint32 wanted) {
-    const int steps_before = steps_left;
+    // A lane soon finds or passes the odd hole, which the warp would have to try against each row's taps.
+    if (patch_rows > 1) steps_left = kind == not_a_number && span.census.tally.any_zero_tap ? steps_alone : 1;
     uint32 found = wanted ? search(kind, wanted) : 0;
     if constexpr (patch_rows > 1) {
-      uint32 missed = steps_left < 0 ? wanted & ~found : 0;
-      found |= missed, steps_left = steps_before;
+      const uint32 missed = steps_left < 0 ? wanted & ~found : 0, lane = threadIdx.x % warp_size;
 #pragma unroll 1
       for (uint32 due = __ballot_sync(full_warp_mask, missed != 0); due;) {
-        const int leader = __ffs(due) - 1 & -patch_rows;
-        due &= ~bits_between(leader, leader + patch_rows);
-        Dilation{span, rounds, from_lane(plane, leader), from_lane(row, leader), from_lane(column, leader),
-                 1,    1 << 30}
-            .search_patch(kind, threadIdx.x % warp_size - leader, missed);
+        const int first = __ffs(due) - 1 & -patch_rows;
+        due &= ~bits_between(first, first + patch_rows);
+        Dilation patch = {
+            span, rounds, from_lane(plane, first), from_lane(row, first), from_lane(column, first),
+            1,    1 << 30};
+        const uint32 more = patch.search_patch(kind, from_lane(missed, first + lane % patch_rows));
+        found |= is_inside(lane - first, patch_rows) ? more : 0;
       }
-      found &= ~missed;
     }
 #pragma unroll 1
     for (int distance = 1; distance < lanes; distance *= 2) found |= exchange(found, distance);
@@ -117,34 +120,46 @@ struct Dilation {
     return wanted & ~missed;
   }
 
-  // For the patch whose first word this is: takes those that hold such a sample out of `missed`, in the lanes
-  // whose `own_slot` is one of its rows. Each lane takes a line of samples, which serves all those rows.
-  DEVICE void search_patch(Kind kind, int own_slot, uint32& missed) {
-    const Range planes = span.reach(kind, 0, plane), rows = span.reach(kind, 1, row, patch_rows),
-                columns = span.reach(kind, 2, column, 32), hull = span.census.tally.taps.along(2);
+  // The same by the whole warp, for the patch whose first word this is. Every eighth lane has the same row of
+  // it. Each lane tries a line of samples against the support's box; those that pass go to the rows, in
+  // fours.
+  DEVICE uint32 search_patch(Kind kind, uint32 wanted) {
+    constexpr int groups = warp_size / patch_rows;
+    const Range planes = span.reach(kind, 0, plane), rows = span.reach(kind, 1, row, patch_rows);
     const int lane = threadIdx.x % warp_size, height = rows.end - rows.first,
               lines = (planes.end - planes.first) * height;
-    const bool is_member = is_inside(own_slot, patch_rows), is_box = !span.census.tally.any_zero_tap;
-    uint32 sought = union_of_lanes(is_member ? missed : 0);
+    const auto samples = [&](int n) {
+      return MaskRow{span.mask(kind), span.line(planes.first + n / height, rows.first + n % height),
+                     rounds.extent[2]};
+    };
+    uint32 missed = wanted, sought = union_of_lanes(missed);
 #pragma unroll 1
-    for (int n = lane; n - lane < lines && sought; n += warp_size) {
-      const int depth = planes.first + n / height, down = rows.first + n % height;
-      const MaskRow samples = {span.mask(kind), span.line(depth, down), rounds.extent[2]};
+    for (int base = 0; base < lines && sought; base += warp_size) {
+      const Range hull = span.census.tally.taps.along(2);
       const int start = column + hull.first - 32 * rounds.first[2];
-      const uint32 in_box = n < lines ? sought & samples.reached(start, hull.end - hull.first) : 0;
-      if (!__any_sync(full_warp_mask, in_box != 0)) continue;
+      const uint32 in_box =
+          base + lane < lines ? samples(base + lane).reached(start, hull.end - hull.first) : 0;
 #pragma unroll 1
-      for (int slot = 0; slot < patch_rows; ++slot) {
-        const int tap = down - row - slot;
-        uint32 found = in_box & from_lane(missed, lane - own_slot + slot);
-        if (!is_inside(tap, span.axis(1).taps)) found = 0;
-        if (found && !is_box)
-          found = under_line(samples, (depth - plane) * span.axis(1).taps + tap, columns, found);
-        found = union_of_lanes(found);
-        if (slot == own_slot) missed &= ~found;
+      for (uint32 left = ~0u; (left &= __ballot_sync(full_warp_mask, (in_box & sought) != 0));) {
+        int from = -1;
+#pragma unroll
+        for (int group = 0; group < groups; ++group, left &= left - 1) {
+          if (group == lane / patch_rows) from = __ffs(left) - 1;
+        }
+        const int n = base + from, tap = rows.first + n % height - row - lane % patch_rows;
+        uint32 found = missed & from_lane(in_box, from & 31);
+        if (from < 0 || !is_inside(tap, span.axis(1).taps)) found = 0;
+        if (found && span.census.tally.any_zero_tap) {
+          const int line = (planes.first + n / height - plane) * span.axis(1).taps + tap;
+          found = under_line(samples(n), line, span.reach(kind, 2, column, 32), found);
+        }
+#pragma unroll
+        for (int distance = patch_rows; distance < warp_size; distance *= 2)
+          found |= exchange(found, distance);
+        sought = union_of_lanes(missed &= ~found);
       }
-      sought = union_of_lanes(is_member ? missed : 0);
     }
+    return wanted & ~missed;
   }
 
   // Those of `wanted` with a sample under one line of the kernel. Its segments that lie over no sample are

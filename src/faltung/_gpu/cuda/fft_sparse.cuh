@@ -62,7 +62,7 @@ struct Finisher {
   DEVICE uint32 add(Kind kind, uint32 wanted) const {
     uint32 rows = wanted;
     // Once a neighbour has given up, the direct kernel will overwrite these anyway.
-    while (kind == nonzero && rows && notes->has_bit(direct_tile(__ffs(rows) - 1))) rows &= rows - 1;
+    while (kind == nonzero && rows && is_marked(__ffs(rows) - 1)) rows &= rows - 1;
     if (!__any_sync(full_warp_mask, rows != 0)) return 0;
     const Windows windows(span, guard.rounds, weights, patch);
     Sums sums;
@@ -113,6 +113,10 @@ struct Finisher {
   }
 
   DEVICE uint32 direct_tile(int row) const { return guard.direct_tiling.tile_of(result(row)); }
+
+  DEVICE bool is_marked(int row) const {
+    return static_cast<volatile Mark*>(notes->marks())[direct_tile(row)];
+  }
 
   DEVICE void mark(uint32 rows) const {
 #pragma unroll 1

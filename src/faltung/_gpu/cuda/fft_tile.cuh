@@ -15,12 +15,12 @@ struct Shared {
 
 // A launch of few blocks does this for itself, since one more launch would cost as much as it does.
 DEVICE void clear_notes(Notes& notes, const Guard& guard) {
-  for (uint32 word = blockIdx.x * block_threads + threadIdx.x; word < ceil_div(guard.direct_tiling.tiles, 32);
-       word += gridDim.x * block_threads)
-    notes.mark_bits()[word] = 0;
+  for (uint32 tile = blockIdx.x * block_threads + threadIdx.x; tile < guard.direct_tiling.tiles;
+       tile += gridDim.x * block_threads)
+    notes.marks()[tile] = unmarked;
   if (threadIdx.x > 0) return;
   notes.at<uint32>(guard.rejected_at)[blockIdx.x] = not_rejected;
-  notes.rejected_count = gridDim.x, notes.taken_count = notes.marked_count = notes.marks_taken = 0;
+  notes.rejected_count = gridDim.x, notes.taken_count = notes.turns_taken = 0, notes.any_marked = false;
 }
 
 extern "C" __global__ void __launch_bounds__(block_threads, Config::blocks_per_multiprocessor)

@@ -22,7 +22,7 @@ from faltung._gpu.launch import LaunchConfig
 from faltung._gpu.sequence import Sequence, Step
 from faltung._gpu.source import Kernel
 
-_NOTES_BYTES, _MARK_BYTES = 64, 4
+_NOTES_BYTES = 64
 _THREADS = 256
 _MOST_SUSPECTS = 256
 # Instructions for each tap of an exact sum, and for each point of a transform and its inverse.
@@ -30,6 +30,8 @@ _PER_EXACT_TAP, _PER_POINT = 60, 160
 # The direct kernel costs a tile as much as one level for every so many taps, or as this many exact taps
 # for each thread of a block.
 _TAPS_PER_LEVEL, _MOST_LEVELS, _REPAIRED_TAPS_PER_THREAD = 256, 8, 128
+# For each filtered axis. With fewer that are faint, it costs less than a level and the rims that that leaves.
+_TAPS_WORTH_A_LEVEL = 160
 # With fewer transforms to a multiprocessor, a launch before them would slow plain data too much.
 _LEAST_PROBED = 3
 # A weight is faint at this share of the largest. A few such, as noise has, do no harm.
@@ -55,7 +57,7 @@ class _Layout(NamedTuple):
     @staticmethod
     def of(transform: Transform, tiles: int) -> "_Layout":
         sizes = (
-            _NOTES_BYTES + -(-tiles * (1 + transform.nan_hides_results) // 8),
+            _NOTES_BYTES + tiles * (1 + transform.nan_hides_results),
             transform.tiling.tiles * transform.has_probe,
             4 * transform.tiling.tiles * transform.has_levels,
         )
@@ -114,8 +116,12 @@ def _settings(transform: Transform, values: Values, card: Card) -> NDArray[Any]:
     # A block takes a tile's levels in turn, where the direct kernel would put idle multiprocessors to work.
     busy = min(transform.tiling.tiles / card.limits.multiprocessors, 1)
     levels = min(2 + int(busy * problem.taps / _TAPS_PER_LEVEL), _MOST_LEVELS)
+    is_short = problem.taps < _TAPS_WORTH_A_LEVEL * sum(axis.taps > 1 for axis in problem.axes)
+    levels_need_holes = is_short and transform.has_levels and _has_faint_weights(problem, values)
     fields = *crops, always, always or any(crops), *_heaviest_tap(problem, values)
-    return np.array([*fields, affordable, repairs, levels, lists_all(transform, card)], np.int32)
+    return np.array(
+        [*fields, affordable, repairs, levels, levels_need_holes, lists_all(transform, card)], np.int32
+    )
 
 
 def seconds(transform: Transform, card: Card) -> float:
@@ -156,9 +162,7 @@ class Guard:
         self.rounds = [Fixed(*geometry, struct(*head, tail)) for tail in tails]
         self.fixed, self.marks_end, self.census_at = self.rounds[0], layout.skipped, layout.census
         self.sequence = Sequence(card, arguments)
-        listed = round_up(_MARK_BYTES * direct.tiling.tiles, 256)
-        end = census.offsets(layout.census)[-1] if census else layout.census
-        self.notes = self.sequence.scratch(listed + end) + listed
+        self.notes = self.sequence.scratch(census.offsets(layout.census)[-1] if census else layout.census)
 
     def wave(self, name: str) -> int:
         """The blocks of a kernel that the card holds at once."""
