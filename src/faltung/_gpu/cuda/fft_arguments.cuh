@@ -36,7 +36,7 @@ struct alignas(16) Rounds {
   uint32 least_holed;    // with a NaN in so many words, hardly a window is without one
   uint32 least_quiet;    // so many suspects over quiet samples are worth another round
   int32 most_products;   // that a warp adds to a patch or a stack
-  int32 cost_of_solid;   // as so many of those counts a sample in a solid run
+  int32 cost_of_solid;   // on a blob's rim, each of its samples counts as so many of those
   // The box of a tile's samples that may be other than zero, which its masks cover:
   int32 first[3], extent[3];  // the columns' are in words
   uint32 pitch_bits, mask_words;

@@ -64,7 +64,8 @@ struct Finisher {
     // Once a neighbour has given up, the direct kernel will overwrite these anyway.
     while (kind == nonzero && rows && is_marked(__ffs(rows) - 1)) rows &= rows - 1;
     if (!__any_sync(full_warp_mask, rows != 0)) return 0;
-    const Windows windows(span, guard.rounds, weights, patch);
+    const int cost_of_solid = patch_rows > 1 && is_on_a_rim() ? guard.rounds.cost_of_solid : 1;
+    const Windows windows(span, guard.rounds, weights, patch, cost_of_solid);
     Sums sums;
     uint32 overflowed = 0;
     for_each_row(rows, [&](int row) {
@@ -83,10 +84,17 @@ struct Finisher {
       if (!sums[row].is_open()) done |= 1u << row;
       if (!sums[row].has_witness()) write(row, sums[row].value);
     });
-    const bool goes_one_by_one = patch_rows > 1 && steps * guard.rounds.cost_of_solid <= most;
+    const bool goes_one_by_one = patch_rows > 1 && steps * cost_of_solid <= most;
     if (goes_one_by_one) sum_one_by_one(windows, kind, given_up);
     mark(overflowed | (goes_one_by_one ? 0 : given_up));
     return done;
+  }
+
+  // Whether a window has a zero under its heaviest tap. Elsewhere, a solid run soon gives a witness.
+  DEVICE bool is_on_a_rim() const {
+    const int32(&tap)[3] = guard.heaviest_tap;
+    const Input* row = span.samples(patch.plane + tap[0], patch.row + lane % patch_rows + tap[1]);
+    return __any_sync(full_warp_mask, is_zero(span.sample(row, patch.column + lane + tap[2])));
   }
 
   DEVICE void sum_one_by_one(const Windows& windows, Kind kind, uint32 rows) const {

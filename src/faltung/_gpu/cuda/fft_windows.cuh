@@ -77,8 +77,14 @@ struct Window {
 
 class Windows {
  public:
-  DEVICE Windows(const Span& span, const Rounds& rounds, const Weights& weights, const Patch& patch)
-      : span(span), rounds(rounds), patch(patch), kernel(span.kernel(weights)) {}
+  // In a plane, a sample in a solid run counts as `cost_of_solid` products.
+  DEVICE Windows(const Span& span, const Rounds& rounds, const Weights& weights, const Patch& patch,
+                 int cost_of_solid)
+      : span(span),
+        rounds(rounds),
+        patch(patch),
+        kernel(span.kernel(weights)),
+        cost_of_solid(cost_of_solid) {}
 
   DEVICE bool has_few_taps() const {
     const uint32 taps = span.census.tally.nonzero_taps;
@@ -175,6 +181,7 @@ class Windows {
   const Rounds& rounds;
   const Patch& patch;
   const StoredWeight* const kernel;
+  const int cost_of_solid;
   const int lane = threadIdx.x % warp_size;
 
   // Under sparse weights, most samples meet only zeros, so it is the taps that are visited.
@@ -267,7 +274,7 @@ class Windows {
         const int products =
             add_to_rows(sums, wanted, open, word.sample, samples, plane - patch.plane,
                         from_lane(row, next) - patch.row, from_lane(column, next) - patch.column, excusing);
-        budget -= cost_of_a_word + products * (has_solid_run(samples) ? rounds.cost_of_solid : 1);
+        budget -= cost_of_a_word + products * (has_solid_run(samples) ? cost_of_solid : 1);
       }
       close(sums, open);
     }
