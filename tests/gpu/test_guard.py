@@ -252,3 +252,43 @@ def test_the_corners_of_a_round_kernel_leave_nothing_to_the_direct_kernel(gpu, c
         result = gpu.run(x, weights, method=BidName("fft.in_passes.float32"))
     Expected(x, weights).assert_keeps_every_tail(result)
     assert shares == [0]
+
+
+@pytest.mark.parametrize(("shape", "taps"), [((400, 430), (181, 181)), ((90_000,), (40_001,))])
+def test_a_hole_beside_a_peaked_kernel_leaves_nothing_to_the_direct_kernel(gpu, shape, taps):
+    x, weights = data(shape), kinds.skirt(taps).astype("float32")
+    x.flat[0] = np.nan
+    with counting_marks() as shares:
+        result = gpu.run(x, weights, mode="valid", method=BidName("fft.in_passes.float32"))
+    Expected(x, weights, "valid").assert_keeps_every_tail(result)
+    assert shares == [0]
+
+
+@pytest.mark.parametrize("change", [kinds.mask, kinds.blobs])
+@pytest.mark.parametrize(
+    ("variant", "shape", "taps"),
+    [
+        ("one_kernel", (300, 420), (13, 15)),
+        ("one_kernel", (300, 420), (27, 25)),
+        ("in_passes", (420, 500), (45, 70)),
+        ("by_planes", (14, 150, 200), (5, 35, 33)),
+    ],
+)
+def test_the_rim_of_a_blob_keeps_its_digits_under_faint_weights(gpu, change, variant, shape, taps):
+    x, weights = data(shape, change), kinds.skirt(taps, 6).astype("float32")
+    with counting_marks() as shares:
+        result = gpu.run(x, weights, method=BidName(f"fft.{variant}.float32"))
+    Expected(x, weights).assert_keeps_every_tail(result)
+    assert shares[0] > 0
+
+
+@pytest.mark.parametrize("zeros", [0, 0.5, 0.97])
+@pytest.mark.parametrize(
+    ("shape", "taps"), [((150, 260), (43, 37)), ((30, 2500), (11, 1100)), ((20, 45, 70), (6, 19, 10))]
+)
+def test_every_row_of_a_patch_finds_its_own_holes_and_silences(gpu, rng, zeros, shape, taps):
+    x, weights = data(shape, kinds.mask), (flat(taps) * (rng.random(taps) >= zeros)).astype("float32")
+    x.flat[rng.integers(x.size, size=4)] = np.nan
+    with watching(fallback=False):
+        result = gpu.run(x, weights, mode="full", method=BidName("fft.in_passes.float32"))
+    Expected(x, weights, "full").assert_keeps_every_tail(result)

@@ -125,9 +125,8 @@ def _shapes(frame: Frame, whole_warps: bool, is_compact: bool) -> Iterator[Shape
             yield fitted(8, chunk, 8, _THREADS // 2)
         if is_small and (rows.taps >= 2 * max(columns.taps, 4) or frame.channels > 1):
             yield fitted(8, chunk, cost.WARP, _THREADS // 2)
-        yield fitted(
-            4, chunk, *((_COMPACT_THREADS_ACROSS, cost.WARP) if is_compact else (cost.WARP, _THREADS))
-        )
+        across, threads = (_COMPACT_THREADS_ACROSS, cost.WARP) if is_compact else (cost.WARP, _THREADS)
+        yield fitted(4, chunk, across, threads)
     if rows.stride * columns.stride > 1 or rows.sums < 4:
         yield fitted(min(rows.sums, 2), chunk, cost.WARP if rows.taps > 1 else _THREADS // 2, _THREADS // 2)
 

@@ -101,6 +101,11 @@ def _fades(harness: Harness) -> Iterator[Row]:
         yield _row("burst-tails", burst, 50)
 
 
+def _slope(sigma: float) -> Any:
+    """A volume's derivative of a Gaussian, whose middle row is zero."""
+    return np.asarray(faltung.kernels.gaussian((sigma,) * 3, order=(0, 1, 0)))
+
+
 def _flawed_images(harness: Harness) -> Iterator[Row]:
     shape = (8192, 8192) if harness.is_gpu else (2048, 2048)
     image = partial(_convolution, shape, blur(31, 31))
@@ -114,6 +119,13 @@ def _flawed_images(harness: Harness) -> Iterator[Row]:
         ("fill-value", image(kinds.filled), 2.5),
     ):
         yield _row(name, case, times, spoils_peers=True)
+    volume, few = (256, 256, 256) if harness.is_gpu else (128, 128, 128), partial(kinds.holed, share=1e-5)
+    for name, case in (
+        ("few-nan-faint", _convolution(shape, kinds.skirt((151, 151)), few)),
+        ("holes-ball", _convolution(volume, kinds.disc((5, 5, 5)), kinds.holed)),
+        ("holes-slope", _convolution(volume, _slope(1.5), partial(kinds.holed, share=1e-3))),
+    ):
+        yield _row(name, case, 2.5, spoils_peers=True)
     yield _row("hot-pixels", image(kinds.hot_pixels), 2.5)
     for name, weights in (
         ("blobs", kinds.disc((31, 31))),

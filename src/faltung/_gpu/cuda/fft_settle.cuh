@@ -151,7 +151,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_tile, Config::blocks_pe
     if (!span.census.is_unsettled() || span.tile.kept[0] == 0) continue;
     const int row = patch.row + word % patch_rows;
     Dilation windows = {
-        span, rounds, patch.plane, row, patch.column, int(lanes), takes_hard ? 1 << 30 : steps_alone};
+        span, rounds, patch.plane, row, patch.column, int(lanes), takes_hard ? unlimited_steps : steps_alone};
     Verdict verdict = judge(windows, is_due ? span.kept(patch.plane, row, patch.column) : 0);
     const bool is_hard = patch_rows == 1 && windows.steps_left < 0,
                delivers = is_due && !is_hard && lane % lanes == 0;

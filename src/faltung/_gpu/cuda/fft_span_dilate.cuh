@@ -58,14 +58,16 @@ struct MaskRow {
 };
 
 constexpr int steps_alone = 12;  // before a thread's walk gets help
+constexpr int unlimited_steps = 1 << 30;
 
 // The windows of one word of results, as one of so many adjacent lanes that share its lines out sees them.
 struct Dilation {
   const Span& span;
   const Rounds& rounds;
   int plane, row, column;
-  int lanes;
-  int steps_left;  // of all its walks; below zero, they were cut short, and may have missed some
+  int lanes = 1;
+  int steps_left =
+      unlimited_steps;  // of all its walks; below zero, they were cut short, and may have missed some
 
   // Those of `wanted` that hold a sample of this kind, under a weight other than zero. The whole warp must
   // call it.
@@ -79,9 +81,8 @@ struct Dilation {
       for (uint32 due = __ballot_sync(full_warp_mask, missed != 0); due;) {
         const int first = __ffs(due) - 1 & -patch_rows;
         due &= ~bits_between(first, first + patch_rows);
-        Dilation patch = {
-            span, rounds, from_lane(plane, first), from_lane(row, first), from_lane(column, first),
-            1,    1 << 30};
+        Dilation patch = {span, rounds, from_lane(plane, first), from_lane(row, first),
+                          from_lane(column, first)};
         const uint32 more = patch.search_patch(kind, from_lane(missed, first + lane % patch_rows));
         found |= is_inside(lane - first, patch_rows) ? more : 0;
       }
@@ -120,9 +121,9 @@ struct Dilation {
     return wanted & ~missed;
   }
 
-  // The same by the whole warp, for the patch whose first word this is. Every eighth lane has the same row of
-  // it. Each lane tries a line of samples against the support's box; those that pass go to the rows, in
-  // fours.
+  // The same by the whole warp, for the patch that starts with this word. A lane's `wanted` are of the row
+  // that its number gives, modulo the patch's. Each lane tries a line of samples against the support's box.
+  // The lines that pass are then handed round, one to each group of rows.
   DEVICE uint32 search_patch(Kind kind, uint32 wanted) {
     constexpr int groups = warp_size / patch_rows;
     const Range planes = span.reach(kind, 0, plane), rows = span.reach(kind, 1, row, patch_rows);

@@ -30,7 +30,7 @@ _PER_EXACT_TAP, _PER_POINT = 60, 160
 # The direct kernel costs a tile as much as one level for every so many taps, or as this many exact taps
 # for each thread of a block.
 _TAPS_PER_LEVEL, _MOST_LEVELS, _REPAIRED_TAPS_PER_THREAD = 256, 8, 128
-# For each filtered axis. With fewer that are faint, it costs less than a level and the rims that that leaves.
+# With fewer taps for each filtered axis, it costs less than one level and the rims that faint weights leave.
 _TAPS_WORTH_A_LEVEL = 160
 # With fewer transforms to a multiprocessor, a launch before them would slow plain data too much.
 _LEAST_PROBED = 3

@@ -104,16 +104,12 @@ class Rounds:
             return self.guard.launch(name, blocks, *given)
 
         scatters = number == 0 and self._transform.has_scatter
-        has_hard_words = self.census.patch_rows == 1
+        hard_words = launch("fft_settle", *fixed, points, first, count, 1, lanes=cost.WARP)
         return [
             *launch("fft_masks", *fixed, first, count),
             *(launch("fft_products", *fixed, first, count) if number == 0 else []),
             *(launch("fft_scatter", fixed.guard, count) if scatters else []),
             *launch("fft_settle", *fixed, points, first, count, 0),
-            *(
-                launch("fft_settle", *fixed, points, first, count, 1, lanes=cost.WARP)
-                if has_hard_words
-                else []
-            ),
+            *(hard_words if self.census.patch_rows == 1 else []),
             *launch("fft_sparse", *fixed, points, first),
         ]
