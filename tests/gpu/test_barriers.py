@@ -31,6 +31,7 @@ NEEDED_BY = {
         "line-in-panels",
         "plane-ragged",
         "!fft-plane-float64",
+        "!fft-plane-float64",
     ],
     "band_repair.cuh": ["!banded"],
     "band_rounds.cuh": ["banded", "banded-wide"],
