@@ -111,6 +111,12 @@ CASES = {
     "volume-ragged": Case("volume", (20, 35, 133), (5, 4, 5), {"device_weights": True, **REFLECT}),
     "volume-planes-apart": Case("volume", (12, 20, 132), (7, 7, 7), {"mode": "full"}),
     "volume-pooled": Case("volume", (21, 35, 132), (3, 3, 3), {"pool": 2}, "uint16"),
+    "volume-int64": Case(
+        "volume", (12, 20, 70), (3, 3, 3), {"device_weights": True}, "int64", False, "int64"
+    ),
+    "factors-int64": Case("separable", (70, 260), (9, 9), {}, "int64", True, "int64"),
+    "factors-volume-int64": Case("separable", (12, 20, 70), (3, 5, 3), {}, "int64", True, "int64"),
+    "strips-int64": Case("strips", (70, 260), (21, 9), {}, "int64", True, "int64"),
     "many-channels": Case("volume", (20, 35, 128), (3, 3), COLOUR),
     "factors": Case("separable", (70, 500), (25, 25), REFLECT, separable=True),
     "factors-ragged": Case(

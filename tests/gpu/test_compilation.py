@@ -30,6 +30,7 @@ ON_TURING = [
     "plane",
     "plane-ragged",
     "plane-int64",
+    "volume-int64",
     "volume-pooled",
     "unstaged-pooled",
     "factors-holes",

@@ -38,7 +38,7 @@ def launch(
     frame, shape, depth = tile.frame, tile.shape, tile.frame.depth
     taps = {"depth_taps": depth.taps, "row_taps": frame.rows.taps, "column_taps": frame.columns.taps}
     shared_bytes = BUFFERS * tile.patch_bytes + tile.store_buffer_bytes + own_bytes
-    config = {**config, **taps, "buffers": BUFFERS, "has_wary_run": True}
+    config = {**config, **taps, "buffers": BUFFERS, "has_wary_run": not frame.problem.is_extremum}
     kernel = Kernel(name, config, (shape.threads,), shared_bytes)
     per_plane = OpCounts.total((1, tile.staging()), (1, step))
     finishing = tile.finishing()

@@ -37,8 +37,8 @@ class Wary {
   DEVICE Wary(const Input* x, const Problem& problem, const Weights& weights, const Position& origin)
       : x(x), problem(problem), weights(weights) {
     // With room for rounding, and for the parts of complex products.
-    constexpr Size most_sum = sizeof(Size) == 4 ? 0x1p124 : 0x1p1020;
-    most_sample = most_sum / gain(origin);
+    constexpr double most_sum = sizeof(Size) == 4 ? 0x1p124 : 0x1p1020;
+    most_sample = Size(most_sum / gain(origin));
   }
 
   template <int count>

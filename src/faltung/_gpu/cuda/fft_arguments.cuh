@@ -52,7 +52,7 @@ struct alignas(16) Guard {
   // For transforms that one block holds:
   int32 affordable_suspects;        // summing more of them exactly costs more than another transform
   int32 most_repairs, most_levels;  // beyond these, the direct kernel costs less
-  int32 levels_need_holes;          // without a NaN in the tile, it costs less than even one
+  int32 levels_need_holes;          // where all that is loaded is finite, it costs less than even one
   int32 lists_all;                  // every transform has a place among the rejected, and clears the marks
   int64 skipped_at, rejected_at;    // in bytes, from the start of `Notes`
   Tiling direct_tiling;

@@ -109,6 +109,9 @@ class Inspection {
 
   DEVICE FftTile tile(int which) const { return {problem, overlap, origin, which}; }
 
+  // Tells the direct kernel, with each later mark, that they are finite.
+  DEVICE void trust_weights() { mark = marked_with_finite_weights; }
+
   // `hides_results` tells that an outlier's results may be lost to a NaN, and `hides_most` that nearly all of
   // those `kept` will be. The whole warp must call it.
   template <class Held>
@@ -119,7 +122,7 @@ class Inspection {
       found.faulty = kept;
       return found;
     }
-    mark = marked_with_finite_weights;
+    trust_weights();
     if constexpr (Config::exact_integer) return found;
     if constexpr (Config::nan_hides_results)
       mark_tiles(quiet_runs(points, scale.results * Real(Config::quiet)), guard.direct_tiling.tiles);

@@ -68,6 +68,7 @@ class Levels {
     // Where weights are not finite, even an empty window is not zero.
     if (__syncthreads_or(shared.support.count > most_runs || !is_finite(weight_energy)))
       return inspection.mark_tiles(todo);
+    inspection.trust_weights();
 #pragma unroll 1
     for (int level = 0; level < guard.most_levels; ++level) {
       if (threadIdx.x == 0) shared.suspects.count = 0;

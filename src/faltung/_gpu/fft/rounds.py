@@ -104,12 +104,12 @@ class Rounds:
             return self.guard.launch(name, blocks, *given)
 
         scatters = number == 0 and self._transform.has_scatter
-        hard_words = launch("fft_settle", *fixed, points, first, count, 1, lanes=cost.WARP)
-        return [
+        steps = [
             *launch("fft_masks", *fixed, first, count),
             *(launch("fft_products", *fixed, first, count) if number == 0 else []),
             *(launch("fft_scatter", fixed.guard, count) if scatters else []),
             *launch("fft_settle", *fixed, points, first, count, 0),
-            *(hard_words if self.census.patch_rows == 1 else []),
-            *launch("fft_sparse", *fixed, points, first),
         ]
+        if self.census.patch_rows == 1:  # the hard words
+            steps += launch("fft_settle", *fixed, points, first, count, 1, lanes=cost.WARP)
+        return steps + launch("fft_sparse", *fixed, points, first)
