@@ -81,8 +81,8 @@ struct ChunkedRow {
   }
 };
 
-template <bool skip_zeros>
-DEVICE Accumulator add_term(Weight weight, Accumulator sample, Accumulator sum) {
+template <bool skip_zeros, class T>
+DEVICE T add_term(Weight weight, T sample, T sum) {
   return skip_zeros && is_zero(weight) ? sum : multiply_add(weight, sample, sum);
 }
 
