@@ -47,6 +47,8 @@ JOBS = {
     "up-sampling": Job(filtering(kinds.skirt((5, 5)), up=2), up=2),
     "fused": Job(edges),
     "kept NaN": Job(filtering(kinds.skirt((5, 5)), nan="keep")),
+    "wary run": Job(lambda x, gain=1: ndimage.gaussian_filter(x, 1 + gain / 99, order=(0, 1, 0)), rank=3),
+    "FFT with rims": Job(filtering(kinds.skirt((75, 75))), reach=37),
     "FFT in tiles": Job(filtering(kinds.disc((31, 31))), reach=15),
     "FFT through memory": Job(filtering(kinds.skirt((40_001,))), rank=1, reach=20_000),
 }
