@@ -1,4 +1,4 @@
-// A thread's sums that are not finite, again: a zero weight may have met a NaN, or a partial sum overflowed.
+// A thread's sums that are not finite, again, where a partial sum may have overflowed.
 //
 // They are made straight from global memory, in float64 and with zero weights skipped. Holes spoil their
 // neighbours too, so a chunk of adjacent sums goes at a time, and a factor's line serves every row of them.
