@@ -44,13 +44,9 @@ class Wary {
   template <int count>
   DEVICE bool sync(const Packed<Accumulator, count>& patch) {
     __syncthreads();
-    bool found = !(most_sample > 0);
-    for (int n = threadIdx.x * chunk; n < count; n += threads_per_tile * chunk) {
-      const Packed<Accumulator, chunk> samples = packed<chunk>(patch.at + n);
-#pragma unroll
-      for (int i = 0; i < chunk; ++i) found |= is_large(samples.at[i]);
-    }
-    may_overflow |= __syncthreads_or(found);
+    const bool found =
+        any_in_share(patch, [&](Accumulator sample) { return is_finite_beyond(sample, most_sample); });
+    may_overflow |= __syncthreads_or(found || !(most_sample > 0));
     return true;
   }
 
@@ -67,24 +63,11 @@ class Wary {
   Size most_sample;
   bool may_overflow = false;
 
-  template <class T>
-  DEVICE bool is_large(T sample) const {
-    if constexpr (is_complex<T>) {
-      return is_large(sample.re) | is_large(sample.im);
-    } else {
-      return is_finite(sample) & (elementwise::abs(sample) > most_sample);
-    }
-  }
-
   // The most by which a pass, or all of them, can amplify a sample.
   DEVICE Size gain(const Position& origin) const {
-    const Axis* sides = problem.axes + depth_axis;
-    if constexpr (!Config::separable) {
-      const int rows = sides[1].taps, columns = sides[2].taps;
-      return gain(sides[0].taps * rows * columns, [&](int tap) {
-        return weight_at(problem, weights, origin, tap / columns / rows, tap / columns % rows, tap % columns);
-      });
-    }
+    if constexpr (!Config::separable)
+      return gain(dense_tap_count(problem),
+                  [&](int tap) { return weight_at(problem, weights, origin, tap); });
     Size product = 1;
 #pragma unroll
     for (int axis = depth_axis; axis <= column_axis; ++axis) {

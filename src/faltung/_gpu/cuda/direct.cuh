@@ -57,13 +57,8 @@ DEVICE PartialSums sum_tap_block(const Input* x, const Problem& problem, const T
 
 // Whether the staged patch can add anything. Runs of zeros are common, and skipping them is exact.
 DEVICE bool any_nonzero(const Workspace& shared, bool weights_finite) {
-  bool found = !weights_finite;
-  for (int n = threadIdx.x * chunk; n < Config::patch_rows * pitch; n += threads_per_tile * chunk) {
-    const Packed<Accumulator, chunk> samples = packed<chunk>(shared.patch.at + n);
-#pragma unroll
-    for (int i = 0; i < chunk; ++i) found |= !is_zero(samples.at[i]);
-  }
-  return __syncthreads_or(found);
+  const bool found = any_in_share(shared.patch, [](Accumulator sample) { return !is_zero(sample); });
+  return __syncthreads_or(found || !weights_finite);
 }
 
 // The weights of the panel whose first tap is (plane, row, column), in tap blocks. Returns whether this
@@ -143,12 +138,10 @@ DEVICE Range live_taps(const Problem& problem, int number, const Position& origi
 // Whether a weight is NaN, and so every sum. Looking costs next to nothing beside the sums.
 OUT_OF_LINE bool any_nan_weight(const Problem& problem, Weights weights, Position origin) {
   if constexpr (!Config::many_panels || is_complex<Accumulator> || Config::exact_integer) return false;
-  const Index rows = problem.axes[row_axis].taps, columns = problem.axes[column_axis].taps;
   bool found = false;
 #pragma unroll 4
-  for (Index tap = threadIdx.x; tap < problem.axes[depth_axis].taps * rows * columns; tap += threads_per_tile)
-    found |= is_nan(
-        weight_at(problem, weights, origin, tap / columns / rows, tap / columns % rows, tap % columns));
+  for (Index tap = threadIdx.x; tap < dense_tap_count(problem); tap += threads_per_tile)
+    found |= is_nan(weight_at(problem, weights, origin, tap));
   return __syncthreads_or(found);
 }
 

@@ -66,8 +66,8 @@ struct Dilation {
   const Rounds& rounds;
   int plane, row, column;
   int lanes = 1;
-  int steps_left =
-      unlimited_steps;  // of all its walks; below zero, they were cut short, and may have missed some
+  // Of all its walks. Below zero, they were cut short, and may have missed some.
+  int steps_left = unlimited_steps;
 
   // Those of `wanted` that hold a sample of this kind, under a weight other than zero. The whole warp must
   // call it.

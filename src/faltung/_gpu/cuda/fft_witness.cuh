@@ -39,16 +39,16 @@ class Witnesses {
     constexpr int most_terms = Config::has_levels ? 32 : Config::has_census ? 64 : 256;
     // A term costs as much as some thirty taps of the direct kernel, which bounds what a crowd is worth.
     int budget = 2 * least<Index>(axis(0).taps * axis(1).taps * axis(2).taps, 1 << 20);
-    // A large kernel may have nearly all its weight in a small core, so that is sampled first.
+    // A large kernel may have nearly all its weight in a narrow main lobe, so that is sampled first.
 #pragma unroll 1
-    for (bool in_core = Config::has_census; suspects && budget > 0 && __popcll(failed) < most_setbacks;) {
+    for (bool in_lobe = Config::has_census; suspects && budget > 0 && __popcll(failed) < most_setbacks;) {
       const bool stands = exceeds<1>(thread, __ffsll(suspects) - 1, floor, most_terms, budget,
-                                     in_core ? heaviest_tap : nullptr);
-      if (stands || !in_core) {
+                                     in_lobe ? heaviest_tap : nullptr);
+      if (stands || !in_lobe) {
         failed |= stands ? 0 : suspects & -suspects;
         suspects &= suspects - 1;
       }
-      in_core = Config::has_census && (stands || !in_core);
+      in_lobe = Config::has_census && (stands || !in_lobe);
     }
     return crowded | failed | suspects;
   }
@@ -121,10 +121,10 @@ class Witnesses {
   }
 
   // Whether at most `most` terms of one result exceed `needed`. A group of `lanes` shares them out, and
-  // each takes its own from its `budget`. Given a `core`, they lie near that tap.
+  // each takes its own from its `budget`. Given the `apex` of a lobe, they lie near that tap.
   template <int lanes>
   DEVICE bool exceeds(int owner, int bit, Real needed, int most, int& budget,
-                      const int32* core = nullptr) const {
+                      const int32* apex = nullptr) const {
     const Position position =
         FftTile(problem, overlap, origin, bit / 32).position(owner | slot_bits(bit % 32));
     // The box of taps that lie over x.
@@ -136,10 +136,10 @@ class Witnesses {
       const Axis& along = axis(side);
       const Index start = position.along[depth_axis + side] * side_stride(side) - along.left;
       Range taps = taps_over_x(along, start, start);
-      if (core) {
+      if (apex) {
         const Index radius = least<Index>(along.taps / 16 + 2, 64);
-        taps = {greatest<Index>(taps.first, core[side] - radius),
-                least<Index>(taps.end, core[side] + radius + 1)};
+        taps = {greatest<Index>(taps.first, apex[side] - radius),
+                least<Index>(taps.end, apex[side] + radius + 1)};
       }
       counts[side] = greatest<Index>(taps.end - taps.first, 0);
       samples += (start + taps.first * along.dilation) * along.x_step;

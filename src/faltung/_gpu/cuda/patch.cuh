@@ -180,3 +180,15 @@ class Patch {
       fill_side(buffer, plane, side(n));
   }
 };
+
+// Whether one of this thread's share of a staged patch passes the test.
+template <int count, class Test>
+DEVICE bool any_in_share(const Packed<Accumulator, count>& patch, Test test) {
+  bool found = false;
+  for (int n = threadIdx.x * chunk; n < count; n += threads_per_tile * chunk) {
+    const Packed<Accumulator, chunk> samples = packed<chunk>(patch.at + n);
+#pragma unroll
+    for (int i = 0; i < chunk; ++i) found |= test(samples.at[i]);
+  }
+  return found;
+}

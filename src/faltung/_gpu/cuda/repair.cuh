@@ -8,6 +8,16 @@
 #include "finish.cuh"
 #include "patch.cuh"
 
+// Whether a part of it is finite, and larger than the limit.
+template <class T>
+DEVICE bool is_finite_beyond(T value, RealOf<T> limit) {
+  if constexpr (is_complex<T>) {
+    return is_finite_beyond(value.re, limit) | is_finite_beyond(value.im, limit);
+  } else {
+    return is_finite(value) & (elementwise::abs(value) > limit);
+  }
+}
+
 class Resum {
  public:
   static constexpr int rows =

@@ -20,13 +20,8 @@ struct PartialSums {
 // float32. And 2^23 moderate panels can be added up without overflow.
 template <class T>
 DEVICE bool is_huge(T value) {
-  if constexpr (is_complex<T>) {
-    return is_huge(value.re) || is_huge(value.im);
-  } else {
-    return is_finite(value) && elementwise::abs(value) > T(sizeof(T) == 4  ? 0x1p46
-                                                           : is_integer<T> ? 0
-                                                                           : 0x1p490);
-  }
+  using Part = RealOf<T>;
+  return is_finite_beyond(value, Part(sizeof(Part) == 4 ? 0x1p46 : is_integer<Part> ? 0 : 0x1p490));
 }
 
 template <class T>

@@ -35,6 +35,16 @@ DEVICE Weight weight_at(const Problem& problem, const Weights& weights, const Po
 
 // ---- A whole dense kernel ----
 
+DEVICE Index dense_tap_count(const Problem& problem) {
+  return problem.axes[depth_axis].taps * problem.axes[row_axis].taps * problem.axes[column_axis].taps;
+}
+
+// By the tap's number in C order.
+DEVICE Weight weight_at(const Problem& problem, const Weights& weights, const Position& origin, Index tap) {
+  const Index rows = problem.axes[row_axis].taps, columns = problem.axes[column_axis].taps;
+  return weight_at(problem, weights, origin, tap / columns / rows, tap / columns % rows, tap % columns);
+}
+
 template <int count>
 DEVICE Weights locate(const TapsByValue<count>& taps) {
   return {{taps.values}};
