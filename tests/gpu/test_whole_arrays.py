@@ -81,6 +81,17 @@ def test_a_fade_is_excused_by_its_group(gpu, changes):
     Expected(x, weights, "full").assert_fade_exception(result, is_full=True)
 
 
+@pytest.mark.parametrize("has_outlier", [False, True])
+def test_the_flank_of_a_narrow_bell_is_no_outlier(gpu, monkeypatch, has_outlier):
+    monkeypatch.setattr(census, "_MOST_PRODUCTS", 0)  # so any sample that is excluded leaves marks
+    x, weights = kinds.skirt(PLANE.shape, 24).astype("float32"), kinds.disc(PLANE.taps).astype("float32")
+    x[37, 135] += 1e6 * has_outlier
+    with counting_marks() as shares:
+        result = with_fade_exception(gpu, x, weights, PLANE)
+    Expected(x, weights, PLANE.mode).assert_fade_exception(result, is_full=False)
+    assert (shares[0] > 0) == has_outlier
+
+
 @pytest.mark.parametrize(("whole", "sizes"), [(PLANE, [1e6]), (PLANE, [1e5, 1e7]), (LINE, [1e8, 1e16, 1e30])])
 def test_a_round_stands_in_for_the_products_of_outliers(gpu, rng, monkeypatch, whole, sizes):
     monkeypatch.setattr(census, "_TAPS_BEYOND_PRODUCTS", 0)

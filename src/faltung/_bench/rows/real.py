@@ -42,7 +42,7 @@ def _row(name: str, case: Case, times: float, *, spoils_peers: bool = False) -> 
 
 def _pair(name: str, case: Case, times: float) -> Timed:
     """The weights are data too, so the clean call has noise for both."""
-    noise = np.random.default_rng(0).uniform(-NOISE_PEAK, NOISE_PEAK, case.weights.shape)
+    noise = np.random.default_rng(0).uniform(-NOISE_PEAK, NOISE_PEAK, case.weights.shape).astype(case.dtype)
     return replace(_row(name, case, times), baselines={"clean": replace(case, weights=noise, data=None)})
 
 
@@ -96,6 +96,8 @@ def _fades(harness: Harness) -> Iterator[Row]:
     yield _row("decay", plain_fft(decay), times)
     yield _row("burst", plain_fft(burst), 2)
     yield _pair("bells", plain_fft(_full((256, 256), kinds.skirt((256, 256), sigmas=8), kinds.bell)), 2)
+    in_volumes = _convolution((192, 128, 64), kinds.skirt((96, 48, 40), sigmas=8), kinds.bell)
+    yield _pair("bells-3d", plain_fft(in_volumes), 2)
     if not harness.is_gpu:
         yield _row("decay-tails", decay, 10)
         yield _row("burst-tails", burst, 50)

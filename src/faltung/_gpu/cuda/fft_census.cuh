@@ -148,12 +148,28 @@ class Census : public Round {
     });
   }
 
+  // Raises the `cut` until the samples beyond it stand apart from the rest. Any others belong to the rest's
+  // group, as the flank of a narrow bell does, and the fade exception lets them stay.
+  DEVICE static Real beyond_the_group(Points& points, Real cut) {
+#pragma unroll 1
+    for (;;) {
+      Real top = 0;
+      for_each_slot([&](int slot, int which) {
+        if (const Real size = size_of(part(points[slot], which)); size <= cut) top = fmax(top, size);
+      });
+      const Real next = max_lanes(top) * Real(Config::excluded_ratio);
+      if (next <= cut) return cut;
+      cut = next;
+    }
+  }
+
   // Returns the size of this thread's largest sample that is left.
   DEVICE Real exclude(Points& points, int thread, Real peak, Real cut, Slots peeled) const {
     const auto sample = [&](int slot, int which) -> Sample& { return part(points[slot], which); };
     // The top of a steep fade is far above the warp's least peak too, but not above its neighbours'.
     const Real of_neighbours = reduce_lanes<8>(peak, [](Real a, Real b) { return fmin(a, b); });
     cut = fmax(cut, max_lanes(of_neighbours) * Real(Config::excluded_ratio));
+    if constexpr (Config::fade_exception) cut = beyond_the_group(points, cut);
     const Slots loud = slots_where([&](int slot, int which) { return size_of(sample(slot, which)) > cut; });
     const Slots spoiled = slots_where([&](int slot, int which) { return !is_finite(sample(slot, which)); });
     const Slots excluded = (sum_lanes(__popcll(loud)) <= most_excluded ? loud : 0) | spoiled | peeled;
