@@ -62,7 +62,7 @@ def watching(driver=None, fallback=True, probed=False):
         mock.patch.object(guard, "_LEAST_PROBED", 0 if probed else guard._LEAST_PROBED),
         mock.patch.object(transform, "_TAPS_FOR_A_ROUND", (0, 0, 0)),
         mock.patch.object(guard, "Guard", guard.Guard if fallback else _NoFallback),
-        mock.patch.object(guard, "_TAPS_PER_LEVEL", guard._TAPS_PER_LEVEL if fallback else 0.01),
+        mock.patch.object(guard, "_PRODUCTS_PER_LEVEL", guard._PRODUCTS_PER_LEVEL if fallback else 1e-4),
         mock.patch.object(census, "_TAPS_PER_PRODUCT", census._TAPS_PER_PRODUCT if fallback else 0.1),
         mock.patch.object(census, "_COST_OF_SOLID", census._COST_OF_SOLID if fallback else 1),
         mock.patch.object(guard, "_TAPS_WORTH_A_LEVEL", guard._TAPS_WORTH_A_LEVEL * fallback),

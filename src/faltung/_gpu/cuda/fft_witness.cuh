@@ -42,8 +42,9 @@ class Witnesses {
     // A large kernel may have nearly all its weight in a narrow main lobe, so that is sampled first.
 #pragma unroll 1
     for (bool in_lobe = Config::has_census; suspects && budget > 0 && __popcll(failed) < most_setbacks;) {
-      const bool stands = exceeds<1>(thread, __ffsll(suspects) - 1, floor, most_terms, budget,
-                                     in_lobe ? heaviest_tap : nullptr);
+      const bool stands =
+          exceeds<1>(thread, __ffsll(suspects) - 1, floor, in_lobe ? terms_in_lobe : most_terms, budget,
+                     in_lobe ? heaviest_tap : nullptr);
       if (stands || !in_lobe) {
         failed |= stands ? 0 : suspects & -suspects;
         suspects &= suspects - 1;
@@ -63,6 +64,7 @@ class Witnesses {
 
  private:
   static constexpr int few_suspects = points_per_thread / 2, terms_in_flight = 4;
+  static constexpr int terms_in_lobe = 32;
   // In `fft_levels` most suspects that fail lie on a rim, where their neighbours will too.
   static constexpr int most_setbacks = Config::stages_points ? 1 : 2;
 

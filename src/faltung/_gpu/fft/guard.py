@@ -4,6 +4,7 @@
 """
 
 from itertools import accumulate
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,9 +28,9 @@ _THREADS = 256
 _MOST_SUSPECTS = 256
 # Instructions for each tap of an exact sum, and for each point of a transform and its inverse.
 _PER_EXACT_TAP, _PER_POINT = 60, 160
-# The direct kernel costs a tile as much as one level for every so many taps, or as this many exact taps
-# for each thread of a block.
-_TAPS_PER_LEVEL, _MOST_LEVELS, _REPAIRED_TAPS_PER_THREAD = 256, 8, 128
+# The direct kernel costs a tile as much as one level for every so many products to a point, or as this many
+# exact taps for each thread of a block.
+_PRODUCTS_PER_LEVEL, _MOST_LEVELS, _REPAIRED_TAPS_PER_THREAD = 128, 8, 128
 # With fewer taps for each filtered axis, it costs less than one level and the rims that faint weights leave.
 _TAPS_WORTH_A_LEVEL = 160
 # With fewer transforms to a multiprocessor, a launch before them would slow plain data too much.
@@ -115,7 +116,8 @@ def _settings(transform: Transform, values: Values, card: Card) -> NDArray[Any]:
     repairs = min(_REPAIRED_TAPS_PER_THREAD * transform.block_threads // problem.taps, _MOST_SUSPECTS)
     # A block takes a tile's levels in turn, where the direct kernel would put idle multiprocessors to work.
     busy = min(transform.tiling.tiles / card.limits.multiprocessors, 1)
-    levels = min(2 + int(busy * problem.taps / _TAPS_PER_LEVEL), _MOST_LEVELS)
+    products = problem.taps * prod(transform.kept) / transform.points
+    levels = min(2 + int(busy * products / _PRODUCTS_PER_LEVEL), _MOST_LEVELS)
     is_short = problem.taps < _TAPS_WORTH_A_LEVEL * sum(axis.taps > 1 for axis in problem.axes)
     levels_need_holes = is_short and transform.has_levels and _has_faint_weights(problem, values)
     fields = *crops, always, always or any(crops), *_heaviest_tap(problem, values)
