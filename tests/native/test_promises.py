@@ -213,6 +213,13 @@ def test_an_outlier_brings_back_a_sum_that_overflows_without_it(place, rng, plat
     place.check(x, weights, mode="full", method="fft" if place.name == "cpu" else BidName("fft.in_passes"))
 
 
+@pytest.mark.parametrize("level", [0.009, 0.011, 0.014])
+def test_the_noise_of_a_plateau_does_not_show_where_a_nan_hides_its_peak(place, rng, level):
+    x, weights = np.full(6000, 1e-3, np.float32), np.float32(level * rng.uniform(1, 2, 5000))
+    x[2048:2448], x[3048], weights[:400] = 1, np.nan, 1
+    place.check(x, weights, mode="full", method="fft" if place.name == "cpu" else BidName("fft.in_passes"))
+
+
 @pytest.mark.parametrize("method", ["direct", "fft"])
 def test_tiny_weights_are_not_dropped(place, method):
     for dtype in (np.float32, np.float64):

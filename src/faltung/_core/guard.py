@@ -97,6 +97,7 @@ def gpu_thresholds(precision: str, real: str, in_passes: bool) -> dict[str, floa
         "suspect": _SUSPECT[precision, real] * coherence,  # a result below this
         "few_weights": quiet / 2,  # where NaN is omitted, a sum of the weights used below this
         "quiet": quiet,  # results whose rms is below this, where an outlier may have no result of its own
+        "coherence": coherence,  # or up to so many times that
         # A mean square outside this and its inverse may have overflowed or underflowed.
         "least_square": 1e-30 if precision == "float32" else 1e-280,
         # Up to this energy in a tile, even the sum of all the noise stays below a quarter.

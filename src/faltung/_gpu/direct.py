@@ -33,13 +33,14 @@ _MOST_PRODUCTS = 4096
 # Leaves room for a few blocks on a multiprocessor, so that some compute while others wait.
 _PATCH_BYTES = 64 << 10
 _THREADS = 256
-# Beside so many taps, the edges cost nothing. So one compiled kernel serves any alignment and length, and
-# along a line an FFT's guard too.
+# Beside so many taps, the edges cost nothing. So one compiled kernel serves any alignment and length.
 _MANY_TAPS = 1024
 _PANEL_SIDE = 64
 # In a plane, a guard's marks follow the rims of blobs. A compact tile, of one warp, covers little beside
 # those, and most of its small panels lie over zeros.
 _COMPACT_THREADS_ACROSS, _COMPACT_PANEL_SIDE = 8, 32
+# Along a line, they are often too few to fill the card. Shorter tiles share them among more multiprocessors.
+_COMPACT_LINE_THREADS, _COMPACT_LINE_CHUNKS = 128, 1
 _REGISTERS = {
     "pooled line": 48,  # it is all reads, and needs the most blocks to keep enough of them in flight
     "few sums": 64,
@@ -73,7 +74,12 @@ def bids(problem: Problem, card: Card) -> list[Bid]:
 
 def for_marks(frame: Frame, card: Card) -> LaunchConfig | None:
     """The launch that filters the tiles which an FFT's guard has marked."""
-    return _best(frame, card, True, is_compact=frame.rows.taps > 1)
+    return _best(frame, card, takes_marks=True, is_compact=frame.rows.taps > 1 or _is_long_line(frame))
+
+
+def _is_long_line(frame: Frame) -> bool:
+    is_plain = frame.rows.taps == 1 and frame.columns.stride == 1 and frame.window == 1
+    return is_plain and min(frame.columns.taps, frame.width // 4) >= _MANY_TAPS
 
 
 @lru_cache(maxsize=8)
@@ -108,13 +114,9 @@ def _shapes(frame: Frame, whole_warps: bool, is_compact: bool) -> Iterator[Shape
             down = max(down, cost.WARP // across)
         return Shape(across, down, rows_per_thread, columns_per_thread)
 
-    if (
-        rows.taps == 1
-        and columns.stride == 1
-        and min(columns.taps, frame.width // 4) >= _MANY_TAPS
-        and frame.window == 1
-    ):
-        yield Shape(_THREADS, 1, 1, 3 * chunk)
+    if _is_long_line(frame):
+        threads, chunks = (_COMPACT_LINE_THREADS, _COMPACT_LINE_CHUNKS) if is_compact else (_THREADS, 3)
+        yield Shape(threads, 1, 1, chunks * chunk)
         return
     if rows.taps == 1 and columns.stride == 1:
         # Threads an odd number of chunks apart read shared memory without conflict.

@@ -67,6 +67,13 @@ DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak
           scale.weights * weights_unit, scale.crest};
 }
 
+// Results below this share of the scale cannot bear its noise in the L2 norm. Where the weights gather smooth
+// samples into far more than they would make of white ones, the errors line up too.
+DEVICE Real quiet_share(Scale scale) {
+  const Real gathering = scale.noise / scale.samples * (scale.crest / scale.weights);
+  return Real(Config::quiet) * fmin(fmax(gathering, Real(1)), Real(Config::coherence));
+}
+
 // A spike's noise is not even: each pass leaves ghosts of it. The strongest land in the thread that holds the
 // spike's own results. Weaker ones land anywhere. A spike among the samples shows in their crest; one that
 // the weights have gathered leaves the other threads quiet beside the rms, and is at most the `largest` sum.
@@ -125,10 +132,11 @@ class Inspection {
     trust_weights();
     if constexpr (Config::exact_integer) return found;
     if constexpr (Config::nan_hides_results)
-      mark_tiles(quiet_runs(points, scale.results * Real(Config::quiet)), guard.direct_tiling.tiles);
+      mark_tiles(quiet_runs(points, scale.results * quiet_share(scale)), guard.direct_tiling.tiles);
     const auto size = [&](int slot, int which) { return size_of(part(points[slot], which)); };
     // The fade exception measures the L2 error on the full result, which crops nothing.
-    if (!Config::fade_exception && crops()) found.shortfall = shortfall(size, scale.noise);
+    if (!Config::fade_exception && crops())
+      found.shortfall = shortfall(size, scale.noise * quiet_share(scale));
 
     Real smallest = infinity<Real>(), peak = 0;
     for_each_slot([&](int slot, int which) {
@@ -150,11 +158,12 @@ class Inspection {
           kept & slots_where([&](int slot, int which) { return size(slot, which) < found.threshold; });
     }
     if (hides_results) {
-      const Slots quiet = quiet_runs(points, scale.noise * Real(Config::quiet), hides_most);
+      const Real floor = scale.noise * quiet_share(scale);
+      const Slots quiet = quiet_runs(points, floor, hides_most);
       found.small |= quiet;
       if (quiet) {
-        found.threshold = fmax(found.threshold, scale.noise * Real(Config::quiet));
-        found.sure = fmax(found.sure, scale.noise * Real(Config::quiet));
+        found.threshold = fmax(found.threshold, floor);
+        found.sure = fmax(found.sure, floor);
         found.least_loud = infinity<Real>();
       }
     }
@@ -263,8 +272,8 @@ class Inspection {
   }
 
   template <class Size>
-  DEVICE Real shortfall(Size size, Real noise) const {
-    const Real floor = noise * Real(Config::quiet), per_floor = 1 / floor;
+  DEVICE Real shortfall(Size size, Real floor) const {
+    const Real per_floor = 1 / floor;
     Real energy = 0;
     for_each_slot([&](int slot, int which) {
       const Real ratio = holds(kept, slot, which) ? size(slot, which) * per_floor : 0;
