@@ -40,7 +40,7 @@ _PANEL_SIDE = 64
 # those, and most of its small panels lie over zeros.
 _COMPACT_THREADS_ACROSS, _COMPACT_PANEL_SIDE = 8, 32
 # Along a line, they are often too few to fill the card. Shorter tiles share them among more multiprocessors.
-_COMPACT_LINE_THREADS, _COMPACT_LINE_CHUNKS = 128, 1
+_COMPACT_LINE_THREADS = 64
 _REGISTERS = {
     "pooled line": 48,  # it is all reads, and needs the most blocks to keep enough of them in flight
     "few sums": 64,
@@ -115,8 +115,7 @@ def _shapes(frame: Frame, whole_warps: bool, is_compact: bool) -> Iterator[Shape
         return Shape(across, down, rows_per_thread, columns_per_thread)
 
     if _is_long_line(frame):
-        threads, chunks = (_COMPACT_LINE_THREADS, _COMPACT_LINE_CHUNKS) if is_compact else (_THREADS, 3)
-        yield Shape(threads, 1, 1, chunks * chunk)
+        yield Shape(_COMPACT_LINE_THREADS if is_compact else _THREADS, 1, 1, 3 * chunk)
         return
     if rows.taps == 1 and columns.stride == 1:
         # Threads an odd number of chunks apart read shared memory without conflict.
