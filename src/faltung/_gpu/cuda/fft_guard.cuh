@@ -70,8 +70,8 @@ DEVICE Scale scale_of(Energy<double> spectral, double weight_energy, double peak
 // Results below this share of the scale cannot bear its noise in the L2 norm. Where the weights gather smooth
 // samples into far more than they would make of white ones, the errors line up too.
 DEVICE Real quiet_share(Scale scale) {
-  const Real gathering = scale.noise / scale.samples * (scale.crest / scale.weights);
-  return Real(Config::quiet) * fmin(fmax(gathering, Real(1)), Real(Config::coherence));
+  const Real whiteness = quotient(scale.samples, scale.noise) * quotient(scale.weights, scale.crest);
+  return quotient(Real(Config::quiet), fmin(fmax(whiteness, Real(1 / Config::coherence)), Real(1)));
 }
 
 // A spike's noise is not even: each pass leaves ghosts of it. The strongest land in the thread that holds the
