@@ -48,6 +48,18 @@ def test_overflow_is_told_from_holes_and_infinities(gpu, rng, name, sample, weig
     case.check(gpu, x, weights)
 
 
+@pytest.mark.parametrize("name", ["plane", "plane-in-tap-blocks", "line-in-panels"])
+@pytest.mark.parametrize("fill", [1, 1e30])
+@pytest.mark.parametrize("halfway", [1e37, 4e38])  # what the first half of the terms adds up to
+def test_holes_in_a_fill_value_are_told_from_overflow(gpu, rng, name, fill, halfway):
+    case = CASES[name]
+    x, weights = case.arrays(rng)
+    x[...], weights[...], half = fill, 0, weights.size // 2
+    x.flat[rng.integers(x.size, size=2)] = np.nan
+    weights.flat[:half], weights.flat[-half:] = halfway / half / fill, -0.5 * halfway / half / fill
+    case.check(gpu, x, weights)
+
+
 @pytest.mark.parametrize("name", ["factors", "factors-ragged", "factors-volume", "strips"])
 @pytest.mark.parametrize(("sample", "gain"), [(1, 1), (3e38, 1), (3e20, 1e9)])
 def test_holes_under_factors_with_zeros(gpu, rng, name, sample, gain):

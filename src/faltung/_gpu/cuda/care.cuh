@@ -36,9 +36,7 @@ class Wary {
 
   DEVICE Wary(const Input* x, const Problem& problem, const Weights& weights, const Position& origin)
       : x(x), problem(problem), weights(weights) {
-    // With room for rounding, and for the parts of complex products.
-    constexpr double most_sum = sizeof(Size) == 4 ? 0x1p124 : 0x1p1020;
-    most_sample = Size(most_sum / gain(origin));
+    most_sample = largest_safe_sample(gain(origin));
   }
 
   template <int count>

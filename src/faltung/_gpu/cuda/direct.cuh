@@ -51,7 +51,7 @@ DEVICE PartialSums sum_tap_block(const Input* x, const Problem& problem, const T
   accumulate<Down, Across, pitch>(partial.sums, shared.own_corner(), weights);
   if (Config::exact_integer || problem.weights_are_safe || partial.sums.is_finite()) return partial;
   PartialSums redone;  // in local memory, unlike `partial`
-  redo_tap_block(redone, shared.own_corner(), weights);
+  redo_tap_block(redone, shared.own_corner(), weights, 1);
   return redone;
 }
 
@@ -117,7 +117,7 @@ DEVICE PartialSums sum_panel(const Input* x, const Problem& problem, const Weigh
   panel = {};
   for_tap_blocks([&](const Accumulator* corner, const Weight* weights) {
     PartialSums partial;
-    redo_tap_block(partial, corner, weights);
+    redo_tap_block(partial, corner, weights, dense_tap_count(problem));
     panel.sums += partial.sums;
     panel.may_overflow |= partial.may_overflow;
   });

@@ -18,6 +18,13 @@ DEVICE bool is_finite_beyond(T value, RealOf<T> limit) {
   }
 }
 
+// No sum of samples up to this size overflows, under weights that amplify them by at most `gain`. It leaves
+// room for rounding, and for the parts of complex products.
+DEVICE RealOf<Accumulator> largest_safe_sample(double gain) {
+  using Size = RealOf<Accumulator>;
+  return Size((sizeof(Size) == 4 ? 0x1p124 : 0x1p1020) / (gain < 1 ? 1 : gain));
+}
+
 class Resum {
  public:
   static constexpr int rows =

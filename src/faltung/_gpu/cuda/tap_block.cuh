@@ -16,14 +16,7 @@ struct PartialSums {
   bool may_overflow = false;
 };
 
-// If no weight or sample is huge, a panel's sum is moderate: at most 2^12 products of at most 2^92 each, in
-// float32. And 2^23 moderate panels can be added up without overflow.
-template <class T>
-DEVICE bool is_huge(T value) {
-  using Part = RealOf<T>;
-  return is_finite_beyond(value, Part(sizeof(Part) == 4 ? 0x1p46 : is_integer<Part> ? 0 : 0x1p490));
-}
-
+// In float32, 2^23 such sums can be added up without overflow.
 template <class T>
 DEVICE bool is_moderate(T sum) {
   if constexpr (is_complex<T>) {
@@ -34,26 +27,31 @@ DEVICE bool is_moderate(T sum) {
 }
 
 // A tap block that came out not finite, again from its patch, with zero weights (and padding) skipped. This
-// spares data with holes the far slower `resum`, which is left with true overflow.
-OUT_OF_LINE void redo_tap_block(PartialSums& partial, const Accumulator* corner, const Weight* weights) {
+// spares data with holes the far slower `resum`, which is left with true overflow. A result adds up at most
+// `count` tap blocks.
+OUT_OF_LINE void redo_tap_block(PartialSums& partial, const Accumulator* corner, const Weight* weights,
+                                Index count) {
   using Row = Sweep<Down::sums, 1, Down::stride>;
   Sums sums = {};
-  bool huge = false;
 #pragma unroll 1
   for (int row = 0; row < Down::taps; ++row) {
     accumulate<Row, Across, pitch, true>(sums, corner + row * Down::dilation * pitch,
                                          weights + row * Across::taps);
   }
+  RealOf<Weight> gain = 0;
 #pragma unroll 4
-  for (int tap = 0; tap < tap_block_size; ++tap) huge |= is_huge(weights[tap]);
+  for (int tap = 0; tap < tap_block_size; ++tap)
+    gain += is_finite(weights[tap]) ? elementwise::abs(weights[tap]) : 0;
+  const auto most_sample = largest_safe_sample(double(gain) * count);
+  bool may_overflow = false;
 #pragma unroll 1
   for (int row = 0; row < Down::span; ++row) {
 #pragma unroll 4
     for (int column = 0; column < Across::span; column += chunk) {
       const Packed<Accumulator, chunk> samples = packed<chunk>(corner + row * pitch + column);
 #pragma unroll
-      for (int i = 0; i < chunk; ++i) huge |= is_huge(samples.at[i]);
+      for (int i = 0; i < chunk; ++i) may_overflow |= is_finite_beyond(samples.at[i], most_sample);
     }
   }
-  partial = {sums, huge};
+  partial = {sums, may_overflow};
 }
