@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import numpy as np
 import places
@@ -37,6 +38,14 @@ def gpu():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def interruptible():
+    """Makes Ctrl-C raise even in a shell's background job, which starts with it ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 def pytest_collection_modifyitems(items):

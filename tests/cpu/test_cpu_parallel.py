@@ -93,7 +93,7 @@ def test_calls_from_many_threads_share_the_helpers():
 
 
 @pytest.mark.parametrize("waiting", ["all", "helpers"])
-def test_ctrl_c_stops_every_worker_and_waits_for_them(waiting):
+def test_ctrl_c_stops_every_worker_and_waits_for_them(waiting, interruptible):
     """The meeting is for more than can come. The caller is either in it, or asleep until its helpers end."""
     present, caller = np.zeros(3, np.int64), threading.get_ident()
     jit.routine(emit_meeting, waiting)
@@ -104,13 +104,9 @@ def test_ctrl_c_stops_every_worker_and_waits_for_them(waiting):
         time.sleep(0.02)
         signal.pthread_kill(caller, signal.SIGINT)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        threading.Thread(target=interrupt).start()
-        with pytest.raises(KeyboardInterrupt):
-            meet(3, 99, present, waiting)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        meet(3, 99, present, waiting)
     assert 1 not in present
     assert (tally(100, 3)[1] == 1).all()
 

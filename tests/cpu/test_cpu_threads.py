@@ -127,7 +127,7 @@ def test_an_error_on_a_helper_stops_the_caller():
 
 
 @pytest.mark.parametrize("caller_is_busy", [True, False])
-def test_ctrl_c_waits_for_the_helpers(caller_is_busy):
+def test_ctrl_c_waits_for_the_helpers(caller_is_busy, interruptible):
     caller, meeting, finished = threading.get_ident(), threading.Barrier(2, timeout=60), []
 
     def step():
@@ -142,12 +142,8 @@ def test_ctrl_c_waits_for_the_helpers(caller_is_busy):
         time.sleep(0.05)
         finished.append(True)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            run_on(2, step)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        run_on(2, step)
     assert finished
 
 

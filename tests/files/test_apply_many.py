@@ -87,7 +87,7 @@ def test_what_is_refused_leaves_everything_as_it_was(apply, inputs, arguments, c
     apply.refuses(f"{arguments} --force", cause)
 
 
-def test_ctrl_c_keeps_what_is_finished_and_starts_no_more(apply, inputs, monkeypatch):
+def test_ctrl_c_keeps_what_is_finished_and_starts_no_more(apply, inputs, monkeypatch, interruptible):
     def interrupted(sink, box, results, write=Sink.__setitem__):
         if sink.shape == inputs["b.npy"].shape:
             signal.raise_signal(signal.SIGINT)
